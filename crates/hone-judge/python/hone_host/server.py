@@ -17,6 +17,7 @@ import time
 import traceback
 from typing import NoReturn
 
+from . import bytecode
 from .channel import Channel, Json
 
 PR_SET_PDEATHSIG = 1
@@ -47,16 +48,20 @@ def serve_alone() -> None:
     """As one worker, confined already, in an interpreter that the sanitizer has started."""
     channel = Channel(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    with bytecode.kept():
+        importlib.import_module("torch")
     importlib.import_module(f"{__package__}.worker").serve(channel)
 
 
 def warm_up() -> dict[str, str]:
-    import torch
+    with bytecode.kept():
+        import torch
 
+        for module in PRELOADED:
+            with contextlib.suppress(Exception):
+                importlib.import_module(module)
+    bytecode.compile_late_imports()
     importlib.import_module(f"{__package__}.worker")
-    for module in PRELOADED:
-        with contextlib.suppress(Exception):
-            importlib.import_module(module)
     with contextlib.suppress(Exception):
         # Triton hashes its own library, once a process, to name its cache entries.
         importlib.import_module("triton.runtime.cache").triton_key()

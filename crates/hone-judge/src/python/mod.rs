@@ -10,7 +10,7 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use hone_core::{Context, Error, Result, Target};
+use hone_core::{Context, Digest, Error, Result, Target, folders};
 use include_dir::{Dir, include_dir};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ pub use self::describe::{Inspector, Wait, describe, describe_in};
 use crate::process::channel::Channel;
 use crate::process::confine::Policy;
 use crate::process::{Child, Folders, Process};
-use crate::toolchain::{Compiler, Toolchain};
+use crate::toolchain::{Compiler, Interpreter, Toolchain};
 use crate::worker::Watch;
 
 static HOST: Dir = include_dir!("$CARGO_MANIFEST_DIR/python");
@@ -46,6 +46,12 @@ struct Server {
 /// Writes the host's package into `folder`, for it to be imported from there.
 pub fn unpack_host(folder: &Path) -> Result<()> {
     HOST.extract(folder).doing("unpacking the Python host")
+}
+
+/// Python tells sources apart by time and size, which two images may share, so each torch has a folder of its own.
+fn bytecode_folder(interpreter: &Interpreter) -> Option<PathBuf> {
+    let torch = interpreter.search_path.iter().find_map(|path| std::fs::read(path.join("torch/version.py")).ok());
+    Some(folders::cache()?.join("bytecode").join(Digest::of(&torch?).as_str()))
 }
 
 impl Python {
@@ -113,8 +119,9 @@ impl Python {
         let compilers = [Compiler::C, Compiler::Cpp, Compiler::Nvcc]
             .into_iter()
             .filter_map(|compiler| self.toolchain.find(compiler).ok());
-        let readable =
-            compilers.flat_map(|tool| tool.folders()).chain(interpreter.folders()).chain([folders.given()]).collect();
+        let bytecode = bytecode_folder(interpreter);
+        let installed = compilers.flat_map(|tool| tool.folders()).chain(interpreter.folders());
+        let readable = installed.chain([folders.given()]).chain(bytecode.clone()).collect();
 
         let joined = |paths: Vec<PathBuf>| std::env::join_paths(paths).doing("making a search path");
         // JITs call programs, such as ninja, that are installed beside the interpreter.
@@ -132,6 +139,7 @@ impl Python {
             // Its pool of processes needs /dev/shm.
             ("TORCHINDUCTOR_COMPILE_THREADS", "1".into()),
         ];
+        variables.extend(bytecode.map(|folder| ("HONE_BYTECODE", folder.into())));
         if self.target == Target::Cpu {
             variables.extend([("TRITON_INTERPRET", "1".into()), ("CUDA_VISIBLE_DEVICES", "".into())]);
         }

@@ -9,9 +9,9 @@ use crate::options::{self, Globals};
 use crate::output;
 
 /// The cache's folders. Nothing else in it is touched, since `HONE_CACHE` may name a folder that holds more.
-const CACHES: [&str; 5] = ["builds", "indexes", "upstream", "tasks", "programs"];
+const CACHES: [&str; 6] = ["builds", "bytecode", "indexes", "upstream", "tasks", "programs"];
 
-/// Free the caches: builds, indexes, fetched code, and what other machines have sent. Runs and synced knowledge stay
+/// Free the caches: builds, bytecode, indexes, fetched code, and what other machines have sent. Runs and synced knowledge stay
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hone clean --older-than 30d")]
 pub struct Args {

@@ -11,6 +11,7 @@ tests! {
     python_and_native_code_answer_each_others_tasks(each target): Torch,
     a_kernel_inside_a_package_is_tuned_and_its_edits_are_run: Torch,
     a_python_kernel_is_confined: Torch & Confinement,
+    a_torch_without_bytecode_is_compiled_once: Torch & Confinement,
     a_python_that_does_not_run_is_named,
     the_manuals_walk_through_works(each target): Torch,
     thousands_of_shapes_become_a_few_workloads: Torch,
@@ -122,6 +123,20 @@ fn a_python_kernel_is_confined() {
     );
     let mut check = place.write("spy.py", spy).command(&["check", ".", "spy.py", "--target", "cpu"]);
     assert_holds(&Output::of(check.env("ODDLY_NAMED", "planted")).exits(1).stdout, "[True, True, True, True]");
+}
+
+fn a_torch_without_bytecode_is_compiled_once() {
+    let place = scripted("def inputs(n): return [torch.rand(n)]\ndef reference(x): return 2 * x\n");
+    let bare = "import importlib.util, os, shutil\ntorch = os.path.dirname(importlib.util.find_spec('torch').origin)\n\
+                shutil.copytree(torch, 'bare/torch', copy_function=os.symlink, ignore=shutil.ignore_patterns('__pycache__'))";
+    Output::of(std::process::Command::new(interpreter()).args(["-c", bare]).current_dir(place.path(""))).exits(0);
+    let spy = "import importlib.util, torch\nkept = importlib.util.find_spec('torch._inductor.lowering').cached\n\
+               assert open(kept, 'rb').read()\ntry: open(kept, 'wb')\nexcept PermissionError: raise SystemExit(f'read only: {kept}')";
+    let mut check = place.write("spy.py", spy).command(&["check", ".", "spy.py", "--target", "cpu"]);
+    let said = Output::of(check.env("PYTHONPATH", place.path("bare"))).exits(1).stdout;
+    assert_holds(&said, &format!("read only: {}", place.path(".cache/bytecode").display()));
+    assert!(!place.path("bare/torch/__pycache__").exists());
+    assert!(place.json(&["clean"])["each"]["bytecode"].as_u64() > Some(1 << 20));
 }
 
 fn a_python_that_does_not_run_is_named() {
