@@ -1,6 +1,7 @@
 //! Buffers that another process can map: CUDA IPC on a GPU, a memory file on the CPU.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cudarc::driver::{result, sys};
 use hone_core::{Context as _, Error, Result, Target, text};
@@ -13,6 +14,8 @@ use crate::cuda::{Context, Explained};
 /// An IPC handle opens the whole 2 MiB page, and smaller allocations share pages. Rounding up keeps
 /// the expected answer out of any page that a candidate can map.
 const CUDA_PAGE: usize = 2 << 20;
+
+static HELD_ON_THE_GPU: AtomicUsize = AtomicUsize::new(0);
 
 /// What another process needs in order to map a buffer. On the CPU, a descriptor travels with it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,7 +69,13 @@ impl Buffer {
         let address = address.explained(&format!("reserving {} on the GPU", text::size(bytes as u64)));
         let address =
             address.map_err(|error| error.hint("stop other programs on this GPU, or use smaller workloads"))?;
+        HELD_ON_THE_GPU.fetch_add(bytes, Ordering::Relaxed);
         Ok(Self::new(address, bytes, Backing::Cuda))
+    }
+
+    /// The bytes of all that this process has allocated there.
+    pub fn held_on_the_gpu() -> usize {
+        HELD_ON_THE_GPU.load(Ordering::Relaxed)
     }
 
     pub fn share(&self) -> Result<(Share, Option<BorrowedFd<'_>>)> {
@@ -147,6 +156,9 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        if matches!(self.backing, Backing::Cuda) {
+            HELD_ON_THE_GPU.fetch_sub(self.bytes, Ordering::Relaxed);
+        }
         // SAFETY: views borrow the buffer, so none outlives it. A failure leaks and does no other harm.
         unsafe {
             match self.backing {

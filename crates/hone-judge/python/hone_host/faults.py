@@ -1,7 +1,10 @@
 """Turning exceptions into replies that say what is needed to mend the code, and no more."""
 
+import contextlib
 import os
 import traceback
+
+import torch
 
 from .channel import Json
 
@@ -9,6 +12,8 @@ from .channel import Json
 BUILD_ERRORS = {"CompilationError", "OutOfResources", "PTXASError", "BackendCompilerFailed", "InductorError"}
 MOST_FRAMES = 4
 MOST_CHARACTERS = 1800
+# With less free, libraries fail under names of their own.
+LEAST_FREE_BYTES = 256 << 20
 
 
 class Wrong(Exception):
@@ -30,6 +35,17 @@ def explain(error: BaseException) -> str:
     return text
 
 
+def shortage(error: BaseException) -> Json | None:
+    """How much of the GPU's memory there was for this process, if it has run out."""
+    # After a kernel's fault, asking fails too.
+    with contextlib.suppress(RuntimeError):
+        if torch.cuda.is_initialized():
+            free, total = torch.cuda.mem_get_info()
+            if free < LEAST_FREE_BYTES or isinstance(error, torch.cuda.OutOfMemoryError):
+                return {"room": free + torch.cuda.memory_reserved(), "total": total}
+    return None
+
+
 def reply(error: BaseException) -> Json:
     if isinstance(error, Wrong):
         return {"Rejected": {"failure": "wrong", "reason": str(error)}}
@@ -41,4 +57,5 @@ def reply(error: BaseException) -> Json:
         if missing
         else None
     )
-    return {"Err": {"blame": "input", "message": explain(error), "hint": hint}}
+    fault = {"blame": "input", "message": explain(error), "hint": hint}
+    return {"Starved": {"error": fault, **amounts}} if (amounts := shortage(error)) else {"Err": fault}

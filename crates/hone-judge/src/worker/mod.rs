@@ -15,7 +15,7 @@ use hone_device::host::{Binding, Block, Entry, Took};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use self::protocol::Reply;
+use self::protocol::{Reply, Shortage};
 pub use self::protocol::{Request, serve};
 pub use self::start::{Setup, Starting, Watch};
 pub use self::watched::Watched;
@@ -180,7 +180,7 @@ impl Worker {
         let patience = if self.host == Host::Python { limits.build } else { limits.call };
         match self.ask(&Request::Bind { id, binding }, "loading the kernel", patience)? {
             Reply::Ok(_) => self.bound.insert(key, id),
-            Reply::Err(error) => {
+            Reply::Err(error) | Reply::Starved(Shortage { error, .. }) => {
                 return Err(Failure::BuildFailed.because(text::clip(&error.explained(), MOST_REASON)).into());
             }
             Reply::Rejected(Rejection { reason, .. }) => {
@@ -197,7 +197,7 @@ impl Worker {
             Reply::Rejected(Rejection { failure, reason }) => {
                 Err(failure.because(text::clip(&reason, MOST_REASON)).into())
             }
-            Reply::Err(error) => {
+            Reply::Err(error) | Reply::Starved(Shortage { error, .. }) => {
                 self.kill();
                 Err(self.with_output(Failure::Crashed, error.explained()).into())
             }
@@ -206,10 +206,14 @@ impl Worker {
 
     /// A worker is stopped between its turns, so that threads that it leaves running can neither slow its
     /// opponent, nor read its answers, nor work outside the clock.
-    fn ask(&mut self, request: &Request, what: &str, patience: Duration) -> Result<Reply, Rejection> {
+    fn ask(&mut self, request: &Request, what: &str, patience: Duration) -> Judged<Reply> {
         self.child.signal(Signal::CONT);
         let reply = self.channel.send(request, None).and_then(|()| self.channel.receive(Some(patience)));
         let (failure, reason) = match reply {
+            Ok(Reply::Starved(shortage)) if let Some(fault) = shortage.of_others_making() => {
+                self.kill();
+                return Err(fault.into());
+            }
             Ok(reply) => {
                 self.child.signal(Signal::STOP);
                 return Ok(reply);
@@ -223,7 +227,7 @@ impl Worker {
             }
         };
         self.kill();
-        Err(self.with_output(failure, reason))
+        Err(self.with_output(failure, reason).into())
     }
 
     /// Returns once it is gone, so that a kernel that hung no longer holds the device.

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use hone_core::verdict::Rejection;
-use hone_core::{Error, Result, Target};
-use hone_device::Share;
+use hone_core::{Error, Result, Target, text};
 use hone_device::host::{Binding, Block, Host, Producer};
+use hone_device::{Buffer, Share};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -83,6 +83,28 @@ pub enum Reply {
     Err(Error),
     /// A failure whose kind the worker can tell.
     Rejected(Rejection),
+    Starved(Shortage),
+}
+
+/// The GPU's memory has run out. Amounts are bytes.
+#[derive(Serialize, Deserialize)]
+pub struct Shortage {
+    pub error: Error,
+    /// What was free, and what the worker held.
+    room: u64,
+    total: u64,
+}
+
+impl Shortage {
+    /// The machine's fault, if the worker had little room, and that was not for the oracle's own buffers.
+    pub fn of_others_making(&self) -> Option<Error> {
+        let others = self.total.saturating_sub(self.room).saturating_sub(Buffer::held_on_the_gpu() as u64);
+        (self.room < self.total / 4 && others > self.total / 4).then(|| {
+            let [others, total] = [others, self.total].map(text::size);
+            Error::machine(format!("the GPU ran out of memory, while other processes held {others} of its {total}"))
+                .hint("stop other programs on this GPU, or use smaller workloads")
+        })
+    }
 }
 
 pub fn serve() -> Result<()> {

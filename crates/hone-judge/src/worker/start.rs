@@ -9,7 +9,7 @@ use hone_core::{Digest, Error, Result, Target};
 use hone_device::Buffer;
 use serde_json::Value;
 
-use super::protocol::Reply;
+use super::protocol::{Reply, Shortage};
 use super::{Request, Worker};
 use crate::build::Host;
 use crate::job::Limits;
@@ -91,7 +91,7 @@ impl Starting {
         let Self(mut worker) = self;
         match worker.channel.receive(Some(START_PATIENCE)) {
             Ok(Reply::Ok(_)) => Ok(worker),
-            Ok(Reply::Err(error)) => {
+            Ok(Reply::Err(error) | Reply::Starved(Shortage { error, .. })) => {
                 let usual = "check that its torch, if any, is built for this device; if HONE_CONFINE=off mends it, the driver needs a hidden file";
                 Err(Error::machine(format!("a worker cannot open the device: {error}"))
                     .hint(error.hint.as_deref().unwrap_or(usual)))

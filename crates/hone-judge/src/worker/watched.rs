@@ -6,7 +6,7 @@ use std::time::Duration;
 use hone_core::{Result, text};
 use hone_device::host::{Binding, Block, Fence};
 
-use super::protocol::Reply;
+use super::protocol::{Reply, Shortage};
 use super::{Call, Request, Worker};
 use crate::build::{Host, Stop};
 use crate::process::Child;
@@ -45,7 +45,7 @@ impl Worker {
         for request in requests {
             match channel.send(&request, None).and_then(|()| channel.receive(Some(patience))) {
                 Ok(Reply::Ok(_)) => continue,
-                Ok(Reply::Err(error)) => trouble = Some(error.message),
+                Ok(Reply::Err(error) | Reply::Starved(Shortage { error, .. })) => trouble = Some(error.message),
                 Ok(Reply::Rejected(rejection)) => trouble = Some(rejection.reason),
                 Err(Silence::Late) => {
                     return Ok(Watched { ending: None, output: format!("it did not finish in {patience:?}"), child });

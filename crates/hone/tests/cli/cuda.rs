@@ -1,12 +1,13 @@
 //! What only a GPU has: shared memory, clusters, streams and graphs.
 
 use crate::support::kernels::{HONEST, softplus, softplus_task};
-use crate::support::{CUDA, Output, assert_holds, assert_verdict};
+use crate::support::{CUDA, Output, Running, assert_holds, assert_verdict, until};
 
 tests! {
     dynamic_shared_memory_and_clusters_are_launched: Gpu,
     launchers_run_in_a_graph_if_they_can: Gpu,
     a_busy_gpu_gives_no_verdict: Gpu,
+    a_full_gpu_gives_no_verdict: Gpu & Torch,
 }
 
 fn dynamic_shared_memory_and_clusters_are_launched() {
@@ -76,4 +77,20 @@ fn a_busy_gpu_gives_no_verdict() {
     let refusal = (0..5).map(|_| check()).find(|output| output.code != 0);
     hog.kill().and_then(|()| hog.wait()).unwrap();
     assert_holds(&refusal.unwrap().exits(3).stderr, "another process has the GPU");
+}
+
+fn a_full_gpu_gives_no_verdict() {
+    let place = softplus_task(CUDA, &softplus(CUDA, HONEST));
+    let taking = |share: f64| {
+        format!("torch.empty(int({share} * torch.cuda.mem_get_info()[1]), dtype=torch.uint8, device='cuda')")
+    };
+    let kernel = |share| format!("# hone: entry = run\nimport torch\ndef run(x): {}", taking(share));
+    assert_verdict(&place.check("py", &kernel(2.0), &[]), "crashed", "OutOfMemoryError");
+
+    let hog =
+        format!("import sys, time, torch\nheld = {}\nprint('held', file=sys.stderr)\ntime.sleep(180)", taking(0.76));
+    let hog = Running::start(std::process::Command::new(crate::python::interpreter()).args(["-c", &hog]));
+    until("its memory", || hog.stderr().contains("held\n"));
+    let refusal = place.write("k.py", kernel(0.3)).run(&["check", ".", "k.py", "--quick"]).exits(3);
+    assert_holds(&refusal.stderr, "ran out of memory, while other processes held");
 }

@@ -147,7 +147,7 @@ fn a_python_that_does_not_run_is_named() {
         .refuses("is not a Python that runs");
 }
 
-fn interpreter() -> String {
+pub fn interpreter() -> String {
     std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into())
 }
 
