@@ -109,10 +109,9 @@ impl Rig {
         let has_truth = !matches!(self.programs.reference, Reference::Narrow(_));
         Ok(self.baseline_on(expected)?.map(|baseline| {
             let bits_changed = look.fingerprints != baseline.fingerprints;
-            Numerics {
-                bits_changed,
-                nearer_to_float64: (bits_changed && has_truth).then_some(look.error < baseline.error),
-            }
+            // Between equally good kernels, the inputs' luck would decide.
+            let is_nearer = look.error < 0.98 * baseline.error;
+            Numerics { bits_changed, nearer_to_float64: (bits_changed && has_truth).then_some(is_nearer) }
         }))
     }
 
