@@ -93,7 +93,9 @@ impl Progress {
             }
             Event::Screened { settings, failed, seconds } => {
                 let failed = if failed > 0 { format!("; {failed} failed") } else { String::new() };
-                self.line(&format!("  screened {} in {seconds:.1} s{failed}", text::count(settings, "setting")));
+                // A bundle's results are only looked up.
+                let took = if seconds < 0.05 { String::new() } else { format!(" in {seconds:.1} s") };
+                self.line(&format!("  screened {}{took}{failed}", text::count(settings, "setting")));
             }
             Event::Attempt(attempt) => self.attempt(attempt),
             Event::Note(note) => self.line(&format!("  {}", output::harmless(&text::clip(&note, 300)))),
