@@ -18,10 +18,10 @@ use crate::placement::PlaceArgs;
 pub struct Globals {
     /// The folder that holds ledgers/ and candidates/
     #[arg(long, global = true, env = "HONE_HOME", default_value = ".", value_name = "DIR")]
-    home: PathBuf,
+    pub home: PathBuf,
     /// A file of settings, which flags override [default: hone.toml here, in the home, or in ~/.config/hone]
     #[arg(long, global = true, env = "HONE_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// Print one JSON document on standard output
     #[arg(long, global = true)]
     pub json: bool,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hone_agent::research::lookup;
 use hone_agent::tools::{Input, Said, TOOLS, Tool};
-use hone_agent::{Agent, Desk, Event, ROUND_VARIABLE, Settings, Summary, Wishes};
+use hone_agent::{Desk, Event, ROUND_VARIABLE};
 use hone_core::{Context, Error, Result, text};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
@@ -16,7 +16,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Status, steps};
+use super::{Status, run, steps};
 use crate::options::Globals;
 
 /// After so long without a call, the run and the GPU's memory are let go.
@@ -158,7 +158,7 @@ impl Clerk<'_> {
         match tool {
             "start" => {
                 self.desk = None;
-                let summary = self.start(Input(input).text("task")?).await?;
+                let summary = run::start_by_hand(Input(input).text("task")?, self.globals).await?.into_result()?;
                 self.run.clone_from(&summary.record.run);
                 let stopped = summary.record.stopped.as_deref().filter(|stopped| *stopped != "manual");
                 let text = stopped.map_or(format!("Run {} has begun. Call `next`.", self.run), |why| {
@@ -202,18 +202,5 @@ impl Clerk<'_> {
                 said
             }
         }
-    }
-
-    async fn start(&self, task: &str) -> Result<Summary> {
-        let task = self.globals.task(task)?;
-        let settings = Settings {
-            agent: Agent::Manual,
-            python: self.globals.python.clone(),
-            placement: self.globals.place.placement()?,
-            shelves: self.globals.shelves().checked()?,
-            ..Settings::default()
-        };
-        let watcher = crate::progress::watcher(&untold, None);
-        hone_agent::start(&self.globals.home()?, task, settings, &Wishes::default(), watcher).await?.into_result()
     }
 }

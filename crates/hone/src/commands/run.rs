@@ -1,13 +1,16 @@
+use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::{CommandFactory, FromArgMatches};
 use hone_agent::{Agent, Budget, Ended, Prompts, Settings, Wishes};
 use hone_core::plateau::Plateau;
-use hone_core::{Result, Stack, Target, Task};
+use hone_core::{Error, Result, Stack, Target, Task};
 use tokio::sync::watch;
 
 use super::batch::{self, Lane};
 use super::{Status, summary};
 use crate::agents::AgentArgs;
+use crate::config;
 use crate::options::{self, Caps, Deadlines, Globals};
 use crate::progress::{self, Progress};
 
@@ -100,6 +103,18 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
         Some(tasks) => batch::run_all(&tasks, &placement, globals, run).await,
         None => summary::print(globals, run(&args.task, &Lane::only(placement)).await?),
     }
+}
+
+/// As `hone run TASK --agent manual` would, with `hone.toml`'s settings.
+pub async fn start_by_hand(task: &str, globals: &Globals) -> Result<Ended> {
+    let mut line = Vec::from(["hone", "run", "--agent", "manual", "--home"].map(OsString::from));
+    line.push(globals.home.clone().into());
+    line.extend(globals.config.iter().flat_map(|file| ["--config".into(), file.into()]));
+    line.extend(["--", task].map(OsString::from));
+    let matches = config::applied(crate::Cli::command(), &line)?.try_get_matches_from(line).map_err(Error::input)?;
+    let args = Args::from_arg_matches(matches.subcommand_matches("run").expect("it was asked for"));
+    let (lane, never) = (Lane::only(globals.place.placement()?), watch::channel(false));
+    args.map_err(Error::input)?.run(task, &Agent::Manual, &lane, globals, never.1).await
 }
 
 impl Args {

@@ -261,8 +261,10 @@ fn the_mcp_inspector_lists_and_calls_the_tools() {
     assert!(["start", "next", "submit", "probe", "profile", "finish"].iter().all(|name| tools.contains(&json!(name))));
     assert_holds(call("search", &["query=rope"])["content"][0]["text"].as_str().unwrap(), "routing/topics/rope.md");
     assert_eq!(call("next", &[])["isError"], true);
+    place.write("hone.toml", "guidance = 'No atomics'\nmodel = 'claude-opus-5-5'");
     call("start", &["task=./task.toml"]);
-    assert_holds(call("next", &[])["content"][0]["text"].as_str().unwrap(), "call `submit`");
+    let brief = call("next", &[])["content"][0]["text"].to_string();
+    ["call `submit`", "No atomics"].iter().for_each(|part| assert_holds(&brief, part));
     call("edit_file", &["path=kernel.c", "old=step < 200", "new=step < 0"]);
     assert_eq!(call("submit", &["hypothesis=Do not wait."])["structuredContent"]["promoted"], true);
     assert_eq!(call("finish", &[])["structuredContent"]["confirmed"], true);
