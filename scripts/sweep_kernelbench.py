@@ -28,12 +28,12 @@ def with_smaller_batch(source: str, divisor: int) -> str:
     return source
 
 
-def judge(task: Path, options: argparse.Namespace) -> dict[str, Any]:
+def judge(task: Path, hone: str, divisor: int) -> dict[str, Any]:
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         smaller = Path(folder, task.name)
-        smaller.write_text(with_smaller_batch(task.read_text(), options.divisor))
-        command = [options.hone, "check", smaller, "--rival", "torch.compile", "--race", "never", "--json"]
+        smaller.write_text(with_smaller_batch(task.read_text(), divisor))
+        command: list[str | Path] = [hone, "check", smaller, "--rival", "torch.compile", "--race", "never", "--json"]
         # Nothing is raced, so each check has a lock of its own and they share the GPU.
         environment = os.environ | {"HONE_LOCKS": folder}
         command += ["--timeout", "60s"]
@@ -56,10 +56,16 @@ def main() -> None:
     parser.add_argument("tasks", nargs="+", type=Path, help="KernelBench's problem files")
     parser.add_argument("--hone", default="hone")
     parser.add_argument("--divisor", type=int, default=32)
-    parser.add_argument("--jobs", type=int, default=8)
+    parser.add_argument("--jobs", type=int, default=8, help="each takes up to a fifth of an H100's memory")
     options = parser.parse_args()
     with ThreadPoolExecutor(options.jobs) as pool:
-        results = list(pool.map(lambda task: judge(task, options), options.tasks))
+        results = list(pool.map(lambda task: judge(task, options.hone, options.divisor), options.tasks))
+    for place, (task, result) in enumerate(zip(options.tasks, results, strict=True)):
+        # Its neighbours may have filled the GPU, or another of its sizes may have to equal its batch.
+        if result["outcome"] == "failed":
+            results[place] = judge(task, options.hone, options.divisor)
+        elif result["reason"].startswith("the task's Python code fails"):
+            results[place] = judge(task, options.hone, 1)
     print(json.dumps(collections.Counter(result["outcome"] for result in results)))
 
 
