@@ -121,7 +121,10 @@ class Worker:
     def describe(self, request: Json) -> Json:
         snapshot = snapshot_at(request["path"])
         task, entry = format_of(request["script"], snapshot), snapshot.symbol(request["symbol"])
-        return describe(task, request["case"], entry, request["device"], request["precision"])
+        description = describe(task, request["case"], entry, request["device"], request["precision"])
+        # The oracle's buffers come next.
+        torch.cuda.empty_cache()
+        return description
 
 
 def serve(channel: Channel) -> None:

@@ -121,7 +121,7 @@ impl Oracle {
             python,
             pins: Default::default(),
         };
-        python::describe(Arc::make_mut(&mut task), &setup)?;
+        let describer = python::describe(Arc::make_mut(&mut task), &setup)?;
         Bench::check_room(&task, &facts)?;
         let builder = Builder::new(&task, toolchain, &facts.architecture, limits, &scratch)?;
         let (operations, programs) = std::thread::scope(|scope| {
@@ -136,7 +136,8 @@ impl Oracle {
         };
         let programs = Programs { operations, ..programs? };
         let coming = programs.baseline.host();
-        let rig = Rig::new(task, Rc::new(device), programs, setup.clone())?;
+        let mut rig = Rig::new(task, Rc::new(device), programs, setup.clone())?;
+        describer.map(|worker| rig.referee.adopt(worker)).transpose()?;
         Ok(Self { opponents: None, sieve: None, rig, builder, setup, coming, hidden: HashMap::new() })
     }
 

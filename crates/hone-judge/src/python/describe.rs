@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hone_core::task::{Arg, Format, MAX_RANK, Script, Workload};
-use hone_core::{Context, Error, Precision, Result, Target, Task};
+use hone_core::{Context, Digest, Error, Precision, Result, Target, Task};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -47,7 +47,9 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn open(worker: &'a mut Worker, task: &Task, script: &Script) -> Result<Self> {
-        let path = worker.give("script", bundle(task, &script.provider.code).as_bytes())?;
+        // Named as its built program is, so that a worker imports it once.
+        let code = bundle(task, &script.provider.code);
+        let path = worker.give(Digest::of(&code).as_str(), code.as_bytes())?;
         let format = json!({ "format": script.format, "settings": script.settings });
         let about = json!({ "path": path, "symbol": script.provider.symbol, "script": format });
         let missing = worker
@@ -98,11 +100,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Runs the script on the device, if the task has one and is not described yet.
-pub fn describe(task: &mut Task, setup: &Setup) -> Result<()> {
-    let Some(script) = task.script.clone().filter(|_| !task.is_described()) else { return Ok(()) };
+/// Runs the script on the device, if the task has one and is not described yet. Returns the worker that it ran in.
+pub fn describe(task: &mut Task, setup: &Setup) -> Result<Option<Worker>> {
+    let Some(script) = task.script.clone().filter(|_| !task.is_described()) else { return Ok(None) };
     let (mut worker, device) = (Worker::without_slots(setup, task.target)?, task.target.to_string());
-    Reader::open(&mut worker, task, &script)?.describe_all(task, &device, setup.limits.build.max(LOAD_PATIENCE))
+    Reader::open(&mut worker, task, &script)?.describe_all(task, &device, setup.limits.build.max(LOAD_PATIENCE))?;
+    Ok(Some(worker))
 }
 
 /// Likewise for one more workload, in a worker that only the task's own code has run in.

@@ -71,6 +71,10 @@ impl Worker {
         self.spoilt
     }
 
+    pub fn take_limits_of(&mut self, setup: &Setup) {
+        self.setup.limits = setup.limits;
+    }
+
     pub fn has_called(&self, call: Call) -> bool {
         self.bound.get(&call.key()).is_some_and(|id| self.called.contains(id))
     }

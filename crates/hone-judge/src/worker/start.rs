@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hone_core::{Digest, Error, Result, Target};
 use hone_device::Buffer;
+use rustix::process::Signal;
 use serde_json::Value;
 
 use super::protocol::{Reply, Shortage};
@@ -80,7 +81,12 @@ impl Starting {
     }
 
     pub fn under(watch: &Watch, host: Host, slots: &Buffer, setup: &Setup) -> Result<Self> {
-        let mut worker = Worker::spawn(watch, host, setup, slots.target())?;
+        Self::opening(Worker::spawn(watch, host, setup, slots.target())?, slots)
+    }
+
+    /// For a worker that has no slots yet.
+    pub fn opening(mut worker: Worker, slots: &Buffer) -> Result<Self> {
+        worker.child.signal(Signal::CONT);
         let (share, descriptor) = slots.share()?;
         let open = Request::Open { target: slots.target(), slots: share, seal: Seal::new()? };
         worker.channel.send(&open, descriptor).map_err(|_| worker.child.failed_to_start("a worker"))?;

@@ -8,6 +8,7 @@ use crate::support::{CPU, Output, Place, Target, assert_holds, assert_verdict, c
 tests! {
     nested_aliased_strided_and_in_place_arguments_survive(each target): Torch,
     a_python_kernel_can_fail_in_every_way(each target): Torch,
+    a_script_that_registers_an_operator_is_imported_once(each target): Torch,
     python_and_native_code_answer_each_others_tasks(each target): Torch,
     a_kernel_inside_a_package_is_tuned_and_its_edits_are_run: Torch,
     a_python_kernel_is_confined: Torch & Confinement,
@@ -52,6 +53,20 @@ def reference(pair, options, total):
         ["pair_0", "options_rows"],
         "{shown:#}"
     );
+}
+
+fn a_script_that_registers_an_operator_is_imported_once(target: Target) {
+    let place = scripted(
+        "torch.library.define('own::twice', '(Tensor x) -> Tensor')
+def inputs(n): return [torch.rand(n, 32)]
+def reference(x): return 2 * x",
+    );
+    let toml = std::fs::read_to_string(place.path("task.toml")).unwrap();
+    place.write("task.toml", toml + "[sizes]\nn = { max = 200 }\n");
+    let verdict = place.check("py", "def reference(x): return x + x", &["--target", target.name]);
+    assert_verdict(&verdict, "correct", "");
+    assert!(column(verdict["checks"].as_array().unwrap(), "workload").iter().any(|name| name != "n=96"), "{verdict:#}");
+    assert!(!verdict["unchecked"].to_string().contains("own::twice"), "{verdict:#}");
 }
 
 fn a_python_kernel_can_fail_in_every_way(target: Target) {

@@ -24,7 +24,7 @@ use super::inputs::{Case, Inputs};
 use super::programs::Reference;
 use super::{Bench, Layout, Programs, Shape};
 use crate::build::Host;
-use crate::worker::Setup;
+use crate::worker::{Setup, Worker};
 
 /// A plain reference in float64 may be far slower than any kernel.
 const PATIENCE_FACTOR: u32 = 30;
@@ -61,6 +61,11 @@ impl Referee {
         let stand = |memory| Stand::new(memory, setup.clone());
         let on_cpu = (bench.task.target == Target::Cuda).then(|| Buffer::cpu(bytes)).transpose()?.map(stand);
         Ok(Self { on_device: stand(bench.device.allocate(bytes)?), on_cpu, programs, remembered: Vec::new(), bench })
+    }
+
+    /// Takes on a worker that only the task's script has run in, which spares opening the device and importing it again.
+    pub fn adopt(&mut self, python: Worker) -> Result<()> {
+        self.on_device.adopt(python)
     }
 
     /// `workload`, described if it is a script's. The inner `Err` says why the script cannot make it.

@@ -21,6 +21,13 @@ impl Stand {
         Self { workers: HashMap::new(), memory, setup }
     }
 
+    pub fn adopt(&mut self, python: Worker) -> Result<()> {
+        let mut worker = Starting::opening(python, &self.memory)?.ready()?;
+        worker.take_limits_of(&self.setup);
+        self.workers.insert(Host::Python, worker);
+        Ok(())
+    }
+
     pub fn with_worker<T>(
         &mut self,
         host: Host,
