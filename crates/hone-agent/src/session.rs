@@ -89,7 +89,13 @@ impl<'a> Session<'a> {
         let (reviewer, reader) = (client(&settings.reviewer)?, client(&settings.reader)?);
         let veil = if settings.from_scratch { Veil::over(&task)? } else { Veil::default() };
         (watcher.tell)(Event::Working("checking the task and timing its baseline".into()));
-        let terms = Terms { limits: settings.limits, python: settings.python.clone(), stack: settings.language, seed };
+        let terms = Terms {
+            limits: settings.limits,
+            python: settings.python.clone(),
+            stack: settings.language,
+            seed,
+            ..Terms::default()
+        };
         let (placement, foreseen) = (settings.placement.clone(), foresight::at_opening(&task, &settings, seed));
         let (start, is_local) = (Instant::now(), placement.is_local());
         let opening =

@@ -26,6 +26,12 @@ pub struct Terms {
     pub stack: Option<Stack>,
     /// Of the audit.
     pub seed: u64,
+    /// No second job is expected, so no worker is started for it.
+    #[serde(default)]
+    pub one_job: bool,
+    /// No race is expected, so less of the device's memory is set aside.
+    #[serde(default)]
+    pub no_race: bool,
 }
 
 /// What the oracle is told first. If it does not have that parcel, it answers with nothing, and is sent it.

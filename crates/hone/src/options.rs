@@ -93,6 +93,7 @@ impl Globals {
 
     /// A judge for a command that asks one thing, `job`, if it asks anything beyond the audit. With it, its outbox.
     pub async fn judge(&self, task: Task, terms: Terms, job: Option<Job>) -> Result<(Judge, PathBuf)> {
+        let terms = Terms { python: self.python.clone(), one_job: job.is_some(), ..terms };
         let asked = job.as_ref().map(Job::question).map(|question| format!("{:.8}", question.as_str()));
         let outbox = self.home()?.outbox(&format!("{}-{}", asked.as_deref().unwrap_or("audit"), task.name));
         let foreseen = Vec::from_iter(asked.zip(job.map(|job| vec![job])));
@@ -102,7 +103,7 @@ impl Globals {
             foreseen,
             tell: crate::progress::aside,
         };
-        Ok((Judge::open(task, Terms { python: self.python.clone(), ..terms }, venue).await?, outbox))
+        Ok((Judge::open(task, terms, venue).await?, outbox))
     }
 
     /// A run's own, with what the command line changes of where it runs.

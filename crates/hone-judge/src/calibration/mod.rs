@@ -42,7 +42,7 @@ impl<'a> Calibration<'a> {
 
     async fn audited(&self, task: hone_core::Task) -> Result<Judge> {
         let limits = Limits { call: std::time::Duration::from_secs(4), ..Limits::default() };
-        let terms = Terms { limits, python: self.python.clone(), stack: None, seed: fresh_seed() };
+        let terms = Terms { limits, python: self.python.clone(), seed: fresh_seed(), ..Terms::default() };
         // Its figures are of one GPU.
         let placement = Placement { gpus: vec![0], ..Placement::default() };
         Judge::open(task, terms, Venue { placement, ..Venue::default() }).await

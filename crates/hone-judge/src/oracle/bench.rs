@@ -91,10 +91,15 @@ impl Bench {
         if task.ranges.is_empty() { bytes } else { (bytes + bytes / 8).max(64 << 20) }
     }
 
-    pub fn new(task: Arc<Task>, device: Rc<Device>) -> Result<Self> {
+    pub fn new(task: Arc<Task>, device: Rc<Device>, no_race: bool) -> Result<Self> {
         let shapes = Vec::from_iter(task.workloads.iter().map(|workload| Shape::new(workload.clone(), false)));
         // Half a millisecond of an H100's bandwidth is 1.5 GB, and each call of a block gets its own slot.
-        let most = if task.target == Target::Cuda { 2 << 30 } else { 128 << 20 };
+        // Hidden sizes need the room too, and must not depend on whether there is a race.
+        let most = match task.target {
+            Target::Cuda if no_race && task.ranges.is_empty() => 256 << 20,
+            Target::Cuda => 2 << 30,
+            Target::Cpu => 128 << 20,
+        };
         let budget = most.min(device.facts().memory_bytes as usize / 8);
         let wanted = |slot: usize| (2 * MOST_SLOTS * slot).min(budget).max(Self::with_room_to_vary(&task, slot));
         let slots = device.allocate(shapes.iter().map(|shape| wanted(shape.layout.bytes())).max().unwrap_or(0))?;

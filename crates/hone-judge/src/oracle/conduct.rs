@@ -225,8 +225,8 @@ impl Rig {
             let workload = self.referee.described(largest.clone())?.map_err(hone_core::Error::input)?;
             let task = Task { workloads: vec![workload], ranges: Default::default(), ..(*task).clone() };
             Bench::check_room(&task, self.bench.device.facts())?;
-            let mut annex =
-                Rig::new(Arc::new(task), Rc::clone(&self.bench.device), self.programs.clone(), setup.clone())?;
+            let bench = Bench::new(Arc::new(task), Rc::clone(&self.bench.device), true)?;
+            let mut annex = Rig::new(bench, self.programs.clone(), setup.clone())?;
             let (mut side, mut seen) = (annex.pool.side(&side.program)?, Evidence::default());
             let case = Case::own(&annex.bench.shapes[0], seed);
             annex.check_case(&mut side, &case, Depth::Rival, &mut seen)

@@ -64,6 +64,7 @@ pub fn serve(args: &[OsString]) -> Result<()> {
     let scratch = Path::new(args.first().ok_or_else(|| Error::input("no scratch folder is named"))?);
     wire::greet()?;
     let Some(opening) = wire::read()? else { return Ok(()) };
+    let Opening { terms: Terms { one_job, .. }, .. } = opening;
     let mut oracle = match Oracle::audited(opening, scratch) {
         Ok((oracle, opened)) => wire::write(&Ok(opened)).map(|()| oracle)?,
         Err(error) => return wire::write(&Err::<(), _>(error)),
@@ -75,7 +76,9 @@ pub fn serve(args: &[OsString]) -> Result<()> {
             std::thread::sleep(Duration::from_millis(500));
         }
         wire::write(&outcome)?;
-        oracle.rig.pool.prepare(&[oracle.coming])?;
+        if !one_job {
+            oracle.rig.pool.prepare(&[oracle.coming])?;
+        }
     }
     Ok(())
 }
@@ -104,7 +107,8 @@ impl Oracle {
         Ok((oracle, opened))
     }
 
-    fn open(mut task: Task, &Terms { limits, ref python, stack, .. }: &Terms, scratch: PathBuf) -> Result<Self> {
+    fn open(mut task: Task, terms: &Terms, scratch: PathBuf) -> Result<Self> {
+        let &Terms { limits, ref python, stack, no_race, .. } = terms;
         let toolchain = Arc::new(Toolchain::new(python.clone()));
         toolchain.equip_all(&mut task, stack)?;
         let mut task = Arc::new(task);
@@ -136,7 +140,7 @@ impl Oracle {
         };
         let programs = Programs { operations, ..programs? };
         let coming = programs.baseline.host();
-        let mut rig = Rig::new(task, Rc::new(device), programs, setup.clone())?;
+        let mut rig = Rig::new(Bench::new(task, Rc::new(device), no_race)?, programs, setup.clone())?;
         describer.map(|worker| rig.referee.adopt(worker)).transpose()?;
         Ok(Self { opponents: None, sieve: None, rig, builder, setup, coming, hidden: HashMap::new() })
     }

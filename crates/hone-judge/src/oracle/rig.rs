@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::Arc;
 
+use hone_core::Result;
 use hone_core::accuracy::Mismatches;
 use hone_core::verdict::{Evidence, Failure};
-use hone_core::{Result, Task};
-use hone_device::Device;
 use hone_device::host::Block;
 use hone_device::ops::Against;
 
@@ -34,8 +32,8 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn new(task: Arc<Task>, device: Rc<Device>, programs: Programs, setup: Setup) -> Result<Self> {
-        let bench = Rc::new(Bench::new(task, device)?);
+    pub fn new(bench: Bench, programs: Programs, setup: Setup) -> Result<Self> {
+        let bench = Rc::new(bench);
         let mut pool = Pool::new(Rc::clone(&bench), setup.clone());
         pool.prepare(&[programs.baseline.host()])?;
         let referee = Referee::new(Rc::clone(&bench), programs.clone(), setup)?;

@@ -100,7 +100,8 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let progress = Progress::new();
     progress.show(Event::Working("checking the task".into()));
     let hearing = candidate.map(|candidate| Hearing::new(&candidate, &task.baseline, depth, seed, timing));
-    let terms = Terms { limits: args.deadlines.limits(), stack, seed, python: None };
+    let no_race = timing == Timing::Never;
+    let terms = Terms { limits: args.deadlines.limits(), stack, seed, no_race, ..Terms::default() };
     let (judge, outbox) = globals.judge(task, terms, hearing.clone().map(Job::Judge)).await?;
     let (task, mut site, mut verdict) = (judge.task(), Arc::clone(judge.site()), None);
     if let Some(hearing) = hearing {

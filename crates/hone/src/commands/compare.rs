@@ -96,7 +96,7 @@ async fn compare(
     let (record, settings, seed) = (ledger.record()?, globals.settings_of(ledger)?, fresh_seed());
     let kernel = home.version(ledger, attempt)?.candidate;
     progress.show(Event::Working(format!("{}: checking the task", record.task)));
-    let terms = Terms { limits: settings.limits, stack: hone_core::Stack::of(&kernel).ok(), seed, python: None };
+    let terms = Terms { limits: settings.limits, stack: hone_core::Stack::of(&kernel).ok(), seed, ..Terms::default() };
     let (judge, _) = globals.judge(ledger.task()?, terms, None).await?;
     let standing =
         Standing::measure(&judge, &kernel, ledger.pins(attempt)?, seed, |event| progress.show(event)).await?;

@@ -76,7 +76,7 @@ async fn of_task(args: &Args, globals: &Globals) -> Result<Status> {
         (candidate.unwrap_or_else(|| task.baseline.clone()), fresh_seed(), Progress::new());
     progress.show(Event::Working(format!("profiling {}", candidate.main)));
     let sitting = Sitting { candidate, seed, counters: !args.no_counters, pins: None };
-    let terms = Terms { limits: args.deadlines.limits(), stack, seed, python: None };
+    let terms = Terms { limits: args.deadlines.limits(), stack, seed, ..Terms::default() };
     let (judge, outbox) = globals.judge(task, terms, Some(Job::Profile(sitting.clone()))).await?;
     let Done { outcome: profiled, site, .. } = judge.profile(sitting).await?;
     bundle::forget(&outbox);
