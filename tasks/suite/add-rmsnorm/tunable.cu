@@ -1,6 +1,6 @@
 // hone: grid = rows; block = THREADS; dependent = DEPENDENT
-// hone: knob THREADS = 256 in 128, 256, 512
-// hone: knob PIECES = 2 in 1, 2, 4
+// hone: knob THREADS = 512 in 128, 256, 512
+// hone: knob PIECES = 1 in 1, 2, 4
 // hone: knob LOADS = 0 in 0, 1, 2
 // hone: knob STORES = 0 in 0, 2
 // hone: knob DEPENDENT = 1 in 0, 1

@@ -2,8 +2,8 @@
 // hone: block = 32 * WARPS; dependent = DEPENDENT
 // hone: workspace = 2048 + 8 * batch * 32 * 2080
 // hone: knob WARPS = 8 in 4, 8, 16
-// hone: knob BLOCKS = 2 in 1, 2, 4
-// hone: knob LOADS = 1 in 0, 1, 2
+// hone: knob BLOCKS = 1 in 1, 2, 4
+// hone: knob LOADS = 0 in 0, 1, 2
 // hone: knob DEPENDENT = 1 in 0, 1
 // hone: knob PREFETCHED_STEPS = 1 in 0, 1, 2
 // hone: require WARPS * BLOCKS <= 16

@@ -1,6 +1,6 @@
 // hone: grid = rows; block = THREADS; dependent = DEPENDENT
-// hone: knob THREADS = 224 in 128, 224, 448, 896
-// hone: knob PIECES = 4 in 1, 2, 4, 7
+// hone: knob THREADS = 448 in 128, 224, 448, 896
+// hone: knob PIECES = 2 in 1, 2, 4, 7
 // hone: knob LOADS = 0 in 0, 1, 2
 // hone: knob STORES = 0 in 0, 2
 // hone: knob DEPENDENT = 1 in 0, 1

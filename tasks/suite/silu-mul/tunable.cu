@@ -4,7 +4,7 @@
 // hone: knob LOADS = 0 in 0, 1, 2
 // hone: knob STORES = 0 in 0, 2
 // hone: knob DEPENDENT = 1 in 0, 1
-// hone: knob PREFETCHED_ROWS = 64 in 0, 64, 256
+// hone: knob PREFETCHED_ROWS = 256 in 0, 64, 256
 // hone: require cols % (8 * THREADS * PIECES) == 0
 #include <hone/launch.cuh>
 #include <hone/vector.cuh>
