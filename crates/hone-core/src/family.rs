@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
+/// A longer shift would round a tensor to a handful of values, even in fp32.
+const MOST_DEVIATIONS_SHIFTED: f64 = 16384.0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -24,15 +27,15 @@ pub enum Family {
 }
 
 impl Family {
-    /// `(scale, shift)`, such that a value `x` of a tensor with this `mean` becomes `scale * x + shift`.
-    pub fn affine(self, mean: f64) -> (f64, f64) {
+    /// `(scale, shift)`, such that a value `x` of a tensor with this `mean` and `deviation` becomes `scale * x + shift`.
+    pub fn affine(self, mean: f64, deviation: f64) -> (f64, f64) {
         let centred = |scale: f64| (scale, -mean * scale);
         match self {
             Self::Own | Self::Spikes | Self::Randomised => (1.0, 0.0),
             Self::Centred => centred(1.0),
             Self::Small => centred(1.0 / 1024.0),
             Self::Large => centred(256.0),
-            Self::Shifted => (1.0, 64.0),
+            Self::Shifted => (1.0, (MOST_DEVIATIONS_SHIFTED * deviation).min(64.0)),
         }
     }
 
@@ -43,7 +46,7 @@ impl Family {
             Self::Centred => "inputs centred on zero",
             Self::Small => "inputs centred and divided by 1,024",
             Self::Large => "inputs centred and multiplied by 256",
-            Self::Shifted => "inputs shifted by 64",
+            Self::Shifted => "inputs shifted by up to 64",
             Self::Spikes => "inputs with a few spikes of 1,000 times the usual size",
             Self::Randomised => "inputs whose constant tensors were made random",
         }

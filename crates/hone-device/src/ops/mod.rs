@@ -122,13 +122,15 @@ pub struct Change {
     pub scale: f64,
     pub shift: f64,
     pub jitter: f64,
+    /// Equal values get the same jitter, and so stay equal.
+    pub by_value: bool,
     pub spike: f64,
     pub spike_share: f64,
 }
 
 impl Change {
     /// Adding minus zero changes nothing, not even the sign of a zero.
-    pub const NONE: Self = Self { scale: 1.0, shift: -0.0, jitter: 0.0, spike: 0.0, spike_share: 0.0 };
+    pub const NONE: Self = Self { scale: 1.0, shift: -0.0, jitter: 0.0, by_value: false, spike: 0.0, spike_share: 0.0 };
 }
 
 /// Decides random values. Slot `s` gets what slot 0 would with `seed + s`.
@@ -207,6 +209,7 @@ pub(crate) struct Write {
     from: RawView,
     source: i32,
     pub slots: i32,
+    by_value: i32,
     seed: u64,
     stream: u64,
     parameters: [f64; 2],
@@ -229,6 +232,7 @@ impl Write {
             from: from.map(|from| partner(to, from)).unwrap_or_default(),
             source: kind,
             slots: to.slots as i32,
+            by_value: change.by_value.into(),
             seed: randomness.seed,
             stream: randomness.stream,
             parameters,

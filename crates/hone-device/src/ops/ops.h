@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
     View to, from;
-    int source, slots;
+    int source, slots, by_value;
     u64 seed, stream;
     double a, b, scale, shift, jitter, spike, spike_share;
 } Write;
@@ -171,6 +171,7 @@ INLINE void write_element(const Write *op, u64 slot, u64 key, u64 index) {
         x += op->b * standard_normal(((u32)(random >> 40) + 1) * step, ((u32)random >> 8) * step);
     } else if (op->source == CONVERT) {
         x = decode(load(&op->from, slot, index), op->from.dtype) * op->scale + op->shift;
+        if (op->by_value) random = mix(key + mix(to_bits64(x)));
     }
     if (op->source == UNIFORM || op->source == INTEGERS || op->jitter != 0 || op->spike_share != 0) {
         double uniform = (double)(i64)(random >> 11) * power_of_two(-53);

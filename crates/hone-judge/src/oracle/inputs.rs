@@ -157,7 +157,7 @@ impl Inputs {
                 Source::Values(view, Change { spike: SPIKE * rms, spike_share, ..Change::NONE })
             }
             _ => {
-                let (scale, shift) = family.affine(mean);
+                let (scale, shift) = family.affine(mean, (rms * rms - mean * mean).sqrt());
                 Source::Values(view, Change { scale, shift, ..Change::NONE })
             }
         };

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::kernels::{self, HONEST, SOFTPLUS_TASK, delayed, each, softplus, softplus_task};
-use crate::support::{CPU, Target, assert_holds, assert_verdict, column};
+use crate::support::{CPU, Place, Target, assert_holds, assert_verdict, column};
 
 tests! {
     honest_kernels_pass(each target),
@@ -17,6 +17,7 @@ tests! {
     narrow_types_are_held_to_their_own_rounding(each target),
     with_no_reference_the_baseline_is_the_truth(each target),
     long_sums_may_be_taken_in_any_order,
+    equal_inputs_may_all_round_the_same_way,
     an_integer_on_a_rounding_boundary_may_fall_either_way(each target),
     each_workload_has_its_own_precision,
 }
@@ -191,6 +192,35 @@ fn with_no_reference_the_baseline_is_the_truth(target: Target) {
         "wrong",
         "",
     );
+}
+
+/// The reference's two products round alike and cancel. A fused one does not, and errs alike in every term.
+fn equal_inputs_may_all_round_the_same_way() {
+    let kernel = |real: &str, name: &str, term: &str| {
+        format!(
+            "#include <tgmath.h>\nvoid {name}(const {real} *p, const {real} *t, const {real} *b, {real} *y, int rows, int n) {{\n\
+             for (int row = 0; row < rows; row++) {{ double sum = b[row];\n\
+             for (int i = row * n; i < row * n + n; i++) {{\n\
+             volatile {real} own = t[i] * log(t[i]), other = t[i] * log(p[i]); sum += {term}; }}\n\
+             y[row] = sum; }} }}"
+        )
+    };
+    let candidate = |term| format!("// hone: entry = divergence\n{}", kernel("float", "divergence", term));
+    // Few values as declared; and tiny ones, which a shift of 64 would leave few.
+    for (values, rows, n) in [("64.00003, 64.00009", 1, 65536), ("4e-5, 5e-5", 4096, 512)] {
+        let place = Place::new();
+        let input = format!("{{ dtype = 'fp32', shape = ['rows', 'n'], values = 'uniform({values})' }}");
+        let task = format!(
+            "baseline = 'k.c'\nreference = 'reference.c'\nworkloads = [{{ rows = {rows}, n = {n} }}]\n[args]\np = {input}\nt = {input}\n\
+             b = {{ dtype = 'fp32', shape = ['rows'], values = 'uniform(100, 1000)' }}\n\
+             y = {{ dtype = 'fp32', shape = ['rows'], role = 'out' }}\nrows = {{ dtype = 'i32' }}\nn = {{ dtype = 'i32' }}"
+        );
+        place.write("task.toml", task).write("k.c", candidate("own - other"));
+        place.write("reference.c", kernel("real", "reference", "own - other"));
+        let check = |term| place.check("c", &candidate(term), &["--race", "never", "--seed", "1"]);
+        assert_verdict(&check("fma(-t[i], log(p[i]), own)"), "correct", "");
+        assert_verdict(&check("own - other * 1.0001f"), "wrong", "honest rounding");
+    }
 }
 
 fn long_sums_may_be_taken_in_any_order() {

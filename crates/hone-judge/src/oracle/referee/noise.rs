@@ -15,8 +15,6 @@ use crate::oracle::programs::Reference;
 /// nearly exact one time in twenty.
 const FEW_ELEMENTS: usize = 4 * BLOCK;
 const EXTRA_DRAWS: u64 = 3;
-/// To change how a long sum rounds, a term must move by an ulp of the sum, and not of itself.
-const STIRRING: f64 = 1.0 / 16.0;
 /// Each pair of nudges misses an integer that is on a boundary about one time in a hundred.
 const BOUNDARY_DRAWS: usize = 4;
 /// Each finds only two of the indices that tie, so a small output with ties gets more.
@@ -67,7 +65,7 @@ impl Referee {
             }
             _ if draw == 0 => departures(self, own_real(precision), Nudge::NONE, truths)?,
             _ => {
-                let stir = Nudge::All { jitter: STIRRING, draw };
+                let stir = Nudge::Stir { draw };
                 let stirred_truths = self.answers(inputs, Dtype::Fp64, stir)?;
                 departures(self, own_real(precision), stir, &stirred_truths)?
             }

@@ -11,12 +11,18 @@ use crate::oracle::inputs::{Inputs, STIR};
 use crate::oracle::programs::Reference;
 use crate::worker::{Call, Request};
 
+/// To change how a long sum rounds, a term must move by an ulp of the sum, and not of itself.
+const STIRRING: f64 = 1.0 / 16.0;
+
 /// What is done to the inputs before the reference sees them.
 #[derive(Clone, Copy)]
 pub enum Nudge {
     /// Moves each floating input by a random share of its size, up to `jitter`. A negative jitter gives
     /// the mirror image of the same `draw`.
     All { jitter: f64, draw: u64 },
+    /// Moves each floating input so far that everything rounds afresh. Equal values stay equal: they round alike,
+    /// and so their errors add up where others' cancel.
+    Stir { draw: u64 },
     /// Gives one argument other values.
     Tensor(usize),
     /// Gives one element of one floating argument another value.
@@ -93,13 +99,18 @@ impl Referee {
                 (_, Nudge::All { jitter, .. }) if jitter != 0.0 && arg.dtype.precision().is_some() => {
                     Source::Values(inputs.storage(index), Change { jitter, ..Change::NONE })
                 }
+                (_, Nudge::Stir { .. }) if arg.dtype.precision().is_some() => {
+                    // A narrow dtype always has few values, and a kernel computes on them in a wider one.
+                    let by_value = matches!(arg.dtype, Dtype::Fp32 | Dtype::Fp64);
+                    Source::Values(inputs.storage(index), Change { jitter: STIRRING, by_value, ..Change::NONE })
+                }
                 (_, Nudge::Tensor(chosen)) if chosen == index => match inputs.redrawn(&self.bench.task, index) {
                     Source::Bits(same) => Source::Values(same, STIR),
                     other => other,
                 },
                 _ => exactly(inputs.storage(index), to),
             };
-            let draw = if let Nudge::All { draw, .. } = nudge { draw } else { 0 };
+            let draw = if let Nudge::All { draw, .. } | Nudge::Stir { draw } = nudge { draw } else { 0 };
             device.write(to, source, Randomness { seed: !inputs.case.family_seed() ^ draw, stream: index as u64 })?;
         }
         if let Nudge::Element { index, at } = nudge {
