@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="+", type=Path, help="KernelBench's problem files")
     parser.add_argument("--hone", default="hone")
     parser.add_argument("--divisor", type=int, default=32)
-    parser.add_argument("--jobs", type=int, default=8, help="each takes up to a fifth of an H100's memory")
+    parser.add_argument("--jobs", type=int, default=8, help="most take about 6 GB of the GPU's memory")
     options = parser.parse_args()
     with ThreadPoolExecutor(options.jobs) as pool:
         results = list(pool.map(lambda task: judge(task, options.hone, options.divisor), options.tasks))
