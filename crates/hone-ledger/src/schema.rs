@@ -17,8 +17,8 @@ pub fn open(path: &Path, create: bool) -> Result<Connection> {
             .hint("move it away if it is not one of hone's")
     };
     // Even a reader may have to roll back what a killed writer left; SQLite falls back to read-only by itself.
-    let flags =
-        OpenFlags::SQLITE_OPEN_READ_WRITE | if create { OpenFlags::SQLITE_OPEN_CREATE } else { OpenFlags::empty() };
+    let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
     let mut connection = Connection::open_with_flags(path, flags).map_err(damaged)?;
     connection.busy_timeout(Duration::from_secs(30)).map_err(damaged)?;
     connection.pragma_update(None, "foreign_keys", true).map_err(damaged)?;

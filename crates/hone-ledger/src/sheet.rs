@@ -1,41 +1,97 @@
 //! Rows as CSV that is safe to open in a spreadsheet.
 
+use std::borrow::Cow;
+use std::error::Error;
+
 use hone_core::{Context, Result};
-use serde::Serialize;
-use serde_json::Value;
+use rayon::prelude::*;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+const ROWS_TO_A_THREAD: usize = 1024;
 
 /// A column for each field of the rows' JSON. An interval becomes two, and anything else that is nested stays JSON.
-pub fn of(rows: &[impl Serialize]) -> Result<String> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    for (place, row) in rows.iter().enumerate() {
-        let Value::Object(fields) = serde_json::to_value(row).doing("writing CSV")? else { continue };
-        let cells = Vec::from_iter(fields.into_iter().flat_map(|(name, value)| match name.as_str() {
-            "interval" if !value.is_string() && !value.is_number() => {
-                vec![("low".into(), value[0].clone()), ("high".into(), value[1].clone())]
-            }
-            _ => vec![(name, value)],
-        }));
-        if place == 0 {
-            writer.write_record(cells.iter().map(|(name, _)| inert(name))).doing("writing CSV")?;
+pub fn of(rows: &[impl Serialize + Sync]) -> Result<String> {
+    whole(rows, Cells { splits_intervals: true })
+}
+
+/// A query's columns are the user's own, whatever their names.
+pub fn of_query(rows: &[Map<String, Value>]) -> Result<String> {
+    whole(rows, Cells { splits_intervals: false })
+}
+
+fn whole(rows: &[impl Serialize + Sync], reader: Cells) -> Result<String> {
+    let parts = rows.par_chunks(ROWS_TO_A_THREAD).enumerate().map(|(place, rows)| lines(rows, reader, place == 0));
+    Ok(parts.collect::<Result<Vec<_>, _>>().doing("writing CSV")?.concat())
+}
+
+fn lines(
+    rows: &[impl Serialize],
+    reader: Cells,
+    mut needs_header: bool,
+) -> Result<String, Box<dyn Error + Send + Sync>> {
+    let (mut writer, mut json) = (csv::Writer::from_writer(Vec::new()), Vec::new());
+    for row in rows {
+        json.clear();
+        serde_json::to_writer(&mut json, row)?;
+        let cells = serde_json::Deserializer::from_str(str::from_utf8(&json)?).deserialize_map(reader)?;
+        if std::mem::take(&mut needs_header) {
+            writer.write_record(cells.iter().map(|(name, _)| inert(name).into_owned()))?;
         }
-        let cell = |(_, value): &(String, Value)| match value {
-            Value::Null => String::new(),
-            Value::String(text) => inert(text),
-            other => other.to_string(),
-        };
-        writer.write_record(cells.iter().map(cell)).doing("writing CSV")?;
+        for (_, value) in cells {
+            match value.get() {
+                "null" => writer.write_field("")?,
+                text if text.starts_with('"') => writer.write_field(&*inert(&serde_json::from_str::<Text>(text)?.0))?,
+                other => writer.write_field(other)?,
+            }
+        }
+        writer.write_record(None::<&[u8]>)?;
     }
-    String::from_utf8(writer.into_inner().doing("writing CSV")?).doing("writing CSV")
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Reads a row's names and values without copying them.
+#[derive(Clone, Copy)]
+struct Cells {
+    splits_intervals: bool,
+}
+
+impl<'a> Visitor<'a> for Cells {
+    type Value = Vec<(Cow<'a, str>, &'a RawValue)>;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("a row with named fields")
+    }
+
+    fn visit_map<Fields: MapAccess<'a>>(self, mut fields: Fields) -> Result<Self::Value, Fields::Error> {
+        let mut cells = Vec::with_capacity(32);
+        while let Some((Text(name), value)) = fields.next_entry::<Text, &RawValue>()? {
+            if self.splits_intervals && name == "interval" {
+                let [low, high] = serde_json::from_str(value.get()).unwrap_or([RawValue::NULL; 2]);
+                cells.extend([("low".into(), low), ("high".into(), high)]);
+            } else {
+                cells.push((name, value));
+            }
+        }
+        Ok(cells)
+    }
 }
 
 /// A spreadsheet runs a cell that begins like a formula. In some countries a semicolon begins a cell too.
-fn inert(text: &str) -> String {
-    let guarded = |part: &str| {
-        let is_formula = part
-            .trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"')
-            .starts_with(['=', '+', '-', '@']);
-        format!("{}{part}", if is_formula { "'" } else { "" })
+fn inert(text: &str) -> Cow<'_, str> {
+    let is_formula = |part: &str| {
+        part.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"')
+            .starts_with(['=', '+', '-', '@'])
     };
+    if !is_formula(text) && text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b';') {
+        return text.into();
+    }
+    let guarded = |part: &str| format!("{}{part}", if is_formula(part) { "'" } else { "" });
     let plain = text.replace(|letter: char| letter.is_control() && letter != '\n', " ");
-    plain.split_inclusive([';', '\n']).map(guarded).collect()
+    plain.split_inclusive([';', '\n']).map(guarded).collect::<String>().into()
 }

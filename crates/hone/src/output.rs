@@ -1,6 +1,6 @@
 //! Writing results to standard output, and everything else to standard error.
 
-use std::io::{ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind, Stdout, Write};
 
 use comfy_table::{ContentArrangement, Table, presets};
 use console::{Term, style};
@@ -11,16 +11,22 @@ use crate::options::Globals;
 
 /// Prints `value` as JSON if that was asked for, and otherwise what `for_people` makes.
 pub fn result(globals: &Globals, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
-    let mut text = match globals.json {
-        true => serde_json::to_vec_pretty(value).doing("writing JSON")?,
-        false => harmless(for_people().trim_end()).into_bytes(),
-    };
-    text.push(b'\n');
-    print(&text)
+    if !globals.json {
+        return print(format!("{}\n", harmless(for_people().trim_end())).as_bytes());
+    }
+    stream(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
 }
 
 pub fn print(text: &[u8]) -> Result<()> {
-    match std::io::stdout().write_all(text) {
+    stream(|out| out.write_all(text))
+}
+
+fn stream(write: impl FnOnce(&mut BufWriter<Stdout>) -> std::io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout());
+    match write(&mut out).and_then(|()| out.flush()) {
         // Whoever was reading, `head` say, has what they wanted.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.doing("writing the result"),

@@ -65,6 +65,9 @@ fn attempts_are_filtered_shown_and_queried() {
 
     let sheet = place.run(&["ledger", "attempts", "--csv"]).exits(0).stdout;
     ["speedup,low,high,", "\"'=1+1;' @SUM"].iter().for_each(|part| assert_holds(&sheet, part));
+    let count = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000) SELECT i, nullif(i, 1) AS interval FROM n";
+    let lines = String::from_iter((2..=3000).map(|row| format!("{row},{row}\n")));
+    assert_eq!(place.run(&["ledger", "sql", count, "--csv"]).exits(0).stdout, format!("i,interval\n1,\n{lines}"));
     let before = fs::read(place.ledger().unwrap()).unwrap();
     assert_eq!(
         place.json(&["ledger", "sql", "SELECT count(*) AS n, -1 AS n FROM attempts"]),

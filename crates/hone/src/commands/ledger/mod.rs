@@ -88,7 +88,7 @@ impl Printer<'_> {
         !self.is_csv && !self.globals.json
     }
 
-    fn list(&self, rows: &[impl Serialize], for_people: impl FnOnce() -> String) -> Result<()> {
+    fn list(&self, rows: &[impl Serialize + Sync], for_people: impl FnOnce() -> String) -> Result<()> {
         match self.is_csv {
             true => output::print(hone_ledger::sheet::of(rows)?.as_bytes()),
             false => output::result(self.globals, &rows, for_people),
@@ -167,6 +167,9 @@ fn optimizations(printer: &Printer, ledger: &Ledger) -> Result<()> {
 }
 
 fn rows(printer: &Printer, rows: &[Map<String, Value>], if_none: &str) -> Result<()> {
+    if printer.is_csv {
+        return output::print(hone_ledger::sheet::of_query(rows)?.as_bytes());
+    }
     let cell = |value: &Value| match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
