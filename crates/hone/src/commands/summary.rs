@@ -24,8 +24,14 @@ pub fn for_people(summary: &Summary) -> String {
         let (time, gain) = (rung.seconds.map(text::duration), rung.over_baseline.map(|ratio| ratio.to_string()));
         [name.to_owned(), time.unwrap_or_default(), gain.unwrap_or_default(), format!("{:.8}", rung.commit)]
     };
-    let rungs =
-        [("baseline", Some(&summary.baseline)), ("start", summary.start.as_ref()), ("best", summary.best.as_ref())];
+    let (start, best) = (summary.start.as_ref(), summary.best.as_ref());
+    // One kernel gets one row, from the last race.
+    let is_start_best = start.zip(best).is_some_and(|(start, best)| start.commit == best.commit);
+    let rungs = [
+        ("baseline", Some(&summary.baseline)),
+        ("start", start.filter(|_| !is_start_best)),
+        (if is_start_best { "best (the start)" } else { "best" }, best),
+    ];
     let rows = rungs.into_iter().filter_map(|(name, rung)| Some(row(name, rung?)));
     let table = output::table(&["", "time", "speed-up (99.9% interval)", "commit"], rows);
 

@@ -20,12 +20,14 @@ fn the_built_in_tasks_get_faster(target: Target) {
     for task in ["matmul", "softmax"] {
         let place = Place::new();
         let table = place.run(&["run", task, "--target", target.name, "--rounds", "1"]).exits(0).stdout;
-        for row in ["baseline ", "start ", "best ", "attempts ", "repository  candidates/", "next "] {
+        for row in ["baseline ", "best ", "attempts ", "repository  candidates/", "next "] {
             assert_holds(&table, &format!("\n{row}"));
         }
         let run = &place.list(&["ledger", "runs"])[0];
         assert_eq!((&run["confirmed"], &run["stopped"]), (&json!(true), &json!("rounds")), "{run:#}");
         assert_eq!(place.list(&["ledger", "attempts", "last"])[0]["proposer"], "task");
+        let has_tuner_won = run["start"]["commit"] != run["best"]["commit"];
+        assert_eq!([table.contains("\nstart "), !table.contains("\nbest (the start) ")], [has_tuner_won; 2], "{table}");
     }
 }
 
