@@ -18,7 +18,7 @@ pub enum Family {
     Small,
     /// Centred and multiplied by 256: an unguarded `exp` overflows.
     Large,
-    /// Shifted by 64: a careless variance cancels.
+    /// Shifted by up to 64: a careless variance cancels.
     Shifted,
     /// A few values of 1,000 times the usual size: every element must be read.
     Spikes,

@@ -13,7 +13,8 @@ use hone_core::verdict::{Depth, Evidence, Failure, Rejection, Verdict};
 use hone_core::{Candidate, Ceilings, Digest, Environment, Stack, Task};
 use serde::{Deserialize, Serialize};
 
-/// An oracle's first line. Its number goes up when anything in this file changes its form.
+/// An oracle's first line. Its number goes up when anything in this file changes its form, but for a new field that
+/// has a default and may be ignored.
 pub(crate) const GREETING: &str = concat!("hone-oracle 1 ", env!("CARGO_PKG_VERSION"));
 
 /// What holds for all of a judge's jobs, beside the task.

@@ -141,7 +141,9 @@ impl Oracle {
         let programs = Programs { operations, ..programs? };
         let coming = programs.baseline.host();
         let mut rig = Rig::new(Bench::new(task, Rc::new(device), no_race)?, programs, setup.clone())?;
-        describer.map(|worker| rig.referee.adopt(worker)).transpose()?;
+        if let Some(worker) = describer {
+            rig.referee.adopt(worker)?;
+        }
         Ok(Self { opponents: None, sieve: None, rig, builder, setup, coming, hidden: HashMap::new() })
     }
 
