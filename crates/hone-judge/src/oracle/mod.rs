@@ -27,7 +27,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hone_core::{Environment, Error, Result, Target, Task};
+use hone_core::{Environment, Error, Result, Stack, Target, Task};
 use hone_device::{Device, cuda};
 
 use self::bench::{Bench, Shape};
@@ -139,7 +139,9 @@ impl Oracle {
             None => Device::cpu(),
         };
         let programs = Programs { operations, ..programs? };
-        let coming = programs.baseline.host();
+        // So that a run's first Python candidate does not wait for torch to be imported.
+        let expected = stack.map_or_else(|| Stack::of(task.start.as_ref().unwrap_or(&task.baseline)), Ok)?;
+        let coming = if expected.extension() == Some("py") { Host::Python } else { Host::Native };
         let mut rig = Rig::new(Bench::new(task, Rc::new(device), no_race)?, programs, setup.clone())?;
         if let Some(worker) = describer {
             rig.referee.adopt(worker)?;

@@ -129,7 +129,7 @@ impl Args {
         let mut task = globals.task(task)?;
         let own = self.start.as_deref().map(|path| options::kernel_for(&task, path, self.from_scratch)).transpose()?;
         // The task's own may well be made from its baseline.
-        task.start = own.or(task.start.filter(|_| !self.from_scratch));
+        task.start = own.or(task.start.filter(|_| !self.from_scratch && !self.no_start));
         task.description = self.describe.clone().unwrap_or(task.description);
         let (mut settings, search) = (self.settings(&task, agent, globals)?, &self.search);
         (settings.budget, settings.placement) = (lane.left_of(settings.budget), lane.placement.clone());

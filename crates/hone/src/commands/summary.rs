@@ -44,6 +44,7 @@ pub fn for_people(summary: &Summary) -> String {
     let tokens = summary.cost.input_tokens + summary.cost.output_tokens;
     let cost = match summary.cost.usd {
         Some(usd) => (tokens > 0 || usd > 0.0).then(|| format!("${usd:.2} for {tokens} tokens")),
+        None if tokens == 0 => Some("unknown: the agent reported none".into()),
         None => Some(format!("{tokens} tokens, at an unknown price")),
     };
     let repository = output::typed(&summary.repo);
