@@ -41,16 +41,16 @@ impl Standing {
         tell: impl Fn(Event),
     ) -> Result<Self> {
         let (task, mut standing) = (judge.task(), Self::default());
-        let mut field = vec![("baseline", &task.baseline, Depth::Verdict)];
-        for rival in &task.rivals {
-            tell(Event::Working(format!("{}: checking {}", task.name, rival.name)));
-            let hearing = Hearing::new(&rival.kernel, &task.baseline, Depth::Rival, seed, Timing::Never);
-            match objection(&judge.judge(hearing).await?.outcome) {
-                Some(why) => standing.out.push(format!("{} is out ({why})", rival.name)),
-                None => field.push((&rival.name, &rival.kernel, Depth::Rival)),
+        let rivals = task.rivals.iter().map(|rival| (rival.name.as_str(), &rival.kernel, Depth::Rival));
+        for (name, opponent, depth) in [("baseline", &task.baseline, Depth::Verdict)].into_iter().chain(rivals) {
+            if depth == Depth::Rival {
+                tell(Event::Working(format!("{}: checking {name}", task.name)));
+                let check = Hearing::new(opponent, &task.baseline, depth, seed, Timing::Never);
+                if let Some(why) = objection(&judge.judge(Hearing { succeeds: true, ..check }).await?.outcome) {
+                    standing.out.push(format!("{name} is out ({why})"));
+                    continue;
+                }
             }
-        }
-        for (name, opponent, depth) in field {
             tell(Event::Working(format!("{}: racing {name}", task.name)));
             let pins = Vec::from_iter(pins.clone().map(|pins| (kernel.digest(), pins)));
             let done =

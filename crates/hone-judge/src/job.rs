@@ -100,7 +100,7 @@ pub struct Hearing {
     pub depth: Depth,
     pub seed: u64,
     pub timing: Timing,
-    /// If it wins, it is the next kernel to beat.
+    /// If it wins, or is correct and not raced, it is the next kernel to beat.
     pub succeeds: bool,
     /// The code of earlier attempts that were correct.
     pub earlier: Vec<(u32, Digest)>,

@@ -60,6 +60,7 @@ impl Oracle {
             Ok(Finding::Correct(comparison)) if hearing.succeeds && comparison.is_win() => {
                 self.crown(side, hearing.seed)?
             }
+            Ok(Finding::Untimed) if hearing.succeeds => self.crown(side, hearing.seed)?,
             _ => side.worker.dismiss(),
         }
         heard

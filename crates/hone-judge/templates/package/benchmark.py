@@ -1,6 +1,8 @@
 """The kernel against the baseline, taking turns. On a GPU each runs in a graph, over inputs that rotate out of L2."""
 
+import collections
 import json
+import math
 import statistics
 import sys
 import time
@@ -10,12 +12,14 @@ from typing import Any
 import torch
 from samples import DEVICE, WORKLOADS, baseline, best, copied, inputs, runtime  # type: ignore[import-not-found]
 
-ROUNDS, MOST_COPIES, LEAST_CALLS = 30, 1024, 4
+ROUNDS, MOST_COPIES = 30, 1024
+# Beside a block this long, the few microseconds that starting it takes do not show.
+BLOCK_SECONDS = 2e-3
 
 
-def clock(function: Callable[..., Any], copies: list[list[Any]]) -> Callable[[], float]:
-    """What it returns gives the seconds of one call."""
-    calls = [copies[call % len(copies)] for call in range(max(len(copies), LEAST_CALLS))]
+def clock(function: Callable[..., Any], copies: list[list[Any]], laps: int) -> Callable[[], float]:
+    """What it returns gives the seconds of one call, in a block that goes `laps` times through the copies."""
+    calls = copies * laps
 
     def on_the_cpu() -> float:
         start = time.perf_counter()
@@ -30,8 +34,8 @@ def clock(function: Callable[..., Any], copies: list[list[Any]]) -> Callable[[],
     with torch.cuda.stream(stream):
         function(*calls[0])
     with torch.cuda.graph(graph, stream=stream):
-        # Kept, so that each call writes to memory of its own.
-        returned = [function(*given) for given in calls]
+        # A lap's results are kept, so that they rotate out of L2 too.
+        collections.deque((function(*given) for given in calls), maxlen=len(copies))
 
     def on_the_gpu() -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -40,7 +44,7 @@ def clock(function: Callable[..., Any], copies: list[list[Any]]) -> Callable[[],
         graph.replay()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3 / len(returned)
+        return float(start.elapsed_time(end)) / 1e3 / len(calls)
 
     return on_the_gpu
 
@@ -51,7 +55,11 @@ def measure(workload: Any) -> dict[str, Any]:
         cache = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
         count = min(3 * cache // max(sum(tensor.nbytes for tensor in runtime.tensors_in(given)), 1) + 2, MOST_COPIES)
     copies = [copied(given) for _ in range(count)]
-    clocks = [clock(function, copies) for function in (baseline, best)]
+    clocks = []
+    for function in (baseline, best):
+        trial = clock(function, copies, laps=1)
+        lap_seconds = count * min(trial(), trial())
+        clocks.append(clock(function, copies, laps=math.ceil(BLOCK_SECONDS / lap_seconds)))
     rounds = [[read() for read in clocks] for _ in range(ROUNDS + 1)][1:]
     before, after = (statistics.median(times) for times in zip(*rounds, strict=True))
     speedup = statistics.median(one / other for one, other in rounds)
