@@ -247,13 +247,16 @@ pub(crate) async fn ensure_plan(session: &Session<'_>) -> Result<()> {
     if !session.plan()?.directions.is_empty() || session.must_stop().is_some() {
         return Ok(());
     }
-    let examination = session.diagnose(&session.run.best()?.candidate).await?;
+    let best = session.run.best()?.candidate;
+    let examination = session.diagnose(&best).await?;
     let headroom = Headroom::of(&session.task, &session.audit, &session.run.ledger().rivals()?);
     let weights = Vec::from_iter(session.task.workloads.iter().map(|workload| workload.weight));
+    let mut directions = plan::first_directions(examination.as_ref(), &headroom, &weights);
+    directions.extend(plan::dependent_launch(&session.environment.device, &best, &headroom, &weights));
     let pages = session.first_pass_keys()?;
     session.revise_plan("Plan from the profile and the headroom", |plan| {
         plan.reading = hone_core::text::join(pages.iter().map(|key| format!("- {key}")), "\n");
-        plan.add(plan::first_directions(examination.as_ref(), &headroom, &weights))
+        plan.add(directions)
     })?;
     Ok(())
 }

@@ -26,7 +26,7 @@ pub struct Room {
     pub name: String,
     pub baseline: f64,
     pub best_rival: Option<RivalTime>,
-    /// A copy of as many bytes as the call must move, or its arithmetic at the GPU's best rate.
+    /// A copy of as many bytes as the call must move, its arithmetic at the GPU's best rate, or a launch: the longest.
     pub floor: Option<f64>,
     /// The faster of baseline and rival, over the floor.
     pub headroom: Option<f64>,

@@ -1,6 +1,6 @@
 //! The plan: the user's guidance, and ranked directions. Its one copy is a Markdown file that the user may edit at any time.
 
-use hone_core::{Result, text};
+use hone_core::{Candidate, DeviceFacts, Result, text};
 use serde::Serialize;
 
 use crate::{Examination, Headroom, Session};
@@ -8,6 +8,8 @@ use crate::{Examination, Headroom, Session};
 const MOST_TITLE: usize = 200;
 const MOST_WHY: usize = 400;
 const MOST_DIRECTIONS: usize = 500;
+/// What a dependent launch saved a call, on an H100.
+const OVERLAP_SECONDS: f64 = 0.7e-6;
 const ADVICE: &str = "<!-- Edit freely: this is read before every round. Directions are taken from the top, and known by their first line. -->";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -180,6 +182,27 @@ pub fn first_directions(examination: Option<&Examination>, headroom: &Headroom, 
     directions
 }
 
+/// Worth a round where calls are short, which the profile of the longest workload does not show.
+pub fn dependent_launch(
+    device: &DeviceFacts,
+    kernel: &Candidate,
+    headroom: &Headroom,
+    weights: &[f64],
+) -> Option<Direction> {
+    let waits =
+        |source: &String| ["wait_for_previous", "gdc_wait", "griddepcontrol"].iter().any(|it| source.contains(it));
+    if !device.has_dependent_launch() || kernel.files.values().any(waits) {
+        return None;
+    }
+    let at_best: f64 =
+        headroom.workloads.iter().zip(weights).map(|(room, weight)| weight * room.floor.unwrap_or(room.baseline)).sum();
+    let gain = 1.0 + OVERLAP_SECONDS * weights.iter().sum::<f64>() / at_best;
+    let why = "It then begins while the kernel ahead ends, which saves about 0.7 µs a call.";
+    (gain > 1.01).then(|| {
+        Direction::new("Make it a dependent launch, and fetch its first inputs into L2 before it waits", gain, why)
+    })
+}
+
 impl Session<'_> {
     pub(crate) fn plan(&self) -> Result<Plan> {
         Ok(self.run.plan()?.as_deref().map(Plan::parse).unwrap_or_default())
@@ -212,5 +235,29 @@ mod tests {
             ["Mine", "Use f(x)", "Tile it"]
         );
         assert_eq!(Plan::parse(&plan.to_string()), plan);
+    }
+
+    #[test]
+    fn a_dependent_launch_is_suggested_for_short_calls_on_hopper_and_later() {
+        let is_suggested = |architecture: &str, source: &str, seconds: f64| {
+            let device = serde_json::json!({
+                "target": "cuda", "name": "", "id": "", "architecture": architecture,
+                "processors": 1, "memory_bytes": 0, "cache_bytes": 0, "shared_bytes": 0,
+            });
+            let room = crate::Room {
+                name: String::new(),
+                baseline: 1.0,
+                best_rival: None,
+                floor: Some(seconds),
+                headroom: None,
+            };
+            let headroom = Headroom { workloads: vec![room], out: Vec::new() };
+            let (device, kernel) = (serde_json::from_value(device).unwrap(), Candidate::single("k.cu", source));
+            dependent_launch(&device, &kernel, &headroom, &[3.0]).is_some()
+        };
+        assert!(is_suggested("sm_90a", "", 5e-6) && is_suggested("sm_100a", "", 5e-6));
+        assert!(!is_suggested("sm_89", "", 5e-6) && !is_suggested("x86_64", "", 5e-6));
+        assert!(!is_suggested("sm_90a", "", 5e-4));
+        assert!(!is_suggested("sm_90a", "hone::wait_for_previous();", 5e-6));
     }
 }

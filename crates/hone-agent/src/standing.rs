@@ -27,7 +27,7 @@ pub struct Matchup {
     pub rival_seconds: f64,
     #[serde(flatten)]
     pub ratio: Ratio,
-    /// A copy of as many bytes as the call must move, or its arithmetic at the GPU's best rate.
+    /// A copy of as many bytes as the call must move, its arithmetic at the GPU's best rate, or a launch: the longest.
     pub floor: Option<f64>,
 }
 

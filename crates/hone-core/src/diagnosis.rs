@@ -78,7 +78,7 @@ fn percent(share: f64) -> String {
 impl Diagnosis {
     pub fn of(profile: &Profile, workloads: &[Workload], device: &DeviceFacts, ceilings: Option<Ceilings>) -> Self {
         let (workload, seconds) = (&workloads[profile.workload], profile.seconds[profile.workload]);
-        let (floor, nothing) = (ceilings.map(|ceilings| ceilings.floor(workload)), Kernel::default());
+        let (floor, nothing) = (ceilings.map(|ceilings| ceilings.roofline(workload)), Kernel::default());
         let copy = ceilings.map(|ceilings| workload.traffic() as f64 / ceilings.bytes_per_second);
         let Kernel { launch, code, counters, .. } = profile.main_kernel().unwrap_or(&nothing);
         let (launch, code, counters) = (launch.as_ref(), code.as_ref(), counters.as_ref());

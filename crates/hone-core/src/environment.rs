@@ -36,6 +36,14 @@ pub struct DeviceFacts {
     pub driver: Option<String>,
 }
 
+impl DeviceFacts {
+    /// Whether a kernel can begin while the one ahead of it ends.
+    pub fn has_dependent_launch(&self) -> bool {
+        let capability = self.architecture.strip_prefix("sm_").map(|rest| rest.trim_end_matches(char::is_alphabetic));
+        capability.and_then(|digits| digits.parse::<u32>().ok()).is_some_and(|capability| capability >= 90)
+    }
+}
+
 /// What a GPU was measured to do at best.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ceilings {
@@ -47,8 +55,16 @@ pub struct Ceilings {
 }
 
 impl Ceilings {
-    /// The least time for a call: that of a copy of its bytes, or of its arithmetic if that is known and longer.
+    /// About what a launch and one trip to memory take, however little is moved.
+    const LEAST_CALL_SECONDS: f64 = 1e-6;
+
+    /// The least time for a call.
     pub fn floor(&self, workload: &Workload) -> f64 {
+        self.roofline(workload).max(Self::LEAST_CALL_SECONDS)
+    }
+
+    /// The time of a copy of a call's bytes, or of its arithmetic if that is known and longer.
+    pub fn roofline(&self, workload: &Workload) -> f64 {
         let has_bytes = workload.inputs().any(|(_, arg, _)| arg.dtype.is_quantised());
         let rate = match (workload.precision, self.tensor_flops) {
             (_, Some(tensor)) if has_bytes => 2.0 * tensor,
