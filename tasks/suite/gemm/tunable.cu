@@ -1,10 +1,10 @@
 // hone: entry = gemm; args = a, b, c, m, n, k, SMS, stream
-// hone: knob DEPENDENT = 1 in 0, 1
+// hone: knob DEPENDENT = 0 in 0, 1
 // hone: knob SQUARE_CLUSTER = 2 in 1, 2
-// hone: knob SQUARE_BAND = 8 in 4, 8, 16
+// hone: knob SQUARE_BAND = 16 in 4, 8, 16
 // hone: knob THIN_GROUPS = 1 in 1, 2
 // hone: knob THIN_DEPTH = 2 in 1, 2, 4, 8
-// hone: knob THIN_STAGES = 6 in 2, 3, 4, 6
+// hone: knob THIN_STAGES = 4 in 2, 3, 4, 6
 // hone: knob SHORT_GROUPS = 1 in 1, 2
 // hone: knob SHORT_DEPTH = 2 in 1, 2, 4
 // hone: knob SHORT_STAGES = 4 in 2, 3, 4, 6

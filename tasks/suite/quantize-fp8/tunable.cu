@@ -4,7 +4,7 @@
 // hone: knob LOADS = 0 in 0, 1, 2
 // hone: knob STORES = 0 in 0, 2
 // hone: knob DEPENDENT = 1 in 0, 1
-// hone: knob PREFETCHED_ROWS = 256 in 0, 256, 1024
+// hone: knob PREFETCHED_ROWS = 1024 in 0, 256, 1024
 // hone: require 8 * THREADS * PIECES == cols
 #include <hone/fp8.cuh>
 #include <hone/launch.cuh>

@@ -1,8 +1,8 @@
 // hone: grid = cols / (8 * THREADS * PIECES), rows; block = THREADS; dependent = DEPENDENT
 // hone: knob THREADS = 256 in 64, 128, 256, 448, 896
 // hone: knob PIECES = 1 in 1, 2, 4
-// hone: knob LOADS = 0 in 0, 1, 2
-// hone: knob STORES = 0 in 0, 2
+// hone: knob LOADS = 1 in 0, 1, 2
+// hone: knob STORES = 2 in 0, 2
 // hone: knob DEPENDENT = 1 in 0, 1
 // hone: knob PREFETCHED_ROWS = 256 in 0, 64, 256
 // hone: require cols % (8 * THREADS * PIECES) == 0

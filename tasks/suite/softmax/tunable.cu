@@ -4,9 +4,10 @@
 // hone: knob PIECES = 8 in 2, 4, 8, 16
 // hone: knob REGISTERS = 64 in 32, 40, 64, 128
 // hone: knob LOADS = 0 in 0, 1, 2
-// hone: knob STORES = 0 in 0, 2
+// hone: knob STORES = 2 in 0, 2
 // hone: knob DEPENDENT = 1 in 0, 1
-// hone: knob PREFETCHED_BLOCKS = 512 in 0, 128, 512
+// hone: knob PREFETCHED_BLOCKS = 128 in 0, 128, 512
+// hone: knob AHEAD_KB = 8192 in 1024, 2048, 4096, 8192
 // hone: require cols % (8 * PIECES * min(THREADS, cols / (8 * PIECES))) == 0 && cols % (256 * PIECES) == 0
 // hone: require cols <= 16 * 8 * PIECES * THREADS && REGISTERS >= 4 * PIECES + 16 && REGISTERS * THREADS <= 65536
 #include <hone/launch.cuh>
@@ -43,6 +44,10 @@ __global__ void __launch_bounds__(THREADS, 65536 / REGISTERS / THREADS) long_sof
     if (DEPENDENT && threadIdx.x == 0 && blockIdx.x < PREFETCHED_BLOCKS) prefetch_into_l2(x + start, 16 * PIECES * blockDim.x);
     wait_for_previous();
     let_next_begin();
+
+    // A block loads nothing while it sums and stores, so where there are many waves, it fetches a later block's stretch meanwhile.
+    size_t later = start + 512 * AHEAD_KB, stretch = 8 * PIECES * blockDim.x, size = size_t(rows) * cols;
+    if (threadIdx.x == 0 && size > 1 << 24 && later + stretch <= size) prefetch_into_l2(x + later, 2 * stretch);
 
     // Each warp has a stretch of its own, so that the offsets are constants.
     start += threadIdx.x / 32 * 256 * PIECES + threadIdx.x % 32 * 8;
