@@ -9,6 +9,7 @@ use crate::support::{CPU, Output, Place, Target, assert_holds, column};
 
 tests! {
     a_run_opens_from_its_ledger_and_a_git_bundle,
+    the_suites_runs_open_without_a_gpu,
     a_kernel_is_compared_with_each_workloads_best_rival(each target),
 }
 
@@ -41,6 +42,37 @@ fn a_run_opens_from_its_ledger_and_a_git_bundle() {
     assert_eq!(reader.json(&["ledger", "diff", "last"]), author.json(&["ledger", "diff", "last"]));
     assert_eq!(git(&reader, &["show-ref"]), git(&author, &["show-ref"]));
     assert_eq!(git(&reader, &["status", "--short"]), "");
+}
+
+/// A run's id, ledger and bundle.
+macro_rules! published {
+    ($run:literal) => {
+        (
+            $run,
+            &include_bytes!(concat!("../../../../ledgers/", $run, ".sqlite"))[..],
+            &include_bytes!(concat!("../../../../candidates/", $run, ".bundle"))[..],
+        )
+    };
+}
+
+fn the_suites_runs_open_without_a_gpu() {
+    let place = Place::new();
+    for (run, ledger, bundle) in [
+        published!("add_rmsnorm-20261227-110035"),
+        published!("decode_attention-20261227-110007"),
+        published!("gemm-20261227-105738"),
+        published!("layernorm-20261227-105741"),
+        published!("long_softmax-20261227-105740"),
+        published!("quantize_fp8-20261227-110148"),
+        published!("silu_mul-20261227-110057"),
+    ] {
+        place.write(&format!("ledgers/{run}.sqlite"), ledger).write(&format!("candidates/{run}.bundle"), bundle);
+        assert_eq!(place.json(&["ledger", "show", run])["confirmed"], true);
+        assert_holds(place.json(&["ledger", "diff", run, "1"])["diff"].as_str().unwrap(), "hone: knob");
+        place.json(&["report", run]);
+        place.json(&["export", run]);
+        assert!(place.path(run).join("test_kernel.py").is_file());
+    }
 }
 
 fn a_kernel_is_compared_with_each_workloads_best_rival(target: Target) {
