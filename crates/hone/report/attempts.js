@@ -42,7 +42,7 @@ function attemptDetail(attempt) {
     part("Samples", workloads.length > 0 && workloads.map(raced)),
     part("Diagnosis", diagnosis && html("p", {}, `${diagnosis.bottleneck}: ${diagnosis.evidence}. Next: ${diagnosis.next_edit}`)),
     part("Sources", sources.length > 0 && list(sources.map(source))),
-    part("Change", attempt.detail ? diff && diffView(diff) : soft("`hone ledger show` has the rest of this attempt.")),
+    part("Change", attempt.detail ? diff && diffView(diff) : soft(html("code", {}, "hone ledger show"), " has the rest of this attempt.")),
   ];
 }
 
@@ -55,13 +55,14 @@ const ATTEMPT_COLUMNS = [
     cell: (it) => html("span", { class: colourOf(it).replace("base", "soft") }, outcomeOf(it)) },
   { name: "speedup", title: "Speed-up", width: 6.6, kind: "number", value: (it) => it.speedup, cell: (it) => it.speedup && times(it.speedup) },
   { name: "seconds", title: "Time", width: 6, kind: "number wide", value: (it) => it.seconds, cell: (it) => it.seconds && duration(it.seconds) },
-  { name: "usd", title: "Cost", width: 5.5, kind: "number wide", value: (it) => it.usd, cell: (it) => it.usd !== 0 && dollars(it.usd) },
+  { name: "usd", title: "Cost", width: 5.5, kind: "number wide", value: (it) => it.usd, cell: (it) => it.usd > 0 && dollars(it.usd) },
 ];
 const ROWS_AT_ONCE = 200;
 let openAttempt;
 
 function attemptTable(attempts) {
   const box = html("div", { id: "attempts" });
+  const columns = ATTEMPT_COLUMNS.filter(({ name }) => name !== "usd" || attempts.some((it) => it.usd > 0));
   let most = ROWS_AT_ONCE;
   const matches = (attempt) => {
     const [wanted, verdict] = [(state.get("find") ?? "").toLowerCase(), state.get("verdict")];
@@ -79,7 +80,7 @@ function attemptTable(attempts) {
   const redraw = () => {
     const rows = attempts.filter(matches);
     const more = html("button", { onclick: () => ((most += 5 * ROWS_AT_ONCE), redraw()) }, `Show more of ${rows.length}`);
-    box.replaceChildren(sortedTable(ATTEMPT_COLUMNS, rows, line, redraw, most), rows.length > most ? more : "");
+    box.replaceChildren(sortedTable(columns, rows, line, redraw, most), rows.length > most ? more : "");
     if (box.isConnected) drawCharts(box);
   };
   const control = (name) => ({ "aria-label": name, oninput: (event) => (choose(name, event.target.value), redraw()) });

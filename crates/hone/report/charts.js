@@ -40,33 +40,38 @@ function dot(attempt, cx, cy, all) {
   return svg("circle", { cx, cy, r, class: colourOf(attempt), style: "cursor:pointer", onclick }, title);
 }
 
-function progressChart({ attempts, summary, plateau }) {
+// `rival` is the best rivals' speed-up over the baseline, if any raced.
+function progressChart({ attempts, summary, plateau }, rival) {
   const timed = attempts.filter((attempt) => attempt.over_baseline && !attempt.probe);
-  const [low, high] = extent([1, ...timed.map((attempt) => attempt.over_baseline)]);
+  const [low, high] = extent([1, rival ?? 1, ...timed.map((attempt) => attempt.over_baseline)]);
   const lastOf = (round) => attempts.findLast((attempt) => (attempt.round ?? 0) <= round)?.attempt ?? 0;
   const drawn = chart((width) => {
     const x = linear([0, attempts.length + 0.5], [48, width - 6], Math.min(width / 90, attempts.length + 0.5));
     // One very slow attempt must not flatten the rest.
     const least = Math.max(low, 0.25) / 1.06;
-    const y = logarithmic([least, high * 1.08], [216, 8], 5);
+    const y = logarithmic([least, high * 1.04], [216, 20], 5);
     const stall = ({ after_round: round, only_listed: listed }) => {
       const [from, to] = [lastOf(round - plateau), lastOf(round)].map((number) => x(number + 0.5));
       const band = svg("rect", { class: "flat faint", x: from, y: 8, width: to - from, height: 208 });
       return [band, !listed && path("read dashed", `M${to} 8V216`)];
     };
+    const label = (it) => words(x(it.attempt), y(it.over_baseline) - 10, times(it.over_baseline), "middle", "name");
     const steps = timed.filter((it) => it.promoted).map((it) => `H${x(it.attempt)}V${y(it.over_baseline)}`);
     return picture(width, 262, "Speed-up over attempts",
       summary.expansions.map(stall),
       rules(y, 48, width, (n) => `${digits(n)}×`),
       x.ticks.map((n) => words(x(n), 258, String(n), "middle")),
       attempts.some(hasFailed) && words(42, 236, "failed", "end"),
+      rival > least && path("rival dashed", `M48 ${y(rival)}H${width}`),
+      attempts.length <= width / 60 && timed.filter((it) => it.promoted).map(label),
       path("best", `M${x(0)} ${y(1)}${steps.join("")}H${width}`),
       attempts.filter(hasFailed).map((it) => dot(it, x(it.attempt), 232, attempts.length)),
       timed.sort((a, b) => a.promoted - b.promoted).map((it) => dot(it, x(it.attempt), y(Math.max(it.over_baseline, least)), attempts.length)));
   });
   const stalled = summary.expansions.length > 0;
-  return [drawn, legend(["best", "●", "new best"], ["base", "●", "correct"], ["fail", "●", "failed"],
-    stalled && ["flat", "■", "plateau"], stalled && ["read", "┆", "research"])];
+  const isSeen = ([colour]) => attempts.some((attempt) => colourOf(attempt) === colour);
+  return [drawn, legend(...[["best", "●", "new best"], ["base", "●", "correct"], ["fail", "●", "failed"]].filter(isSeen),
+    rival > 0.25 && ["rival", "┄", "best rival"], stalled && ["flat", "■", "plateau"], stalled && ["read", "┆", "research"])];
 }
 
 function workloadChart(rooms) {
@@ -96,31 +101,44 @@ function workloadChart(rooms) {
     ["best", "■", "best kernel"], rooms.some((it) => it.floor) && ["fail", "┆", "this GPU's ceiling"])];
 }
 
-function rooflineChart(rooms, ceilings, precision) {
-  const counted = rooms.filter((room) => room.flops && room.bytes);
-  if (!ceilings) return soft("Ceilings are measured only on a GPU.");
-  if (!counted.length) return soft("The task does not count its flops, so its ceiling is that of a copy of its bytes.");
+// A roof is what is counted up (`work`), what runs across, and the ceiling at each place across, which bends at its knee.
+function arithmeticRoof({ bytes_per_second: bandwidth, tensor_flops: tensor, fp32_flops: fp32 }, precision) {
   const share = /fp16|bf16/.test(precision) ? 1 : /tf32/.test(precision) ? 0.5 : 0;
-  const [peak, bandwidth] = [share * ceilings.tensor_flops || ceilings.fp32_flops, ceilings.bytes_per_second];
-  const points = counted.flatMap((room) =>
+  const peak = share * tensor || fp32;
+  return { work: (room) => room.flops, unit: "TFLOP/s", across: (room) => room.flops / room.bytes, acrossUnit: "FLOP for each byte",
+    at: (intensity) => Math.min(intensity * bandwidth, peak), knee: [peak / bandwidth],
+    name: `measured: ${digits(bandwidth / 1e12)} TB/s, ${digits(peak / 1e12)} TFLOP/s` };
+}
+
+const copyRoof = ({ bytes_per_second: bandwidth }) => ({
+  work: (room) => room.bytes, unit: "TB/s", across: (room) => room.bytes / 1e6, acrossUnit: "MB that a call must move",
+  at: () => bandwidth, knee: [], name: `a large copy: ${digits(bandwidth / 1e12)} TB/s` });
+
+function rooflineChart(rooms, ceilings, precision) {
+  if (!ceilings) return soft("Ceilings are measured only on a GPU.");
+  const roof = rooms.some((room) => room.flops) ? arithmeticRoof(ceilings, precision) : copyRoof(ceilings);
+  const points = rooms.filter((room) => roof.work(room) && room.bytes).flatMap((room) =>
     [["base", room.baseline], ["rival", room.best_rival?.seconds], ["best", room.seconds]].filter(([, time]) => time)
-      .map(([kind, time]) => ({ kind, name: room.name, intensity: room.flops / room.bytes, rate: room.flops / time })));
-  const [least, most] = extent([peak / bandwidth, ...points.map((point) => point.intensity)]);
-  const [left, right] = [least / 4, most * 3];
-  const [slowest, fastest] = extent([left * bandwidth, peak, ...points.map((point) => point.rate)]);
+      .map(([kind, time]) => ({ kind, name: room.name, across: roof.across(room), rate: roof.work(room) / time / 1e12 })));
+  if (!points.length) return soft("Nothing has been timed yet.");
+  const [least, most] = extent([...roof.knee, ...points.map((point) => point.across)]);
+  const corners = [least / 4, ...roof.knee, most * 3].map((across) => ({ across, rate: roof.at(across) / 1e12 }));
+  const [slowest, fastest] = extent([...corners, ...points].map((point) => point.rate));
   const drawn = chart((width) => {
-    const [x, y] = [logarithmic([left, right], [48, width - 6], 5), logarithmic([slowest / 1.5, fastest * 1.5], [206, 22], 5)];
-    const point = ({ kind, name, intensity, rate }) =>
-      svg("circle", { class: kind, cx: x(intensity), cy: y(rate), r: 5 }, svg("title", {}, `${name}: ${digits(rate / 1e12)} TFLOP/s`));
+    const x = logarithmic([least / 4, most * 3], [48, width - 6], 5);
+    const y = logarithmic([slowest / 1.3, fastest * 1.3], [206, 22], 5);
+    // A rival is drawn larger, so that it shows behind a kernel that ties with it.
+    const point = ({ kind, name, across, rate }) => svg("circle", { class: kind, cx: x(across), cy: y(rate), r: kind === "rival" ? 7 : 4.5 },
+      svg("title", {}, `${name}: ${digits(rate)} ${roof.unit}`));
     return picture(width, 246, "Roofline",
-      rules(y, 48, width, (n) => digits(n / 1e12)),
+      rules(y, 48, width, digits),
       x.ticks.map((n) => words(x(n), 222, digits(n), "middle")),
-      words(0, 10, "TFLOP/s"), words(width, 242, "FLOP for each byte", "end"),
-      path("fail dashed", `M${x(left)} ${y(left * bandwidth)}L${x(peak / bandwidth)} ${y(peak)}H${x(right)}`),
+      words(0, 10, roof.unit), words(width, 242, roof.acrossUnit, "end"),
+      path("fail dashed", `M${corners.map(({ across, rate }) => `${x(across)} ${y(rate)}`).join("L")}`),
       points.map(point));
   });
-  return [drawn, legend(["base", "●", "baseline"], ["rival", "●", "best rival"], ["best", "●", "best kernel"],
-    ["fail", "┄", `measured: ${digits(bandwidth / 1e12)} TB/s, ${digits(peak / 1e12)} TFLOP/s`])];
+  return [drawn, legend(["base", "●", "baseline"], rooms.some((it) => it.best_rival) && ["rival", "●", "best rival"],
+    ["best", "●", "best kernel"], ["fail", "┄", roof.name])];
 }
 
 // The ladder runs along the top. Any other attempt hangs below its parent, in the first lane that is free.
@@ -150,6 +168,6 @@ function samplesChart({ samples, unit }) {
     const x = linear([low * unit, high * unit], [92, width - 24], width / 140);
     const side = ([name, values], n) => [words(0, 14 + 18 * n, name),
       values.map((value, k) => svg("circle", { class: `faint ${n ? "base" : "best"}`, cx: x(value * unit), cy: 7 + 18 * n + (k % 4) * 2, r: 2.5 }))];
-    return picture(width, 74, "Samples", sides.map(side), x.ticks.map((n) => words(x(n), 70, duration(n), "middle")));
+    return picture(width, 74, "Samples", sides.map(side), x.ticks.map((n) => words(x(n), 70, duration(n, 6), "middle")));
   });
 }

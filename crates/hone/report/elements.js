@@ -14,7 +14,7 @@ const soft = (...children) => html("p", { class: "soft" }, children);
 const card = (title, ...children) => html("section", {}, html("h2", {}, title), children);
 const list = (items) => html("ul", {}, items.map((item) => html("li", {}, item)));
 
-const digits = (number) => String(Number(number.toPrecision(3)));
+const digits = (number, most = 3) => String(Number(number.toPrecision(most)));
 const times = (ratio) => `${ratio.toFixed(ratio > 0.9 && ratio < 1.1 ? 3 : 2)}×`;
 const span = ([low, high]) => `${times(low)} to ${times(high)}`;
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
@@ -22,9 +22,9 @@ const dollars = (usd) => (usd == null ? "unknown" : `$${usd.toFixed(usd > 0 && u
 const firstLine = (text) => (text ?? "").trim().split("\n")[0];
 const extent = (numbers) => numbers.reduce(([a, b], n) => [Math.min(a, n), Math.max(b, n)], [Infinity, -Infinity]);
 
-function duration(seconds) {
+function duration(seconds, most) {
   const [unit, size] = [["s", 1], ["ms", 1e-3], ["µs", 1e-6]].find(([, size]) => seconds >= size) ?? ["ns", 1e-9];
-  return `${digits(seconds / size)} ${unit}`;
+  return `${digits(seconds / size, most)} ${unit}`;
 }
 
 function legend(...items) {

@@ -13,13 +13,21 @@ function overBaseline({ summary, attempts }) {
   return tile(title, "Nothing faster", "words", summary.stopped ? "No attempt was confirmed faster" : "So far");
 }
 
+const weighted = (rooms, time) => rooms.reduce((sum, room) => sum + room.weight * time(room), 0);
+
+function rivalOverBaseline(rooms) {
+  if (!rooms.length || !rooms.every((room) => room.best_rival)) return undefined;
+  return weighted(rooms, (room) => room.baseline) / weighted(rooms, (room) => room.best_rival.seconds);
+}
+
+const costTile = (usd, ...lines) => (usd == null ? tile("Cost", "Not known", "words", ...lines) : tile("Cost", dollars(usd), "", ...lines));
+
 // Each side was raced against the baseline, so no times of two races are divided.
 function overRival(rooms) {
   const title = "Over the best rival";
   const raced = rooms.filter((room) => room.best_rival && room.ratio);
   if (!raced.length) return tile(title, rooms.some((room) => room.best_rival) ? "No result yet" : "None was raced", "words");
-  const total = (share) => raced.reduce((sum, room) => sum + room.weight * room.baseline * share(room), 0);
-  const ratio = total((room) => room.best_rival.seconds / room.baseline) / total((room) => 1 / room.ratio.speedup);
+  const ratio = weighted(raced, (room) => room.best_rival.seconds) / weighted(raced, (room) => room.baseline / room.ratio.speedup);
   const names = [...new Set(raced.map((room) => room.best_rival.name))].join(", ");
   return tile(title, times(ratio), ratio > 1 ? "best" : "", names, "From each one's race against the baseline");
 }
@@ -28,7 +36,7 @@ function runPage(data) {
   const { summary, attempts, checks } = data;
   const { device, versions, unprotected = [] } = summary.environment ?? {};
   const rooms = (summary.headroom?.workloads ?? []).map((room, n) => ({ ...room, ...data.workloads[n] }));
-  const tools = ["nvrtc", "torch", "triton"].filter((name) => versions?.[name]).map((name) => `${name} ${versions[name]}`);
+  const tools = [versions?.nvrtc, ...["torch", "triton"].map((name) => versions?.[name] && `${name} ${versions[name]}`)].filter(Boolean);
   const tokens = summary.input_tokens + summary.output_tokens;
   const isOfResearch = (note) => note.startsWith("research");
   const doubts = [...summary.notes.filter((note) => !isOfResearch(note)), ...(summary.headroom?.out ?? []), ...unprotected];
@@ -38,13 +46,13 @@ function runPage(data) {
     soft(firstLine(data.description)),
     soft(`${summary.run} · ${summary.stopped ? `stopped: ${summary.stopped}` : "not yet ended"} · begun ${summary.started_at.slice(0, 16).replace("T", " ")} UTC`),
     html("div", { class: "tiles" }, overBaseline(data), overRival(rooms),
-      tile("Hardware", device?.name ?? "Not yet known", "words", device?.driver ?? device?.architecture, tools.join(", ")),
-      tile("Cost", dollars(summary.usd), "", tokens > 0 && count(tokens, "token"), `${count(summary.attempts, "attempt")}, ${count(summary.optimizations, "optimization")}`)),
+      tile("Hardware", device?.name ?? "Not yet known", "words", device?.driver ? `Driver ${device.driver}` : device?.architecture, tools.join(", ")),
+      costTile(summary.usd, tokens > 0 && count(tokens, "token"), `${count(summary.attempts, "attempt")}, ${count(summary.optimizations, "optimization")}`)),
     card("What was checked, and what was not",
       checks && html("p", {}, `Correct in ${data.precision} on ${count(checks.sets, "set")} of inputs.`, checks.passed.length > 0 && ` It also passed: ${checks.passed.join(", ")}.`),
       summary.numerics && html("p", {}, summary.numerics.bits_changed ? "Its bits differ from the baseline's." : "Its bits are the baseline's."),
       doubts.length ? list(doubts) : soft("No check was left out.")),
-    attempts.length > 0 && card("Speed-up over the baseline, by attempt", progressChart(data), summary.notes.filter(isOfResearch).map((note) => soft(note))),
+    attempts.length > 0 && card("Speed-up over the baseline, by attempt", progressChart(data, rivalOverBaseline(rooms)), summary.notes.filter(isOfResearch).map((note) => soft(note))),
     html("div", { class: "pair" }, card("Time of a call", workloadChart(rooms)), card("Roofline", rooflineChart(rooms, data.ceilings, data.precision))),
     attempts.length > 0 && [card("Which attempt came from which", treeChart(attempts)), card("Attempts, each against the best of its moment", attemptTable(attempts))],
   ];
@@ -53,25 +61,26 @@ function runPage(data) {
 function overviewPage({ runs }) {
   const columns = [
     { name: "run", title: "Run", value: (it) => it.run },
-    { name: "device", title: "Device", kind: "wide", value: (it) => it.environment?.device.name },
+    { name: "device", title: "Device", width: 15, kind: "wide", value: (it) => it.environment?.device.name },
     { name: "speedup", title: "Speed-up", width: 6.6, kind: "number", value: (it) => it.speedup,
       cell: (it) => it.speedup && html("span", { class: it.confirmed ? "best" : null }, times(it.speedup)) },
     { name: "interval", title: "99.9% interval", width: 11, kind: "wide", value: (it) => it.interval?.[0], cell: (it) => it.interval && span(it.interval) },
     { name: "attempts", title: "Attempts", width: 6.5, kind: "number wide", value: (it) => it.attempts },
-    { name: "usd", title: "Cost", width: 5.5, kind: "number wide", value: (it) => it.usd, cell: (it) => dollars(it.usd) },
+    { name: "usd", title: "Cost", width: 6.5, kind: "number wide", value: (it) => it.usd, cell: (it) => dollars(it.usd) },
     { name: "stopped", title: "Stopped", width: 7, value: (it) => it.stopped ?? "not yet" },
   ];
   const [box, ended] = [html("div", {}), runs.filter((run) => run.speedup)];
   const redraw = () => box.replaceChildren(sortedTable(columns, runs, (_, cells) => html("tr", {}, cells), redraw));
   const mean = Math.exp(ended.reduce((sum, run) => sum + Math.log(run.speedup), 0) / ended.length);
+  const [usd, isPartial] = [runs.reduce((sum, run) => sum + (run.usd ?? 0), 0), runs.some((run) => run.usd == null)];
   redraw();
   return [
     html("h1", {}, "All runs"),
     html("div", { class: "tiles" },
       tile("Confirmed faster", `${runs.filter((run) => run.confirmed).length} of ${runs.length}`, ""),
       ended.length > 0 && tile("Geometric mean", times(mean), "", `Over the baselines of ${count(ended.length, "ended run")}`),
-      tile("Cost", dollars(runs.reduce((sum, run) => sum + (run.usd ?? 0), 0)), "", runs.some((run) => run.usd == null) && "Without calls of unknown price")),
-    card("Runs", box, soft("`hone report RUN` shows one.")),
+      costTile(isPartial && !usd ? null : usd, isPartial && usd > 0 && "Without calls of unknown price")),
+    card("Runs", box, soft(html("code", {}, "hone report RUN"), " shows one.")),
   ];
 }
 
