@@ -20,6 +20,8 @@ pub fn open(path: &Path, create: bool) -> Result<Connection> {
     let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
     let mut connection = Connection::open_with_flags(path, flags).map_err(damaged)?;
+    // An attempt runs through more statements than the default of 16, so each would be dropped before its next use.
+    connection.set_prepared_statement_cache_capacity(128);
     connection.busy_timeout(Duration::from_secs(30)).map_err(damaged)?;
     connection.pragma_update(None, "foreign_keys", true).map_err(damaged)?;
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(damaged)?;

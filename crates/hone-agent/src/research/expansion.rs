@@ -80,7 +80,7 @@ impl Session<'_> {
         can_be_had: &dyn Fn(&Entry) -> bool,
         limit: usize,
     ) -> Result<Vec<Entry>> {
-        let Shelf { library, route, words } = self.shelf()?;
+        let Shelf { library, route, words, .. } = self.shelf()?;
         let profile = self.run.ledger().profile(&self.run.best()?.candidate.digest(), false)?;
         let found = profile.map(|kept| {
             crate::Examination::of(kept.profile, &self.task, &self.environment.device, self.audit.ceilings)

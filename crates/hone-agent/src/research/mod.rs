@@ -7,6 +7,9 @@ pub mod lookup;
 pub mod provenance;
 mod readers;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use hone_core::{Error, Result, Stack, text};
 use hone_knowledge::{Code, Entry, Key, Kind, Library, Route, Subject};
 use hone_ledger::Source;
@@ -26,6 +29,8 @@ pub(crate) struct Shelf {
     library: Library,
     route: Route,
     words: String,
+    /// A direction has many rounds, and the library does not change. By what was asked about, and how many entries were wanted.
+    leads: RefCell<HashMap<(String, usize), Vec<String>>>,
 }
 
 impl Session<'_> {
@@ -45,7 +50,8 @@ impl Session<'_> {
         let stack = settings.language.or_else(|| Stack::of(&task.baseline).ok());
         let device = self.environment.device.architecture.clone();
         let subject = Subject { device, ..Subject::of(task, stack, code.map_or("", |code| code.source())) };
-        let shelf = Shelf { route: library.route(&subject)?, words: subject.words(), library };
+        let shelf =
+            Shelf { route: library.route(&subject)?, words: subject.words(), library, leads: RefCell::default() };
         Ok(self.shelf.get_or_init(|| shelf))
     }
 
@@ -68,7 +74,7 @@ impl Session<'_> {
 
     /// The routed pages. Of the PR page, only the rows that bear most on the task.
     pub(crate) fn first_pass(&self) -> Result<Vec<String>> {
-        let Shelf { library, route, words } = self.shelf()?;
+        let Shelf { library, route, words, .. } = self.shelf()?;
         let mut pages = Vec::new();
         for key in route.pages() {
             let Some(mut page) = library.find(key)? else { continue };
@@ -88,7 +94,7 @@ impl Session<'_> {
 
     /// A few lines for a brief: the best of the last expansion's hypotheses, earlier runs, and changes that bear on `about`.
     pub(crate) fn leads(&self, about: &str) -> Result<Vec<String>> {
-        let (Shelf { library, route, words }, ledger) = (self.shelf()?, self.run.ledger());
+        let ledger = self.run.ledger();
         let read =
             ledger.last_expansion()?.map(|last| ledger.sources_of(last.expansion)).transpose()?.unwrap_or_default();
         let mut leads = Vec::from_iter(
@@ -97,11 +103,21 @@ impl Session<'_> {
                 .take(MOST_LEADS)
                 .map(|idea| text::gist(&format!("{idea}. {}", idea.why), MOST_LINE)),
         );
-        let words = format!("{words}\n{about}");
-        for (kind, most) in [(Kind::Lesson, 2), (Kind::Entry, MOST_LEADS.saturating_sub(leads.len()))] {
+        leads.extend(self.leads_from_the_shelf(about, MOST_LEADS.saturating_sub(leads.len()))?);
+        Ok(leads)
+    }
+
+    fn leads_from_the_shelf(&self, about: &str, entries: usize) -> Result<Vec<String>> {
+        let (Shelf { library, route, words, leads: known }, key) = (self.shelf()?, (about.to_owned(), entries));
+        if let Some(leads) = known.borrow().get(&key) {
+            return Ok(leads.clone());
+        }
+        let (words, mut leads) = (format!("{words}\n{about}"), Vec::new());
+        for (kind, most) in [(Kind::Lesson, 2), (Kind::Entry, entries)] {
             let found = library.rank(&words, &route.filter(&[kind]), most, &|entry| self.may_show(entry))?;
             leads.extend(found.iter().map(|entry| self.veil.source(&lead(entry))));
         }
+        known.borrow_mut().insert(key, leads.clone());
         Ok(leads)
     }
 
