@@ -74,7 +74,7 @@ impl<'l> Archive<'l> {
         let (before, kernel) = (self.kernel(parent)?, self.kernel(number)?);
         let mut judgements = self.ledger.judgements(number)?;
         judgements.retain(|judgement| !judgement.purpose.is_last_race());
-        let examined = self.ledger.profile(&kernel.digest(), false)?.zip(self.site.as_ref());
+        let examined = self.ledger.profile(&kernel.digest(), false, None)?.zip(self.site.as_ref());
         Ok(Dossier {
             diff: hone_ledger::diff::of(&before.files, &kernel.files)?,
             judgement: judgements.pop().map(|judgement| judgement.verdict),

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 const MOST_KERNELS: usize = 5;
 const MOST_OTHERS: usize = 3;
+const MOST_WORKLOADS: usize = 8;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Examination {
@@ -23,16 +24,31 @@ pub struct Examination {
     pub gigabytes_per_second: f64,
     pub teraflops: Option<f64>,
     pub ceilings: Option<Ceilings>,
+    /// All of the task's, in order.
+    pub workloads: Vec<WorkloadTime>,
     pub profile: Profile,
     /// Where Nsight Compute's report is kept.
     pub report: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct WorkloadTime {
+    pub name: String,
+    pub seconds: f64,
+    pub floor: Option<f64>,
 }
 
 impl Examination {
     pub fn of(profile: Profile, task: &Task, device: &DeviceFacts, ceilings: Option<Ceilings>) -> Self {
         let (workload, seconds) = (&task.workloads[profile.workload], profile.seconds[profile.workload]);
         let diagnosis = Diagnosis::of(&profile, &task.workloads, device, ceilings);
+        let workloads = task.workloads.iter().zip(&profile.seconds).map(|(workload, &seconds)| WorkloadTime {
+            name: workload.name.clone(),
+            seconds,
+            floor: ceilings.and_then(|ceilings| ceilings.floor_under(workload, seconds)),
+        });
         Self {
+            workloads: workloads.collect(),
             page: format!(
                 "references/manuals/profiling.md#{}",
                 diagnosis.first.bottleneck.to_string().replace('_', "-")
@@ -52,8 +68,7 @@ impl Examination {
         let of_best = |best: Option<f64>| best.map(|best| format!(" of {best:.0}")).unwrap_or_default();
         let bandwidth = of_best(self.ceilings.map(|ceilings| ceilings.bytes_per_second / 1e9));
         let arithmetic = self.teraflops.map(|rate| format!(", {rate:.2} TFLOP/s")).unwrap_or_default();
-        let floor = self.diagnosis.floor.map(|floor| format!("; the ceilings allow {}", text::duration(floor)));
-        format!("{:.1} GB/s{bandwidth}{arithmetic}{}", self.gigabytes_per_second, floor.unwrap_or_default())
+        format!("{:.1} GB/s{bandwidth}{arithmetic}{}", self.gigabytes_per_second, allowed(self.diagnosis.floor))
     }
 }
 
@@ -74,6 +89,10 @@ impl Display for Examination {
             write_kernel(f, kernel, place == 0)?;
         }
         self.profile.missing.iter().try_for_each(|missing| writeln!(f, "({missing})"))?;
+        let others = self.workloads.iter().enumerate().filter(|(place, _)| *place != self.profile.workload);
+        for (place, WorkloadTime { name, seconds, floor }) in others.take(MOST_WORKLOADS) {
+            writeln!(f, "Workload {}, {name}: {} a call{}.", place + 1, text::duration(*seconds), allowed(*floor))?;
+        }
         let Diagnosis { first, others, .. } = &self.diagnosis;
         writeln!(f)?;
         for other in others.iter().take(MOST_OTHERS) {
@@ -83,6 +102,10 @@ impl Display for Examination {
         writeln!(f, "Bottleneck: {}: {}.", first.bottleneck.to_string().replace('_', " "), first.evidence)?;
         write!(f, "Next edit: {}.", first.next_edit)
     }
+}
+
+fn allowed(floor: Option<f64>) -> String {
+    floor.map(|floor| format!("; the ceilings allow {}", text::duration(floor))).unwrap_or_default()
 }
 
 fn percent(share: f64) -> String {

@@ -66,7 +66,7 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
     ]);
     files.extend(best.files.iter().map(|(path, text)| (format!("kernel/{path}"), text.clone())));
     for (name, kernel) in [("baseline", &task.baseline), ("best", &best)] {
-        let profile = ledger.profile(&kernel.digest(), false)?;
+        let profile = ledger.profile(&kernel.digest(), false, None)?;
         files.extend(profile.map(|kept| (format!("profiles/{name}.json"), format!("{:#}\n", json!(kept.profile)))));
     }
     let module = package.map(|package| {

@@ -31,7 +31,7 @@ fn label(what: &str, kernel: &Candidate) -> String {
 }
 
 fn profile(kernel: &Candidate, settings: &Settings, seed: u64) -> Option<Job> {
-    let sitting = Sitting { candidate: kernel.clone(), seed, counters: settings.counters, pins: None };
+    let sitting = Sitting { candidate: kernel.clone(), seed, counters: settings.counters, workload: None, pins: None };
     (!matches!(settings.agent, Agent::Tuner)).then_some(Job::Profile(sitting))
 }
 

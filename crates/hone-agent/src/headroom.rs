@@ -10,8 +10,6 @@ use crate::{Event, Session};
 
 /// So near a plain copy, there is nothing to win.
 const LEAST_HEADROOM: f64 = 1.03;
-/// A kernel this far under the floor does not touch all of its arguments, so the floor says nothing of it.
-const UNDER_THE_FLOOR: f64 = 0.85;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Headroom {
@@ -46,8 +44,7 @@ impl Headroom {
             let best = raced.max_by(|a, b| a.1.ratio.speedup.total_cmp(&b.1.ratio.speedup));
             let baseline = best.map_or(audit.baseline_seconds[place], |(_, race)| race.best_seconds);
             let fastest = best.map_or(baseline, |(_, race)| race.candidate_seconds.min(baseline));
-            let floor = audit.ceilings.map(|ceilings| ceilings.floor(workload));
-            let floor = floor.filter(|floor| fastest / floor > UNDER_THE_FLOOR);
+            let floor = audit.ceilings.and_then(|ceilings| ceilings.floor_under(workload, fastest));
             Room {
                 name: workload.name.clone(),
                 baseline,
@@ -61,6 +58,12 @@ impl Headroom {
             format!("{name} is out ({}): {}", verdict.word(), text::first_line(&verdict.reason()))
         });
         Self { workloads: task.workloads.iter().enumerate().map(room).collect(), out: out.collect() }
+    }
+
+    /// The weighted sum of a time for each workload. The baseline's stands in for one that is longer, or unknown.
+    pub fn total(&self, weights: &[f64], time: fn(&Room) -> Option<f64>) -> f64 {
+        let least = |room: &Room| time(room).map_or(room.baseline, |time| time.min(room.baseline));
+        self.workloads.iter().zip(weights).map(|(room, weight)| weight * least(room)).sum()
     }
 
     pub fn is_none(&self) -> bool {

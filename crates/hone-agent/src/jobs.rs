@@ -95,7 +95,7 @@ impl Session<'_> {
 
     /// For a brief, which does without a profile that is yet to be carried here.
     pub(crate) async fn diagnose(&self, candidate: &Candidate) -> Result<Option<Examination>> {
-        match self.examine(candidate, self.settings.counters).await {
+        match self.examine(candidate, self.settings.counters, None).await {
             Err(error) if error.is_waiting() => Ok(None),
             examined => Ok(examined?.ok()),
         }
@@ -106,15 +106,16 @@ impl Session<'_> {
         &self,
         candidate: &Candidate,
         counters: bool,
+        workload: Option<usize>,
     ) -> Result<Result<Examination, Rejection>> {
         let (ledger, source) = (self.run.ledger(), candidate.digest());
-        let kept = match ledger.profile(&source, counters)? {
+        let kept = match ledger.profile(&source, counters, workload)? {
             Some(kept) => Ok(kept),
             None => {
                 let _alone = self.profiling.lock().await;
-                match ledger.profile(&source, counters)? {
+                match ledger.profile(&source, counters, workload)? {
                     Some(kept) => Ok(kept),
-                    None => self.profile(candidate, counters).await?,
+                    None => self.profile(candidate, counters, workload).await?,
                 }
             }
         };
@@ -124,11 +125,16 @@ impl Session<'_> {
         }))
     }
 
-    async fn profile(&self, candidate: &Candidate, counters: bool) -> Result<Result<KeptProfile, Rejection>> {
+    async fn profile(
+        &self,
+        candidate: &Candidate,
+        counters: bool,
+        workload: Option<usize>,
+    ) -> Result<Result<KeptProfile, Rejection>> {
         self.tell(Event::Working("profiling".into()));
         let best = self.run.best()?;
         let pins = self.pins(&best)?.filter(|_| best.candidate == *candidate);
-        let sitting = Sitting { candidate: candidate.clone(), seed: self.seed, counters, pins };
+        let sitting = Sitting { candidate: candidate.clone(), seed: self.seed, counters, workload, pins };
         let Done { outcome, site, .. } = self.attend(self.judge.profile(sitting)).await?;
         let Profiled { mut profile, mut report } = match outcome {
             Ok(profiled) => profiled,

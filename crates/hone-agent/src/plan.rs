@@ -147,14 +147,7 @@ pub fn first_directions(examination: Option<&Examination>, headroom: &Headroom, 
     let mut directions = Vec::from_iter(suspects.map(|suspect| {
         Direction::new(&suspect.next_edit, suspect.gain, &format!("The profile: {}.", suspect.evidence))
     }));
-    let total = |time: fn(&crate::Room) -> Option<f64>| {
-        headroom
-            .workloads
-            .iter()
-            .zip(weights)
-            .map(|(room, weight)| weight * time(room).unwrap_or(room.baseline).min(room.baseline))
-            .sum::<f64>()
-    };
+    let total = |time| headroom.total(weights, time);
     let now = examination.map_or(total(|_| None), |found| {
         found.profile.seconds.iter().zip(weights).map(|(time, weight)| time * weight).sum()
     });
@@ -182,7 +175,7 @@ pub fn first_directions(examination: Option<&Examination>, headroom: &Headroom, 
     directions
 }
 
-/// Worth a round where calls are short, which the profile of the longest workload does not show.
+/// Worth a round where calls are short, which the profile of another workload does not show.
 pub fn dependent_launch(
     device: &DeviceFacts,
     kernel: &Candidate,
@@ -194,9 +187,7 @@ pub fn dependent_launch(
     if !device.has_dependent_launch() || kernel.files.values().any(waits) {
         return None;
     }
-    let at_best: f64 =
-        headroom.workloads.iter().zip(weights).map(|(room, weight)| weight * room.floor.unwrap_or(room.baseline)).sum();
-    let gain = 1.0 + OVERLAP_SECONDS * weights.iter().sum::<f64>() / at_best;
+    let gain = 1.0 + OVERLAP_SECONDS * weights.iter().sum::<f64>() / headroom.total(weights, |room| room.floor);
     let why = "It then begins while the kernel ahead ends, which saves about 0.7 µs a call.";
     (gain > 1.01).then(|| {
         Direction::new("Make it a dependent launch, and fetch its first inputs into L2 before it waits", gain, why)

@@ -52,7 +52,10 @@ pub const TOOLS: &[Tool] = &[
     },
     Tool::new("tune", "Time a batch of settings of the edited kernel's knobs, and set them to the fastest."),
     Tool {
-        optional: &[("attempt", "Profile this attempt instead: a number, or `best`.")],
+        optional: &[
+            ("attempt", "Profile this attempt instead: a number, or `best`."),
+            ("workload", "Its number, from 1. With none, the one that has most to gain."),
+        ],
         ..Tool::new("profile", "Find what limits the edited kernel.")
     },
     Tool {

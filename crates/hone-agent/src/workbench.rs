@@ -103,7 +103,9 @@ impl<'s, 'a> Workbench<'s, 'a> {
             "tune" => self.tune().await,
             "profile" => {
                 let counters = session.settings.counters && input.0["counters"] != false;
-                let examined = session.examine(&self.version(input, true)?, counters).await?;
+                let workload = input.optional("workload").map(|number| session.task.numbered_workload(&number));
+                let workload = workload.transpose().map_err(Mistake)?;
+                let examined = session.examine(&self.version(input, true)?, counters, workload).await?;
                 Ok(examined.map_or_else(rejected, |found| Said { text: found.to_string(), json: json!(found) }))
             }
             "plan" => {

@@ -10,8 +10,8 @@ use crate::profile::{Code, Counters, HotLine, Kernel, Launch, Profile};
 use crate::task::Workload;
 use crate::{Ceilings, DeviceFacts, Precision, Target, text};
 
-/// What even an empty kernel takes in a graph, at most and at least.
-const LAUNCH_SECONDS: [f64; 2] = [2e-6, 1.2e-6];
+/// What even an empty kernel takes in a graph, at most.
+const LAUNCH_SECONDS: f64 = 2e-6;
 /// So near a ceiling, nothing but less work helps much.
 const NEAR_THE_CEILING: f64 = 0.85;
 
@@ -59,9 +59,9 @@ struct Case<'a> {
     workload: &'a Workload,
     device: &'a DeviceFacts,
     seconds: f64,
-    /// Whether the floor is the time of its arithmetic, rather than of its bytes.
+    /// Whether the roofline is the time of its arithmetic, rather than of its bytes.
     computes: bool,
-    floor: Option<f64>,
+    roofline: Option<f64>,
     launch: Option<&'a Launch>,
     code: Option<&'a Code>,
     counters: Option<&'a Counters>,
@@ -75,14 +75,25 @@ fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
 }
 
+/// The workload whose weighted time lies furthest above its floor.
+pub fn most_to_gain(workloads: &[Workload], seconds: &[f64], ceilings: Option<Ceilings>) -> usize {
+    let gain = |place: &usize| {
+        let (workload, seconds) = (&workloads[*place], seconds[*place]);
+        let floor = ceilings.and_then(|ceilings| ceilings.floor_under(workload, seconds));
+        workload.weight * (seconds - floor.unwrap_or(0.0))
+    };
+    (0..seconds.len()).max_by(|a, b| gain(a).total_cmp(&gain(b))).unwrap_or(0)
+}
+
 impl Diagnosis {
     pub fn of(profile: &Profile, workloads: &[Workload], device: &DeviceFacts, ceilings: Option<Ceilings>) -> Self {
         let (workload, seconds) = (&workloads[profile.workload], profile.seconds[profile.workload]);
-        let (floor, nothing) = (ceilings.map(|ceilings| ceilings.roofline(workload)), Kernel::default());
+        let (roofline, nothing) = (ceilings.map(|ceilings| ceilings.roofline(workload)), Kernel::default());
         let copy = ceilings.map(|ceilings| workload.traffic() as f64 / ceilings.bytes_per_second);
         let Kernel { launch, code, counters, .. } = profile.main_kernel().unwrap_or(&nothing);
         let (launch, code, counters) = (launch.as_ref(), code.as_ref(), counters.as_ref());
-        let case = Case { profile, workload, device, seconds, computes: floor > copy, floor, launch, code, counters };
+        let case =
+            Case { profile, workload, device, seconds, computes: roofline > copy, roofline, launch, code, counters };
         let looks: &[fn(&Case) -> Option<Suspect>] = match device.target {
             Target::Cpu => &[scalar_code],
             Target::Cuda => &[
@@ -102,6 +113,7 @@ impl Diagnosis {
         suspects.sort_by(|a, b| b.gain.total_cmp(&a.gain));
         // Either of these leaves the rest little to explain.
         suspects.splice(..0, ceiling(&case).or_else(|| launch_bound(&case)));
+        let floor = ceilings.map(|ceilings| ceilings.floor(workload));
         let headroom = floor.map_or(f64::MAX, |floor| (seconds / floor).max(1.0));
         suspects.iter_mut().for_each(|suspect| suspect.gain = suspect.gain.min(headroom));
         let first = if suspects.is_empty() { unknown(&case) } else { suspects.remove(0) };
@@ -111,7 +123,7 @@ impl Diagnosis {
 
 fn ceiling(case: &Case) -> Option<Suspect> {
     // One far above the ceiling does not touch all of its arguments.
-    let share = Some(case.floor? / case.seconds).filter(|share| (NEAR_THE_CEILING..1.2).contains(share))?;
+    let share = Some(case.roofline? / case.seconds).filter(|share| (NEAR_THE_CEILING..1.2).contains(share))?;
     let (bottleneck, ceiling, edit) = match case.computes {
         true => {
             (Bottleneck::Arithmetic, "arithmetic", "Do less arithmetic, or hide the epilogue behind the next tile's")
@@ -126,7 +138,7 @@ fn ceiling(case: &Case) -> Option<Suspect> {
 }
 
 fn launch_bound(&Case { profile, seconds, device, .. }: &Case) -> Option<Suspect> {
-    let (launches, time) = (profile.kernels.len(), text::duration(seconds));
+    let (launches, time, least) = (profile.kernels.len(), text::duration(seconds), Ceilings::LEAST_CALL_SECONDS);
     let (gain, evidence, edit) = match launches {
         _ if device.target == Target::Cpu => return None,
         _ if profile.method == Method::Eager && profile.host_seconds >= 0.8 * seconds => (
@@ -134,14 +146,14 @@ fn launch_bound(&Case { profile, seconds, device, .. }: &Case) -> Option<Suspect
             format!("issuing a call takes the host {}, of {time}", text::duration(profile.host_seconds)),
             "Issue one kernel, and neither allocate nor synchronize in the call",
         ),
-        _ if (launches as f64) * LAUNCH_SECONDS[0] < seconds / 2.0 => return None,
+        _ if (launches as f64) * LAUNCH_SECONDS < seconds / 2.0 => return None,
         1 => (
-            seconds / LAUNCH_SECONDS[1],
+            seconds / least,
             format!("it takes {time}, and an empty kernel takes over 1 µs"),
             "Issue every load before the first use, so that memory is waited for once; more needs fusion with a neighbour",
         ),
         _ => (
-            seconds / (seconds - (launches - 1) as f64 * LAUNCH_SECONDS[1]).max(LAUNCH_SECONDS[1]),
+            seconds / (seconds - (launches - 1) as f64 * least).max(least),
             format!("its {launches} launches take {} each", text::duration(seconds / launches as f64)),
             "Fuse the launches into one kernel",
         ),
@@ -303,7 +315,7 @@ fn unknown(case: &Case) -> Suspect {
     };
     suspect(
         Bottleneck::Unknown,
-        case.floor.map_or(1.2, |floor| (case.seconds / floor).max(1.0).sqrt()),
+        case.roofline.map_or(1.2, |least| (case.seconds / least).max(1.0).sqrt()),
         evidence.into(),
         edit,
     )

@@ -56,11 +56,16 @@ pub struct Ceilings {
 
 impl Ceilings {
     /// About what a launch and one trip to memory take, however little is moved.
-    const LEAST_CALL_SECONDS: f64 = 1e-6;
+    pub(crate) const LEAST_CALL_SECONDS: f64 = 1e-6;
 
     /// The least time for a call.
     pub fn floor(&self, workload: &Workload) -> f64 {
         self.roofline(workload).max(Self::LEAST_CALL_SECONDS)
+    }
+
+    /// As `floor`, unless a kernel takes far less. That one does not touch all of its arguments, so the floor says nothing of it.
+    pub fn floor_under(&self, workload: &Workload, seconds: f64) -> Option<f64> {
+        Some(self.floor(workload)).filter(|floor| seconds / floor > 0.85)
     }
 
     /// The time of a copy of a call's bytes, or of its arithmetic if that is known and longer.

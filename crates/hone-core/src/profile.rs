@@ -10,8 +10,11 @@ use crate::comparison::Method;
 pub struct Profile {
     /// Seconds a call, for each workload. They are rough, and no verdict rests on them.
     pub seconds: Vec<f64>,
-    /// The workload that takes the most time, on which all the rest was found.
+    /// The workload on which all the rest was found.
     pub workload: usize,
+    /// It was asked for, and another has more to gain.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_aside: bool,
     pub method: Method,
     /// What issuing a call costs the CPU, if it is not in a graph.
     pub host_seconds: f64,

@@ -138,6 +138,9 @@ pub struct Sitting {
     pub seed: u64,
     /// Whether to try Nsight Compute.
     pub counters: bool,
+    /// With none, the one that has most to gain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<usize>,
     /// What `triton.autotune` has chosen for it before.
     pub pins: Option<serde_json::Value>,
 }
@@ -159,7 +162,8 @@ impl Job {
         match self {
             Self::Build { candidate } => Digest::of(&("build", candidate)),
             Self::Judge(it) => Digest::of(&("judge", &it.candidate, &it.best, it.depth, it.timing, it.succeeds)),
-            Self::Profile(it) => Digest::of(&("profile", &it.candidate, it.counters)),
+            Self::Profile(it @ Sitting { workload: None, .. }) => Digest::of(&("profile", &it.candidate, it.counters)),
+            Self::Profile(it) => Digest::of(&("profile", &it.candidate, it.counters, it.workload)),
             Self::Screen(it) => Digest::of(&("screen", &it.candidate)),
         }
     }

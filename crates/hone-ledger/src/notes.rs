@@ -55,7 +55,8 @@ impl Run {
         profile: Profile,
         report: Option<&[u8]>,
     ) -> Result<KeptProfile> {
-        let path = report.map(|_| format!("{PROFILES}/{:.12}.ncu-rep", source.as_str()));
+        let aside = if profile.is_aside { format!("-{}", profile.workload + 1) } else { String::new() };
+        let path = report.map(|_| format!("{PROFILES}/{:.12}{aside}.ncu-rep", source.as_str()));
         path.iter().zip(report).try_for_each(|(path, report)| self.keep_note(path, report, "Keep a profile"))?;
         let sql = "INSERT INTO profiles (source_hash, environment, counted, profile, report)
                    VALUES (?, ?, ?, ?, ?)";
@@ -74,15 +75,17 @@ impl Run {
 
 impl Ledger {
     /// The latest of these files on the kind of device, and with the tools, that the run has now. If `counted`, counters were tried for it.
-    pub fn profile(&self, source: &Digest, counted: bool) -> Result<Option<KeptProfile>> {
+    /// With no `workload`, it is on the one that has most to gain.
+    pub fn profile(&self, source: &Digest, counted: bool, workload: Option<usize>) -> Result<Option<KeptProfile>> {
         let sql = "SELECT profile, report FROM profiles
-                   WHERE source_hash = ? AND counted >= ? AND environment IN current_environments ORDER BY id DESC LIMIT 1";
+                   WHERE source_hash = ? AND counted >= ? AND environment IN current_environments ORDER BY id";
         let kept = self.rows(sql, (source.as_str(), counted), |row| {
             Ok(KeptProfile {
                 profile: crate::ledger::json(row, 0)?,
                 report: row.get::<_, Option<String>>(1)?.map(PathBuf::from),
             })
         });
-        Ok(kept?.pop())
+        let is_wanted = |profile: &Profile| workload.map_or(!profile.is_aside, |place| place == profile.workload);
+        Ok(kept?.into_iter().rfind(|kept| is_wanted(&kept.profile)))
     }
 }

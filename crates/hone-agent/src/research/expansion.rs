@@ -81,7 +81,7 @@ impl Session<'_> {
         limit: usize,
     ) -> Result<Vec<Entry>> {
         let Shelf { library, route, words, .. } = self.shelf()?;
-        let profile = self.run.ledger().profile(&self.run.best()?.candidate.digest(), false)?;
+        let profile = self.run.ledger().profile(&self.run.best()?.candidate.digest(), false, None)?;
         let found = profile.map(|kept| {
             crate::Examination::of(kept.profile, &self.task, &self.environment.device, self.audit.ceilings)
         });

@@ -90,6 +90,15 @@ impl Task {
         text::join(BTreeSet::from_iter(self.workloads.iter().map(|workload| workload.precision)), ", ")
     }
 
+    /// The place of the workload that a user calls `number`, counting from 1.
+    pub fn numbered_workload(&self, number: &str) -> crate::Result<usize> {
+        let place = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
+        place.filter(|place| *place < self.workloads.len()).ok_or_else(|| {
+            crate::Error::input(format!("there is no workload `{}`", text::clip(number, 40)))
+                .hint(format!("give its number, from 1 to {}", self.workloads.len()))
+        })
+    }
+
     /// The mean of a number for each workload, each counted as often as it is called.
     pub fn weighted_mean(&self, values: &[f64]) -> f64 {
         let weights = || self.workloads.iter().map(|workload| workload.weight);

@@ -32,7 +32,7 @@ struct Recording {
 /// Keeps in `file` a real profile, and a real verdict that is no win.
 pub async fn record(judge: &Judge, file: &Path) -> Result<()> {
     let baseline = &judge.task().baseline;
-    let sitting = Sitting { candidate: baseline.clone(), seed: 0, counters: false, pins: None };
+    let sitting = Sitting { candidate: baseline.clone(), seed: 0, counters: false, workload: None, pins: None };
     let profiled = judge.profile(sitting).await?.outcome.map_err(|rejection| Error::machine(rejection.reason))?;
     let faster = judge.task().start.as_ref().unwrap_or(baseline);
     let verdict = judge.judge(Hearing::new(baseline, faster, Depth::Verdict, 0, Timing::Always)).await?.outcome;

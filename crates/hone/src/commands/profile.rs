@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use hone_agent::{Event, Examination};
-use hone_core::{Error, Result};
+use hone_core::{Error, Result, Task};
 use hone_judge::Done;
 use hone_judge::job::{Audit, Job, Profiled, Sitting, Terms, fresh_seed};
 use hone_judge::place::bundle;
@@ -14,7 +14,9 @@ use crate::progress::Progress;
 
 /// Find what limits a kernel, and the edit to make next
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  hone profile last\n  hone profile softmax my_softmax.cu")]
+#[command(
+    after_help = "Examples:\n  hone profile last\n  hone profile last --workload 2\n  hone profile softmax my_softmax.cu"
+)]
 pub struct Args {
     /// A run's id or `last`, for its best kernel; or a task, for its baseline
     #[arg(default_value = "last", value_name = "RUN|TASK")]
@@ -27,6 +29,9 @@ pub struct Args {
     /// With a run, the kernel as you have edited it in the run's folder
     #[arg(long, conflicts_with_all = ["attempt", "candidate"])]
     edits: bool,
+    /// The workload's number, from 1 [default: the one that has most to gain]
+    #[arg(long, value_name = "N")]
+    workload: Option<String>,
     /// With a task, where to keep Nsight Compute's report
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -35,6 +40,12 @@ pub struct Args {
     no_counters: bool,
     #[command(flatten)]
     deadlines: Deadlines,
+}
+
+impl Args {
+    fn workload_of(&self, task: &Task) -> Result<Option<usize>> {
+        self.workload.as_deref().map(|number| task.numbered_workload(number)).transpose()
+    }
 }
 
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
@@ -48,7 +59,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         return output::result(globals, &examination, || examination.to_string()).map(|()| Status::Done);
     }
     let attempt = (!args.edits).then(|| args.attempt.map_or("best".into(), |number| number.to_string()));
-    let input = json!({ "attempt": attempt, "counters": !args.no_counters });
+    let input = json!({ "attempt": attempt, "counters": !args.no_counters, "workload": args.workload });
     steps::print(globals, &steps::step(globals, &args.subject, "profile", &input).await?)
 }
 
@@ -63,7 +74,8 @@ fn kept(args: &Args, globals: &Globals) -> Result<Option<Examination>> {
         Some(number) if ledger.attempt(number)?.is_none() => return Ok(None),
         Some(number) => home.version(&ledger, number)?.candidate,
     };
-    let (kept, folder) = (ledger.profile(&kernel.digest(), !args.no_counters)?, home.repository(&ledger.record()?.run));
+    let kept = ledger.profile(&kernel.digest(), !args.no_counters, args.workload_of(&task)?)?;
+    let folder = home.repository(&ledger.record()?.run);
     Ok(kept.zip(ledger.environment::<Audit>()?).map(|(kept, (environment, audit))| Examination {
         report: kept.report.map(|report| folder.join(report)),
         ..Examination::of(kept.profile, &task, &environment.device, audit.ceilings)
@@ -75,7 +87,8 @@ async fn of_task(args: &Args, globals: &Globals) -> Result<Status> {
     let (candidate, seed, progress) =
         (candidate.unwrap_or_else(|| task.baseline.clone()), fresh_seed(), Progress::new());
     progress.show(Event::Working(format!("profiling {}", candidate.main)));
-    let sitting = Sitting { candidate, seed, counters: !args.no_counters, pins: None };
+    let sitting =
+        Sitting { candidate, seed, counters: !args.no_counters, workload: args.workload_of(&task)?, pins: None };
     let terms = Terms { limits: args.deadlines.limits(), stack, seed, ..Terms::default() };
     let (judge, outbox) = globals.judge(task, terms, Some(Job::Profile(sitting.clone()))).await?;
     let Done { outcome: profiled, site, .. } = judge.profile(sitting).await?;

@@ -11,6 +11,8 @@ tests! {
     a_triton_kernel_is_profiled_on_cuda: Gpu & Torch & Counters,
     the_planted_kernels_build: CudaTools,
     scalar_code_is_told_from_vector_code,
+    any_workload_can_be_profiled_and_each_is_kept_apart,
+    the_workload_with_most_to_gain_is_profiled_on_cuda: Gpu,
 }
 
 const TASK: &str = r#"baseline = "kernel.EXTENSION"
@@ -149,4 +151,24 @@ fn scalar_code_is_told_from_vector_code() {
         &place.write("broken.c", kernel("z")).run(&["profile", ".", "broken.c"]).exits(1).stdout,
         "build_failed",
     );
+}
+
+fn any_workload_can_be_profiled_and_each_is_kept_apart() {
+    let kernel = each(CPU, "", "const float *x, float *y, int n", "n", "y[i] = 2 * x[i];");
+    let place = kernels::task(CPU, &TASK.replace("SIZE", "4096 }, { n = 1000000"), &kernel, REFERENCE);
+    place.json(&["run", ".", "--agent", "manual", "--no-rivals"]);
+    for subject in [".", "last", "last"] {
+        assert_eq!(place.json(&["profile", subject, "--workload", "1"])["workload"], "n=4096");
+        assert_eq!(place.json(&["profile", subject])["workload"], "n=1000000");
+        place.run(&["profile", subject, "--workload", "3"]).refuses("from 1 to 2");
+    }
+    assert_eq!(place.list(&["ledger", "sql", "SELECT id FROM profiles"]).len(), 2);
+    assert_holds(&place.run(&["profile", "last"]).exits(0).stdout, "Workload 1, n=4096: ");
+}
+
+fn the_workload_with_most_to_gain_is_profiled_on_cuda() {
+    // The first takes longer, but runs at a copy's rate; the second has too few blocks for that.
+    let task = TASK.replace("SIZE", "33554432 }, { n = 4096, weight = 30");
+    let found = profile(&kernels::task(CUDA, &task, PLANTED[0].1, REFERENCE), "kernel.cu", &["--no-counters"]);
+    assert_eq!(found["workload"], "n=4096", "{found:#}");
 }

@@ -6,6 +6,7 @@ mod machine_code;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use hone_core::diagnosis::most_to_gain;
 use hone_core::profile::{Kernel, Profile};
 use hone_core::task::Blob;
 use hone_core::{Candidate, Error, Result, Target, text};
@@ -21,8 +22,8 @@ use crate::worker::{Request, Starting, Watched};
 const MOST_REPORT_BYTES: u64 = 32 << 20;
 
 impl Oracle {
-    pub(super) fn profile(&mut self, Sitting { candidate, seed, counters, pins }: &Sitting) -> Judged<Profiled> {
-        let bench = Rc::clone(&self.rig.bench);
+    pub(super) fn profile(&mut self, sitting: &Sitting) -> Judged<Profiled> {
+        let (Sitting { candidate, seed, counters, pins, .. }, bench) = (sitting, Rc::clone(&self.rig.bench));
 
         let [program] = self.builder.each([Plan::candidate(&bench.task, candidate).map(Plan::with_lines)]);
         let program = program?;
@@ -35,12 +36,15 @@ impl Oracle {
             .iter()
             .map(|shape| self.rig.time_alone(&mut side, shape, *seed))
             .collect::<Judged<Vec<_>>>()?;
-        let weighted = |place: &usize| times[*place].seconds * bench.task.workloads[*place].weight;
-        let workload = (0..times.len()).max_by(|a, b| weighted(a).total_cmp(&weighted(b))).unwrap_or(0);
+        let seconds = Vec::from_iter(times.iter().map(|time| time.seconds));
+        let ceilings = if seconds.len() > 1 { bench.device.ceilings()? } else { None };
+        let foremost = most_to_gain(&bench.task.workloads, &seconds, ceilings);
+        let workload = sitting.workload.filter(|place| *place < seconds.len()).unwrap_or(foremost);
         let inputs = Rc::clone(&self.rig.referee.expected(&bench.shapes[workload], *seed)?.inputs);
         let mut profile = Profile {
-            seconds: times.iter().map(|time| time.seconds).collect(),
+            seconds,
             workload,
+            is_aside: workload != foremost,
             method: times[workload].method,
             host_seconds: times[workload].host_seconds,
             kernels: Vec::new(),
