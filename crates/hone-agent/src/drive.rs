@@ -1,6 +1,8 @@
 //! The loop: rounds until an ending.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::pin;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -115,7 +117,7 @@ pub(crate) async fn drive(session: &Session<'_>, proposer: &Proposer, wishes: &W
     match proposer {
         _ if wishes.plan_only => Ok(Ending::Planned),
         Proposer::Manual => Ok(Ending::Manual),
-        _ => rounds(session, proposer).await,
+        _ => committing(session, rounds(session, proposer)).await,
     }
 }
 
@@ -135,6 +137,21 @@ fn warn(session: &Session, proposer: &Proposer) {
     }
 }
 
+/// Commits what `rounds` has deferred, whenever it comes to wait.
+async fn committing(session: &Session<'_>, rounds: impl Future<Output = Result<Ending>>) -> Result<Ending> {
+    let (mut rounds, mut committed) = (pin!(rounds), Ok(()));
+    let ending = poll_fn(|context| {
+        let progress = rounds.as_mut().poll(context);
+        if let Err(fault) = session.run.commit() {
+            session.halt(Ending::Failed);
+            committed = Err(fault);
+        }
+        progress
+    })
+    .await;
+    committed.and(ending)
+}
+
 /// Keeps up to `parallel` rounds open, until one meets an ending and the others have come to rest.
 async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
     let name = session.settings.agent.proposer();
@@ -142,6 +159,8 @@ async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
         session.run.ledger().open_rounds()?.into_iter().partition(|round| round.proposer == name);
     others.iter().try_for_each(|round| session.run.close_round(round.number))?;
     let (mut cut_off, mut open, mut ended, mut failures) = (ours, FuturesUnordered::new(), None, 0);
+    // One round's end and the next one's beginning go to the disk with that one's first call.
+    let close = |number| session.run.defer(|| session.run.close_round(number));
     loop {
         while ended.is_none() {
             match next_round(session, proposer, open.len(), &mut cut_off) {
@@ -159,7 +178,7 @@ async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
         }
         let Some((number, result)) = open.next().await else { return ended.unwrap_or(Ok(Ending::Rounds)) };
         let closed = match result.or_else(|error| waiting(session, error).map(|ending| Ok(Some(ending)))) {
-            Ok(Ok(None)) => session.run.close_round(number).map(|()| failures = 0),
+            Ok(Ok(None)) => close(number).map(|()| failures = 0),
             Ok(Ok(Some(ending))) => {
                 ended = ended.filter(|ended| *ended != Ok(Ending::Rounds)).or(Some(Ok(ending)));
                 Ok(())
@@ -167,7 +186,7 @@ async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
             // One that fails from the first is more likely set up wrongly than unlucky.
             Ok(Err(failure)) if failures + 1 < MOST_FAILURES && number > 1 => {
                 session.note(failure.message);
-                session.run.close_round(number).map(|()| failures += 1)
+                close(number).map(|()| failures += 1)
             }
             Ok(Err(fault)) | Err(fault) => Err(fault),
         };
@@ -226,7 +245,7 @@ fn next_round(session: &Session, proposer: &Proposer, open: usize, cut_off: &mut
                 return Ok(Next::Wait);
             }
             let parent = session.starting_point(direction.as_deref())?;
-            session.run.open_round(&session.settings.agent.proposer(), direction, parent)?
+            session.run.defer(|| session.run.open_round(&session.settings.agent.proposer(), direction, parent))?
         }
     };
     session.announce(&round, of)?;

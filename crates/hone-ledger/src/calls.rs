@@ -91,10 +91,13 @@ impl Run {
         let sql =
             "UPDATE model_calls SET state = ?, input_tokens = ?, output_tokens = ?, usd = ?, reply = ? WHERE id = ?";
         let row = (state.to_string(), cost.input_tokens, cost.output_tokens, cost.usd, json(reply)?, call);
-        self.write(sql, row.clone()).or_else(|_| {
+        // Apart, since the second try would hide that the first had taken deferred writes down with it.
+        let deferred = self.commit();
+        let written = self.write(sql, row.clone()).or_else(|_| {
             self.drop_ballast();
             self.write(sql, row)
-        })
+        });
+        deferred.and(written)
     }
 
     fn ballast(&self) -> PathBuf {

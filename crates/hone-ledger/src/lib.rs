@@ -8,6 +8,7 @@
 //! published or deleted alone; the price is that listing runs opens every file.
 
 mod calls;
+mod commits;
 pub mod diff;
 mod home;
 mod ledger;

@@ -1,18 +1,19 @@
 //! The one way into a ledger and its repository.
 
+use std::cell::Cell;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use hone_core::knobs::Setting;
 use hone_core::verdict::{Rejection, Win};
 use hone_core::{Candidate, Context, Digest, Environment, Error, Files, Result, Task, text};
-use rusqlite::{Params, params};
+use rusqlite::params;
 use serde::Serialize;
 
+use crate::commits::WRITING;
 use crate::repository::Repository;
 use crate::{Home, Idea, Judgement, Ledger, Version, now, schema};
 
-const WRITING: &str = "writing the ledger";
 const MOST_HYPOTHESIS_CHARACTERS: usize = 2000;
 
 /// A version of the kernel, and why it should be faster.
@@ -62,6 +63,7 @@ pub struct Run {
     pub(crate) repository: Repository,
     folder: PathBuf,
     baseline: Version,
+    pub(crate) is_deferring: Cell<bool>,
     _lock: File,
 }
 
@@ -112,7 +114,8 @@ impl Run {
         let folder = home.repository(&record.run);
         let repository = home.open_repository(&record.run)?;
         let baseline = Version { attempt: None, commit: record.baseline_commit, candidate: ledger.task()?.baseline };
-        let run = Self { _lock: lock(&folder, &record.run)?, id: record.run, ledger, repository, folder, baseline };
+        let (_lock, is_deferring) = (lock(&folder, &record.run)?, Cell::new(false));
+        let run = Self { id: record.run, ledger, repository, folder, baseline, is_deferring, _lock };
         run.repository.drop_locks()?;
         // The count is read again, since only now can it not change.
         run.repository.untag_attempt(run.ledger.record()?.attempts + 1)?;
@@ -290,25 +293,6 @@ impl Run {
 
     pub fn end(&self, stopped: &str) -> Result<()> {
         self.write("UPDATE run SET ended_at = ?, stopped = ?", (now(), stopped))
-    }
-
-    /// `sql` returns the new row's number.
-    pub(crate) fn insert(&self, sql: &str, params: impl Params) -> Result<u32> {
-        let mut statement = self.ledger.connection.prepare_cached(sql).doing(WRITING)?;
-        let numbers = statement.query_map(params, |row| row.get(0)).and_then(Iterator::collect::<Result<Vec<u32>, _>>);
-        numbers.doing(WRITING)?.pop().ok_or_else(|| Error::machine("the ledger took no row"))
-    }
-
-    pub(crate) fn write(&self, sql: &str, params: impl Params) -> Result<()> {
-        let written = self.ledger.connection.prepare_cached(sql).and_then(|mut statement| statement.execute(params));
-        written.map(drop).doing(WRITING)
-    }
-
-    /// All of `writes`, or none.
-    pub(crate) fn together(&self, writes: impl FnOnce() -> Result<()>) -> Result<()> {
-        let transaction = self.ledger.connection.unchecked_transaction().doing(WRITING)?;
-        writes()?;
-        transaction.commit().doing(WRITING)
     }
 }
 

@@ -16,6 +16,7 @@ tests! {
     a_reviewer_can_object_and_never_sees_a_failure,
     the_brief_does_not_grow_with_the_run,
     prompts_can_be_overridden,
+    a_round_waits_for_four_commits_and_its_call_is_on_the_disk_first,
 }
 
 fn a_user_edits_the_plan_first_and_a_model_adds_to_it() {
@@ -170,4 +171,22 @@ fn prompts_can_be_overridden() {
     assert!(last_turn(&server.bodies()[0]).starts_with("Ahoy, kernel.c!"));
     server.run(place.write("mine/brief.md", "\n{% if %}"), &["--prompts", "mine"]).refuses("brief.md:2");
     Output::of(&mut server.command(&place, &["--prompts", "elsewhere"])).refuses("holds none of");
+}
+
+fn a_round_waits_for_four_commits_and_its_call_is_on_the_disk_first() {
+    let (place, (tell, told)) = (slow_task(CPU), std::sync::mpsc::channel());
+    let ledgers = place.path("ledgers");
+    let server = Server::answering("chat", move |_| {
+        let mut files = fs::read_dir(&ledgers).unwrap().map(|file| file.unwrap().path());
+        let file = files.find(|file| file.extension() == Some("sqlite".as_ref())).unwrap();
+        let sql = "SELECT round FROM model_calls JOIN rounds ON number = round WHERE state = 'open'";
+        let round: u32 = rusqlite::Connection::open(&file).unwrap().query_row(sql, [], |row| row.get(0)).unwrap();
+        // SQLite counts commits in its header.
+        tell.send(u32::from_be_bytes(fs::read(file).unwrap()[24..28].try_into().unwrap())).unwrap();
+        Line::fenced("Wait longer.", &softplus(CPU, &delayed(&(1000 + round).to_string())))
+    });
+    server.run(&place, &["--rounds", "3", "--parallel", "1", "--research-sources", "0"]).exits(0);
+    let commits = Vec::from_iter(told.try_iter());
+    assert_eq!(commits[2] - commits[1], 4);
+    assert_eq!(place.count("SELECT count(*) FROM rounds WHERE closed_at NOT NULL"), 3);
 }
