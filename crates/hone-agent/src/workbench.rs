@@ -102,7 +102,7 @@ impl<'s, 'a> Workbench<'s, 'a> {
             "check" => Ok(said_of(&session.check(&self.launchable()).await?)),
             "tune" => self.tune().await,
             "profile" => {
-                let counters = session.settings.counters && input.0["counters"] != false;
+                let counters = input.0["counters"].as_bool().unwrap_or(session.settings.counters);
                 let workload = input.optional("workload").map(|number| session.task.numbered_workload(&number));
                 let workload = workload.transpose().map_err(Mistake)?;
                 let examined = session.examine(&self.version(input, true)?, counters, workload).await?;

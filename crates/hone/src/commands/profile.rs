@@ -38,11 +38,19 @@ pub struct Args {
     /// Leave Nsight Compute out
     #[arg(long)]
     no_counters: bool,
+    /// Use Nsight Compute, even in a run that was begun without it
+    #[arg(long, conflicts_with = "no_counters")]
+    counters: bool,
     #[command(flatten)]
     deadlines: Deadlines,
 }
 
 impl Args {
+    /// With none, it is as the run has it.
+    fn counters(&self) -> Option<bool> {
+        (self.counters || self.no_counters).then_some(self.counters)
+    }
+
     fn workload_of(&self, task: &Task) -> Result<Option<usize>> {
         self.workload.as_deref().map(|number| task.numbered_workload(number)).transpose()
     }
@@ -59,7 +67,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         return output::result(globals, &examination, || examination.to_string()).map(|()| Status::Done);
     }
     let attempt = (!args.edits).then(|| args.attempt.map_or("best".into(), |number| number.to_string()));
-    let input = json!({ "attempt": attempt, "counters": !args.no_counters, "workload": args.workload });
+    let input = json!({ "attempt": attempt, "counters": args.counters(), "workload": args.workload });
     steps::print(globals, &steps::step(globals, &args.subject, "profile", &input).await?)
 }
 
@@ -74,7 +82,8 @@ fn kept(args: &Args, globals: &Globals) -> Result<Option<Examination>> {
         Some(number) if ledger.attempt(number)?.is_none() => return Ok(None),
         Some(number) => home.version(&ledger, number)?.candidate,
     };
-    let kept = ledger.profile(&kernel.digest(), !args.no_counters, args.workload_of(&task)?)?;
+    let counters = args.counters().unwrap_or(globals.settings_of(&ledger)?.counters);
+    let kept = ledger.profile(&kernel.digest(), counters, args.workload_of(&task)?)?;
     let folder = home.repository(&ledger.record()?.run);
     Ok(kept.zip(ledger.environment::<Audit>()?).map(|(kept, (environment, audit))| Examination {
         report: kept.report.map(|report| folder.join(report)),

@@ -156,13 +156,15 @@ fn scalar_code_is_told_from_vector_code() {
 fn any_workload_can_be_profiled_and_each_is_kept_apart() {
     let kernel = each(CPU, "", "const float *x, float *y, int n", "n", "y[i] = 2 * x[i];");
     let place = kernels::task(CPU, &TASK.replace("SIZE", "4096 }, { n = 1000000"), &kernel, REFERENCE);
-    place.json(&["run", ".", "--agent", "manual", "--no-rivals"]);
+    place.json(&["run", ".", "--agent", "manual", "--no-rivals", "--no-counters"]);
     for subject in [".", "last", "last"] {
         assert_eq!(place.json(&["profile", subject, "--workload", "1"])["workload"], "n=4096");
         assert_eq!(place.json(&["profile", subject])["workload"], "n=1000000");
         place.run(&["profile", subject, "--workload", "3"]).refuses("from 1 to 2");
     }
-    assert_eq!(place.list(&["ledger", "sql", "SELECT id FROM profiles"]).len(), 2);
+    assert_eq!(place.count("SELECT count(*) FROM profiles"), 2);
+    place.json(&["profile", "last", "--counters"]);
+    assert_eq!(place.count("SELECT count(*) FROM profiles WHERE counted"), 1);
     assert_holds(&place.run(&["profile", "last"]).exits(0).stdout, "Workload 1, n=4096: ");
 }
 
