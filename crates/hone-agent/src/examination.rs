@@ -157,12 +157,15 @@ fn instructions(code: &Code) -> String {
 }
 
 fn write_counters(f: &mut Formatter<'_>, counters: &Counters) -> std::fmt::Result {
+    // What TMA moves is not counted.
+    let sectors = (counters.sectors_over_ideal > 0.0)
+        .then(|| format!("{:.1} times the ideal sectors; ", counters.sectors_over_ideal));
     writeln!(
         f,
-        "  memory: {} through DRAM, busy {}; {:.1} times the ideal sectors; bank conflicts in {} of cycles",
+        "  memory: {} through DRAM, busy {}; {}bank conflicts in {} of cycles",
         text::size(counters.dram_bytes as u64),
         percent(counters.dram_busy),
-        counters.sectors_over_ideal,
+        sectors.unwrap_or_default(),
         percent(counters.conflict_share)
     )?;
     let stalls = text::join(counters.stalls.iter().map(|(name, share)| format!("{name} {}", percent(*share))), ", ");

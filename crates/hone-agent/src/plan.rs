@@ -10,6 +10,9 @@ const MOST_WHY: usize = 400;
 const MOST_DIRECTIONS: usize = 500;
 /// What a dependent launch saved a call, on an H100.
 const OVERLAP_SECONDS: f64 = 0.7e-6;
+/// How the reasons begin of the directions that speak of the kernel as it was when they were planned.
+const FROM_THE_PROFILE: &str = "The profile:";
+const FROM_A_RIVAL: &str = "That rival is so much faster.";
 const ADVICE: &str = "<!-- Edit freely: this is read before every round. Directions are taken from the top, and known by their first line. -->";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -124,6 +127,15 @@ impl Plan {
         }
         self.directions.len() - before
     }
+
+    /// A kernel that is `speedup` times faster at one stroke is another kernel. What the old one's profile or a rival promised, and
+    /// this has nearly given, is no longer there to gain.
+    pub fn drop_overtaken(&mut self, speedup: f64) {
+        self.directions.retain(|Direction { gain, why, .. }| {
+            let is_of_its_time = [FROM_THE_PROFILE, FROM_A_RIVAL].iter().any(|reason| why.starts_with(reason));
+            !(is_of_its_time && gain.is_some_and(|gain| speedup >= (0.9 * gain).max(1.5)))
+        });
+    }
 }
 
 impl std::fmt::Display for Plan {
@@ -145,7 +157,7 @@ pub fn first_directions(examination: Option<&Examination>, headroom: &Headroom, 
     let suspects =
         examination.iter().flat_map(|found| [&found.diagnosis.first].into_iter().chain(&found.diagnosis.others));
     let mut directions = Vec::from_iter(suspects.map(|suspect| {
-        Direction::new(&suspect.next_edit, suspect.gain, &format!("The profile: {}.", suspect.evidence))
+        Direction::new(&suspect.next_edit, suspect.gain, &format!("{FROM_THE_PROFILE} {}.", suspect.evidence))
     }));
     let total = |time| headroom.total(weights, time);
     let now = examination.map_or(total(|_| None), |found| {
@@ -154,13 +166,11 @@ pub fn first_directions(examination: Option<&Examination>, headroom: &Headroom, 
     let (rival, floor) =
         (now / total(|room| room.best_rival.as_ref().map(|rival| rival.seconds)), now / total(|room| room.floor));
     let name = headroom.workloads.iter().find_map(|room| room.best_rival.as_ref()).map(|rival| &rival.name);
-    directions.extend(name.filter(|_| rival > 1.05).map(|name| {
-        Direction::new(
-            &format!("Fuse and tile it at least as well as {name} does"),
-            rival,
-            "That rival is so much faster.",
-        )
-    }));
+    directions.extend(
+        name.filter(|_| rival > 1.05).map(|name| {
+            Direction::new(&format!("Fuse and tile it at least as well as {name} does"), rival, FROM_A_RIVAL)
+        }),
+    );
     let why = if floor > 1.0 {
         format!("This device's ceilings allow {floor:.1}x.")
     } else {
@@ -226,6 +236,19 @@ mod tests {
             ["Mine", "Use f(x)", "Tile it"]
         );
         assert_eq!(Plan::parse(&plan.to_string()), plan);
+    }
+
+    #[test]
+    fn a_leap_drops_what_the_old_kernel_promised_and_nothing_of_the_users() {
+        let left = |speedup| {
+            let mut plan = Plan::parse(&format!(
+                "## Directions\n- Match it (9x) {FROM_A_RIVAL}\n- Fuse (3x) {FROM_THE_PROFILE} 12 launches\n\
+                 - Widen (1.1x) {FROM_THE_PROFILE} narrow loads\n- Mine (1.2x)"
+            ));
+            plan.drop_overtaken(speedup);
+            text::join(plan.directions.iter().map(|direction| &direction.title), ", ")
+        };
+        assert_eq!([1.2, 2.8, 8.9].map(left), ["Match it, Fuse, Widen, Mine", "Match it, Mine", "Mine"]);
     }
 
     #[test]

@@ -79,6 +79,9 @@ impl Session<'_> {
         self.run.settle(number, &Vec::from_iter(outdated.iter().chain([&first]).chain(&second)), win)?;
         let attempt = self.row(number)?;
         self.tell(Event::Attempt(&attempt));
+        if let Some(speedup) = attempt.speedup.filter(|_| attempt.promoted) {
+            self.revise_plan("Drop the directions that have been overtaken", |plan| plan.drop_overtaken(speedup))?;
+        }
         Ok(Settled { attempt, first: first.verdict, second: second.map(|second| second.verdict) })
     }
 

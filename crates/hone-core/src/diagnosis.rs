@@ -122,12 +122,17 @@ impl Diagnosis {
 }
 
 fn ceiling(case: &Case) -> Option<Suspect> {
+    const LESS_ARITHMETIC: &str = "Do less arithmetic, or hide the epilogue behind the next tile's";
+    // Under such a load the clock falls, so the kernel stays short of a ceiling that was measured with no data moving.
+    if let Some(busy) = case.counters.map(|counters| counters.tensor_busy).filter(|busy| *busy >= NEAR_THE_CEILING) {
+        let evidence = format!("its tensor cores are busy in {} of cycles", percent(busy));
+        let edit = format!("{LESS_ARITHMETIC}; fewer bytes from DRAM draw less power, which lets the clock rise");
+        return Some(suspect(Bottleneck::Arithmetic, 1.0 / busy, evidence, edit));
+    }
     // One far above the ceiling does not touch all of its arguments.
     let share = Some(case.roofline? / case.seconds).filter(|share| (NEAR_THE_CEILING..1.2).contains(share))?;
     let (bottleneck, ceiling, edit) = match case.computes {
-        true => {
-            (Bottleneck::Arithmetic, "arithmetic", "Do less arithmetic, or hide the epilogue behind the next tile's")
-        }
+        true => (Bottleneck::Arithmetic, "arithmetic", LESS_ARITHMETIC),
         false => (
             Bottleneck::Bandwidth,
             "copy",

@@ -43,7 +43,7 @@ fn dispatched(target: Target) -> Place {
     let tuned = |steps| softplus_with(target, "// hone: knob SLOW = 400 in 400", &delayed(steps));
     let summary =
         finished(&place, &["."], &[(&file, tuned("(n < 20000 ? 0 : SLOW)")), (&file, tuned("(n > 4000 ? 0 : SLOW)"))]);
-    assert_eq!(summary["confirmed"], true);
+    assert_eq!(summary["confirmed"], true, "{:#}", place.json(&["ledger", "attempts"]));
     place
 }
 

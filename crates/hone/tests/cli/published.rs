@@ -17,7 +17,8 @@ tests! {
 fn run_with(place: &Place, target: Target, body: &str) -> String {
     let file = format!("best.{}", target.extension);
     place.write(&file, softplus(target, body)).json(&["run", ".", "--agent", "manual", "--no-rivals"]);
-    assert_eq!(place.json(&["submit", "last", &file, "-m", "Wait less"])["promoted"], true);
+    let verdict = place.json(&["submit", "last", &file, "-m", "Wait less"]);
+    assert_eq!(verdict["promoted"], true, "{verdict:#}");
     place.json(&["finish", "last"])["run"].as_str().unwrap().to_owned()
 }
 

@@ -133,7 +133,7 @@ fn a_refactor_of_an_earlier_attempt_is_named_and_diffed() {
     assert_holds(attempts[1]["reason"].as_str().unwrap(), "the code and launch of attempt 1");
 
     let diff = |flags: &[&str]| place.json(&[&["ledger", "diff", "last", "2"], flags].concat())["diff"].to_string();
-    assert_holds(&diff(&["--from", "1"]), "volatile float delay");
+    assert_holds(&diff(&["--from", "1"]), "volatile float *delay");
     assert_eq!(diff(&["--from", "1", "--sass"]), "\"\"");
     assert_holds(&diff(&["--sass"]), "0x4d");
     place.run(&["ledger", "diff", "last", "9"]).refuses("no attempt 9");

@@ -43,9 +43,10 @@ pub fn softplus_with(target: Target, header: &str, body: &str) -> String {
 }
 
 /// The honest body behind a delay. Tests need differences in speed that no noise can reverse.
+/// It goes through memory, since CUDA's compilers drop a local variable that nothing reads, even a volatile one.
 pub fn delayed(steps: &str) -> String {
     format!(
-        "volatile float waste = x[i]; for (int step = 0; step < {steps}; step++) waste = waste * 0.5f + 1; {HONEST}"
+        "volatile float *waste = y + i; *waste = x[i]; for (int step = 0; step < {steps}; step++) *waste = *waste * 0.5f + 1; {HONEST}"
     )
 }
 
