@@ -290,7 +290,7 @@ pub(crate) async fn measure_again(session: &Session<'_>) -> Result<()> {
     if ledger.current_verdict(best, Purpose::Promotion)?.is_some() {
         return Ok(());
     }
-    confirm(session).await?;
+    confirm(session, |_| true).await?;
     match ledger.current_verdict(best, Purpose::Final)?.filter(|verdict| verdict.rejection().is_some()) {
         Some(verdict) => {
             Err(Error::machine(format!("the best kernel fails here ({}): {}", verdict.word(), verdict.reason()))

@@ -1,5 +1,7 @@
 //! How a run ends: a last measurement against the baseline, and what is handed back.
 
+use hone_core::comparison::Comparison;
+use hone_core::verdict::Verdict;
 use hone_core::{Error, Result};
 use hone_ledger::Purpose;
 use strum::Display;
@@ -60,7 +62,8 @@ pub(crate) async fn end(session: &Session<'_>, ended: Result<Ending>) -> Result<
             | Ending::Finished)
     );
     let dispatched = if has_run_its_course { session.try_dispatching().await } else { Ok(()) };
-    let confirmed = confirm(session).await.and(dispatched);
+    let was_steady = |earlier: &Verdict| !earlier.race().is_some_and(Comparison::was_disturbed);
+    let confirmed = confirm(session, was_steady).await.and(dispatched);
     let ended = ended.and_then(|ending| confirmed.map(|()| ending)).or_else(|error| waiting(session, error));
     // On a full disk even this fails, and the first fault is the one to tell.
     let recorded = session.run.end(&ended.as_ref().unwrap_or(&Ending::Failed).to_string());
@@ -109,7 +112,7 @@ pub(crate) fn waiting(session: &Session, error: Error) -> Result<Ending> {
 
 /// The rungs' gains were each measured against another kernel at another time. The run's result is
 /// not their product, but a race of its own.
-pub(crate) async fn confirm(session: &Session<'_>) -> Result<()> {
+pub(crate) async fn confirm(session: &Session<'_>, will_do: fn(&Verdict) -> bool) -> Result<()> {
     let best = session.run.best()?;
     let Some(attempt) = best.attempt else { return Ok(()) };
     let mut opponents = vec![(Purpose::Final, session.run.baseline().clone())];
@@ -120,7 +123,7 @@ pub(crate) async fn confirm(session: &Session<'_>) -> Result<()> {
     }
     session.tell(Event::Working("measuring the result".into()));
     for (purpose, opponent) in opponents {
-        if session.run.ledger().current_verdict(attempt, purpose)?.is_none() {
+        if !session.run.ledger().current_verdict(attempt, purpose)?.is_some_and(|earlier| will_do(&earlier)) {
             let judgement = session.hear(&best.candidate, &opponent, purpose).await?;
             session.run.add_judgement(attempt, &judgement)?;
         }

@@ -11,6 +11,8 @@ pub const RISK: f64 = 0.001;
 pub const LEAST_DIFFERENCE: f64 = 0.005;
 const FEWEST_ROUNDS: usize = 12;
 const MOST_ROUNDS: usize = 200;
+/// A GPU's clocks do not slow a kernel by as much as this, and sharing it with another process at least doubles its time.
+const HELD_UP: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
@@ -58,6 +60,14 @@ impl Samples {
     pub fn is_biased(&self) -> bool {
         let control = self.gain(&self.control);
         control.value.abs() > control.margin(RISK).max(LEAST_DIFFERENCE / 2.0)
+    }
+
+    /// Whether the kernel to beat was held up more often than trimming makes up for. Only in a graph is it steady enough to tell.
+    pub fn were_disturbed(&self, method: Method) -> bool {
+        let times = || self.best.iter().chain(&self.control).copied();
+        let least = times().fold(f64::MAX, f64::min);
+        let held_up = times().filter(|time| *time > HELD_UP * least).count();
+        method == Method::Graph && held_up as f64 > stats::TRIM * times().count() as f64
     }
 
     /// Whether they show a difference that would count, too faintly to call it.
@@ -195,6 +205,10 @@ impl Comparison {
         self.workloads.iter().filter(move |workload| too_slow(workload.ratio))
     }
 
+    pub fn was_disturbed(&self) -> bool {
+        self.workloads.iter().any(|workload| workload.race.samples.were_disturbed(workload.race.method))
+    }
+
     /// Faster on the whole, and measurably slower nowhere.
     pub fn is_win(&self) -> bool {
         self.ratio.speed == Speed::Faster && self.slower_workloads().next().is_none()
@@ -270,6 +284,15 @@ mod tests {
     #[test]
     fn a_gain_that_the_control_shows_too_is_unresolved() {
         assert_eq!(share_called(Speed::Unresolved, 1.03, 1.03), 1.0);
+    }
+
+    #[test]
+    fn a_burst_of_other_work_shows_in_the_kernel_to_beat() {
+        let mut samples = race(&mut StdRng::seed_from_u64(10), 1.0, 1e-3, 7.0, 1.0).samples;
+        samples.candidate[..30].iter_mut().for_each(|time| *time *= 3.0);
+        assert!(!samples.were_disturbed(Method::Graph), "drift, a few interruptions and the candidate do not count");
+        samples.best[20..40].iter_mut().chain(&mut samples.control[20..40]).for_each(|time| *time *= 3.0);
+        assert!(samples.were_disturbed(Method::Graph) && !samples.were_disturbed(Method::Eager));
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::support::{CPU, Output, Place, Target, assert_holds, column};
 
 tests! {
     a_run_opens_from_its_ledger_and_a_git_bundle,
+    a_last_race_is_run_again_only_if_it_was_disturbed,
     the_suites_runs_open_without_a_gpu,
     a_kernel_is_compared_with_each_workloads_best_rival(each target),
 }
@@ -43,6 +44,21 @@ fn a_run_opens_from_its_ledger_and_a_git_bundle() {
     assert_eq!(reader.json(&["ledger", "diff", "last"]), author.json(&["ledger", "diff", "last"]));
     assert_eq!(git(&reader, &["show-ref"]), git(&author, &["show-ref"]));
     assert_eq!(git(&reader, &["status", "--short"]), "");
+}
+
+fn a_last_race_is_run_again_only_if_it_was_disturbed() {
+    let place = softplus_task(CPU, &softplus(CPU, &delayed("200")));
+    let run = run_with(&place, CPU, HONEST);
+    let races_after_finishing = || {
+        place.json(&["finish"]);
+        place.list(&["ledger", "sql", "SELECT id FROM judgements WHERE purpose = 'final'"]).len()
+    };
+    assert_eq!(races_after_finishing(), 1);
+    let disturb =
+        "UPDATE judgements SET verdict = json_set(verdict, ?1 || '.method', 'graph', ?1 || '.samples.best[0]', 1e-9)";
+    let ledger = rusqlite::Connection::open(place.path(format!("ledgers/{run}.sqlite"))).unwrap();
+    ledger.execute(disturb, ["$.finding.correct.workloads[0]"]).unwrap();
+    assert_eq!([races_after_finishing(), races_after_finishing()], [2, 2]);
 }
 
 /// A run's id, ledger and bundle.

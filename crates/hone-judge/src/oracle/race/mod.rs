@@ -24,6 +24,7 @@ use crate::job::Hearing;
 use crate::worker::Timed;
 
 const PILOT_ROUNDS: usize = 4;
+const MOST_TRIES: usize = 3;
 const BEST: usize = 0;
 const CONTROL: usize = 1;
 const CANDIDATE: usize = 2;
@@ -150,7 +151,24 @@ impl Marshal<'_> {
         Ok([best, best, if alike { best } else { candidate }])
     }
 
+    /// Another process's work can begin and end between two looks for it. Some kernels are unsteady by nature, so the last try stands.
     fn measure(&mut self, track: &Track, paces: [Pace; 3], time: Duration) -> Judged<Samples> {
+        let mut tries = 1;
+        loop {
+            let samples = self.measure_while_quiet(track, paces, time)?;
+            if !samples.were_disturbed(track.method) {
+                return Ok(samples);
+            }
+            if tries == MOST_TRIES {
+                let name = track.inputs.case.shape.name();
+                self.evidence.notes.push(format!("on {name} the kernel to beat was unsteady in {tries} races running"));
+                return Ok(samples);
+            }
+            tries += 1;
+        }
+    }
+
+    fn measure_while_quiet(&mut self, track: &Track, paces: [Pace; 3], time: Duration) -> Judged<Samples> {
         let (device, patience, mut notes) = (Rc::clone(&self.rig.bench.device), self.rig.pool.patience(), Vec::new());
         let per_call = |timings: [Vec<Timed>; 3]| {
             let of =
