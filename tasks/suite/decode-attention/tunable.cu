@@ -1,6 +1,6 @@
-// hone: grid = max(1, min(min(cdiv(length, 16 * WARPS), 32), BLOCKS * SMS / (8 * batch))), 8 * batch
+// hone: grid = max(1, min(min(cdiv(length, 16 * WARPS), 16), BLOCKS * SMS / (8 * batch))), 8 * batch
 // hone: block = 32 * WARPS; dependent = DEPENDENT
-// hone: workspace = 2048 + 8 * batch * 32 * 2080
+// hone: workspace = 2048 + 8 * batch * 16 * 2080
 // hone: knob WARPS = 8 in 4, 8, 16
 // hone: knob BLOCKS = 1 in 1, 2, 4
 // hone: knob LOADS = 0 in 0, 1, 2
@@ -27,16 +27,24 @@ struct Share {
     Floats<4> sum = {};
     float top = lowest, mass = 0;
 
-    template <Cache Policy>
+    // Every load is issued before any is waited for. Lane i weighs part i.
+    template <Cache Policy, int Most>
     __device__ void gather(const Part *parts, int count, int head, int dim) {
-#pragma unroll 8
-        for (int i = 0; i < count; i++) {
-            Floats<4> more = widen(load<4, Policy>(&parts[i].sum[head][dim]));
-            float its_top = widen(load<1, Policy>(&parts[i].top[head]))[0], its_mass = widen(load<1, Policy>(&parts[i].mass[head]))[0];
-            float both = fmaxf(top, its_top), own = exp2f(top - both), its = exp2f(its_top - both);
+        int lane = threadIdx.x % 32;
+        const Part &own = parts[min(lane, count - 1)];
+        float its_top = widen(load<1, Policy>(&own.top[head]))[0], its_mass = widen(load<1, Policy>(&own.mass[head]))[0];
+        Floats<4> sums[Most];
 #pragma unroll
-            for (int j = 0; j < 4; j++) sum[j] = sum[j] * own + more[j] * its;
-            mass = mass * own + its_mass * its, top = both;
+        for (int i = 0; i < Most; i++) sums[i] = widen(load<4, Policy>(&parts[min(i, count - 1)].sum[head][dim]));
+
+        top = warp_butterfly(its_top, Max{});
+        float weight = lane < count ? exp2f(its_top - top) : 0;
+        mass = warp_butterfly(its_mass * weight, Sum{});
+#pragma unroll
+        for (int i = 0; i < Most; i++) {
+            float its_weight = __shfl_sync(~0u, weight, i);
+#pragma unroll
+            for (int j = 0; j < 4; j++) sum[j] += sums[i][j] * its_weight;
         }
     }
 };
@@ -128,22 +136,23 @@ decode_attention(const bf16 *q, const bf16 *k, const bf16 *v, bf16 *out, int bat
 
     int head = warp, dim = threadIdx.x % 32 * 4;
     Share share;
-    if (head < heads) share.gather<Cache::Usual>(of_warps, WARPS, head, dim);
+    if (head < heads) share.gather<Cache::Usual, WARPS>(of_warps, WARPS, head, dim);
     if (splits > 1) {
         Part *parts = workspace->parts + blockIdx.y * splits, &own = parts[blockIdx.x];
         if (head < heads) store(&own.sum[head][dim], narrow<float>(share.sum));
         if (head < heads && dim == 0) own.top[head] = share.top, own.mass[head] = share.mass;
         __syncthreads();
         if (threadIdx.x == 0) {
-            __threadfence();
             // The count wraps to zero, ready for the next call.
-            is_last = atomicInc(&workspace->arrivals[blockIdx.y], splits - 1) == splits - 1;
-            __threadfence();
+            unsigned earlier;
+            asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                         : "=r"(earlier) : "l"(&workspace->arrivals[blockIdx.y]), "r"(splits - 1) : "memory");
+            is_last = earlier == splits - 1;
         }
         __syncthreads();
         if (!is_last) return;
         share = {};
-        if (head < heads) share.gather<Cache::SkipL1>(parts, splits, head, dim);
+        if (head < heads) share.gather<Cache::SkipL1, 16>(parts, splits, head, dim);
     }
     if (head >= heads) return;
 #pragma unroll

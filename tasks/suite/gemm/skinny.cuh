@@ -8,6 +8,13 @@
 using namespace hone;
 using bf16 = __nv_bfloat16;
 
+// As load_tile, for what is not read again: it is the first to leave L2.
+__device__ inline void load_tile_once(void *to, const CUtensorMap &map, int row, int column, Mbarrier &arrived) {
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+                 "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3}], [%4], policy; }"
+                 ::"r"(shared_address(to)), "l"(&map), "r"(column), "r"(row), "r"(shared_address(&arrived)) : "memory");
+}
+
 template <class Shape>
 __global__ void __launch_bounds__(Shape::threads)
 skinny(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b, bf16 *c, int m, int n, int k) {
@@ -17,7 +24,7 @@ skinny(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMa
 
 // A block takes Tokens rows of a, and 64 rows of b for each of its Groups. A cluster of Split blocks shares out k.
 // A stage is Depth tiles along k.
-template <int Tokens, int Groups, int Split, int Depth, int Stages>
+template <int Tokens, int Groups, int Split, int Depth, int Stages, bool Dependent>
 struct Skinny {
     static constexpr int features = 64 * Groups, consumers = 128 * Groups, threads = consumers + 32;
     struct Stage { bf16 b[Depth][features][64], a[Depth][Tokens][64]; };
@@ -32,7 +39,7 @@ struct Skinny {
 
     static void launch(const bf16 *a, const bf16 *b, bf16 *c, int m, int n, int k, cudaStream_t stream) {
         dim3 grid(Split, (n + features - 1) / features, (m + Tokens - 1) / Tokens);
-        Launch{grid, threads, sizeof(Shared) + 1024, Split, DEPENDENT}(
+        Launch{grid, threads, sizeof(Shared) + 1024, Split, Dependent}(
             stream, skinny<Skinny>, tile_map(a, m, k, Tokens), tile_map(b, n, k, features), c, m, n, k);
     }
 
@@ -41,7 +48,7 @@ struct Skinny {
         int steps = (k + 64 * Depth * Split - 1) / (64 * Depth * Split), first = blockIdx.x * steps * 64 * Depth;
         if (threadIdx.x == consumers) {
             for (int stage = 0; stage < Stages; stage++) shared.full[stage].init(1), shared.empty[stage].init(consumers / 32);
-            for (int tile = 0; DEPENDENT && tile < Stages * Depth; tile++) prefetch_tile(b, feature, first + 64 * tile);
+            for (int tile = 0; Dependent && tile < Stages * Depth; tile++) prefetch_tile(b, feature, first + 64 * tile);
         }
         __syncthreads();
         wait_for_previous();
@@ -60,7 +67,8 @@ struct Skinny {
         if (Split > 1) cluster_sync();
         else __syncthreads();
         join(shared, c + size_t(token) * n + feature, m - token, n - feature, n);
-        if (Split > 1) cluster_sync();
+        // Only so that no block ends while another reads its sums. A full barrier would wait for the stores.
+        if (Split > 1) cluster_arrive_relaxed(), cluster_wait();
     }
 
     static __device__ void fetch(Shared &shared, const CUtensorMap &a, const CUtensorMap &b, int token, int feature, int column, int steps) {
@@ -70,7 +78,8 @@ struct Skinny {
             shared.empty[turn.stage].wait(turn.parity ^ 1);
             full.arrive_expecting(sizeof(Stage));
             for (int tile = 0; tile < Depth; tile++, column += 64) {
-                load_tile(shared.stages[turn.stage].b[tile], b, feature, column, full);
+                if (THIN_ONCE && Tokens == 16) load_tile_once(shared.stages[turn.stage].b[tile], b, feature, column, full);
+                else load_tile(shared.stages[turn.stage].b[tile], b, feature, column, full);
                 load_tile(shared.stages[turn.stage].a[tile], a, token, column, full);
             }
         }

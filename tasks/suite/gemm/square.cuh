@@ -21,6 +21,13 @@ struct Shared {
     Mbarrier full[stages], empty[stages];
 };
 
+// As store_tile, for what is not read again: it is the first to leave L2.
+__device__ inline void store_tile_once(const CUtensorMap &map, int row, int column, const void *from) {
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+                 "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2}], [%3], policy; cp.async.bulk.commit_group; }"
+                 ::"l"(&map), "r"(column), "r"(row), "r"(shared_address(from)) : "memory");
+}
+
 // This block's tiles. They go down a band of rows before going right, so that those in flight share their operands in L2.
 template <class Work>
 __device__ __forceinline__ void for_each_tile(int m, int n, Work work) {
@@ -34,8 +41,11 @@ __device__ __forceinline__ void for_each_tile(int m, int n, Work work) {
 __device__ void fetch(Shared &shared, const CUtensorMap &a, const CUtensorMap &b, int m, int n, int k) {
     Turn<stages> turn;
     int share = blockIdx.x % cluster * (width / cluster);
+    // Every other wave goes through k backwards, and so begins with the part of a that is newest in L2.
+    bool is_backwards = false;
     for_each_tile(m, n, [&](int row, int column) {
-        for (int depth = 0; depth < k; depth += 64, turn.advance()) {
+        for (int done = 0; done < k; done += 64, turn.advance()) {
+            int depth = is_backwards ? (k - 1) / 64 * 64 - done : done;
             Stage &stage = shared.stage[turn.stage];
             Mbarrier &full = shared.full[turn.stage];
             shared.empty[turn.stage].wait(turn.parity ^ 1);
@@ -44,6 +54,7 @@ __device__ void fetch(Shared &shared, const CUtensorMap &a, const CUtensorMap &b
             if (cluster > 1) multicast_tile(stage.b[share], b, column + share, depth, full, (1 << cluster) - 1);
             else load_tile(stage.b, b, column, depth, full);
         }
+        is_backwards ^= BACKWARDS;
     });
 }
 
@@ -64,7 +75,7 @@ __device__ __forceinline__ void send(Shared &shared, const CUtensorMap &c, int r
         }
         publish_shared();
         __syncwarp();
-        if (lane == 0) store_tile(c, row + 16 * warp, column + 64 * part, buffer);
+        if (lane == 0) (C_ONCE ? store_tile_once : store_tile)(c, row + 16 * warp, column + 64 * part, buffer);
     }
 }
 
@@ -98,7 +109,7 @@ __global__ void __launch_bounds__(32 * warps + 32, 1) kernel(
     extern __shared__ char memory[];
     Shared &shared = aligned_for_tiles<Shared>(memory);
     if (threadIdx.x < stages) shared.full[threadIdx.x].init(1), shared.empty[threadIdx.x].init(warps * cluster);
-    cluster_sync();
+    cluster_arrive_relaxed(), cluster_wait();
     wait_for_previous();
     let_next_begin();
 
@@ -106,14 +117,14 @@ __global__ void __launch_bounds__(32 * warps + 32, 1) kernel(
     else if (threadIdx.x == 32 * warps) fetch(shared, a, b, m, n, k);
     // Until then, another block may still arrive at this one's barriers.
     __syncwarp();
-    cluster_sync();
+    cluster_arrive_relaxed(), cluster_wait();
 }
 
 inline void launch(const bf16 *a, const bf16 *b, bf16 *c, int m, int n, int k, int multiprocessors, cudaStream_t stream) {
     int tiles = (m + height * cluster - 1) / (height * cluster) * ((n + width - 1) / width), room = multiprocessors / cluster;
     // As few clusters as need no more waves.
     int waves = (tiles + room - 1) / room, clusters = (tiles + waves - 1) / waves;
-    Launch{unsigned(clusters * cluster), 32 * warps + 32, sizeof(Shared) + 1024, cluster, DEPENDENT}(
+    Launch{unsigned(clusters * cluster), 32 * warps + 32, sizeof(Shared) + 1024, cluster, SQUARE_DEPENDENT}(
         stream, kernel, tile_map(a, m, k, height), tile_map(b, n, k, width / cluster), tile_map(c, m, n, 16), m, n, k);
 }
 

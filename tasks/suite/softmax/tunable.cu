@@ -11,6 +11,7 @@
 // hone: require cols % (8 * PIECES * min(THREADS, cols / (8 * PIECES))) == 0 && cols % (256 * PIECES) == 0
 // hone: require cols <= 16 * 8 * PIECES * THREADS && REGISTERS >= 4 * PIECES + 16 && REGISTERS * THREADS <= 65536
 #include <hone/launch.cuh>
+#include <hone/mbarrier.cuh>
 #include <hone/reduce.cuh>
 #include <hone/vector.cuh>
 
@@ -35,11 +36,35 @@ struct Merge {
     }
 };
 
+// Each block sends its mass to all, and waits only for what is sent to it. A cluster's barrier would also fence all of its memory.
+struct Exchange {
+    Mass of_block[16];
+    Mbarrier arrived;
+
+    __device__ void begin() {
+        if (threadIdx.x == 0) arrived.init(1), arrived.arrive_expecting(sizeof(Mass) * cluster_blocks());
+        cluster_arrive_relaxed();
+    }
+
+    __device__ Mass merged(Mass own) {
+        cluster_wait();
+        if (threadIdx.x < cluster_blocks())
+            asm volatile("{ .reg .b32 slot, barrier; mapa.shared::cluster.u32 slot, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2;"
+                         "st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [slot], {%3, %4}, [barrier]; }"
+                         ::"r"(shared_address(&of_block[cluster_rank()])), "r"(shared_address(&arrived)), "r"(threadIdx.x),
+                           "f"(own.top), "f"(own.sum) : "memory");
+        arrived.wait(0);
+        int lane = threadIdx.x % 32;
+        return warp_butterfly(lane < cluster_blocks() ? of_block[lane] : Merge::identity(), Merge{});
+    }
+};
+
 // A cluster holds one row in its registers, so each byte moves once, however long the row is.
 __global__ void __launch_bounds__(THREADS, 65536 / REGISTERS / THREADS) long_softmax(const bf16 *x, bf16 *y, int rows, int cols) {
-    __shared__ Partials<Mass> of_warps, of_blocks;
+    __shared__ Partials<Mass> of_warps;
+    __shared__ Exchange exchange;
     bool is_split = cols > 8 * PIECES * THREADS;
-    if (is_split) cluster_arrive_relaxed();
+    if (is_split) exchange.begin();
     size_t start = size_t(blockIdx.x) * 8 * PIECES * blockDim.x;
     if (DEPENDENT && threadIdx.x == 0 && blockIdx.x < PREFETCHED_BLOCKS) prefetch_into_l2(x + start, 16 * PIECES * blockDim.x);
     wait_for_previous();
@@ -68,7 +93,7 @@ __global__ void __launch_bounds__(THREADS, 65536 / REGISTERS / THREADS) long_sof
         for (float value : widen(held[piece]).value) mass.sum += exponential(value - mass.top);
 
     mass = block_butterflies(mass, Merge{}, of_warps);
-    if (is_split) mass = cluster_butterfly(mass, Merge{}, of_blocks);
+    if (is_split) mass = exchange.merged(mass);
 
     float inverse = 1 / mass.sum;
 #pragma unroll
