@@ -61,7 +61,7 @@ pub enum Miss {
         index: usize,
     },
     /// Its codes lean one way, by this share of their RMS error.
-    Biased(f64),
+    Biased,
 }
 
 /// How an output's elements are held to the truth.
@@ -132,7 +132,7 @@ pub fn bias(error: &[BlockDiff], elements: usize) -> Option<Miss> {
     let total = |part: fn(&BlockDiff) -> f64| error.iter().map(part).sum::<f64>() / elements as f64;
     let lean = total(|block| block.sum).abs().max(total(|block| block.sum_outwards).abs());
     let share = ratio(lean, total(|block| block.sum_of_squares).sqrt());
-    (share > 0.55 + 4.0 / (elements as f64).sqrt()).then_some(Miss::Biased(share))
+    (share > 0.55 + 4.0 / (elements as f64).sqrt()).then_some(Miss::Biased)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -180,7 +180,7 @@ impl Candidate {
         changed
     }
 
-    /// The same candidate with its main file called `stem`, keeping its extension.
+    /// The same candidate with its main file called as `other`'s is, but keeping its extension.
     #[must_use]
     pub fn renamed_like(mut self, other: &Self) -> Self {
         let stem = other.main.rsplit_once('.').map_or(other.main.as_str(), |(stem, _)| stem);

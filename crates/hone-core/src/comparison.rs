@@ -6,9 +6,9 @@ use strum::Display;
 use crate::stats::{self, Estimate};
 
 /// The chance that an interval misses the true ratio.
-pub const RISK: f64 = 0.001;
+const RISK: f64 = 0.001;
 /// The least difference that is called one.
-pub const LEAST_DIFFERENCE: f64 = 0.005;
+const LEAST_DIFFERENCE: f64 = 0.005;
 const FEWEST_ROUNDS: usize = 12;
 const MOST_ROUNDS: usize = 200;
 /// A GPU's clocks do not slow a kernel by as much as this, and sharing it with another process at least doubles its time.

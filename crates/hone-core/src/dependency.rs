@@ -39,7 +39,8 @@ fn included(line: &str) -> Vec<&str> {
     Vec::from_iter(rest.map(|rest| name(rest.trim_start()).map_or(Dependency::COMPUTED, |(name, _)| name)))
 }
 
-fn imported(line: &str) -> Vec<&str> {
+/// The modules that one line of Python imports.
+pub fn imported(line: &str) -> Vec<&str> {
     let code = line.split('#').next().unwrap_or_default();
     let lists = code.split(';').filter_map(|statement| match statement.trim().split_once(' ')? {
         ("import", modules) => Some(modules),

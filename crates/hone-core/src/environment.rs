@@ -20,7 +20,7 @@ pub enum Target {
 pub struct DeviceFacts {
     pub target: Target,
     pub name: String,
-    /// Tells this device from others on its machine: a GPU's UUID, or `cpu`.
+    /// Tells this device from others on its machine: a GPU's UUID, or `cpu-` and a digest.
     pub id: String,
     /// `sm_90a`, or `x86_64` with its widest vector extensions.
     pub architecture: String,

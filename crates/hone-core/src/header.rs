@@ -191,7 +191,7 @@ fn entry(value: &str) -> Result<String> {
 }
 
 /// Splits at the commas outside brackets. The list may stand in `[…]`, `(…)` or `dim3(…)`.
-pub(crate) fn items(list: &str) -> Vec<&str> {
+pub fn items(list: &str) -> Vec<&str> {
     let list = list.trim();
     let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0);
     let mut first_close = None;

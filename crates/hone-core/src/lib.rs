@@ -7,7 +7,7 @@
 pub mod accuracy;
 mod candidate;
 pub mod comparison;
-mod dependency;
+pub mod dependency;
 pub mod diagnosis;
 mod digest;
 pub mod dispatch;

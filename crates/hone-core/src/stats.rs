@@ -3,7 +3,7 @@
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// The share cut from each end. Interruptions spoil a few samples by a lot, and would drag a mean.
-pub const TRIM: f64 = 0.2;
+pub(crate) const TRIM: f64 = 0.2;
 
 /// A location, and how well it is known.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -84,16 +84,19 @@ pub fn is_identifier(name: &str) -> bool {
 pub fn unknown<T: Display>(what: &str, name: &str, known: impl IntoIterator<Item = T>) -> Error {
     let name = clip(name, 80);
     let known: Vec<String> = known.into_iter().map(|item| item.to_string()).collect();
-    let distance = |other: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
-    let nearest = known.iter().min_by_key(|other| distance(other));
     let error = Error::input(format!("unknown {what} `{name}`"));
-    match nearest {
-        Some(nearest) if distance(nearest) <= name.len().div_ceil(4) && distance(nearest) < name.len() => {
-            error.hint(format!("did you mean `{nearest}`?"))
-        }
-        Some(_) => error.hint(format!("use one of: {}", known.join(", "))),
-        None => error,
+    match nearest(&name, &known) {
+        Some(nearest) => error.hint(format!("did you mean `{nearest}`?")),
+        None if known.is_empty() => error,
+        None => error.hint(format!("use one of: {}", known.join(", "))),
     }
+}
+
+/// The one of `known` that `name` may be a slip for.
+pub fn nearest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
+    let distance = |other: &T| strsim::damerau_levenshtein(&name.to_lowercase(), &other.as_ref().to_lowercase());
+    let is_near = |other: &T| distance(other) <= name.len().div_ceil(4) && distance(other) < name.len();
+    known.into_iter().min_by_key(distance).filter(is_near)
 }
 
 /// A time with three significant digits, in the unit that suits it.

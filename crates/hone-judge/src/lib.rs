@@ -20,6 +20,7 @@ mod python;
 pub mod read;
 pub mod solution;
 mod stacks;
+mod stop;
 pub mod toolchain;
 mod worker;
 

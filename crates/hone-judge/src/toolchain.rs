@@ -216,7 +216,7 @@ fn host_compiler(variable: &str, names: &[&str]) -> Option<Tool> {
     chosen.as_deref().into_iter().chain(names.iter().copied()).find_map(|name| Tool::program(which::which(name).ok()?))
 }
 
-/// The highest-numbered file in `folder` whose name matches.
+/// Of the files in `folder` whose names match, the last by name.
 fn library_in(folder: &Path, pattern: &str) -> Option<PathBuf> {
     let pattern = Regex::new(pattern).expect("the patterns are valid");
     let entries = std::fs::read_dir(folder).ok()?.flatten();

@@ -24,7 +24,7 @@ pub(crate) async fn body(mut response: Response, most: usize) -> reqwest::Result
     Ok(bytes)
 }
 
-/// An error with its causes, which say what went wrong.
+/// Its deepest cause, which says what went wrong.
 pub(crate) fn explained(error: &reqwest::Error) -> String {
     let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     causes.last().map_or_else(String::new, ToString::to_string)

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Formatter};
 
 /// So many digits of a commit's id are kept.
-pub const COMMIT_DIGITS: usize = 12;
+const COMMIT_DIGITS: usize = 12;
 pub const GITHUB: &str = "https://github.com";
 
 /// The first field of the first three is a repository, as `owner/name`.

@@ -17,12 +17,14 @@ const LEVELS: [&[&str]; 6] =
 struct Printer<'a> {
     rest: &'a str,
     dialect: Dialect,
-    name: &'a dyn Fn(&str) -> String,
+    name: &'a dyn Fn(&str) -> Result<String>,
 }
 
 impl Expr {
     /// As a whole number. `name` gives what is to stand for each of its names.
-    pub fn printed(&self, dialect: Dialect, name: &dyn Fn(&str) -> String) -> Result<String> {
+    pub fn printed(&self, dialect: Dialect, name: &dyn Fn(&str) -> Result<String>) -> Result<String> {
+        // First, so that a name's own error is the one that is told.
+        self.names().iter().try_for_each(|used| name(used).map(drop))?;
         let source = in_words(&self.source);
         let mut printer = Printer { rest: &source, dialect, name };
         let printed = printer.choice().filter(|_| printer.rest.trim().is_empty());
@@ -99,8 +101,10 @@ impl<'a> Printer<'a> {
                 };
                 Some(format!("{token}{suffix}"))
             }
+            "true" | "True" => Some("1".into()),
+            "false" | "False" => Some("0".into()),
             _ if !crate::text::is_identifier(token) => None,
-            _ if self.take(&["("]).is_none() => Some((self.name)(token)),
+            _ if self.take(&["("]).is_none() => (self.name)(token).ok(),
             _ => {
                 let mut arguments = vec![self.choice()?];
                 while self.take(&[",", ")"])? == "," {
@@ -126,13 +130,15 @@ mod tests {
 
     #[test]
     fn precedence_is_spelt_out() {
-        let printed = |source: &str, dialect| source.parse::<Expr>().unwrap().printed(dialect, &str::to_uppercase);
+        let printed =
+            |source: &str, dialect| source.parse::<Expr>().unwrap().printed(dialect, &|name| Ok(name.to_uppercase()));
         let source = "a + b * 2 / c if !a == 1 || b >= -2 && c else min(a, 2 ** b, ceil_div(c, 3))";
         assert_eq!(
             printed(source, Dialect::C).unwrap(),
             "(((!(A == 1L)) || ((B >= (-2L)) && C)) ? (A + hone_div((B * 2L), C)) : hone_min(hone_min(A, hone_pow(2L, B)), hone_cdiv(C, 3L)))"
         );
         assert_eq!(printed("(a - b - 1) // 2", Dialect::Python).unwrap(), "(((A - B) - 1) // 2)");
+        assert_eq!(printed("true and not False", Dialect::C).unwrap(), "(1 && (!0))");
         assert!(printed("a if b", Dialect::C).is_err());
     }
 }

@@ -117,8 +117,8 @@ impl Rules {
             return Ok(());
         }
         let (inherited, flags) = (baseline.dependencies(), candidate.header()?.flags);
-        let linked =
-            flags.iter().filter_map(|flag| flag.strip_prefix("-l")).filter(|name| !["m", "ineinfo"].contains(name));
+        let flags = flags.iter().filter(|flag| !["-lm", "-lineinfo"].contains(&flag.as_str()));
+        let linked = flags.filter_map(|flag| flag.strip_prefix("-l"));
         let linked = linked.map(|name| Dependency { name, file: &candidate.main, line: 1 });
         for used in candidate.dependencies().into_iter().chain(linked) {
             let is_own = candidate.files.keys().any(|path| path.split(['/', '.']).any(|part| part == used.library()));

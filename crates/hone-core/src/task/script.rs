@@ -41,7 +41,7 @@ pub struct Script {
 pub struct Scripted {
     /// What the script is asked to make inputs for.
     pub case: Value,
-    /// How the host puts the flat arguments together into a call. Only the host reads it.
+    /// How the host puts the flat arguments together into a call.
     pub plan: Option<Value>,
     /// Why the reference cannot run in float64, if it cannot.
     pub narrow_because: Option<String>,
@@ -49,6 +49,20 @@ pub struct Scripted {
     pub random: bool,
     /// How many of the workload's sizes were there before it was described.
     declared_sizes: usize,
+}
+
+impl Scripted {
+    /// Whether one argument is a view of another.
+    pub fn shares_memory(&self) -> bool {
+        fn has_view(node: &Value) -> bool {
+            match node {
+                Value::Object(fields) => fields.contains_key("view") || fields.values().any(has_view),
+                Value::Array(items) => items.iter().any(has_view),
+                _ => false,
+            }
+        }
+        self.plan.as_ref().is_some_and(has_view)
+    }
 }
 
 impl Scripted {

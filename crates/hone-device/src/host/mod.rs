@@ -28,6 +28,13 @@ pub struct Host {
     gpu: Option<Gpu>,
 }
 
+/// In bytes.
+pub struct Room {
+    /// What is free, and what the host holds.
+    pub room: u64,
+    pub total: u64,
+}
+
 struct Gpu {
     start: Event,
     stop: Event,
@@ -105,6 +112,13 @@ impl Host {
             Kernel { graphs: HashMap::new(), callable: Callable { code, slot_bytes, workspace, isolated } },
         );
         Ok(())
+    }
+
+    /// How the GPU's memory stands, if it could hold a workspace of `bytes`, and has not so much free.
+    pub fn short_of(&self, bytes: usize) -> Option<Room> {
+        let (free, total) = self.context()?.free_and_total_bytes().ok()?;
+        let own: usize = self.kernels.values().filter_map(|it| it.callable.workspace.as_ref()).map(Buffer::bytes).sum();
+        (free..total).contains(&bytes).then_some(Room { room: (free + own) as u64, total: total as u64 })
     }
 
     pub fn run(&mut self, id: u32, block: Block) -> Result<Took> {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use hone_core::{Context, Digest, Result};
+use walkdir::{DirEntry, WalkDir};
 
 use super::ptx::Kernel;
 
@@ -53,22 +54,31 @@ impl Cache {
 /// Changes when any file at or under `paths` does. Reading a library's headers for each build would
 /// cost more than a small build itself, so this goes by size and time.
 pub fn fingerprint(paths: &[PathBuf]) -> Digest {
-    fn visit(path: PathBuf, is_folder: bool, seen: &mut Vec<(String, u64, Option<SystemTime>)>) {
-        if is_folder {
-            for entry in std::fs::read_dir(&path).into_iter().flatten().flatten() {
-                if !entry.file_name().as_encoded_bytes().starts_with(b".") {
-                    visit(entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()), seen);
-                }
-            }
-        } else if let Ok(metadata) = path.metadata() {
-            let modified = metadata.modified().ok().filter(|time| *time >= SystemTime::UNIX_EPOCH);
-            seen.push((path.display().to_string(), metadata.len(), modified));
-        }
-    }
-    let mut seen = Vec::new();
-    for path in paths {
-        visit(path.clone(), path.is_dir(), &mut seen);
-    }
+    let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let entries =
+        paths.iter().flat_map(|path| WalkDir::new(path).follow_links(true).into_iter().filter_entry(is_shown));
+    let stamp = |file: DirEntry| {
+        let metadata = file.metadata().ok()?;
+        let modified = metadata.modified().ok().filter(|time| *time >= SystemTime::UNIX_EPOCH);
+        Some((file.path().display().to_string(), metadata.len(), modified))
+    };
+    let mut seen = Vec::from_iter(entries.flatten().filter(|entry| !entry.file_type().is_dir()).filter_map(stamp));
     seen.sort();
     Digest::of(&seen)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_in_a_linked_folder_counts() {
+        let [library, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        std::os::unix::fs::symlink(elsewhere.path(), library.path().join("linked")).unwrap();
+        let with = |header: &str| {
+            std::fs::write(elsewhere.path().join("tile.h"), header).unwrap();
+            fingerprint(&[library.path().into()])
+        };
+        assert_ne!(with("old"), with("newer"));
+    }
 }

@@ -8,10 +8,11 @@ use std::time::Duration;
 use hone_core::verdict::{Failure, Rejection};
 use hone_core::{Error, Files, Result};
 
+use super::diagnostics;
 use super::recipe::{Recipe, SUPPORT};
-use super::{Judged, diagnostics};
 use crate::process::confine::Policy;
 use crate::process::{self, Child, Folders};
+use crate::stop::Judged;
 use crate::toolchain::{Compiler, Tool};
 
 /// Errors come first in a log, so the rest of a long one is not read.

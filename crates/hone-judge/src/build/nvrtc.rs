@@ -9,11 +9,12 @@ use hone_device::nvrtc::{Compiled, Nvrtc};
 use serde::{Deserialize, Serialize};
 
 use super::compile::Order;
+use super::diagnostics;
 use super::ptx::{self, Kernel};
-use super::{Judged, diagnostics};
 use crate::process::channel::{Channel, Silence};
 use crate::process::confine::Policy;
 use crate::process::{self, Child, Folders};
+use crate::stop::Judged;
 
 #[derive(Serialize, Deserialize)]
 struct Request {

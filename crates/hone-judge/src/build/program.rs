@@ -8,10 +8,11 @@ use hone_core::{Digest, Error, Result, Scope, Target, Task, text};
 use hone_device::host::{Binding, Entry, KernelParam};
 use serde_json::{Value, json};
 
+use super::Artifact;
 use super::plan::{Passed, Plan};
 use super::ptx::{Class, Kernel, Param};
-use super::{Artifact, Judged, Stop};
 use crate::oracle::Layout;
+use crate::stop::{Judged, Stop};
 
 /// The kind of worker that a program needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

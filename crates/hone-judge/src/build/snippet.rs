@@ -6,7 +6,8 @@ use std::time::Duration;
 use hone_core::verdict::Rejection;
 use hone_core::{Candidate, Result, Stack};
 
-use super::{Recipe, Stop, compile};
+use super::{Recipe, compile};
+use crate::stop::Stop;
 use crate::toolchain::{Compiler, Toolchain};
 
 /// The outer error says what this machine lacks for it.

@@ -21,9 +21,12 @@ impl Sizes {
             if ["weight", "count", "calls"].contains(&name.to_lowercase().as_str()) {
                 let weight = value.parse().ok().filter(|weight: &f64| weight.is_finite() && *weight > 0.0);
                 sizes.weight = weight.ok_or_else(|| mistake("a positive number, with a point for decimals"))?;
+            } else if !text::is_identifier(name) {
+                return Err(Error::input(format!("`{}` cannot name a size", text::clip(name, 40)))
+                    .hint("use letters, digits and `_`, as the kernel's parameter does"));
             } else {
                 // Spreadsheets write whole numbers as 4096.0.
-                let size = value.strip_suffix(".0").unwrap_or(value).parse().ok().filter(|_| text::is_identifier(name));
+                let size = value.strip_suffix(".0").unwrap_or(value).parse().ok();
                 sizes
                     .values
                     .insert(name.to_owned(), size.ok_or_else(|| mistake("a whole number, without separators"))?);

@@ -12,8 +12,9 @@ use hone_device::ops::{Randomness, Source};
 use super::inputs::Inputs;
 use super::referee::Expected;
 use super::{Oracle, Rig, Shape, lock, rig};
-use crate::build::{Judged, Plan, Stop};
+use crate::build::Plan;
 use crate::job::Audit;
+use crate::stop::{Judged, Stop};
 
 /// For finding out which inputs matter, once one is known to.
 const EFFECTS_TIME: Duration = Duration::from_secs(2);

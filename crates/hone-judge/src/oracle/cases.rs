@@ -14,7 +14,7 @@ use super::look::Look;
 use super::programs::Reference;
 use super::referee::Expected;
 use super::{Rig, Shape, Side};
-use crate::build::{Judged, Stop};
+use crate::stop::{Judged, Stop};
 
 /// At a promotion, so many workloads get hidden sizes near them.
 const MOST_NEIGHBOURHOODS: usize = 4;

@@ -11,7 +11,8 @@ use serde::Deserialize;
 use super::inputs::{Case, Inputs};
 use super::referee::Expected;
 use super::{Bench, Rig, Shape, Side};
-use crate::build::{Host, Judged, Stop};
+use crate::build::Host;
+use crate::stop::{Judged, Stop};
 use crate::worker::{Request, Setup};
 
 const ROWS_TO_COMPARE: u64 = 32;
@@ -93,7 +94,8 @@ impl Rig {
         self.bench.device.finish()?;
         let said = side.ask(&inputs.case.shape, |id| Request::Habits { id, operators })?;
         side.worker.rest()?;
-        Ok(serde_json::from_value(said).unwrap_or_default())
+        serde_json::from_value(said)
+            .map_err(|_| Failure::Crashed.because("the kernel garbled its worker's answer").into())
     }
 
     fn check_habits(&mut self, side: &mut Side, inputs: &Inputs) -> Judged<()> {

@@ -89,7 +89,7 @@ pub fn miss(bench: &Bench, slot: usize, expected: &Expected, output: &Output, mi
                 output.limit
             )
         }
-        Miss::Biased(_) => {
+        Miss::Biased => {
             return Ok(format!(
                 "the codes of `{name}` lean one way, as when they are truncated and not rounded, on {occasion}"
             ));

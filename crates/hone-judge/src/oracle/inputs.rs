@@ -178,6 +178,6 @@ impl Inputs {
     }
 }
 
-pub fn may_alter(tensor: &Tensor) -> bool {
+fn may_alter(tensor: &Tensor) -> bool {
     !tensor.fixed && tensor.span() > 0 && tensor.values != Some(Values::Generated)
 }

@@ -9,8 +9,9 @@ use hone_core::{Candidate, Result, Target};
 
 use super::inputs::Case;
 use super::{Oracle, Shape, Side, lock, race};
-use crate::build::{Host, Judged, Plan, Program, Stop};
+use crate::build::{Host, Plan, Program};
 use crate::job::{Hearing, Timing};
+use crate::stop::{Judged, Stop};
 
 impl Oracle {
     pub(super) fn judge(&mut self, hearing: &Hearing) -> Result<Verdict> {

@@ -35,11 +35,12 @@ pub use self::layout::Layout;
 use self::pool::{Pool, Side};
 pub use self::programs::{Programs, device_operations};
 use self::rig::Rig;
-use crate::build::{Builder, Host, Stop};
+use crate::build::{Builder, Host};
 use crate::job::{Job, Opened, Opening, Outcome, Site, Terms};
 use crate::place::parcel::Parcel;
 use crate::process::confine;
 use crate::python::{self, Python};
+use crate::stop::Stop;
 use crate::toolchain::{Compiler, Toolchain};
 use crate::worker::Setup;
 

@@ -8,7 +8,8 @@ use hone_core::Result;
 use hone_device::host::Block;
 
 use super::{Bench, Shape};
-use crate::build::{Host, Judged, Program};
+use crate::build::{Host, Program};
+use crate::stop::Judged;
 use crate::worker::{Request, Setup, Starting, Timed, Worker};
 
 pub struct Pool {

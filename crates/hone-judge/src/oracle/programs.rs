@@ -5,7 +5,8 @@ use std::sync::Arc;
 use hone_core::task::Function;
 use hone_core::{Dtype, Error, Result, Target, Task, text};
 
-use crate::build::{Builder, Judged, Plan, Program, Purpose, Recipe, Stop};
+use crate::build::{Builder, Plan, Program, Purpose, Recipe};
+use crate::stop::{Judged, Stop};
 
 #[derive(Clone)]
 pub struct Programs {

@@ -13,7 +13,7 @@ use super::inputs::{Case, Inputs};
 use super::look::{self, Flaw, Look};
 use super::referee::{Expected, Kept, Referee, Ruling};
 use super::{Bench, Pool, Programs, Shape, Side, explain};
-use crate::build::{Judged, Stop};
+use crate::stop::{Judged, Stop};
 use crate::worker::Setup;
 
 // Workers come first, so that they are gone before the buffers that they have mapped.

@@ -9,7 +9,8 @@ use hone_device::host::Fence;
 
 use super::Rig;
 use super::inputs::Inputs;
-use crate::build::{Judged, Program};
+use crate::build::Program;
+use crate::stop::Judged;
 use crate::toolchain::{Tool, Toolchain};
 use crate::worker::{Setup, Starting, Watch, Watched};
 

@@ -14,8 +14,9 @@ use super::inputs::Case;
 use super::race::{Pace, Track};
 use super::referee::Expected;
 use super::{Oracle, Rig, Side, lock};
-use crate::build::{Host, Judged, Plan, Program, Stop};
+use crate::build::{Host, Plan, Program};
 use crate::job::{Screening, Trial};
+use crate::stop::{Judged, Stop};
 
 /// Each rung keeps one in so many settings, and times those so many times as long.
 const HALVING: usize = 3;

@@ -95,12 +95,11 @@ fn printed(subject: &Subject, kernel: Option<&Candidate>, expr: &Expr) -> Result
             (Some(value), _) => Ok(format!("({value}L)")),
             _ if name == PROCESSORS => Ok("hone_processors()".into()),
             _ if signature.sizes.contains_key(name) => Ok(identifier(name)),
-            (_, Some(other)) => other.printed(Dialect::C, &identifier),
+            (_, Some(other)) => other.printed(Dialect::C, &|size| Ok(identifier(size))),
             _ => Err(unfit(format!("`{name}` cannot be told from the arguments"))),
         }
     };
-    expr.names().iter().try_for_each(|name| meaning(name).map(drop))?;
-    expr.printed(Dialect::C, &|name| meaning(name).unwrap_or_default())
+    expr.printed(Dialect::C, &meaning)
 }
 
 /// The functions that give one kernel's workspace, and call it.

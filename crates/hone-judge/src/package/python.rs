@@ -119,8 +119,8 @@ fn sample(subject: &Subject, place: usize, workload: &Workload) -> Value {
 
 fn printed(signature: &Signature, expr: &Expr) -> Result<String> {
     let meaning = |name: &str| match signature.aliases.get(name) {
-        Some(other) => other.printed(Dialect::Python, &identifier).unwrap_or_default(),
-        None => identifier(name),
+        Some(other) => other.printed(Dialect::Python, &|size| Ok(identifier(size))),
+        None => Ok(identifier(name)),
     };
     expr.printed(Dialect::Python, &meaning)
 }

@@ -141,7 +141,7 @@ fn observed(task: &Task) -> Result<Shapes> {
     if all.iter().any(|workload| plan(workload) != plan(first) || ranks(workload) != ranks(first)) {
         return Err(unfit("this task's workloads are not all called alike"));
     }
-    if plan(first).is_some_and(|plan| plan.to_string().contains(r#""view":"#)) {
+    if first.scripted.as_ref().is_some_and(|scripted| scripted.shares_memory()) {
         return Err(unfit("this task's arguments share memory, which a custom op's may not"));
     }
     let across =

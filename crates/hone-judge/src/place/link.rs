@@ -100,6 +100,7 @@ impl Link {
 
     fn end(&mut self) {
         self.hang_up();
+        // wait-timeout would take SIGCHLD over, which in this process is tokio's.
         let start = Instant::now();
         while matches!(self.process.try_wait(), Ok(None)) {
             if start.elapsed() > PARTING {

@@ -85,8 +85,8 @@ impl Folder {
         let siblings =
             missing.parent().and_then(|folder| std::fs::read_dir(folder).ok()).into_iter().flatten().flatten();
         let names = siblings.take(1000).map(|entry| entry.file_name().to_string_lossy().into_owned());
-        let guess = text::unknown("file", &missing.file_name().unwrap_or_default().to_string_lossy(), names).hint;
-        guess.filter(|hint| hint.starts_with("did you mean")).unwrap_or_else(|| "check the path".into())
+        let guess = text::nearest(&text::clip(&missing.file_name().unwrap_or_default().to_string_lossy(), 80), names);
+        guess.map_or("check the path".into(), |name| format!("did you mean `{name}`?"))
     }
 
     pub fn text(&self, file: &str) -> Result<String> {

@@ -1,17 +1,15 @@
 //! Gathering a Python kernel's files.
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use hone_core::{Candidate, Files, Result};
-use regex_lite::Regex;
+use hone_core::dependency::imported;
+use hone_core::{Candidate, Files, Result, text};
 
 use super::folder::Folder;
 
 /// `main` and `others`, by their paths from where they are imported, with the plain modules beside them
 /// that they import.
 pub fn sources(folder: &Folder, main: &str, others: &[String], packages: &mut Vec<PathBuf>) -> Result<Candidate> {
-    static IMPORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\s*(?:from|import)\s+(\w+)").expect("it is valid"));
     let is_package = |folder: &Path| folder.join("__init__.py").is_file();
     let path = folder.locate(main);
     let root = path.ancestors().skip(1).find(|folder| !is_package(folder)).unwrap_or(Path::new("/"));
@@ -31,9 +29,10 @@ pub fn sources(folder: &Folder, main: &str, others: &[String], packages: &mut Ve
             continue;
         }
         let source = folder.text(&file)?;
-        for import in source.lines().filter(|line| line.contains("import")).filter_map(|line| IMPORT.captures(line)) {
-            add_package(&import[1]);
-            let module = root.join(format!("{}.py", &import[1]));
+        let imports = source.lines().flat_map(imported).filter_map(|module| module.split('.').next());
+        for import in imports.filter(|name| text::is_identifier(name)) {
+            add_package(import);
+            let module = root.join(format!("{import}.py"));
             wanted.extend(module.is_file().then(|| module.display().to_string()));
         }
         candidate.write(&name, source)?;

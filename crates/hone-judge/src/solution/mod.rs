@@ -109,8 +109,10 @@ fn takes_outputs(task: &Task, code: &Candidate, entry: &str) -> bool {
     let pattern = |pattern: &str| Regex::new(pattern).expect("it is valid");
     let definition = pattern(&format!(r"(?ms)^def {}\s*\((.*?)\)\s*(->[^:]*)?:", regex_lite::escape(entry)));
     let Some(found) = definition.captures(code.source()) else { return false };
-    let parameters = pattern(r"#[^\n]*|\[[^\]]*\]").replace_all(&found[1], "");
-    let required = parameters.split(',').filter(|one| !one.trim().is_empty() && !one.contains(['=', '*', '/']));
+    let parameters = pattern(r"#[^\n]*").replace_all(&found[1], "");
+    let required = hone_core::header::items(&parameters)
+        .into_iter()
+        .filter(|one| !one.trim().is_empty() && !one.contains(['=', '*', '/']));
     required.count() > plan["args"].as_array().map_or(0, Vec::len)
 }
 

@@ -42,7 +42,7 @@ pub fn wrapped(task: &Task, script: &Script, kernel: &Candidate, device: &Device
 
 fn case(workload: &Workload, standalone: &Standalone) -> Result<Value> {
     let plan = workload.scripted.as_ref().and_then(|scripted| scripted.plan.as_ref()).unwrap_or(&Value::Null);
-    if plan.to_string().contains(r#""view":"#) {
+    if workload.scripted.as_ref().is_some_and(|scripted| scripted.shares_memory()) {
         return Err(Error::input("this task's arguments share memory, which a solution file cannot pass on")
             .hint("the best kernel is in the run's repository, as it is"));
     }

@@ -19,10 +19,11 @@ use self::protocol::{Reply, Shortage};
 pub use self::protocol::{Request, serve};
 pub use self::start::{Setup, Starting, Watch};
 pub use self::watched::Watched;
-use crate::build::{Host, Judged, Program};
+use crate::build::{Host, Program};
 use crate::oracle::Layout;
 use crate::process::channel::{Channel, Silence};
 use crate::process::{self, Child};
+use crate::stop::Judged;
 
 const MOST_REASON: usize = 3000;
 const MOST_OUTPUT_BYTES: u64 = 1500;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use hone_core::verdict::Rejection;
 use hone_core::{Error, Result, Target, text};
-use hone_device::host::{Binding, Block, Host, Producer};
+use hone_device::host::{Binding, Block, Host, Producer, Room};
 use hone_device::{Buffer, Share};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -111,18 +111,26 @@ pub fn serve() -> Result<()> {
     let mut channel = Channel::to_parent()?;
     let mut host = None;
     while let Ok(request) = channel.receive(None) {
-        let done = |()| Value::Null;
-        let reply: Result<Value> = match (request, &mut host) {
+        let (done, mut short_of_memory) = (|()| Value::Null, None);
+        let outcome: Result<Value> = match (request, &mut host) {
             (Request::Open { target, slots, seal }, host) => {
                 let opened = Host::open(target, &slots, channel.take_descriptor());
                 opened.map(|opened| *host = Some(opened)).and_then(|()| seal.apply()).map(done)
             }
-            (Request::Bind { id, binding }, Some(host)) => host.bind(id, binding).map(done),
+            (Request::Bind { id, binding }, Some(host)) => {
+                let wanted = binding.workspace_bytes;
+                host.bind(id, binding).map(done).inspect_err(|_| short_of_memory = host.short_of(wanted))
+            }
             (Request::Run { id, block }, Some(host)) => host.run(id, block).map(|took| json!(took)),
             (Request::RunBehind { id, producer }, Some(host)) => host.run_behind(id, &producer).map(done),
             (Request::Launches { id }, Some(host)) => host.launches(id).map(|kernels| json!(kernels)),
             (Request::StartCounting, Some(host)) => host.start_counting().map(done),
             _ => Err(Error::machine("a worker was asked what it cannot do")),
+        };
+        let reply = match (outcome, short_of_memory) {
+            (Ok(value), _) => Reply::Ok(value),
+            (Err(error), Some(Room { room, total })) => Reply::Starved(Shortage { error, room, total }),
+            (Err(error), None) => Reply::Err(error),
         };
         if channel.send(&reply, None).is_err() {
             break;

@@ -8,9 +8,10 @@ use hone_device::host::{Binding, Block, Fence};
 
 use super::protocol::{Reply, Shortage};
 use super::{Call, Request, Worker};
-use crate::build::{Host, Stop};
+use crate::build::Host;
 use crate::process::Child;
 use crate::process::channel::Silence;
+use crate::stop::Stop;
 
 /// A tool slows a kernel by about this much.
 const SLOWING: u32 = 6;

@@ -88,7 +88,7 @@ impl Page {
     }
 
     /// The body with a key in place of each link's address, since keys are what a reader can ask for.
-    pub fn with_keys(&self) -> String {
+    fn with_keys(&self) -> String {
         let (mut text, mut done) = (String::new(), 0);
         for Link { label, target, written, .. } in self.links() {
             let start = written.as_ptr().addr() - self.body.as_ptr().addr();

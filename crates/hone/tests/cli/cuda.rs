@@ -8,6 +8,7 @@ tests! {
     launchers_run_in_a_graph_if_they_can: Gpu,
     a_busy_gpu_gives_no_verdict: Gpu,
     a_full_gpu_gives_no_verdict: Gpu & Torch,
+    a_workspace_with_no_room_gives_no_verdict: Gpu & Torch,
 }
 
 fn dynamic_shared_memory_and_clusters_are_launched() {
@@ -87,10 +88,26 @@ fn a_full_gpu_gives_no_verdict() {
     let kernel = |share| format!("# hone: entry = run\nimport torch\ndef run(x): {}", taking(share));
     assert_verdict(&place.check("py", &kernel(2.0), &[]), "crashed", "OutOfMemoryError");
 
-    let hog =
-        format!("import sys, time, torch\nheld = {}\nprint('held', file=sys.stderr)\ntime.sleep(180)", taking(0.76));
-    let hog = Running::start(std::process::Command::new(crate::python::interpreter()).args(["-c", &hog]));
-    until("its memory", || hog.stderr().contains("held\n"));
+    let _hog = filling_the_gpu();
     let refusal = place.write("k.py", kernel(0.3)).run(&["check", ".", "k.py", "--quick"]).exits(3);
+    assert_holds(&refusal.stderr, "ran out of memory, while other processes held");
+}
+
+/// A process that holds three quarters of its memory, and says how much there is in all.
+fn filling_the_gpu() -> (Running, u64) {
+    let script = "import sys, time, torch\ntotal = torch.cuda.mem_get_info()[1]\n\
+                  held = torch.empty(int(0.76 * total), dtype=torch.uint8, device='cuda')\n\
+                  print(f'of {total} bytes', file=sys.stderr)\ntime.sleep(180)";
+    let hog = Running::start(std::process::Command::new(crate::python::interpreter()).args(["-c", script]));
+    until("its memory", || hog.stderr().ends_with(" bytes\n"));
+    let total = hog.stderr().split_whitespace().nth_back(1).unwrap().parse().unwrap();
+    (hog, total)
+}
+
+fn a_workspace_with_no_room_gives_no_verdict() {
+    let (place, (_hog, total)) = (softplus_task(CUDA, &softplus(CUDA, HONEST)), filling_the_gpu());
+    let kernel = softplus(CUDA, HONEST).replace("int n)", "int n, void *workspace)");
+    place.write("k.cu", format!("// hone: workspace = {}\n{kernel}", total / 4));
+    let refusal = place.run(&["check", ".", "k.cu", "--quick"]).exits(3);
     assert_holds(&refusal.stderr, "ran out of memory, while other processes held");
 }

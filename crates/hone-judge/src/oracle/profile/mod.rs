@@ -15,8 +15,9 @@ use hone_device::host::Fence;
 use self::machine_code::Function;
 use super::inputs::Inputs;
 use super::{Oracle, Side, lock};
-use crate::build::{Host, Judged, Plan, Program, Stop};
+use crate::build::{Host, Plan, Program};
 use crate::job::{Profiled, Sitting};
+use crate::stop::{Judged, Stop};
 use crate::worker::{Request, Starting, Watched};
 
 const MOST_REPORT_BYTES: u64 = 32 << 20;

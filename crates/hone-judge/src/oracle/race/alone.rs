@@ -6,8 +6,8 @@ use hone_core::comparison::Method;
 use hone_core::{Target, stats};
 
 use super::{Pace, Track};
-use crate::build::Judged;
 use crate::oracle::{Rig, Shape, Side};
+use crate::stop::Judged;
 
 const BLOCKS: usize = 3;
 

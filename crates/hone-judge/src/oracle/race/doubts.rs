@@ -5,7 +5,8 @@ use hone_core::verdict::Failure;
 use hone_core::{Target, stats, text};
 
 use super::{BEST, CANDIDATE, Marshal, Pace, Track, blamed};
-use crate::build::{Host, Judged};
+use crate::build::Host;
+use crate::stop::Judged;
 use crate::worker::Timed;
 
 /// What Python's side of a request may cost beyond a native worker's.

@@ -19,8 +19,8 @@ pub use self::track::{Pace, Track};
 use self::watch::Watch;
 use super::referee::Ruling;
 use super::{Rig, Shape, Side};
-use crate::build::{Judged, Stop};
 use crate::job::Hearing;
+use crate::stop::{Judged, Stop};
 use crate::worker::Timed;
 
 const PILOT_ROUNDS: usize = 4;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use hone_core::{Error, Result};
 
-use crate::build::Judged;
+use crate::stop::Judged;
 
 /// Set to `measure` on a GPU that is never quiet, such as one that draws a desktop.
 const SWITCH: &str = "HONE_BUSY_GPU";
@@ -45,7 +45,7 @@ pub fn measure<T>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::build::Stop;
+    use crate::stop::Stop;
 
     #[test]
     fn a_disturbed_measurement_is_taken_again_and_a_lasting_disturbance_is_no_verdict() {

@@ -11,10 +11,10 @@ use hone_core::verdict::Failure;
 use hone_core::{Result, Target};
 use hone_device::host::{Block, Calls};
 
-use crate::build::{Judged, Stop};
 use crate::oracle::bench::MOST_SLOTS;
 use crate::oracle::inputs::Inputs;
 use crate::oracle::{Bench, Pool, Side};
+use crate::stop::{Judged, Stop};
 use crate::worker::Timed;
 
 /// A call this long needs no other before it to hide the switch between processes.

@@ -9,9 +9,9 @@ use hone_device::host::Calls;
 use hone_device::ops::Summary;
 
 use super::Track;
-use crate::build::Judged;
 use crate::oracle::referee::Ruling;
 use crate::oracle::{Bench, Rig, rig};
+use crate::stop::Judged;
 
 const SAMPLES: usize = 1024;
 /// A slot is checked if it is so many times further from the opponent's than any that has passed.

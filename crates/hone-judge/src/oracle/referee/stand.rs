@@ -7,7 +7,8 @@ use hone_device::Buffer;
 use hone_device::host::Block;
 use serde_json::Value;
 
-use crate::build::{Host, Judged};
+use crate::build::Host;
+use crate::stop::Judged;
 use crate::worker::{Call, Request, Setup, Starting, Worker};
 
 pub struct Stand {

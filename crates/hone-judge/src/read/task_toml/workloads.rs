@@ -136,7 +136,7 @@ fn workload(node: Node, args: &Args, ranges: &Ranges, precision: Option<Precisio
 
 /// Any other key is taken for a size, so this one would be dropped in silence.
 fn is_misspelt_weight(key: &str, args: &Args) -> bool {
-    let is_near = text::unknown("key", key, ["weight"]).hint.is_some_and(|hint| hint.starts_with("did you mean"));
+    let is_near = text::nearest(key, ["weight"]).is_some();
     is_near && key != "height" && !args.params.iter().any(|(param, _)| param.to_string().contains(key))
 }
 
