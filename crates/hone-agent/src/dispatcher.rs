@@ -6,10 +6,12 @@ use hone_core::dispatch::{Branch, chosen};
 use hone_core::task::Workload;
 use hone_core::verdict::Verdict;
 use hone_core::{Candidate, Result, text};
-use hone_ledger::{Proposal, Purpose};
+use hone_ledger::{Proposal, Purpose, Version};
 
 use crate::Session;
+use crate::research::provenance;
 
+pub const PROPOSER: &str = "dispatcher";
 /// So many of the latest attempts are looked at, beside the ladder.
 const MOST_ATTEMPTS: u32 = 500;
 /// A kernel displaces the best on a workload only if it is surely so much faster there.
@@ -21,75 +23,86 @@ struct Showing {
     gains: Vec<f64>,
 }
 
+/// One of a dispatcher's kernels.
+#[derive(Clone)]
+struct Pick {
+    folder: String,
+    attempt: Option<u32>,
+    kernel: Candidate,
+}
+
 impl Session<'_> {
     pub(crate) async fn try_dispatching(&self) -> Result<()> {
-        let (ledger, best, count) = (self.run.ledger(), self.run.best()?, self.task.workloads.len());
-        if count < 2 || self.settings.in_place.is_some() {
+        if self.task.workloads.len() < 2 || self.settings.in_place.is_some() {
             return Ok(());
         }
-        let (showings, of_best) = self.showings(&best.commit)?;
-        let mut field = Vec::new();
-        for showing in
-            showings.iter().filter(|it| it.gains.iter().zip(&of_best).any(|(own, best)| *own > LEAST_GAIN * best))
-        {
-            let version =
-                showing.attempt.map_or_else(|| Ok(self.run.baseline().clone()), |attempt| self.run.version(attempt))?;
-            if self.shows(&version)
-                && self.settings.admits(&version.candidate)
-                && version.candidate.is_python() == best.candidate.is_python()
-            {
-                field.push((showing, version));
-            }
-        }
-        let mut kernels: Vec<(String, Candidate)> = Vec::new();
-        let mut choose = |place: usize| {
-            let fastest = field.iter().max_by(|a, b| a.0.gains[place].total_cmp(&b.0.gains[place]));
-            let version = fastest
-                .filter(|(showing, _)| showing.gains[place] > LEAST_GAIN * of_best[place])
-                .map_or(&best, |it| &it.1);
-            // Of an earlier dispatcher, only the branch that ran there.
-            let mut parts = version.candidate.parts()?;
-            let part = chosen(&parts, &self.task.workloads[place].sizes).unwrap_or(0);
-            let name = version.attempt.map_or("baseline".into(), |attempt| format!("attempt-{attempt}"));
-            let (name, kernel) =
-                (if parts.len() > 1 { format!("{name}-{part}") } else { name }, parts.swap_remove(part).kernel);
-            Ok(kernels.iter().position(|(_, known)| *known == kernel).unwrap_or_else(|| {
-                kernels.push((name, kernel));
-                kernels.len() - 1
-            }))
-        };
-        let choices = (0..count).map(&mut choose).collect::<Result<Vec<usize>>>()?;
+        let best = self.run.best()?;
+        let fastest = self.fastest_on_each_workload(&best)?;
+        let (picks, choices) = self.picks(&fastest)?;
         let built = self.task.tests_for(&choices).and_then(|tests| {
-            let branches = Vec::from_iter(
-                tests.into_iter().map(|Branch { kernel, test }| Branch { kernel: kernels[kernel].clone(), test }),
-            );
+            let named = |Branch { kernel, test }: Branch<usize>| {
+                let Pick { folder, kernel, .. } = picks[kernel].clone();
+                Branch { kernel: (folder, kernel), test }
+            };
+            let branches = Vec::from_iter(tests.into_iter().map(named));
             Ok((Candidate::dispatching(&branches)?, branches))
         });
         // It may be past the limits of a candidate, or of an expression.
-        let Some((dispatcher, branches)) = built.ok().filter(|(_, branches)| branches.len() > 1 && !field.is_empty())
-        else {
-            return Ok(());
-        };
+        let Some((dispatcher, branches)) = built.ok().filter(|(_, branches)| branches.len() > 1) else { return Ok(()) };
         // An earlier one may run the same kernels from folders of other names.
         let served = self.kernels_served(&dispatcher)?;
-        for known in field.iter().map(|(_, version)| version).chain([&best]) {
+        for known in fastest.iter().chain([&best]) {
             if self.kernels_served(&known.candidate)? == served {
                 return Ok(());
             }
         }
-        if ledger.attempt_of(&dispatcher.digest())?.is_none() {
-            let each = branches.iter().map(|Branch { kernel: (name, _), test }| {
-                test.as_ref().map_or(format!("else {name}"), |test| format!("{name} if {test}"))
-            });
-            self.submit(&Proposal::new(
-                dispatcher,
-                format!("Dispatch by size: {}", text::join(each, ", ")),
-                "dispatcher",
-                None,
-            ))
-            .await?;
+        if self.run.ledger().attempt_of(&dispatcher.digest())?.is_some() {
+            return Ok(());
         }
-        Ok(())
+        let each = branches.iter().map(|Branch { kernel: (name, _), test }| {
+            test.as_ref().map_or(format!("else {name}"), |test| format!("{name} if {test}"))
+        });
+        let hypothesis = format!("Dispatch by size: {}", text::join(each, ", "));
+        let parts = picks.iter().filter_map(|pick| Some((pick.attempt?, pick.folder.as_str())));
+        let ideas = provenance::ideas_brought_by(self.run.ledger(), parts)?;
+        self.submit(&Proposal { ideas, ..Proposal::new(dispatcher, hypothesis, PROPOSER, None) }).await.map(drop)
+    }
+
+    fn fastest_on_each_workload(&self, best: &Version) -> Result<Vec<Version>> {
+        let (showings, of_best) = self.showings(&best.commit)?;
+        let mut leaders = Vec::from_iter(of_best.iter().map(|gain| (LEAST_GAIN * gain, best.clone())));
+        for Showing { attempt, gains } in showings {
+            if gains.iter().zip(&leaders).all(|(gain, (to_beat, _))| gain <= to_beat) {
+                continue;
+            }
+            let version = attempt.map_or_else(|| Ok(self.run.baseline().clone()), |it| self.run.version(it))?;
+            let can_join = self.shows(&version)
+                && self.settings.admits(&version.candidate)
+                && version.candidate.is_python() == best.candidate.is_python();
+            for (gain, leader) in gains.into_iter().zip(&mut leaders) {
+                if can_join && gain > leader.0 {
+                    *leader = (gain, version.clone());
+                }
+            }
+        }
+        Ok(leaders.into_iter().map(|(_, version)| version).collect())
+    }
+
+    /// The different kernels among `fastest`, and which of them each workload gets.
+    fn picks(&self, fastest: &[Version]) -> Result<(Vec<Pick>, Vec<usize>)> {
+        let (mut picks, mut choices) = (Vec::<Pick>::new(), Vec::new());
+        for (Version { attempt, candidate, .. }, workload) in fastest.iter().zip(&self.task.workloads) {
+            // Of an earlier dispatcher, only the branch that ran there.
+            let mut parts = candidate.parts()?;
+            let part = chosen(&parts, &workload.sizes).unwrap_or(0);
+            let name = attempt.map_or("baseline".into(), |attempt| format!("attempt-{attempt}"));
+            let folder = if parts.len() > 1 { format!("{name}-{part}") } else { name };
+            let kernel = parts.swap_remove(part).kernel;
+            let known = picks.iter().position(|known| known.kernel == kernel);
+            choices.push(known.unwrap_or(picks.len()));
+            picks.extend(known.is_none().then_some(Pick { folder, attempt: *attempt, kernel }));
+        }
+        Ok((picks, choices))
     }
 
     /// What runs on each workload.

@@ -7,15 +7,15 @@ use std::pin::pin;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hone_core::{Error, Result, Task};
-use hone_ledger::{Home, Ledger, Proposal, Purpose, Round};
+use hone_ledger::{Home, Ledger, Proposal, Round};
 
-use crate::ending::{Ended, Ending, confirm, end, waiting};
+use crate::ending::{Ended, end, measure_again, waiting};
+use crate::first_plan::ensure_plan;
 use crate::lineage::LEAST_ALIVE;
 use crate::model::{self, Client};
 use crate::research::{self, Reader};
 use crate::{
-    Agent, Event, Headroom, OutsideSettings, Program, Session, Settings, Watcher, headroom, outside, plan, rehearsal,
-    tuner,
+    Agent, Ending, Event, OutsideSettings, Program, Session, Settings, Watcher, headroom, outside, rehearsal, tuner,
 };
 
 /// So many rounds in a row in which an outside agent fails, with nothing handed in, end the run.
@@ -180,7 +180,10 @@ async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
         let closed = match result.or_else(|error| waiting(session, error).map(|ending| Ok(Some(ending)))) {
             Ok(Ok(None)) => close(number).map(|()| failures = 0),
             Ok(Ok(Some(ending))) => {
-                ended = ended.filter(|ended| *ended != Ok(Ending::Rounds)).or(Some(Ok(ending)));
+                // Running out of rounds is foreseen while they are still open, so what cuts one short comes first.
+                if matches!(ended, None | Some(Ok(Ending::Rounds))) {
+                    ended = Some(Ok(ending));
+                }
                 Ok(())
             }
             // One that fails from the first is more likely set up wrongly than unlucky.
@@ -190,8 +193,10 @@ async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
             }
             Ok(Err(fault)) | Err(fault) => Err(fault),
         };
-        if let Err(fault) = closed {
-            ended = ended.filter(Result::is_err).or(Some(Err(fault)));
+        if let Err(fault) = closed
+            && !matches!(ended, Some(Err(_)))
+        {
+            ended = Some(Err(fault));
         }
     }
 }
@@ -259,43 +264,4 @@ async fn try_start(session: &Session<'_>) -> Result<()> {
         session.submit(&Proposal::new(start, "Begin from the task's tunable kernel".into(), "task", None)).await?;
     }
     Ok(())
-}
-
-/// Gives a plan that has no directions its first.
-pub(crate) async fn ensure_plan(session: &Session<'_>) -> Result<()> {
-    if !session.plan()?.directions.is_empty() || session.must_stop().is_some() {
-        return Ok(());
-    }
-    let best = session.run.best()?.candidate;
-    let examination = session.diagnose(&best).await?;
-    let headroom = Headroom::of(&session.task, &session.audit, &session.run.ledger().rivals()?);
-    let weights = Vec::from_iter(session.task.workloads.iter().map(|workload| workload.weight));
-    let mut directions = plan::first_directions(examination.as_ref(), &headroom, &weights);
-    directions.extend(plan::dependent_launch(&session.environment.device, &best, &headroom, &weights));
-    let pages = session.first_pass_keys()?;
-    session.revise_plan("Plan from the profile and the headroom", |plan| {
-        plan.reading = hone_core::text::join(pages.iter().map(|key| format!("- {key}")), "\n");
-        plan.add(directions)
-    })?;
-    Ok(())
-}
-
-/// After a change of device, driver or tools: the rivals, and the best, which may not even be correct any more.
-pub(crate) async fn measure_again(session: &Session<'_>) -> Result<()> {
-    let ledger = session.run.ledger();
-    if session.has_moved.replace(false) {
-        headroom::measure(session).await?;
-    }
-    let Some(best) = session.run.best()?.attempt else { return Ok(()) };
-    if ledger.current_verdict(best, Purpose::Promotion)?.is_some() {
-        return Ok(());
-    }
-    confirm(session, |_| true).await?;
-    match ledger.current_verdict(best, Purpose::Final)?.filter(|verdict| verdict.rejection().is_some()) {
-        Some(verdict) => {
-            Err(Error::machine(format!("the best kernel fails here ({}): {}", verdict.word(), verdict.reason()))
-                .hint("go on where it was made, or begin another run here"))
-        }
-        None => Ok(()),
-    }
 }

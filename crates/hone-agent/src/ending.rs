@@ -1,41 +1,11 @@
-//! How a run ends: a last measurement against the baseline, and what is handed back.
+//! A run's result: a last measurement against the baseline, taken again if the machine changes, and what is handed back.
 
 use hone_core::comparison::Comparison;
 use hone_core::verdict::Verdict;
 use hone_core::{Error, Result};
-use hone_ledger::Purpose;
-use strum::Display;
+use hone_ledger::{Ending, Purpose};
 
-use crate::{Event, Session, Summary, in_place, research};
-
-/// Why a run stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
-#[strum(serialize_all = "snake_case")]
-pub enum Ending {
-    Rounds,
-    Time,
-    /// Another model call could have passed the cap in dollars.
-    Budget,
-    /// Or that in tokens.
-    Tokens,
-    /// The tuner's last rounds gained next to nothing.
-    Plateau,
-    /// The tuner has tried every setting.
-    Exhausted,
-    /// The baseline or a rival is as fast as a copy already.
-    NoHeadroom,
-    /// Only the plan was asked for.
-    Planned,
-    /// It waits for `hone next` and `hone submit`.
-    Manual,
-    /// Its jobs wait to be carried away in a bundle.
-    Waiting,
-    /// `hone finish` ended it.
-    Finished,
-    Interrupted,
-    /// The machine or a service did.
-    Failed,
-}
+use crate::{Event, Session, Summary, headroom, in_place, research};
 
 /// A run that has ended, and what ended it if that was a fault.
 pub struct Ended {
@@ -66,7 +36,7 @@ pub(crate) async fn end(session: &Session<'_>, ended: Result<Ending>) -> Result<
     let confirmed = confirm(session, was_steady).await.and(dispatched);
     let ended = ended.and_then(|ending| confirmed.map(|()| ending)).or_else(|error| waiting(session, error));
     // On a full disk even this fails, and the first fault is the one to tell.
-    let recorded = session.run.end(&ended.as_ref().unwrap_or(&Ending::Failed).to_string());
+    let recorded = session.run.end(*ended.as_ref().unwrap_or(&Ending::Failed));
     let ended = ended.and_then(|ending| recorded.map(|()| ending));
     // The run's result stands without either.
     let listed = if ended == Ok(Ending::Plateau) { session.list_reading().await } else { Ok(()) };
@@ -112,7 +82,7 @@ pub(crate) fn waiting(session: &Session, error: Error) -> Result<Ending> {
 
 /// The rungs' gains were each measured against another kernel at another time. The run's result is
 /// not their product, but a race of its own.
-pub(crate) async fn confirm(session: &Session<'_>, will_do: fn(&Verdict) -> bool) -> Result<()> {
+async fn confirm(session: &Session<'_>, will_do: fn(&Verdict) -> bool) -> Result<()> {
     let best = session.run.best()?;
     let Some(attempt) = best.attempt else { return Ok(()) };
     let mut opponents = vec![(Purpose::Final, session.run.baseline().clone())];
@@ -129,4 +99,24 @@ pub(crate) async fn confirm(session: &Session<'_>, will_do: fn(&Verdict) -> bool
         }
     }
     Ok(())
+}
+
+/// After a change of device, driver or tools: the rivals, and the best, which may not even be correct any more.
+pub(crate) async fn measure_again(session: &Session<'_>) -> Result<()> {
+    let ledger = session.run.ledger();
+    if session.has_moved.replace(false) {
+        headroom::measure(session).await?;
+    }
+    let Some(best) = session.run.best()?.attempt else { return Ok(()) };
+    if ledger.current_verdict(best, Purpose::Promotion)?.is_some() {
+        return Ok(());
+    }
+    confirm(session, |_| true).await?;
+    match ledger.current_verdict(best, Purpose::Final)?.filter(|verdict| verdict.rejection().is_some()) {
+        Some(verdict) => {
+            Err(Error::machine(format!("the best kernel fails here ({}): {}", verdict.word(), verdict.reason()))
+                .hint("go on where it was made, or begin another run here"))
+        }
+        None => Ok(()),
+    }
 }

@@ -20,7 +20,7 @@ pub enum Event<'a> {
         number: u32,
         of: Option<u32>,
         direction: Option<&'a str>,
-        standing: Standing,
+        so_far: SoFar,
     },
     Screened {
         settings: usize,
@@ -33,7 +33,7 @@ pub enum Event<'a> {
 
 /// How a run stands as a round begins.
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub struct SoFar {
     /// The product of the ladder's steps, if it has any.
     pub speedup: Option<f64>,
     pub cost: Cost,

@@ -97,10 +97,10 @@ fn results(summary: &Summary, task: &Task, ledger: &Ledger, last: &Verdict) -> R
         vec![cell(&raced.race.name), before, now, raced.ratio.to_string(), rival.unwrap_or_default()]
     });
     // A dispatcher's kernels need not be on the ladder.
-    let has_dispatcher = ladder.iter().any(|rung| rung.proposer == "dispatcher");
-    let mut authors =
-        Vec::from_iter(ledger.attempts()?.into_iter().filter(|it| it.promoted || has_dispatcher).map(|it| it.proposer));
-    authors.retain(|author| !["task", "tuner", "dispatcher"].contains(&author.as_str()));
+    let has_dispatcher = ladder.iter().any(|rung| rung.proposer == crate::dispatcher::PROPOSER);
+    let written =
+        ledger.attempts()?.into_iter().filter(|it| (it.promoted || has_dispatcher) && !it.is_by_the_harness());
+    let mut authors = Vec::from_iter(written.map(|it| it.proposer));
     authors.sort();
     authors.dedup();
     let authorship = match authors.iter().any(|author| !["manual", "command"].contains(&author.as_str())) {

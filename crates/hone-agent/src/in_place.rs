@@ -1,6 +1,6 @@
 //! Writing a run's winner into the user's own files. This is the only code that does.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use hone_core::header::Header;
@@ -25,20 +25,23 @@ pub fn checkout(task: &Task, settings: &Settings) -> Result<PathBuf> {
     Ok(checkout.clone())
 }
 
-/// Writes all of the best kernel's files, or none. Returns those that changed.
+/// Replaces no file until all are ready. Returns those that changed.
 pub fn apply(session: &Session, checkout: &Path) -> Result<Vec<PathBuf>> {
     let (baseline, best) = (&session.task.baseline, session.run.best()?.candidate);
     if best.language() != baseline.language() {
         return Err(Error::input(format!("`{}` is in another language than `{}`", best.main, baseline.main)));
     }
-    let on_disk = |path: &str| std::fs::read(checkout.join(path)).ok();
+    let on_disk = |path: &str| match fs_err::read(checkout.join(path)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
+    };
     let ladder =
         session.run.ledger().optimizations()?.into_iter().map(|rung| Ok(session.run.version(rung.attempt)?.candidate));
     let written_before =
         ladder.map(|rung: Result<_>| as_the_users(&rung?, baseline)).collect::<Result<Vec<Files>>>()?;
     let mut writes = Vec::new();
     for (path, source) in as_the_users(&best, baseline)? {
-        let before = on_disk(&path);
+        let before = on_disk(&path)?;
         let now = before.as_deref().map(text::decode).transpose()?;
         let is_untouched = match (&now, baseline.files.get(&path)) {
             (Some(now), _) if written_before.iter().any(|files| files.get(&path) == Some(now)) => true,

@@ -51,10 +51,8 @@ impl Session<'_> {
     pub(crate) async fn hear(&self, candidate: &Candidate, against: &Version, purpose: Purpose) -> Result<Judgement> {
         let Done { outcome: verdict, site, address: job } =
             self.attend(self.judge.judge(self.hearing(candidate, against, purpose)?)).await?;
-        let mut longest = self.longest.get();
-        let taken = &mut longest[usize::from(verdict.depth == Depth::Promotion)];
-        *taken = Duration::try_from_secs_f64(verdict.seconds).unwrap_or_default().max(*taken);
-        self.longest.set(longest);
+        let longest = if verdict.depth == Depth::Promotion { &self.longest_promotion } else { &self.longest_verdict };
+        longest.set(Duration::try_from_secs_f64(verdict.seconds).unwrap_or_default().max(longest.get()));
         let (against_commit, environment) = (against.commit.clone(), self.environment_row(&site)?);
         Ok(Judgement { purpose, against_commit, job, environment, verdict: self.veiled(verdict, candidate) })
     }

@@ -1,18 +1,16 @@
 //! The plan: the user's guidance, and ranked directions. Its one copy is a Markdown file that the user may edit at any time.
 
-use hone_core::{Candidate, DeviceFacts, Result, text};
+use hone_core::{Result, text};
 use serde::Serialize;
 
-use crate::{Examination, Headroom, Session};
+use crate::Session;
 
 const MOST_TITLE: usize = 200;
 const MOST_WHY: usize = 400;
 const MOST_DIRECTIONS: usize = 500;
-/// What a dependent launch saved a call, on an H100.
-const OVERLAP_SECONDS: f64 = 0.7e-6;
 /// How the reasons begin of the directions that speak of the kernel as it was when they were planned.
-const FROM_THE_PROFILE: &str = "The profile:";
-const FROM_A_RIVAL: &str = "That rival is so much faster.";
+pub const FROM_THE_PROFILE: &str = "The profile:";
+pub const FROM_A_RIVAL: &str = "That rival is so much faster.";
 const ADVICE: &str = "<!-- Edit freely: this is read before every round. Directions are taken from the top, and known by their first line. -->";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,8 +52,11 @@ impl Direction {
     fn of_line(line: &str) -> Self {
         let with_gain = line.match_indices('(').find_map(|(start, _)| {
             let (figure, why) = line[start + 1..].split_once(')')?;
-            let number =
-                figure.trim_start_matches(|letter: char| !letter.is_ascii_digit()).strip_suffix(['x', '×', '%'])?;
+            // A sign is passed over: `-20%` is said of the time, and is a gain too.
+            let digit = figure.find(|letter: char| letter.is_ascii_digit())?;
+            let is_fraction =
+                figure[..digit].strip_suffix('.').is_some_and(|before| !before.ends_with(char::is_alphabetic));
+            let number = figure[digit - usize::from(is_fraction)..].strip_suffix(['x', '×', '%'])?;
             let number = number.trim().replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite())?;
             let gain = if figure.ends_with('%') { 1.0 + number / 100.0 } else { number };
             Some(Self::new(line[..start].trim(), gain, why.trim_start_matches(['.', ':']).trim()))
@@ -108,7 +109,7 @@ impl Plan {
 
     pub fn guide(&mut self, guidance: &[String]) {
         for words in guidance.iter().map(|words| words.trim()) {
-            if !self.guidance.contains(words) {
+            if !format!("\n{}\n", self.guidance).contains(&format!("\n{words}\n")) {
                 self.guidance = format!("{}\n{words}", self.guidance).trim().into();
             }
         }
@@ -152,58 +153,6 @@ impl std::fmt::Display for Plan {
     }
 }
 
-/// What the diagnosis and the headroom table suggest.
-pub fn first_directions(examination: Option<&Examination>, headroom: &Headroom, weights: &[f64]) -> Vec<Direction> {
-    let suspects =
-        examination.iter().flat_map(|found| [&found.diagnosis.first].into_iter().chain(&found.diagnosis.others));
-    let mut directions = Vec::from_iter(suspects.map(|suspect| {
-        Direction::new(&suspect.next_edit, suspect.gain, &format!("{FROM_THE_PROFILE} {}.", suspect.evidence))
-    }));
-    let total = |time| headroom.total(weights, time);
-    let now = examination.map_or(total(|_| None), |found| {
-        found.profile.seconds.iter().zip(weights).map(|(time, weight)| time * weight).sum()
-    });
-    let (rival, floor) =
-        (now / total(|room| room.best_rival.as_ref().map(|rival| rival.seconds)), now / total(|room| room.floor));
-    let name = headroom.workloads.iter().find_map(|room| room.best_rival.as_ref()).map(|rival| &rival.name);
-    directions.extend(
-        name.filter(|_| rival > 1.05).map(|name| {
-            Direction::new(&format!("Fuse and tile it at least as well as {name} does"), rival, FROM_A_RIVAL)
-        }),
-    );
-    let why = if floor > 1.0 {
-        format!("This device's ceilings allow {floor:.1}x.")
-    } else {
-        "No ceiling is known here.".into()
-    };
-    directions.push(Direction::new(
-        "Rewrite it around the least data movement and arithmetic that the task needs",
-        floor.sqrt().max(1.1),
-        &why,
-    ));
-    directions.push(Direction::new("Make its tile sizes and unrolling knobs, for the tuner to sweep", 1.05, ""));
-    directions
-}
-
-/// Worth a round where calls are short, which the profile of another workload does not show.
-pub fn dependent_launch(
-    device: &DeviceFacts,
-    kernel: &Candidate,
-    headroom: &Headroom,
-    weights: &[f64],
-) -> Option<Direction> {
-    let waits =
-        |source: &String| ["wait_for_previous", "gdc_wait", "griddepcontrol"].iter().any(|it| source.contains(it));
-    if !device.has_dependent_launch() || kernel.files.values().any(waits) {
-        return None;
-    }
-    let gain = 1.0 + OVERLAP_SECONDS * weights.iter().sum::<f64>() / headroom.total(weights, |room| room.floor);
-    let why = "It then begins while the kernel ahead ends, which saves about 0.7 µs a call.";
-    (gain > 1.01).then(|| {
-        Direction::new("Make it a dependent launch, and fetch its first inputs into L2 before it waits", gain, why)
-    })
-}
-
 impl Session<'_> {
     pub(crate) fn plan(&self) -> Result<Plan> {
         Ok(self.run.plan()?.as_deref().map(Plan::parse).unwrap_or_default())
@@ -239,6 +188,15 @@ mod tests {
     }
 
     #[test]
+    fn a_leading_point_counts_and_guidance_within_other_guidance_is_kept() {
+        let gains = Direction::list("- a (.9x)\n- b (ca.2x)").into_iter().map(|direction| direction.gain);
+        assert_eq!(Vec::from_iter(gains), [Some(0.9), Some(2.0)]);
+        let mut plan = Plan::default();
+        plan.guide(&["Do not use atomics", "use atomics", "use atomics", ""].map(String::from));
+        assert_eq!(plan.guidance, "Do not use atomics\nuse atomics");
+    }
+
+    #[test]
     fn a_leap_drops_what_the_old_kernel_promised_and_nothing_of_the_users() {
         let left = |speedup| {
             let mut plan = Plan::parse(&format!(
@@ -249,29 +207,5 @@ mod tests {
             text::join(plan.directions.iter().map(|direction| &direction.title), ", ")
         };
         assert_eq!([1.2, 2.8, 8.9].map(left), ["Match it, Fuse, Widen, Mine", "Match it, Mine", "Mine"]);
-    }
-
-    #[test]
-    fn a_dependent_launch_is_suggested_for_short_calls_on_hopper_and_later() {
-        let is_suggested = |architecture: &str, source: &str, seconds: f64| {
-            let device = serde_json::json!({
-                "target": "cuda", "name": "", "id": "", "architecture": architecture,
-                "processors": 1, "memory_bytes": 0, "cache_bytes": 0, "shared_bytes": 0,
-            });
-            let room = crate::Room {
-                name: String::new(),
-                baseline: 1.0,
-                best_rival: None,
-                floor: Some(seconds),
-                headroom: None,
-            };
-            let headroom = Headroom { workloads: vec![room], out: Vec::new() };
-            let (device, kernel) = (serde_json::from_value(device).unwrap(), Candidate::single("k.cu", source));
-            dependent_launch(&device, &kernel, &headroom, &[3.0]).is_some()
-        };
-        assert!(is_suggested("sm_90a", "", 5e-6) && is_suggested("sm_100a", "", 5e-6));
-        assert!(!is_suggested("sm_89", "", 5e-6) && !is_suggested("x86_64", "", 5e-6));
-        assert!(!is_suggested("sm_90a", "", 5e-4));
-        assert!(!is_suggested("sm_90a", "hone::wait_for_previous();", 5e-6));
     }
 }

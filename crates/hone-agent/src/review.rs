@@ -4,7 +4,7 @@ use hone_core::verdict::Verdict;
 use hone_core::{Candidate, Result, text};
 use hone_ledger::{Attempt, CallPurpose, Review, Version};
 
-use crate::model::{Client, without_thinking};
+use crate::model::{Answer, Client, without_thinking};
 use crate::{Session, brief};
 
 const MOST_OBJECTION: usize = 1000;
@@ -20,12 +20,12 @@ pub async fn ask(
     let about = format!("attempt {}", attempt.attempt);
     let why_not =
         match reviewer.consult(session, (CallPurpose::Review, attempt.round, &about), &instructions, &question).await {
-            Ok(Ok(Ok(answer))) => match understood(&answer) {
+            Ok(Answer::Reply(answer)) => match understood(&answer) {
                 Some(review) => return Ok(review),
                 None => "its answer was neither APPROVE nor OBJECT".to_owned(),
             },
-            Ok(Err(ending)) => format!("the run is ending ({ending})"),
-            Err(error) | Ok(Ok(Err(error))) => error.message,
+            Ok(Answer::Stop(ending)) => format!("the run is ending ({ending})"),
+            Err(error) | Ok(Answer::Refused(error)) => error.message,
         };
     session.note(format!("attempt {} goes on unreviewed: {why_not}", attempt.attempt));
     Ok(Review::Unreviewed)

@@ -17,7 +17,7 @@ use crate::model::Client;
 use crate::purse::Purse;
 use crate::research::Shelf;
 use crate::veil::Veil;
-use crate::{Ending, Event, Settings, Standing, Watcher, foresight};
+use crate::{Ending, Event, Settings, SoFar, Watcher, foresight};
 
 const USUAL_VERDICT: Duration = Duration::from_secs(10);
 
@@ -46,8 +46,8 @@ pub struct Session<'a> {
     pub(crate) profiling: Mutex<()>,
     /// What the rounds that can no longer change have come to.
     pub(crate) settled_lineages: RefCell<Lineages>,
-    /// The longest that a verdict has taken, and a promotion.
-    pub(crate) longest: Cell<[Duration; 2]>,
+    pub(crate) longest_verdict: Cell<Duration>,
+    pub(crate) longest_promotion: Cell<Duration>,
     watcher: Watcher<'a>,
     deadline: Option<Instant>,
     /// One round has met an ending, and the others are to stop too.
@@ -119,9 +119,11 @@ impl<'a> Session<'a> {
         run.set_settings(&settings)?;
         (watcher.tell)(Event::Opened { run: run.id(), environment: &site.environment });
         site.audit.evidence.remarks().into_iter().for_each(|remark| (watcher.tell)(Event::Note(remark)));
+        // Time in a queue says nothing of how long a verdict takes.
+        let opening = if is_local { start.elapsed() } else { start.elapsed().min(USUAL_VERDICT) };
         let session = Self {
-            // Time in a queue says nothing of how long a verdict takes.
-            longest: Cell::new([if is_local { start.elapsed() } else { start.elapsed().min(USUAL_VERDICT) }; 2]),
+            longest_verdict: Cell::new(opening),
+            longest_promotion: Cell::new(opening),
             settled_lineages: RefCell::new(Lineages::new(settings.tries)),
             home: home.clone(),
             purse: Purse::default(),
@@ -162,8 +164,8 @@ impl<'a> Session<'a> {
     pub(crate) fn announce(&self, round: &Round, of: Option<u32>) -> Result<()> {
         let ledger = self.run.ledger();
         let speedup = ledger.optimizations()?.iter().map(|rung| rung.ratio.speedup).reduce(|a, b| a * b);
-        let standing = Standing { speedup, cost: ledger.cost()?, deadline: self.deadline };
-        self.tell(Event::Round { number: round.number, of, direction: round.direction.as_deref(), standing });
+        let so_far = SoFar { speedup, cost: ledger.cost()?, deadline: self.deadline };
+        self.tell(Event::Round { number: round.number, of, direction: round.direction.as_deref(), so_far });
         Ok(())
     }
 
@@ -173,7 +175,7 @@ impl<'a> Session<'a> {
 
     /// When new work must end, to leave time for the attempts in hand, one promotion, a dispatcher, and the last races.
     fn last_orders(&self) -> Option<Instant> {
-        let [verdict, promotion] = self.longest.get();
+        let (verdict, promotion) = (self.longest_verdict.get(), self.longest_promotion.get());
         let dispatcher = (verdict + promotion) * u32::from(self.task.workloads.len() > 1);
         let reserve =
             verdict * (self.parallel().div_ceil(self.judge.devices().max(1) as u32) + 1) + promotion * 2 + dispatcher;

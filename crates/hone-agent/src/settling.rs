@@ -5,7 +5,7 @@ use hone_core::verdict::{Verdict, Win};
 use hone_core::{Error, Result};
 use hone_ledger::{Attempt, Judgement, Proposal, Purpose, Review};
 
-use crate::{Event, Session, review};
+use crate::{Event, Session, dispatcher, review};
 
 /// An attempt with its verdict.
 pub struct Settled {
@@ -62,10 +62,12 @@ impl Session<'_> {
     }
 
     async fn settle(&self, number: u32, mut first: Judgement) -> Result<Settled> {
-        let (attempt, mut outdated, mut second, mut _alone) = (self.row(number)?, None, None, None);
+        let (attempt, mut outdated, mut second) = (self.row(number)?, None, None);
+        // Once taken, it is held until the verdict stands in the ledger.
+        let _promoting;
         // What did not beat an earlier best would not beat this one.
         if first.verdict.is_win() && !self.is_objected(&attempt, &first.verdict).await? {
-            _alone = Some(self.promoting.lock().await);
+            _promoting = self.promoting.lock().await;
             let best = self.run.best()?;
             if best.commit != first.against_commit {
                 outdated = Some(std::mem::replace(&mut first, self.first_hearing(&attempt).await?));
@@ -86,7 +88,9 @@ impl Session<'_> {
     }
 
     async fn is_objected(&self, attempt: &Attempt, verdict: &Verdict) -> Result<bool> {
-        let is_due = attempt.review.is_none() && !["tuner", "task", "dispatcher"].contains(&attempt.proposer.as_str());
+        // A dispatcher's kernels never won alone, so the reviewer has not seen them.
+        let is_due =
+            attempt.review.is_none() && (!attempt.is_by_the_harness() || attempt.proposer == dispatcher::PROPOSER);
         let Some(reviewer) = self.reviewer.as_ref().filter(|_| is_due) else { return Ok(attempt.objection.is_some()) };
         let (candidate, best) = (self.run.version(attempt.attempt)?.candidate, self.run.best()?);
         let review = review::ask(self, reviewer, attempt, (&candidate, &best), verdict).await?;

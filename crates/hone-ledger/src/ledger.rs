@@ -45,7 +45,7 @@ impl Ledger {
 
     pub fn record(&self) -> Result<RunRecord> {
         let sql =
-            "SELECT id, name, target, task_hash, baseline_commit, from_scratch, seed, started_at, ended_at, stopped,
+            "SELECT id, name, target, task_hash, baseline_commit, from_scratch, seed, started_at, ended_at, json_quote(stopped),
                           (SELECT coalesce(max(number), 0) FROM attempts) AS attempts,
                           (SELECT count(*) FROM optimizations) AS optimizations FROM run";
         self.one(sql, [], |row| {
@@ -59,7 +59,7 @@ impl Ledger {
                 seed: row.get("seed")?,
                 started_at: row.get("started_at")?,
                 ended_at: row.get("ended_at")?,
-                stopped: row.get("stopped")?,
+                stopped: json(row, 9)?,
                 attempts: row.get("attempts")?,
                 optimizations: row.get("optimizations")?,
             })

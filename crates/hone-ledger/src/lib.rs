@@ -8,7 +8,6 @@
 //! published or deleted alone; the price is that listing runs opens every file.
 
 mod calls;
-mod commits;
 pub mod diff;
 mod home;
 mod ledger;
@@ -22,13 +21,14 @@ mod run;
 mod schema;
 pub mod sheet;
 mod sources;
+mod transactions;
 
 pub use calls::{Call, CallPurpose, CallRecord, CallState};
 pub use home::{Home, Versions};
 pub use ledger::Ledger;
 pub use notes::{KeptProfile, PLAN};
 pub use query::Filter;
-pub use records::{Attempt, Cost, Judgement, Optimization, Purpose, RunRecord, TrialRecord, Version};
+pub use records::{Attempt, Cost, Ending, Judgement, Optimization, Purpose, RunRecord, TrialRecord, Version};
 pub use rounds::{Round, RoundResult};
 pub use run::{Proposal, Review, Run};
 pub use sources::{Expansion, Idea, Source};

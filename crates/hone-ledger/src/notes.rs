@@ -1,13 +1,14 @@
 //! The plan and profiles. They lie in the run's folder, and each version is committed on a branch of their own, so that
 //! `main` holds nothing but kernels.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hone_core::profile::Profile;
 use hone_core::{Digest, Error, Result, text};
 
+use crate::repository::Repository;
 use crate::run::json;
-use crate::{Ledger, Run};
+use crate::{Home, Ledger, Run};
 
 pub const PLAN: &str = "PLAN.md";
 pub(crate) const PROFILES: &str = ".profiles";
@@ -20,18 +21,9 @@ pub struct KeptProfile {
 }
 
 impl Run {
-    /// As it stands in the folder, where the user may have changed it. If it is gone, as it last was.
+    /// Any changes of the user's are committed.
     pub fn plan(&self) -> Result<Option<String>> {
-        let path = self.folder().join(PLAN);
-        let bytes = match path.metadata() {
-            Ok(file) if file.len() > MOST_PLAN_BYTES => {
-                let limit = text::size(MOST_PLAN_BYTES);
-                return Err(Error::input(format!("it is over {limit}")).at(path.display()).hint("shorten it"));
-            }
-            Ok(_) => Some(fs_err::read(&path)?),
-            Err(_) => self.repository.note(PLAN),
-        };
-        let plan = bytes.map(|bytes| text::decode(&bytes).map_err(|error| error.at(path.display()))).transpose()?;
+        let plan = read_plan(self.folder(), &self.repository)?;
         plan.iter().try_for_each(|plan| {
             self.repository.add_note(PLAN, plan.as_bytes(), "Take the user's changes to the plan")
         })?;
@@ -66,11 +58,41 @@ impl Run {
 
     fn keep_note(&self, path: &str, content: &[u8], why: &str) -> Result<()> {
         self.repository.add_note(path, content, why)?;
-        let (file, unfinished) = (self.folder().join(path), self.folder().join(".git/hone-note"));
-        fs_err::create_dir_all(file.parent().unwrap_or(self.folder()))?;
-        fs_err::write(&unfinished, content)?;
-        Ok(fs_err::rename(unfinished, file)?)
+        replace(self.folder(), path, content)
     }
+}
+
+/// Like an editor, these need no lock: a run that is going on commits the plan when it next reads it.
+impl Home {
+    pub fn plan(&self, run: &str) -> Result<Option<String>> {
+        read_plan(&self.repository(run), &self.open_repository(run)?)
+    }
+
+    pub fn set_plan(&self, run: &str, plan: &str) -> Result<()> {
+        replace(&self.repository(run), PLAN, plan.as_bytes())
+    }
+}
+
+/// As it stands in the folder, where the user may have changed it. If it is gone, as it last was.
+fn read_plan(folder: &Path, repository: &Repository) -> Result<Option<String>> {
+    let path = folder.join(PLAN);
+    let bytes = match path.metadata() {
+        Ok(file) if file.len() > MOST_PLAN_BYTES => {
+            let limit = text::size(MOST_PLAN_BYTES);
+            return Err(Error::input(format!("it is over {limit}")).at(path.display()).hint("shorten it"));
+        }
+        Ok(_) => Some(fs_err::read(&path)?),
+        Err(_) => repository.note(PLAN),
+    };
+    bytes.map(|bytes| text::decode(&bytes).map_err(|error| error.at(path.display()))).transpose()
+}
+
+/// A reader never meets half of it.
+fn replace(folder: &Path, path: &str, content: &[u8]) -> Result<()> {
+    let (file, unfinished) = (folder.join(path), folder.join(format!(".git/hone-note-{}", std::process::id())));
+    fs_err::create_dir_all(file.parent().unwrap_or(folder))?;
+    fs_err::write(&unfinished, content)?;
+    Ok(fs_err::rename(unfinished, file)?)
 }
 
 impl Ledger {

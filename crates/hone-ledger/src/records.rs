@@ -19,9 +19,39 @@ pub struct RunRecord {
     pub started_at: String,
     pub ended_at: Option<String>,
     /// Why it ended. A run that is going on, or was killed, has none.
-    pub stopped: Option<String>,
+    pub stopped: Option<Ending>,
     pub attempts: u32,
     pub optimizations: u32,
+}
+
+/// Why a run stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Ending {
+    Rounds,
+    Time,
+    /// Another model call could have passed the cap in dollars.
+    Budget,
+    /// Or that in tokens.
+    Tokens,
+    /// The tuner's last rounds gained next to nothing.
+    Plateau,
+    /// The tuner has tried every setting.
+    Exhausted,
+    /// The baseline or a rival is as fast as a copy already.
+    NoHeadroom,
+    /// Only the plan was asked for.
+    Planned,
+    /// It waits for `hone next` and `hone submit`.
+    Manual,
+    /// Its jobs wait to be carried away in a bundle.
+    Waiting,
+    /// `hone finish` ended it.
+    Finished,
+    Interrupted,
+    /// The machine or a service did.
+    Failed,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -57,8 +87,9 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn is_pending(&self) -> bool {
-        self.verdict == "pending"
+    /// No model or person has put anything into it that an earlier attempt did not have.
+    pub fn is_by_the_harness(&self) -> bool {
+        ["task", "tuner", "dispatcher"].contains(&self.proposer.as_str())
     }
 }
 

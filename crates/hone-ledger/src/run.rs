@@ -10,9 +10,9 @@ use hone_core::{Candidate, Context, Digest, Environment, Error, Files, Result, T
 use rusqlite::params;
 use serde::Serialize;
 
-use crate::commits::WRITING;
 use crate::repository::Repository;
-use crate::{Home, Idea, Judgement, Ledger, Version, now, schema};
+use crate::transactions::WRITING;
+use crate::{Ending, Home, Idea, Judgement, Ledger, Version, now, schema};
 
 const MOST_HYPOTHESIS_CHARACTERS: usize = 2000;
 
@@ -291,8 +291,8 @@ impl Run {
         self.write("UPDATE run SET ended_at = NULL, stopped = NULL", [])
     }
 
-    pub fn end(&self, stopped: &str) -> Result<()> {
-        self.write("UPDATE run SET ended_at = ?, stopped = ?", (now(), stopped))
+    pub fn end(&self, stopped: Ending) -> Result<()> {
+        self.write("UPDATE run SET ended_at = ?, stopped = ?", (now(), stopped.to_string()))
     }
 }
 

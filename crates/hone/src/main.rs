@@ -127,7 +127,7 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
             Command::Bundle(args) => bundle::execute(args, globals).await,
             Command::Clean(args) => clean::execute(args, globals),
             Command::Doctor(args) => doctor::execute(args, globals).await,
-            Command::Bench(args) => bench::execute(args, globals, interrupt).await,
+            Command::Bench(args) => bench::execute(args, globals).await,
         }
     };
     // A run finishes the job in hand at the first signal. Otherwise the work is dropped, which kills

@@ -9,6 +9,7 @@ use hone_judge::place::{Place, Placement, Slurm};
 
 use crate::options::duration;
 
+/// clap panics if it is asked about a flag that only a subcommand has.
 const FLAG_STARTS: [&str; 6] = ["on", "gpus", "setup", "remote_hone", "patience", "slurm_"];
 
 #[derive(clap::Args)]

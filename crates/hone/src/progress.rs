@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use console::style;
-use hone_agent::{Event, Headroom, Room, Standing, Watcher};
+use hone_agent::{Event, Headroom, Room, SoFar, Watcher};
 use hone_core::text;
 use hone_ledger::Attempt;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -25,7 +25,7 @@ pub fn watcher(tell: &dyn Fn(Event), interrupt: Option<watch::Receiver<bool>>) -
     Watcher { tell, aside, interrupt: interrupt.unwrap_or_else(|| watch::channel(false).1) }
 }
 
-fn stands(Standing { speedup, cost, deadline }: Standing) -> String {
+fn stands(SoFar { speedup, cost, deadline }: SoFar) -> String {
     let tokens = cost.input_tokens + cost.output_tokens;
     let left = deadline.map(|deadline| deadline.saturating_duration_since(std::time::Instant::now()).as_secs());
     let parts = [
@@ -45,7 +45,7 @@ pub struct Progress {
     /// What goes before each line.
     name: String,
     status: ProgressBar,
-    round: RefCell<Option<(String, Standing)>>,
+    round: RefCell<Option<(String, SoFar)>>,
 }
 
 impl Progress {
@@ -67,8 +67,7 @@ impl Progress {
     pub fn show(&self, event: Event) {
         match event {
             Event::Working(what) => {
-                let round =
-                    self.round.borrow().as_ref().map(|(round, standing)| format!("{round}{}: ", stands(*standing)));
+                let round = self.round.borrow().as_ref().map(|(round, so_far)| format!("{round}{}: ", stands(*so_far)));
                 self.status.set_message(format!(
                     "{}{}{}",
                     self.name,
@@ -83,13 +82,13 @@ impl Progress {
                 }
             }
             Event::Headroom(headroom) => self.headroom(headroom),
-            Event::Round { number, of, direction, standing } => {
+            Event::Round { number, of, direction, so_far } => {
                 let round = format!("round {number}{}", of.map(|of| format!(" of {of}")).unwrap_or_default());
                 let direction = direction.map(|title| format!(": {}", output::harmless(&text::gist(title, 100))));
                 // A terminal has it on the status line.
-                let plainly = if self.status.is_hidden() { stands(standing) } else { String::new() };
+                let plainly = if self.status.is_hidden() { stands(so_far) } else { String::new() };
                 self.line(&format!("{round}{plainly}{}", direction.unwrap_or_default()));
-                self.round.replace(Some((round, standing)));
+                self.round.replace(Some((round, so_far)));
             }
             Event::Screened { settings, failed, seconds } => {
                 let failed = if failed > 0 { format!("; {failed} failed") } else { String::new() };

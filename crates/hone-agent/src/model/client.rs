@@ -16,8 +16,9 @@ use crate::{Budget, Ending, Event, ModelSettings, Session};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
-/// Of a stream, or of a model that thinks before a whole reply.
-const LONGEST_SILENCE: [Duration; 2] = [Duration::from_secs(300), Duration::from_secs(1800)];
+const LONGEST_GAP_IN_A_STREAM: Duration = Duration::from_secs(300);
+/// Without a stream, nothing comes while a model thinks.
+const LONGEST_WHOLE_REPLY: Duration = Duration::from_secs(1800);
 /// A server that has never been reached is more likely misnamed than down.
 const RETRIES_TO_REACH: u32 = 2;
 /// What a server may add to a prompt, to explain tools.
@@ -55,10 +56,10 @@ pub struct Question<'a> {
     pub written: u64,
 }
 
-pub enum Answer {
-    Reply(Reply),
+pub enum Answer<T = Reply> {
+    Reply(T),
     Stop(Ending),
-    /// The server will not take this conversation; it may have grown too long.
+    /// It will not take this question, though it may others. A conversation may have grown too long.
     Refused(Error),
 }
 
@@ -114,7 +115,7 @@ impl Client {
         }
         // A redirect would carry the key to another host.
         let http = hone_knowledge::http::builder(&base).redirect(reqwest::redirect::Policy::none());
-        let http = http.read_timeout(LONGEST_SILENCE[usize::from(!settings.stream)]);
+        let http = http.read_timeout(if settings.stream { LONGEST_GAP_IN_A_STREAM } else { LONGEST_WHOLE_REPLY });
         let (http, endpoint) = (http.build().doing("setting up HTTP")?, settings.api.endpoint(&base));
         Ok(Self {
             settings: settings.clone(),
@@ -126,42 +127,37 @@ impl Client {
         })
     }
 
-    /// One question, with no tools, unless one `about` the same has been answered before. The innermost error is the server's refusal.
+    /// One question, with no tools, unless one `about` the same has been answered before.
     pub async fn consult(
         &self,
         session: &Session<'_>,
         (purpose, round, about): (CallPurpose, Option<u32>, &str),
         instructions: &str,
         question: &str,
-    ) -> Result<Result<Result<String>, Ending>> {
+    ) -> Result<Answer<String>> {
         if let Some(reply) =
             session.run.ledger().reply_about(about)?.and_then(|reply| serde_json::from_value::<Reply>(reply).ok())
         {
-            return Ok(Ok(Ok(reply.text)));
+            return Ok(Answer::Reply(reply.text));
         }
         let most = if purpose == CallPurpose::Reading { MOST_NOTE_TOKENS } else { u32::MAX };
         let (messages, max_tokens) = (&[wire::user(question)], self.settings.max_tokens.min(most));
-        match self
-            .ask(
-                session,
-                &Question {
-                    purpose,
-                    about: Some(about),
-                    round,
-                    instructions,
-                    messages,
-                    new: 1,
-                    tools: &[],
-                    max_tokens,
-                    written: 0,
-                },
-            )
-            .await?
-        {
-            Answer::Reply(reply) => Ok(Ok(Ok(reply.text))),
-            Answer::Stop(ending) => Ok(Err(ending)),
-            Answer::Refused(error) => Ok(Ok(Err(error))),
-        }
+        let question = Question {
+            purpose,
+            about: Some(about),
+            round,
+            instructions,
+            messages,
+            new: 1,
+            tools: &[],
+            max_tokens,
+            written: 0,
+        };
+        Ok(match self.ask(session, &question).await? {
+            Answer::Reply(reply) => Answer::Reply(reply.text),
+            Answer::Stop(ending) => Answer::Stop(ending),
+            Answer::Refused(error) => Answer::Refused(error),
+        })
     }
 
     pub async fn ask(&self, session: &Session<'_>, question: &Question<'_>) -> Result<Answer> {
@@ -185,7 +181,8 @@ impl Client {
             };
             session.tell(Event::Working(format!("waiting for {}", model.name)));
             let request = model.api.authorise(self.http.post(self.endpoint.clone()), model, self.key.as_ref());
-            let (request, worst) = (request.json(&self.body(question, grant.output)), grant.worst);
+            let body = self.body(question, grant.output);
+            let (request, worst) = (request.json(&body), grant.worst);
             let mishap = match session
                 .unless_stopped(exchange::send(request, model.api, &|text| self.without_key(text)))
                 .await
@@ -214,7 +211,7 @@ impl Client {
             };
             grant.close(state, cost, &json!({ "error": why }))?;
             let (after, most_retries) = match &mishap {
-                Mishap::Turned(turned) if self.leave_out(turned) => continue,
+                Mishap::Turned(turned) if self.leave_out(turned, &body) => continue,
                 Mishap::Turned(turned) if !turned.retry => return self.refusal(turned),
                 Mishap::Turned(turned) => (turned.after, model.retries),
                 Mishap::Unreached(_) if !self.has_reached.get() => (None, model.retries.min(RETRIES_TO_REACH)),
@@ -245,21 +242,25 @@ impl Client {
         body
     }
 
-    /// Whether the server objects to a field that need not be sent, and is not from now on.
-    fn leave_out(&self, turned: &Turned) -> bool {
-        let mut left_out = self.left_out.borrow_mut();
-        // Chat has two names for the limit on a reply, and one must stay.
-        let is_spare = |field: &String| {
-            self.settings.api == Api::Chat
-                && field.starts_with("max_")
-                && !left_out.iter().any(|gone| gone.starts_with("max_"))
-                && !self.settings.api.is_hosted_at(&self.settings.base_url)
+    /// Whether the server objects to a field of `sent` that need not be, and is not from now on.
+    fn leave_out(&self, turned: &Turned, sent: &Value) -> bool {
+        let Some(field) = turned.field.as_ref().filter(|field| turned.status == 400 && sent.get(field).is_some())
+        else {
+            return false;
         };
-        let field = turned
-            .field
-            .clone()
-            .filter(|field| !left_out.contains(field) && (DISPENSABLE.contains(&field.as_str()) || is_spare(field)));
-        field.filter(|_| turned.status == 400).map(|field| left_out.push(field)).is_some()
+        let mut left_out = self.left_out.borrow_mut();
+        // Another call that was in flight has met the same objection.
+        if left_out.contains(field) {
+            return true;
+        }
+        // Chat has two names for the limit on a reply, and one must stay.
+        let is_spare_limit = self.settings.api == Api::Chat
+            && field.starts_with("max_")
+            && !left_out.iter().any(|gone| gone.starts_with("max_"))
+            && !self.settings.api.is_hosted_at(&self.settings.base_url);
+        let can_go = is_spare_limit || DISPENSABLE.contains(&field.as_str());
+        left_out.extend(can_go.then(|| field.clone()));
+        can_go
     }
 
     /// Servers quote a key that they refuse. A short one is a local server's placeholder, and may well be

@@ -14,8 +14,8 @@ use hone_core::{Error, Result};
 use hone_ledger::{CallPurpose, CallState, Round};
 use serde_json::Value;
 
-use self::client::{Answer, Question};
-pub use self::client::{Client, server, unknown_price};
+use self::client::Question;
+pub use self::client::{Answer, Client, server, unknown_price};
 pub use self::price::{Price, Usage};
 pub use self::prose::without_thinking;
 pub use self::wire::{Api, anthropic_usage, tokens};
@@ -85,7 +85,9 @@ pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Resu
         };
         new = talk.respond(&reply).await?;
         // What it handed in before the run was cut off is a duplicate now, through no fault of its own.
-        talk.idle *= usize::from(!is_replayed);
+        if is_replayed {
+            talk.idle = 0;
+        }
         (replies, written) = (replies + 1, written + reply.usage.map_or(0, |usage| usage.output));
         messages.extend(reply.messages);
     }

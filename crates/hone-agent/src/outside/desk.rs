@@ -11,7 +11,7 @@ use super::{brief_for, folder, work_in};
 use crate::research::{self, Reader};
 use crate::tools::{Input, Said};
 use crate::workbench::Workbench;
-use crate::{Agent, Budget, Ended, Ending, Session, Settings, Watcher, drive, ending};
+use crate::{Agent, Budget, Ended, Ending, Session, Settings, Watcher, ending, first_plan};
 
 pub struct Desk<'a> {
     session: Session<'a>,
@@ -84,7 +84,7 @@ impl<'a> Desk<'a> {
             format!("The best is {ratio} over the baseline.")
         });
         Ok(Said {
-            text: format!("The run is over ({}). {result}", summary.record.stopped.as_deref().unwrap_or_default()),
+            text: format!("The run is over ({}). {result}", summary.record.stopped.unwrap_or(Ending::Finished)),
             json: json!(summary),
         })
     }
@@ -132,9 +132,9 @@ impl<'a> Desk<'a> {
             let hint = format!("`hone finish {0}` measures the result; `hone resume {0}` takes new caps", self.run());
             return Err(Error::input(format!("the run has had its {ending}")).hint(hint));
         }
-        drive::measure_again(session).await?;
-        drive::ensure_plan(session).await?;
-        session.run.end(&Ending::Manual.to_string())?;
+        ending::measure_again(session).await?;
+        first_plan::ensure_plan(session).await?;
+        session.run.end(Ending::Manual)?;
         let round = session.run.open_round(
             &Agent::Manual.proposer(),
             session.direction()?,

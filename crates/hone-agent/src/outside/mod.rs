@@ -19,6 +19,7 @@ use self::socket::Asked;
 pub use self::socket::{ROUND_VARIABLE, ask_round};
 use self::turn::{Exit, Turn, without_secrets};
 use crate::brief::{Brief, Via};
+use crate::model::Answer;
 use crate::tools::{Input, Said};
 use crate::veil::Veil;
 use crate::workbench::{Refusal, Workbench};
@@ -40,9 +41,11 @@ async fn work_in(place: &Path, bench: &mut Workbench<'_, '_>, tool: &str, input:
         (Err(mistake), _) => return Ok(Err(mistake)),
     };
     // `hone submit FILE` brings a kernel from elsewhere.
-    bench.draft = match serde_json::from_value::<Candidate>(input["kernel"].clone()).map(Candidate::checked) {
-        Ok(Err(mistake)) => return Ok(Err(mistake)),
-        given => given.ok().and_then(Result::ok).unwrap_or_else(|| found.clone()),
+    let given = serde_json::from_value::<Option<Candidate>>(input["kernel"].clone())
+        .map_err(|error| Error::input(error).at("`kernel`").hint("leave it out, and edit the files"));
+    bench.draft = match given.and_then(|given| given.map(Candidate::checked).transpose()) {
+        Ok(given) => given.unwrap_or_else(|| found.clone()),
+        Err(mistake) => return Ok(Err(mistake)),
     };
     let is_given = bench.draft != found;
     let said = bench.call(tool, input).await;
@@ -143,12 +146,12 @@ pub(crate) async fn round(
     })
 }
 
-/// One question, with no tools and no kernel. The innermost error is the agent's own failure.
+/// One question, with no tools and no kernel.
 pub(crate) async fn consult(
     settings: &OutsideSettings,
     session: &Session<'_>,
     question: &str,
-) -> Result<Result<Result<String>, Ending>> {
+) -> Result<Answer<String>> {
     let scratch = tempfile::Builder::new().prefix("hone-reading-").tempdir()?;
     let brief = scratch.path().join("brief.md");
     fs_err::write(&brief, question)?;
@@ -157,13 +160,13 @@ pub(crate) async fn consult(
     };
     let mut turn = match Turn::start(session, settings, (CallPurpose::Reading, None), (question, None), settle_in)? {
         Ok(turn) => turn,
-        Err(ending) => return Ok(Err(ending)),
+        Err(ending) => return Ok(Answer::Stop(ending)),
     };
     let exit = turn.wait(session).await;
     Ok(match turn.close(exit)? {
-        (Exit::Done, answer) => Ok(Ok(answer)),
-        (Exit::Failed(why), _) => Ok(Err(Error::machine(why))),
-        (Exit::Stopped(ending), _) => Err(ending),
+        (Exit::Done, answer) => Answer::Reply(answer),
+        (Exit::Failed(why), _) => Answer::Refused(Error::machine(why)),
+        (Exit::Stopped(ending), _) => Answer::Stop(ending),
     })
 }
 

@@ -73,7 +73,13 @@ impl<'s, 'a> Turn<'s, 'a> {
             0,
             worst,
         )?;
-        let child = tokio::process::Command::from(command).spawn().doing("starting the agent")?;
+        let child = match tokio::process::Command::from(command).spawn().doing("starting the agent") {
+            Ok(child) => child,
+            Err(fault) => {
+                let nothing = Cost { usd: Some(0.0), ..Cost::default() };
+                return grant.close(CallState::Refused, nothing, &json!({ "error": fault.message })).and(Err(fault));
+            }
+        };
         let leader = child.id().and_then(|id| Pid::from_raw(id as i32));
         let deadline = tokio::time::Instant::now() + settings.round_time.min(std::time::Duration::from_secs(1 << 30));
         Ok(Ok(Self { settings, grant, process: Group(child, leader), printed, deadline }))

@@ -49,7 +49,7 @@ pub fn search(library: &Library, input: &Value, most: usize, admits: &dyn Fn(&En
 }
 
 /// With the section that it is, if it is one.
-pub fn key_of(entry: &Entry) -> String {
+fn key_of(entry: &Entry) -> String {
     let anchor =
         entry.section.as_ref().map(|(_, heading)| hone_knowledge::anchor(heading)).filter(|anchor| !anchor.is_empty());
     format!("{}{}", entry.key, anchor.map(|anchor| format!("#{anchor}")).unwrap_or_default())

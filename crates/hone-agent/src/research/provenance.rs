@@ -160,14 +160,50 @@ pub struct Debt {
     pub may_ship: Option<bool>,
 }
 
+/// Which attempt was made from which.
+struct Tree {
+    attempts: HashMap<u32, Attempt>,
+    by_commit: HashMap<String, u32>,
+    best: Option<u32>,
+}
+
+impl Tree {
+    fn of(ledger: &Ledger) -> Result<Self> {
+        Ok(Self {
+            attempts: ledger.attempts()?.into_iter().map(|attempt| (attempt.attempt, attempt)).collect(),
+            by_commit: ledger.commits()?,
+            best: ledger.optimizations()?.last().map(|top| top.attempt),
+        })
+    }
+
+    /// `attempt` and its ancestors.
+    fn line_of(&self, attempt: Option<u32>) -> HashSet<u32> {
+        let parent = |child: &u32| {
+            self.by_commit.get(&self.attempts.get(child)?.parent_commit).copied().filter(|parent| parent < child)
+        };
+        std::iter::successors(attempt, parent).collect()
+    }
+}
+
+/// What a child of the best owes beyond the best's own debts, if it takes these attempts in, each into a folder.
+pub(crate) fn ideas_brought_by<'a>(ledger: &Ledger, parts: impl Iterator<Item = (u32, &'a str)>) -> Result<Vec<Idea>> {
+    let (tree, ideas, mut brought) = (Tree::of(ledger)?, ledger.ideas()?, BTreeMap::new());
+    let owed = tree.line_of(tree.best);
+    for (attempt, folder) in parts {
+        let line = tree.line_of(Some(attempt));
+        for (_, idea) in ideas.iter().filter(|(of, _)| line.contains(of) && !owed.contains(of)) {
+            let all =
+                brought.entry(idea.source).or_insert(Idea { source: idea.source, files: Vec::new(), delta: None });
+            all.files.extend(idea.files.iter().map(|file| format!("{folder}/{file}")));
+            all.delta = idea.delta.clone().or(all.delta.take());
+        }
+    }
+    Ok(brought.into_values().collect())
+}
+
 pub fn lineage(ledger: &Ledger) -> Result<Vec<Debt>> {
-    let (record, task, ladder) = (ledger.record()?, ledger.task()?, ledger.optimizations()?);
-    let attempts: HashMap<u32, Attempt> =
-        ledger.attempts()?.into_iter().map(|attempt| (attempt.attempt, attempt)).collect();
-    let commits = attempts.values().map(|attempt| (&attempt.commit, attempt.attempt));
-    let at: HashMap<&String, u32> = commits.chain(ladder.iter().map(|rung| (&rung.commit, rung.attempt))).collect();
-    let parent = |child: &u32| at.get(&attempts.get(child)?.parent_commit).copied().filter(|parent| parent < child);
-    let ancestors: HashSet<u32> = std::iter::successors(ladder.last().map(|top| top.attempt), parent).collect();
+    let (record, task, tree) = (ledger.record()?, ledger.task()?, Tree::of(ledger)?);
+    let ancestors = tree.line_of(tree.best);
 
     let origin = task.origin.unwrap_or_default();
     let baseline = (!record.from_scratch).then(|| Debt {
@@ -185,7 +221,7 @@ pub fn lineage(ledger: &Ledger) -> Result<Vec<Debt>> {
     });
     let sources: HashMap<u32, Source> = ledger.sources()?.into_iter().map(|source| (source.id, source)).collect();
     let debt = |(attempt, Idea { source, files, delta }): (u32, Idea)| {
-        let (source, attempt) = (sources.get(&source)?.clone(), attempts.get(&attempt)?);
+        let (source, attempt) = (sources.get(&source)?.clone(), tree.attempts.get(&attempt)?);
         Some(Debt {
             attempt: Some(attempt.attempt),
             commit: attempt.commit.clone(),

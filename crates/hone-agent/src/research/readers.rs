@@ -6,7 +6,7 @@ use hone_ledger::{CallPurpose, Expansion, Source};
 use serde_json::json;
 
 use super::copying;
-use crate::model::{Client, without_thinking};
+use crate::model::{Answer, Client, without_thinking};
 use crate::tools::Said;
 use crate::{Direction, Ending, Event, OutsideSettings, Session, brief, outside};
 
@@ -47,13 +47,7 @@ impl Reader<'_> {
         }
     }
 
-    /// The innermost error is why it would not read these, though it may others.
-    async fn ask(
-        &self,
-        session: &Session<'_>,
-        instructions: &str,
-        passages: &str,
-    ) -> Result<Result<Result<String>, Ending>> {
+    async fn ask(&self, session: &Session<'_>, instructions: &str, passages: &str) -> Result<Answer<String>> {
         match self {
             Self::Model(client) => {
                 let about = format!("sources {}", hone_core::Digest::of(&passages));
@@ -105,8 +99,9 @@ async fn read(
     sources: &[Source],
 ) -> Result<Option<Ending>> {
     let mut refusal = String::new();
-    // A model with a short context gets less of it.
-    for characters in [1, 6].map(|part| reader.portion().characters / part) {
+    // A model with a short context gets a sixth of it.
+    let whole = reader.portion().characters;
+    for characters in [whole, whole / 6] {
         let passages = session.passages(sources, characters).await?;
         if passages.is_empty() {
             return Ok(None);
@@ -114,10 +109,10 @@ async fn read(
         let asked =
             reader.ask(session, instructions, &text::join(passages.iter().map(|passage| &passage.text), "\n\n")).await;
         match asked.inspect_err(|_| session.halt(Ending::Failed))? {
-            Err(Ending::Failed) => return Ok(None),
-            Err(ending) => return Ok(Some(ending)),
-            Ok(Err(error)) => refusal = error.message,
-            Ok(Ok(answer)) => {
+            Answer::Stop(Ending::Failed) => return Ok(None),
+            Answer::Stop(ending) => return Ok(Some(ending)),
+            Answer::Refused(error) => refusal = error.message,
+            Answer::Reply(answer) => {
                 for Passage { source, marks, .. } in &passages {
                     session.run.mark_read(&noted(source, without_thinking(&answer), passages.len() == 1), marks)?;
                 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use futures_util::future::join_all;
-use hone_agent::{Budget, Ended, Summary};
+use hone_agent::{Budget, Ended, Ending, Summary};
 use hone_core::{Error, Result, Target, Task, text};
 use hone_judge::place::Placement;
 use serde::Serialize;
@@ -74,15 +74,15 @@ pub async fn run_all(
                 Err(error) => (None, Some(error)),
             };
             let (cost, stopped) =
-                summary.as_ref().map(|summary| (summary.cost, summary.record.stopped.as_deref())).unwrap_or_default();
+                summary.as_ref().map(|summary| (summary.cost, summary.record.stopped)).unwrap_or_default();
             (lane.usd, lane.tokens) =
                 (lane.usd + cost.usd.unwrap_or(0.0), lane.tokens + cost.input_tokens + cost.output_tokens);
             // Short of a bundle, only a wait that was given up ends so.
             let has_waited = error.as_ref().is_some_and(Error::is_waiting);
-            let is_last = matches!(stopped, Some("interrupted" | "budget" | "tokens"))
+            let is_last = matches!(stopped, Some(Ending::Interrupted | Ending::Budget | Ending::Tokens))
                 || (has_waited && !lane.placement.is_bundle());
             error.iter().for_each(|error| output::error(&error.clone().at(&path), false));
-            let is_waiting = has_waited || stopped == Some("waiting");
+            let is_waiting = has_waited || stopped == Some(Ending::Waiting);
             entries.push((place, Entry { path, summary, error: error.map(|error| error.message), is_waiting }));
             if is_last {
                 break;
@@ -104,7 +104,7 @@ pub async fn run_all(
             Some(Summary { speedup, record, .. }) => [
                 path.clone(),
                 format!("{:.2}x", speedup.unwrap_or(1.0)),
-                record.stopped.clone().unwrap_or_default(),
+                record.stopped.map(|ending| ending.to_string()).unwrap_or_default(),
                 record.run.clone(),
             ],
             None => [

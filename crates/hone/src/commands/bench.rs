@@ -6,7 +6,6 @@ use hone_core::{Environment, Error, Result, stats, text};
 use hone_judge::job::fresh_seed;
 use hone_ledger::{Home, Proposal};
 use serde::Serialize;
-use tokio::sync::watch;
 
 use super::Status;
 use crate::options::Globals;
@@ -56,7 +55,7 @@ struct Report {
     environment: Environment,
 }
 
-pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<bool>) -> Result<Status> {
+pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     if args.harness {
         return super::overhead::execute(args.attempts as usize, args.workers.into(), globals).await;
     }
@@ -75,8 +74,7 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
             progress.show(event);
         }
     };
-    let session =
-        Session::create(&Home::new(scratch.path())?, task, settings, progress::watcher(&tell, Some(interrupt))).await?;
+    let session = Session::create(&Home::new(scratch.path())?, task, settings, progress::watcher(&tell, None)).await?;
     let report = measure(&session, args.verdicts.into()).await?;
     drop(session);
     drop(progress);

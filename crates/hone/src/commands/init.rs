@@ -58,7 +58,7 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         let recording = init::record(&args.kernel, &args.command)?;
         (opening()? + &recording.write(&folder)?, Some(recording))
     };
-    std::fs::write(folder.join("task.toml"), &toml)?;
+    fs_err::write(folder.join("task.toml"), &toml)?;
 
     let blanks: Vec<&str> =
         toml.lines().filter(|line| line.contains("?\"") || line.contains("?)")).map(str::trim).collect();

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hone_agent::Ending;
 use hone_agent::research::lookup;
 use hone_agent::tools::{Input, Said, TOOLS, Tool};
 use hone_agent::{Desk, Event, ROUND_VARIABLE};
@@ -160,7 +161,7 @@ impl Clerk<'_> {
                 self.desk = None;
                 let summary = run::start_by_hand(Input(input).text("task")?, self.globals).await?.into_result()?;
                 self.run.clone_from(&summary.record.run);
-                let stopped = summary.record.stopped.as_deref().filter(|stopped| *stopped != "manual");
+                let stopped = summary.record.stopped.filter(|stopped| *stopped != Ending::Manual);
                 let text = stopped.map_or(format!("Run {} has begun. Call `next`.", self.run), |why| {
                     format!("Run {} has stopped: {why}.", self.run)
                 });
@@ -177,7 +178,7 @@ impl Clerk<'_> {
             "search" | "read_source"
                 if !ledger()
                     .and_then(|ledger| ledger.record())
-                    .is_ok_and(|run| run.stopped.as_deref() == Some("manual")) =>
+                    .is_ok_and(|run| run.stopped == Some(Ending::Manual)) =>
             {
                 let library = super::knowledge::library(self.globals)?;
                 match tool {

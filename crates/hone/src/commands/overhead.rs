@@ -100,8 +100,7 @@ async fn settled_at(
 }
 
 fn peak_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes: u64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+    let kibibytes = procfs::process::Process::myself().ok()?.status().ok()?.vmhwm?;
     Some(kibibytes << 10)
 }
 

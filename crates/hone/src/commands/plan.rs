@@ -1,5 +1,5 @@
 use hone_agent::{Direction, Plan};
-use hone_core::{Error, Result, text};
+use hone_core::{Error, Result};
 use hone_ledger::PLAN;
 use serde_json::json;
 
@@ -26,19 +26,15 @@ pub struct Args {
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let home = globals.home()?;
-    let path = home.repository(&home.ledger(&args.run)?.record()?.run).join(PLAN);
-    if !path.exists() {
-        return Err(Error::input("this run has no plan")
-            .hint("a run with the tuner has none, unless it is given `--plan-only`"));
-    }
-    let read = || text::decode(&std::fs::read(&path)?);
-    let before = Plan::parse(&read().map_err(|error| error.at(path.display()))?);
+    let run = home.ledger(&args.run)?.record()?.run;
+    let none =
+        || Error::input("this run has no plan").hint("a run with the tuner has none, unless it is given `--plan-only`");
+    let (before, path) = (Plan::parse(&home.plan(&run)?.ok_or_else(none)?), home.repository(&run).join(PLAN));
     let mut plan = before.clone();
     plan.guide(&args.guidance);
     plan.add(args.add.iter().flat_map(|line| Direction::list(line)));
     if plan != before {
-        let unfinished = path.with_file_name(".git/hone-plan");
-        std::fs::write(&unfinished, plan.to_string()).and_then(|()| std::fs::rename(unfinished, &path))?;
+        home.set_plan(&run, &plan.to_string())?;
     }
     output::result(
         globals,

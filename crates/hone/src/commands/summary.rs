@@ -1,6 +1,6 @@
 //! The table with which a run ends.
 
-use hone_agent::{Ended, Rung, Summary};
+use hone_agent::{Ended, Ending, Rung, Summary};
 use hone_core::{Result, text};
 use serde_json::json;
 
@@ -15,7 +15,7 @@ pub fn print(globals: &Globals, Ended { summary, fault }: Ended) -> Result<Statu
         (document["error"], document["hint"]) = (json!(fault.message), json!(fault.hint));
     }
     output::result(globals, &document, || for_people(&summary))?;
-    let is_waiting = summary.record.stopped.as_deref() == Some("waiting");
+    let is_waiting = summary.record.stopped == Some(Ending::Waiting);
     Ok(fault.map_or(if is_waiting { Status::Waiting } else { Status::Done }, Status::Failed))
 }
 
@@ -62,27 +62,9 @@ pub fn for_people(summary: &Summary) -> String {
     }
     next.extend(summary.confirmed.then(|| format!("hone export {}{home}", record.run)));
     next.extend((!summary.reading_list.is_empty()).then(|| format!("hone ledger sources {}{home}", record.run)));
-    let stopped = record.stopped.as_deref().unwrap_or("not yet");
-    let (why, more) = match stopped {
-        "rounds" => {
-            ("it has had as many as --rounds allows in all", Some(format!(" --rounds {}", summary.rounds + 10)))
-        }
-        "time" => ("its time is up", Some(String::new())),
-        "budget" => ("one more call could pass --max-usd", Some(" --max-usd DOLLARS".into())),
-        "tokens" => ("one more call could pass --max-total-tokens", Some(" --max-total-tokens N".into())),
-        "planned" => ("read the plan, and edit it if you like", Some(String::new())),
-        "manual" => ("it waits for your kernels", None),
-        "waiting" => ("its jobs wait to be carried to the machine", Some(String::new())),
-        "finished" => ("you ended it", None),
-        "failed" => ("see the error below", Some(String::new())),
-        "no_headroom" => ("what you have is at this GPU's ceiling already", Some(" --go-on".into())),
-        "interrupted" => ("it was asked to", Some(String::new())),
-        "plateau" => ("its last rounds gained next to nothing; a model (--agent) may find more", None),
-        "exhausted" => ("every setting has been tried; a model (--agent) may find more", None),
-        _ => ("", None),
-    };
+    let (why, more) = record.stopped.map(|ending| explained(ending, summary.rounds)).unwrap_or_default();
     next.extend(more.map(|flags| format!("hone resume {}{flags}{home}", record.run)));
-    if stopped == "waiting" {
+    if record.stopped == Some(Ending::Waiting) {
         let steps = [
             format!("hone bundle write{home}"),
             "hone bundle run    # there".into(),
@@ -90,11 +72,12 @@ pub fn for_people(summary: &Summary) -> String {
         ];
         next = steps.into_iter().chain(next.pop()).collect();
     }
-    if stopped == "manual" {
+    if record.stopped == Some(Ending::Manual) {
         next =
             ["next", "submit -m HYPOTHESIS", "finish"].map(|step| format!("hone {step} {}{home}", record.run)).into();
     }
-    let has_begun = record.attempts > 0 || !["manual", "planned", "waiting"].contains(&stopped);
+    let has_begun =
+        record.attempts > 0 || !matches!(record.stopped, Some(Ending::Manual | Ending::Planned | Ending::Waiting));
     let applied = text::join(summary.applied.iter().map(|path| output::typed(path)), "\n");
     let fields = [
         (
@@ -105,7 +88,7 @@ pub fn for_people(summary: &Summary) -> String {
         ("numerics", summary.numerics.map(|numerics| numerics.to_string())),
         ("attempts", Some(attempts)),
         ("cost", cost),
-        ("stopped", Some(format!("{stopped}: {why}"))),
+        ("stopped", Some(record.stopped.map_or("not yet".into(), |ending| format!("{ending}: {why}")))),
         ("to read", Some(text::join(summary.reading_list.iter().take(5), "\n")).filter(|list| !list.is_empty())),
         ("repository", Some(repository)),
         ("plan", summary.plan.as_deref().map(output::typed)),
@@ -114,4 +97,23 @@ pub fn for_people(summary: &Summary) -> String {
     ];
     let fields = output::fields(fields.into_iter().filter_map(|(name, value)| Some((name, value?))));
     format!("\n{table}\n{fields}{}", output::notes(&summary.notes))
+}
+
+/// In words, and the flags with which `hone resume` would go on, if it would.
+fn explained(ending: Ending, rounds: u32) -> (&'static str, Option<String>) {
+    match ending {
+        Ending::Rounds => ("it has had as many as --rounds allows in all", Some(format!(" --rounds {}", rounds + 10))),
+        Ending::Time => ("its time is up", Some(String::new())),
+        Ending::Budget => ("one more call could pass --max-usd", Some(" --max-usd DOLLARS".into())),
+        Ending::Tokens => ("one more call could pass --max-total-tokens", Some(" --max-total-tokens N".into())),
+        Ending::Planned => ("read the plan, and edit it if you like", Some(String::new())),
+        Ending::Manual => ("it waits for your kernels", None),
+        Ending::Waiting => ("its jobs wait to be carried to the machine", Some(String::new())),
+        Ending::Finished => ("you ended it", None),
+        Ending::Failed => ("see the error below", Some(String::new())),
+        Ending::NoHeadroom => ("what you have is at this GPU's ceiling already", Some(" --go-on".into())),
+        Ending::Interrupted => ("it was asked to", Some(String::new())),
+        Ending::Plateau => ("its last rounds gained next to nothing; a model (--agent) may find more", None),
+        Ending::Exhausted => ("every setting has been tried; a model (--agent) may find more", None),
+    }
 }

@@ -6,10 +6,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::kernels::{HONEST, SOFTPLUS_TASK, delayed, slow_task, softplus, softplus_with};
+use crate::support::server::{Line, Server};
 use crate::support::{CPU, CUDA, Output, Place, Target, assert_holds, assert_verdict, column};
 
 tests! {
     winners_on_different_workloads_are_dispatched(each target),
+    a_dispatcher_is_reviewed_and_owes_what_its_kernels_do,
     a_dispatcher_is_checked_at_its_borders,
     an_exported_kernel_installs_and_passes_its_own_tests(each target): Torch,
     an_exported_triton_kernel_updates_its_arguments(each target): Torch,
@@ -59,6 +61,21 @@ fn winners_on_different_workloads_are_dispatched(target: Target) {
     assert_ne!(ledger.execute(lucky, ["$.finding.correct.workloads[0].interval[0]"]).unwrap(), 0);
     assert_eq!(place.json(&["finish"])["attempts"], 3);
     place.json(&["profile"]);
+}
+
+fn a_dispatcher_is_reviewed_and_owes_what_its_kernels_do() {
+    let (place, reviewer) = (ranged(CPU), Server::start("chat", vec![Line::Say("APPROVE".into())]));
+    let flags = ["--research-sources", "0", "--reviewer", "local", "--reviewer-base-url", &reviewer.url()];
+    place.json(&[&["run", ".", "--agent", "manual"], &flags[..]].concat());
+    for (steps, source) in [("(n < 20000 ? 0 : 400)", "a-paper"), ("(n > 4000 ? 0 : 400)", "a-talk")] {
+        place.write("edit.c", softplus(CPU, &delayed(steps)));
+        place.json(&["submit", "last", "edit.c", "-m", "Wait less", "--source", source]);
+    }
+    place.json(&["finish"]);
+    assert_eq!(column(&place.list(&["ledger", "attempts"]), "review"), [json!(null), json!(null), json!("approved")]);
+    place.json(&["export", "last", "-o", "out"]);
+    let notice = fs::read_to_string(place.path("out/NOTICE")).unwrap();
+    ["a-paper", "a-talk"].iter().for_each(|source| assert_holds(&notice, source));
 }
 
 fn a_dispatcher_is_checked_at_its_borders() {

@@ -133,7 +133,7 @@ fn runs(printer: &Printer, home: &Home) -> Result<()> {
             record.attempts.to_string(),
             record.optimizations.to_string(),
             cost.usd.map_or("unknown".into(), |usd| format!("${usd:.2}")),
-            record.stopped.clone().unwrap_or_else(|| "not yet".into()),
+            record.stopped.map_or("not yet".into(), |ending| ending.to_string()),
         ]
     };
     printer.list(&runs, || match runs.is_empty() {
