@@ -261,7 +261,7 @@ fn next_round(session: &Session, proposer: &Proposer, open: usize, cut_off: &mut
 async fn try_start(session: &Session<'_>) -> Result<()> {
     let Some(start) = session.settings.start_of(&session.task).cloned() else { return Ok(()) };
     if session.must_stop().is_none() && session.run.ledger().attempt_of(&start.digest())?.is_none() {
-        session.submit(&Proposal::new(start, "Begin from the task's tunable kernel".into(), "task", None)).await?;
+        session.submit(&Proposal::new(start, "Begin from the given start".into(), "task", None)).await?;
     }
     Ok(())
 }

@@ -43,7 +43,7 @@ pub(crate) async fn end(session: &Session<'_>, ended: Result<Ending>) -> Result<
     listed.and(research::lessons::write(session)).unwrap_or_else(|error| session.note(error.message));
     let resume = format!("nothing is lost: `hone resume {}` goes on", session.run.id());
     let fault = ended.err().map(|error| Error {
-        hint: Some(error.hint.map_or_else(|| resume.clone(), |hint| format!("{hint}\n      {resume}"))),
+        hint: Some(error.hint.map_or_else(|| resume.clone(), |hint| format!("{hint}\n{resume}"))),
         ..error
     });
     let mut summary = Summary::of(&session.home, session.run.ledger())?;

@@ -141,28 +141,28 @@ fn notice(lineage: &[Debt]) -> String {
 }
 
 /// With what the patch leaves to be done.
-fn patch(task: &Task, best: &Candidate, processors: u32) -> Result<(String, Option<&'static str>)> {
+fn patch(task: &Task, best: &Candidate, processors: u32) -> Result<(String, Option<String>)> {
     let baseline = &task.baseline;
     let before = in_place::as_on_disk(baseline);
-    let (after, caveat) = match best.language() == baseline.language() && best.branches()?.is_empty() {
-        true => (
-            before.clone().into_iter().chain(in_place::as_the_users(best, baseline)?).collect(),
-            in_place::is_called_otherwise(best, task, processors).then_some(
-                "the kernel is launched otherwise than the baseline. Make its caller follow its `hone:` lines.",
-            ),
+    let why_apart = match () {
+        _ if !task.is_in_our_format() => Some("the task is in another format, whose own file `hone solution` writes"),
+        _ if best.language() != baseline.language() => Some("the kernel is in another language"),
+        _ if !best.branches()?.is_empty() => Some("the kernel dispatches by size"),
+        _ => None,
+    };
+    let (changed, caveat): (Files, _) = match why_apart {
+        Some(why) => (
+            best.files.iter().map(|(path, text)| (format!("optimized/{path}"), text.clone())).collect(),
+            Some(format!("the patch only adds files, since {why}. The package calls them.")),
         ),
-        false => (
-            Files::from_iter(
-                before
-                    .clone()
-                    .into_iter()
-                    .chain(best.files.iter().map(|(path, text)| (format!("optimized/{path}"), text.clone()))),
-            ),
-            Some(
-                "the patch only adds files, since the kernel is in another language or dispatches by size. Call it through the package.",
-            ),
+        None => (
+            in_place::as_the_users(best, baseline)?,
+            in_place::is_called_otherwise(best, task, processors).then(|| {
+                "the kernel is launched otherwise than the baseline. Make its caller follow its `hone:` lines.".into()
+            }),
         ),
     };
+    let after = before.clone().into_iter().chain(changed).collect();
     // Paths start from the repository's root, where that is known.
     let root =
         task.origin.as_ref().and_then(|origin| origin.path.as_ref()?.strip_suffix(&baseline.main)).unwrap_or_default();

@@ -115,12 +115,12 @@ pub fn is_called_otherwise(best: &Candidate, task: &Task, processors: u32) -> bo
             );
             (header.declares_launch().then(|| header.geometry(&scope).ok()), header.workspace_bytes(&scope).ok())
         };
-        Some((
-            Vec::from_iter(task.workloads.iter().map(launch)),
-            header.entry.clone(),
-            header.args.clone(),
-            header.flags.clone(),
-        ))
+        Some((Vec::from_iter(task.workloads.iter().map(launch)), header.args.clone(), header.flags.clone()))
     };
-    calls(best) != calls(&task.baseline)
+    // One that names no entry is entered by the other's, if it has that.
+    let entry = |kernel: &Candidate, other: &Candidate| {
+        let named = |kernel: &Candidate| kernel.header().ok()?.entry;
+        named(kernel).or_else(|| named(other).filter(|name| kernel.mentions(name)))
+    };
+    calls(best) != calls(&task.baseline) || entry(best, &task.baseline) != entry(&task.baseline, best)
 }

@@ -164,7 +164,7 @@ impl<'a> Session<'a> {
     pub(crate) fn announce(&self, round: &Round, of: Option<u32>) -> Result<()> {
         let ledger = self.run.ledger();
         let speedup = ledger.optimizations()?.iter().map(|rung| rung.ratio.speedup).reduce(|a, b| a * b);
-        let so_far = SoFar { speedup, cost: ledger.cost()?, deadline: self.deadline };
+        let so_far = SoFar { speedup, cost: ledger.settled_cost()?, deadline: self.deadline };
         self.tell(Event::Round { number: round.number, of, direction: round.direction.as_deref(), so_far });
         Ok(())
     }

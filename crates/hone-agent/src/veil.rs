@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-use hone_core::task::{Format, Function};
+use hone_core::task::Function;
 use hone_core::verdict::Rejection;
 use hone_core::{Candidate, Error, Result, Task};
 use serde_json::Value;
@@ -30,7 +30,7 @@ pub struct Veil {
 /// The task's reference, if showing it shows nothing of the baseline.
 pub fn separate_reference(task: &Task) -> Option<&Function> {
     // In other formats the baseline is made of the reference.
-    let is_own = task.script.as_ref().is_none_or(|script| script.format == Format::Own);
+    let is_own = task.is_in_our_format();
     let is_shared = |text: &str| task.baseline.files.values().any(|file| file.starts_with(text.trim_end()));
     task.reference.as_ref().filter(|reference| is_own && !is_shared(reference.code.source()))
 }

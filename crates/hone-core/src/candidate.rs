@@ -180,6 +180,10 @@ impl Candidate {
         changed
     }
 
+    pub fn mentions(&self, name: &str) -> bool {
+        self.files.values().any(|source| text::names_in(source).any(|word| word == name))
+    }
+
     /// The same candidate with its main file called as `other`'s is, but keeping its extension.
     #[must_use]
     pub fn renamed_like(mut self, other: &Self) -> Self {

@@ -164,10 +164,7 @@ impl Header {
     pub(crate) fn inherited(&self, own_source: &str, heir: &str) -> String {
         let is_tuning = |directive: &str| directive.starts_with("knob") || directive.starts_with("require");
         let directives = || Self::lines(own_source).map(|(_, directive)| directive);
-        let uses_knob = |text: &str| {
-            let mut words = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
-            words.any(|word| self.knobs.iter().any(|knob| knob.name == word))
-        };
+        let uses_knob = |line: &str| text::names_in(line).any(|word| self.knobs.iter().any(|knob| knob.name == word));
         let tuned = uses_knob(heir) || directives().any(|directive| !is_tuning(directive) && uses_knob(directive));
         let kept = directives().filter(|directive| tuned || !is_tuning(directive));
         kept.map(|directive| format!("// hone: {directive}\n")).collect()

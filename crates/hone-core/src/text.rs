@@ -80,6 +80,11 @@ pub fn is_identifier(name: &str) -> bool {
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }
 
+/// The runs of letters, digits and `_`.
+pub fn names_in(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|name| !name.is_empty())
+}
+
 /// The error for a name that is none of `known`, with the nearest as a hint.
 pub fn unknown<T: Display>(what: &str, name: &str, known: impl IntoIterator<Item = T>) -> Error {
     let name = clip(name, 80);

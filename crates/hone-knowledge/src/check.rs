@@ -5,11 +5,11 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use hone_core::Result;
+use hone_core::text::names_in;
 use serde::Serialize;
 
 use crate::catalog::{self, Catalog};
 use crate::mine::git::{self, Checkout};
-use crate::mine::names_in;
 use crate::pack::page::{self, Link, Page};
 use crate::pack::tables::{self, Table};
 use crate::pack::{Citation, Layout, Pack, shelf};

@@ -23,8 +23,14 @@ impl Versions<'_> {
 }
 
 impl Home {
+    /// A run's own folder, where its kernel is edited, stands for the home that it is in.
     pub fn new(path: &Path) -> Result<Self> {
-        Ok(Self(std::path::absolute(Path::new(".").join(path))?))
+        let path = std::path::absolute(Path::new(".").join(path))?;
+        let holding = |folder: &Path| {
+            let (home, run) = (Self(folder.parent()?.parent()?.into()), folder.file_name()?.to_str()?);
+            (home.repository(run) == folder && home.ledger_file(run).is_file()).then_some(home)
+        };
+        Ok(path.ancestors().find_map(holding).unwrap_or(Self(path)))
     }
 
     pub fn path(&self) -> &Path {
@@ -110,7 +116,12 @@ impl Home {
                 .pop()
                 .ok_or_else(|| errors.pop().unwrap_or_else(|| Error::input("the last run has just been removed")));
         }
-        let matching: Vec<&String> = ids.iter().filter(|id| id.starts_with(run)).collect();
+        let starting = |start: &str| Vec::from_iter(ids.iter().filter(|id| id.starts_with(start)));
+        let matching = match (starting(run), Path::new(run).file_name()) {
+            // Its task, as `hone run` was given it.
+            (none, Some(task)) if none.is_empty() => starting(&(stem_of(&task.to_string_lossy()) + "-")),
+            (some, _) => some,
+        };
         match matching[..] {
             [] => Err(text::unknown("run", run, ids.iter().rev().take(8))),
             [only] => Ledger::open(&self.ledger_file(only)),
@@ -142,7 +153,7 @@ impl Home {
             // The home is often the user's own checkout, whose status should stay clean.
             fs_err::write(folder.join(".gitignore"), "*\n").map_err(unwritable)?;
         }
-        let name = plain(&task.name, 40).replace('-', "_");
+        let name = stem_of(&task.name);
         let time: String = crate::now().chars().filter(char::is_ascii_digit).collect();
         let stem = format!("{name}-{}-{}", &time[..8], &time[8..14]);
         // Making the folder claims the id.
@@ -158,6 +169,11 @@ impl Home {
         }
         Run::create(self, &id, task, settings, seed, from_scratch)
     }
+}
+
+/// What the ids of a task's runs begin with.
+fn stem_of(task: &str) -> String {
+    plain(task, 40).replace('-', "_")
 }
 
 /// The start of `name`, as any file system takes it.

@@ -265,6 +265,15 @@ impl Ledger {
         self.one("SELECT usd FROM spend", [], |row| row.get(0))
     }
 
+    /// Without the calls in flight, which [`Self::cost`] counts at their worst.
+    pub fn settled_cost(&self) -> Result<Cost> {
+        let sql = "SELECT iif(unpriced, NULL, max(spend.usd - open.usd, 0.0)) AS usd,
+                          input_tokens - open.input AS input_tokens, output_tokens - open.output AS output_tokens
+                   FROM spend, (SELECT total(usd) AS usd, coalesce(sum(input_tokens), 0) AS input,
+                                       coalesce(sum(output_tokens), 0) AS output FROM model_calls WHERE state = 'open') open";
+        self.one(sql, [], cost)
+    }
+
     pub fn cost(&self) -> Result<Cost> {
         self.one("SELECT iif(unpriced, NULL, usd) AS usd, input_tokens, output_tokens FROM spend", [], cost)
     }

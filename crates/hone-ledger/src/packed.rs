@@ -6,7 +6,8 @@ use std::path::Path;
 use git2::build::CheckoutBuilder;
 use hone_core::{Context, Error, Result};
 
-use crate::repository::Repository;
+use crate::notes::{PLAN, PROFILES};
+use crate::repository::{NOTES, Repository};
 
 const MOST_LINE_BYTES: u64 = 4096;
 
@@ -37,7 +38,12 @@ fn fill(git: &git2::Repository, mut bundle: impl BufRead) -> Result<()> {
             .and_then(|commit| git.reference(&name, commit, true, "unpacked"))
             .doing("reading its references")?;
     }
-    git.checkout_head(Some(CheckoutBuilder::new().force())).doing("checking out the best kernel")
+    git.checkout_head(Some(CheckoutBuilder::new().force())).doing("checking out the best kernel")?;
+    let Ok(notes) = git.revparse_single(NOTES) else { return Ok(()) };
+    // Beside the kernel's files, and unknown to the index.
+    let (mut beside, paths) = (CheckoutBuilder::new(), [PLAN, PROFILES]);
+    paths.into_iter().fold(beside.force().update_index(false), CheckoutBuilder::path);
+    git.checkout_tree(&notes, Some(&mut beside)).doing("checking out the plan")
 }
 
 /// Reads up to the pack.

@@ -9,7 +9,7 @@ use hone_core::{Candidate, Context, Files, Result};
 use crate::notes::{PLAN, PROFILES};
 
 const MAIN: &str = "refs/heads/main";
-const NOTES: &str = "refs/heads/notes";
+pub(crate) const NOTES: &str = "refs/heads/notes";
 
 pub struct Repository(git2::Repository);
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hone_agent::{Agent, Api, ModelSettings, OutsideSettings, Price, Program};
-use hone_core::{Error, Result};
+use hone_core::{Error, Result, text};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum AgentName {
@@ -68,7 +68,7 @@ pub struct AgentArgs {
     /// Ask for whole replies, and not for streams
     #[arg(long)]
     no_stream: bool,
-    /// For --agent command, a line for the shell; for claude or codex, the program's path
+    /// For --agent command, a line for the shell, run in the kernel's folder; for claude or codex, the program's path
     #[arg(long, value_name = "COMMAND")]
     command: Option<String>,
     /// How long claude, codex or a command may take over one round
@@ -99,6 +99,19 @@ fn variable(name: &str) -> Result<String, &'static str> {
     is_name.then(|| name.to_owned()).ok_or("give the variable's name, such as OPENROUTER_API_KEY, and not the key")
 }
 
+/// It will run in the kernel's folder, so a program that is named from here gets its whole path.
+fn anchored(line: &str, program: Program) -> String {
+    let is_for_the_shell = program == Program::Command;
+    let first = if is_for_the_shell { line.split(' ').next().unwrap_or_default() } else { line };
+    match std::path::absolute(first) {
+        Ok(whole) if first.contains('/') && whole.is_file() => {
+            let whole = whole.display().to_string();
+            if is_for_the_shell { text::quoted(&whole) + &line[first.len()..] } else { whole }
+        }
+        _ => line.into(),
+    }
+}
+
 impl AgentArgs {
     /// A key in the environment never turns a model on by itself.
     fn name(&self) -> AgentName {
@@ -114,7 +127,7 @@ impl AgentArgs {
         let outside = |program| {
             Agent::Outside(OutsideSettings {
                 program,
-                command: self.command.clone(),
+                command: self.command.as_deref().map(|line| anchored(line, program)),
                 model: self.model.clone(),
                 base_url: self.base_url.clone(),
                 price: self

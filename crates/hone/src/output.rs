@@ -45,7 +45,7 @@ pub fn error(error: &Error, json: bool) {
     let label = if error.is_waiting() { style("waiting:").yellow() } else { style("error:").red() };
     aside(&format!("{} {}", label.for_stderr().bold(), harmless(&error.message)));
     if let Some(hint) = &error.hint {
-        aside(&format!("{} {}", style("hint:").for_stderr().cyan().bold(), harmless(hint)));
+        aside(&format!("{} {}", style("hint:").for_stderr().cyan().bold(), harmless(hint).replace('\n', "\n      ")));
     }
     if json {
         let _ = writeln!(std::io::stdout(), "{:#}", serde_json::json!({ "error": error.message, "hint": error.hint }));

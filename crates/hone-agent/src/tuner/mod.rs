@@ -40,9 +40,9 @@ pub(crate) fn require_knobs(task: &Task, settings: &Settings) -> Result<()> {
         task.baseline.main
     ))
     .hint(
-        "declare a macro's choices at its top, as in `// hone: knob TILE = 32 in 16, 32, 64` (`#` in Python);\n      \
-         or begin from a kernel that has some, with `--start FILE`;\n      \
-         or set ANTHROPIC_API_KEY and add `--agent anthropic`, or OPENAI_API_KEY and `--agent openai`;\n      \
+        "in a kernel of your own, declare a macro's choices at the top, as in `// hone: knob TILE = 32 in 16, 32, 64` (`#` in Python);\n\
+         or begin from a kernel that has some, with `--start FILE`;\n\
+         or set ANTHROPIC_API_KEY and add `--agent anthropic`, or OPENAI_API_KEY and `--agent openai`;\n\
          or write a version yourself, and have `hone check TASK FILE` judge it",
     ))
 }

@@ -57,6 +57,10 @@ pub struct Task {
 }
 
 impl Task {
+    pub fn is_in_our_format(&self) -> bool {
+        self.script.as_ref().is_none_or(|script| script.format == Format::Own)
+    }
+
     pub const MAX_ARGS: usize = 1024;
     pub const MAX_WORKLOADS: usize = 256;
 

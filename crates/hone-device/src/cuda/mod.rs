@@ -33,7 +33,7 @@ impl<T> Explained<T> for Result<T, DriverError> {
 
 /// The first visible GPU, without the cost of opening it.
 pub fn probe() -> Result<DeviceFacts> {
-    let install = "install NVIDIA's driver, or use a task's CPU baseline with `--target cpu`";
+    let install = "install NVIDIA's driver, or name a machine that has it with `--on`; a task with a CPU baseline takes `--target cpu`";
     // SAFETY: loading the driver's library runs only its own initialisers.
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::machine("no NVIDIA driver was found (libcuda.so.1)").hint(install));

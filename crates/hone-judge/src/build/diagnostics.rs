@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use hone_core::{Files, text};
 use regex_lite::Regex;
 
-use super::recipe::SUPPORT;
+use super::recipe::{CALLER, SUPPORT};
 
 const MOST_ERRORS: usize = 5;
 const MOST_LINES_EACH: usize = 7;
@@ -54,6 +54,10 @@ pub fn trim(log: &str, files: &Files) -> String {
     let mut trimmed = text::join(shown, "\n");
     if errors.len() > MOST_ERRORS {
         trimmed += &format!("\n… and {}", text::count(errors.len() - MOST_ERRORS, "more error"));
+    }
+    if errors.iter().filter_map(|error| error.first()).any(|line| line.starts_with(&format!("hone's {CALLER}"))) {
+        trimmed += "\nhint: the function must take the task's arguments in order, and a reference its floats as `real`; \
+                    in a kernel, `// hone: entry = NAME` and `// hone: args = …` choose others";
     }
     trimmed
 }

@@ -223,10 +223,6 @@ impl Plan {
 
 /// The plain function that host code is entered by, or `None` if it defines `hone_launch` itself.
 fn plain_entry(task: &Task, candidate: &Candidate, header: &Header) -> Result<Option<String>> {
-    let mentions = |name: &str| {
-        let is_word_part = |letter: char| letter.is_alphanumeric() || letter == '_';
-        candidate.files.values().any(|source| source.split(|letter| !is_word_part(letter)).any(|word| word == name))
-    };
     if header.entry.is_some() || candidate.defines_launcher() {
         return Ok(header.entry.clone());
     }
@@ -237,7 +233,8 @@ fn plain_entry(task: &Task, candidate: &Candidate, header: &Header) -> Result<Op
         return Err(no_launch(candidate));
     }
     let stem = std::path::Path::new(&task.baseline.main).file_stem().map(|stem| stem.to_string_lossy().into_owned());
-    let usual = [baseline.entry, stem, Some(task.name.clone())].into_iter().flatten().find(|name| mentions(name));
+    let usual =
+        [baseline.entry, stem, Some(task.name.clone())].into_iter().flatten().find(|name| candidate.mentions(name));
     usual.map(Some).ok_or_else(|| {
         Error::input(format!("{} does not say which function to call", candidate.main))
             .hint("add `// hone: entry = NAME` at its top")

@@ -11,6 +11,8 @@ use crate::toolchain::Compiler;
 
 /// The folder for files of ours. No candidate's path can start with a dot.
 pub const SUPPORT: &str = ".hone";
+/// The file there that calls a plain function.
+pub const CALLER: &str = "call-of-the-entry";
 
 /// The room for a checker's complaint.
 pub const COMPLAINT_BYTES: usize = 400;
@@ -203,7 +205,7 @@ impl Recipe {
             unit = format!("#define HONE_REAL {}\n#include <reference.h>\n{declarations}", c_type(real));
         }
         self.support("caller.h", include_str!("../../headers/caller.h"));
-        self.set_unit("call-of-the-entry", &format!("{unit}#include <caller.h>\n#include \"{}\"\n{caller}", self.unit));
+        self.set_unit(CALLER, &format!("{unit}#include <caller.h>\n#include \"{}\"\n{caller}", self.unit));
         self
     }
 

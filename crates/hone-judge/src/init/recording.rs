@@ -5,7 +5,8 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::Command;
 
-use hone_core::{Context, Error, Result};
+use hone_core::{Context, Error, Result, text};
+use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -41,6 +42,7 @@ pub fn record(kernel: &Symbol, command: &[OsString]) -> Result<Recording> {
     let [program, args @ ..] = command else {
         return Err(Error::input("there is no script to run").hint("add `-- python your_script.py`"));
     };
+    refuse_a_jit_kernel(kernel)?;
     let scratch = process::scratch()?;
     let (host, records) = (scratch.path().join("host"), scratch.path().join("records"));
     fs_err::create_dir(&records)?;
@@ -63,7 +65,7 @@ pub fn record(kernel: &Symbol, command: &[OsString]) -> Result<Recording> {
         })?;
     if !ending.success() {
         return Err(Error::input(format!("the script {}", process::describe_ending(ending)))
-            .hint("it must run to its end by itself"));
+            .hint("it must run to its end by itself, with the Python that follows `--`; with no GPU, Triton needs TRITON_INTERPRET=1"));
     }
     // Of several processes, such as a job's ranks, the busiest stands for all.
     let files = fs_err::read_dir(&records)?
@@ -71,8 +73,19 @@ pub fn record(kernel: &Symbol, command: &[OsString]) -> Result<Recording> {
     let busiest = files.collect::<Result<Vec<Recording>>>()?.into_iter().max_by_key(|recording| recording.calls);
     busiest.ok_or_else(|| {
         Error::input(format!("the script never called `{}` of {}", kernel.name, kernel.file.display()))
-            .hint("name the plain function or module that it calls, not a @triton.jit kernel; and check that it imports this file, not an installed copy")
+            .hint("check the name, and that the script imports this file, not an installed copy")
     })
+}
+
+/// Triton's interpreter does call one, but with values of its own.
+fn refuse_a_jit_kernel(kernel: &Symbol) -> Result<()> {
+    let source = text::decode(&fs_err::read(&kernel.file)?).unwrap_or_default();
+    let decorated = format!(r"(?m)^@(triton\.)?jit\b.*\s+def {}\s*\(", regex_lite::escape(&kernel.name));
+    match Regex::new(&decorated).is_ok_and(|decorated| decorated.is_match(&source)) {
+        true => Err(Error::input(format!("`{}` is a @triton.jit kernel, which says nothing of its grid", kernel.name))
+            .hint("name the plain function or module that launches it")),
+        false => Ok(()),
+    }
 }
 
 impl Recording {

@@ -92,10 +92,8 @@ fn param(declaration: &str, aliases: &HashMap<String, String>) -> Param {
     Param { name, dtype: type_name.parse().ok(), kind }
 }
 
-fn words(text: &str) -> Vec<&str> {
-    text.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
-        .filter(|word| !word.is_empty() && !QUALIFIERS.contains(word))
-        .collect()
+fn words(code: &str) -> Vec<&str> {
+    text::names_in(code).filter(|word| !QUALIFIERS.contains(word)).collect()
 }
 
 fn pattern(pattern: &str) -> Regex {

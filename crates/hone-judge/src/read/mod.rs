@@ -38,7 +38,7 @@ pub fn task(name: &str, target: Option<Target>, elsewhere: bool) -> Result<Task>
     } else {
         let unknown = text::unknown("task", name, built_in_names());
         let nearest = unknown.hint.clone().unwrap_or_default();
-        return Err(unknown.hint(format!("{nearest}\n      or give the path of a {TASK_FILE}, or of its folder")));
+        return Err(unknown.hint(format!("{nearest}\nor give the path of a {TASK_FILE}, or of its folder")));
     };
     let chosen = || target.unwrap_or_else(|| if elsewhere { Target::Cuda } else { usual_target() });
     match file.rsplit_once('.').map_or("", |(_, extension)| extension) {
@@ -46,7 +46,7 @@ pub fn task(name: &str, target: Option<Target>, elsewhere: bool) -> Result<Task>
         "json" => formats::trace(&folder, &file, chosen()),
         "py" if formats::is_kernelbench(&folder.text(&file)?) => formats::kernelbench(&folder, &file, chosen()),
         _ if hone_core::Language::of(&file).is_ok() => Err(Error::input(format!("`{name}` is a kernel, not a task"))
-            .hint(format!("`hone init {name}::FUNCTION` makes a task of it"))),
+            .hint(format!("a task comes before its kernel; if there is none, `hone init {name}::FUNCTION` makes one"))),
         _ => task_toml::read(&folder, &file, target, chosen),
     }
 }

@@ -8,6 +8,8 @@ mod symbols;
 
 use std::collections::HashMap;
 
+use hone_core::text::names_in;
+
 pub use self::symbols::defined_in;
 use crate::catalog::{BUILT_IN, Repository};
 use crate::vocabulary::{ARCHITECTURE, DTYPE, Held, TOPIC};
@@ -78,10 +80,6 @@ impl FileChange {
 fn is_sentence(line: &str) -> bool {
     let is_plain = |word: &&str| word.bytes().all(|letter| letter.is_ascii_alphabetic());
     !line.contains(['=', ';', '{']) && line.split(' ').filter(is_plain).count() >= 5
-}
-
-pub(crate) fn names_in(code: &str) -> impl Iterator<Item = &str> {
-    code.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|name| !name.is_empty())
 }
 
 /// What a path says that a source for an NVIDIA GPU would be.

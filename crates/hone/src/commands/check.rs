@@ -188,7 +188,8 @@ impl<'a> Report<'a> {
         let notes = theirs.unwrap_or_default()
             + &output::notes(&[evidence.remarks(), self.environment.unprotected.clone()].concat());
         if verdict != "correct" {
-            return format!("{verdict}: {reason}\n`--seed {seed}` gives these inputs again\n{notes}");
+            let replay = (verdict != "build_failed").then(|| format!("`--seed {seed}` gives these inputs again\n"));
+            return format!("{verdict}: {reason}\n{}{notes}", replay.unwrap_or_default());
         }
         let worst = evidence.checks.iter().max_by(|a, b| (a.score / a.limit).total_cmp(&(b.score / b.limit)));
         let worst =

@@ -1,10 +1,10 @@
 //! `hone next`, `hone submit` and `hone finish`: the loop, a step at a time.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hone_agent::tools::Said;
 use hone_agent::{Desk, Event, ROUND_VARIABLE};
-use hone_core::Result;
+use hone_core::{Error, Result, text};
 use serde_json::{Value, json};
 
 use super::{Status, summary};
@@ -66,6 +66,10 @@ pub async fn next(args: &Next, globals: &Globals) -> Result<Status> {
 }
 
 pub async fn submit(args: &Submit, globals: &Globals) -> Result<Status> {
+    if args.file.is_none() && Path::new(&args.run).is_file() {
+        return Err(Error::input(format!("`{}` is a file, not a run", args.run))
+            .hint(format!("the run comes first: `hone submit last {}`", text::quoted(&args.run))));
+    }
     let read = |path| {
         let ledger = globals.home()?.ledger(&args.run)?;
         options::kernel_for(&ledger.task()?, path, ledger.record()?.from_scratch)

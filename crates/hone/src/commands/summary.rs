@@ -113,7 +113,9 @@ fn explained(ending: Ending, rounds: u32) -> (&'static str, Option<String>) {
         Ending::Failed => ("see the error below", Some(String::new())),
         Ending::NoHeadroom => ("what you have is at this GPU's ceiling already", Some(" --go-on".into())),
         Ending::Interrupted => ("it was asked to", Some(String::new())),
-        Ending::Plateau => ("its last rounds gained next to nothing; a model (--agent) may find more", None),
-        Ending::Exhausted => ("every setting has been tried; a model (--agent) may find more", None),
+        Ending::Plateau => {
+            ("its last rounds gained next to nothing; a new run with a model (--agent) may find more", None)
+        }
+        Ending::Exhausted => ("every setting has been tried; a new run with a model (--agent) may find more", None),
     }
 }

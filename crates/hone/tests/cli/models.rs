@@ -22,6 +22,7 @@ tests! {
     a_server_that_stays_down_ends_the_run_with_its_summary,
     a_short_context_gets_a_shorter_brief_and_loses_no_edit,
     a_field_that_a_server_refuses_is_left_out,
+    calls_that_are_in_flight_together_all_leave_it_out,
     a_reply_is_not_paid_for_twice_after_a_kill,
     nothing_is_spent_on_a_doubtful_request,
     a_real_server_completes_rounds_over_each_api: Llama,
@@ -171,6 +172,18 @@ fn a_field_that_a_server_refuses_is_left_out() {
         [sent("max_tokens"), sent("stream_options"), sent("max_completion_tokens")],
         [[true, false, false], [true, true, false], [true; 3]]
     );
+}
+
+fn calls_that_are_in_flight_together_all_leave_it_out() {
+    // The first round is alone, so only later ones are refused.
+    let server = Server::answering("chat", |body| {
+        match body.get("stream_options").is_some() && body.to_string().contains("Its direction:") {
+            true => Line::Late(Duration::from_secs(1), refusal(Some("stream_options")).into()),
+            false => Line::nothing(),
+        }
+    });
+    let run = server.run(&slow_task(CPU), &["--rounds", "4"]).exits(0);
+    assert!(run.stderr.matches("round ").count() >= 4 && !run.stderr.contains("a shorter brief"), "{}", run.stderr);
 }
 
 fn a_reply_is_not_paid_for_twice_after_a_kill() {

@@ -13,6 +13,7 @@ use crate::support::{CPU, Output, Place, assert_holds, column};
 tests! {
     a_person_takes_the_loop_a_step_at_a_time,
     edits_in_the_folder_are_never_lost,
+    a_run_is_found_from_its_own_folder_and_by_its_task,
     the_task_cannot_be_changed_under_a_run,
     a_command_may_call_hone_or_only_edit,
     a_command_that_fails_or_hangs_is_named,
@@ -76,6 +77,15 @@ fn edits_in_the_folder_are_never_lost() {
     assert_eq!(git.head().unwrap().peel_to_tree().unwrap().len(), 1);
 }
 
+fn a_run_is_found_from_its_own_folder_and_by_its_task() {
+    let (place, file) = waiting(&[]);
+    Output::of(place.command(&["ledger", "show", "last"]).current_dir(file.parent().unwrap())).exits(0);
+    place.run(&["ledger", "show", "tasks/softplus/"]).exits(0);
+    place.run(&["submit", "kernel.c", "-m", "Go"]).refuses("is a file, not a run");
+    let short = place.check("c", "void kernel(float *x) {}", &[]);
+    assert_holds(short["reason"].as_str().unwrap(), "must take the task's arguments in order");
+}
+
 fn the_task_cannot_be_changed_under_a_run() {
     let (place, file) = waiting(&[]);
     fs::write(file, softplus(CPU, "y[i] = x[i];")).unwrap();
@@ -125,6 +135,10 @@ fn a_command_that_fails_or_hangs_is_named() {
         &place.run(&["run", ".", "--command", "sleep 600", "--round-time", "1s"]).exits(3).stderr,
         "was stopped after 1s",
     );
+    place.write("agent.sh", "#!/bin/sh\necho nothing to do");
+    fs::set_permissions(place.path("agent.sh"), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    let idle = place.run(&["run", ".", "--command", "./agent.sh now", "--rounds", "1"]).exits(0);
+    assert_holds(&idle.stderr, "the agent handed in nothing new");
     place.run(&["run", ".", "--agent", "command"]).refuses("needs a command");
     place.run(&["run", ".", "--agent", "codex", "--max-usd", "1"]).refuses("is not known");
     assert_holds(

@@ -44,6 +44,7 @@ fn a_run_opens_from_its_ledger_and_a_git_bundle() {
     assert_eq!(reader.json(&["ledger", "diff", "last"]), author.json(&["ledger", "diff", "last"]));
     assert_eq!(git(&reader, &["show-ref"]), git(&author, &["show-ref"]));
     assert_eq!(git(&reader, &["status", "--short"]), "");
+    assert!(["PLAN.md", "kernel.c"].iter().all(|file| reader.path(&folder).join(file).is_file()));
 }
 
 fn a_last_race_is_run_again_only_if_it_was_disturbed() {

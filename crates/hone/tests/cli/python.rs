@@ -118,7 +118,8 @@ fn a_kernel_inside_a_package_is_tuned_and_its_edits_are_run() {
         .write("lib/__init__.py", "from .ops.scale import run\n")
         .write("lib/helpers.py", "def double(x): return 2 * x\n");
     place.write("lib/ops/__init__.py", "").write("lib/ops/scale.py", kernel);
-    place.write("inputs.py", "import torch\ndef inputs(n): return [torch.randn(n)]\n");
+    place.write("inputs.py", "import torch, drawing\ndef inputs(n): return [drawing.draw(n)]\n");
+    place.write("drawing.py", "from torch import randn as draw\n");
     place.write("task.toml", "baseline = 'lib/ops/scale.py::run'\ninputs = 'inputs.py'\nworkloads = [{ n = 4096 }]\n");
     let run = place.json(&["run", ".", "--target", "cpu"]);
     assert_eq!(run["headroom"]["workloads"][0]["best_rival"]["name"], "torch.compile", "{:#}", run["headroom"]);
@@ -226,6 +227,8 @@ if __name__ == '__main__':
             "script.py",
         ])
     };
+    place.write("jit.py", "@triton.jit\ndef kernel(x): pass\n");
+    init("jit.py::kernel").refuses("is a @triton.jit kernel");
     init("script.py::Other").refuses("the script never called `Other`");
     let recorded = init("script.py::Gather").exits(0).json();
     let weights = column(recorded["workloads"].as_array().unwrap(), "weight");

@@ -144,6 +144,6 @@ fn answer_file(question: &Digest) -> String {
 
 pub fn waiting() -> Error {
     Error::waiting("jobs wait to be carried to the machine").hint(
-        "`hone bundle write jobs.hone`; there, `hone bundle run jobs.hone`; here, `hone bundle read results.hone`; then ask again",
+        "`hone bundle write jobs.hone`; there, `hone bundle run jobs.hone`; here, `hone bundle read results.hone`; then give this command again",
     )
 }
