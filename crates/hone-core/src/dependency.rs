@@ -42,9 +42,9 @@ fn included(line: &str) -> Vec<&str> {
 /// The modules that one line of Python imports.
 pub fn imported(line: &str) -> Vec<&str> {
     let code = line.split('#').next().unwrap_or_default();
-    let lists = code.split(';').filter_map(|statement| match statement.trim().split_once(' ')? {
+    let lists = code.split(';').filter_map(|statement| match statement.trim().split_once(char::is_whitespace)? {
         ("import", modules) => Some(modules),
-        ("from", rest) => rest.split_once(" import").map(|(module, _)| module),
+        ("from", rest) => rest.split_whitespace().next().filter(|_| rest.contains("import")),
         _ => None,
     });
     lists.flat_map(|list| list.split(',')).filter_map(|module| module.split_whitespace().next()).collect()

@@ -69,10 +69,17 @@ impl Pack {
         if matches!(self.layout, Layout::Wiki) { &wiki::FOLDERS } else { &[""] }
     }
 
-    /// It changes whenever the contents would. An empty folder's is 0.
+    /// It changes whenever a page or an index of the pack does. An empty folder's is 0.
     pub fn stamp(&self) -> Result<u64> {
         let counts = |name: &Path| shelf::is_page(name) || name.extension().is_some_and(|found| found == "json");
-        self.shelf.stamp(self.folders(), if matches!(self.layout, Layout::Routing) { counts } else { shelf::is_page })
+        match self.layout {
+            Layout::Routing => self.shelf.stamp(self.folders(), counts),
+            Layout::Wiki => {
+                let watchlist = self.shelf.stamp(&["data"], |name| Path::new(wiki::WATCHLIST).ends_with(name))?;
+                Ok(self.shelf.stamp(self.folders(), shelf::is_page)?.wrapping_add(watchlist))
+            }
+            Layout::Loose(..) => self.shelf.stamp(self.folders(), shelf::is_page),
+        }
     }
 
     /// Every page, and why any could not be read.

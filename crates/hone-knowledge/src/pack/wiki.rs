@@ -14,6 +14,7 @@ use crate::key::{is_plain_path, short_commit};
 use crate::vocabulary::{self, Group};
 use crate::{Entry, Key, Kind, mine};
 
+pub const WATCHLIST: &str = "data/open-pr-watchlist.yaml";
 pub const FOLDERS: [&str; 2] = ["sources", "wiki"];
 const MOST_DESCRIPTION: usize = 6000;
 /// A line that so many descriptions have is from a template.
@@ -38,7 +39,7 @@ pub fn entries(shelf: &Shelf, pages: &[Page]) -> Vec<Entry> {
     };
     let mut entries: Vec<Entry> = pages.par_iter().map(of_page).collect();
     drop_boilerplate(entries.iter_mut().filter(|entry| entry.kind == Kind::Pr).map(|entry| &mut entry.text).collect());
-    let (watchlist, merged) = (yaml::<Value>(shelf, "data/open-pr-watchlist.yaml").unwrap_or_default(), entries.iter());
+    let (watchlist, merged) = (yaml::<Value>(shelf, WATCHLIST).unwrap_or_default(), entries.iter());
     let merged: HashSet<String> = merged.map(|entry| entry.key.clone()).collect();
     let open = items(&watchlist["entries"]).filter_map(|pull| listed_pull(pull, Kind::OpenPr));
     entries.extend(open.filter(|open| !merged.contains(&open.key)));

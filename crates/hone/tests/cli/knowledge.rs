@@ -123,6 +123,9 @@ fn a_wiki_is_read_with_its_bundles() {
     place.write("pack/knowledge/evidence/pull-bundles/b/7/upstream.json", description.to_string());
     assert_eq!((found(&place, "zebra"), found(&place, "template")), (vec![json!("a/b#7")], vec![]));
     assert_eq!(place.json(&["knowledge", "show", "a/b#7", "--diff", "--pack", "pack"])["diff"], diff);
+    place
+        .write("pack/knowledge/data/open-pr-watchlist.yaml", "entries:\n- { repo: a/b, number: 8, title: An okapi }\n");
+    assert_eq!(found(&place, "okapi"), ["a/b#8"], "the index must notice that the watchlist has changed");
 }
 
 fn kernel_pilots_routing_pack_is_read() {

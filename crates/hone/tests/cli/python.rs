@@ -118,7 +118,7 @@ fn a_kernel_inside_a_package_is_tuned_and_its_edits_are_run() {
         .write("lib/__init__.py", "from .ops.scale import run\n")
         .write("lib/helpers.py", "def double(x): return 2 * x\n");
     place.write("lib/ops/__init__.py", "").write("lib/ops/scale.py", kernel);
-    place.write("inputs.py", "import torch, drawing\ndef inputs(n): return [drawing.draw(n)]\n");
+    place.write("inputs.py", "import\ttorch, drawing\ndef inputs(n): return [drawing.draw(n)]\n");
     place.write("drawing.py", "from torch import randn as draw\n");
     place.write("task.toml", "baseline = 'lib/ops/scale.py::run'\ninputs = 'inputs.py'\nworkloads = [{ n = 4096 }]\n");
     let run = place.json(&["run", ".", "--target", "cpu"]);
