@@ -5,7 +5,7 @@ use hone_ledger::Attempt;
 use serde_json::json;
 
 use super::readers;
-use crate::Session;
+use crate::{Agent, Session};
 
 const MOST_LINES: usize = 40;
 const MOST_LINE: usize = 300;
@@ -47,7 +47,9 @@ pub fn write(session: &Session) -> Result<()> {
         device.name,
         text::count(ladder.len(), "optimization")
     );
-    let topics = session.shelf.get().and_then(|shelf| shelf.route.topic.as_ref());
+    // A run of the tuner's does not open the library only for this.
+    let shelf = if matches!(session.settings.agent, Agent::Tuner) { session.shelf.get() } else { session.shelf().ok() };
+    let topics = shelf.and_then(|shelf| shelf.route.topic.as_ref());
     let front = json!({ "title": title, "topics": Vec::from_iter(topics), "date": format!("{:.10}", ledger.record()?.started_at) });
     let sections = [
         ("What won", String::from_iter(won)),

@@ -66,7 +66,12 @@ pub async fn next(args: &Next, globals: &Globals) -> Result<Status> {
 }
 
 pub async fn submit(args: &Submit, globals: &Globals) -> Result<Status> {
-    if args.file.is_none() && Path::new(&args.run).is_file() {
+    // A file may have a run's name, and within a round no run need be named.
+    if args.file.is_none()
+        && Path::new(&args.run).is_file()
+        && round().is_none()
+        && globals.home()?.ledger(&args.run).is_err()
+    {
         return Err(Error::input(format!("`{}` is a file, not a run", args.run))
             .hint(format!("the run comes first: `hone submit last {}`", text::quoted(&args.run))));
     }

@@ -82,6 +82,7 @@ fn a_run_is_found_from_its_own_folder_and_by_its_task() {
     Output::of(place.command(&["ledger", "show", "last"]).current_dir(file.parent().unwrap())).exits(0);
     place.run(&["ledger", "show", "tasks/softplus/"]).exits(0);
     place.run(&["submit", "kernel.c", "-m", "Go"]).refuses("is a file, not a run");
+    place.write("softplus", "a program").run(&["submit", "softplus", "--check"]).exits(0);
     let short = place.check("c", "void kernel(float *x) {}", &[]);
     assert_holds(short["reason"].as_str().unwrap(), "must take the task's arguments in order");
 }

@@ -219,4 +219,9 @@ fn the_first_pass_and_earlier_lessons_reach_the_brief() {
             .contains(run["run"].as_str().unwrap())
     };
     assert!(names_it(&[]) && !names_it(&["--from-scratch"]));
+
+    // A later step writes the page again, in a process that has looked nothing up.
+    let id = run["run"].as_str().unwrap();
+    place.json(&["finish", id]);
+    assert_holds(&std::fs::read_to_string(place.path(format!("ledgers/{id}.md"))).unwrap(), r#"["normalization"]"#);
 }
