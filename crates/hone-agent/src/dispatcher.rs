@@ -6,12 +6,11 @@ use hone_core::dispatch::{Branch, chosen};
 use hone_core::task::Workload;
 use hone_core::verdict::Verdict;
 use hone_core::{Candidate, Result, text};
-use hone_ledger::{Proposal, Purpose, Version};
+use hone_ledger::{Attempt, Proposal, Purpose, Version};
 
 use crate::Session;
 use crate::research::provenance;
 
-pub const PROPOSER: &str = "dispatcher";
 /// So many of the latest attempts are looked at, beside the ladder.
 const MOST_ATTEMPTS: u32 = 500;
 /// A kernel displaces the best on a workload only if it is surely so much faster there.
@@ -65,7 +64,9 @@ impl Session<'_> {
         let hypothesis = format!("Dispatch by size: {}", text::join(each, ", "));
         let parts = picks.iter().filter_map(|pick| Some((pick.attempt?, pick.folder.as_str())));
         let ideas = provenance::ideas_brought_by(self.run.ledger(), parts)?;
-        self.submit(&Proposal { ideas, ..Proposal::new(dispatcher, hypothesis, PROPOSER, None) }).await.map(drop)
+        self.submit(&Proposal { ideas, ..Proposal::new(dispatcher, hypothesis, Attempt::DISPATCHER, None) })
+            .await
+            .map(drop)
     }
 
     fn fastest_on_each_workload(&self, best: &Version) -> Result<Vec<Version>> {

@@ -97,7 +97,7 @@ fn results(summary: &Summary, task: &Task, ledger: &Ledger, last: &Verdict) -> R
         vec![cell(&raced.race.name), before, now, raced.ratio.to_string(), rival.unwrap_or_default()]
     });
     // A dispatcher's kernels need not be on the ladder.
-    let has_dispatcher = ladder.iter().any(|rung| rung.proposer == crate::dispatcher::PROPOSER);
+    let has_dispatcher = ladder.iter().any(|rung| rung.proposer == hone_ledger::Attempt::DISPATCHER);
     let written =
         ledger.attempts()?.into_iter().filter(|it| (it.promoted || has_dispatcher) && !it.is_by_the_harness());
     let mut authors = Vec::from_iter(written.map(|it| it.proposer));

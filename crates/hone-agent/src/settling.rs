@@ -5,7 +5,7 @@ use hone_core::verdict::{Verdict, Win};
 use hone_core::{Error, Result};
 use hone_ledger::{Attempt, Judgement, Proposal, Purpose, Review};
 
-use crate::{Event, Session, dispatcher, review};
+use crate::{Event, Session, review};
 
 /// An attempt with its verdict.
 pub struct Settled {
@@ -90,7 +90,7 @@ impl Session<'_> {
     async fn is_objected(&self, attempt: &Attempt, verdict: &Verdict) -> Result<bool> {
         // A dispatcher's kernels never won alone, so the reviewer has not seen them.
         let is_due =
-            attempt.review.is_none() && (!attempt.is_by_the_harness() || attempt.proposer == dispatcher::PROPOSER);
+            attempt.review.is_none() && (!attempt.is_by_the_harness() || attempt.proposer == Attempt::DISPATCHER);
         let Some(reviewer) = self.reviewer.as_ref().filter(|_| is_due) else { return Ok(attempt.objection.is_some()) };
         let (candidate, best) = (self.run.version(attempt.attempt)?.candidate, self.run.best()?);
         let review = review::ask(self, reviewer, attempt, (&candidate, &best), verdict).await?;

@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use hone_core::task::Function;
+use hone_core::text::names_in;
 use hone_core::verdict::Rejection;
 use hone_core::{Candidate, Error, Result, Task};
 use serde_json::Value;
@@ -35,10 +36,6 @@ pub fn separate_reference(task: &Task) -> Option<&Function> {
     task.reference.as_ref().filter(|reference| is_own && !is_shared(reference.code.source()))
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
-}
-
 fn stretches(line: &str) -> impl Iterator<Item = &str> {
     let starts = || line.char_indices().map(|(start, _)| start);
     starts().zip(starts().chain([line.len()]).skip(LEAST_QUOTATION)).map(|(start, end)| &line[start..end])
@@ -62,7 +59,7 @@ impl Veil {
         let secret = |text: &str| (!public.contains(text)).then(|| text.to_owned());
         Ok(Self {
             passages: short.chain(lines().flat_map(stretches)).filter_map(secret).collect(),
-            names: lines().flat_map(words).filter(is_telling).filter_map(secret).collect(),
+            names: lines().flat_map(names_in).filter(is_telling).filter_map(secret).collect(),
             public: RefCell::default(),
         })
     }
@@ -78,7 +75,7 @@ impl Veil {
             if quoted.any(|passage| is_secret(&passage)) {
                 return HIDDEN.to_owned();
             }
-            let names = words(line).filter(|word| self.names.contains(*word)).filter(is_secret);
+            let names = names_in(line).filter(|word| self.names.contains(*word)).filter(is_secret);
             names.fold(line.to_owned(), |line, name| line.replace(name, HIDDEN))
         };
         Rejection { reason: hone_core::text::join(rejection.reason.lines().map(cover), "\n"), ..rejection }
@@ -93,7 +90,7 @@ impl Veil {
             let quoted = stretches(line)
                 .chain([line.trim_start_matches(['+', '-']).trim()])
                 .filter(|passage| self.passages.contains(*passage));
-            let mut held = words(line).filter(|word| self.names.contains(*word)).chain(quoted);
+            let mut held = names_in(line).filter(|word| self.names.contains(*word)).chain(quoted);
             let mut public = self.public.borrow_mut();
             let is_secret =
                 held.any(|text| !*public.entry(text.into()).or_insert_with(|| hone_knowledge::is_public(text)));

@@ -60,7 +60,7 @@ pub enum Miss {
         score: f64,
         index: usize,
     },
-    /// Its codes lean one way, by this share of their RMS error.
+    /// Its codes lean one way.
     Biased,
 }
 

@@ -87,9 +87,12 @@ pub struct Attempt {
 }
 
 impl Attempt {
+    /// As a proposer.
+    pub const DISPATCHER: &str = "dispatcher";
+
     /// No model or person has put anything into it that an earlier attempt did not have.
     pub fn is_by_the_harness(&self) -> bool {
-        ["task", "tuner", "dispatcher"].contains(&self.proposer.as_str())
+        ["task", "tuner", Self::DISPATCHER].contains(&self.proposer.as_str())
     }
 }
 

@@ -139,13 +139,13 @@ pub(crate) async fn round(
     }
     Ok(match exit {
         Exit::Stopped(ending) => Ok(Some(ending)),
-        Exit::Failed(why) if bench.attempt_count()? == 0 => Err(Error::machine(why)
+        _ if bench.attempt_count()? > 0 => Ok(None),
+        Exit::Failed(why) => Err(Error::machine(why)
             .hint("it runs in the kernel's folder, not here; `hone ledger transcript` shows all that it printed")),
-        _ if bench.attempt_count()? == 0 => {
+        Exit::Done => {
             session.note("the agent handed in nothing new");
             Ok(None)
         }
-        _ => Ok(None),
     })
 }
 

@@ -57,12 +57,12 @@ pub struct Task {
 }
 
 impl Task {
+    pub const MAX_ARGS: usize = 1024;
+    pub const MAX_WORKLOADS: usize = 256;
+
     pub fn is_in_our_format(&self) -> bool {
         self.script.as_ref().is_none_or(|script| script.format == Format::Own)
     }
-
-    pub const MAX_ARGS: usize = 1024;
-    pub const MAX_WORKLOADS: usize = 256;
 
     /// A script's arguments are known only once it has run.
     pub fn is_described(&self) -> bool {

@@ -63,9 +63,7 @@ impl Scripted {
         }
         self.plan.as_ref().is_some_and(has_view)
     }
-}
 
-impl Scripted {
     /// A trace's case keeps its sizes under `axes`. A `task.toml`'s is nothing else.
     pub(super) fn case_with(&self, sizes: &Scope) -> Value {
         let mut case = self.case.clone();

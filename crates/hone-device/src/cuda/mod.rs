@@ -136,11 +136,11 @@ impl Context {
         }
     }
 
-    /// Waits for the work on every stream.
     pub(crate) fn free_and_total_bytes(&self) -> Result<(usize, usize)> {
         result::mem_get_info().explained("asking the GPU's free memory")
     }
 
+    /// Waits for the work on every stream.
     pub(crate) fn synchronize(&self) -> Result<()> {
         result::ctx::synchronize().explained("running on the GPU")
     }
