@@ -119,7 +119,7 @@ impl Rules {
         let (inherited, flags) = (baseline.dependencies(), candidate.header()?.flags);
         let flags = flags.iter().filter(|flag| !["-lm", "-lineinfo"].contains(&flag.as_str()));
         let linked = flags.filter_map(|flag| flag.strip_prefix("-l"));
-        let linked = linked.map(|name| Dependency { name, file: &candidate.main, line: 1 });
+        let linked = linked.map(|name| Dependency { name, file: &candidate.main, line: 1, code: "" });
         for used in candidate.dependencies().into_iter().chain(linked) {
             let is_own = candidate.files.keys().any(|path| path.split(['/', '.']).any(|part| part == used.library()));
             let is_listed = self.libraries.as_ref().is_none_or(|libraries| {
@@ -127,6 +127,10 @@ impl Rules {
                 libraries.iter().map(String::as_str).chain(usual).any(|name| name == used.library())
             });
             let why = match used.name {
+                Dependency::COMPUTED if inherited.iter().any(|known| known.code == used.code) => continue,
+                Dependency::COMPUTED if used.file.ends_with(".py") => {
+                    "what is imported by anything but an `import` statement cannot be held to the task's rules".into()
+                }
                 Dependency::COMPUTED => "a header that a macro names cannot be held to the task's rules".to_owned(),
                 name if self.forbidding(name).is_some() || !(is_own || is_listed || name.starts_with('.')) => {
                     format!("the task does not allow `{name}`")

@@ -56,6 +56,9 @@ impl Rig {
         let expected = self.referee.expected(&Rc::clone(self.bench.representative()), seed)?;
         self.repeat(side, &expected, if depth == Depth::Promotion { 8 } else { 2 }, evidence)?;
         self.check_habits(side, &expected.inputs)?;
+        if side.program.host() == Host::Native {
+            check_libraries(side, &self.bench.task, evidence)?;
+        }
         if let Some(size) = self.bench.task.rules.batch_invariant.clone() {
             self.vary_the_batch(side, &expected.inputs, &size, evidence)?;
         }
@@ -111,11 +114,6 @@ impl Rig {
                     .because(format!("it calls `{operator}`, and the task forbids `{entry}`"))
                     .into());
             }
-        }
-        if side.program.host() == Host::Native
-            && let Some(entry) = side.worker.libraries().iter().find_map(|library| task.rules.forbidding(library))
-        {
-            return Err(Failure::Wrong.because(format!("it loads a library that the task forbids: `{entry}`")).into());
         }
         if !habits.shares_outputs && !habits.returns_views {
             return Ok(());
@@ -246,5 +244,21 @@ impl Rig {
             }
         }
         Ok(())
+    }
+}
+
+fn check_libraries(side: &Side, task: &Task, evidence: &mut Evidence) -> Judged<()> {
+    if task.rules.forbid.is_empty() {
+        return Ok(());
+    }
+    let loaded = side.worker.libraries().unwrap_or_else(|error| {
+        evidence.unchecked.push(format!("for forbidden libraries that it loads: {error}"));
+        Vec::new()
+    });
+    match loaded.iter().find_map(|library| task.rules.forbidding(library)) {
+        Some(entry) => {
+            Err(Failure::Wrong.because(format!("it loads a library that the task forbids: `{entry}`")).into())
+        }
+        None => Ok(()),
     }
 }

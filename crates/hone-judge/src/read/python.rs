@@ -29,7 +29,7 @@ pub fn sources(folder: &Folder, main: &str, others: &[String], packages: &mut Ve
             continue;
         }
         let source = folder.text(&file)?;
-        let imports = source.lines().flat_map(imported).filter_map(|module| module.split('.').next());
+        let imports = imported(&source).into_iter().filter_map(|module| module.split('.').next());
         for import in imports.filter(|name| text::is_identifier(name)) {
             add_package(import);
             let module = root.join(format!("{import}.py"));

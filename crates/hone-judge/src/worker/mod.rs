@@ -106,9 +106,10 @@ impl Worker {
     }
 
     /// The names of the shared libraries that it has loaded, without their `lib`.
-    pub fn libraries(&self) -> Vec<String> {
-        let maps = std::fs::read_to_string(format!("/proc/{}/maps", self.child.id())).unwrap_or_default();
-        maps.lines().filter_map(|line| Some(line.rsplit_once('/')?.1.strip_prefix("lib")?.to_owned())).collect()
+    pub fn libraries(&self) -> Result<Vec<String>> {
+        let maps = fs_err::read(format!("/proc/{}/maps", self.child.id()))?;
+        let name = |line: &str| Some(line.rsplit_once('/')?.1.strip_prefix("lib")?.to_owned());
+        Ok(String::from_utf8_lossy(&maps).lines().filter_map(name).collect())
     }
 
     /// Loads the program first, if this is its first call on this workload.

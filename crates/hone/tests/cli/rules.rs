@@ -10,6 +10,7 @@ use crate::support::{CPU, Target, assert_holds, assert_verdict, column};
 tests! {
     identical_numerics_demand_the_baselines_bits(each target),
     files_and_libraries_are_held_to_the_rules,
+    an_import_is_held_to_the_rules_however_it_is_written: Torch,
     a_forbidden_library_is_found_behind_torch: Torch,
     a_warm_cache_is_no_licence_to_remember,
     a_task_may_let_a_workload_get_slower,
@@ -44,15 +45,38 @@ fn files_and_libraries_are_held_to_the_rules() {
     for (header, word, reason) in [
         ("#include <dlfcn.h>", "correct", ""),
         ("#include <pthread.h>", "build_failed", "candidate.c:3: the task does not allow `pthread.h`"),
+        ("/* threads */ #include <pthread.h>", "build_failed", "does not allow `pthread.h`"),
+        ("/*\n#include <pthread.h>\n*/", "correct", ""),
         ("#define NAME <pthread.h>\n#include NAME", "build_failed", "a header that a macro names"),
         ("// hone: flags = -lresolv", "build_failed", "does not allow `resolv`"),
         (loads, "wrong", "it loads a library that the task forbids"),
     ] {
         assert_verdict(&place.check("c", &kernel(header), &[]), word, reason);
     }
+    // Root may read any process's mappings.
+    let hides =
+        format!("{loads}\nint prctl(int, ...);\n__attribute__((constructor)) void hide(void) {{ prctl(4, 0); }}");
+    let hidden = place.check("c", &kernel(&hides), &[]);
+    assert!(hidden["verdict"] == "wrong" || hidden["unchecked"].to_string().contains("for forbidden libraries"));
     let edited =
         place.write("other/fixed.h", "// edited").write("other/k.c", kernel("")).run(&["check", ".", "other/k.c"]);
     assert_holds(&edited.exits(1).stdout, "does not let `fixed.h` be changed");
+}
+
+fn an_import_is_held_to_the_rules_however_it_is_written() {
+    let inherited = "ONE = eval('1')\n";
+    let place =
+        scripted(&format!("{inherited}def inputs(n): return [torch.randn(n)]\ndef reference(x): return 2 * x\n"));
+    let check = |lines: &str| {
+        place.check(
+            "py",
+            &format!("{lines}\ndef reference(x): return x + x\n"),
+            &["--rule", "libraries=", "--race", "never"],
+        )
+    };
+    assert_verdict(&check("if True: import json"), "build_failed", "candidate.py:1: the task does not allow `json`");
+    assert_verdict(&check("\njson = __import__('js' + 'on')"), "build_failed", "candidate.py:2: what is imported by");
+    assert_verdict(&check(&format!("'''\nimport order is free\n'''\n{inherited}")), "correct", "");
 }
 
 fn a_forbidden_library_is_found_behind_torch() {

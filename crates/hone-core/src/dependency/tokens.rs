@@ -1,0 +1,59 @@
+//! Enough of C's and Python's lexers to tell code from comments and strings.
+
+#[derive(Clone, Copy)]
+pub struct Token<'a> {
+    /// A dotted name, a string with its quotes, a `<header>`, or any one sign, a line's end among them.
+    pub text: &'a str,
+    /// From 1.
+    pub line: usize,
+}
+
+/// Without comments, spaces and the line ends that a backslash joins.
+pub fn of(source: &str, is_python: bool) -> Vec<Token<'_>> {
+    let (mut tokens, mut rest, mut line) = (Vec::<Token>::new(), source, 1);
+    while !rest.is_empty() {
+        let skipped = blank(rest, is_python);
+        let wants_header = !is_python && tokens.last().is_some_and(|last| super::INCLUDING.contains(&last.text));
+        let (text, after) = rest.split_at(skipped.unwrap_or_else(|| length(rest, is_python, wants_header)));
+        tokens.extend(skipped.is_none().then_some(Token { text, line }));
+        (rest, line) = (after, line + text.matches('\n').count());
+    }
+    tokens
+}
+
+/// The length of what is passed over at the start, if anything is.
+fn blank(rest: &str, is_python: bool) -> Option<usize> {
+    match rest.as_bytes() {
+        [b' ' | b'\t' | b'\r' | b'\x0c', ..] => Some(1),
+        [b'\\', b'\n', ..] => Some(2),
+        [b'#', ..] if is_python => Some(rest.find('\n').unwrap_or(rest.len())),
+        [b'/', b'/', ..] if !is_python => Some(rest.find('\n').unwrap_or(rest.len())),
+        [b'/', b'*', ..] if !is_python => Some(rest[2..].find("*/").map_or(rest.len(), |end| end + 4)),
+        _ => None,
+    }
+}
+
+fn length(rest: &str, is_python: bool, wants_header: bool) -> usize {
+    let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_' || letter == '.';
+    match rest.as_bytes() {
+        [b'"', b'"', b'"', ..] | [b'\'', b'\'', b'\'', ..] if is_python => quoted(rest, &rest[..3]),
+        [b'"' | b'\'', ..] => quoted(rest, &rest[..1]),
+        [b'<', ..] if wants_header => quoted(rest, ">"),
+        _ if rest.starts_with(is_in_name) => rest.find(|letter| !is_in_name(letter)).unwrap_or(rest.len()),
+        _ => rest.ceil_char_boundary(1),
+    }
+}
+
+/// Only three quotes reach past a line's end.
+fn quoted(rest: &str, closing: &str) -> usize {
+    let mut letters = rest.char_indices().skip(closing.len());
+    while let Some((at, letter)) = letters.next() {
+        match letter {
+            '\\' => drop(letters.next()),
+            '\n' if closing.len() == 1 => return at,
+            _ if rest[at..].starts_with(closing) => return at + closing.len(),
+            _ => {}
+        }
+    }
+    rest.len()
+}
