@@ -61,6 +61,12 @@ impl Error {
             None => self.message.clone(),
         }
     }
+
+    /// The user's mistake, from a text such as [`Self::explained`] gives. It has `usual_hint` if it brings none.
+    pub fn from_explained(text: &str, usual_hint: &str) -> Self {
+        let (message, hint) = text.split_once("\nhint: ").unwrap_or((text, usual_hint));
+        Self::input(message).hint(hint)
+    }
 }
 
 impl From<std::io::Error> for Error {

@@ -17,11 +17,14 @@ pub struct Sample<'a> {
 impl Sample<'_> {
     /// Such as "the last 3 elements of each row", if they are just those.
     pub fn place(&self) -> Option<String> {
-        let steps = Tensor::row_major(self.shape);
+        let (steps, rank) = (Tensor::row_major(self.shape), self.shape.len());
+        // A part of an output says nothing of its end, but may hold many whole rows.
+        let is_whole = self.actual.len() == self.shape.iter().product::<usize>();
         if self.wrong.len() == self.actual.len() {
-            return Some("all elements".into());
+            return is_whole.then(|| "all elements".into());
         }
-        (0..self.shape.len()).rev().filter(|&axis| self.shape[axis] > 1).find_map(|axis| {
+        let is_seen = |axis: usize| is_whole || (axis > 0 && axis + 1 == rank);
+        (0..rank).rev().filter(|&axis| self.shape[axis] > 1 && is_seen(axis)).find_map(|axis| {
             let along = |index: usize| index / steps[axis] % self.shape[axis];
             let mut hit = vec![false; self.shape[axis].min(self.actual.len())];
             self.wrong.iter().for_each(|&index| hit[along(index)] = true);
@@ -118,6 +121,9 @@ mod tests {
         assert_eq!(lanes, ["elements 31, 63 and so on in steps of 32", "each is out by 0.5"]);
         let rounded = told(&[256], |_, x| f64::from(f32::from_bits(((x as f32).to_bits() + 0x1000) & !0x1fff)));
         assert_eq!(rounded[1], "the error is the size of fp16 or tf32 rounding");
+        let part = |shape| Sample { shape, actual: &[0.0; 8], truth: &[], wrong: &[3, 7], precision: Precision::Fp32 };
+        assert_eq!(part(&[9, 4]).place().unwrap(), "the last element of each row");
+        assert_eq!(part(&[9, 4, 1]).place(), None);
         assert_eq!(told(&[9, 9], |index, x| if index % 10 == 0 { x * x } else { x }), ["", ""]);
     }
 }

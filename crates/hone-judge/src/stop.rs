@@ -48,10 +48,8 @@ impl Stop {
     /// `what` completes "the task's Python code …".
     pub fn blaming_script(self, what: &str) -> Error {
         let Self::Rejected(Rejection { reason, .. }) = self else { return self.blaming("the task") };
-        let (reason, hint) = reason
-            .split_once("\nhint: ")
-            .unwrap_or((&reason, "it must run by itself, on this target's device, and read no other files"));
-        Error::input(format!("the task's Python code {what}: {reason}")).hint(hint)
+        let hint = "it must run by itself, on this target's device, and read no other files";
+        Error::from_explained(&reason, hint).at(format!("the task's Python code {what}"))
     }
 
     /// When the code is the task's own, its failure is a faulty task and no verdict.
@@ -70,9 +68,6 @@ impl Stop {
             }
             Failure::TimedOut => ("timed out", "raise `--timeout`, or use smaller workloads"),
         };
-        match reason.split_once("\nhint: ") {
-            Some((reason, hint)) => Error::input(format!("{whose} {what}: {reason}")).hint(hint),
-            None => Error::input(format!("{whose} {what}: {reason}")).hint(hint),
-        }
+        Error::from_explained(&reason, hint).at(format!("{whose} {what}"))
     }
 }

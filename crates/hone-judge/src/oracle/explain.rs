@@ -9,7 +9,7 @@ use hone_device::ops::{Against, View};
 use super::referee::{Expected, Output};
 use super::{Bench, Shape};
 
-/// A pattern is looked for among so many leading elements. Those of a larger output say nothing of its end.
+/// A pattern is looked for among so many leading elements.
 const MOST_ELEMENTS: usize = 1 << 20;
 
 /// `y[3, 7] is 0.5 and should be 0.25`.
@@ -58,10 +58,7 @@ pub fn miss(bench: &Bench, slot: usize, expected: &Expected, output: &Output, mi
     };
     let wrong = Vec::from_iter((0..got.len()).filter(is_wrong));
     let sample = Sample { shape: extents, actual: &got, truth: &right, wrong: &wrong, precision: workload.precision };
-    let (mut whereabouts, mut nature) = if wrong.is_empty() { (None, None) } else { (sample.place(), sample.nature()) };
-    if all > MOST_ELEMENTS {
-        whereabouts.take_if(|place| !place.ends_with("each row"));
-    }
+    let (whereabouts, mut nature) = if wrong.is_empty() { (None, None) } else { (sample.place(), sample.nature()) };
     if tensor.role == Role::InOut && tensor.valid == tensor.shape {
         let changes = bench.device.measure(actual, Against::Bits(expected.inputs.elements(output.index)))?;
         nature = Mismatches::among(&changes).map_or(Some(format!("`{name}` was never updated")), |_| nature);
