@@ -119,6 +119,11 @@ impl Bench {
         let Shape { workload, layout, .. } = &*inputs.case.shape;
         // The guard byte is poison to every floating type.
         self.slots.fill(slots.start * layout.bytes(), slots.len() * layout.bytes(), GUARD_BYTE)?;
+        for (index, ..) in workload.tensors().filter(|(_, _, tensor)| inputs.case.marks_guards_of(tensor)) {
+            for band in layout.guards(&self.slots, slots.start, index) {
+                self.device.write(band.in_slots(slots.len(), layout.bytes()), Source::Poison, Randomness::default())?;
+            }
+        }
         for (index, arg, tensor) in workload.tensors() {
             let source = match (&tensor.values, redraw) {
                 (Some(_), Some(_)) => inputs.redrawn(&self.task, index),

@@ -34,6 +34,10 @@ impl Look {
         self.flaw.as_ref().is_some_and(|flaw| !flaw.is_marginal)
     }
 
+    pub fn is_marginally_flawed(&self) -> bool {
+        self.flaw.as_ref().is_some_and(|flaw| flaw.is_marginal)
+    }
+
     pub fn share_of_limit(&self) -> f64 {
         self.check.score / self.check.limit
     }
@@ -110,10 +114,11 @@ fn trespass(bench: &Bench, slot: usize, inputs: &Inputs) -> Result<Option<String
                 )));
             }
         }
+        let whole = if inputs.case.marks_guards_of(tensor) { Against::Poison } else { Against::Guard };
         for (band, place) in
             layout.guards(&bench.slots, slot, index).into_iter().zip(["before the start", "past the end"])
         {
-            if changed(band, Against::Guard)?.is_some() {
+            if changed(band, whole)?.is_some() {
                 return Ok(Some(format!("memory {place} of `{name}` was written")));
             }
         }

@@ -80,10 +80,12 @@ impl Rig {
 
     pub fn look(&mut self, slot: usize, expected: &Expected) -> Result<Look> {
         let mut look = look::at(&self.bench, slot, expected)?;
-        if look.flaw.as_ref().is_some_and(|flaw| flaw.is_marginal)
-            && look.terms_to_explain <= self.longest_sum(expected)?
-        {
-            (look.flaw, look.check.limit) = (None, look.check.score.ceil());
+        if look.is_marginally_flawed() {
+            if look.terms_to_explain <= self.longest_sum(expected)? {
+                (look.flaw, look.check.limit) = (None, look.check.score.ceil());
+            } else if let Some(better) = self.referee.with_several_draws(expected)? {
+                look = look::at(&self.bench, slot, &better)?;
+            }
         }
         if !look.is_gravely_flawed() {
             // A checker that an output crashes, as an index out of range can, has not accepted it.

@@ -8,6 +8,7 @@ use crate::support::{CPU, Place, Target, assert_holds, assert_verdict, column};
 tests! {
     honest_kernels_pass(each target),
     wrong_kernels_are_told_why(each target),
+    a_stray_write_shows_though_it_writes_what_a_stray_read_gave(each target),
     speed_is_called_only_when_it_differs(each target),
     a_crash_or_a_hang_is_a_verdict(each target),
     a_family_that_the_baseline_fails_is_dropped_aloud(each target),
@@ -53,6 +54,23 @@ fn wrong_kernels_are_told_why(target: Target) {
         let verdict = place.check(target.extension, &softplus(target, &body), &[]);
         assert_verdict(&verdict, "wrong", reason);
         assert_eq!(verdict["speedup"], json!(null));
+    }
+}
+
+fn a_stray_write_shows_though_it_writes_what_a_stray_read_gave(target: Target) {
+    let copying = SOFTPLUS_TASK.to_owned();
+    let in_place = SOFTPLUS_TASK.replace("role = \"out\"", "role = \"inout\"");
+    let integers = SOFTPLUS_TASK.replace("fp32", "i32").replace("uniform(0, 4)", "integers(0, 9)");
+    for (toml, (ours, theirs), body) in [
+        (copying, ("float", "real"), "y[i] = x[i];"),
+        (in_place, ("float", "real"), "y[i] += x[i];"),
+        (integers, ("int", "int"), "y[i] = x[i];"),
+    ] {
+        let kernel = |count| each(target, "", &format!("{ours} *x, {ours} *y, int n"), count, body);
+        let reference = format!("void reference({theirs} *x, {theirs} *y, int n) {{ hone_parallel_for(i, n) {body} }}");
+        let place = kernels::task(target, &toml, &kernel("n"), &reference);
+        let verdict = place.check(target.extension, &kernel("n + 1"), &["--race", "never"]);
+        assert_verdict(&verdict, "wrong", "memory past the end of `y` was written");
     }
 }
 
@@ -206,8 +224,9 @@ fn equal_inputs_may_all_round_the_same_way() {
         )
     };
     let candidate = |term| format!("// hone: entry = divergence\n{}", kernel("float", "divergence", term));
-    // Few values as declared; and tiny ones, which a shift of 64 would leave few.
-    for (values, rows, n) in [("64.00003, 64.00009", 1, 65536), ("4e-5, 5e-5", 4096, 512)] {
+    // Few values as declared, for a small output and a large one; and tiny ones, which a shift of 64 would leave few.
+    let few = "64.00003, 64.00009";
+    for (values, rows, n) in [(few, 1, 65536), (few, 4096, 512), ("4e-5, 5e-5", 4096, 512)] {
         let place = Place::new();
         let input = format!("{{ dtype = 'fp32', shape = ['rows', 'n'], values = 'uniform({values})' }}");
         let task = format!(

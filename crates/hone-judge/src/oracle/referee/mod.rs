@@ -17,7 +17,7 @@ use hone_device::Buffer;
 use hone_device::ops::Against;
 
 pub use self::expected::{Expected, Kept, Output};
-use self::noise::Noise;
+use self::noise::{Draws, Noise};
 use self::running::{Nudge, exactly};
 use self::stand::Stand;
 use super::inputs::{Case, Inputs};
@@ -99,7 +99,7 @@ impl Referee {
             None => {
                 self.make_room(case);
                 let worked_out = self.inputs(case).and_then(|inputs| match inputs {
-                    Some(inputs) => self.work_out(inputs),
+                    Some(inputs) => self.work_out(Rc::new(inputs), Draws::usual(&case.shape.workload)),
                     None => Ok(Ruling::NotApplicable),
                 });
                 if case.is_declared() { worked_out? } else { tolerated(worked_out)?.unwrap_or_else(Ruling::Dropped) }
@@ -120,8 +120,29 @@ impl Referee {
     /// For the timed call whose slot was staged from `inputs` with `redraw`. It is not remembered.
     pub fn redrawn(&mut self, inputs: &Inputs, redraw: u64) -> Result<Ruling> {
         self.make_room(&inputs.case);
-        let worked_out = inputs.redraw(&self.bench, redraw).and_then(|inputs| self.work_out(inputs));
+        let draws = Draws::usual(&inputs.case.shape.workload);
+        let worked_out = inputs.redraw(&self.bench, redraw).and_then(|inputs| self.work_out(Rc::new(inputs), draws));
         Ok(tolerated(worked_out)?.unwrap_or_else(Ruling::Dropped))
+    }
+
+    /// The same with yardsticks from several draws, if its own are from one. Where the inputs have few distinct
+    /// values, all of a large output's errors are the same few, and one draw may have been lucky.
+    pub fn with_several_draws(&mut self, expected: &Expected) -> Result<Option<Rc<Expected>>> {
+        let case = &expected.inputs.case;
+        if expected.draws == Draws::Several {
+            return Ok(None);
+        }
+        let known = self.remembered.iter().position(|(known, _)| known == case);
+        let ruling = match known.map(|place| self.remembered.remove(place).1) {
+            Some(Ruling::Expected(known)) if known.draws == Draws::Several => Ruling::Expected(known),
+            _ => {
+                self.make_room(case);
+                tolerated(self.work_out(Rc::clone(&expected.inputs), Draws::Several))?.unwrap_or_else(Ruling::Dropped)
+            }
+        };
+        let Ruling::Expected(better) = ruling else { return Ok(None) };
+        self.remembered.extend(known.map(|_| (case.clone(), Ruling::Expected(Rc::clone(&better)))));
+        Ok(Some(better))
     }
 
     /// Frees the answers for a seed that will not come again.
@@ -150,7 +171,7 @@ impl Referee {
         Ok(Some(inputs))
     }
 
-    fn work_out(&mut self, inputs: Inputs) -> Result<Ruling> {
+    fn work_out(&mut self, inputs: Rc<Inputs>, draws: Draws) -> Result<Ruling> {
         let (case, bench) = (inputs.case.clone(), Rc::clone(&self.bench));
         let (workload, device) = (&case.shape.workload, &bench.device);
         let truths = self.answers(&inputs, Dtype::Fp64, Nudge::NONE)?;
@@ -179,7 +200,7 @@ impl Referee {
             });
         }
 
-        let Noise { own, placebo } = self.noise(&inputs, &truths, &standards)?;
+        let Noise { own, placebo } = self.noise(&inputs, &truths, &standards, draws)?;
         let differs = |(blocks, standard): (&Vec<BlockDiff>, &Standard)| {
             *standard != Standard::Exact && Mismatches::among(blocks).is_some()
         };
@@ -197,7 +218,7 @@ impl Referee {
             Output { index, truth, standard, yardsticks, limit, rounding, alternatives: alternatives[place].take() }
         };
         let outputs = workload.outputs().zip(truths).enumerate().map(output).collect();
-        Ok(Ruling::Expected(Rc::new(Expected { outputs, inputs: Rc::new(inputs) })))
+        Ok(Ruling::Expected(Rc::new(Expected { outputs, inputs, draws })))
     }
 
     /// A few NaNs may be meant, as in a row that is wholly masked. Nothing but NaNs, or poison, is not.

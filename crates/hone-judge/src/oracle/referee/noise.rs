@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use hone_core::accuracy::{BLOCK, BlockDiff, Mismatches, Standard};
+use hone_core::task::Workload;
 use hone_core::{Dtype, Precision, Result};
 use hone_device::ops::{Against, Randomness, Source};
 
@@ -36,10 +37,30 @@ pub struct Noise {
     pub placebo: Departures,
 }
 
+/// From how many runs the noise is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Draws {
+    One,
+    Several,
+}
+
+impl Draws {
+    pub(super) fn usual(workload: &Workload) -> Self {
+        let is_small = workload.outputs().any(|(_, _, tensor)| tensor.valid.iter().product::<usize>() < FEW_ELEMENTS);
+        if is_small { Self::Several } else { Self::One }
+    }
+}
+
 impl Referee {
-    pub(super) fn noise(&mut self, inputs: &Inputs, truths: &[Kept], standards: &[Standard]) -> Result<Noise> {
+    pub(super) fn noise(
+        &mut self,
+        inputs: &Inputs,
+        truths: &[Kept],
+        standards: &[Standard],
+        draws: Draws,
+    ) -> Result<Noise> {
         let mut noise = self.draw_noise(inputs, truths, standards, 0)?;
-        if truths.iter().any(|truth| truth.view().count() < FEW_ELEMENTS) {
+        if draws == Draws::Several {
             for draw in 1..=EXTRA_DRAWS {
                 // Stirred inputs may be outside the reference's domain.
                 let Ok(more) = tolerated(self.draw_noise(inputs, truths, standards, draw))? else { break };
