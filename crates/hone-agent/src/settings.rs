@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hone_core::plateau::Plateau;
-use hone_core::{Candidate, Stack, Task};
+use hone_core::{Candidate, Stack, Target, Task};
 use hone_judge::job::Limits;
 use hone_judge::place::Placement;
 use hone_knowledge::Shelves;
@@ -81,6 +81,19 @@ impl Default for Settings {
 
 impl Settings {
     pub const USUAL_SOURCES: u32 = 50;
+    const USUAL_USD: f64 = 5.0;
+
+    /// The caps that its agents get unasked. One on time takes the place of that on rounds.
+    pub fn usual_budget(&self, target: Target, has_time: bool) -> Budget {
+        let rounds = match self.agent {
+            Agent::Manual => None,
+            Agent::Tuner if target == Target::Cpu => Some(4),
+            _ => Some(10),
+        };
+        let is_priced = matches!(&self.agent, Agent::Model(model)
+            if self.reviewer.iter().chain(&self.reader).chain([model]).all(|model| model.price.is_some()));
+        Budget { rounds: rounds.filter(|_| !has_time), usd: is_priced.then_some(Self::USUAL_USD), ..Budget::default() }
+    }
 
     /// The task's `start`, if it is to be tried.
     pub fn start_of<'t>(&self, task: &'t Task) -> Option<&'t Candidate> {

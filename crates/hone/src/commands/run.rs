@@ -2,9 +2,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches};
-use hone_agent::{Agent, Budget, Ended, Prompts, Settings, Wishes};
+use hone_agent::{Ended, Prompts, Settings, Wishes};
 use hone_core::plateau::Plateau;
-use hone_core::{Error, Result, Stack, Target, Task};
+use hone_core::{Error, Result, Stack, Task};
 use tokio::sync::watch;
 
 use super::batch::{self, Lane};
@@ -13,8 +13,6 @@ use crate::agents::AgentArgs;
 use crate::config;
 use crate::options::{self, Caps, Deadlines, Globals};
 use crate::progress::{self, Progress};
-
-const USUAL_USD: f64 = 5.0;
 
 /// Optimize a kernel
 #[derive(clap::Args)]
@@ -97,8 +95,8 @@ struct Search {
 }
 
 pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<bool>) -> Result<Status> {
-    let (agent, placement) = (args.agent.agent()?, globals.place.placement()?);
-    let run = async |task: &str, lane: &Lane| args.run(task, &agent, lane, globals, interrupt.clone()).await;
+    let (agents, placement) = (args.agent.over(Settings::default())?, globals.place.placement()?);
+    let run = async |task: &str, lane: &Lane| args.run(task, &agents, lane, globals, interrupt.clone()).await;
     match hone_judge::read::collection(&args.task) {
         Some(tasks) => batch::run_all(&tasks, &placement, globals, run).await,
         None => summary::print(globals, run(&args.task, &Lane::only(placement)).await?),
@@ -114,14 +112,15 @@ pub async fn start_by_hand(task: &str, globals: &Globals) -> Result<Ended> {
     let matches = config::applied(crate::Cli::command(), &line)?.try_get_matches_from(line).map_err(Error::input)?;
     let args = Args::from_arg_matches(matches.subcommand_matches("run").expect("it was asked for"));
     let (lane, never) = (Lane::only(globals.place.placement()?), watch::channel(false));
-    args.map_err(Error::input)?.run(task, &Agent::Manual, &lane, globals, never.1).await
+    let args = args.map_err(Error::input)?;
+    args.run(task, &args.agent.over(Settings::default())?, &lane, globals, never.1).await
 }
 
 impl Args {
     async fn run(
         &self,
         task: &str,
-        agent: &Agent,
+        agents: &Settings,
         lane: &Lane,
         globals: &Globals,
         interrupt: watch::Receiver<bool>,
@@ -131,7 +130,7 @@ impl Args {
         // The task's own may well be made from its baseline.
         task.start = own.or(task.start.filter(|_| !self.from_scratch && !self.no_start));
         task.description = self.describe.clone().unwrap_or(task.description);
-        let (mut settings, search) = (self.settings(&task, agent, globals)?, &self.search);
+        let (mut settings, search) = (self.settings(&task, agents, globals)?, &self.search);
         (settings.budget, settings.placement) = (lane.left_of(settings.budget), lane.placement.clone());
         settings.in_place = self.in_place.then(|| hone_agent::checkout(&task, &settings)).transpose()?;
         let (wishes, progress) = (
@@ -148,29 +147,13 @@ impl Args {
         .await
     }
 
-    fn settings(&self, task: &Task, agent: &Agent, globals: &Globals) -> Result<Settings> {
-        let (reviewer, reader, search) = (self.agent.reviewer(agent), self.agent.reader(agent), &self.search);
-        let (rounds, is_priced) = match agent {
-            Agent::Tuner => (Some(if task.target == Target::Cpu { 4 } else { 10 }), false),
-            Agent::Model(model) => {
-                (Some(10), model.price.is_some() && reviewer.iter().chain(&reader).all(|other| other.price.is_some()))
-            }
-            Agent::Outside(_) => (Some(10), false),
-            Agent::Manual => (None, false),
-        };
-        let usual = Budget {
-            rounds: rounds.filter(|_| !self.caps.has_time()),
-            usd: is_priced.then_some(USUAL_USD),
-            ..Budget::default()
-        };
+    fn settings(&self, task: &Task, agents: &Settings, globals: &Globals) -> Result<Settings> {
+        let search = &self.search;
         Ok(Settings {
-            agent: agent.clone(),
-            reviewer,
-            reader,
             plateau: Plateau { rounds: search.plateau_rounds as usize, gain: search.plateau_gain },
             sources: search.research_sources,
             shelves: globals.shelves().checked()?,
-            budget: self.caps.over(usual),
+            budget: self.caps.over(agents.usual_budget(task.target, self.caps.has_time())),
             limits: self.deadlines.limits(),
             placement: globals.place.placement()?,
             python: globals.python.clone(),
@@ -183,8 +166,8 @@ impl Args {
             sweep: !search.no_sweep,
             counters: !search.no_counters,
             from_scratch: self.from_scratch,
-            in_place: None,
             prompts: search.prompts.as_deref().map(Prompts::read).transpose()?.unwrap_or_default(),
+            ..agents.clone()
         })
     }
 }

@@ -18,6 +18,8 @@ tests! {
     a_fenced_file_replaces_the_kernel,
     mistaken_tool_calls_are_answered_and_reach_no_disk,
     passing_faults_lose_no_attempt,
+    a_resumed_run_changes_only_what_is_named,
+    a_model_that_takes_a_run_over_gets_the_usual_caps,
     a_refused_key_is_named_and_never_stored,
     a_server_that_stays_down_ends_the_run_with_its_summary,
     a_short_context_gets_a_shorter_brief_and_loses_no_edit,
@@ -204,6 +206,36 @@ fn a_reply_is_not_paid_for_twice_after_a_kill() {
     assert_eq!(column(&place.list(&["ledger", "attempts", "last"]), "verdict"), ["build_failed", "correct"]);
     assert_eq!(column(&place.list(&["ledger", "transcript", "last"]), "state"), ["answered", "lost", "answered"]);
     assert_eq!(turns(&server.bodies()[2])[..3], turns(&server.bodies()[1])[..3]);
+}
+
+fn a_resumed_run_changes_only_what_is_named() {
+    let (down, place) = (Server::start("chat", vec![soon(503)]), slow_task(CPU));
+    let flags = ["--model", "mine", "--reviewer", "other", "--max-tokens", "777", "--retries", "0", "--rounds", "1"];
+    down.run(&place, &flags).exits(3);
+    let moved = Server::start("chat", vec![Line::fenced("Go.", &softplus(CPU, HONEST))]);
+    assert_eq!(place.json(&["resume", "--base-url", &moved.url(), "--agent", "openai"])["optimizations"], 1);
+    let bodies = moved.bodies();
+    assert_eq!(
+        (column(&bodies, "model"), &bodies[0]["max_tokens"]),
+        (vec![json!("mine"), json!("other")], &json!(777))
+    );
+    assert_eq!(down.requests().len(), 1);
+    // The price was the other model's.
+    place.run(&["resume", "--model", "third", "--max-usd", "1"]).refuses("the price of `third` is not known");
+}
+
+fn a_model_that_takes_a_run_over_gets_the_usual_caps() {
+    let (server, place) = (Server::start("chat", Vec::new()), slow_task(CPU));
+    place.json(&["run", ".", "--agent", "manual", "--research-sources", "0", "--parallel", "1"]);
+    let resume = |flags: &[&str]| place.json(&[&["resume", "--base-url", &server.url()], flags].concat());
+    let dear = resume(&["--model", "dear", "--price", "0,500"]);
+    assert!(dear["stopped"] == "budget" && !server.requests().is_empty(), "{dear}");
+    let closed = || place.count("SELECT count(closed_at) FROM rounds");
+    assert!(closed() < 10);
+    assert_eq!(resume(&["--model", "free", "--price", "0,0"])["stopped"], "rounds");
+    assert_eq!(closed(), 10);
+    resume(&["--model", "another", "--price", "0,0"]);
+    assert_eq!(closed(), 20);
 }
 
 fn a_refused_key_is_named_and_never_stored() {

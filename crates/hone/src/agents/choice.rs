@@ -1,0 +1,233 @@
+//! From the flags, and what a run had before, to its agents' settings. A new run had the tuner.
+
+use std::time::Duration;
+
+use hone_agent::{Agent, Api, ModelSettings, OutsideSettings, Price, Program, Settings};
+use hone_core::{Error, Result, text};
+
+use super::{AgentArgs, AgentName, OpenAiApi};
+
+/// What the flags say of one model.
+#[derive(Clone, Copy)]
+struct Choice<'a> {
+    name: Option<&'a str>,
+    base_url: Option<&'a str>,
+    price: Option<Price>,
+}
+
+impl AgentName {
+    fn of(agent: &Agent) -> Self {
+        match agent {
+            Agent::Tuner => Self::Tuner,
+            Agent::Manual => Self::Manual,
+            Agent::Model(model) if model.api == Api::Messages => Self::Anthropic,
+            Agent::Model(_) => Self::Openai,
+            Agent::Outside(outside) => match outside.program {
+                Program::Claude => Self::Claude,
+                Program::Codex => Self::Codex,
+                Program::Command => Self::Command,
+            },
+        }
+    }
+}
+
+impl AgentArgs {
+    /// `before`, with the proposer, the reviewer and the reader as the flags change them.
+    pub fn over(&self, before: Settings) -> Result<Settings> {
+        let agent = self.agent(&before.agent)?;
+        let helper = |known: Option<ModelSettings>, name: &Option<String>, base_url: &Option<String>, price| {
+            let choice = Choice { name: name.as_deref(), base_url: base_url.as_deref(), price };
+            self.helper(known, choice, (&before.agent, &agent))
+        };
+        Ok(Settings {
+            reviewer: helper(before.reviewer, &self.reviewer, &self.reviewer_base_url, self.reviewer_price),
+            reader: helper(before.reader, &self.reader, &self.reader_base_url, self.reader_price),
+            agent,
+            ..before
+        })
+    }
+
+    /// A key in the environment never turns a model on by itself.
+    fn name(&self, before: &Agent) -> AgentName {
+        let is_kept = match before {
+            Agent::Outside(_) => true,
+            Agent::Model(model) => self.command.is_none() && self.model.as_ref().is_none_or(|name| serves(model, name)),
+            Agent::Tuner | Agent::Manual => {
+                [&self.command, &self.model, &self.base_url].iter().all(|flag| flag.is_none())
+            }
+        };
+        self.agent.unwrap_or(match &self.model {
+            _ if is_kept => AgentName::of(before),
+            _ if self.command.is_some() => AgentName::Command,
+            Some(model) if vendor_of(model) == Api::Messages => AgentName::Anthropic,
+            _ => AgentName::Openai,
+        })
+    }
+
+    fn agent(&self, before: &Agent) -> Result<Agent> {
+        let name = self.name(before);
+        let begun = match name {
+            AgentName::Tuner | AgentName::Manual if self.model.is_some() || self.base_url.is_some() => {
+                return Err(
+                    Error::input("this agent uses no model").hint("leave out `--agent`, or `--model` and `--base-url`")
+                );
+            }
+            _ if name == AgentName::of(before) => before.clone(),
+            AgentName::Tuner => Agent::Tuner,
+            AgentName::Manual => Agent::Manual,
+            AgentName::Anthropic => Agent::Model(usual_model(Api::Messages)),
+            AgentName::Openai => Agent::Model(usual_model(Api::Chat)),
+            AgentName::Claude => usual_program(Program::Claude),
+            AgentName::Codex => usual_program(Program::Codex),
+            AgentName::Command => usual_program(Program::Command),
+        };
+        Ok(match begun {
+            Agent::Model(model) => {
+                let choice =
+                    Choice { name: self.model.as_deref(), base_url: self.base_url.as_deref(), price: self.price };
+                let model = self.changed_model(model, choice);
+                Agent::Model(ModelSettings {
+                    key_variable: self.key_variable.clone().or(model.key_variable),
+                    effort: self.effort.clone().or(model.effort),
+                    ..model
+                })
+            }
+            Agent::Outside(outside) => Agent::Outside(self.changed_program(outside)),
+            other => other,
+        })
+    }
+
+    /// A model beside the proposer. It shares that one's server and key, unless its name says that it is another vendor's.
+    fn helper(
+        &self,
+        known: Option<ModelSettings>,
+        choice: Choice,
+        proposers: (&Agent, &Agent),
+    ) -> Option<ModelSettings> {
+        let known = known.filter(|known| choice.name.is_none_or(|name| name == known.name));
+        let begun = match (known, proposers) {
+            // It moves with the server that it shares.
+            (Some(known), (Agent::Model(before), Agent::Model(now)))
+                if server(&known) == server(before) && before.name == now.name =>
+            {
+                ModelSettings {
+                    api: now.api,
+                    base_url: now.base_url.clone(),
+                    key_variable: now.key_variable.clone(),
+                    ..known
+                }
+            }
+            (Some(known), _) => known,
+            (None, (_, Agent::Model(now))) if choice.base_url.is_none() && serves(now, choice.name?) => {
+                ModelSettings { effort: None, ..now.clone() }
+            }
+            (None, _) => usual_model(vendor_of(choice.name?)),
+        };
+        Some(self.changed_model(begun, choice))
+    }
+
+    /// One model's price is not another's, nor one server's key.
+    fn changed_model(&self, mut model: ModelSettings, choice: Choice) -> ModelSettings {
+        if let Some(name) = choice.name.filter(|name| *name != model.name) {
+            (model.name, model.price) = (name.into(), Price::known(name));
+        }
+        if let Some(url) = choice.base_url.filter(|url| *url != model.base_url) {
+            (model.api, model.base_url, model.key_variable) = (usual_api(model.api, url), url.into(), None);
+        }
+        ModelSettings {
+            api: match self.api.filter(|_| model.api != Api::Messages) {
+                Some(OpenAiApi::Chat) => Api::Chat,
+                Some(OpenAiApi::Responses) => Api::Responses,
+                None => model.api,
+            },
+            api_version: self.api_version.clone().or(model.api_version),
+            price: choice.price.or(model.price),
+            max_tokens: self.max_tokens.unwrap_or(model.max_tokens),
+            tools: model.tools && !self.no_tools,
+            stream: model.stream && !self.no_stream,
+            retries: self.retries.unwrap_or(model.retries),
+            ..model
+        }
+    }
+
+    fn changed_program(&self, before: OutsideSettings) -> OutsideSettings {
+        let price = match &self.model {
+            Some(name) if self.model != before.model => Price::known(name).filter(|_| before.program == Program::Codex),
+            _ => before.price,
+        };
+        OutsideSettings {
+            program: before.program,
+            command: self.command.as_deref().map(|line| anchored(line, before.program)).or(before.command),
+            model: self.model.clone().or(before.model),
+            base_url: self.base_url.clone().or(before.base_url),
+            price: self.price.or(price),
+            effort: self.effort.clone().or(before.effort),
+            round_time: self.round_time.unwrap_or(before.round_time),
+        }
+    }
+}
+
+fn server(model: &ModelSettings) -> (Api, &str, Option<&str>) {
+    (model.api, &model.base_url, model.key_variable.as_deref())
+}
+
+fn vendor_of(model: &str) -> Api {
+    if model.starts_with("claude") { Api::Messages } else { Api::Chat }
+}
+
+/// Whether `model`'s server may have one called `name`.
+fn serves(model: &ModelSettings, name: &str) -> bool {
+    !model.api.is_hosted_at(&model.base_url) || model.api.vendor() == vendor_of(name).vendor()
+}
+
+fn usual_api(vendor: Api, base_url: &str) -> Api {
+    match vendor {
+        Api::Messages => Api::Messages,
+        _ if vendor.is_hosted_at(base_url) || base_url.ends_with("/responses") => Api::Responses,
+        _ => Api::Chat,
+    }
+}
+
+fn usual_model(vendor: Api) -> ModelSettings {
+    let from_environment = std::env::var(vendor.variable("BASE_URL")).ok().filter(|url| !url.is_empty());
+    let base_url = from_environment.unwrap_or_else(|| vendor.hosted_base_url().into());
+    ModelSettings {
+        api: usual_api(vendor, &base_url),
+        name: vendor.usual_model().into(),
+        base_url,
+        key_variable: None,
+        api_version: None,
+        price: Price::known(vendor.usual_model()),
+        max_tokens: 16000,
+        effort: None,
+        tools: true,
+        stream: true,
+        retries: 8,
+    }
+}
+
+fn usual_program(program: Program) -> Agent {
+    let round_time = Duration::from_secs(3600);
+    Agent::Outside(OutsideSettings {
+        program,
+        command: None,
+        model: None,
+        base_url: None,
+        price: None,
+        effort: None,
+        round_time,
+    })
+}
+
+/// It will run in the kernel's folder, so a program that is named from here gets its whole path.
+fn anchored(line: &str, program: Program) -> String {
+    let is_for_the_shell = program == Program::Command;
+    let first = if is_for_the_shell { line.split(' ').next().unwrap_or_default() } else { line };
+    match std::path::absolute(first) {
+        Ok(whole) if first.contains('/') && whole.is_file() => {
+            let whole = whole.display().to_string();
+            if is_for_the_shell { text::quoted(&whole) + &line[first.len()..] } else { whole }
+        }
+        _ => line.into(),
+    }
+}
