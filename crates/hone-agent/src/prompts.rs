@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hone_core::{Context, Error, Result, text};
+use hone_core::{Context, Error, Result, files, text};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
@@ -29,12 +29,7 @@ impl Prompts {
         let mut own = BTreeMap::new();
         for (name, _) in Self::BUILT_IN.iter().filter(|(name, _)| folder.join(name).is_file()) {
             let path = folder.join(name);
-            if path.metadata()?.len() > MOST_BYTES {
-                return Err(Error::input(format!("it is over {}", text::size(MOST_BYTES)))
-                    .at(path.display())
-                    .hint("shorten it"));
-            }
-            let template = text::decode(&fs_err::read(&path)?).map_err(|error| error.at(path.display()))?;
+            let template = files::read_text(&path, MOST_BYTES)?;
             engine()?.template_from_named_str(&path.display().to_string(), &template).map_err(mistake)?;
             own.insert((*name).to_owned(), template);
         }

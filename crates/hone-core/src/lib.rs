@@ -16,6 +16,7 @@ mod environment;
 mod error;
 pub mod expr;
 mod family;
+pub mod files;
 pub mod folders;
 pub mod header;
 pub mod knobs;

@@ -82,7 +82,7 @@ impl Upstream {
             status => return Err(Error::machine(format!("{host} does not have it ({status})"))),
         };
         // It is only a cache.
-        let _ = kept.map(|kept| crate::sync::write_whole(&kept, text.as_bytes()));
+        let _ = kept.map(|kept| hone_core::files::write_whole(&kept, &text));
         Ok(text)
     }
 }

@@ -65,9 +65,7 @@ impl Home {
     }
 
     pub fn keep_lesson(&self, run: &str, page: &str) -> Result<()> {
-        let unfinished = self.lessons().join(format!(".{run}.md"));
-        fs_err::write(&unfinished, page)?;
-        Ok(fs_err::rename(unfinished, self.lessons().join(format!("{run}.md")))?)
+        hone_core::files::write_whole(&self.lessons().join(format!("{run}.md")), page)
     }
 
     /// A folder for each run or command whose jobs are carried in bundles.

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use hone_core::profile::Profile;
-use hone_core::{Digest, Error, Result, text};
+use hone_core::{Digest, Result, files, text};
 
 use crate::repository::Repository;
 use crate::run::json;
@@ -76,18 +76,13 @@ impl Home {
 /// As it stands in the folder, where the user may have changed it. If it is gone, as it last was.
 fn read_plan(folder: &Path, repository: &Repository) -> Result<Option<String>> {
     let path = folder.join(PLAN);
-    let bytes = match path.metadata() {
-        Ok(file) if file.len() > MOST_PLAN_BYTES => {
-            let limit = text::size(MOST_PLAN_BYTES);
-            return Err(Error::input(format!("it is over {limit}")).at(path.display()).hint("shorten it"));
-        }
-        Ok(_) => Some(fs_err::read(&path)?),
-        Err(_) => repository.note(PLAN),
-    };
-    bytes.map(|bytes| text::decode(&bytes).map_err(|error| error.at(path.display()))).transpose()
+    match path.exists() {
+        true => files::read_text(&path, MOST_PLAN_BYTES).map(Some),
+        false => repository.note(PLAN).map(|bytes| text::decode(&bytes)).transpose(),
+    }
 }
 
-/// A reader never meets half of it.
+/// A reader never meets half of it, and a kill leaves nothing among the kernel's files.
 fn replace(folder: &Path, path: &str, content: &[u8]) -> Result<()> {
     let (file, unfinished) = (folder.join(path), folder.join(format!(".git/hone-note-{}", std::process::id())));
     fs_err::create_dir_all(file.parent().unwrap_or(folder))?;

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use hone_core::{Error, Result, text};
+use hone_core::{Result, files, text};
 use hone_judge::read::{Document, Node};
 
 const FILE: &str = "hone.toml";
@@ -35,12 +35,7 @@ pub fn applied(command: Command, args: &[OsString]) -> Result<Command> {
         return Ok(command);
     };
     let Some(path) = find(&given) else { return Ok(command) };
-    let refuse = |why: String| Error::input(why).at(path.display()).hint("check `--config`");
-    if path.metadata().map_err(|error| refuse(error.to_string()))?.len() > MOST_BYTES {
-        return Err(refuse(format!("it is over {}", text::size(MOST_BYTES))));
-    }
-    let content = text::decode(&std::fs::read(&path).map_err(|error| refuse(error.to_string()))?)
-        .map_err(|error| error.at(path.display()))?;
+    let content = files::read_text(&path, MOST_BYTES).map_err(|error| error.hint("check `--config`"))?;
     let document = Document::parse(path.display().to_string(), &content)?;
     let mut settings = Vec::new();
     for entry in document.root().entries()? {

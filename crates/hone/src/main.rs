@@ -36,7 +36,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::Args>),
-    Resume(resume::Args),
+    Resume(Box<resume::Args>),
     Plan(plan::Args),
     Next(steps::Next),
     Submit(steps::Submit),

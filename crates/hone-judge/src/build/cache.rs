@@ -1,10 +1,9 @@
 //! Built code, kept by the hash of everything that went into it.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use hone_core::{Context, Digest, Result};
+use hone_core::{Context, Digest, Result, files};
 use walkdir::{DirEntry, WalkDir};
 
 use super::ptx::Kernel;
@@ -41,12 +40,9 @@ impl Cache {
     pub fn put(&self, key: &Digest, code: &[u8], kernels: Vec<Kernel>) -> Result<Artifact> {
         let path = self.folder.join(key.as_str());
         let description = serde_json::to_vec(&(code.len(), &kernels)).doing("describing a build")?;
-        // Each appears whole or not at all, and the description last: other processes share the folder.
-        for (path, bytes) in [(path.clone(), code), (path.with_extension("json"), &description)] {
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(bytes).doing("storing a build")?;
-            file.persist(path).doing("storing a build")?;
-        }
+        // The description comes last: other processes share the folder.
+        files::write_whole(&path, code)?;
+        files::write_whole(&path.with_extension("json"), description)?;
         Ok(Artifact { key: key.clone(), path, kernels })
     }
 }

@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
-use hone_core::{Error, Result, Task, text};
+use hone_core::{Error, Result, Task, files, text};
 use indexmap::IndexMap;
+
+/// It may be a log, with a row for each call.
+const MOST_CSV_BYTES: u64 = 256 << 20;
 
 /// One workload: its sizes, and how often it is called.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,8 +51,7 @@ impl std::str::FromStr for Sizes {
 /// A column for each size, and perhaps one called `weight`, `count` or `calls`. Equal rows add up.
 pub fn sizes_in_csv(path: &Path) -> Result<Vec<Sizes>> {
     let hint = "it needs a row of sizes' names, then rows of whole numbers";
-    let bytes = fs_err::read(path).map_err(|error| Error::input(error).hint("check the path"))?;
-    let text = text::decode(&bytes).map_err(|error| error.at(path.display()))?;
+    let text = files::read_text(path, MOST_CSV_BYTES)?;
     let is_filled = |line: &&str| line.contains(char::is_alphanumeric);
     let last = text.lines().rfind(is_filled).unwrap_or_default();
     let delimiter =

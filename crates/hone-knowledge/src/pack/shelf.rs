@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use hone_core::{Error, Result, text};
+use hone_core::{Error, Result, files};
 use include_dir::{Dir, include_dir};
 
 use super::walk;
@@ -83,17 +83,12 @@ pub fn is_page(path: &Path) -> bool {
 }
 
 pub fn read_file(path: &Path) -> Result<Option<String>> {
-    let refuse = |why: String| Error::input(why).at(path.display()).hint("mend it, or move it out of the way");
-    match path.metadata() {
+    let read = match path.metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Ok(file) if !file.is_file() || file.len() > MOST_FILE_BYTES => {
-            Err(refuse(format!("it is not a plain file of at most {}", text::size(MOST_FILE_BYTES))))
-        }
-        _ => {
-            let bytes = std::fs::read(path).map_err(|error| refuse(error.to_string()))?;
-            text::decode(&bytes).map(Some).map_err(|error| error.at(path.display()))
-        }
-    }
+        Ok(file) if !file.is_file() => Err(Error::input("it is not a plain file").at(path.display())),
+        _ => files::read_text(path, MOST_FILE_BYTES).map(Some),
+    };
+    read.map_err(|error| error.hint("mend it, or move it out of the way"))
 }
 
 fn embedded(folder: &Dir, paths: &mut Vec<PathBuf>) {

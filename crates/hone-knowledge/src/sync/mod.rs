@@ -11,7 +11,7 @@ use serde::Serialize;
 
 pub use self::github::GitHub;
 use self::store::Heading;
-pub(crate) use self::store::{Store, write_whole};
+pub(crate) use self::store::Store;
 pub use self::wanted::Wanted;
 pub(crate) use self::wanted::name_in_address;
 use crate::catalog::{BUILT_IN, Catalog};
@@ -179,7 +179,7 @@ pub fn write_pages(folder: &Path) -> Result<usize> {
     let mut changed = 0;
     for (path, page) in tables::pages(&tables, &written, &catalog) {
         if crate::key::is_plain_path(&path) && pack.shelf.read(&path)?.as_ref() != Some(&page) {
-            write_whole(&root.join(path), page.as_bytes())?;
+            hone_core::files::write_whole(&root.join(path), page)?;
             changed += 1;
         }
     }

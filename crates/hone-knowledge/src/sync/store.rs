@@ -1,10 +1,10 @@
 //! What `sync` has mined, on the user's disk: a file for each repository, with a short first line that says where its clone is.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use hone_core::{Context, Error, Result};
+use hone_core::{Context, Result, files};
 use serde::{Deserialize, Serialize};
 
 use super::github::Progress;
@@ -111,7 +111,7 @@ impl Store {
     pub fn save(&self, heading: &Heading, mined: &Mined) -> Result<()> {
         let lines = [serde_json::to_string(heading), serde_json::to_string(mined)];
         let lines = lines.into_iter().collect::<Result<Vec<_>, _>>().doing("storing what was mined")?;
-        write_whole(&self.file(&heading.repository), lines.join("\n").as_bytes())
+        files::write_whole(&self.file(&heading.repository), lines.join("\n"))
             .map_err(|error| error.hint("HONE_KNOWLEDGE names another folder"))
     }
 
@@ -145,14 +145,4 @@ fn load(file: &Path) -> Option<(Heading, Mined)> {
     let text = std::fs::read_to_string(file).ok()?;
     let (heading, mined) = text.split_once('\n')?;
     serde_json::from_str(heading).ok().zip(serde_json::from_str(mined).ok())
-}
-
-/// A reader meets the old file or the new, and never a part.
-pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    use std::os::unix::fs::PermissionsExt;
-    let folder = path.parent().unwrap_or(Path::new("."));
-    fs_err::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().permissions(std::fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    file.write_all(bytes)?;
-    file.persist(path).map(drop).map_err(|error| Error::machine(error).at(path.display()))
 }

@@ -1,9 +1,9 @@
 //! A bundle's file: the line `hone-bundle VERSION KIND DIGEST`, then one line of JSON, which that digest is of.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::Path;
 
-use hone_core::{Context, Digest, Error, Result, text};
+use hone_core::{Context, Digest, Error, Result, files, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use strum::Display;
@@ -32,16 +32,8 @@ pub fn write(path: &Path, kind: Kind, bundle: &impl Serialize) -> Result<()> {
         return Err(Error::input(format!("the bundle would be over {}", text::size(MOST_BYTES)))
             .hint("use a home for each task"));
     }
-    write_whole(path, &format!("{heading}{}\n{body}\n", Digest::of(&body))).map_err(|error| refuse(&error.message))
-}
-
-/// It appears whole, or not at all.
-pub fn write_whole(path: &Path, content: &str) -> Result<()> {
-    let path = std::path::absolute(path)?;
-    let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-    let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(path.parent().unwrap_or(&path))?;
-    file.write_all(content.as_bytes())?;
-    Ok(file.persist(path).map(drop).map_err(|failed| failed.error)?)
+    files::write_whole(path, format!("{heading}{}\n{body}\n", Digest::of(&body)))
+        .map_err(|error| Error::input(error).hint("name another file"))
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path, kind: Kind) -> Result<T> {

@@ -9,7 +9,7 @@ use hone_core::{Context, Digest, Error, Result, Task};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Done, file, forget};
+use super::{Done, forget};
 use crate::job::{Job, Opened, Terms};
 use crate::place::parcel::Parcel;
 
@@ -132,9 +132,7 @@ impl Outbox {
     }
 
     fn put(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        let path = self.0.join(name);
-        fs_err::create_dir_all(path.parent().unwrap_or(&self.0))?;
-        file::write_whole(&path, &serde_json::to_string(value).doing("keeping a job")?)
+        hone_core::files::write_whole(&self.0.join(name), serde_json::to_string(value).doing("keeping a job")?)
     }
 }
 
