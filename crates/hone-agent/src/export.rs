@@ -31,8 +31,8 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
     );
 
     let pins = |kernel: &Candidate| {
-        let attempt = ledger.attempt_of(&kernel.digest()).ok()??.attempt;
-        ledger.judgements(attempt).ok()?.into_iter().rev().find_map(|judgement| judgement.verdict.evidence.pins)
+        let Some(attempt) = ledger.attempt_of(&kernel.digest())? else { return Ok(None) };
+        Ok(ledger.judgements(attempt.attempt)?.into_iter().rev().find_map(|judgement| judgement.verdict.evidence.pins))
     };
     let speedups = Vec::from_iter(race.workloads.iter().map(|raced| raced.ratio.speedup));
     let package =

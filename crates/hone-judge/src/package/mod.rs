@@ -1,5 +1,6 @@
 //! A kernel as a package that needs no `hone`: a torch custom op, a C library, tests and a benchmark.
 
+mod entry;
 mod native;
 mod python;
 mod signature;
@@ -21,7 +22,7 @@ pub struct Order<'a> {
     pub best: &'a Candidate,
     pub device: &'a DeviceFacts,
     /// What `triton.autotune` chose for a kernel.
-    pub pins: &'a dyn Fn(&Candidate) -> Option<Value>,
+    pub pins: &'a dyn Fn(&Candidate) -> Result<Option<Value>>,
     /// The last race's, by workload.
     pub speedups: &'a [f64],
 }
