@@ -135,7 +135,7 @@ impl Session<'_> {
             showings.push(Showing { attempt: Some(rung.attempt), gains: top.clone() });
         }
         let mut others = ledger.latest_attempts(MOST_ATTEMPTS)?;
-        others.retain(|it| it.verdict == "correct" && !it.promoted && !it.outdated && it.objection.is_none());
+        others.retain(|it| it.is_sound() && !it.promoted && !it.outdated);
         for attempt in others {
             let last = ledger.judgements(attempt.attempt)?.pop();
             let gains = last.and_then(|last| over(by_commit.get(&last.against_commit)?, &last.verdict, true));

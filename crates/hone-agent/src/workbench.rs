@@ -75,8 +75,7 @@ impl<'s, 'a> Workbench<'s, 'a> {
 
     pub fn is_over(&self) -> Result<bool> {
         let attempts = self.attempts(false)?;
-        Ok(attempts.len() >= MOST_ATTEMPTS
-            || attempts.iter().any(|attempt| attempt.verdict == "correct" && attempt.objection.is_none()))
+        Ok(attempts.len() >= MOST_ATTEMPTS || attempts.iter().any(Attempt::is_sound))
     }
 
     pub async fn call(&mut self, tool: &str, input: &Value) -> Result<Said, Refusal> {
@@ -170,7 +169,8 @@ impl<'s, 'a> Workbench<'s, 'a> {
         };
         let space = tuner::Space::of(&kernel, &self.session.task, self.session.environment.device.processors)
             .map_err(Mistake)?;
-        let (space, round) = (space.ok_or_else(no_knobs)?, Some(self.round.number).filter(|number| *number > 0));
+        let (space, round) =
+            (space.ok_or_else(no_knobs)?, Some(self.round.number).filter(|number| *number != Round::NONE));
         let (winner, said) = match self.tunings.pop_front() {
             Some(winner) => (winner, "The file now has the fastest setting.".into()),
             None => {

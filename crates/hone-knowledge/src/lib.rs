@@ -25,7 +25,7 @@ mod vocabulary;
 mod words;
 
 pub use entry::{Entry, Kind};
-pub use index::{Filter, Hit};
+pub use index::{Facet, Filter, Hit};
 pub use key::Key;
 pub use library::{Library, Shelves};
 pub use licence::Terms;

@@ -90,6 +90,11 @@ impl Attempt {
     /// As a proposer.
     pub const DISPATCHER: &str = "dispatcher";
 
+    /// It is correct, and has met no objection.
+    pub fn is_sound(&self) -> bool {
+        self.verdict == "correct" && self.objection.is_none()
+    }
+
     /// No model or person has put anything into it that an earlier attempt did not have.
     pub fn is_by_the_harness(&self) -> bool {
         ["task", "tuner", Self::DISPATCHER].contains(&self.proposer.as_str())

@@ -16,6 +16,11 @@ pub struct Round {
     pub parent: Option<u32>,
 }
 
+impl Round {
+    /// The number of one that is in no ledger, for a tool that is used between rounds.
+    pub const NONE: u32 = 0;
+}
+
 /// What has come of a round so far.
 #[derive(Clone, Debug)]
 pub struct RoundResult {

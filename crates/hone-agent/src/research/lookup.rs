@@ -1,7 +1,7 @@
 //! The tools `search` and `read_source`, which need no run.
 
 use hone_core::{Error, Result, text};
-use hone_knowledge::{Code, Entry, Filter, Hit, Library};
+use hone_knowledge::{Code, Entry, Facet, Filter, Hit, Library};
 use serde_json::{Value, json};
 
 use crate::tools::{Input, Said};
@@ -20,9 +20,9 @@ fn number(input: Input, name: &str) -> Result<Option<usize>> {
 /// `query` is taken as it is, and each filter as a list with commas.
 pub fn search(library: &Library, input: &Value, most: usize, admits: &dyn Fn(&Entry) -> bool) -> Result<Said> {
     let (input, mut filter) = (Input(input), Filter::default());
-    for name in ["topic", "repository", "architecture", "dtype", "kind"] {
-        let list = input.optional(name).unwrap_or_default();
-        list.split(',').map(str::trim).filter(|word| !word.is_empty()).try_for_each(|word| filter.add(name, word))?;
+    for &facet in Facet::ALL {
+        let list = input.optional(&facet.to_string()).unwrap_or_default();
+        list.split(',').map(str::trim).filter(|word| !word.is_empty()).try_for_each(|word| filter.add(facet, word))?;
     }
     let hits = library.search(
         input.text("query")?,

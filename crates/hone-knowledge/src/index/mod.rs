@@ -16,7 +16,7 @@ use tantivy::query::TermQuery;
 use tantivy::schema::{Field, IndexRecordOption, STORED, STRING, Schema, TextFieldIndexing, TextOptions, Value};
 use tantivy::{DocAddress, Index, ReloadPolicy, Searcher, TantivyDocument, Term};
 
-pub use self::question::{Filter, Question};
+pub use self::question::{Facet, Filter, Question};
 use self::scoring::Collection;
 use crate::pack::Contents;
 use crate::{Entry, Kind, words};
@@ -56,7 +56,7 @@ fn schema() -> Schema {
     schema.build()
 }
 
-fn label(name: &str, value: &str) -> String {
+fn label(name: impl std::fmt::Display, value: &str) -> String {
     format!("{name}:{}", value.to_lowercase())
 }
 
@@ -74,13 +74,13 @@ fn document(entry: &Entry) -> TantivyDocument {
 
     let kinds = [entry.kind].into_iter().chain((entry.kind == Kind::Entry).then_some(Kind::Pr));
     let repositories = entry.repository.iter().flat_map(|name| [name.clone(), crate::catalog::own_name(name).into()]);
+    [&entry.key].into_iter().chain(&entry.page).for_each(|key| document.add_text(LABELS, label("key", key)));
     let labels = [
-        ("key", [&entry.key].into_iter().chain(&entry.page).cloned().collect()),
-        ("kind", kinds.map(|kind| kind.to_string()).collect()),
-        ("repository", repositories.collect()),
-        ("topic", entry.topics.clone()),
-        ("architecture", entry.architectures.clone()),
-        ("dtype", entry.dtypes.clone()),
+        (Facet::Kind, kinds.map(|kind| kind.to_string()).collect()),
+        (Facet::Repository, repositories.collect()),
+        (Facet::Topic, entry.topics.clone()),
+        (Facet::Architecture, entry.architectures.clone()),
+        (Facet::Dtype, entry.dtypes.clone()),
     ];
     for (name, values) in labels {
         values.iter().for_each(|value| document.add_text(LABELS, label(name, value)));

@@ -21,6 +21,21 @@ const WORD_OF_A_PHRASE: f32 = 0.4;
 /// Another way of saying it, against the way that was typed.
 const ALIAS: f32 = 0.7;
 
+/// What entries are filtered by.
+#[derive(Clone, Copy, Debug, strum::Display, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Facet {
+    Topic,
+    Repository,
+    Architecture,
+    Dtype,
+    Kind,
+}
+
+impl Facet {
+    pub const ALL: &[Self] = Self::VARIANTS;
+}
+
 /// An entry must have one of each list that is not empty.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -33,14 +48,17 @@ pub struct Filter {
 
 impl Filter {
     /// Adds one as a user spells it, such as `H100` for the architecture `sm90`.
-    pub fn add(&mut self, name: &str, word: &str) -> Result<()> {
+    pub fn add(&mut self, facet: Facet, word: &str) -> Result<()> {
+        let name = &facet.to_string();
         let meant = |labels: &Labels| labels.meant_by(word).ok_or_else(|| text::unknown(name, word, labels.names()));
-        match name {
-            "topic" => self.topics.push(meant(&TOPIC)?),
-            "architecture" => self.architectures.push(meant(&ARCHITECTURE)?),
-            "dtype" => self.dtypes.push(meant(&DTYPE)?),
-            "kind" => self.kinds.push(word.parse().map_err(|_| text::unknown(name, word, Kind::VARIANTS))?),
-            _ => self.repositories.push(crate::catalog::BUILT_IN.repository_meant_by(word).unwrap_or(word).into()),
+        match facet {
+            Facet::Topic => self.topics.push(meant(&TOPIC)?),
+            Facet::Architecture => self.architectures.push(meant(&ARCHITECTURE)?),
+            Facet::Dtype => self.dtypes.push(meant(&DTYPE)?),
+            Facet::Kind => self.kinds.push(word.parse().map_err(|_| text::unknown(name, word, Kind::VARIANTS))?),
+            Facet::Repository => {
+                self.repositories.push(crate::catalog::BUILT_IN.repository_meant_by(word).unwrap_or(word).into())
+            }
         }
         Ok(())
     }
@@ -48,11 +66,11 @@ impl Filter {
     pub(super) fn lists(&self) -> impl Iterator<Item = Vec<String>> {
         let kinds = Vec::from_iter(self.kinds.iter().map(Kind::to_string));
         let lists = [
-            ("topic", &self.topics),
-            ("repository", &self.repositories),
-            ("architecture", &self.architectures),
-            ("dtype", &self.dtypes),
-            ("kind", &kinds),
+            (Facet::Topic, &self.topics),
+            (Facet::Repository, &self.repositories),
+            (Facet::Architecture, &self.architectures),
+            (Facet::Dtype, &self.dtypes),
+            (Facet::Kind, &kinds),
         ];
         let labels = lists.map(|(name, values)| Vec::from_iter(values.iter().map(|value| label(name, value))));
         labels.into_iter().filter(|labels| !labels.is_empty())

@@ -5,7 +5,7 @@ mod sync;
 
 use hone_agent::research::lookup;
 use hone_core::{Error, Result, Stack};
-use hone_knowledge::{Filter, Library, Subject};
+use hone_knowledge::{Facet, Filter, Library, Subject};
 use serde_json::json;
 
 use super::{Status, steps};
@@ -160,7 +160,7 @@ fn route(args: &Route, globals: &Globals) -> Result<Status> {
         None => Subject { texts: vec![words], ..Subject::default() },
     };
     let mut named = Filter::default();
-    args.topic.iter().try_for_each(|topic| named.add("topic", topic))?;
+    args.topic.iter().try_for_each(|topic| named.add(Facet::Topic, topic))?;
     subject.topic = named.topics.pop();
     subject.framework =
         args.framework.as_ref().map(|word| library.framework_meant_by(word)).transpose()?.or(subject.framework);
