@@ -25,7 +25,7 @@ pub async fn ask(
                 None => "its answer was neither APPROVE nor OBJECT".to_owned(),
             },
             Ok(Answer::Stop(ending)) => format!("the run is ending ({ending})"),
-            Err(error) | Ok(Answer::Refused(error)) => error.message,
+            Err(error) | Ok(Answer::Refused(error)) => error.explained(),
         };
     session.note(format!("attempt {} goes on unreviewed: {why_not}", attempt.attempt));
     Ok(Review::Unreviewed)

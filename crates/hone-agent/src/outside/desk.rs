@@ -54,7 +54,7 @@ impl<'a> Desk<'a> {
                         None => self.begin_round(None).await?,
                     },
                     (_, None) => Round {
-                        number: 0,
+                        number: Round::NONE,
                         proposer: Agent::Manual.proposer(),
                         direction: None,
                         parent: session.leader()?.attempt,
@@ -134,6 +134,9 @@ impl<'a> Desk<'a> {
         }
         ending::measure_again(session).await?;
         first_plan::ensure_plan(session).await?;
+        if session.run.ledger().record()?.stopped == Some(Ending::Finished) {
+            session.note("this run had finished, and is open again; `hone finish` ends it");
+        }
         session.run.end(Ending::Manual)?;
         let round = session.run.open_round(
             &Agent::Manual.proposer(),

@@ -80,7 +80,7 @@ fn sizes_read_the_same_however_a_spreadsheet_saved_them() {
     }
     init("n;count\n16;1\n4.096;1\n").refuses("sizes.csv:3: `n` is `4.096`");
     let endless = [&INIT_SCALE[..], &["--sizes-csv", "/dev/zero"]].concat();
-    Place::new().write("scale.c", SCALE).run(&endless).refuses("it is over 256 MiB");
+    Place::new().write("ops.c", SCALE).run(&endless).refuses("it is over 256 MiB");
     init("n,count\n4,096,1\n").refuses("sizes.csv:2: this row has more cells than the header");
 }
 

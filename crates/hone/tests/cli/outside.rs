@@ -57,6 +57,7 @@ fn a_person_takes_the_loop_a_step_at_a_time() {
     submit(&delayed("1"), &[]).refuses("the run has had its rounds");
     let summary = place.json(&["finish", "last"]);
     assert_eq!((&summary["confirmed"], &summary["attempts"]), (&json!(true), &json!(4)));
+    assert_holds(&place.run(&["next", "last"]).exits(0).stderr, "had finished, and is open again");
 }
 
 fn edits_in_the_folder_are_never_lost() {

@@ -171,7 +171,9 @@ fn copied_code_is_traced_and_needs_a_licence() {
     let [free, bound] = [(MIT, "free"), ("// SPDX-License-Identifier: GPL-3.0-only\n", "bound")]
         .map(|(licence, name)| format!("{licence}__global__ void k() {{{}\n  __syncthreads();\n}}\n", lines(name)));
     let commit = upstream.commit("Add", &[("free.cu", &free), ("bound.cu", &bound)]);
-    place.json(&["knowledge", "sync", "our/kernels=clone", "--licence", "MIT"]);
+    let sync = |licence| place.run(&["knowledge", "sync", "our/kernels=clone", "--licence", licence]).exits(0).stderr;
+    assert_holds(&sync("ours"), "gives ideas only");
+    assert!(!sync("MIT").contains("warning"));
     place.json(&["run", ".", "--agent", "manual"]);
     let submit = |name: &str, key: &str| {
         place.write("edit.c", softplus(CPU, &format!("{}\n{HONEST}", lines(name))));

@@ -49,6 +49,11 @@ fn each_mistake_names_its_line_and_a_remedy() {
             "size = 3000",
             "task.toml:7: `x` on the workload size=3000: unknown name `n`\nhint: use one of: size",
         ),
+        (
+            "[args]",
+            "[args]\neps = { dtype = 'fp32' }",
+            "unknown name `eps`\nhint: a scalar that is not a size needs a `value`",
+        ),
         ("[{ n = 3000 }]", "[]", "task.toml:4: there must be 1 to 256 workloads"),
         ("\"fp32\"", "\"fp23\"", "task.toml:7: unknown dtype `fp23`\nhint: did you mean `fp32`?"),
         ("\"fp32\"", "fp32", "task.toml:7: "),

@@ -1,6 +1,6 @@
 //! The `[sizes]` table and the list of `workloads`.
 
-use hone_core::task::{DtypeSpec, SizeRange, Values, Workload};
+use hone_core::task::{DtypeSpec, ParamKind, SizeRange, Values, Workload};
 use hone_core::{Precision, Result, Scope, Task, header, text};
 use indexmap::IndexMap;
 
@@ -123,6 +123,10 @@ fn workload(node: Node, args: &Args, ranges: &Ranges, precision: Option<Precisio
             }
             _ => Ok(arg),
         });
+        let lacks_value = matches!(&param.kind, ParamKind::Scalar(value) if value.to_string() == param.name)
+            && text::nearest(&param.name, sizes.keys()).is_none();
+        let hint = "a scalar that is not a size needs a `value`, such as 1e-5; a tensor needs a `shape`";
+        let arg = arg.map_err(|error| if lacks_value { error.hint(hint) } else { error });
         resolved
             .push(declared.placed(arg.map_err(|error| error.at(format!("`{}` on the workload {name}", param.name))))?);
     }

@@ -68,6 +68,12 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         output::result(globals, &json!({ "forgotten": gone }), || format!("Forgot {}.", gone.join(", ")))?;
         return Ok(Status::Done);
     }
+    let given = hone_knowledge::Terms { licence: args.licence.clone(), notice: None };
+    if let Some(name) = given.licence.as_ref().filter(|_| !given.allow_copying()) {
+        output::warn(&format!(
+            "`{name}` is neither `own` nor a permissive SPDX licence, so this code gives ideas only"
+        ));
+    }
     let github = match args.github {
         true => Some(GitHub::new()?),
         false => GitHub::token().filter(|_| !args.no_github).and_then(|_| GitHub::new().ok()),
