@@ -1,9 +1,12 @@
 //! A reviewer's own questions: filters on attempts, and SQL.
 
-use std::sync::mpsc;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use hone_core::{Error, Result};
+use rayon::prelude::*;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, params};
 use serde_json::{Map, Value};
@@ -13,6 +16,8 @@ use crate::{Attempt, Ledger};
 /// A reader holds the writer up, and the writer waits only a little longer than this.
 const LONGEST_QUERY: Duration = Duration::from_secs(20);
 const MOST_ROWS: usize = 1_000_000;
+const PAGE_ROWS: u32 = 1024;
+const PAGES_AT_ONCE: usize = 16;
 
 #[derive(Default)]
 pub struct Filter {
@@ -29,7 +34,39 @@ pub struct Filter {
 
 impl Ledger {
     pub fn filtered_attempts(&self, filter: &Filter) -> Result<Vec<Attempt>> {
-        let condition = "(?1 = '[]' OR verdict IN (SELECT value FROM json_each(?1))) AND (?2 = '[]' OR speed IN (SELECT value FROM json_each(?2)))
+        self.filtered_among(filter, &(0..=u32::MAX))
+    }
+
+    /// The same as pages of text, in order, and none of them empty. They are read and written out on every core, a few at
+    /// a time, so that a long list takes little memory, and a slow reader of it holds up no run.
+    pub fn filtered_pages(
+        &self,
+        filter: &Filter,
+        write: impl Fn(&[Attempt]) -> Result<String> + Sync,
+        mut take: impl FnMut(String) -> Result<()>,
+    ) -> Result<()> {
+        let (path, latest) = (Path::new(self.connection.path().unwrap_or_default()), self.record()?.attempts);
+        let rows = if filter.last.is_some() { latest.max(1) } else { PAGE_ROWS };
+        let pages =
+            Vec::from_iter((1..=latest).step_by(rows as usize).map(|first| first..=first.saturating_add(rows - 1)));
+        // Opening costs more than a page, so each connection is used again.
+        let idle = Mutex::new(Vec::new());
+        let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let page = |numbers| {
+            let used = idle().pop();
+            let ledger = used.map_or_else(|| Self::open(path), Ok)?;
+            let attempts = ledger.filtered_among(filter, numbers)?;
+            idle().push(ledger);
+            (!attempts.is_empty()).then(|| write(&attempts)).transpose()
+        };
+        for pages in pages.chunks(PAGES_AT_ONCE) {
+            pages.par_iter().map(page).collect::<Result<Vec<_>>>()?.into_iter().flatten().try_for_each(&mut take)?;
+        }
+        Ok(())
+    }
+
+    fn filtered_among(&self, filter: &Filter, numbers: &RangeInclusive<u32>) -> Result<Vec<Attempt>> {
+        let condition = "number BETWEEN ?7 AND ?8 AND (?1 = '[]' OR verdict IN (SELECT value FROM json_each(?1))) AND (?2 = '[]' OR speed IN (SELECT value FROM json_each(?2)))
                          AND (?3 IS NULL OR instr(proposer, ?3)) AND (?4 IS NULL OR round = ?4)
                          AND (NOT ?5 OR number IN (SELECT attempt FROM optimizations))
                          AND (?6 IS NULL OR hypothesis LIKE ?6 ESCAPE '!' OR reason LIKE ?6 ESCAPE '!')";
@@ -46,7 +83,16 @@ impl Ledger {
         let [verdicts, speeds] = [&filter.verdicts, &filter.speeds].map(|list| Value::from(list.clone()));
         self.attempts_where(
             &condition,
-            params![verdicts, speeds, filter.proposer, filter.round, filter.only_promoted, pattern],
+            params![
+                verdicts,
+                speeds,
+                filter.proposer,
+                filter.round,
+                filter.only_promoted,
+                pattern,
+                numbers.start(),
+                numbers.end()
+            ],
         )
     }
 

@@ -10,6 +10,7 @@ use crate::support::{CPU, Output, Place, assert_holds, column};
 
 tests! {
     attempts_are_filtered_shown_and_queried,
+    a_long_list_is_whole_and_in_order,
     a_report_shows_html_as_text_and_sorts_and_filters: Chromium,
     a_shell_completes_the_commands,
     what_the_first_formats_stored_still_opens,
@@ -87,6 +88,27 @@ fn attempts_are_filtered_shown_and_queried() {
     assert_eq!(Output::from(closed.wait_with_output().unwrap()).exits(0).stderr, "");
     let narrow = Output::of(place.command(&["ledger", "attempts"]).env("COLUMNS", "70")).stdout;
     assert!(narrow.lines().all(|line| line.chars().count() <= 70), "{narrow}");
+}
+
+fn a_long_list_is_whole_and_in_order() {
+    let place = reviewed();
+    let columns = "proposer, hypothesis, commit_id, parent_commit, main_file, source_hash, probe, created_at";
+    let copies = format!(
+        "WITH n(i) AS (SELECT 4 UNION ALL SELECT i + 1 FROM n WHERE i < 20000) INSERT INTO attempts ({columns}, verdict)
+         SELECT {columns}, iif(i % 9000, 'wrong', 'crashed') FROM n, attempts WHERE number = 2"
+    );
+    rusqlite::Connection::open(place.ledger().unwrap()).unwrap().execute(&copies, []).unwrap();
+    for (flags, expected) in [
+        (&[][..], Vec::from_iter(1..=20000)),
+        (&["--verdict", "crashed"], vec![9000, 18000]),
+        (&["--last", "2000"], Vec::from_iter(18001..=20000)),
+    ] {
+        let command = [&["ledger", "attempts"], flags].concat();
+        assert!(json!(column(&place.list(&command), "attempt")) == json!(expected), "{flags:?}");
+        let sheet = place.run(&[&command[..], &["--csv"]].concat()).exits(0).stdout;
+        let numbers = Vec::from_iter(sheet.lines().filter_map(|line| line.split(',').next()?.parse::<u32>().ok()));
+        assert!(numbers == expected && sheet.matches("attempt,round,").count() == 1, "{flags:?}");
+    }
 }
 
 /// What the browser has made of the report, once `script` has run in it.

@@ -2,8 +2,8 @@
 
 use hone_agent::Summary;
 use hone_agent::dossier::{Archive, Dossier};
-use hone_core::{Error, Result, text};
-use hone_ledger::{Attempt, Filter, Home, Ledger};
+use hone_core::{Context, Error, Result, text};
+use hone_ledger::{Attempt, Filter, Home, Ledger, sheet};
 
 use super::{Printer, Which, brief};
 use crate::commands::summary;
@@ -52,7 +52,7 @@ pub struct Show {
 
 pub fn list(args: &Args, printer: &Printer, home: &Home) -> Result<()> {
     let usual = printer.is_for_people().then_some(USUAL_ROWS).filter(|_| args.last.is_none());
-    let attempts = home.ledger(&args.which.run)?.filtered_attempts(&Filter {
+    let filter = Filter {
         verdicts: args.verdict.clone(),
         speeds: args.speed.clone(),
         proposer: args.proposer.clone(),
@@ -60,7 +60,12 @@ pub fn list(args: &Args, printer: &Printer, home: &Home) -> Result<()> {
         only_promoted: args.promoted,
         words: args.grep.clone(),
         last: args.last.or(usual),
-    })?;
+    };
+    let ledger = home.ledger(&args.which.run)?;
+    if !printer.is_for_people() {
+        return if printer.is_csv { as_csv(&ledger, &filter) } else { as_json(&ledger, &filter) };
+    }
+    let attempts = ledger.filtered_attempts(&filter)?;
     let row = |attempt: &Attempt| {
         let objection = attempt.objection.as_ref().map(|why| format!("objection: {why}"));
         [
@@ -82,6 +87,27 @@ pub fn list(args: &Args, printer: &Printer, home: &Home) -> Result<()> {
                 + &output::notes(more.as_slice())
         }
     })
+}
+
+fn as_csv(ledger: &Ledger, filter: &Filter) -> Result<()> {
+    let mut has_begun = false;
+    ledger.filtered_pages(filter, sheet::of, |page| {
+        let below_header = page.split_once('\n').filter(|_| has_begun).map(|(_, rows)| rows);
+        has_begun = true;
+        output::print(below_header.unwrap_or(&page).as_bytes())
+    })
+}
+
+/// Each page is an array, and they are printed as one.
+fn as_json(ledger: &Ledger, filter: &Filter) -> Result<()> {
+    let mut has_begun = false;
+    let write = |attempts: &[Attempt]| serde_json::to_string_pretty(attempts).doing("writing the result");
+    ledger.filtered_pages(filter, write, |page| {
+        output::print(if has_begun { b"," } else { b"[" })?;
+        has_begun = true;
+        output::print(page.trim_start_matches('[').trim_end_matches("\n]").as_bytes())
+    })?;
+    output::print(if has_begun { b"\n]\n" } else { b"[]\n" })
 }
 
 pub fn find(ledger: &Ledger, number: u32) -> Result<Attempt> {
