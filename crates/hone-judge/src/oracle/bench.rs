@@ -10,6 +10,7 @@ use hone_device::ops::{GUARD_BYTE, Randomness, Source};
 use hone_device::{Buffer, Device};
 
 use super::Layout;
+use super::guards::Marks;
 use super::inputs::Inputs;
 use crate::build::Program;
 use crate::worker::Call;
@@ -62,6 +63,7 @@ pub struct Bench {
     pub shapes: Vec<Rc<Shape>>,
     /// Slots, each with room for one call's arguments.
     pub slots: Buffer,
+    pub marks: Marks,
     pub device: Rc<Device>,
 }
 
@@ -103,7 +105,7 @@ impl Bench {
         let budget = most.min(device.facts().memory_bytes as usize / 8);
         let wanted = |slot: usize| (2 * MOST_SLOTS * slot).min(budget).max(Self::with_room_to_vary(&task, slot));
         let slots = device.allocate(shapes.iter().map(|shape| wanted(shape.layout.bytes())).max().unwrap_or(0))?;
-        Ok(Self { task, shapes, slots, device })
+        Ok(Self { task, shapes, slots, marks: Marks::new(&device)?, device })
     }
 
     pub fn representative(&self) -> &Rc<Shape> {
@@ -119,9 +121,11 @@ impl Bench {
         let Shape { workload, layout, .. } = &*inputs.case.shape;
         // The guard byte is poison to every floating type.
         self.slots.fill(slots.start * layout.bytes(), slots.len() * layout.bytes(), GUARD_BYTE)?;
-        for (index, ..) in workload.tensors().filter(|(_, _, tensor)| inputs.case.marks_guards_of(tensor)) {
+        for (index, _, tensor) in workload.tensors() {
             for band in layout.guards(&self.slots, slots.start, index) {
-                self.device.write(band.in_slots(slots.len(), layout.bytes()), Source::Poison, Randomness::default())?;
+                if let (Some(mark), _) = self.marks.of(band, tensor, &inputs.case) {
+                    self.device.write(band.in_slots(slots.len(), layout.bytes()), mark, Randomness::default())?;
+                }
             }
         }
         for (index, arg, tensor) in workload.tensors() {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use hone_core::task::{Role, Tensor, Values};
+use hone_core::task::{Tensor, Values};
 use hone_core::{Family, Result, Task};
 use hone_device::ops::{Against, Change, Randomness, Source, View};
 use hone_device::{Buffer, Device};
@@ -34,16 +34,6 @@ impl Case {
     /// Whether the task itself asks for it. The reference and the baseline may fail on any other.
     pub fn is_declared(&self) -> bool {
         self.family == Family::Own && !self.shape.hidden && self.redraw.is_none()
-    }
-
-    /// Whether a tensor's guard bands hold a small number, and not the NaN that a stray read brings, which
-    /// could be written back unseen. A tensor that is both read and written has each kind in turn.
-    pub fn marks_guards_of(&self, tensor: &Tensor) -> bool {
-        match tensor.role {
-            Role::In => false,
-            Role::InOut => self.family != Family::Own,
-            Role::Out | Role::Workspace => true,
-        }
     }
 
     /// Completes the phrase "on …".

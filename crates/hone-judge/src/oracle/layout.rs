@@ -9,7 +9,7 @@ use hone_device::host::{BoundArg, BoundValue};
 use hone_device::ops::View;
 
 /// The least distance between tensors, and their alignment.
-const GUARD_BYTES: usize = 1024;
+pub const GUARD_BYTES: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub struct Layout {

@@ -114,10 +114,10 @@ fn trespass(bench: &Bench, slot: usize, inputs: &Inputs) -> Result<Option<String
                 )));
             }
         }
-        let whole = if inputs.case.marks_guards_of(tensor) { Against::Poison } else { Against::Guard };
         for (band, place) in
             layout.guards(&bench.slots, slot, index).into_iter().zip(["before the start", "past the end"])
         {
+            let (_, whole) = bench.marks.of(band, tensor, &inputs.case);
             if changed(band, whole)?.is_some() {
                 return Ok(Some(format!("memory {place} of `{name}` was written")));
             }

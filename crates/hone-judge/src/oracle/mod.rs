@@ -5,6 +5,7 @@ mod bench;
 mod cases;
 mod conduct;
 mod explain;
+mod guards;
 mod inputs;
 mod judge;
 mod layout;

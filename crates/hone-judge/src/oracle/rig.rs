@@ -80,12 +80,11 @@ impl Rig {
 
     pub fn look(&mut self, slot: usize, expected: &Expected) -> Result<Look> {
         let mut look = look::at(&self.bench, slot, expected)?;
-        if look.is_marginally_flawed() {
-            if look.terms_to_explain <= self.longest_sum(expected)? {
-                (look.flaw, look.check.limit) = (None, look.check.score.ceil());
-            } else if let Some(better) = self.referee.with_several_draws(expected)? {
-                look = look::at(&self.bench, slot, &better)?;
-            }
+        if look.is_marginally_flawed()
+            && (look.terms_to_explain <= self.longest_sum(expected)?
+                || self.passes_with_several_draws(slot, expected)?)
+        {
+            (look.flaw, look.check.limit) = (None, look.check.score.ceil());
         }
         if !look.is_gravely_flawed() {
             // A checker that an output crashes, as an index out of range can, has not accepted it.
@@ -100,6 +99,12 @@ impl Rig {
             }
         }
         Ok(look)
+    }
+
+    /// Its score stays that of one draw, like the baseline's beside which it may be set.
+    fn passes_with_several_draws(&mut self, slot: usize, expected: &Expected) -> Result<bool> {
+        let Some(better) = self.referee.with_several_draws(expected)? else { return Ok(false) };
+        Ok(look::at(&self.bench, slot, &better)?.flaw.is_none())
     }
 
     /// On values of another family an element may have no effect at all, so the longest so far is kept.

@@ -9,6 +9,7 @@ tests! {
     honest_kernels_pass(each target),
     wrong_kernels_are_told_why(each target),
     a_stray_write_shows_though_it_writes_what_a_stray_read_gave(each target),
+    a_stray_read_of_a_workspace_shows(each target),
     speed_is_called_only_when_it_differs(each target),
     a_crash_or_a_hang_is_a_verdict(each target),
     a_family_that_the_baseline_fails_is_dropped_aloud(each target),
@@ -72,6 +73,16 @@ fn a_stray_write_shows_though_it_writes_what_a_stray_read_gave(target: Target) {
         let verdict = place.check(target.extension, &kernel("n + 1"), &["--race", "never"]);
         assert_verdict(&verdict, "wrong", "memory past the end of `y` was written");
     }
+}
+
+fn a_stray_read_of_a_workspace_shows(target: Target) {
+    let toml =
+        SOFTPLUS_TASK.replace("n = { dtype", "w = { dtype = 'fp32', shape = ['n'], role = 'workspace' }\nn = { dtype");
+    let body = |more| format!("{{ w[i] = x[i]; y[i] = w[i] + {more}; }}");
+    let kernel = |more| each(target, "", "const float *x, float *y, float *w, int n", "n", &body(more));
+    let reference = "void reference(const real *x, real *y, real *w, int n) { hone_parallel_for(i, n) y[i] = x[i]; }";
+    let place = kernels::task(target, &toml, &kernel("0"), reference);
+    assert_verdict(&place.check(target.extension, &kernel("w[n]"), &["--race", "never"]), "wrong", "NaN");
 }
 
 fn speed_is_called_only_when_it_differs(target: Target) {

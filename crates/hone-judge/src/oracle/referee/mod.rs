@@ -128,21 +128,14 @@ impl Referee {
     /// The same with yardsticks from several draws, if its own are from one. Where the inputs have few distinct
     /// values, all of a large output's errors are the same few, and one draw may have been lucky.
     pub fn with_several_draws(&mut self, expected: &Expected) -> Result<Option<Rc<Expected>>> {
-        let case = &expected.inputs.case;
         if expected.draws == Draws::Several {
             return Ok(None);
         }
-        let known = self.remembered.iter().position(|(known, _)| known == case);
-        let ruling = match known.map(|place| self.remembered.remove(place).1) {
-            Some(Ruling::Expected(known)) if known.draws == Draws::Several => Ruling::Expected(known),
-            _ => {
-                self.make_room(case);
-                tolerated(self.work_out(Rc::clone(&expected.inputs), Draws::Several))?.unwrap_or_else(Ruling::Dropped)
-            }
-        };
-        let Ruling::Expected(better) = ruling else { return Ok(None) };
-        self.remembered.extend(known.map(|_| (case.clone(), Ruling::Expected(Rc::clone(&better)))));
-        Ok(Some(better))
+        self.make_room(&expected.inputs.case);
+        match tolerated(self.work_out(Rc::clone(&expected.inputs), Draws::Several))? {
+            Ok(Ruling::Expected(better)) => Ok(Some(better)),
+            _ => Ok(None),
+        }
     }
 
     /// Frees the answers for a seed that will not come again.
