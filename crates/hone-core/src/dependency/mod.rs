@@ -108,5 +108,7 @@ mod tests {
         let source = "/*\n#include <no>\n*/ # include <a//b.h>\nchar quote = '\"', *s = \"/*\";\n#include \\\n\"c.h\"\n\
                       // #include <no>\n#include_next NAME";
         assert_eq!(named("k.cu", source), ["3:a//b.h", "6:c.h", "8:(computed)"]);
+        let source = "auto s = u8R\"x(\n#include <no>\nsrc/*.cu )\" )x\";\n#include <a>\nint n = 1'000; /*\n#include <no>\n*/ L'\"';\n#include <b>";
+        assert_eq!(named("k.cu", source), ["4:a", "8:b"]);
     }
 }

@@ -35,13 +35,27 @@ fn blank(rest: &str, is_python: bool) -> Option<usize> {
 
 fn length(rest: &str, is_python: bool, wants_header: bool) -> usize {
     let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_' || letter == '.';
+    let until = |ends: &dyn Fn(char) -> bool| rest.find(ends).unwrap_or(rest.len());
     match rest.as_bytes() {
         [b'"', b'"', b'"', ..] | [b'\'', b'\'', b'\'', ..] if is_python => quoted(rest, &rest[..3]),
         [b'"' | b'\'', ..] => quoted(rest, &rest[..1]),
         [b'<', ..] if wants_header => quoted(rest, ">"),
-        _ if rest.starts_with(is_in_name) => rest.find(|letter| !is_in_name(letter)).unwrap_or(rest.len()),
+        // In C++, `1'000` is one number.
+        [b'0'..=b'9', ..] if !is_python => until(&|letter| !is_in_name(letter) && letter != '\''),
+        _ if rest.starts_with(is_in_name) => {
+            let (name, after) = rest.split_at(until(&|letter| !is_in_name(letter)));
+            let may_be_raw = !is_python && ["R", "LR", "uR", "UR", "u8R"].contains(&name);
+            name.len() + may_be_raw.then(|| raw(after)).flatten().unwrap_or(0)
+        }
         _ => rest.ceil_char_boundary(1),
     }
+}
+
+/// The length of C++'s `"mark(…)mark"`, whose mark has at most 16 characters.
+fn raw(rest: &str) -> Option<usize> {
+    let inside = rest.strip_prefix('"')?;
+    let closing = format!("){}\"", &inside[..inside.bytes().take(17).position(|byte| byte == b'(')?]);
+    Some(rest.find(&closing).map_or(rest.len(), |at| at + closing.len()))
 }
 
 /// Only three quotes reach past a line's end.
