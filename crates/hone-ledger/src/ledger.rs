@@ -1,7 +1,7 @@
 //! Reading a run's ledger.
 
 use std::cell::Cell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hone_core::comparison::{Ratio, Speed};
 use hone_core::verdict::Verdict;
@@ -13,13 +13,14 @@ use crate::{Attempt, Cost, Judgement, Optimization, Purpose, RunRecord, TrialRec
 
 pub struct Ledger {
     pub(crate) connection: Connection,
+    pub(crate) path: PathBuf,
     /// The version of its data at which the task was last checked.
     checked: Cell<Option<i64>>,
 }
 
 impl Ledger {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let ledger = Self { connection: schema::open(path, false)?, checked: Cell::default() };
+        let ledger = Self { connection: schema::open(path, false)?, path: path.into(), checked: Cell::default() };
         ledger.record().map_err(|error| error.at(path.display()))?;
         Ok(ledger)
     }

@@ -1,7 +1,6 @@
 //! A reviewer's own questions: filters on attempts, and SQL.
 
 use std::ops::RangeInclusive;
-use std::path::Path;
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
@@ -45,7 +44,7 @@ impl Ledger {
         write: impl Fn(&[Attempt]) -> Result<String> + Sync,
         mut take: impl FnMut(String) -> Result<()>,
     ) -> Result<()> {
-        let (path, latest) = (Path::new(self.connection.path().unwrap_or_default()), self.record()?.attempts);
+        let (path, latest) = (&self.path, self.record()?.attempts);
         let rows = if filter.last.is_some() { latest.max(1) } else { PAGE_ROWS };
         let pages =
             Vec::from_iter((1..=latest).step_by(rows as usize).map(|first| first..=first.saturating_add(rows - 1)));
@@ -106,8 +105,7 @@ impl Ledger {
             _ => Error::input(error)
                 .hint("docs/ledgers.md lists the tables, and `SELECT sql FROM sqlite_schema` their columns"),
         };
-        let path = self.connection.path().unwrap_or_default();
-        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(mistake)?;
+        let connection = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(mistake)?;
         let (interrupt, (_running, ended)) = (connection.get_interrupt_handle(), mpsc::channel::<()>());
         std::thread::spawn(move || ended.recv_timeout(LONGEST_QUERY).map_err(|_| interrupt.interrupt()));
         let mut statement = connection.prepare(sql).map_err(mistake)?;

@@ -1,6 +1,7 @@
 //! Reviewing a run: in the terminal, and as a report in a real browser.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 
 use serde_json::json;
@@ -81,6 +82,15 @@ fn attempts_are_filtered_shown_and_queried() {
     }
     place.run(&["ledger", "sql", "SELECT 1; DELETE FROM ideas"]).refuses("ultiple statements");
     assert!(before == fs::read(place.ledger().unwrap()).unwrap() && !place.path("new.db").exists());
+
+    let latin = place.path(std::ffi::OsStr::from_bytes(b"caf\xe9"));
+    fs::create_dir_all(latin.join("ledgers")).unwrap();
+    let ledger = place.ledger().unwrap();
+    fs::copy(&ledger, latin.join("ledgers").join(ledger.file_name().unwrap())).unwrap();
+    for view in [&["attempts"][..], &["sql", "SELECT number FROM attempts"]] {
+        let listed = Output::of(place.command(&[&["ledger", "--json"], view].concat()).env("HONE_HOME", &latin));
+        assert_eq!(listed.exits(0).json().as_array().unwrap().len(), 3);
+    }
 
     let mut closed =
         place.command(&["ledger", "attempts", "--csv"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
