@@ -92,7 +92,13 @@ pub async fn resume(
     watcher: Watcher<'_>,
 ) -> Result<Ended> {
     let proposer = Proposer::new(&ledger.task()?, &settings)?;
+    let has_new_api = matches!((ledger.settings::<Settings>()?.agent, &settings.agent),
+        (Agent::Model(before), Agent::Model(now)) if before.api != now.api);
     let session = Session::resume(home, ledger, settings, watcher).await?;
+    // What was said over one cannot be sent over another.
+    if has_new_api {
+        session.run.ledger().open_rounds()?.iter().try_for_each(|round| session.run.close_round(round.number))?;
+    }
     session.run.go_on()?;
     end(&session, drive(&session, &proposer, wishes).await).await
 }

@@ -69,7 +69,10 @@ impl<'a> Session<'a> {
         let (task, record) = (ledger.task()?, ledger.record()?);
         let run = Run::resume(home, ledger)?;
         // Even if it has to wait for its new place, that is where it is from now on.
-        settings.placement.is_bundle().then(|| run.set_settings(&settings)).transpose()?;
+        if settings.placement.is_bundle() {
+            reviewer_and_reader(&settings)?;
+            run.set_settings(&settings)?;
+        }
         let session = Self::open(home, task, settings, (record.seed, &record.run), watcher, |_| Ok(run)).await?;
         session.settle_pending().await?;
         Ok(session)
@@ -85,8 +88,7 @@ impl<'a> Session<'a> {
         run: impl FnOnce(&Task) -> Result<Run>,
     ) -> Result<Self> {
         let deadline = settings.budget.time.and_then(|time| Instant::now().checked_add(time));
-        let client = |model: &Option<_>| model.as_ref().map(|model| Client::new(model, settings.budget)).transpose();
-        let (reviewer, reader) = (client(&settings.reviewer)?, client(&settings.reader)?);
+        let (reviewer, reader) = reviewer_and_reader(&settings)?;
         let veil = if settings.from_scratch { Veil::over(&task)? } else { Veil::default() };
         (watcher.tell)(Event::Working("checking the task and timing its baseline".into()));
         let terms = Terms {
@@ -233,4 +235,10 @@ async fn out_of_patience(watcher: &Watcher<'_>, deadline: Option<Instant>) {
 
 fn no_machine() -> Error {
     Error::waiting("no machine had come by then").hint("ask again, with more `--time` if that ran out")
+}
+
+/// Settings for which this fails are never stored: they may hold a password.
+fn reviewer_and_reader(settings: &Settings) -> Result<(Option<Client>, Option<Client>)> {
+    let client = |model: &Option<_>| model.as_ref().map(|model| Client::new(model, settings.budget)).transpose();
+    Ok((client(&settings.reviewer)?, client(&settings.reader)?))
 }

@@ -18,7 +18,7 @@ use self::client::Question;
 pub use self::client::{Answer, Client, server, unknown_price};
 pub use self::price::{Price, Usage};
 pub use self::prose::without_thinking;
-pub use self::wire::{Api, anthropic_usage, tokens};
+pub use self::wire::{Api, anthropic_usage, is_same_host, tokens};
 use self::wire::{Reply, ToolResult};
 use crate::brief::{Brief, Via};
 use crate::tools::{Said, TOOLS};

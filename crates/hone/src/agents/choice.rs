@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hone_agent::{Agent, Api, ModelSettings, OutsideSettings, Price, Program, Settings};
+use hone_agent::{Agent, Api, ModelSettings, OutsideSettings, Price, Program, Settings, is_same_host};
 use hone_core::{Error, Result, text};
 
 use super::{AgentArgs, AgentName, OpenAiApi};
@@ -13,6 +13,15 @@ struct Choice<'a> {
     name: Option<&'a str>,
     base_url: Option<&'a str>,
     price: Option<Price>,
+}
+
+impl Choice<'_> {
+    /// Whether it can be had with `model`'s API and key. A server that is nobody's own may have any vendor's models.
+    fn suits(&self, model: &ModelSettings) -> bool {
+        let Some(name) = self.name.filter(|name| *name != model.name) else { return true };
+        let stays = self.base_url.is_none_or(|url| url == model.base_url);
+        (stays && !model.api.is_hosted_at(&model.base_url)) || model.api.vendor() == vendor_of(name).vendor()
+    }
 }
 
 impl AgentName {
@@ -47,11 +56,15 @@ impl AgentArgs {
         })
     }
 
+    fn proposer(&self) -> Choice<'_> {
+        Choice { name: self.model.as_deref(), base_url: self.base_url.as_deref(), price: self.price }
+    }
+
     /// A key in the environment never turns a model on by itself.
     fn name(&self, before: &Agent) -> AgentName {
         let is_kept = match before {
             Agent::Outside(_) => true,
-            Agent::Model(model) => self.command.is_none() && self.model.as_ref().is_none_or(|name| serves(model, name)),
+            Agent::Model(model) => self.command.is_none() && self.proposer().suits(model),
             Agent::Tuner | Agent::Manual => {
                 [&self.command, &self.model, &self.base_url].iter().all(|flag| flag.is_none())
             }
@@ -83,14 +96,15 @@ impl AgentArgs {
         };
         Ok(match begun {
             Agent::Model(model) => {
-                let choice =
-                    Choice { name: self.model.as_deref(), base_url: self.base_url.as_deref(), price: self.price };
-                let model = self.changed_model(model, choice);
-                Agent::Model(ModelSettings {
-                    key_variable: self.key_variable.clone().or(model.key_variable),
-                    effort: self.effort.clone().or(model.effort),
-                    ..model
-                })
+                let own_key = model.key_variable.clone();
+                let model = self.changed_model(model, self.proposer());
+                let key_variable = self.key_variable.clone().or(model.key_variable);
+                // The vendor's key would be sent in its place.
+                if let Some(name) = own_key.filter(|_| key_variable.is_none()) {
+                    return Err(Error::input(format!("the run's key, in {name}, was for another host"))
+                        .hint("name this one's with `--key-variable`"));
+                }
+                Agent::Model(ModelSettings { key_variable, effort: self.effort.clone().or(model.effort), ..model })
             }
             Agent::Outside(outside) => Agent::Outside(self.changed_program(outside)),
             other => other,
@@ -104,11 +118,14 @@ impl AgentArgs {
         choice: Choice,
         proposers: (&Agent, &Agent),
     ) -> Option<ModelSettings> {
-        let known = known.filter(|known| choice.name.is_none_or(|name| name == known.name));
+        let is_shared =
+            |known: &ModelSettings| matches!(proposers.0, Agent::Model(before) if server(known) == server(before));
+        let known = known.filter(|known| choice.name.is_none_or(|name| name == known.name || !is_shared(known)));
+        let known = known.filter(|known| choice.suits(known));
         let begun = match (known, proposers) {
             // It moves with the server that it shares.
             (Some(known), (Agent::Model(before), Agent::Model(now)))
-                if server(&known) == server(before) && before.name == now.name =>
+                if is_shared(&known) && before.name == now.name =>
             {
                 ModelSettings {
                     api: now.api,
@@ -118,7 +135,9 @@ impl AgentArgs {
                 }
             }
             (Some(known), _) => known,
-            (None, (_, Agent::Model(now))) if choice.base_url.is_none() && serves(now, choice.name?) => {
+            (None, (_, Agent::Model(now)))
+                if choice.name.is_some() && choice.base_url.is_none() && choice.suits(now) =>
+            {
                 ModelSettings { effort: None, ..now.clone() }
             }
             (None, _) => usual_model(vendor_of(choice.name?)),
@@ -132,7 +151,11 @@ impl AgentArgs {
             (model.name, model.price) = (name.into(), Price::known(name));
         }
         if let Some(url) = choice.base_url.filter(|url| *url != model.base_url) {
-            (model.api, model.base_url, model.key_variable) = (usual_api(model.api, url), url.into(), None);
+            if model.api == usual_api(model.api, &model.base_url) {
+                model.api = usual_api(model.api, url);
+            }
+            model.key_variable.take_if(|_| !is_same_host(url, &model.base_url));
+            model.base_url = url.into();
         }
         ModelSettings {
             api: match self.api.filter(|_| model.api != Api::Messages) {
@@ -173,11 +196,6 @@ fn server(model: &ModelSettings) -> (Api, &str, Option<&str>) {
 
 fn vendor_of(model: &str) -> Api {
     if model.starts_with("claude") { Api::Messages } else { Api::Chat }
-}
-
-/// Whether `model`'s server may have one called `name`.
-fn serves(model: &ModelSettings, name: &str) -> bool {
-    !model.api.is_hosted_at(&model.base_url) || model.api.vendor() == vendor_of(name).vendor()
 }
 
 fn usual_api(vendor: Api, base_url: &str) -> Api {

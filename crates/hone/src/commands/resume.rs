@@ -37,8 +37,7 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
     let ledger = home.ledger(&args.run)?;
     let before = globals.settings_of(&ledger)?;
     let (proposer, stored) = (before.agent.proposer(), args.agent.over(before)?);
-    let is_taken_over = stored.agent.proposer() != proposer;
-    let budget = if is_taken_over { budget_for_a_new_proposer(&stored, &args.caps, &ledger)? } else { stored.budget };
+    let budget = budget(&stored, stored.agent.proposer() != proposer, &args.caps, &ledger)?;
     let settings = Settings {
         budget: args.caps.over(budget),
         go_on: args.go_on || stored.go_on,
@@ -59,10 +58,14 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
     summary::print(globals, summary?)
 }
 
-/// The run's caps hold. Where it has none, or no rounds left, the usual ones do, so that no model runs without any.
-fn budget_for_a_new_proposer(settings: &Settings, caps: &Caps, ledger: &Ledger) -> Result<Budget> {
+/// The run's caps hold. A model whose price has become known gets the usual one in dollars; and a new proposer gets the
+/// usual rounds, if the run has none left or no cap on them.
+fn budget(settings: &Settings, is_taken_over: bool, caps: &Caps, ledger: &Ledger) -> Result<Budget> {
     let (before, closed) = (settings.budget, ledger.closed_rounds()?);
     let usual = settings.usual_budget(ledger.task()?.target, caps.has_time() || before.time.is_some());
-    let rounds = before.rounds.filter(|most| *most > closed).or(usual.rounds.map(|more| closed + more));
+    let rounds = match is_taken_over {
+        true => before.rounds.filter(|most| *most > closed).or(usual.rounds.map(|more| closed + more)),
+        false => before.rounds,
+    };
     Ok(Budget { rounds, usd: before.usd.or(usual.usd), ..before })
 }

@@ -20,6 +20,8 @@ tests! {
     passing_faults_lose_no_attempt,
     a_resumed_run_changes_only_what_is_named,
     a_model_that_takes_a_run_over_gets_the_usual_caps,
+    a_resumed_run_sends_no_key_astray,
+    a_round_is_not_replayed_over_another_api,
     a_refused_key_is_named_and_never_stored,
     a_server_that_stays_down_ends_the_run_with_its_summary,
     a_short_context_gets_a_shorter_brief_and_loses_no_edit,
@@ -236,6 +238,40 @@ fn a_model_that_takes_a_run_over_gets_the_usual_caps() {
     assert_eq!(closed(), 10);
     resume(&["--model", "another", "--price", "0,0"]);
     assert_eq!(closed(), 20);
+}
+
+fn a_resumed_run_sends_no_key_astray() {
+    let [first, second, reviewer] = ["responses", "messages", "chat"].map(|api| Server::start(api, Vec::new()));
+    let (place, reviewers_url) = (slow_task(CPU), reviewer.url());
+    let flags =
+        ["--rounds", "1", "--key-variable", "OWN_KEY", "--reviewer", "one", "--reviewer-base-url", &reviewers_url];
+    Output::of(first.command(&place, &flags).env("OWN_KEY", "own")).exits(0);
+    let resume = |flags: &[&str]| Output::of(place.command(&[&["resume"], flags].concat()).env("OWN_KEY", "own"));
+    let stored = || {
+        let row = place.list(&["ledger", "sql", "SELECT settings FROM run"]).remove(0);
+        serde_json::from_str::<Value>(row["settings"].as_str().unwrap()).unwrap()
+    };
+
+    resume(&["--base-url", &format!("{}/v1", first.url()), "--reviewer", "two"]).exits(0);
+    let kept = stored();
+    assert_eq!([&kept["agent"]["key_variable"], &kept["agent"]["api"]], ["OWN_KEY", "responses"]);
+    assert_eq!([&kept["reviewer"]["name"], &kept["reviewer"]["base_url"]], ["two", &reviewers_url]);
+    resume(&["--base-url", &first.url().replace("127.0.0.1", "localhost")]).refuses("OWN_KEY");
+    let with_password = reviewers_url.replace("//", "//me:secret@");
+    resume(&["--on", "bundle", "--reviewer-base-url", &with_password]).refuses("holds a password");
+    assert_eq!(stored(), kept);
+
+    resume(&["--model", "claude-opus-5-5", "--base-url", &second.url(), "--rounds", "2"]).exits(0);
+    assert!(!second.requests().is_empty() && stored()["agent"]["key_variable"].is_null());
+}
+
+fn a_round_is_not_replayed_over_another_api() {
+    let look = Line::Call(vec![("read_file", json!({ "path": "kernel.c" }))]);
+    let (chat, place) = (Server::start("chat", vec![look, soon(503)]), slow_task(CPU));
+    chat.run(&place, &["--retries", "0", "--rounds", "2"]).exits(3);
+    let responses = Server::start("responses", Vec::new());
+    place.json(&["resume", "--api", "responses", "--base-url", &responses.url()]);
+    assert_eq!(turns(&responses.bodies()[0]).len(), 1);
 }
 
 fn a_refused_key_is_named_and_never_stored() {

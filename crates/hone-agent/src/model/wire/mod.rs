@@ -58,6 +58,11 @@ pub struct Reply {
     pub messages: Vec<Value>,
 }
 
+pub fn is_same_host(one: &str, other: &str) -> bool {
+    let host = |url| Url::parse(url).ok().and_then(|url| url.host_str().map(str::to_owned));
+    host(one) == host(other)
+}
+
 impl Api {
     pub fn vendor(self) -> &'static str {
         if self == Self::Messages { "anthropic" } else { "openai" }
@@ -77,8 +82,7 @@ impl Api {
     }
 
     pub fn is_hosted_at(self, base_url: &str) -> bool {
-        let host = |url| Url::parse(url).ok().and_then(|url| url.host_str().map(str::to_owned));
-        host(base_url) == host(self.hosted_base_url())
+        is_same_host(base_url, self.hosted_base_url())
     }
 
     /// One vendor's base ends in `/v1` and the other's does not, and people mix them up.
