@@ -12,6 +12,7 @@ use crate::support::{CPU, Output, Place, assert_holds, column};
 
 tests! {
     a_person_takes_the_loop_a_step_at_a_time,
+    a_finished_run_says_when_it_opens_again,
     edits_in_the_folder_are_never_lost,
     a_run_is_found_from_its_own_folder_and_by_its_task,
     the_task_cannot_be_changed_under_a_run,
@@ -57,7 +58,14 @@ fn a_person_takes_the_loop_a_step_at_a_time() {
     submit(&delayed("1"), &[]).refuses("the run has had its rounds");
     let summary = place.json(&["finish", "last"]);
     assert_eq!((&summary["confirmed"], &summary["attempts"]), (&json!(true), &json!(4)));
-    assert_holds(&place.run(&["next", "last"]).exits(0).stderr, "had finished, and is open again");
+}
+
+fn a_finished_run_says_when_it_opens_again() {
+    let (place, _) = waiting(&[]);
+    let is_reopened = || place.run(&["next"]).exits(0).stderr.contains("had finished, and is open again");
+    assert!(!is_reopened());
+    place.json(&["finish"]);
+    assert!(is_reopened());
 }
 
 fn edits_in_the_folder_are_never_lost() {
