@@ -1,4 +1,4 @@
-//! How every crate reads a user's text, and writes a file that others may be reading.
+//! Reading a user's text within a limit, and writing a file that others may be reading.
 
 use std::fs::{File, Permissions};
 use std::io::{Read, Write};
@@ -22,12 +22,21 @@ pub fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
 
 /// A reader meets the old file or the new, and never a part. Its folder is made if need be.
 pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    replace(path, content.as_ref(), 0o666)
+}
+
+/// Likewise, for its owner alone.
+pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    replace(path, content.as_ref(), 0o600)
+}
+
+fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     let write = || {
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
         std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-        file.write_all(content.as_ref())?;
+        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+        file.write_all(content)?;
         file.persist(&path).map(drop).map_err(|failed| failed.error)
     };
     write().map_err(|error| Error::machine(error).at(path.display()))

@@ -41,8 +41,8 @@ impl Cache {
         let path = self.folder.join(key.as_str());
         let description = serde_json::to_vec(&(code.len(), &kernels)).doing("describing a build")?;
         // The description comes last: other processes share the folder.
-        files::write_whole(&path, code)?;
-        files::write_whole(&path.with_extension("json"), description)?;
+        files::write_private(&path, code)?;
+        files::write_private(&path.with_extension("json"), description)?;
         Ok(Artifact { key: key.clone(), path, kernels })
     }
 }

@@ -1,5 +1,7 @@
 //! Builders: conventions, the cache, and what comes back from a compiler.
 
+use std::os::unix::fs::MetadataExt;
+
 use crate::support::kernels::{HONEST, softplus, softplus_task, softplus_with};
 use crate::support::{CPU, CUDA, Output, Place, assert_holds, assert_verdict};
 
@@ -50,6 +52,9 @@ fn a_build_is_reused_until_something_in_it_changes() {
     assert_eq!(builds_after_building(), 5);
     compiler("an upgrade");
     assert_eq!(builds_after_building(), 8);
+    for file in std::fs::read_dir(place.path(".cache/builds")).unwrap() {
+        assert_eq!(file.unwrap().metadata().unwrap().mode() & 0o077, 0, "built code is its owner's alone");
+    }
 }
 
 fn cpp_may_be_a_template_and_may_throw() {
