@@ -1,5 +1,7 @@
 //! Stacks: the languages and libraries that kernels are written in, as `--language` names them.
 
+use std::cell::LazyCell;
+
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -30,7 +32,8 @@ pub enum Stack {
 impl Stack {
     /// What a candidate is written in, going by its file's name and what it includes or imports.
     pub fn of(candidate: &Candidate) -> Result<Self> {
-        let uses = |libraries: &[&str]| candidate.dependencies().iter().any(|used| libraries.contains(&used.library()));
+        let dependencies = LazyCell::new(|| candidate.dependencies());
+        let uses = |libraries: &[&str]| dependencies.iter().any(|used| libraries.contains(&used.library()));
         Ok(match candidate.language()? {
             Language::Cuda if uses(&["kittens"]) => Self::Thunderkittens,
             Language::Cuda if uses(&["cutlass", "cute"]) => Self::Cutlass,

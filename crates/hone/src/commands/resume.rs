@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use hone_agent::{Budget, Prompts, Settings, Wishes};
-use hone_core::Result;
+use hone_core::{Context, Result};
 use hone_ledger::Ledger;
 use tokio::sync::watch;
 
@@ -62,7 +62,8 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
 /// usual rounds, if the run has none left or no cap on them.
 fn budget(settings: &Settings, is_taken_over: bool, caps: &Caps, ledger: &Ledger) -> Result<Budget> {
     let (before, closed) = (settings.budget, ledger.closed_rounds()?);
-    let usual = settings.usual_budget(ledger.task()?.target, caps.has_time() || before.time.is_some());
+    let target = ledger.record()?.target.parse().doing("reading the run's target")?;
+    let usual = settings.usual_budget(target, caps.has_time() || before.time.is_some());
     let rounds = match is_taken_over {
         true => before.rounds.filter(|most| *most > closed).or(usual.rounds.map(|more| closed + more)),
         false => before.rounds,

@@ -1,7 +1,7 @@
 //! The `[sizes]` table and the list of `workloads`.
 
-use hone_core::task::{DtypeSpec, ParamKind, SizeRange, Values, Workload};
-use hone_core::{Precision, Result, Scope, Task, header, text};
+use hone_core::task::{DtypeSpec, Param, ParamKind, SizeRange, Values, Workload};
+use hone_core::{Error, Precision, Result, Scope, Task, header, text};
 use indexmap::IndexMap;
 
 use super::args::Args;
@@ -123,10 +123,7 @@ fn workload(node: Node, args: &Args, ranges: &Ranges, precision: Option<Precisio
             }
             _ => Ok(arg),
         });
-        let lacks_value = matches!(&param.kind, ParamKind::Scalar(value) if value.to_string() == param.name)
-            && text::nearest(&param.name, sizes.keys()).is_none();
-        let hint = "a scalar that is not a size needs a `value`, such as 1e-5; a tensor needs a `shape`";
-        let arg = arg.map_err(|error| if lacks_value { error.hint(hint) } else { error });
+        let arg = arg.map_err(|error| with_scalars_hint(error, param, &sizes));
         resolved
             .push(declared.placed(arg.map_err(|error| error.at(format!("`{}` on the workload {name}", param.name))))?);
     }
@@ -136,6 +133,15 @@ fn workload(node: Node, args: &Args, ranges: &Ranges, precision: Option<Precisio
         return Err(node.mistake("this workload's outputs are empty", "give sizes above zero"));
     }
     Ok(workload)
+}
+
+/// A scalar with no `value` is taken for the size of its name, which may not be what was meant.
+fn with_scalars_hint(error: Error, param: &Param, sizes: &Scope) -> Error {
+    let lacks_value = matches!(&param.kind, ParamKind::Scalar(value) if value.to_string() == param.name);
+    match lacks_value && text::nearest(&param.name, sizes.keys()).is_none() {
+        true => error.hint("a scalar that is not a size needs a `value`, such as 1e-5; a tensor needs a `shape`"),
+        false => error,
+    }
 }
 
 /// Any other key is taken for a size, so this one would be dropped in silence.
