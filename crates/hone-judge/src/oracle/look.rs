@@ -25,7 +25,7 @@ pub struct Look {
 #[derive(Clone)]
 pub struct Flaw {
     pub reason: String,
-    /// Its score is over the limit by so little that a long sum, or a baseline about as far over, would excuse it.
+    /// Its score is over the limit by so little that a long sum, further draws, or a baseline about as far over could excuse it.
     pub is_marginal: bool,
 }
 

@@ -16,7 +16,8 @@ struct Entry<'a> {
 pub fn source_and_call(subject: &Subject) -> Result<(String, String)> {
     let Subject { signature, function, order, parts, .. } = subject;
     let entry = Entry { signature, task: order.task };
-    let names = text::join(entry.given().map(|(place, _)| entry.name(place)).chain(entry.told_sizes()), ", ");
+    let told = signature.told_sizes().map(identifier);
+    let names = text::join(entry.given().map(|(place, _)| entry.name(place)).chain(told), ", ");
     let layouts = signature.params.iter().enumerate().map(|(place, param)| entry.layout(place, param));
     let source = format!(
         include_str!("../../templates/package/entry.py.in"),
@@ -39,12 +40,6 @@ impl Entry<'_> {
     /// The parameters that a caller passes, with their places among all.
     fn given(&self) -> impl Iterator<Item = (usize, &Param)> {
         self.signature.params.iter().enumerate().filter(|(place, _)| self.signature.given[*place])
-    }
-
-    /// Those that no tensor's shape tells.
-    fn told_sizes(&self) -> impl Iterator<Item = String> {
-        let told = self.signature.sizes.iter().filter(|(_, origin)| matches!(origin, Origin::Argument));
-        told.map(|(name, _)| identifier(name))
     }
 
     /// A scalar that a script passes may have a size's name.
@@ -82,7 +77,8 @@ impl Entry<'_> {
             };
             format!("{kind} {}", self.name(place))
         });
-        let params = text::join(typed.chain(self.told_sizes().map(|name| format!("SymInt {name}"))), ", ");
+        let told = self.signature.told_sizes().map(|name| format!("SymInt {}", identifier(name)));
+        let params = text::join(typed.chain(told), ", ");
         match (0..self.signature.params.len()).filter(|place| self.signature.is_returned(*place)).count() {
             1 => format!("({params}) -> Tensor"),
             count => format!("({params}) -> ({})", vec!["Tensor"; count].join(", ")),

@@ -4,7 +4,7 @@ use hone_core::task::{ArgKind, Format, Workload};
 use hone_core::{Candidate, Files, Result};
 use serde_json::{Value, json};
 
-use super::signature::{Origin, unfit};
+use super::signature::unfit;
 use super::{Subject, entry};
 
 const FIXED: [(&str, &str); 8] = [
@@ -105,13 +105,12 @@ fn sample(subject: &Subject, place: usize, workload: &Workload) -> Value {
             "valid": (tensor.role.is_compared() && !task.leaves_to_checker(arg)).then_some(&tensor.valid),
         }),
     };
-    let told = signature.sizes.iter().filter(|(_, origin)| matches!(origin, Origin::Argument));
     json!({
         "name": workload.name,
         "speedup": subject.order.speedups.get(place),
         "roundoff": workload.precision.unit_roundoff(),
         "case": workload.scripted.as_ref().map(|scripted| &scripted.case),
-        "sizes": Value::from_iter(told.map(|(name, _)| workload.sizes[name])),
+        "sizes": Value::from_iter(signature.told_sizes().map(|name| workload.sizes[name])),
         "args": Value::from_iter(workload.args.iter().map(arg)),
     })
 }

@@ -111,6 +111,11 @@ impl Signature {
         Ok(Self { params, given, sizes, aliases, dtypes, regions })
     }
 
+    /// The sizes that no tensor's shape tells, so that the caller must.
+    pub fn told_sizes(&self) -> impl Iterator<Item = &str> {
+        self.sizes.iter().filter(|(_, origin)| matches!(origin, Origin::Argument)).map(|(name, _)| name.as_str())
+    }
+
     /// What the caller does not give, and gets back.
     pub fn is_returned(&self, place: usize) -> bool {
         !self.given[place] && matches!(&self.params[place].kind, ParamKind::Tensor(tensor) if tensor.role == Role::Out)

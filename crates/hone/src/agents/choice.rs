@@ -46,7 +46,8 @@ impl AgentArgs {
         let agent = self.agent(&before.agent)?;
         let helper = |known: Option<ModelSettings>, name: &Option<String>, base_url: &Option<String>, price| {
             let choice = Choice { name: name.as_deref(), base_url: base_url.as_deref(), price };
-            self.helper(known, choice, (&before.agent, &agent))
+            let kept = known.and_then(|known| kept_helper(known, choice, &before.agent, &agent));
+            kept.or_else(|| new_helper(choice, &agent)).map(|model| self.changed_model(model, choice))
         };
         Ok(Settings {
             reviewer: helper(before.reviewer, &self.reviewer, &self.reviewer_base_url, self.reviewer_price),
@@ -111,40 +112,6 @@ impl AgentArgs {
         })
     }
 
-    /// A model beside the proposer. It shares that one's server and key, unless its name says that it is another vendor's.
-    fn helper(
-        &self,
-        known: Option<ModelSettings>,
-        choice: Choice,
-        proposers: (&Agent, &Agent),
-    ) -> Option<ModelSettings> {
-        let is_shared =
-            |known: &ModelSettings| matches!(proposers.0, Agent::Model(before) if server(known) == server(before));
-        let known = known.filter(|known| choice.name.is_none_or(|name| name == known.name || !is_shared(known)));
-        let known = known.filter(|known| choice.suits(known));
-        let begun = match (known, proposers) {
-            // It moves with the server that it shares.
-            (Some(known), (Agent::Model(before), Agent::Model(now)))
-                if is_shared(&known) && before.name == now.name =>
-            {
-                ModelSettings {
-                    api: now.api,
-                    base_url: now.base_url.clone(),
-                    key_variable: now.key_variable.clone(),
-                    ..known
-                }
-            }
-            (Some(known), _) => known,
-            (None, (_, Agent::Model(now)))
-                if choice.name.is_some() && choice.base_url.is_none() && choice.suits(now) =>
-            {
-                ModelSettings { effort: None, ..now.clone() }
-            }
-            (None, _) => usual_model(vendor_of(choice.name?)),
-        };
-        Some(self.changed_model(begun, choice))
-    }
-
     /// One model's price is not another's, nor one server's key.
     fn changed_model(&self, mut model: ModelSettings, choice: Choice) -> ModelSettings {
         if let Some(name) = choice.name.filter(|name| *name != model.name) {
@@ -188,6 +155,35 @@ impl AgentArgs {
             round_time: self.round_time.unwrap_or(before.round_time),
         }
     }
+}
+
+/// The run's reviewer or reader, unless `choice` needs another server. It moves with a server that it shares with the proposer.
+fn kept_helper(known: ModelSettings, choice: Choice, before: &Agent, now: &Agent) -> Option<ModelSettings> {
+    let is_shared = matches!(before, Agent::Model(before) if server(&known) == server(before));
+    let is_renamed = choice.name.is_some_and(|name| name != known.name);
+    if (is_shared && is_renamed) || !choice.suits(&known) {
+        return None;
+    }
+    Some(match (before, now) {
+        (Agent::Model(before), Agent::Model(now)) if is_shared && before.name == now.name => ModelSettings {
+            api: now.api,
+            base_url: now.base_url.clone(),
+            key_variable: now.key_variable.clone(),
+            ..known
+        },
+        _ => known,
+    })
+}
+
+/// It shares the proposer's server and key, unless it is given its own or its name says that it is another vendor's.
+fn new_helper(choice: Choice, proposer: &Agent) -> Option<ModelSettings> {
+    let name = choice.name?;
+    Some(match proposer {
+        Agent::Model(model) if choice.base_url.is_none() && choice.suits(model) => {
+            ModelSettings { effort: None, ..model.clone() }
+        }
+        _ => usual_model(vendor_of(name)),
+    })
 }
 
 fn server(model: &ModelSettings) -> (Api, &str, Option<&str>) {

@@ -7,13 +7,11 @@ use hone_core::{Dtype, Result};
 use hone_device::ops::{Against, Randomness, Source, View};
 use hone_device::{Buffer, Device};
 
-use super::noise::Draws;
 use crate::oracle::inputs::Inputs;
 
 pub struct Expected {
     pub inputs: Rc<Inputs>,
     pub outputs: Vec<Output>,
-    pub(super) draws: Draws,
 }
 
 pub struct Output {

@@ -128,7 +128,7 @@ impl Referee {
     /// The same with yardsticks from several draws, if its own are from one. Where the inputs have few distinct
     /// values, all of a large output's errors are the same few, and one draw may have been lucky.
     pub fn with_several_draws(&mut self, expected: &Expected) -> Result<Option<Rc<Expected>>> {
-        if expected.draws == Draws::Several {
+        if Draws::usual(&expected.inputs.case.shape.workload) == Draws::Several {
             return Ok(None);
         }
         self.make_room(&expected.inputs.case);
@@ -211,7 +211,7 @@ impl Referee {
             Output { index, truth, standard, yardsticks, limit, rounding, alternatives: alternatives[place].take() }
         };
         let outputs = workload.outputs().zip(truths).enumerate().map(output).collect();
-        Ok(Ruling::Expected(Rc::new(Expected { outputs, inputs, draws })))
+        Ok(Ruling::Expected(Rc::new(Expected { outputs, inputs })))
     }
 
     /// A few NaNs may be meant, as in a row that is wholly masked. Nothing but NaNs, or poison, is not.
