@@ -1,7 +1,6 @@
 //! Stacks: the languages and libraries that kernels are written in, as `--language` names them.
 
 use std::cell::LazyCell;
-
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
