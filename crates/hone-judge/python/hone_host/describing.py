@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from .channel import Json
 from .formats import Format, Inputs
 from .memory import DTYPES
-from .modules import instantiate, seeded, state_of
+from .modules import instantiate, load_weights, seeded, state_of
 from .trees import Flattener, Leaf, constant, rebuild, storage_of, tensors_in
 from .widening import InFloat64, pin_precision, widened
 
@@ -46,6 +46,8 @@ def marking_uninitialised() -> Iterator[None]:
 def flatten(task: Format, case: Json, kernel: Any, device: str, seed: int) -> Flat:
     with marking_uninitialised():
         inputs = seeded(lambda: task.inputs(case, device, seed), device, seed)
+    if inputs.weights:
+        load_weights(kernel, inputs.weights)
     args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().to(device), (inputs.args, inputs.kwargs))
     flattener = Flattener((args, kwargs))
     names = [*(inputs.names or parameter_names(kernel)), *(f"arg{place}" for place in range(len(args)))]

@@ -19,6 +19,8 @@ class Inputs:
     names: Sequence[str] = ()
     # The names of tensors whose values have a domain.
     fixed: Sequence[str] = ()
+    # By name, those that take the place of a module's initial ones.
+    weights: dict[str, torch.Tensor] = field(default_factory=dict)
 
 
 class Format(ABC):
@@ -33,8 +35,8 @@ class Format(ABC):
     def inputs(self, case: Json, device: str, seed: int) -> Inputs:
         """Torch's generator is seeded already, and `device` is the default."""
 
-    def init(self, case: Json) -> tuple[Sequence[Any], dict[str, Any]]:
-        """The arguments and keywords with which a module is built."""
+    def init(self, case: Json) -> tuple[Any, ...]:
+        """The arguments and keywords with which a module is built, as `modules.instantiate` takes them."""
         return (), {}
 
     def output_name(self, place: int) -> str | None:

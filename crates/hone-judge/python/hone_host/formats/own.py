@@ -1,9 +1,12 @@
 """A `task.toml` whose `inputs` names a Python function."""
 
-from collections.abc import Sequence
+import inspect
 from typing import Any
 
+import torch
+
 from ..channel import Json
+from ..modules import WEIGHT_SEED
 from .base import Format, Inputs
 
 
@@ -13,11 +16,26 @@ class Own(Format):
 
     def inputs(self, case: Json, device: str, seed: int) -> Inputs:
         made = self.snapshot.symbol(self.settings["symbol"], self.settings["file"])(**case)
-        fixed = self.settings["fixed"]
-        if isinstance(made, dict):
-            return Inputs((), made, fixed=fixed)
-        return Inputs(made if isinstance(made, list | tuple) else [made], fixed=fixed)
+        args, kwargs = args_and_kwargs(made if isinstance(made, list | tuple | dict) else [made])
+        return Inputs(args, kwargs, fixed=self.settings["fixed"], weights=self.ask("loaded_weights", case) or {})
 
-    def init(self, case: Json) -> tuple[Sequence[Any], dict[str, Any]]:
-        made: Any = getattr(self.snapshot.module(self.settings["file"]), "init", tuple)()
-        return ((), made) if isinstance(made, dict) else (made, {})
+    def init(self, case: Json) -> tuple[Any, ...]:
+        # What it returns is part of the task, and so of its hash.
+        torch.manual_seed(WEIGHT_SEED)
+        arguments = args_and_kwargs(self.ask("init", case) or ())
+        settings = self.ask("call_settings", case)
+        return (*arguments, settings) if settings else arguments
+
+    def ask(self, name: str, case: Json) -> Any:
+        """Calls a function beside `inputs`, if it is there, with the sizes that it requires."""
+        function = getattr(self.snapshot.module(self.settings["file"]), name, None)
+        if function is None:
+            return None
+        parameters = inspect.signature(function).parameters.values()
+        return function(
+            **{one.name: case[one.name] for one in parameters if one.default is one.empty and one.name in case}
+        )
+
+
+def args_and_kwargs(made: Any) -> tuple[Any, dict[str, Any]]:
+    return ((), made) if isinstance(made, dict) else (made, {})
