@@ -57,7 +57,14 @@ pub fn apply(session: &Session, checkout: &Path) -> Result<Vec<PathBuf>> {
         if !is_untouched {
             return Err(Error::input(format!("`{}` has changed since the run began", checkout.join(&path).display())));
         }
-        writes.push(ready(&checkout.join(path), &text::encode_like(&source, before.as_deref().unwrap_or_default()))?);
+        writes.push(ready(
+            &checkout.join(path),
+            hone_ledger::diff::as_saved(
+                str::from_utf8(before.as_deref().unwrap_or_default()).map_err(Error::input)?,
+                &source,
+            )?
+            .as_bytes(),
+        )?);
     }
     writes.into_iter().map(|(file, path)| file.persist(&path).map(|_| path).map_err(Error::machine)).collect()
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::{Error, Result, text};
 
-/// However it was saved. A pipe will do, and one that never ends is refused like a file that is too long.
+/// A pipe will do, and one that never ends is refused like a file that is too long.
 pub fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
     let text = match File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes)) {

@@ -5,43 +5,19 @@ use std::fmt::Display;
 
 use crate::{Error, Result};
 
-/// Decodes UTF-8, UTF-16 or Latin-1, with or without a byte-order mark, and makes every line end `\n`.
+/// Decodes UTF-8, or what a byte-order mark names, and makes every line end `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String> {
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=255, 0, 1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=255, 0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(_) => bytes.iter().map(|&byte| char::from(byte)).collect(),
-        },
-    };
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
-        return Err(Error::input("this is a binary file, not text").hint("save it as UTF-8"));
+        return Err(Error::input("this is a binary file, or UTF-16 with no byte-order mark").hint("save it as UTF-8"));
     }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// `text` in the encoding, and with the line endings, of `original`.
-pub fn encode_like(text: &str, original: &[u8]) -> Vec<u8> {
-    let has_returns =
-        [&b"\r\n"[..], b"\r\0\n"].iter().any(|ending| original.windows(ending.len()).any(|bytes| bytes == *ending));
-    let text = if has_returns { text.replace('\n', "\r\n") } else { text.to_owned() };
-    let utf16 = |bytes: fn(u16) -> [u8; 2]| [0xFEFF].into_iter().chain(text.encode_utf16()).flat_map(bytes).collect();
-    let latin1 = || text.chars().map(|letter| u8::try_from(letter).ok()).collect::<Option<Vec<u8>>>();
-    match original {
-        [0xFF, 0xFE, ..] => utf16(u16::to_le_bytes),
-        [0xFE, 0xFF, ..] => utf16(u16::to_be_bytes),
-        [0xEF, 0xBB, 0xBF, ..] => format!("\u{feff}{text}").into_bytes(),
-        _ if str::from_utf8(original).is_err() => latin1().unwrap_or_else(|| text.clone().into_bytes()),
-        _ => text.clone().into_bytes(),
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    if is_malformed {
+        let line = line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
+        return Err(Error::input(format!("line {line} is not valid {}", encoding.name()))
+            .hint("save the file as UTF-8, as `iconv -f GBK -t UTF-8` does for one in GBK"));
     }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
+    Ok(text)
 }
 
 /// The line, counted from 1, that holds the byte at `offset`.
@@ -144,12 +120,13 @@ mod tests {
             [b"\xEF\xBB\xBF", windows.as_bytes()].concat(),
             [b"\xFF\xFE", &little[..]].concat(),
             [b"\xFE\xFF", &big[..]].concat(),
-            little,
-            clean.replace('\n', "\r").chars().map(|letter| letter as u8).collect(),
+            clean.replace('\n', "\r").into_bytes(),
         ];
         for bytes in saved {
             assert_eq!(decode(&bytes).unwrap(), clean);
         }
+        assert!(decode(&little).is_err());
+        assert_eq!(decode(b"a\r\n// \xD6\xD0\xCE\xC4\n").unwrap_err().message, "line 2 is not valid UTF-8");
         assert!(decode(b"\x7fELF\x02\x01\x01\0\0").is_err());
     }
 

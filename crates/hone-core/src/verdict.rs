@@ -87,6 +87,17 @@ impl std::fmt::Display for Numerics {
     }
 }
 
+/// Whether a kernel is right wherever the baseline is, at other sizes and scalars than the task's too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Generality {
+    General,
+    /// With its first failure.
+    Specialized(String),
+    /// With the reason.
+    Unknown(String),
+}
+
 /// What a verdict gathers on its way, whichever way it ends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
@@ -103,6 +114,9 @@ pub struct Evidence {
     pub code: Option<Digest>,
     /// What `triton.autotune` chose, and must choose from now on.
     pub pins: Option<serde_json::Value>,
+    /// Of a faster C or CUDA kernel, at a promotion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generality: Option<Generality>,
 }
 
 impl Evidence {

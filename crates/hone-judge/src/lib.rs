@@ -26,7 +26,7 @@ mod worker;
 
 use std::ffi::OsString;
 
-pub use build::{compile_only, compile_snippet, disassemble};
+pub use build::{compile_only, compile_snippet, disassemble, primitives_needed_by};
 pub use client::{Done, Judge, Venue};
 use hone_core::{Error, Result};
 pub use hone_device::cpu_facts;

@@ -1,6 +1,6 @@
 //! What a candidate's files include or import, as far as reading them can tell.
 
-mod tokens;
+pub mod tokens;
 
 use self::tokens::Token;
 use crate::Candidate;

@@ -4,6 +4,7 @@ mod hidden;
 mod param;
 mod rules;
 mod script;
+mod variations;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +18,9 @@ pub use self::hidden::Whereabouts;
 pub use self::param::{Draw, DtypeSpec, Param, ParamKind, TensorSpec};
 pub use self::rules::Rules;
 pub use self::script::{Format, Script, Scripted};
+pub use self::variations::{Variable, Variation};
 pub use self::workload::{Arg, ArgKind, MAX_RANK, Number, Role, Tensor, Values, Workload};
+use crate::header::Header;
 use crate::{Candidate, Digest, Expr, Precision, Target, text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +54,13 @@ pub struct Task {
     pub checker: Option<Checker>,
     /// The floating-point operations of a call.
     pub flops: Option<Expr>,
+    /// Gradients flowed through the calls that it was recorded from.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gradients: bool,
+    /// The bytes of those of the baseline's files that are not on disk as they are here, for a patch to keep.
+    /// They are no part of the contract.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub saved: BTreeMap<String, Blob>,
     /// The user's folder from which the baseline's paths start. It is no part of the contract.
     #[serde(skip)]
     pub checkout: Option<PathBuf>,
@@ -86,7 +96,17 @@ impl Task {
     }
 
     pub fn digest(&self) -> Digest {
-        Digest::of(self)
+        Digest::of(&Self { saved: BTreeMap::new(), ..self.clone() })
+    }
+
+    /// One of the baseline's files as the user saved it: without the `hone:` lines that the task adds at its end.
+    pub fn saved_bytes(&self, path: &str) -> Option<Vec<u8>> {
+        if let Some(saved) = self.saved.get(path) {
+            return Some(saved.0.to_vec());
+        }
+        let mut lines = Vec::from_iter(self.baseline.files.get(path)?.split_inclusive('\n'));
+        while lines.pop_if(|line| path == self.baseline.main && Header::lines(line).next().is_some()).is_some() {}
+        Some(lines.concat().into_bytes())
     }
 
     /// The workloads' precisions, as `fp32` or `fp32, bf16`.

@@ -89,7 +89,16 @@ class Flattener:
 def constant(value: Any) -> Json:
     if value is None or type(value) in (bool, str):
         return {"json": value}
-    return {"pickle": base64.b64encode(pickle.dumps(value)).decode()}
+    plan = {"pickle": base64.b64encode(pickle.dumps(value)).decode()}
+    # A patch shows it to people.
+    return {**plan, "source": repr(value)} if is_literal(value) else plan
+
+
+def is_literal(value: Any) -> bool:
+    """Whether its `repr` makes it again, where torch is imported."""
+    if type(value) in (tuple, list, dict):
+        return all(map(is_literal, value.items() if type(value) is dict else value))
+    return type(value) in (type(None), bool, int, str, torch.dtype) or (type(value) is float and math.isfinite(value))
 
 
 def rebuild(plan: Json, leaves: Sequence[Any]) -> Any:

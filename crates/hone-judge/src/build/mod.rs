@@ -28,6 +28,7 @@ pub use self::cache::Artifact;
 use self::cache::Cache;
 pub use self::nvrtc::serve as serve_nvrtc;
 pub use self::plan::{Plan, Purpose, SEED};
+pub use self::primitives::needed_by as primitives_needed_by;
 pub use self::program::{Host, Program};
 pub use self::recipe::{COMPLAINT_BYTES, Recipe};
 pub use self::snippet::compile_snippet;

@@ -99,6 +99,9 @@ impl Recording {
                 json!(self.fixed)
             );
         }
+        if self.gradients {
+            toml += "# Gradients flowed through these calls. Only the forward pass is judged.\ngradients = true\n";
+        }
         toml += "# Each weight is a number of recorded calls.\nworkloads = [\n";
         for (call, Group { name, weight }) in self.workloads.iter().enumerate() {
             toml += &format!("    {{ call = {call}, weight = {weight}, name = {} }},\n", json!(name));

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use hone_core::comparison::Speed;
 use hone_core::verdict::{Depth, Evidence, Finding, Twin, Verdict};
 use hone_core::{Candidate, Result, Target};
 
@@ -63,6 +64,11 @@ impl Oracle {
             }
             Ok(Finding::Untimed) if hearing.succeeds => self.crown(side, hearing.seed)?,
             _ => side.worker.dismiss(),
+        }
+        // After the race, which its workers would disturb.
+        let is_faster = matches!(&heard, Ok(Finding::Correct(comparison)) if comparison.ratio.speed == Speed::Faster);
+        if depth == Depth::Promotion && is_faster {
+            self.test_generality(&hearing.candidate, &candidate, hearing.seed, evidence);
         }
         heard
     }

@@ -5,6 +5,7 @@ mod bench;
 mod cases;
 mod conduct;
 mod explain;
+mod generality;
 mod guards;
 mod inputs;
 mod judge;
@@ -28,7 +29,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hone_core::{Environment, Error, Result, Stack, Target, Task};
+use hone_core::verdict::Generality;
+use hone_core::{Digest, Environment, Error, Result, Stack, Target, Task};
 use hone_device::{Device, cuda};
 
 use self::bench::{Bench, Shape};
@@ -58,6 +60,8 @@ struct Oracle {
     coming: Host,
     /// By seed, the hidden sizes of verdicts, and what is to be said of those that could not be had.
     hidden: HashMap<u64, (Vec<Rc<Shape>>, Vec<String>)>,
+    /// By program.
+    generalities: HashMap<Digest, Generality>,
 }
 
 /// Reads an [`Opening`] and then jobs from standard input, and answers each on standard output. `args` names its scratch folder.
@@ -148,7 +152,16 @@ impl Oracle {
         if let Some(worker) = describer {
             rig.referee.adopt(worker)?;
         }
-        Ok(Self { opponents: None, sieve: None, rig, builder, setup, coming, hidden: HashMap::new() })
+        Ok(Self {
+            opponents: None,
+            sieve: None,
+            rig,
+            builder,
+            setup,
+            coming,
+            hidden: HashMap::new(),
+            generalities: HashMap::new(),
+        })
     }
 
     fn environment(&self) -> Environment {

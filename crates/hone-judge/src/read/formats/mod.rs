@@ -29,6 +29,8 @@ impl Parts {
         let Self { name, description, format, settings, reference, baseline, workloads } = self;
         Task {
             checkout: None,
+            gradients: false,
+            saved: Default::default(),
             name,
             description,
             target,

@@ -6,18 +6,19 @@ mod workloads;
 use std::path::PathBuf;
 
 use hone_core::header::{Header, LAUNCH_KEYS};
-use hone_core::task::{Checker, Format, Function, Origin, Rival, Rules, Script, Values};
+use hone_core::task::{Blob, Checker, Format, Function, Origin, Rival, Rules, Script, Values};
 use hone_core::{Candidate, Language, Result, Target, Task, text};
 
 use super::document::{Document, Fields, Node};
 use super::folder::Folder;
 
-const KEYS: [&str; 21] = [
+const KEYS: [&str; 22] = [
     "rules",
     "checker",
     "flops",
     "inputs",
     "fixed",
+    "gradients",
     "rivals",
     "build",
     "origin",
@@ -118,7 +119,7 @@ pub fn read(folder: &Folder, file: &str, asked: Option<Target>, usual: impl Fn()
         path.canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(missing)
     });
     let main = folder.locate(file_and_symbol(required("baseline", "")?.text()?).0);
-    Ok(Task {
+    remembering_saved_bytes(Task {
         checkout: main
             .ancestors()
             .nth(baseline.main.split('/').count())
@@ -145,9 +146,23 @@ pub fn read(folder: &Folder, file: &str, asked: Option<Target>, usual: impl Fn()
         rules: fields.read("rules", rules)?.unwrap_or_default(),
         checker,
         flops,
+        gradients: fields.read("gradients", Node::boolean)?.unwrap_or(false),
+        saved: Default::default(),
         origin: fields.read("origin", origin)?,
         data: args.data.into_iter().map(|(key, data)| (key, data.blob)).collect(),
     })
+}
+
+/// Our copies have plain line endings and no byte-order mark, and a patch must fit the files as they are.
+fn remembering_saved_bytes(mut task: Task) -> Result<Task> {
+    let Some(checkout) = &task.checkout else { return Ok(task) };
+    for path in task.baseline.files.keys() {
+        let bytes = fs_err::read(checkout.join(path))?;
+        if task.saved_bytes(path).as_ref() != Some(&bytes) {
+            task.saved.insert(path.clone(), Blob(bytes.into()));
+        }
+    }
+    Ok(task)
 }
 
 fn rules(table: Node) -> Result<Rules> {
