@@ -115,7 +115,7 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
             Command::Check(args) => check::execute(args, globals).await,
             Command::Compare(args) => compare::execute(args, globals).await,
             Command::Profile(args) => profile::execute(args, globals).await,
-            Command::Init(args) => init::execute(args, globals),
+            Command::Init(args) => init::execute(args, globals).await,
             Command::Task(args) => task::execute(args, globals),
             Command::Build(args) => build::execute(args, globals),
             Command::Knowledge(args) => knowledge::execute(args, globals).await,

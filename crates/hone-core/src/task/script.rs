@@ -5,7 +5,7 @@ use serde_json::Value;
 use strum::Display;
 
 use super::{Arg, ArgKind, DtypeSpec, Function, Param, ParamKind, TensorSpec, Workload};
-use crate::{Expr, Precision, Result, Scope};
+use crate::{Expr, Files, Precision, Result, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 pub enum Format {
@@ -34,6 +34,19 @@ pub struct Script {
     pub provider: Function,
     /// With none, each workload's follows from its inputs.
     pub precision: Option<Precision>,
+}
+
+impl Script {
+    /// Beside an `inputs.py`, the values of recorded calls. It is one of the provider's files.
+    pub const RECORDED_FILE: &str = "recorded.json";
+    /// 64 MiB of compressed values, in base64.
+    pub const MAX_RECORDED_BYTES: usize = 96 << 20;
+
+    /// The provider's files that a kernel may import. Recorded values are only for making inputs.
+    pub fn importable_files(&self) -> Files {
+        let files = self.provider.code.files.iter().filter(|(path, _)| !path.ends_with(Self::RECORDED_FILE));
+        files.map(|(path, text)| (path.clone(), text.clone())).collect()
+    }
 }
 
 /// A script's side of one workload.

@@ -1,9 +1,10 @@
-"""Watches the user's script for calls of one function or module. It is loaded before the script, so it imports no torch.
+"""Watches the user's script for calls of one function or class. It is loaded before the script, so it imports no torch.
 
 Tracing frames, unlike replacing the function, also sees it when it is defined in the script itself.
 """
 
 import atexit
+import functools
 import importlib
 import inspect
 import json
@@ -15,46 +16,144 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
+Named = list[tuple[str, Any]]
+# What to do with a call's result, when it returns.
+Afterwards = Callable[[Any], None]
+
+METHODS = {"__init__", "__call__", "forward", "apply"}
+# The function in which `copy` makes an instance without calling its constructor.
+COPYING = "_reconstruct"
+
 
 class Tracer:
     def __init__(self, file: str, name: str, records: str) -> None:
         self.file, self.name, self.records = file, name, Path(records)
-        self.names = {name, "forward", "__init__"}
-        self.in_file: dict[CodeType, bool] = {}
-        self.recorder: Any = None
+        self.names = {name, COPYING, *METHODS}
+        self.is_in_file = functools.cache(lambda path: os.path.realpath(path) == file)
+        # By id, since a class need not be hashable. Holding the class keeps its id from being used again.
+        self.targets: dict[int, tuple[type, type | None]] = {}
+        # A method that is running already has been entered again through a decorator, or through `super()`.
+        self.running: set[tuple[int, int, str]] = set()
+        self.problem: str | None = None
+        self._recorder: Any = None
+
+    @property
+    def recorder(self) -> Any:
+        if self._recorder is None:
+            self._recorder = importlib.import_module(f"{__package__}.recording").Recorder(Path(self.file))
+        return self._recorder
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
         code = frame.f_code
         if code.co_name not in self.names or not code.co_flags & inspect.CO_NEWLOCALS:
             return None
-        if code not in self.in_file:
-            self.in_file[code] = os.path.realpath(code.co_filename) == self.file
-        if not self.in_file[code]:
+        afterwards = self.guarded(self.note, frame)
+        if afterwards is None:
             return None
-        args, kwargs = arguments(frame)
-        if code.co_name != self.name and not (args and type(args.pop(0)[1]).__name__ == self.name):
-            return None
-        self.recorder = self.recorder or importlib.import_module(f"{__package__}.recording").Recorder()
-        if code.co_name == "__init__":
-            self.recorder.note_init(args, kwargs)
-            return None
-        afterwards = self.recorder.note_call(args, kwargs)
         frame.f_trace_lines = False
 
         def on_event(frame: FrameType, event: str, argument: Any) -> Callable[..., Any]:
             if event == "return":
-                afterwards()
+                self.guarded(afterwards, argument)
             return on_event
 
         return on_event
 
+    def guarded(self, step: Callable[..., Any], *args: Any) -> Any:
+        """An exception here would be raised in the script, which might catch it and go on untraced."""
+        try:
+            return None if self.problem else step(*args)
+        except Exception as error:
+            self.problem = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+            return None
+
+    def note(self, frame: FrameType) -> Any:
+        code = frame.f_code
+        if code.co_name == self.name and self.is_in_file(code.co_filename):
+            return self.recorder.note_call(*arguments(frame))
+        args, kwargs = arguments(frame)
+        if not args:
+            return None
+        owner = args.pop(0)[1]
+        if code.co_name == "apply":
+            return self.note_apply(code, owner, args, kwargs)
+        target = self.target_of(type(owner))
+        if target is None:
+            return None
+        if code.co_name == COPYING:
+            return functools.partial(self.recorder.note_copy, owner)
+        if code.co_name not in ("__init__", "forward" if is_torch(target, "nn.Module") else "__call__"):
+            return None
+        # A subclass's own constructor and forward are no part of the kernel.
+        if type(owner) is not target and code is not code_of(getattr(target, code.co_name)):
+            return None
+        return self.note_method(code.co_name, owner, args, kwargs)
+
+    def note_method(self, method: str, owner: Any, args: Named, kwargs: dict[str, Any]) -> Afterwards | None:
+        key = (threading.get_ident(), id(owner), method)
+        if key in self.running:
+            return None
+        self.running.add(key)
+        note = self.recorder.note_init if method == "__init__" else self.recorder.note_call
+        afterwards = note(args, kwargs, owner)
+
+        def on_return(result: Any) -> None:
+            self.running.remove(key)
+            if afterwards is not None:
+                afterwards(result)
+
+        return on_return
+
+    def note_apply(self, code: CodeType, kind: Any, args: Named, kwargs: dict[str, Any]) -> Any:
+        """An `autograd.Function` is watched here, since its `forward` always runs with gradients off."""
+        if not is_torch(kind, "autograd.Function") or code is not code_of(sys.modules["torch"].autograd.Function.apply):
+            return None
+        forward = inspect.unwrap(kind.forward)
+        target = self.target_of(kind)
+        if target is None and self.is_in_file(forward.__code__.co_filename):
+            # As in `swish = Swish.apply`.
+            target = getattr(forward.__globals__.get(self.name), "__self__", None)
+        if getattr(target, "forward", None) is not kind.forward:
+            return None
+        return self.recorder.note_apply(kind, args, kwargs)
+
+    def target_of(self, kind: type) -> type | None:
+        """The class that is watched, if `kind` is that or inherits from it."""
+        if id(kind) not in self.targets:
+            bases = (base for base in kind.__mro__ if base.__name__ == self.name and self.is_defined_here(base))
+            self.targets[id(kind)] = (kind, next(bases, None))
+        return self.targets[id(kind)][1]
+
+    def is_defined_here(self, kind: type) -> bool:
+        # A file that was loaded by its path is not in `sys.modules`.
+        paths = [code.co_filename for member in vars(kind).values() if (code := code_of(member))]
+        paths.append(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
+        return any(map(self.is_in_file, paths))
+
     def save(self) -> None:
-        if self.recorder is not None and self.recorder.shapes:
-            (self.records / f"{os.getpid()}.json").write_text(json.dumps(self.recorder.summary()), encoding="utf-8")
+        sys.settrace(None)
+        summary = self.guarded(self._recorder.summary) if self._recorder is not None else None
+        if self.problem or summary:
+            record = {"Err": self.problem} if self.problem else {"Ok": summary}
+            (self.records / f"{os.getpid()}.json").write_text(json.dumps(record), encoding="utf-8")
 
 
-def arguments(frame: FrameType) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
+def is_torch(kind: Any, base: str) -> bool:
+    """Whether `kind` inherits from that class of torch's, which may not be imported yet."""
+    package, _, name = base.partition(".")
+    found = getattr(sys.modules.get(f"torch.{package}"), name, None)
+    return found is not None and issubclass(type(kind), type) and issubclass(kind, found)
+
+
+def code_of(function: Any) -> CodeType | None:
+    return getattr(inspect.unwrap(function), "__code__", None)
+
+
+def arguments(frame: FrameType) -> tuple[Named, dict[str, Any]]:
     """Positional ones with their names, and those that can be given only by keyword."""
+    # A generator is entered again each time that it resumes, and by then may have rebound its arguments.
+    if frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        return [], {}
     names, rest, keywords, values = inspect.getargvalues(frame)
     count = frame.f_code.co_argcount
     args = [(name, values[name]) for name in names[:count]]

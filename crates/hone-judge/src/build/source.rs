@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use hone_core::dispatch::Branch;
 use hone_core::knobs::Setting;
+use hone_core::task::Script;
 use hone_core::{Candidate, Error, Files, Result, Task};
 use serde::Serialize;
 use serde_json::json;
@@ -21,7 +22,7 @@ pub enum Source {
 
 /// Python `code`, laid over the files of the task's script, which it may import.
 pub fn bundle(task: &Task, code: &Candidate) -> String {
-    let mut files = task.script.as_ref().map(|script| script.provider.code.files.clone()).unwrap_or_default();
+    let mut files = task.script.as_ref().map(Script::importable_files).unwrap_or_default();
     files.extend(code.files.clone());
     json!({ "main": code.main, "files": files, "include": task.include }).to_string()
 }

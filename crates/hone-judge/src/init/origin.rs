@@ -9,6 +9,8 @@ use hone_core::{licence, text};
 /// `file` is absolute, and free of links. What cannot be found out is left out.
 pub fn of(file: &Path) -> Origin {
     let repository = file.parent().and_then(|folder| Repository::discover(folder).ok());
+    // A package in a project's own virtual environment is not that project's code.
+    let repository = repository.filter(|repository| !is_installed(file) || is_tracked(repository, file));
     let root = repository.as_ref().and_then(|repository| repository.workdir()?.canonicalize().ok());
     let licence = licence(file, root.as_deref());
     let (Some(repository), Some(path)) = (repository, root.as_ref().and_then(|root| file.strip_prefix(root).ok()))
@@ -23,6 +25,16 @@ pub fn of(file: &Path) -> Origin {
         licence,
         modified: repository.status_file(path) != Ok(Status::CURRENT),
     }
+}
+
+fn is_installed(file: &Path) -> bool {
+    file.iter().any(|part| part == "site-packages" || part == "dist-packages")
+}
+
+fn is_tracked(repository: &Repository, file: &Path) -> bool {
+    let root = repository.workdir().and_then(|folder| folder.canonicalize().ok());
+    let path = root.as_ref().and_then(|root| file.strip_prefix(root).ok());
+    path.zip(repository.index().ok()).is_some_and(|(path, index)| index.get_path(path, 0).is_some())
 }
 
 fn without_credentials(url: &str) -> String {

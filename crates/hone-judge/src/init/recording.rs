@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use hone_core::task::Script;
 use hone_core::{Context, Error, Result, text};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,12 @@ pub struct Recording {
     /// The text of `inputs.py`.
     #[serde(skip_serializing)]
     inputs: String,
+    /// The text of the file of values that it reads.
+    #[serde(skip_serializing)]
+    values: String,
+    /// The interpreter that ran the script.
+    #[serde(skip_serializing)]
+    pub python: PathBuf,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,12 +75,21 @@ pub fn record(kernel: &Symbol, command: &[OsString]) -> Result<Recording> {
             .hint("it must run to its end by itself, with the Python that follows `--`; with no GPU, Triton needs TRITON_INTERPRET=1"));
     }
     // Of several processes, such as a job's ranks, the busiest stands for all.
-    let files = fs_err::read_dir(&records)?
-        .map(|entry| serde_json::from_slice(&fs_err::read(entry?.path())?).doing("reading a recording"));
+    let files = fs_err::read_dir(&records)?.map(|entry| read_record(&entry?.path(), kernel));
     let busiest = files.collect::<Result<Vec<Recording>>>()?.into_iter().max_by_key(|recording| recording.calls);
     busiest.ok_or_else(|| {
         Error::input(format!("the script never called `{}` of {}", kernel.name, kernel.file.display()))
             .hint("check the name, and that the script imports this file, not an installed copy")
+    })
+}
+
+/// What one process saw, or why it could not be recorded.
+fn read_record(path: &Path, kernel: &Symbol) -> Result<Recording> {
+    let record: Result<Recording, String> =
+        serde_json::from_slice(&fs_err::read(path)?).doing("reading a recording")?;
+    record.map_err(|why| {
+        Error::input(format!("the calls of `{}` cannot be recorded: {why}", kernel.name))
+            .hint("name a function inside it that takes only tensors and plain values, or record a smaller run")
     })
 }
 
@@ -89,13 +105,18 @@ fn refuse_a_jit_kernel(kernel: &Symbol) -> Result<()> {
 }
 
 impl Recording {
-    /// Writes `inputs.py` into `folder`, and returns the lines of `task.toml` that go with it.
+    /// Those that it writes beside `task.toml`.
+    pub const FILES: [&str; 2] = ["inputs.py", Script::RECORDED_FILE];
+
+    /// Writes its files into `folder`, and returns the lines of `task.toml` that go with them.
     pub fn write(&self, folder: &Path) -> Result<String> {
-        fs_err::write(folder.join("inputs.py"), &self.inputs)?;
+        for (file, text) in Self::FILES.iter().zip([&self.inputs, &self.values]) {
+            fs_err::write(folder.join(file), text)?;
+        }
         let mut toml = "inputs = \"inputs.py\"\n".to_owned();
         if !self.fixed.is_empty() {
             toml += &format!(
-                "# These were never negative, so input families leave them as they are.\nfixed = {}\n",
+                "# These were masks, in order, or never negative, so input families leave them as they are.\nfixed = {}\n",
                 json!(self.fixed)
             );
         }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use hone_core::dependency::imported;
+use hone_core::task::Script;
 use hone_core::{Candidate, Files, Result, text};
 
 use super::folder::Folder;
@@ -38,4 +39,14 @@ pub fn sources(folder: &Folder, main: &str, others: &[String], packages: &mut Ve
         candidate.write(&name, source)?;
     }
     Ok(candidate)
+}
+
+/// The values that `hone init` left beside `file`, if there are any, with their path among the files of `code`.
+pub fn recorded_values(folder: &Folder, file: &str, code: &Candidate) -> Result<Option<(String, String)>> {
+    let beside = |path: &str| Path::new(path).with_file_name(Script::RECORDED_FILE).display().to_string();
+    if !code.source().contains(Script::RECORDED_FILE) {
+        return Ok(None);
+    }
+    let bytes = folder.bytes(&beside(file), Script::MAX_RECORDED_BYTES)?;
+    Ok(Some((beside(&code.main), String::from_utf8_lossy(&bytes).into_owned())))
 }

@@ -1,8 +1,10 @@
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use hone_core::{Error, Result, text};
+use hone_core::{Error, Result, Target, text};
 use hone_judge::init::{self, ArgHint, Recording, Sizes, Symbol};
+use hone_judge::job::Terms;
+use hone_judge::{Judge, Venue};
 use serde_json::json;
 
 use super::Status;
@@ -16,7 +18,7 @@ use crate::output;
                         hone init 'ops.cu::scale<float>' --arg 'x=[n]' --arg 'y=out [n]' --sizes n=4096"
 )]
 pub struct Args {
-    /// A Python function or module class, a CUDA kernel, or a host function
+    /// A Python function or class, a CUDA kernel, or a host function
     #[arg(value_name = "FILE::SYMBOL")]
     kernel: Symbol,
     /// What is right: a function that takes the same arguments
@@ -39,13 +41,13 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
+pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     if !args.kernel.is_python() && !args.command.is_empty() {
         return Err(Error::input("only a Python kernel's calls can be recorded")
             .hint("give its shapes with `--arg` and `--sizes`"));
     }
     let folder = args.output.clone().unwrap_or_else(|| format!("{}-task", args.kernel.bare_name()).into());
-    if let Some(taken) = ["task.toml", "inputs.py"].map(|file| folder.join(file)).iter().find(|path| path.exists()) {
+    if let Some(taken) = task_files(&folder).find(|path| path.exists()) {
         return Err(Error::input(format!("{} is there already", taken.display()))
             .hint("remove it, or name another folder with `-o`"));
     }
@@ -59,6 +61,11 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         (opening()? + &recording.write(&folder)?, Some(recording))
     };
     fs_err::write(folder.join("task.toml"), &toml)?;
+    if let Some(recording) = &recording
+        && let Err(error) = open(&folder, recording, globals).await
+    {
+        return Err(set_aside(&folder, error)?);
+    }
 
     let blanks: Vec<&str> =
         toml.lines().filter(|line| line.contains("?\"") || line.contains("?)")).map(str::trim).collect();
@@ -104,4 +111,31 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         output::fields(fields.into_iter().filter(|(_, value)| !value.is_empty()))
     })?;
     Ok(Status::Done)
+}
+
+fn task_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    ["task.toml"].into_iter().chain(Recording::FILES).map(|file| folder.join(file))
+}
+
+/// Audits a recorded task as `hone check` would, on the machine and with the Python that have just run the script.
+async fn open(folder: &Path, recording: &Recording, globals: &Globals) -> Result<()> {
+    let mut task = globals.task(&folder.display().to_string())?;
+    if task.target == Target::Cuda {
+        task.target = hone_judge::read::usual_target();
+    }
+    let python = globals.python.as_ref().unwrap_or(&recording.python);
+    let terms = Terms { python: Some(python.clone()), one_job: true, no_race: true, ..Terms::default() };
+    Judge::open(task, terms, Venue::default()).await?;
+    Ok(())
+}
+
+/// Renames the files of a task that does not open, so that they can be mended and do not block another try.
+fn set_aside(folder: &Path, mut error: Error) -> Result<Error> {
+    for path in task_files(folder) {
+        fs_err::rename(&path, path.with_added_extension("failed"))?;
+    }
+    error.message = format!("the recorded task does not open: {}", error.message);
+    let kept = format!("its files are in {}, with `.failed` after their names", folder.display());
+    let hint = text::join(error.hint.iter().chain([&kept]), "\n");
+    Ok(error.hint(hint))
 }

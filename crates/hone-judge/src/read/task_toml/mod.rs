@@ -227,6 +227,8 @@ fn script(
         .map(Node::text)
         .collect::<Result<Vec<_>>>()?;
     let settings = serde_json::json!({ "file": inputs.code.main, "symbol": inputs.symbol, "fixed": fixed });
+    let recorded = super::python::recorded_values(folder, file_and_symbol(node.text()?).0, &inputs.code);
+    provider.code.files.extend(node.placed(recorded)?);
     provider.code.files = inputs.code.files.into_iter().chain(provider.code.files).collect();
     Ok(Script { format: Format::Own, settings, provider, precision })
 }

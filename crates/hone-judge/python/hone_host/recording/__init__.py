@@ -1,0 +1,210 @@
+"""Recorded calls, written out as the `inputs.py` that makes them again."""
+
+import base64
+import enum
+import inspect
+import json
+import re
+import sys
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import is_fake
+
+from ..channel import Json
+from ..describing import as_bytes, parameter_names
+from ..modules import applying, state_of
+from ..tracing import Afterwards, Named
+from ..trees import storage_of, tensors_in
+from . import replay
+from .capture import MAX_TOTAL_BYTES, Capture, indented, literal, too_much
+from .instances import Instance
+from .structure import survey
+from .workloads import Observation, Samples, Source
+
+# What `formats/own.py` asks of `inputs.py`.
+FUNCTIONS = ("inputs", "init", "call_settings", "loaded_weights")
+
+
+class Recorder:
+    def __init__(self, file: Path) -> None:
+        self.module_name = module_name(file)
+        self.words = set(re.findall(r"\w+", file.read_text(encoding="utf-8", errors="replace")))
+        self.instances: dict[int, Instance] = {}
+        self.samples = Samples()
+        self.changed: dict[str, None] = {}
+        self.gradients = False
+
+    def remember(self, owner: Any, instance: Instance) -> Instance:
+        self.instances[id(owner)] = instance
+        weakref.finalize(owner, self.instances.pop, id(owner), None)
+        return instance
+
+    def note_init(self, args: Named, kwargs: dict[str, Any], owner: Any) -> Afterwards:
+        instance = self.remember(owner, Instance(Capture(self.module_name)))
+        instance.note_arguments(args, kwargs)
+        return lambda _: instance.note_built(owner)
+
+    def note_copy(self, original: Any, copy: Any) -> None:
+        if copy is not None and id(original) in self.instances:
+            self.remember(copy, self.instances[id(original)].copied())
+
+    def note_apply(self, kind: Any, args: Named, kwargs: dict[str, Any]) -> Afterwards | None:
+        names = parameter_names(applying(kind))[: len(args)]
+        names += [f"arg{place}" for place in range(len(names), len(args))]
+        return self.note_call([(name, value) for name, (_, value) in zip(names, args, strict=True)], kwargs)
+
+    def note_call(self, args: Named, kwargs: dict[str, Any], owner: Any = None) -> Afterwards | None:
+        tensors = list(tensors_in((args, kwargs)))
+        # A compiler's trace has no values, and none can be read while a graph is captured. A warm-up call is alike.
+        if any(tensor.is_meta or is_fake(tensor) for tensor in tensors):
+            return None
+        if any(tensor.is_cuda for tensor in tensors) and torch.cuda.is_current_stream_capturing():
+            return None
+        inputs = [*tensors, *state_of(owner).values()]
+        self.gradients |= torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+        settings = context_settings(inputs)
+        instance = None
+        if owner is not None:
+            instance = self.instances.get(id(owner)) or self.remember(owner, Instance(Capture(self.module_name)))
+            instance.note_entry(owner, self.words)
+            settings |= instance.settings(owner)
+        watched: list[tuple[str, torch.Tensor, torch.Tensor, int]] = []
+
+        def capture() -> Source:
+            own = Capture(self.module_name)
+            body, leaves = own.arguments(args, kwargs, must_vary=True)
+            name = " ".join(f"{name}={'x'.join(map(str, tensor.shape))}" for name, tensor in leaves[:2])
+            source = Source(name, {"inputs": body}, [own])
+            if settings:
+                source.functions["call_settings"] = indented([f"return {literal(settings)}"])
+            if instance is not None:
+                source.functions["init"] = instance.init
+                source.captures.append(instance.capture)
+                if weights := instance.loaded_weights(owner):
+                    source.functions["loaded_weights"] = own.weights(weights)
+            watched.extend((name, tensor, tensor.detach().clone(), version_of(tensor)) for name, tensor in leaves)
+            return source
+
+        self.samples.add(observed({**dict(args), **kwargs}, owner, instance, settings), capture)
+
+        def afterwards(result: Any) -> None:
+            # As through a weight that a plain function holds itself.
+            results = tensors_in(result) if torch.is_grad_enabled() else ()
+            self.gradients |= any(tensor.requires_grad for tensor in results)
+            for name, now, before, version in watched:
+                if version_of(now) != version or not torch.equal(as_bytes(now.detach()), as_bytes(before)):
+                    self.changed[name] = None
+            if instance is not None:
+                instance.note_return(owner)
+
+        return afterwards
+
+    def summary(self) -> Json:
+        if not self.samples.calls:
+            return None
+        workloads = self.samples.workloads()
+        sources = [sample.source for sample in workloads]
+        code = inputs_file(sources)
+        captures = [capture for source in sources for capture in source.captures]
+        blobs = {key: blob for capture in captures for key, blob in capture.blobs.items() if key in code}
+        if sum(map(len, blobs.values())) > MAX_TOTAL_BYTES:
+            raise too_much("the values that must be kept take")
+        domains = [sample.source.captures[0].has_domain for sample in self.samples.kept()]
+        floats = dict.fromkeys(name for domain in domains for name in domain)
+        names = [source.name or "default" for source in sources]
+        return {
+            "calls": self.samples.calls.total(),
+            "distinct_shapes": len(self.samples.geometries),
+            "workloads": [
+                {"name": name if names.count(name) == 1 else f"{name} ({place})", "weight": weight}
+                for place, (name, weight) in enumerate(zip(names, workloads.values(), strict=True))
+            ],
+            "changed": list(self.changed),
+            "gradients": self.gradients,
+            "fixed": [name for name in floats if all(domain.get(name, True) for domain in domains)],
+            "inputs": code,
+            "values": json.dumps({key: base64.b64encode(blob).decode() for key, blob in blobs.items()}, indent=0),
+            "python": sys.executable,
+        }
+
+
+def module_name(file: Path) -> str:
+    parts = [] if file.stem == "__init__" else [file.stem]
+    for folder in file.parents:
+        if not (folder / "__init__.py").is_file():
+            break
+        parts.insert(0, folder.name)
+    return ".".join(parts)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def context_settings(tensors: list[torch.Tensor]) -> dict[str, Any]:
+    """What is in force around the call, as `modules.instantiate` takes it."""
+    settings: dict[str, Any] = {}
+    device = "cuda" if any(tensor.is_cuda for tensor in tensors) else "cpu"
+    if torch.is_autocast_enabled(device):
+        settings["autocast"] = torch.get_autocast_dtype(device)
+    if torch.get_default_dtype() != torch.float32:
+        settings["default_dtype"] = torch.get_default_dtype()
+    return settings
+
+
+def leaves_of(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, list | tuple | dict):
+        yield path, value
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from leaves_of(item, f"{path}.{key}")
+
+
+def kind_of(value: Any) -> Any:
+    """Without sizes and numbers."""
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.ndim, value.is_contiguous()
+    return value if value is None or isinstance(value, str | bool | torch.dtype | enum.Enum) else type(value)
+
+
+def observed(arguments: dict[str, Any], owner: Any, instance: Instance | None, settings: dict[str, Any]) -> Observation:
+    leaves = dict(leaves_of(arguments, "call"))
+    tensors = {path: value for path, value in leaves.items() if isinstance(value, torch.Tensor)}
+    values = {path: value for path, value in leaves.items() if type(value) in (int, float)}
+    values |= {f"attribute.{path}": value for path, value in settings.get("attributes", {}).items()}
+    weights = {}
+    if instance is not None:
+        values |= {f"init.{name}": value for name, value in instance.arguments.items()}
+        weights = instance.own_weights(owner)
+    storages = [storage_of(tensor) for tensor in tensors.values()]
+    kind = (
+        tuple((path, kind_of(value)) for path, value in leaves.items()),
+        tuple(map(storages.index, storages)),
+        tuple((name, weight.shape, weight.dtype) for name, weight in weights.items()),
+        repr({**settings, "attributes": sorted(settings.get("attributes", ()))}),
+    )
+    return Observation(
+        kind=kind,
+        geometry=tuple((tensor.shape, tensor.stride()) for tensor in tensors.values()),
+        bytes=sum(tensor.numel() * tensor.element_size() for tensor in tensors.values()),
+        surveys={path: survey(tensor) for path, tensor in tensors.items()},
+        settings=values,
+    )
+
+
+def inputs_file(sources: list[Source]) -> str:
+    parts = [inspect.getsource(replay)]
+    for function in FUNCTIONS:
+        bodies = [source.functions.get(function) for source in sources]
+        if not any(bodies):
+            continue
+        # Calls that are alike in this share the first one's function.
+        names = {body: f"{function}_{bodies.index(body)}" for body in bodies if body}
+        parts += [f"def {name}():\n{body}" for body, name in names.items()]
+        makers = ", ".join(names[body] if body else "dict" for body in bodies)
+        parts.append(f"def {function}(call):\n    return [{makers}][call]()\n")
+    return "\n\n".join(parts)
