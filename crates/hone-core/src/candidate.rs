@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use crate::header::Header;
-use crate::knobs::Setting;
 use crate::{Digest, Error, Result, Target, text};
 
 /// Text by relative path.
@@ -76,8 +75,14 @@ impl Candidate {
         self.language() == Ok(Language::Python)
     }
 
+    /// The main file's launch, with the knobs of all the files that it uses.
     pub fn header(&self) -> Result<Header> {
-        Header::parse(&self.main, self.source())
+        let mut header = Header::parse(&self.main, self.source())?;
+        // A dispatcher's other files are kernels of their own.
+        if header.dispatch.is_empty() {
+            self.add_knobs_of_siblings(&mut header.knobs)?;
+        }
+        Ok(header)
     }
 
     /// Whether it is host code with a `hone_launch` of its own.
@@ -139,27 +144,14 @@ impl Candidate {
         checked.files.contains_key(&checked.main).then_some(checked).ok_or(missing)
     }
 
-    /// The same candidate with its knobs turned to `setting`.
-    pub fn with_setting(&self, setting: &Setting) -> Result<Self> {
-        let tuned = self.with_source(self.header()?.knobs.rewrite(self.source(), setting));
-        Ok(if self.is_python() {
-            tuned.with_source(tuned.header()?.knobs.with_defaults_in(tuned.source()))
-        } else {
-            tuned
-        })
-    }
-
-    /// A file with no header of its own is launched as `parent` is. Its knobs are left behind, unless
-    /// the file or the launch uses them.
+    /// A file that does not say how it is launched is launched as `parent` is. The parent's knobs are left behind,
+    /// unless the kernel or the launch uses them.
     #[must_use]
     pub fn inheriting_launch(self, parent: &Self) -> Self {
-        if self.language() != parent.language()
-            || self.defines_launcher()
-            || Header::lines(self.source()).next().is_some()
-        {
+        if self.language() != parent.language() || self.defines_launcher() {
             return self;
         }
-        match parent.header().map(|header| header.inherited(parent.source(), self.source())) {
+        match Header::inherited(parent, &self) {
             Ok(lines) => self.with_header_lines(&lines),
             _ => self,
         }
@@ -220,6 +212,8 @@ mod tests {
         let inherit = |source: &str| Candidate::single("k.cu", source).inheriting_launch(&parent).source().to_owned();
         assert_eq!(inherit("new"), "new\n// hone: entry = f\n");
         assert_eq!(inherit("x[T]"), "x[T]\n// hone: entry = f\n// hone: knob T = 1 in 1, 2\n");
+        assert_eq!(inherit("// hone: knob U in 3\nf()"), "// hone: knob U in 3\nf()\n// hone: entry = f\n");
+        assert_eq!(inherit("// hone: knob U in 3\ng()"), "// hone: knob U in 3\ng()");
         assert_eq!(inherit("// hone: entry = g\nnew"), "// hone: entry = g\nnew");
     }
 }

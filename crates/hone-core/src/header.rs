@@ -9,11 +9,11 @@
 
 use crate::dispatch::{Branch, MOST_BRANCHES};
 use crate::knobs::Knobs;
-use crate::{Error, Expr, Result, Scope, text};
+use crate::{Candidate, Error, Expr, Result, Scope, text};
 
 /// The keys of a launch. A task may give them too, for a baseline that has no header.
-pub const LAUNCH_KEYS: [&str; 9] =
-    ["entry", "args", "grid", "block", "cluster", "shared", "dependent", "workspace", "flags"];
+pub const LAUNCH_KEYS: [&str; 10] =
+    ["entry", "args", "grid", "block", "cluster", "shared", "dependent", "workspace", "flags", "setup"];
 
 /// The name under which expressions see the number of multiprocessors, or of cores.
 pub const PROCESSORS: &str = "SMS";
@@ -34,6 +34,8 @@ pub struct Header {
     /// Bytes of scratch memory.
     pub workspace: Option<Expr>,
     pub flags: Vec<String>,
+    /// A host function to call once, before the entry's first call.
+    pub setup: Option<String>,
     pub knobs: Knobs,
     /// The kernels that it chooses among, by their paths.
     pub dispatch: Vec<Branch<String>>,
@@ -65,15 +67,39 @@ impl Header {
         })
     }
 
-    pub fn parse(path: &str, source: &str) -> Result<Self> {
+    /// Each directive of `source`'s `hone:` comments: its line's index, its key, and all of its text.
+    pub fn directives(source: &str) -> impl Iterator<Item = (usize, &str, &str)> {
+        Self::lines(source).flat_map(|(index, line)| {
+            let directives = line.split(';').map(str::trim).filter(|directive| !directive.is_empty());
+            directives.map(move |directive| (index, split_key(directive).0, directive))
+        })
+    }
+
+    /// `source` without the directives that have one of `keys`. Its other lines keep their numbers.
+    pub fn without(source: &str, keys: &[&str]) -> String {
+        let line = |line: &str| {
+            let Some((_, all)) = Self::lines(line).next() else { return line.to_owned() };
+            let kept = all.split(';').filter(|directive| !keys.contains(&split_key(directive.trim()).0));
+            match text::join(kept, ";").trim() {
+                "" if line.trim_start().starts_with(['/', '#']) && !line.contains("/*") => String::new(),
+                kept => line.replacen(all, kept, 1),
+            }
+        };
+        text::join(source.split('\n').map(line), "\n")
+    }
+
+    /// Reads the directives whose keys are `wanted`.
+    pub(crate) fn parse_only(path: &str, source: &str, wanted: fn(&str) -> bool) -> Result<Self> {
         let mut header = Self::default();
         let mut seen = Vec::new();
-        for (index, directives) in Self::lines(source) {
-            for directive in directives.split(';').map(str::trim).filter(|directive| !directive.is_empty()) {
-                let read = header.read(directive, index, &mut seen);
-                read.map_err(|error| error.at(format!("{path}:{}", index + 1)))?;
-            }
+        for (index, _, directive) in Self::directives(source).filter(|(_, key, _)| wanted(key)) {
+            header.read(directive, index, &mut seen).map_err(|error| error.at(format!("{path}:{}", index + 1)))?;
         }
+        Ok(header)
+    }
+
+    pub fn parse(path: &str, source: &str) -> Result<Self> {
+        let header = Self::parse_only(path, source, |_| true)?;
         if header.grid.is_empty() != header.block.is_empty() {
             return Err(Error::input(format!("{path}: a launch needs both `grid` and `block`"))
                 .hint("write, say, `// hone: grid = cdiv(n, 256)` and `// hone: block = 256`"));
@@ -82,12 +108,15 @@ impl Header {
             return Err(Error::input(format!("{path}: `dependent` needs a `grid` and a `block`"))
                 .hint("a host function asks for it itself, as `hone::Launch` of <hone/launch.cuh> does"));
         }
+        if header.setup.is_some() && header.declares_launch() {
+            return Err(Error::input(format!("{path}: only a host function has a `setup`"))
+                .hint("remove it, or remove `grid` and `block` and name the host function as the `entry`"));
+        }
         Ok(header)
     }
 
     fn read<'a>(&mut self, directive: &'a str, line: usize, seen: &mut Vec<&'a str>) -> Result<()> {
-        let key_length = directive.find(|letter: char| !letter.is_alphanumeric() && letter != '_');
-        let (key, rest) = directive.split_at(key_length.unwrap_or(directive.len()));
+        let (key, rest) = split_key(directive);
         match key {
             "knob" => return self.knobs.declare(rest.trim(), line),
             "require" => return self.knobs.require(rest.parse()?),
@@ -114,6 +143,7 @@ impl Header {
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         match key {
             "entry" => self.entry = Some(entry(value)?),
+            "setup" => self.setup = Some(entry(value)?),
             "args" => self.args = Some(expressions(value)?),
             "grid" => self.grid = dimensions(value)?,
             "block" => self.block = dimensions(value)?,
@@ -160,15 +190,45 @@ impl Header {
         usize::try_from(bytes).map_err(|_| Error::input(format!("workspace: `{expr}` is negative")))
     }
 
-    /// The lines of `own_source`'s header that `heir`, a file with none, takes over.
-    pub(crate) fn inherited(&self, own_source: &str, heir: &str) -> String {
-        let is_tuning = |directive: &str| directive.starts_with("knob") || directive.starts_with("require");
-        let directives = || Self::lines(own_source).map(|(_, directive)| directive);
-        let uses_knob = |line: &str| text::names_in(line).any(|word| self.knobs.iter().any(|knob| knob.name == word));
-        let tuned = uses_knob(heir) || directives().any(|directive| !is_tuning(directive) && uses_knob(directive));
-        let kept = directives().filter(|directive| tuned || !is_tuning(directive));
-        kept.map(|directive| format!("// hone: {directive}\n")).collect()
+    /// The lines of `parent`'s header that `heir` takes over: none, if it has a launch of its own.
+    pub(crate) fn inherited(parent: &Candidate, heir: &Candidate) -> Result<String> {
+        let header = Self::parse(&parent.main, parent.source())?;
+        let own_keys = Vec::from_iter(Self::directives(heir.source()).map(|(_, key, _)| key));
+        let has_entry = header.entry.as_deref().is_none_or(|entry| heir.mentions(bare_name(entry)));
+        if own_keys.iter().any(|key| !is_tuning(key)) || (!own_keys.is_empty() && !has_entry) {
+            return Ok(String::new());
+        }
+        let own_knobs = heir.header()?.knobs;
+        let is_own = |name: &str| own_knobs.iter().any(|knob| knob.name == name);
+        let is_missing = |name: &str| !is_own(name) && header.knobs.iter().any(|knob| knob.name == name);
+        let uses_knob = |text: &str| text::names_in(text).any(is_missing);
+        let directives = || Self::directives(parent.source());
+        let tuned = heir.used_files().into_iter().any(|path| uses_knob(&heir.files[path]))
+            || directives().any(|(_, key, directive)| !is_tuning(key) && uses_knob(directive));
+        let is_kept = |directive: &&str| match split_key(directive) {
+            ("knob", declaration) => tuned && text::names_in(declaration).next().is_some_and(is_missing),
+            ("require", _) => tuned,
+            _ => true,
+        };
+        let lines = Self::lines(parent.source())
+            .map(|(_, line)| text::join(line.split(';').map(str::trim).filter(is_kept), "; "));
+        Ok(lines.filter(|line| !line.is_empty()).map(|line| format!("// hone: {line}\n")).collect())
     }
+}
+
+/// Whether any file of a kernel may hold this key, and not only the main one.
+pub(crate) fn is_tuning(key: &str) -> bool {
+    matches!(key, "knob" | "require")
+}
+
+fn split_key(directive: &str) -> (&str, &str) {
+    let length = directive.find(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    directive.split_at(length.unwrap_or(directive.len()))
+}
+
+/// An entry without its namespaces and template arguments.
+pub fn bare_name(entry: &str) -> &str {
+    entry.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or_default().trim()
 }
 
 fn unquoted(value: &str) -> &str {

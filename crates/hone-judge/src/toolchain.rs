@@ -165,7 +165,7 @@ impl Toolchain {
 
     /// Folders laid out like a CUDA toolkit, the user's own choice first. Python is asked last, and
     /// only if need be.
-    fn cuda_roots(&self) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn cuda_roots(&self) -> impl Iterator<Item = PathBuf> {
         let named = ["CUDA_HOME", "CUDA_PATH"].iter().filter_map(std::env::var_os).map(PathBuf::from);
         let on_path =
             which::which("nvcc").ok().and_then(|nvcc| Some(nvcc.canonicalize().ok()?.parent()?.parent()?.to_owned()));
@@ -217,7 +217,7 @@ fn host_compiler(variable: &str, names: &[&str]) -> Option<Tool> {
 }
 
 /// Of the files in `folder` whose names match, the last by name.
-fn library_in(folder: &Path, pattern: &str) -> Option<PathBuf> {
+pub(crate) fn library_in(folder: &Path, pattern: &str) -> Option<PathBuf> {
     let pattern = Regex::new(pattern).expect("the patterns are valid");
     let entries = std::fs::read_dir(folder).ok()?.flatten();
     entries.filter(|entry| pattern.is_match(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).max()

@@ -1,5 +1,7 @@
 //! Options that several commands share.
 
+mod draft;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ use hone_judge::{Judge, Venue};
 use hone_knowledge::Shelves;
 use hone_ledger::{Home, Ledger};
 
+pub use self::draft::DraftFlags;
 use crate::placement::PlaceArgs;
 
 #[derive(clap::Args)]
@@ -70,12 +73,20 @@ impl Globals {
         if let Some(precision) = self.precision {
             task.set_precision(precision);
         }
-        for rule in &self.rules {
-            let (key, values) = rule.split_once('=').unwrap_or((rule, "true"));
-            let values = values.split(',').map(str::trim).filter(|value| !value.is_empty()).map(str::to_owned);
-            task.rules.set(key.trim(), values.collect())?;
+        for (key, values) in self.rules() {
+            task.rules.set(&key, values)?;
         }
         Ok(task)
+    }
+
+    /// Each `--rule`, as its key and its values.
+    fn rules(&self) -> Vec<(String, Vec<String>)> {
+        let split = |rule: &String| {
+            let (key, values) = rule.split_once('=').unwrap_or((rule, "true"));
+            let values = values.split(',').map(str::trim).filter(|value| !value.is_empty()).map(str::to_owned);
+            (key.trim().to_owned(), values.collect())
+        };
+        self.rules.iter().map(split).collect()
     }
 
     /// A task, and the candidate at `path`, with what that is written in.
@@ -85,7 +96,7 @@ impl Globals {
         path: Option<&Path>,
     ) -> Result<(Task, Option<Candidate>, Option<Stack>)> {
         let task = self.task(name)?;
-        let candidate = path.map(|path| hone_judge::read::candidate(path, &task)).transpose()?;
+        let candidate = path.map(|path| candidate(path, &task)).transpose()?;
         // One that could never answer this task is for the judge to reject.
         let stack = candidate.as_ref().map(Stack::of).transpose()?.filter(|stack| stack.suits(&task));
         Ok((task, candidate, stack))
@@ -169,7 +180,16 @@ impl Caps {
 /// The user's own kernel for a run. From scratch, it takes neither launch nor side files from the baseline.
 pub fn kernel_for(task: &Task, path: &Path, from_scratch: bool) -> Result<Candidate> {
     let bare = from_scratch.then(|| Task { baseline: Candidate::single(&task.baseline.main, ""), ..task.clone() });
-    hone_judge::read::start(path, bare.as_ref().unwrap_or(task))
+    Ok(candidate(path, bare.as_ref().unwrap_or(task))?.renamed_like(&task.baseline))
+}
+
+/// The kernel at `path`. The user is told of each file that it takes from the baseline.
+fn candidate(path: &Path, task: &Task) -> Result<Candidate> {
+    let given = hone_judge::read::given(path, task)?;
+    for file in &given.borrowed {
+        crate::progress::aside(&format!("`{}` has no `{file}`, so the baseline's is used", path.display()));
+    }
+    Ok(given.kernel)
 }
 
 /// A path is made absolute, so that a run can be resumed from another folder.

@@ -56,7 +56,7 @@ pub fn trim(log: &str, files: &Files) -> String {
         trimmed += &format!("\n… and {}", text::count(errors.len() - MOST_ERRORS, "more error"));
     }
     if errors.iter().filter_map(|error| error.first()).any(|line| line.starts_with(&format!("hone's {CALLER}"))) {
-        trimmed += "\nhint: the function must take the task's arguments in order, and a reference its floats as `real`; \
+        trimmed += "\nhint: the function must take the task's arguments in order; \
                     in a kernel, `// hone: entry = NAME` and `// hone: args = …` choose others";
     }
     trimmed

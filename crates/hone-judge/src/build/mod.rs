@@ -5,6 +5,8 @@ mod compile;
 mod diagnostics;
 mod disassembly;
 mod identity;
+mod libraries;
+mod matching;
 mod nvrtc;
 mod plan;
 mod primitives;
@@ -123,13 +125,17 @@ impl Builder {
         let tool = self.toolchain.find(recipe.compiler)?;
         let host = (recipe.compiler == Compiler::Nvcc).then(|| self.toolchain.find(Compiler::Cpp)).transpose()?;
         let flags = compile::flags(recipe, tool, &self.gpu_architecture, &self.include);
+        let (flags, libraries) = match recipe.compiler {
+            Compiler::Nvcc => self.toolchain.linking(flags),
+            _ => (flags, Vec::new()),
+        };
         let installed = cache::fingerprint(std::slice::from_ref(&tool.path));
         let key = Digest::of(&(recipe, &flags, tool, host, installed, &self.surroundings));
         if let Some(artifact) = self.cache.get(&key) {
             return Ok(artifact);
         }
         let readable = tool.folders().into_iter().chain(host.into_iter().flat_map(|host| host.folders()));
-        let readable = readable.chain(self.include.iter().cloned()).collect();
+        let readable = readable.chain(self.include.iter().cloned()).chain(libraries).collect();
         let sandbox =
             compile::Sandbox { files: &recipe.files, readable, scratch: &self.scratch, deadline: self.deadline };
         let order = compile::Order { recipe, tool, flags, sandbox };

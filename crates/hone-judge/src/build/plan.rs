@@ -1,13 +1,14 @@
 //! Plans: how a candidate, or the task's own code, is to be built and called.
 
 use hone_core::dispatch::Branch;
-use hone_core::header::{Header, PROCESSORS};
+use hone_core::header::{Header, PROCESSORS, bare_name};
 use hone_core::task::{Function, Script};
 use hone_core::{Candidate, Digest, Dtype, Error, Expr, Language, Result, Stack, Target, Task};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Recipe;
+use super::matching::passed_to;
 use super::source::{self, Command, Source};
 use crate::toolchain::Compiler;
 
@@ -109,9 +110,18 @@ impl Plan {
             return Err(Error::input(format!("{}: only CUDA and PTX have a `grid` and a `block`", candidate.main))
                 .hint("remove them"));
         }
+        let calls_plain_function = matches!(language, Language::C | Language::Cpp | Language::Cuda)
+            && (header.entry.is_some() || !candidate.defines_launcher());
+        if header.setup.is_some() && !calls_plain_function {
+            return Err(Error::input(format!(
+                "{}: only a plain function in C, C++ or CUDA has a `setup`",
+                candidate.main
+            ))
+            .hint("remove it, and have the kernel call that function once"));
+        }
         if language == Language::Python {
             let symbol = python_entry(task, candidate, &header)?;
-            let code = candidate.with_source(header.knobs.assigned_in(candidate.source()));
+            let code = candidate.with_knobs_assigned()?;
             return Ok(Self {
                 id: candidate.digest(),
                 header,
@@ -149,7 +159,7 @@ impl Plan {
             _ => {
                 let recipe = Recipe::host(candidate, flags)?.with_knobs(&header.knobs);
                 Source::Compiled(match plain_entry(task, candidate, &header)? {
-                    Some(entry) => recipe.calling(task, &entry, &passed, None),
+                    Some(entry) => recipe.calling(task, &entry, header.setup.as_deref(), &passed),
                     None => recipe,
                 })
             }
@@ -174,16 +184,15 @@ impl Plan {
     /// The task's reference, with `real` as double or float, to run on `target`.
     pub fn reference(task: &Task, reference: &Function, real: Dtype, target: Target) -> Result<Self> {
         let mut header = Header::default();
-        let mut passed = Passed::list(task, &header);
+        let mut passed = passed_to(task, reference, false)?;
         let recipe = match target {
-            Target::Cpu => {
-                Recipe::host(&reference.code, Vec::new())?.calling(task, &reference.symbol, &passed, Some(real))
-            }
+            Target::Cpu => Recipe::on_the_cpu(&reference.code)?.calling_over(real, task, &reference.symbol, &passed),
             Target::Cuda => {
                 header.set("grid", &format!("4 * {PROCESSORS}"))?;
                 header.set("block", "256")?;
                 let recipe = Recipe::device(&reference.code, None, Vec::new());
-                let recipe = recipe.calling_on_device(task, &reference.symbol, &passed, real);
+                let recipe = recipe.calling_on_device(task, &reference.symbol, &passed, real)?;
+                passed = Passed::list(task, &header);
                 for name in recipe.named_sizes(task) {
                     passed.push(Passed::Size(name.parse()?));
                 }
@@ -197,9 +206,8 @@ impl Plan {
     /// The task's generator. It runs on the CPU, and takes a seed before the task's arguments.
     pub fn generator(task: &Task, generator: &Function) -> Result<Self> {
         let header = Header::default();
-        let passed = [vec![Passed::Size(SEED.parse()?)], Passed::list(task, &header)].concat();
-        let recipe =
-            Recipe::host(&generator.code, Vec::new())?.calling(task, &generator.symbol, &passed, Some(Dtype::Fp64));
+        let passed = passed_to(task, generator, true)?;
+        let recipe = Recipe::on_the_cpu(&generator.code)?.calling_over(Dtype::Fp64, task, &generator.symbol, &passed);
         let id = Digest::of(&recipe);
         Ok(Self::new(task, Source::Compiled(recipe), id, Target::Cpu, header, passed))
     }
@@ -209,8 +217,9 @@ impl Plan {
         if checker.code.is_python() {
             return Ok(Self::python(task, checker, Purpose::Checker));
         }
-        let (header, passed) = (Header::default(), Passed::list(task, &Header::default()));
-        let recipe = Recipe::host(&checker.code, Vec::new())?.calling_checker(task, &checker.symbol, &passed);
+        let header = Header::default();
+        let passed = passed_to(task, checker, false)?;
+        let recipe = Recipe::on_the_cpu(&checker.code)?.calling_checker(task, &checker.symbol, &passed);
         let id = Digest::of(&recipe);
         Ok(Self::new(task, Source::Compiled(recipe), id, Target::Cpu, header, passed))
     }
@@ -233,8 +242,10 @@ fn plain_entry(task: &Task, candidate: &Candidate, header: &Header) -> Result<Op
         return Err(no_launch(candidate));
     }
     let stem = std::path::Path::new(&task.baseline.main).file_stem().map(|stem| stem.to_string_lossy().into_owned());
-    let usual =
-        [baseline.entry, stem, Some(task.name.clone())].into_iter().flatten().find(|name| candidate.mentions(name));
+    let usual = [baseline.entry, stem, Some(task.name.clone())]
+        .into_iter()
+        .flatten()
+        .find(|name| candidate.mentions(bare_name(name)));
     usual.map(Some).ok_or_else(|| {
         Error::input(format!("{} does not say which function to call", candidate.main))
             .hint("add `// hone: entry = NAME` at its top")
@@ -245,7 +256,7 @@ fn plain_entry(task: &Task, candidate: &Candidate, header: &Header) -> Result<Op
 fn has_host_code(candidate: &Candidate) -> bool {
     let signs = ["<<<", "int main(", "cudaMalloc", "cudaError_t", "cudaStream_t", "<iostream>", "<vector>"];
     matches!(Stack::of(candidate), Ok(Stack::Cutlass | Stack::Thunderkittens))
-        || candidate.files.values().any(|source| signs.iter().any(|sign| source.contains(sign)))
+        || candidate.used_files().iter().any(|path| signs.iter().any(|sign| candidate.files[*path].contains(sign)))
 }
 
 fn no_launch(candidate: &Candidate) -> Error {

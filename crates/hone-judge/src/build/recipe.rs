@@ -108,25 +108,49 @@ impl Recipe {
         Ok(recipe)
     }
 
-    /// Defines each knob as a macro. A flag would define it inside the compiler's own headers too, where a
+    /// A function of the task's own. Of a CUDA file, the task holds only the host code that the function needs.
+    pub fn on_the_cpu(code: &Candidate) -> Result<Self> {
+        let recipe = Self::host(code, Vec::new())?;
+        Ok(if recipe.compiler == Compiler::Nvcc { Self { compiler: Compiler::Cpp, ..recipe } } else { recipe })
+    }
+
+    /// Defines each knob as a macro, unless the code has it as a typed constant. A flag would define it inside the compiler's own headers too, where a
     /// knob called `T` or `size` breaks them.
     #[must_use]
     pub fn with_knobs(mut self, knobs: &Knobs) -> Self {
         if knobs.iter().next().is_some() {
             let ours = if self.compiler == Compiler::Nvrtc { "" } else { "#include <hone.h>\n" };
-            let macros: String = knobs.iter().map(|knob| format!("#define {} {}\n", knob.name, knob.value)).collect();
+            let mut as_macros = Vec::from_iter(knobs.iter());
+            for (_, source) in self.files.iter_mut().filter(|(path, _)| !path.starts_with(SUPPORT)) {
+                *source = knobs.with_constants_in(source);
+                as_macros.retain(|knob| !knob.is_typed_constant_in(source));
+            }
+            let macros: String =
+                as_macros.iter().map(|knob| format!("#define {} {}\n", knob.name, knob.value)).collect();
             self.set_unit("knobs", &format!("{ours}{macros}#include \"{}\"\n", self.unit));
         }
         self
     }
 
-    /// Adds a `hone_launch` that calls `entry`, a plain function. With `real`, it is the task's own
-    /// function, and gets its floating tensors as that type.
+    /// Adds a `hone_launch` that calls `entry`, a plain function, and before its first call, `setup`.
     #[must_use]
-    pub fn calling(self, task: &Task, entry: &str, passed: &[Passed], real: Option<Dtype>) -> Self {
-        let arguments = from_the_call(task, passed, real);
+    pub fn calling(self, task: &Task, entry: &str, setup: Option<&str>, passed: &[Passed]) -> Self {
+        let arguments = from_the_call(task, passed, None);
         let status = if self.compiler == Compiler::Nvcc { "cudaGetLastError()" } else { "0" };
-        self.with_launcher(task, real, &format!("HONE_CATCHING({entry}({arguments}));\nreturn {status};"))
+        let setup = setup.map(|setup| {
+            format!(
+                "static int hone_is_set_up;\nif (!hone_is_set_up) {{ HONE_CATCHING({setup}()); hone_is_set_up = 1; }}\n"
+            )
+        });
+        let body = format!("{}HONE_CATCHING({entry}({arguments}));\nreturn {status};", setup.unwrap_or_default());
+        self.with_launcher(task, None, &body)
+    }
+
+    /// Likewise for the task's own function, which gets its floating tensors as `real`.
+    #[must_use]
+    pub fn calling_over(self, real: Dtype, task: &Task, entry: &str, passed: &[Passed]) -> Self {
+        let arguments = from_the_call(task, passed, Some(real));
+        self.with_launcher(task, Some(real), &format!("HONE_CATCHING({entry}({arguments}));\nreturn 0;"))
     }
 
     /// Likewise for the task's checker, whose complaint is copied into one more argument than the task has.
@@ -161,8 +185,10 @@ impl Recipe {
     }
 
     /// Adds the kernel `hone_reference`, which calls `entry` from every thread of a resident grid.
-    #[must_use]
-    pub fn calling_on_device(self, task: &Task, entry: &str, passed: &[Passed], real: Dtype) -> Self {
+    pub fn calling_on_device(self, task: &Task, entry: &str, passed: &[Passed], real: Dtype) -> Result<Self> {
+        if let Some(size) = passed.iter().find(|passed| !matches!(passed, Passed::Arg(_))) {
+            return Err(hone_core::Error::input(format!("it takes `{}`, which is no argument", size.name(task))));
+        }
         let args = &task.workloads[0].args;
         let declared =
             args.iter().enumerate().map(|(index, arg)| match (arg.tensor().is_some(), arg.dtype.is_float()) {
@@ -184,10 +210,10 @@ impl Recipe {
         let caller = format!(
             "__global__ void __launch_bounds__(256, 4) hone_reference({declared}) {{\n{set}__syncthreads();\n{entry}({arguments});\n}}\n"
         );
-        Self {
+        Ok(Self {
             entry: Some("hone_reference".into()),
             ..self.wrapped(Some(real), &declarations("__shared__", &named), &caller)
-        }
+        })
     }
 
     /// The sizes that a task's own function may ask for with `HONE_SIZE`. A reference's kernel takes them last.

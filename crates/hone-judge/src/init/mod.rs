@@ -1,6 +1,7 @@
 //! Deriving a task from a kernel: from its recorded calls, or from its signature and what the user adds.
 
 mod draft;
+mod hint;
 mod origin;
 mod recording;
 pub(crate) mod signature;
@@ -12,7 +13,8 @@ use hone_core::header::Header;
 use hone_core::{Error, Result};
 use serde_json::json;
 
-pub use self::draft::{ArgHint, draft};
+pub use self::draft::{Answers, draft};
+pub use self::hint::{ArgHint, LaunchHint, RangeHint};
 pub use self::recording::{Recording, record};
 pub use self::sizes::{Sizes, sizes_in_csv};
 
@@ -26,7 +28,7 @@ pub struct Symbol {
 impl Symbol {
     /// Without namespaces and template arguments.
     pub fn bare_name(&self) -> &str {
-        self.name.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or_default().trim()
+        hone_core::header::bare_name(&self.name)
     }
 
     pub fn is_python(&self) -> bool {

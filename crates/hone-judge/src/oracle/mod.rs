@@ -122,7 +122,10 @@ impl Oracle {
         let facts = context.as_ref().map_or_else(hone_device::cpu_facts, |context| context.facts().clone());
         let python = Arc::new(Python::new(Arc::clone(&toolchain), task.target, &scratch));
         let hosts = [Compiler::C, Compiler::Cpp].into_iter().filter_map(|compiler| toolchain.find(compiler).ok());
-        let readable = hosts.flat_map(|tool| tool.folders()).chain(task.include.iter().cloned()).collect();
+        let mut readable: Vec<_> = hosts.flat_map(|tool| tool.folders()).chain(task.include.iter().cloned()).collect();
+        if context.is_some() {
+            readable.extend(toolchain.cuda_library_folders());
+        }
         let setup = Setup {
             scratch: scratch.clone(),
             readable,

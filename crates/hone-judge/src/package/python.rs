@@ -29,7 +29,7 @@ pub fn files(subject: &Subject) -> Result<(Files, String)> {
         }
         let header = kernel.header()?;
         let mut own = script.map(|script| script.provider.code.files.clone()).unwrap_or_default();
-        own.extend(kernel.with_source(header.knobs.assigned_in(kernel.source())).files);
+        own.extend(kernel.with_knobs_assigned()?.files);
         let is_changed =
             |path: &&String| **path != kernel.main && order.task.baseline.files.get(*path) != kernel.files.get(*path);
         if kernel.main.contains('/') && kernel.files.keys().any(|path| is_changed(&path)) {

@@ -1,7 +1,10 @@
 //! Task readers: from what a user names to a [`Task`], whatever its format.
 
+pub(crate) mod c_source;
+mod candidate;
 mod data;
 mod document;
+mod entry;
 mod folder;
 mod formats;
 mod python;
@@ -11,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use hone_core::{Candidate, Error, Result, Target, Task, text};
 
+pub use self::candidate::{Given, given, path_and_symbol};
 pub use self::document::{Document, Node};
 pub(crate) use self::folder::Folder;
 
@@ -100,31 +104,9 @@ pub fn built_in_names() -> Vec<String> {
     Folder::built_in_names()
 }
 
-/// The file at `path`, with the headers that it includes from beside it or from the baseline's files.
+/// The kernel that is [`given`] as `path`.
 pub fn candidate(path: &Path, task: &Task) -> Result<Candidate> {
-    let (folder, file) = Folder::holding(path)?;
-    if file.ends_with(".json") {
-        return formats::solution(&folder, &file);
-    }
-    let mut candidate = folder.code(&file, &[], &mut Vec::new())?;
-    candidate.language()?;
-    // A faulty header is for the verdict to explain.
-    let branches = candidate.header().map(|header| header.dispatch).unwrap_or_default();
-    if !branches.is_empty() {
-        return folder.code(&file, &Vec::from_iter(branches.into_iter().map(|branch| branch.kernel)), &mut Vec::new());
-    }
-    let shared = task.baseline.files.iter().filter(|(path, _)| **path != task.baseline.main);
-    let beside_baseline =
-        task.baseline.main.rsplit_once('/').map(|(folder, _)| format!("{folder}/")).unwrap_or_default();
-    if candidate.files.len() == 1 {
-        candidate = Candidate::single(&format!("{beside_baseline}{file}"), candidate.source());
-    }
-    for (path, source) in shared {
-        if !candidate.files.contains_key(path) {
-            candidate.write(path, source.clone())?;
-        }
-    }
-    Ok(candidate.inheriting_launch(&task.baseline))
+    Ok(given(path, task)?.kernel)
 }
 
 /// A [`candidate`] to begin a run from. It takes the baseline's place in the run's repository.

@@ -83,7 +83,7 @@ pub fn write(
 /// evaluator has those. Also its entry.
 fn python(task: &Task, script: &Script, kernel: &Candidate, pins: Option<&Value>) -> Result<(Candidate, String)> {
     let header = kernel.header()?;
-    let mut code = kernel.with_source(header.knobs.assigned_in(kernel.source()));
+    let mut code = kernel.with_knobs_assigned()?;
     if let Some(pins) = pins {
         code = code.with_source(format!(
             "{}\n\n{}\n\nfor _tuner in list(globals().values()):\n    while hasattr(_tuner, \"fn\") and not hasattr(_tuner, \"configs\"):\n        \

@@ -13,7 +13,7 @@ use crate::output;
 pub struct Args {
     /// A built-in task (matmul, softmax, or one of `hone task suite`), or a task's file or folder
     task: String,
-    /// The candidate's source file [default: the task's `start`, or its baseline]
+    /// The candidate: a file or a folder, perhaps with ::FUNCTION [default: the task's `start`, or its baseline]
     candidate: Option<PathBuf>,
     /// The GPU to compile for [default: this machine's, or sm_90a]
     #[arg(long, value_name = "sm_XX")]

@@ -21,7 +21,7 @@ use crate::progress::Progress;
 pub struct Args {
     /// A built-in task (matmul, softmax, or one of `hone task suite`), or a task's file or folder
     task: String,
-    /// The candidate's source file
+    /// The candidate: a file or a folder, perhaps with ::FUNCTION
     candidate: Option<PathBuf>,
     /// Judge one of the task's rivals, such as torch.compile, as the candidate
     #[arg(long, conflicts_with = "candidate", value_name = "NAME")]

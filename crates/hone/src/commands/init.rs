@@ -2,13 +2,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use hone_core::{Error, Result, Target, text};
-use hone_judge::init::{self, ArgHint, Recording, Sizes, Symbol};
+use hone_judge::init::{self, Recording, Symbol};
 use hone_judge::job::Terms;
 use hone_judge::{Judge, Venue};
 use serde_json::json;
 
 use super::Status;
-use crate::options::Globals;
+use crate::options::{DraftFlags, Globals};
 use crate::output;
 
 /// Make a task of a kernel: from how your script calls it, or from its signature
@@ -21,21 +21,14 @@ pub struct Args {
     /// A Python function or class, a CUDA kernel, or a host function
     #[arg(value_name = "FILE::SYMBOL")]
     kernel: Symbol,
-    /// What is right: a function that takes the same arguments
+    /// What is right: a function that takes the same arguments, or in C those that it needs
     #[arg(long, value_name = "FILE::SYMBOL")]
     reference: Option<Symbol>,
     /// Where to write the task [default: SYMBOL-task]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// An argument's role, dtype and shape, as in 'y=out bf16[rows, cols]', or its value, as in eps=1e-6
-    #[arg(long = "arg", value_name = "NAME=…", conflicts_with = "command")]
-    hints: Vec<ArgHint>,
-    /// One workload, as in rows=16,cols=4096,weight=100
-    #[arg(long, value_name = "NAME=N,…", conflicts_with = "command")]
-    sizes: Vec<Sizes>,
-    /// Workloads, a row each
-    #[arg(long, value_name = "FILE", conflicts_with = "command")]
-    sizes_csv: Option<PathBuf>,
+    #[command(flatten)]
+    draft: DraftFlags,
     /// The command that runs your script, for a Python kernel
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -53,8 +46,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     }
     let opening = || init::opening_lines(&folder, &args.kernel, args.reference.as_ref());
     let (toml, recording) = if args.command.is_empty() {
-        let listed = args.sizes_csv.as_deref().map(init::sizes_in_csv).transpose()?.unwrap_or_default();
-        let rest = init::draft(&args.kernel, &args.hints, &[args.sizes.clone(), listed].concat())?;
+        let rest = init::draft(&args.kernel, &args.draft.answers(globals)?, &folder)?;
         (opening()? + &rest, None)
     } else {
         let recording = init::record(&args.kernel, &args.command)?;

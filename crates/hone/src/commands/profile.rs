@@ -21,7 +21,7 @@ pub struct Args {
     /// A run's id or `last`, for its best kernel; or a task, for its baseline
     #[arg(default_value = "last", value_name = "RUN|TASK")]
     subject: String,
-    /// With a task, a kernel to profile in place of its baseline
+    /// With a task, a kernel to profile in place of its baseline: a file or a folder, perhaps with ::FUNCTION
     candidate: Option<PathBuf>,
     /// With a run, this attempt in place of its best; 0 is the baseline
     #[arg(long, value_name = "N", conflicts_with = "candidate")]

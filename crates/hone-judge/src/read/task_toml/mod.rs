@@ -5,11 +5,13 @@ mod workloads;
 
 use std::path::PathBuf;
 
-use hone_core::header::{Header, LAUNCH_KEYS};
+use hone_core::header::{Header, LAUNCH_KEYS, bare_name};
 use hone_core::task::{Blob, Checker, Format, Function, Origin, Rival, Rules, Script, Values};
 use hone_core::{Candidate, Language, Result, Target, Task, text};
 
+use super::c_source::for_the_cpu;
 use super::document::{Document, Fields, Node};
+use super::entry::entered_by;
 use super::folder::Folder;
 
 const KEYS: [&str; 22] = [
@@ -50,7 +52,10 @@ pub fn read(folder: &Folder, file: &str, asked: Option<Target>, usual: impl Fn()
     let mut packages = Vec::new();
     let baseline =
         baseline(folder, &fields, required("baseline", "`baseline = \"kernel.cu\"`")?, target, &mut packages)?;
-    let reference = fields.read("reference", |node| function(folder, node, "reference", &mut packages))?;
+    let flags = baseline.header()?.flags;
+    let as_written = fields.read("reference", |node| function(folder, node, "reference", &mut packages))?;
+    let on_the_cpu = |key: &str, function| fields.get(key).unwrap_or(root).placed(for_the_cpu(function, &flags));
+    let reference = as_written.clone().map(|function| on_the_cpu("reference", function)).transpose()?;
     let precision = fields.read("precision", |node| node.placed(node.text()?.parse()))?;
     let python = match (&reference, baseline.header()?.entry) {
         (Some(reference), _) if reference.code.is_python() => Some(reference.clone()),
@@ -76,13 +81,16 @@ pub fn read(folder: &Folder, file: &str, asked: Option<Target>, usual: impl Fn()
         }
         Ok(flops)
     })?;
-    let checker = fields.read("checker", |node| checker(folder, node, &args, &mut packages))?;
+    let checker = fields.read("checker", |node| {
+        let checker = checker(folder, node, &args, &mut packages)?;
+        Ok(Checker { function: on_the_cpu("checker", checker.function)?, ..checker })
+    })?;
 
     let generator =
-        match (fields.read("generator", |node| function(folder, node, "generate", &mut packages))?, &reference) {
+        match (fields.read("generator", |node| function(folder, node, "generate", &mut packages))?, as_written) {
             _ if !workloads[0].tensors().any(|(_, _, tensor)| tensor.values == Some(Values::Generated)) => None,
             (Some(generator), _) => Some(generator),
-            (None, Some(reference)) => Some(Function { symbol: "generate".into(), ..reference.clone() }),
+            (None, Some(reference)) => Some(Function { symbol: "generate".into(), ..reference }),
             (None, None) => {
                 return Err(
                     root.mistake("some values are `generated`, but by nothing", "add `generator = \"generate.c\"`")
@@ -94,14 +102,12 @@ pub fn read(folder: &Folder, file: &str, asked: Option<Target>, usual: impl Fn()
             root.mistake("a generator is written in C", "to make inputs in Python, use `inputs` in place of `args`")
         );
     }
+    let generator = generator.map(|function| on_the_cpu("generator", function)).transpose()?;
     let mut other_kernel = |node: Node| {
         let (file, symbol) = file_and_symbol(node.text()?);
-        let entry = symbol.map(|symbol| {
-            node.placed(Header::default().set("entry", symbol)).map(|()| format!("// hone: entry = {symbol}\n"))
-        });
-        let kernel = kernel(folder, node, file, &[], target, &mut packages)?
-            .with_header_lines(&entry.transpose()?.unwrap_or_default());
-        Ok(kernel.inheriting_launch(&baseline))
+        let kernel = kernel(folder, node, file, &[], target, &mut packages)?.inheriting_launch(&baseline);
+        let Some(symbol) = symbol else { return Ok(kernel) };
+        node.placed(entered_by(&kernel, symbol, &workloads[0]))
     };
     let start = fields.read("start", &mut other_kernel)?.map(|start| start.renamed_like(&baseline));
     let mut rivals = Vec::from_iter(python.as_ref().map(super::formats::compiled));
@@ -319,13 +325,14 @@ fn function(folder: &Folder, node: Node, usual_symbol: &str, packages: &mut Vec<
     let (file, symbol) = file_and_symbol(node.text()?);
     let symbol = symbol.unwrap_or(usual_symbol);
     let code = node.placed(folder.code(file, &[], packages))?;
-    if !node.placed(code.language())?.runs_on(Target::Cpu) {
+    if matches!(node.placed(code.language())?, Language::Ptx | Language::Other) {
         return Err(node.mistake(
-            format!("`{file}` is CUDA"),
-            format!("write the {} in plain C over the type `real`, or in Python", node.key),
+            format!("`{file}` is not C, C++, CUDA or Python"),
+            format!("write the {} as a plain C function, or in Python", node.key),
         ));
     }
-    if !text::is_identifier(symbol) || !code.files.values().any(|source| source.contains(symbol)) {
+    let is_name = text::is_identifier(symbol) || (!code.is_python() && Header::default().set("entry", symbol).is_ok());
+    if !is_name || !code.files.values().any(|source| source.contains(bare_name(symbol))) {
         return Err(
             node.mistake(format!("`{file}` has no function `{symbol}`"), format!("define it, or write `{file}::NAME`"))
         );

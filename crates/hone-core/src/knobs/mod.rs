@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Expr, Result, Scope, header, text};
 
+mod files;
+
 const MAX_KNOBS: usize = 32;
 const MAX_CHOICES: usize = 256;
 const MAX_CONSTRAINTS: usize = 64;
@@ -33,7 +35,36 @@ pub struct Knob {
     pub name: String,
     pub value: i64,
     pub choices: Vec<i64>,
-    line: usize,
+    /// The line that declares it, unless another file does.
+    line: Option<usize>,
+}
+
+impl Knob {
+    /// Whether Python `source` assigns it at its top level.
+    fn is_assigned_in(&self, source: &str) -> bool {
+        source.lines().any(|line| line.split_once('=').is_some_and(|(name, _)| name.trim_end() == self.name))
+    }
+
+    /// Where its value stands, if `line` is C's `#define NAME 64` or `constexpr int NAME = 64;`.
+    fn constant_in(&self, line: &str) -> Option<std::ops::Range<usize>> {
+        let code = line.split("//").next()?.split("/*").next()?.trim_end();
+        let statement = code.trim_end_matches(';').trim_end();
+        let before = statement.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        let words = Vec::from_iter(text::names_in(before));
+        let is_macro = code.trim_start().starts_with('#') && words == ["define", &self.name];
+        let is_constant = before.trim_end().ends_with('=')
+            && before.matches('=').count() == 1
+            && words.last() == Some(&self.name.as_str())
+            && words.iter().any(|word| ["const", "constexpr"].contains(word));
+        let has_value = before.len() < statement.len() && before.ends_with([' ', '\t', '=']);
+        (has_value && (is_macro || is_constant)).then_some(before.len()..statement.len())
+    }
+
+    /// Whether C `source` has it as a typed constant, which a macro of the same name would break.
+    pub fn is_typed_constant_in(&self, source: &str) -> bool {
+        let mut lines = source.lines().filter(|line| line.contains(&self.name));
+        lines.any(|line| line.contains('=') && !line.trim_start().starts_with('#') && self.constant_in(line).is_some())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -83,7 +114,7 @@ impl Knobs {
         if self.iter().any(|knob| knob.name == name) {
             return Err(Error::input(format!("the knob `{name}` is declared twice")).hint("keep one"));
         }
-        if self.iter().any(|knob| knob.line == line) {
+        if self.iter().any(|knob| knob.line == Some(line)) {
             return Err(Error::input("two knobs share a line").hint("give each knob its own `hone:` line"));
         }
         let number = |word: &str| match word.trim() {
@@ -101,10 +132,14 @@ impl Knobs {
         choices.push(value);
         choices.sort_unstable();
         choices.dedup();
-        if choices.len() > MAX_CHOICES || self.knobs.len() == MAX_KNOBS {
+        self.push(Knob { name: name.to_owned(), value, choices, line: Some(line) })
+    }
+
+    fn push(&mut self, knob: Knob) -> Result<()> {
+        if knob.choices.len() > MAX_CHOICES || self.knobs.len() == MAX_KNOBS {
             return Err(Error::input(format!("past the limit of {MAX_KNOBS} knobs with {MAX_CHOICES} choices each")));
         }
-        self.knobs.push(Knob { name: name.to_owned(), value, choices, line });
+        self.knobs.push(knob);
         Ok(())
     }
 
@@ -124,14 +159,24 @@ impl Knobs {
 
     /// `source` with these knobs' values in it, so that it needs no `hone` to be built.
     pub fn defined_in(&self, source: &str, is_python: bool) -> String {
-        let has_default = |knob: &Knob| {
-            source.lines().any(|line| line.split('=').next().is_some_and(|name| name.trim_end() == knob.name))
-        };
+        let has_default = |knob: &Knob| knob.is_assigned_in(source);
         let definition = |knob: &Knob| format!("#ifndef {0}\n#define {0} {1}\n#endif\n", knob.name, knob.value);
         match is_python {
             true => self.assigning(source, !self.iter().all(has_default)),
             false => self.iter().map(definition).chain([source.to_owned()]).collect(),
         }
+    }
+
+    /// C `source`, in which each `#define NAME 64` and `constexpr int NAME = 64;` agrees with its knob.
+    pub fn with_constants_in(&self, source: &str) -> String {
+        let line = |line: &str| {
+            let mut named = self.iter().filter(|knob| line.contains(&knob.name));
+            match named.find_map(|knob| Some((knob.value, knob.constant_in(line)?))) {
+                Some((value, place)) => format!("{}{value}{}", &line[..place.start], &line[place.end..]),
+                None => line.to_owned(),
+            }
+        };
+        text::join(source.split('\n').map(line), "\n")
     }
 
     /// Python `source`, in which a plain `NAME = 64`, which lets the file run by itself, agrees with its knob.
@@ -145,7 +190,7 @@ impl Knobs {
                 let value = line.strip_prefix(&knob.name).and_then(|rest| rest.trim_start().strip_prefix('='));
                 value.is_some_and(|value| value.split('#').next().unwrap_or(value).trim().parse::<i64>().is_ok())
             };
-            match self.iter().find(|knob| (at_declarations && knob.line == index) || is_default(knob)) {
+            match self.iter().find(|knob| (at_declarations && knob.line == Some(index)) || is_default(knob)) {
                 Some(knob) => {
                     format!("{}{} = {}", &line[..line.len() - line.trim_start().len()], knob.name, knob.value)
                 }
@@ -159,8 +204,8 @@ impl Knobs {
     pub(crate) fn rewrite(&self, source: &str, setting: &Setting) -> String {
         let mut lines: Vec<String> = source.split('\n').map(str::to_owned).collect();
         for knob in self.iter() {
-            let Some(value) = setting.0.get(&knob.name) else { continue };
-            let line = &mut lines[knob.line];
+            let (Some(value), Some(line)) = (setting.0.get(&knob.name), knob.line) else { continue };
+            let line = &mut lines[line];
             let start = line.find("hone:").map_or(0, |at| at + "hone:".len());
             let end = line.trim_end().strip_suffix("*/").map_or(line.len(), |inside| inside.trim_end().len());
             let directives = line[start..end].split(';').map(|directive| match directive.trim().starts_with("knob") {
