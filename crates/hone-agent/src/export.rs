@@ -1,5 +1,6 @@
 //! A run's result as files that need no `hone`: the package, the evidence, and a patch with its description.
 
+use hone_core::comparison::Method;
 use hone_core::verdict::Verdict;
 use hone_core::{Candidate, Context, Error, Files, Result, Task, text};
 use hone_judge::package::{self, Order};
@@ -46,9 +47,8 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
         "package": package.as_ref().ok().map(|it| json!({ "module": it.module, "function": it.function, "call": it.call, "verified": it.verified, "has_library": it.has_library })),
         "no_package": package.as_ref().err().map(|error| &error.message),
         "params": Value::from_iter(task.params.iter().map(ToString::to_string)),
+        "check": check_command(&task, &best, last.seed),
         "architecture": environment.device.architecture,
-        "main": best.main,
-        "seed": last.seed,
         "run": summary.record.run,
         "task_hash": summary.record.task_hash,
         "caveat": caveat,
@@ -74,6 +74,26 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
         package.module
     });
     Ok(Export { files, module })
+}
+
+/// What gives the last verdict again, in the export's folder. It repeats what the run's own flags may have changed.
+fn check_command(task: &Task, best: &Candidate, seed: u64) -> String {
+    let kernel = text::quoted(&format!("kernel/{}", best.main));
+    let mut command = format!("hone check TASK {kernel} --target {}", task.target);
+    let precision = task.workloads[0].precision;
+    if task.workloads.iter().all(|workload| workload.precision == precision) {
+        command += &format!(" --precision {precision}");
+    }
+    if let Some(method) = task.rules.launch {
+        command += &format!(" --rule launch={}", if method == Method::Graph { "graph" } else { "eager" });
+    }
+    if task.rules.warm_cache {
+        command += " --rule cache=warm";
+    }
+    if task.rules.allow_slower > 0.0 {
+        command += &format!(" --rule allow_slower={}%", (100.0 * task.rules.allow_slower) as f32);
+    }
+    format!("{command} --race always --seed {seed}")
 }
 
 fn render(template: &str, context: &Value) -> Result<String> {

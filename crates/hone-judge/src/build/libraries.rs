@@ -21,34 +21,37 @@ impl Toolchain {
         let mut linked = Vec::new();
         let mut folders = Vec::new();
         for flag in flags {
-            let Some((folder, file)) = flag.strip_prefix("-l").and_then(|name| self.cuda_library(name)) else {
+            let copies = flag.strip_prefix("-l").map(|name| self.copies_of(name)).unwrap_or_default();
+            let Some((folder, file)) = copies.first() else {
                 linked.push(flag);
                 continue;
             };
-            let include = folder.with_file_name("include");
-            linked.extend([
-                // Searched last, so that nvcc's own headers are never mixed with another version's.
-                format!("-Xcompiler=-idirafter,{}", include.display()),
-                format!("-Xlinker=-rpath={}", folder.display()),
-                format!("-L{}", folder.display()),
-                format!("-l:{file}"),
-            ]);
-            folders.extend([folder, include]);
+            linked.push(format!("-Xlinker=-rpath={}", folder.display()));
+            linked.push(format!("-L{}", folder.display()));
+            linked.push(format!("-l:{file}"));
+            folders.push(folder.clone());
+            // A toolkit may have a library without its headers. These are searched last, so that nvcc's own
+            // headers are never mixed with another version's.
+            for include in copies.iter().map(|(folder, _)| folder.with_file_name("include")) {
+                linked.push(format!("-Xcompiler=-idirafter,{}", include.display()));
+                folders.push(include);
+            }
         }
         (linked, folders)
     }
 
-    /// Its folder, and its file's name.
-    fn cuda_library(&self, name: &str) -> Option<(PathBuf, String)> {
+    /// The folder and the file's name of each, if `name` is one of NVIDIA's libraries.
+    fn copies_of(&self, name: &str) -> Vec<(PathBuf, String)> {
         // The driver and the runtime are linked as they always are.
         let is_nvidias = ["cu", "nv", "nccl"].iter().any(|start| name.starts_with(start)) && !name.starts_with("cuda");
         if !is_nvidias {
-            return None;
+            return Vec::new();
         }
         let pattern = format!(r"^lib{}\.so(\.\d+)?$", regex_lite::escape(name));
-        self.cuda_library_folders().find_map(|folder| {
+        let copy = |folder: PathBuf| {
             let file = library_in(&folder, &pattern)?.file_name()?.to_str()?.to_owned();
             Some((folder, file))
-        })
+        };
+        self.cuda_library_folders().filter_map(copy).collect()
     }
 }

@@ -8,13 +8,14 @@ mod entry;
 mod folder;
 mod formats;
 mod python;
+mod siblings;
 mod task_toml;
 
 use std::path::{Path, PathBuf};
 
 use hone_core::{Candidate, Error, Result, Target, Task, text};
 
-pub use self::candidate::{Given, given, path_and_symbol};
+pub use self::candidate::{Given, given};
 pub use self::document::{Document, Node};
 pub(crate) use self::folder::Folder;
 

@@ -56,6 +56,7 @@ mod reviews;
 mod rules;
 mod search;
 mod settings;
+mod several_files;
 mod solutions;
 mod syncing;
 mod tasks;
@@ -102,6 +103,7 @@ fn main() -> std::process::ExitCode {
         rules::all,
         search::all,
         settings::all,
+        several_files::all,
         solutions::all,
         syncing::all,
         tasks::all,
