@@ -3,7 +3,7 @@
 //! There is no fixed tolerance. Each block of an output gets a yardstick from what honest rounding
 //! does to it, so the rule is as strict on outputs near 1e-9 as on outputs near 1.
 
-use crate::{Dtype, Precision};
+use crate::{Dtype, Family, Precision};
 
 /// Elements to a block.
 pub const BLOCK: usize = 1024;
@@ -62,6 +62,8 @@ pub enum Miss {
     },
     /// Its codes lean one way.
     Biased,
+    /// Each element is right in some answer to a tie, but together they are no answer.
+    Inconsistent(crate::ties::Breach),
 }
 
 /// How an output's elements are held to the truth.
@@ -142,7 +144,7 @@ struct Yardstick {
 }
 
 /// What honest rounding does to each block of one output.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Yardsticks {
     elements: usize,
     blocks: Vec<Yardstick>,
@@ -186,6 +188,26 @@ impl Yardsticks {
         self
     }
 
+    /// With none under `floor`.
+    #[must_use]
+    pub fn at_least(mut self, floor: f64) -> Self {
+        for yardstick in &mut self.blocks {
+            // The largest of a thousand errors is about three times their RMS.
+            *yardstick = Yardstick { rms: yardstick.rms.max(floor), largest: yardstick.largest.max(3.0 * floor) };
+        }
+        self
+    }
+
+    /// The RMS of honest rounding in the block of the element at `index`.
+    pub fn rms_at(&self, index: usize) -> f64 {
+        self.blocks[index / BLOCK].rms
+    }
+
+    /// The largest error that honest rounding gave any element.
+    pub fn largest(&self) -> f64 {
+        self.blocks.iter().map(|block| block.largest).fold(0.0, f64::max)
+    }
+
     /// How far from the truth an element may be, and still be nothing to point at.
     pub fn tolerance(&self, index: usize, limit: f64) -> f64 {
         let Yardstick { rms, largest } = self.blocks[index / BLOCK];
@@ -212,6 +234,17 @@ impl Yardsticks {
             worst => Ok(worst.map_or(0.0, |(score, _)| score)),
         }
     }
+}
+
+/// The least yardstick on an [extreme family](Family::is_extreme): a thousandth of the output's size.
+///
+/// `size` is the RMS of its truth, `noise` its typical yardstick, and `usual_size` its RMS on the task's own inputs, which
+/// stands in where it has vanished. What is left on zeros is a floor of the reference's, and counts however small it is.
+pub fn gross_floor(family: Family, size: f64, noise: f64, usual_size: f64) -> f64 {
+    const SHARE: f64 = 1.0 / 1024.0;
+    let is_lost_in_noise = size <= WIDE_LIMIT * noise;
+    let has_underflowed = family != Family::Zeros && size < SHARE * usual_size;
+    SHARE * if is_lost_in_noise || has_underflowed { size.max(usual_size) } else { size }
 }
 
 /// Of a whole tensor's differences.
@@ -306,6 +339,14 @@ mod tests {
     fn an_exact_block_borrows_the_others_yardstick() {
         let noise = [vec![1.0; BLOCK], vec![0.0; BLOCK]].concat();
         assert!(yardsticks(&noise).assess(&diffs(&vec![1.0; 2 * BLOCK]), 4.0).is_ok());
+    }
+
+    #[test]
+    fn a_floor_of_the_reference_counts_on_zeros_and_an_underflow_does_not() {
+        assert_eq!(gross_floor(Family::Zeros, 1e-12, 1e-19, 1.0), 1e-12 / 1024.0);
+        assert_eq!(gross_floor(Family::Zeros, 0.0, 0.0, 1.0), 1.0 / 1024.0);
+        assert_eq!(gross_floor(Family::Negative, 1e-12, 1e-19, 1.0), 1.0 / 1024.0);
+        assert_eq!(gross_floor(Family::Negative, 0.5, 1e-7, 1.0), 0.5 / 1024.0);
     }
 
     #[test]

@@ -15,7 +15,7 @@ mod dtype;
 mod environment;
 mod error;
 pub mod expr;
-mod family;
+pub mod family;
 pub mod files;
 pub mod folders;
 pub mod header;
@@ -30,6 +30,7 @@ mod stack;
 pub mod stats;
 pub mod task;
 pub mod text;
+pub mod ties;
 pub mod verdict;
 
 pub use candidate::{Candidate, Files, Language};

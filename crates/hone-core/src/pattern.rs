@@ -73,29 +73,40 @@ impl Sample<'_> {
         let factor = total(&|actual, truth| actual * truth) / total(&|_, truth| truth * truth);
         let offset = total(&|actual, truth| actual - truth) / count;
         let explains = |rest: f64| count >= 8.0 && rest < error / 100.0;
+        let squares =
+            |values: &mut dyn Iterator<Item = f64>| values.filter(|x| x.is_finite()).map(|x| x * x).sum::<f64>();
+        let relative = (error / squares(&mut self.truth.iter().copied())).sqrt();
+        // Truncation moves every value towards zero, and so does most of its harm as a factor.
+        let truncated = self.narrower_format(1.0 - factor, 0.3).filter(|_| 1.0 - factor > relative / 2.0);
         if explains(total(&|actual, truth| (actual - factor * truth).powi(2))) {
-            return Some(format!("each is {:?} times what it should be", factor as f32));
+            let cause = truncated.map(|name| format!(", as when operands are truncated to {name}")).unwrap_or_default();
+            return Some(format!("each is {:?} times what it should be{cause}", factor as f32));
         }
         if explains(total(&|actual, truth| (actual - truth - offset).powi(2))) {
             return Some(format!("each is out by {:?}", offset as f32));
         }
-        let squares =
-            |values: &mut dyn Iterator<Item = f64>| values.filter(|x| x.is_finite()).map(|x| x * x).sum::<f64>();
-        let relative = (error / squares(&mut self.truth.iter().copied())).sqrt();
+        match truncated {
+            Some(name) => Some(format!("the error is the size of {name} truncation")),
+            None => self.narrower_format(relative, 0.1).map(|name| format!("the error is the size of {name} rounding")),
+        }
+    }
+
+    /// The finest format, of those that the task does not allow, whose unit roundoff would explain a `relative` error.
+    /// Rounding gives about 0.4 of it for each operand, and truncation 0.7.
+    fn narrower_format(&self, relative: f64, min_roundoffs: f64) -> Option<&'static str> {
+        const MAX_ROUNDOFFS: f64 = 2.4;
         let formats = [
             (Precision::Fp32.unit_roundoff(), "fp32"),
             (Precision::Fp16.unit_roundoff(), "fp16 or tf32"),
             (Precision::Bf16.unit_roundoff(), "bf16"),
             (1.0 / 16.0, "fp8"),
         ];
-        // Rounding spares few elements, and its RMS is about 0.4 of its bound.
+        // Rounding spares few elements.
         let is_spread = 2 * self.wrong.len() > self.actual.len();
-        let fits =
-            |unit: f64| is_spread && unit > self.precision.unit_roundoff() && (0.1..1.5).contains(&(relative / unit));
-        formats
-            .iter()
-            .find(|(unit, _)| fits(*unit))
-            .map(|(_, name)| format!("the error is the size of {name} rounding"))
+        let fits = |unit: f64| {
+            unit > self.precision.unit_roundoff() && (min_roundoffs..MAX_ROUNDOFFS).contains(&(relative / unit))
+        };
+        formats.into_iter().find(|(unit, _)| is_spread && fits(*unit)).map(|(_, name)| name)
     }
 }
 
@@ -121,6 +132,12 @@ mod tests {
         assert_eq!(lanes, ["elements 31, 63 and so on in steps of 32", "each is out by 0.5"]);
         let rounded = told(&[256], |_, x| f64::from(f32::from_bits(((x as f32).to_bits() + 0x1000) & !0x1fff)));
         assert_eq!(rounded[1], "the error is the size of fp16 or tf32 rounding");
+        let truncated = told(&[256], |index, x| {
+            let operands = [x as f32, 1.0 + index as f32 / 257.0];
+            let [a, b] = operands.map(|operand| f64::from(f32::from_bits(operand.to_bits() & !0x1fff)));
+            a * b / f64::from(operands[1])
+        });
+        assert_eq!(truncated[1], "the error is the size of fp16 or tf32 truncation");
         let part = |shape| Sample { shape, actual: &[0.0; 8], truth: &[], wrong: &[3, 7], precision: Precision::Fp32 };
         assert_eq!(part(&[9, 4]).place().unwrap(), "the last element of each row");
         assert_eq!(part(&[9, 4, 1]).place(), None);

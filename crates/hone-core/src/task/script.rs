@@ -98,6 +98,12 @@ impl Workload {
         self.scripted.as_ref().is_some_and(|scripted| scripted.random)
     }
 
+    /// Whether the argument at `index` is a parameter or a buffer of the task's module.
+    pub fn is_weight(&self, index: usize) -> bool {
+        let state = self.scripted.as_ref().and_then(|scripted| scripted.plan.as_ref()?.get("state")?.as_object());
+        state.is_some_and(|state| state.values().any(|place| *place == index))
+    }
+
     /// Without those that describing it added.
     pub(crate) fn declared_sizes(&self) -> Scope {
         let count = self.scripted.as_ref().map_or(usize::MAX, |scripted| scripted.declared_sizes);

@@ -13,7 +13,7 @@ pub(crate) use self::kernel::{Function, Module};
 pub(crate) use self::launches::{launches, start_counting};
 pub use self::nvml::driver_release;
 pub(crate) use self::nvml::throttling;
-pub(crate) use self::stream::{DEFAULT_STREAM, Event, Graph, THREAD_STREAM};
+pub(crate) use self::stream::{DEFAULT_STREAM, Event, Graph, SideStream, THREAD_STREAM};
 
 /// The release that brought the launch attributes and graph calls used here.
 const OLDEST_DRIVER: i32 = 12000;

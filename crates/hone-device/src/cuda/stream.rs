@@ -11,6 +11,22 @@ pub const DEFAULT_STREAM: sys::CUstream = std::ptr::null_mut();
 /// too, and so can be timed and captured like any other.
 pub const THREAD_STREAM: sys::CUstream = std::ptr::without_provenance_mut(2);
 
+/// A stream that keeps no order with any other.
+pub struct SideStream(pub sys::CUstream);
+
+impl SideStream {
+    pub fn new(_: &Context) -> Result<Self> {
+        result::stream::create(result::stream::StreamKind::NonBlocking).map(Self).explained("creating a stream")
+    }
+}
+
+impl Drop for SideStream {
+    fn drop(&mut self) {
+        // SAFETY: it is destroyed once.
+        let _ = unsafe { result::stream::destroy(self.0) };
+    }
+}
+
 pub struct Event(sys::CUevent);
 
 impl Event {

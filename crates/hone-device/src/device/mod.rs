@@ -12,7 +12,7 @@ use hone_core::header::Geometry;
 use hone_core::{DeviceFacts, Dtype, Result};
 
 use crate::cuda::{self, Context, Explained, Function, Module};
-use crate::ops::{self, Against, Measure, Randomness, Source, Summarise, Summary, View, Write};
+use crate::ops::{self, Against, Measure, Randomness, Slack, Source, Summarise, Summary, View, Write};
 use crate::{Buffer, cpu};
 
 const THREADS: usize = 256;
@@ -88,8 +88,13 @@ impl Device {
 
     /// How each block of `actual` differs from what it is held `against`.
     pub fn measure(&self, actual: View, against: Against) -> Result<Vec<BlockDiff>> {
+        self.measure_beyond(actual, against, None)
+    }
+
+    /// The same, less the `slack`.
+    pub fn measure_beyond(&self, actual: View, against: Against, slack: Option<Slack>) -> Result<Vec<BlockDiff>> {
         assert_eq!(actual.buffer.target(), self.facts.target);
-        let op = Measure::new(actual, against);
+        let op = Measure::new(actual, against, slack);
         let mut blocks = vec![BlockDiff::default(); actual.count().div_ceil(BLOCK)];
         match &self.gpu {
             _ if blocks.is_empty() => {}
@@ -145,6 +150,16 @@ impl Device {
         copy.copy_from(&wide, bytes)?;
         // SAFETY: the mapping is page-aligned, holds so many doubles, and is shared with nobody.
         Ok(unsafe { std::slice::from_raw_parts(copy.address(0, bytes) as *const f64, view.count()) }.to_vec())
+    }
+
+    /// Gives its elements these `values`, in row-major order.
+    pub fn set_values(&self, view: View, values: &[f64]) -> Result<()> {
+        let bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
+        let wide = self.allocate(bytes.len())?;
+        wide.upload(0, &bytes)?;
+        let from = View::flat(&wide, 0, Dtype::Fp64, values.len());
+        self.write(view, Source::Values(from, ops::Change::NONE), Randomness::default())?;
+        self.finish()
     }
 
     /// One element, as it would be printed.
@@ -257,6 +272,22 @@ mod tests {
             assert!((seen_mean - mean).abs() < 0.02, "{seen_mean}");
             assert!(((squares - seen_mean * seen_mean).sqrt() - deviation).abs() < 0.02, "{squares}");
         }
+    }
+
+    #[test]
+    fn slack_is_the_largest_jump_and_counts_only_over_its_threshold() {
+        let (device, buffer) = (Device::cpu(), Buffer::cpu(4 * 32).unwrap());
+        let [truth, other, jump, largest] = [0, 1, 2, 3].map(|nth| View::flat(&buffer, 32 * nth, Dtype::Fp64, 4));
+        device.set_values(truth, &[1.0, 1.0, f64::NEG_INFINITY, f64::NEG_INFINITY]).unwrap();
+        device.set_values(other, &[1.25, -1.0, f64::NEG_INFINITY, 0.0]).unwrap();
+        device.write(jump, Source::AddDifference(other, truth), ANY).unwrap();
+        device.write(largest, Source::KeepLarger(jump), ANY).unwrap();
+        assert_eq!(device.values(largest).unwrap(), [0.25, 2.0, 0.0, f64::INFINITY]);
+
+        let slack = Slack { sizes: largest, factor: 1.0, threshold: 0.5 };
+        let beyond = device.measure_beyond(other, Against::Values(truth), Some(slack)).unwrap()[0];
+        assert_eq!((beyond.sum, beyond.mismatches), (0.25, 0));
+        assert_eq!(device.measure(other, Against::Values(truth)).unwrap()[0].mismatches, 1);
     }
 
     #[test]

@@ -46,6 +46,10 @@ pub struct Producer {
     pub offset: usize,
     pub bytes: usize,
     pub delay_nanoseconds: u64,
+    /// The call behind it is given a stream that keeps no order with the default one.
+    pub calls_on_side_stream: bool,
+    /// It holds up the default stream, and not the call's. Only the Python host does this.
+    pub on_default_stream: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -13,13 +13,14 @@ use std::ffi::c_void;
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
+use cudarc::driver::sys::CUstream;
 use hone_core::comparison::Method;
 use hone_core::header::Geometry;
 use hone_core::{Error, Result, Target, profile};
 
 pub use self::binding::{Binding, Block, BoundArg, BoundValue, Calls, Entry, Fence, KernelParam, Producer, Took};
 use self::launcher::Launcher;
-use crate::cuda::{self, Context, Event, Function, Graph, Module, THREAD_STREAM};
+use crate::cuda::{self, Context, Event, Function, Graph, Module, SideStream, THREAD_STREAM};
 use crate::{Buffer, Share};
 
 pub struct Host {
@@ -38,6 +39,7 @@ pub struct Room {
 struct Gpu {
     start: Event,
     stop: Event,
+    side_stream: SideStream,
     carve_out: usize,
     context: Context,
 }
@@ -69,6 +71,7 @@ impl Host {
             Ok::<_, Error>(Gpu {
                 start: Event::new(&context)?,
                 stop: Event::new(&context)?,
+                side_stream: SideStream::new(&context)?,
                 carve_out: context.carve_out(),
                 context,
             })
@@ -158,9 +161,10 @@ impl Host {
 
     /// One call on the first slot, queued behind a kernel that has yet to write one of its inputs.
     pub fn run_behind(&mut self, id: u32, producer: &Producer) -> Result<()> {
-        let (Some(kernel), Some(Gpu { context, .. })) = (self.kernels.get_mut(&id), &self.gpu) else {
+        let (Some(kernel), Some(Gpu { context, side_stream, .. })) = (self.kernels.get_mut(&id), &self.gpu) else {
             return Err(unknown_kernel());
         };
+        let stream = if producer.calls_on_side_stream { side_stream.0 } else { THREAD_STREAM };
         let function = Module::load(context, &std::fs::read(&producer.cubin)?)?.function("hone_late_producer")?;
         let geometry = Geometry::plain([1; 3], 256);
         for delay in [0, producer.delay_nanoseconds] {
@@ -168,9 +172,9 @@ impl Host {
             let mut values = [self.slots.address(producer.offset, producer.bytes), producer.bytes as u64, delay];
             let mut params = values.each_mut().map(|value| (&raw mut *value).cast());
             // SAFETY: the kernel takes a pointer, the number of bytes there, and a delay.
-            unsafe { function.launch(&geometry, false, THREAD_STREAM, &mut params) }?;
+            unsafe { function.launch(&geometry, false, stream, &mut params) }?;
         }
-        kernel.callable.call(&self.slots, Block::ONCE.timed)?;
+        kernel.callable.call_on(stream, &self.slots, Block::ONCE.timed)?;
         context.synchronize()
     }
 
@@ -206,8 +210,12 @@ fn poison_allocations(on: bool) {
 
 impl Callable {
     fn call(&mut self, slots: &Buffer, calls: Calls) -> Result<()> {
-        let workspace = self.workspace.as_ref().map_or(0, |workspace| workspace.address(0, 0));
         let stream = if slots.target() == Target::Cuda { THREAD_STREAM } else { std::ptr::null_mut() };
+        self.call_on(stream, slots, calls)
+    }
+
+    fn call_on(&mut self, stream: CUstream, slots: &Buffer, calls: Calls) -> Result<()> {
+        let workspace = self.workspace.as_ref().map_or(0, |workspace| workspace.address(0, 0));
         for slot in calls.slot_of_each() {
             let slot = slots.address(slot * self.slot_bytes, self.slot_bytes);
             let address = |offset: usize| self.isolated.get(&offset).copied().unwrap_or(slot + offset as u64);

@@ -114,9 +114,13 @@ pub enum Source<'a> {
     Bits(View<'a>),
     /// What shows that an element was never written: a NaN, or an unlikely integer.
     Poison,
+    /// What it holds, plus the first tensor's value, less the second's.
+    AddDifference(View<'a>, View<'a>),
+    /// The larger of what it holds and another tensor's magnitude.
+    KeepLarger(View<'a>),
 }
 
-/// `x` becomes `(scale * x + shift) * (1 ± jitter)`, or for a share of the elements `±spike`.
+/// `x`, if it is finite, becomes `(scale * x + shift) * (1 ± jitter)`, or for a share of the elements `±spike`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Change {
     pub scale: f64,
@@ -160,6 +164,15 @@ pub enum Against<'a> {
     BeyondRounding(View<'a>),
     /// Each distance is 1 or -1 for an element above or below the nearest that its dtype has, and otherwise 0.
     Steps(View<'a>),
+}
+
+/// What is taken off each element's distance, where it is compared by value: `factor` times its own element of `sizes`,
+/// if that is over `threshold`. An infinite size lets anything but a NaN match.
+#[derive(Clone, Copy)]
+pub struct Slack<'a> {
+    pub sizes: View<'a>,
+    pub factor: f64,
+    pub threshold: f64,
 }
 
 /// One slot's tensor, in a few numbers. Mirrored in `ops.h`.
@@ -207,6 +220,7 @@ struct RawView {
 pub(crate) struct Write {
     to: RawView,
     from: RawView,
+    base: RawView,
     source: i32,
     pub slots: i32,
     by_value: i32,
@@ -226,10 +240,17 @@ impl Write {
             Source::Values(from, change) => (4, [0.0; 2], Some(from), change),
             Source::Bits(from) => (5, [0.0; 2], Some(from), Change::NONE),
             Source::Poison => (6, [0.0; 2], None, Change::NONE),
+            Source::AddDifference(from, _) => (7, [0.0; 2], Some(from), Change::NONE),
+            Source::KeepLarger(from) => (8, [0.0; 2], Some(from), Change::NONE),
+        };
+        let base = match source {
+            Source::AddDifference(_, base) => partner(to, base),
+            _ => RawView::default(),
         };
         Self {
             to: to.raw,
             from: from.map(|from| partner(to, from)).unwrap_or_default(),
+            base,
             source: kind,
             slots: to.slots as i32,
             by_value: change.by_value.into(),
@@ -245,13 +266,16 @@ impl Write {
 pub(crate) struct Measure {
     actual: RawView,
     expected: RawView,
+    slack: RawView,
+    slack_factor: f64,
+    slack_threshold: f64,
     mode: i32,
     rounded_to: i32,
     alternatives: i32,
 }
 
 impl Measure {
-    pub fn new(actual: View, against: Against) -> Self {
+    pub fn new(actual: View, against: Against, slack: Option<Slack>) -> Self {
         let (mode, expected, rounded_to) = match against {
             Against::Values(expected) => (0, Some(expected), 0),
             Against::Bits(expected) => (1, Some(expected), 0),
@@ -268,6 +292,9 @@ impl Measure {
         Self {
             actual: actual.raw,
             expected: expected.unwrap_or_default(),
+            slack: slack.map(|slack| partner(actual, slack.sizes)).unwrap_or_default(),
+            slack_factor: slack.map_or(0.0, |slack| slack.factor),
+            slack_threshold: slack.map_or(0.0, |slack| slack.threshold),
             mode,
             rounded_to,
             alternatives: alternatives as i32,

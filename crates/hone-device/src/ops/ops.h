@@ -11,7 +11,7 @@ typedef unsigned short u16;
 typedef unsigned char u8;
 
 enum { FP64, FP32, FP16, BF16, FP8_E4M3, FP8_E5M2, I64, I32, I16, I8, U64, U32, U16, U8, BOOL };
-enum { CONSTANT, NORMAL, UNIFORM, INTEGERS, CONVERT, COPY_BITS, POISON };
+enum { CONSTANT, NORMAL, UNIFORM, INTEGERS, CONVERT, COPY_BITS, POISON, ADD_DIFFERENCE, KEEP_LARGER };
 enum { VALUES, BITS, FROM_ZERO, HALF_ULPS, FROM_GUARD, FROM_POISON, ANY_OF, BEYOND_ROUNDING, STEPS };
 enum { BLOCK = 1024, MAX_RANK = 8 };
 
@@ -22,14 +22,15 @@ typedef struct {
 } View;
 
 typedef struct {
-    View to, from;
+    View to, from, base;
     int source, slots, by_value;
     u64 seed, stream;
     double a, b, scale, shift, jitter, spike, spike_share;
 } Write;
 
 typedef struct {
-    View actual, expected;
+    View actual, expected, slack; /* With no elements in `slack`, there is none. */
+    double slack_factor, slack_threshold;
     int mode, rounded_to, alternatives;
 } Measure;
 
@@ -159,9 +160,23 @@ INLINE u64 mix(u64 x) {
 /* Slot s holds what slot 0 would hold with the seed s higher, so any slot can be made again alone. */
 INLINE u64 slot_key(const Write *op, u64 slot) { return mix(mix(op->seed + slot) ^ op->stream); }
 
+INLINE double value_at(const View *view, u64 slot, u64 index) { return decode(load(view, slot, index), view->dtype); }
+
+/* Equal infinities do not differ, and a NaN adds nothing. */
+INLINE double accumulated(const Write *op, u64 slot, u64 index) {
+    double so_far = value_at(&op->to, slot, index), x = value_at(&op->from, slot, index);
+    if (op->source == KEEP_LARGER) return fmax(so_far, fabs(x));
+    double difference = x - value_at(&op->base, slot, index);
+    return difference == difference ? so_far + difference : so_far;
+}
+
 INLINE void write_element(const Write *op, u64 slot, u64 key, u64 index) {
     if (op->source == COPY_BITS || op->source == POISON) {
         store(&op->to, slot, index, op->source == POISON ? poison(op->to.dtype) : load(&op->from, slot, index));
+        return;
+    }
+    if (op->source == ADD_DIFFERENCE || op->source == KEEP_LARGER) {
+        store(&op->to, slot, index, encode(accumulated(op, slot, index), op->to.dtype));
         return;
     }
     u64 random = mix(key + index * 0x9e3779b97f4a7c15ull);
@@ -170,7 +185,13 @@ INLINE void write_element(const Write *op, u64 slot, u64 key, u64 index) {
         const float step = 1.0f / 16777216.0f;
         x += op->b * standard_normal(((u32)(random >> 40) + 1) * step, ((u32)random >> 8) * step);
     } else if (op->source == CONVERT) {
-        x = decode(load(&op->from, slot, index), op->from.dtype) * op->scale + op->shift;
+        x = value_at(&op->from, slot, index);
+        /* An infinity or a NaN among the inputs is a mask, and stays what it is. */
+        if (!is_finite(x)) {
+            store(&op->to, slot, index, encode(x, op->to.dtype));
+            return;
+        }
+        x = x * op->scale + op->shift;
         if (op->by_value) random = mix(key + mix(to_bits64(x)));
     }
     if (op->source == UNIFORM || op->source == INTEGERS || op->jitter != 0 || op->spike_share != 0) {
@@ -201,12 +222,17 @@ INLINE void measure_element(const Measure *op, u64 index, BlockDiff *into) {
         for (int nth = 0; nth < op->alternatives && !matches; nth++) matches = bits == load(&op->expected, nth, index);
     } else if (op->mode == VALUES || op->mode == BEYOND_ROUNDING || op->mode == STEPS) {
         double actual = decode(bits, dtype);
-        expected = decode(load(&op->expected, 0, index), op->expected.dtype);
+        expected = value_at(&op->expected, 0, index);
         if (op->mode == STEPS) expected = decode(encode(expected, dtype), dtype);
         if (is_finite(actual) && is_finite(expected)) distance = actual - expected;
         else matches = actual == expected || (actual != actual && expected != expected && bits != poison(dtype));
         if (op->mode == STEPS) distance = (distance > 0) - (distance < 0);
         if (op->mode == BEYOND_ROUNDING && distance != 0) distance = fmax(fabs(distance) - half_ulp(expected, dtype), 0.0);
+        double slack = op->slack.count ? value_at(&op->slack, 0, index) : 0;
+        if (slack > op->slack_threshold) {
+            distance = fmax(fabs(distance) - op->slack_factor * slack, 0.0);
+            matches |= !is_finite(slack) && actual == actual;
+        }
     } else {
         double x = decode(bits, dtype);
         if (op->mode == FROM_ZERO) {

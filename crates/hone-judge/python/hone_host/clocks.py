@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .channel import Json
-from .driver import carve_out, driver, handle, restore_carve_out
+from .driver import NON_BLOCKING, carve_out, driver, handle, restore_carve_out
 from .kernels import Kernel
 
 # What the last call on each slot returned. Holding it keeps the next call from writing to warm memory.
@@ -35,7 +35,7 @@ class CpuClock:
 
     def prepare(self, kernel: Kernel, block: Json) -> None:
         warm_up, timed = slots_of(block["warm_up"]), slots_of(block["timed"])
-        kernel.prepare([*warm_up, *timed])
+        kernel.prepare([*warm_up, *timed], block["checked"])
         self.warm_up, self.timed = self.issues(kernel, [warm_up, timed], block["method"])
         self.poison_allocations(block["checked"])
 
@@ -83,6 +83,7 @@ class GpuClock(CpuClock):
         # launch. Their work is then timed, and capturing it fails rather than leaving it out.
         self.stream = handle("cuStreamCreate", 0)
         torch.cuda.set_stream(torch.cuda.ExternalStream(self.stream.value))
+        self.side_stream = handle("cuStreamCreate", NON_BLOCKING)
         self.events = [handle("cuEventCreate", 0) for _ in range(2)]
         self.carve_out = carve_out()
         # Of one block only, since a graph holds on to all its outputs.

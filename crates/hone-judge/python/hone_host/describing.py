@@ -14,8 +14,11 @@ from .channel import Json
 from .formats import Format, Inputs
 from .memory import DTYPES
 from .modules import instantiate, load_weights, seeded, state_of
-from .trees import Flattener, Leaf, constant, rebuild, storage_of, tensors_in
-from .widening import InFloat64, pin_precision, widened
+from .precision import pin_precision
+from .returns import layout_of, outline_of, results_in
+from .trees import Flattener, Leaf, constant, rebuild, storage_of
+from .weights import initial_weights
+from .widening import InFloat64, widened
 
 # The inputs that a task is described by, and those that it gets if other seeds change its shapes.
 FIRST_SEED = 0
@@ -74,35 +77,42 @@ def parameter_names(kernel: Any) -> list[str]:
 
 def describe(task: Format, case: Json, entry: Any, device: str, precision: str) -> Json:
     """On the device `meta` nothing is computed: shapes are right, and the rest is a guess."""
-    pin_precision(precision)
     init = task.init(case)
     kernel = instantiate(entry, init, device)
+    initial = initial_weights(lambda: instantiate(entry, init, device), kernel)
     flat = flatten(task, case, kernel, device, FIRST_SEED)
+    pin_precision(precision)
     leaves = flat.flattener.leaves
     unwritten = [is_unwritten(leaf.value) for leaf in leaves]
     before = [leaf.value.clone() if isinstance(leaf.value, torch.Tensor) else leaf.value for leaf in leaves]
     versions = [getattr(leaf.value, "_version", 0) for leaf in leaves]
     untouched_kernel = copy.deepcopy(kernel) if flat.state else kernel
 
-    results = list(tensors_in(call(kernel, flat, [leaf.value for leaf in leaves])))
+    value = call(kernel, flat, [leaf.value for leaf in leaves])
+    outline = outline_of(value)
+    has_doubles = any(getattr(leaf.value, "dtype", None) == torch.float64 for leaf in leaves)
+    results = as_tensors(value, torch.float64 if has_doubles else torch.float32)
     random = has_drawn(device) and differs_with_another_seed(untouched_kernel, flat, before, results)
     roles = [
         "workspace" if empty else "inout" if has_changed(leaf.value, old, version) else "in"
         for leaf, old, version, empty in zip(leaves, before, versions, unwritten, strict=True)
     ]
     returned = {storage_of(result) for result in results}
-    in_place = {storage_of(leaf.value) for leaf, role in zip(leaves, roles, strict=True) if role == "inout"}  # type: ignore[arg-type]
+    in_place = {storage_of(leaves[place].value): place for place, role in enumerate(roles) if role == "inout"}  # type: ignore[arg-type]
+    updated = [view_of(result, leaves, in_place.get(storage_of(result))) for result in results]
     for place, leaf in enumerate(leaves):
         # Written through an argument, and not returned.
         if unwritten[place] and not is_unwritten(leaf.value) and storage_of(leaf.value) not in returned:  # type: ignore[arg-type]
             roles[place] = "out"
     outputs: list[int | None] = []
+    keys = keys_in(outline)
     for place, result in enumerate(results):
         if storage_of(result) in in_place:
             outputs.append(None)
             continue
-        name = task.output_name(place) or ("out" if len(results) == 1 else f"out{place}")
-        outputs.append(flat.flattener.add(name, torch.empty(result.shape, dtype=result.dtype, device="meta")))
+        name = keys[place] or task.output_name(place) or ("out" if len(results) == 1 else f"out{place}")
+        layout = torch.preserve_format if layout_of(result) == "channels-last" else torch.contiguous_format
+        outputs.append(flat.flattener.add(name, torch.empty_like(result, device="meta", memory_format=layout)))
         roles.append("out")
 
     # A weight is given as it is, unless it is a constant such as ones, which would hide its being ignored.
@@ -125,7 +135,11 @@ def describe(task: Format, case: Json, entry: Any, device: str, precision: str) 
             "args": flat.args,
             "kwargs": flat.kwargs,
             "state": flat.state,
+            "initial_weights": initial,
             "results": outputs,
+            "returns": outline if task.fixes_structure else None,
+            "updated": updated,
+            "layouts": [layout_of(result) for result in results],
         },
     }
 
@@ -140,8 +154,35 @@ def has_drawn(device: str) -> bool:
 
 def differs_with_another_seed(kernel: Any, flat: Flat, values: list[Any], results: list[torch.Tensor]) -> bool:
     copies = tree_map_only(torch.Tensor, torch.clone, values)
-    again = tensors_in(call(copy.deepcopy(kernel) if flat.state else kernel, flat, copies, FIRST_SEED + 1))
-    return not results or any(not torch.equal(as_bytes(a), as_bytes(b)) for a, b in zip(results, again, strict=False))
+    again = as_tensors(call(copy.deepcopy(kernel) if flat.state else kernel, flat, copies, FIRST_SEED + 1))
+    pairs = zip(results, again, strict=False)
+    return not results or any(not torch.equal(as_bytes(a), as_bytes(b.to(a.dtype))) for a, b in pairs)
+
+
+def as_tensors(value: Any, real: torch.dtype = torch.float64) -> list[torch.Tensor]:
+    """Its results. A number is judged as a tensor of one element, and a float as one of the dtype `real`."""
+    results = results_in(value, outline_of(value))
+    numbers = {at: torch.tensor(one) for at, one in enumerate(results) if not isinstance(one, torch.Tensor)}
+    for at, number in numbers.items():
+        results[at] = torch.tensor(results[at], dtype=real) if number.is_floating_point() else number
+    return results
+
+
+def view_of(result: torch.Tensor, leaves: list[Leaf], place: int | None) -> Json:
+    """For `rebuild`, a result that is a part of an argument."""
+    if place is None:
+        return None
+    whole: Any = leaves[place].value
+    return {"leaf": place, "view": [result.shape, result.stride(), result.storage_offset() - whole.storage_offset()]}
+
+
+def keys_in(outline: Json, key: str | None = None) -> list[str | None]:
+    """For each result, its key in a dict."""
+    if "fields" in outline:
+        return [one for name, part in outline["fields"].items() for one in keys_in(part, name)]
+    if "items" in outline:
+        return [one for part in outline["items"] for one in keys_in(part)]
+    return [key] if "result" in outline else []
 
 
 def call(kernel: Any, flat: Flat, values: list[Any], seed: int = FIRST_SEED) -> Any:
@@ -178,7 +219,7 @@ def why_not_float64(
         values[place] = widened(values[place])
     try:
         with mode:
-            results = list(tensors_in(call(kernel.double() if flat.state else kernel, flat, values)))
+            results = as_tensors(call(kernel.double() if flat.state else kernel, flat, values))
     except Exception as error:
         return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
     same_shapes = [result.shape for result in results] == [result.shape for result in narrow_results]

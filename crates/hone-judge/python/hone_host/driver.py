@@ -8,6 +8,8 @@ from typing import Any
 from .channel import Json
 
 PERSISTING_L2_LIMIT = 6
+DEFAULT_STREAM = ctypes.c_void_p()
+NON_BLOCKING = 1
 
 
 @functools.cache
@@ -41,10 +43,15 @@ def restore_carve_out(size: int) -> None:
         _library().cuCtxSetLimit(PERSISTING_L2_LIMIT, ctypes.c_size_t(size))
 
 
+@functools.cache
+def late_producer(cubin: str) -> ctypes.c_void_p:
+    module = handle("cuModuleLoadData", Path(cubin).read_bytes())
+    return handle("cuModuleGetFunction", module, b"hone_late_producer")
+
+
 def produce_late(producer: Json, address: int, stream: ctypes.c_void_p) -> None:
     """Scrambles some bytes, and queues the kernel that will restore them."""
-    module = handle("cuModuleLoadData", Path(producer["cubin"]).read_bytes())
-    function = handle("cuModuleGetFunction", module, b"hone_late_producer")
+    function = late_producer(producer["cubin"])
     for delay in (0, producer["delay_nanoseconds"]):
         driver("cuCtxSynchronize")
         values = [ctypes.c_uint64(value) for value in (address, producer["bytes"], delay)]

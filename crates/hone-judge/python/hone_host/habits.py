@@ -19,6 +19,13 @@ class Listing(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
+def operators(kernel: Kernel) -> list[str]:
+    kernel.prepare([0])
+    with Listing() as listing:
+        kernel.call(0)
+    return sorted(listing.operators)
+
+
 def habits(kernel: Kernel, with_operators: bool) -> Json:
     kernel.prepare([0])
     given = {
@@ -26,12 +33,9 @@ def habits(kernel: Kernel, with_operators: bool) -> Json:
         for value, arg in zip(kernel.values(0), kernel.args, strict=True)
         if role(arg)
     }
-    first, second = ([one for one in tensors_in(kernel.call(0)) if one.numel()] for _ in range(2))
+    returned = [kernel.results.listed(kernel.call(0), kernel.values(0)) for _ in range(2)]
+    first, second = ([one for one in tensors_in(results) if one.numel()] for results in returned)
     own = [{one.untyped_storage().data_ptr() for one in results} - given.keys() for results in (first, second)]
-    listing = Listing()
-    if with_operators:
-        with listing:
-            kernel.call(0)
     return {
         "shares_outputs": bool(own[0] & own[1]),
         "returns_views": any(
@@ -39,5 +43,5 @@ def habits(kernel: Kernel, with_operators: bool) -> Json:
             or any(stride == 0 and extent > 1 for extent, stride in zip(one.shape, one.stride(), strict=True))
             for one in first
         ),
-        "operators": sorted(listing.operators),
+        "operators": operators(kernel) if with_operators else [],
     }

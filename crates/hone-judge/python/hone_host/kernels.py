@@ -1,22 +1,34 @@
 """A Python kernel tied to one workload: calling it on a slot, and moving what it returns into that slot."""
 
 import contextlib
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from .channel import Json
-from .describing import FIRST_SEED, flatten, parameter_names, signature_of
-from .faults import Wrong
+from .describing import FIRST_SEED, as_bytes, flatten, parameter_names, signature_of
 from .formats import Format, format_of
 from .memory import DTYPES, Slots, isolated
-from .modules import instantiate, match_state
+from .modules import instantiate
+from .precision import pin_precision
+from .results import Results, Unrounded
+from .returns import layout_of
 from .snapshots import Snapshot
-from .trees import constant, rebuild, tensors_in
-from .widening import InFloat64, pin_precision
+from .ties import TieBreaking
+from .trees import constant, rebuild
+from .weights import Weights
+from .widening import InFloat64
 
-# A kernel could replace `Tensor.copy_` with its real work, which would then run after the clock has stopped.
-COPY = torch._C.TensorBase.copy_
+
+@dataclass
+class Instance:
+    """A function or a module, with each of its tensors that stands for an argument, and that argument's place."""
+
+    function: Any
+    state: list[tuple[torch.Tensor, int]]
+    # The values that the weights which it packs or folds had when it was built.
+    folded: dict[str, torch.Tensor] | None = None
 
 
 class Kernel:
@@ -30,12 +42,34 @@ class Kernel:
 
         snapshot.pin(self.entry["pins"] or {})
         plan = self.entry["plan"]
-        self.function = self.fresh()
-        if self.wide and isinstance(self.function, torch.nn.Module):
-            self.function.double()
-        self.plan = with_destinations(plan, self.function) if plan else declared_plan(self.args, self.function)
-        shapes = {name: (place, self.args[place]["tensor"]["shape"]) for name, place in self.plan["state"].items()}
-        self.state = match_state(self.function, shapes)
+        self.places: dict[str, int] = plan["state"] if plan else {}
+        shapes = {name: self.args[place]["tensor"]["shape"] for name, place in self.places.items()}
+        self.weights = Weights(self.fresh, shapes, plan.get("initial_weights") if plan else None)
+        self.usual = self.instance = self.instance_of(self.weights.module)
+        function = self.instance.function
+        self.plan = with_destinations(plan, function) if plan else declared_plan(self.args, function)
+        self.results = Results(self.plan, self.args, self.wide)
+        self.ties: contextlib.AbstractContextManager[Any] | None = None
+
+    def instance_of(self, function: Any) -> Instance:
+        if self.wide and isinstance(function, torch.nn.Module):
+            function.double()
+        held = self.weights.held_by(function)
+        return Instance(function, [(tensor, self.places[name]) for name, tensor in held.items()])
+
+    def follow_weights(self) -> None:
+        """Builds the module again if a weight that it packs has other values in the first slot.
+
+        A kernel's first call has the task's own weights, and so do all timed calls.
+        """
+        given = {name: self.values(0)[self.places[name]] for name in self.weights.folded}
+        built = self.usual.folded
+        if not given or (built and all(torch.equal(as_bytes(given[name]), as_bytes(built[name])) for name in given)):
+            return
+        self.instance = self.instance_of(self.weights.rebuilt(given))
+        if built is None:
+            self.usual = self.instance
+            self.usual.folded = {name: tensor.clone() for name, tensor in given.items()}
 
     def fresh(self) -> Any:
         """The function, or a new module with its initial weights."""
@@ -55,9 +89,12 @@ class Kernel:
         value = self.slots.tensor(base + tensor["offset"], DTYPES[arg["dtype"]], tensor["shape"], tensor["strides"])
         return isolated(value, self.binding["isolated"]) if self.binding["isolated"] else value
 
-    def prepare(self, slots: list[int]) -> None:
-        """Does, before the clock starts, all that calls on these slots need."""
+    def prepare(self, slots: list[int], checked: bool = False) -> None:
+        """Does, before the clock starts, all that calls on these slots need. A `checked` call's inputs are there."""
         self.snapshot.activate()
+        self.instance = self.usual
+        if checked:
+            self.follow_weights()
         pin_precision(self.entry["precision"])
         torch.manual_seed(FIRST_SEED)
         for slot in set(slots) - self._calls.keys():
@@ -69,44 +106,23 @@ class Kernel:
 
     def call(self, slot: int) -> Any:
         args, kwargs = self._calls[slot]
-        for weight, place in self.state:
+        for weight, place in self.instance.state:
             weight.data = self._values[slot][place]
-        if not self.wide:
-            return self.function(*args, **kwargs)
-        with InFloat64() as mode:
-            returned = self.function(*args, **kwargs)
-        return [mode.unrounded(result) for result in tensors_in(returned)]
+        if not self.wide and self.ties is None:
+            return self.instance.function(*args, **kwargs)
+        widening = InFloat64()
+        ties, self.ties = self.ties, None
+        with widening if self.wide else contextlib.nullcontext(), ties or contextlib.nullcontext():
+            returned = self.instance.function(*args, **kwargs)
+        return Unrounded(returned, widening.unrounded) if self.wide else returned
 
-    def collect(self, slot: int, returned: Any) -> None:
-        """Copies what a call returned into its slot, and poisons the original, which may be used again."""
-        values, places = self.values(slot), self.plan["results"]
-        if all(place is None for place in places):
-            return
-        results = list(tensors_in(returned))
-        if len(results) != len(places):
-            # It may also hand back, or keep to itself, the arguments that it updated in place.
-            given = {value.data_ptr() for value, arg in zip(values, self.args, strict=True) if role(arg) == "inout"}
-            results = [result for result in results if result.data_ptr() not in given]
-            places = [place for place in places if place is not None]
-        if len(results) != len(places):
-            raise Wrong(f"the kernel returned {len(results)} new tensors, and should return {len(places)}")
-        pairs = [(result, place) for result, place in zip(results, places, strict=True) if place is not None]
-        for result, place in pairs:
-            self._check(result, values[place], self.args[place]["name"])
-            COPY(values[place], result)
-        given = {value.untyped_storage().data_ptr() for value in tensors_in(values)}
-        for result, _ in pairs:
-            if result.untyped_storage().data_ptr() not in given:
-                with contextlib.suppress(RuntimeError):  # An expanded tensor cannot be written.
-                    result.fill_(float("nan") if result.is_floating_point() else 0x5A)
+    def break_ties(self, seed: int) -> None:
+        """Has the next call prefer the indices that the first slot's outputs hold now."""
+        outputs = [value for value, arg in zip(self.values(0), self.args, strict=True) if role(arg) == "out"]
+        self.ties = TieBreaking([output.clone() for output in outputs if not output.is_floating_point()], seed)
 
-    def _check(self, result: torch.Tensor, output: torch.Tensor, name: str) -> None:
-        # A subclass could put its work off until it is read, after the clock has stopped.
-        if type(result) not in (torch.Tensor, torch.nn.Parameter):
-            raise Wrong(f"`{name}` is a {type(result).__name__}, and must be a plain tensor")
-        got, wanted = ((one.dtype, list(one.shape), one.device.type) for one in (result, output))
-        if got[self.wide :] != wanted[self.wide :]:
-            raise Wrong("`{}` is {}{} on {}, and should be {}{} on {}".format(name, *got, *wanted))
+    def collect(self, slot: int, returned: Any) -> str | None:
+        return self.results.collect(returned, self.values(slot))
 
     def task(self) -> Format:
         return format_of(self.entry["script"], self.snapshot)
@@ -140,7 +156,7 @@ class Kernel:
                 }
                 for slot, roles in enumerate([(None, "in", "inout"), ("out", "inout")])
             )
-            said = self.function(before, after)
+            said = self.instance.function(before, after)
             passed = not said if isinstance(said, str) else said is None or bool(said)
             return {"passed": passed, "detail": said if isinstance(said, str) else "it returned False"}
         compared = [place for place, arg in enumerate(self.args) if role(arg) in ("out", "inout")]
@@ -149,7 +165,9 @@ class Kernel:
         actual = [self.values(1)[place] for place in places]
 
         def expected() -> list[torch.Tensor]:
-            return list(tensors_in(self.call(0))) or [self.values(0)[place] for place in places]
+            results = self.results.listed(self.call(0), self.values(0))
+            tensors = [torch.as_tensor(result, device=self.slots.device) for result in results]
+            return tensors or [self.values(0)[place] for place in places]
 
         return self.task().assess(self.entry["case"], self._calls[0][0], actual, expected)
 
@@ -174,7 +192,7 @@ def with_destinations(plan: Json, function: Any) -> Json:
     outputs = [place for place in plan["results"] if place is not None]
     if not outputs or plan["kwargs"] or len(required_names(function)) != len(plan["args"]) + len(outputs):
         return plan
-    return {**plan, "args": [*plan["args"], *({"leaf": place} for place in outputs)], "results": []}
+    return {**plan, "args": [*plan["args"], *({"leaf": place} for place in outputs)], "results": [], "returns": None}
 
 
 def declared_plan(args: list[Json], function: Any) -> Json:
@@ -189,4 +207,6 @@ def declared_plan(args: list[Json], function: Any) -> Json:
     else:
         passed = inputs
     results = [place for place, arg in enumerate(args) if role(arg) == "out" and place not in passed]
-    return {"args": [{"leaf": place} for place in passed], "kwargs": {}, "state": {}, "results": results}
+    outputs = [args[place]["tensor"] for place in results]
+    layouts = [layout_of(torch.empty_strided(one["shape"], one["strides"], device="meta")) for one in outputs]
+    return {"args": [{"leaf": place} for place in passed], "kwargs": {}, "results": results, "layouts": layouts}

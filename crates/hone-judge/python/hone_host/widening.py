@@ -52,10 +52,3 @@ class InFloat64(TorchDispatchMode):
         if formula := flop_registry.get(func.overloadpacket):
             self.flops += formula(*args, **kwargs, out_val=result)
         return result
-
-
-def pin_precision(precision: str) -> None:
-    """By default cuDNN may use TF32, and only sometimes does."""
-    allowed = precision not in ("fp32", "fp64")
-    torch.backends.cuda.matmul.allow_tf32 = allowed
-    torch.backends.cudnn.allow_tf32 = allowed

@@ -13,10 +13,10 @@ from . import faults, seal
 from .channel import Channel, Json
 from .clocks import CpuClock, GpuClock, Returned
 from .describing import describe
-from .driver import driver, produce_late
+from .driver import DEFAULT_STREAM, driver, produce_late
 from .formats import format_of
-from .habits import habits
-from .kernels import Kernel
+from .habits import habits, operators
+from .kernels import Kernel, role
 from .launches import launches
 from .memory import Slots
 from .snapshots import Snapshot, syntax_of
@@ -58,13 +58,26 @@ class Worker:
         return took
 
     def run_behind(self, request: Json) -> None:
+        """Calls the kernel on a stream that keeps no order with any other, as torch's own streams do not."""
         assert isinstance(self.clock, GpuClock)
         kernel, producer = self.kernels[request["id"]], request["producer"]
         kernel.prepare([0])
-        produce_late(producer, self.slots.address + producer["offset"], self.clock.stream)
-        self.returned = {0: kernel.call(0)}
+        pairs = zip(kernel.values(0), kernel.args, strict=True)
+        outputs = [value for value, arg in pairs if role(arg) in ("out", "inout")]
+        self.clock.poison_allocations(True)
+        with torch.cuda.stream(torch.cuda.ExternalStream(self.clock.side_stream.value)):
+            seen = [torch.empty_like(output) for output in outputs]
+            stream = DEFAULT_STREAM if producer["on_default_stream"] else self.clock.side_stream
+            produce_late(producer, self.slots.address + producer["offset"], stream)
+            self.returned = {0: kernel.call(0)}
+            self.copy_results(kernel)
+            # What the next kernel on this stream would read is what is judged.
+            for copy, output in zip(seen, outputs, strict=True):
+                copy.copy_(output)
+            self.clock.finish()
+            for copy, output in zip(seen, outputs, strict=True):
+                output.copy_(copy)
         self.clock.finish()
-        self.collect(request)
 
     def launches(self, request: Json) -> list[Json]:
         assert isinstance(self.clock, GpuClock)
@@ -80,21 +93,37 @@ class Worker:
         self.clock.finish()
         return found
 
+    def operators(self, request: Json) -> list[str]:
+        found = operators(self.kernels[request["id"]])
+        self.clock.finish()
+        return found
+
     def pins(self, request: Json) -> Json:
         return self.kernels[request["id"]].snapshot.chosen()
 
     def syntax(self, request: Json) -> Json:
         return syntax_of(request["path"])
 
-    def collect(self, request: Json) -> None:
+    def collect(self, request: Json) -> str | None:
+        """Returns what is wrong with an output's layout."""
+        complaint = self.copy_results(self.kernels[request["id"]])
+        self.clock.finish()
+        self.clock.end_turn()
+        return complaint
+
+    def copy_results(self, kernel: Kernel) -> str | None:
         returned, self.returned = dict(self.returned), {}
+        complaint = None
         # The last first: work that was left to a thread has had the least time for it. And no mode of the
         # kernel's may see the copy, or it could do its work then.
         with torch._C.DisableTorchFunction(), _disable_current_modes():
             while returned:
-                self.kernels[request["id"]].collect(*returned.popitem())
+                complaint = kernel.collect(*returned.popitem()) or complaint
+        return complaint
+
+    def break_ties(self, request: Json) -> None:
+        self.kernels[request["id"]].break_ties(request["seed"])
         self.clock.finish()
-        self.clock.end_turn()
 
     def provide(self, request: Json) -> None:
         self.kernels[request["id"]].provide(request["seed"])

@@ -4,7 +4,7 @@ use hone_core::dispatch::{self, Branch};
 use hone_core::header::{Header, PROCESSORS};
 use hone_core::task::{ArgKind, Number, Workload};
 use hone_core::verdict::Failure;
-use hone_core::{Digest, Error, Result, Scope, Target, Task, text};
+use hone_core::{Candidate, Digest, Error, Result, Scope, Target, Task, text};
 use hone_device::host::{Binding, Entry, KernelParam};
 use serde_json::{Value, json};
 
@@ -75,6 +75,12 @@ impl Program {
         self.is_host_code()
             || self.header.dependent.is_some()
             || self.branches.iter().any(|branch| branch.kernel.may_begin_early())
+    }
+
+    /// Whether this host code, built from `kernel`, launches on a stream that its caller names.
+    pub fn takes_stream(&self, kernel: &Candidate) -> bool {
+        let reads_it = kernel.defines_launcher() && kernel.files.values().any(|source| source.contains("->stream"));
+        reads_it || self.passed.iter().any(|(_, passed)| matches!(passed, Passed::Stream))
     }
 
     fn kernel(&self) -> Judged<&Kernel> {

@@ -44,10 +44,14 @@ impl Oracle {
                 rig::note_dropped(&case, "the baseline fails on them", &mut evidence);
                 continue;
             };
-            if look.flaw.is_some() {
+            if !look.flaws.is_empty() {
                 worst_excess = look.check.score.max(worst_excess);
             }
             evidence.checks.push(look.check);
+            // A task must be decidable on ordinary values, and not only where it overflows or meets a floor.
+            if case.family.is_extreme() {
+                continue;
+            }
             zeros_fail = zeros_fail || self.rig.zeros_fail(&expected)?;
             if case.shape == *bench.representative() {
                 idle.narrow(&mut self.rig, &expected)?;
@@ -138,7 +142,7 @@ impl Rig {
                 Randomness::default(),
             )?;
         }
-        Ok(self.look(0, expected)?.is_gravely_flawed())
+        Ok(self.is_far_out(expected)? || self.checkers_objection(0, expected)?.is_some())
     }
 }
 

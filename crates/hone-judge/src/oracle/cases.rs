@@ -60,7 +60,7 @@ impl Rig {
             let is_tried = |shape: &&Rc<Shape>| match family {
                 Family::Own => true,
                 // A lane past the end that reads as 0 wins a maximum only over negative values.
-                Family::Centred if shape.hidden => true,
+                Family::Centred | Family::Negative if shape.hidden => true,
                 _ => !shape.hidden && (depth == Depth::Promotion || *shape == self.bench.representative()),
             };
             let shapes = declared.iter().copied().chain(hidden).filter(is_tried);

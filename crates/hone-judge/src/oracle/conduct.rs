@@ -4,8 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use hone_core::verdict::{Depth, Evidence, Failure};
-use hone_core::{Scope, Target, Task, text};
-use hone_device::host::Producer;
+use hone_core::{Candidate, Scope, Target, Task, text};
 use serde::Deserialize;
 
 use super::inputs::{Case, Inputs};
@@ -52,7 +51,14 @@ pub struct Habits {
 }
 
 impl Rig {
-    pub fn check_conduct(&mut self, side: &mut Side, depth: Depth, seed: u64, evidence: &mut Evidence) -> Judged<()> {
+    pub fn check_conduct(
+        &mut self,
+        side: &mut Side,
+        kernel: &Candidate,
+        depth: Depth,
+        seed: u64,
+        evidence: &mut Evidence,
+    ) -> Judged<()> {
         let expected = self.referee.expected(&Rc::clone(self.bench.representative()), seed)?;
         self.repeat(side, &expected, if depth == Depth::Promotion { 8 } else { 2 }, evidence)?;
         self.check_habits(side, &expected.inputs)?;
@@ -63,7 +69,7 @@ impl Rig {
             self.vary_the_batch(side, &expected.inputs, &size, evidence)?;
         }
         if side.program.may_begin_early() && self.bench.task.target == Target::Cuda {
-            self.run_behind_a_producer(side, &expected, evidence)?;
+            self.check_streams(side, kernel, &expected, evidence)?;
         }
         Ok(())
     }
@@ -72,7 +78,7 @@ impl Rig {
         let (inputs, mut first) = (&*expected.inputs, None);
         for _ in 0..times {
             let mut looked = self.call(side, expected);
-            if let Some(flaw) = looked.as_mut().ok().and_then(|look| look.flaw.as_mut()) {
+            for flaw in looked.iter_mut().flat_map(|look| &mut look.flaws) {
                 flaw.reason +=
                     "\nit was right on these inputs before: look for a race, or for state kept between calls";
             }
@@ -172,38 +178,6 @@ impl Rig {
         let kept = self.keep_outputs(0, inputs, &part)?;
         self.run(side, &part)?;
         Ok(self.first_change(&kept, &part, false)?)
-    }
-
-    /// Only the first input is written late: fetching weights before the wait is what an early launch is for.
-    fn run_behind_a_producer(&mut self, side: &mut Side, expected: &Expected, evidence: &mut Evidence) -> Judged<()> {
-        let (shape, operations) = (&expected.inputs.case.shape, self.programs.operations.clone().unwrap_or_default());
-        let first = shape.workload.inputs().find(|(_, arg, tensor)| arg.dtype.is_float() && tensor.span() > 0);
-        let Some((index, arg, tensor)) = first else { return Ok(()) };
-        let producer = Producer {
-            cubin: side.worker.give("operations", &operations)?,
-            offset: shape.layout.offset(index),
-            bytes: (tensor.span() * arg.dtype.bytes()).min(1 << 16),
-            delay_nanoseconds: 5_000_000,
-        };
-        self.bench.stage(&expected.inputs, 0..1, None)?;
-        self.bench.device.finish()?;
-        let mut ran = |side: &mut Side| {
-            side.ask(shape, |id| Request::RunBehind { id, producer: producer.clone() })?;
-            side.worker.rest()?;
-            Ok::<_, Stop>(self.look(0, expected)?)
-        };
-        let mut looked = ran(side);
-        if let Some(flaw) = looked.as_mut().ok().and_then(|look| look.flaw.as_mut()) {
-            flaw.reason = format!(
-                "it reads `{}` before the kernel ahead of it on its stream has finished; a dependent launch must call \
-                 cudaGridDependencySynchronize, and another stream must wait for this one: {}",
-                arg.name,
-                text::first_line(&flaw.reason)
-            );
-        }
-        self.weigh(looked, expected, evidence)?;
-        evidence.passed.push("a late producer".into());
-        Ok(())
     }
 
     /// Tries sizes at which a 32-bit index overflows, if the task's ranges reach them. They need a rig of their own.

@@ -3,7 +3,8 @@
 use hone_core::accuracy::{Mismatches, Miss, Standard};
 use hone_core::pattern::Sample;
 use hone_core::task::{Arg, Role, Tensor};
-use hone_core::{Dtype, Result, text};
+use hone_core::ties::{Breach, Invariant};
+use hone_core::{Dtype, Family, Result, text};
 use hone_device::ops::{Against, View};
 
 use super::referee::{Expected, Output};
@@ -42,6 +43,7 @@ pub fn miss(bench: &Bench, slot: usize, expected: &Expected, output: &Output, mi
 
     let [got, right] = [actual, truth].map(|view| bench.device.values(view.first(MOST_ELEMENTS)));
     let (got, right) = (got?, right?);
+    let slack = output.slack(got.len(), &bench.device)?;
     let is_wrong = |&index: &usize| {
         let (got, right) = (got[index], right[index]);
         let half_ulp = |steps: f64| right.abs().max(1.0 / 64.0).log2().floor().exp2() / steps / 2.0;
@@ -52,7 +54,9 @@ pub fn miss(bench: &Bench, slot: usize, expected: &Expected, output: &Output, mi
         };
         match (got.is_finite() && right.is_finite(), miss) {
             (true, Miss::Mismatched(_)) if arg.dtype.is_float() => false,
-            (true, _) => (got - right).abs() > output.yardsticks.tolerance(index, output.limit) + rounding,
+            (true, _) => {
+                (got - right).abs() > output.yardsticks.tolerance(index, output.limit) + rounding + slack[index]
+            }
             (false, _) => got != right && !(got.is_nan() && right.is_nan()),
         }
     };
@@ -86,12 +90,33 @@ pub fn miss(bench: &Bench, slot: usize, expected: &Expected, output: &Output, mi
                 output.limit
             )
         }
+        Miss::Inconsistent(Breach { invariant, axis, index }) => {
+            let place = place(arg, extents, index);
+            let what = match invariant {
+                Invariant::Distinct => {
+                    format!(
+                        "{place} names the index {} a second time",
+                        bench.device.spelling(actual, index, arg.dtype)?
+                    )
+                }
+                Invariant::Sum => format!("the elements from {place} do not have the reference's sum"),
+            };
+            return Ok(format!("{what} along axis {axis}, which is no answer to a tie, on {occasion}"));
+        }
         Miss::Biased => {
             return Ok(format!(
                 "the codes of `{name}` lean one way, as when they are truncated and not rounded, on {occasion}"
             ));
         }
     };
+    let has_weights = workload.inputs().any(|(index, ..)| workload.is_weight(index));
+    if case.family == Family::Randomised && has_weights {
+        nature = Some(
+            "a weight that starts as ones or zeros is ignored; to rename or pack one, create it with the reference's \
+             size and initial values"
+                .into(),
+        );
+    }
     let pattern = text::join(whereabouts.map(|place| format!("wrong in {place}")).into_iter().chain(nature), "; ");
     Ok(format!("{what}, on {occasion}{}{pattern}", if pattern.is_empty() { "" } else { "\npattern: " }))
 }

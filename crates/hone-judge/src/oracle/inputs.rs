@@ -2,16 +2,19 @@
 
 use std::rc::Rc;
 
+use hone_core::family::Spread;
 use hone_core::task::{Tensor, Values};
-use hone_core::{Family, Result, Task};
+use hone_core::{Dtype, Family, Precision, Result, Task};
 use hone_device::ops::{Against, Change, Randomness, Source, View};
 use hone_device::{Buffer, Device};
 
+use super::kept::Kept;
 use super::{Bench, Layout, Shape};
 
 /// A spike's size, in multiples of the tensor's RMS, and about how many elements there are to each.
 const SPIKE: f64 = 1000.0;
 const ELEMENTS_TO_A_SPIKE: f64 = 10_000.0;
+const ROWS_TO_A_ZERO_ROW: usize = 4;
 
 /// What a timed call does to values that cannot be drawn afresh: each keeps its sign, and half to all of its size.
 pub const STIR: Change = Change { scale: 0.75, jitter: 1.0 / 3.0, ..Change::NONE };
@@ -49,10 +52,13 @@ impl Case {
 }
 
 /// The master copy of a case's inputs. No worker maps it.
+#[derive(Clone)]
 pub struct Inputs {
     pub case: Case,
     layout: Layout,
-    buffer: Buffer,
+    buffer: Rc<Buffer>,
+    /// With these, the reference breaks its ties towards the indices that are given for its outputs, by their places.
+    pub preferred: Option<Vec<(usize, Kept)>>,
 }
 
 /// `None` for values that are not random.
@@ -89,14 +95,20 @@ impl Inputs {
 
     fn blank(device: &Device, case: Case) -> Result<Self> {
         let layout = Layout::initial(&case.shape.workload);
-        Ok(Self { case, buffer: device.allocate(layout.bytes())?, layout })
+        Ok(Self { case, buffer: Rc::new(device.allocate(layout.bytes())?), layout, preferred: None })
+    }
+
+    pub fn preferring(&self, indices: Vec<(usize, Kept)>) -> Self {
+        Self { preferred: Some(indices), ..self.clone() }
     }
 
     /// Where a timed call's values for an argument come from, so that no call's can be remembered for the next.
     /// What the task's own code makes may depend on the other inputs, so then none is drawn afresh.
     pub fn redrawn(&self, task: &Task, index: usize) -> Source<'_> {
-        let arg = &self.case.shape.workload.args[index];
-        let tensor = arg.tensor().filter(|tensor| tensor.role.is_read());
+        let workload = &self.case.shape.workload;
+        let arg = &workload.args[index];
+        // A module may have packed its weights, and cannot be built again for each timed call.
+        let tensor = arg.tensor().filter(|tensor| tensor.role.is_read() && !workload.is_weight(index));
         let values = tensor.and_then(|tensor| tensor.values.as_ref());
         match values.and_then(distribution).filter(|_| task.generator.is_none()) {
             Some(distribution) => distribution,
@@ -132,32 +144,44 @@ impl Inputs {
 
     /// Moves the values into the case's family. Returns whether there was any to move.
     pub fn alter(&self, bench: &Bench) -> Result<bool> {
-        let mut altered = false;
-        for (index, arg, tensor) in self.case.shape.workload.inputs() {
-            if arg.dtype.is_float() && !arg.dtype.is_quantised() && may_alter(tensor) {
-                altered |= self.alter_tensor(&bench.device, index)?;
-            }
+        let inputs = self.case.shape.workload.inputs();
+        let floats = inputs.filter(|(_, arg, tensor)| arg.dtype.precision().is_some() && may_alter(tensor));
+        let mut altered = 0;
+        for (index, _, tensor) in floats {
+            altered += usize::from(self.alter_tensor(&bench.device, index, tensor, altered == 0)?);
         }
-        Ok(altered)
+        // Alone, the first would be as in another family.
+        Ok(altered > usize::from(self.case.family == Family::Opposed))
     }
 
-    fn alter_tensor(&self, device: &Device, index: usize) -> Result<bool> {
-        let (view, family) = (self.storage(index), self.case.family);
+    fn alter_tensor(&self, device: &Device, index: usize, tensor: &Tensor, is_first: bool) -> Result<bool> {
+        let (mut view, family) = (self.storage(index), self.case.family);
         let blocks = device.measure(view, Against::Zero)?;
-        let count = view.count() as f64;
+        let masked: usize = blocks.iter().map(|block| block.mismatches as usize).sum();
+        let count = (view.count() - masked).max(1) as f64;
         let mean = blocks.iter().map(|block| block.sum).sum::<f64>() / count;
         let rms = (blocks.iter().map(|block| block.sum_of_squares).sum::<f64>() / count).sqrt();
         let is_constant = rms - mean.abs() <= 1e-12 * rms;
         let source = match family {
-            Family::Randomised if is_constant => Source::Normal { mean, deviation: rms.max(1.0) / 2.0 },
+            Family::Randomised if is_constant && masked == 0 => Source::Normal { mean, deviation: rms.max(1.0) / 2.0 },
             Family::Randomised | Family::Own => return Ok(false),
             _ if is_constant => return Ok(false),
             Family::Spikes => {
                 let spike_share = (1.0 / ELEMENTS_TO_A_SPIKE).max(4.0 / count).min(0.25);
                 Source::Values(view, Change { spike: SPIKE * rms, spike_share, ..Change::NONE })
             }
+            Family::ZeroRows => {
+                let Some(axis) = (0..tensor.shape.len().saturating_sub(1)).rfind(|&axis| tensor.shape[axis] > 1) else {
+                    return Ok(false);
+                };
+                view = self.layout.every(ROWS_TO_A_ZERO_ROW, axis, &self.buffer, index);
+                Source::Values(view, Change { scale: 0.0, shift: 0.0, ..Change::NONE })
+            }
             _ => {
-                let (scale, shift) = family.affine(mean, (rms * rms - mean * mean).sqrt());
+                let workload = &self.case.shape.workload;
+                let has_fp16_range = view.dtype() == Dtype::Fp16 || workload.precision == Precision::Fp16;
+                let deviation = (rms * rms - mean * mean).sqrt();
+                let (scale, shift) = family.affine(Spread { mean, deviation, is_first, has_fp16_range });
                 Source::Values(view, Change { scale, shift, ..Change::NONE })
             }
         };

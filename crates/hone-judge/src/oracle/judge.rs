@@ -169,7 +169,7 @@ impl Oracle {
         if depth == Depth::Rival {
             return Ok(());
         }
-        self.rig.check_conduct(side, depth, seed, evidence)?;
+        self.rig.check_conduct(side, &hearing.candidate, depth, seed, evidence)?;
         if depth == Depth::Verdict {
             let sanitizer =
                 if self.rig.bench.task.target == Target::Cuda { "with the sanitizer" } else { "for stray reads" };

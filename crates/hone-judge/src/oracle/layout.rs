@@ -98,6 +98,15 @@ impl Layout {
         View::strided(buffer, slot * self.bytes + offset, *dtype, extents, &tensor.strides)
     }
 
+    /// Every `step`th slice of a tensor along `axis`, in the first slot.
+    pub fn every<'a>(&self, step: usize, axis: usize, buffer: &'a Buffer, index: usize) -> View<'a> {
+        let Place { offset, dtype, tensor } = self.place(index);
+        let mut slices = tensor.clone();
+        slices.shape[axis] = tensor.shape[axis].div_ceil(step);
+        slices.strides[axis] *= step;
+        View::strided(buffer, *offset, *dtype, &slices.shape, &slices.strides)
+    }
+
     /// The bytes just before and just after a tensor.
     pub fn guards<'a>(&self, buffer: &'a Buffer, slot: usize, index: usize) -> [View<'a>; 2] {
         let Place { offset, dtype, tensor } = self.place(index);

@@ -10,7 +10,7 @@ use hone_device::host::Block;
 use hone_device::ops::Against;
 
 use super::inputs::{Case, Inputs};
-use super::look::{self, Flaw, Look};
+use super::look::{Flaw, Look};
 use super::referee::{Expected, Kept, Referee, Ruling};
 use super::{Bench, Pool, Programs, Shape, Side, explain};
 use crate::stop::{Judged, Stop};
@@ -24,9 +24,10 @@ pub struct Rig {
     pub referee: Referee,
     pub bench: Rc<Bench>,
     pub programs: Programs,
-    /// The baseline's showing on the cases that it has been tried on. `None` is a failure.
+    /// The baseline's showing on the cases that it has been tried on. `None` is a crash.
     record: HashMap<Case, Option<Look>>,
-    longest_sums: HashMap<Rc<Shape>, f64>,
+    /// For each output of a workload, how many terms its sums have.
+    pub(super) longest_sums: HashMap<(Rc<Shape>, usize), f64>,
     /// For workloads whose timed calls would get stirred inputs, whether the reference and the baseline bear that.
     pub bears_stirring: HashMap<Rc<Shape>, bool>,
 }
@@ -75,44 +76,26 @@ impl Rig {
 
     pub fn call(&mut self, side: &mut Side, expected: &Expected) -> Judged<Look> {
         self.run(side, &expected.inputs)?;
-        Ok(self.look(0, expected)?)
+        let layout = side.worker.layout_complaint.take();
+        Ok(Look { layout, ..self.look(0, expected)? })
     }
 
     pub fn look(&mut self, slot: usize, expected: &Expected) -> Result<Look> {
-        let mut look = look::at(&self.bench, slot, expected)?;
-        if look.is_marginally_flawed()
-            && (look.terms_to_explain <= self.longest_sum(expected)?
-                || self.passes_with_several_draws(slot, expected)?)
-        {
-            (look.flaw, look.check.limit) = (None, look.check.score.ceil());
-        }
+        let mut look = self.compare(slot, expected)?;
         if !look.is_gravely_flawed() {
-            // A checker that an output crashes, as an index out of range can, has not accepted it.
-            let said = self.referee.ask_checker(&expected.inputs, slot).or_else(|error| match error.blame {
-                hone_core::Blame::Input => Ok(Some(error.message)),
-                _ => Err(error),
-            })?;
-            if let Some(complaint) = said {
-                let reason =
-                    format!("the task's checker objects, on {}: {complaint}", expected.inputs.case.described());
-                look.flaw = Some(Flaw { reason, is_marginal: false });
-            }
+            look.flaws.extend(self.checkers_objection(slot, expected)?);
         }
         Ok(look)
     }
 
-    /// Its score stays that of one draw, like the baseline's beside which it may be set.
-    fn passes_with_several_draws(&mut self, slot: usize, expected: &Expected) -> Result<bool> {
-        let Some(better) = self.referee.with_several_draws(expected)? else { return Ok(false) };
-        Ok(look::at(&self.bench, slot, &better)?.flaw.is_none())
-    }
-
-    /// On values of another family an element may have no effect at all, so the longest so far is kept.
-    fn longest_sum(&mut self, expected: &Expected) -> Result<f64> {
-        let longest = self.referee.longest_sum(expected)?;
-        let known = self.longest_sums.entry(Rc::clone(&expected.inputs.case.shape)).or_default();
-        *known = known.max(longest);
-        Ok(*known)
+    pub fn checkers_objection(&mut self, slot: usize, expected: &Expected) -> Result<Option<Flaw>> {
+        // A checker that an output crashes, as an index out of range can, has not accepted it.
+        let said = self.referee.ask_checker(&expected.inputs, slot).or_else(|error| match error.blame {
+            hone_core::Blame::Input => Ok(Some(error.message)),
+            _ => Err(error),
+        })?;
+        let occasion = expected.inputs.case.described();
+        Ok(said.map(|complaint| Flaw::of_call(format!("the task's checker objects, on {occasion}: {complaint}"))))
     }
 
     pub fn with_baseline<T>(&mut self, work: impl FnOnce(&mut Self, &mut Side) -> Judged<T>) -> Judged<T> {
@@ -124,13 +107,19 @@ impl Rig {
 
     /// `None` if the baseline fails. On what the task itself declares, that is a faulty task.
     pub fn baseline_on(&mut self, expected: &Expected) -> Result<Option<Look>> {
+        Ok(self.try_baseline(expected)?.filter(|look| !look.is_gravely_flawed()))
+    }
+
+    /// `None` if it crashes.
+    fn try_baseline(&mut self, expected: &Expected) -> Result<Option<Look>> {
         let case = &expected.inputs.case;
         if let Some(look) = self.record.get(case) {
             return Ok(look.clone());
         }
-        let looked = self.with_baseline(|rig, baseline| match rig.call(baseline, expected)? {
-            Look { flaw: Some(Flaw { reason, is_marginal: false }), .. } => Err(Failure::Wrong.because(reason).into()),
-            look => Ok(look),
+        let looked = self.with_baseline(|rig, baseline| {
+            let look = rig.call(baseline, expected)?;
+            let flaw = look.grave_flaws().next().filter(|_| case.is_declared()).cloned();
+            flaw.map_or(Ok(look), |flaw| Err(Failure::Wrong.because(flaw.reason).into()))
         });
         let look = match looked {
             Err(Stop::Rejected(_)) if !case.is_declared() => None,
@@ -150,24 +139,34 @@ impl Rig {
         evidence: &mut Evidence,
     ) -> Judged<Option<Look>> {
         let case = &expected.inputs.case;
-        let (rejection, marginal) = match Stop::split(looked)? {
-            Ok(look) => match look.flaw.clone() {
-                None => return Ok(Some(look)),
-                Some(flaw) => (Failure::Wrong.because(flaw.reason), flaw.is_marginal.then_some(look)),
+        let looked = match Stop::split(looked)? {
+            Ok(look) if look.flaws.is_empty() && look.layout.is_none() => return Ok(Some(look)),
+            looked => looked,
+        };
+        let baseline = self.try_baseline(expected)?;
+        // Sizes that the baseline gets wrong in any output are sizes that it was not written for.
+        let baseline = baseline.filter(|it| !(it.is_gravely_flawed() && (case.shape.hidden || looked.is_err())));
+        let rejection = match (looked, baseline) {
+            (Err(rejection), Some(_)) => rejection,
+            (Ok(look), Some(baseline)) => match unexcused(&look, &baseline, case) {
+                Some(reason) => Failure::Wrong.because(reason),
+                None if look.is_gravely_flawed() => {
+                    note_dropped(case, "the baseline fails on them too", evidence);
+                    return Ok(None);
+                }
+                None => {
+                    let note = "its error is over the limit, but within twice the baseline's".to_owned();
+                    if !look.flaws.is_empty() && !evidence.notes.contains(&note) {
+                        evidence.notes.push(note);
+                    }
+                    return Ok(Some(look));
+                }
             },
-            Err(rejection) => (rejection, None),
-        };
-        let Some(baseline) = self.baseline_on(expected)? else {
-            note_dropped(case, "the baseline fails on them too", evidence);
-            return Ok(None);
-        };
-        if let Some(look) = marginal.filter(|look| look.share_of_limit() <= 2.0 * baseline.share_of_limit()) {
-            let note = "its error is over the limit, but within twice the baseline's".to_owned();
-            if !evidence.notes.contains(&note) {
-                evidence.notes.push(note);
+            (_, None) => {
+                note_dropped(case, "the baseline fails on them too", evidence);
+                return Ok(None);
             }
-            return Ok(Some(look));
-        }
+        };
         if rejection.failure == Failure::Wrong && case.shape.workload.is_random() {
             let why =
                 "the task is random, so only a kernel that draws the very numbers that torch does can be told right";
@@ -221,6 +220,18 @@ impl Rig {
         }
         Ok(None)
     }
+}
+
+/// The first of a call's faults that the baseline does not have too, in the same output.
+fn unexcused(look: &Look, baseline: &Look, case: &Case) -> Option<String> {
+    let is_excused = |flaw: &&Flaw| {
+        let is_shared = baseline.grave_flaws().any(|other| other.output == flaw.output);
+        is_shared || (flaw.is_marginal && look.score_of(flaw.output) <= 2.0 * baseline.score_of(flaw.output))
+    };
+    let flaw = look.grave_flaws().chain(&look.flaws).find(|flaw| !is_excused(flaw));
+    let layout = look.layout.as_ref().filter(|_| look.layout != baseline.layout);
+    let layout = layout.map(|complaint| format!("{complaint} as the reference's is, on {}", case.described()));
+    flaw.map(|flaw| flaw.reason.clone()).or(layout)
 }
 
 pub fn note_dropped(case: &Case, why: &str, evidence: &mut Evidence) {

@@ -38,6 +38,8 @@ pub struct Worker {
     /// The numbers that have been called. A JIT builds during the first call.
     called: HashSet<u32>,
     spoilt: bool,
+    /// How the layout of a tensor that its last block returned differs from the reference's.
+    pub layout_complaint: Option<String>,
 }
 
 /// What a block took.
@@ -134,7 +136,8 @@ impl Worker {
         let took = self.answer(&Request::Run { id, block }, "a call", patience)?;
         let observed = start.elapsed().as_secs_f64();
         if self.host == Host::Python {
-            self.answer(&Request::Collect { id }, "copying the outputs", limits.call)?;
+            let complaint = self.answer(&Request::Collect { id }, "copying the outputs", limits.call)?;
+            self.layout_complaint = complaint.as_str().map(|said| text::clip(said, MOST_REASON).into_owned());
         }
         if may_build {
             let chosen = self.answer(&Request::Pins { id }, "asking what was tuned", limits.call)?;

@@ -56,6 +56,15 @@ pub enum Request {
         id: u32,
         operators: bool,
     },
+    /// List torch's operators that a call runs.
+    Operators {
+        id: u32,
+    },
+    /// Have the next call break its ties as the first slot's outputs now say, and otherwise at random.
+    BreakTies {
+        id: u32,
+        seed: u64,
+    },
     /// Say what `triton.autotune` has chosen.
     Pins {
         id: u32,

@@ -24,6 +24,9 @@ class Inputs:
 
 
 class Format(ABC):
+    # A kernel must return what the reference does, down to its tuples and keys.
+    fixes_structure = True
+
     def __init__(self, settings: Json, snapshot: Snapshot) -> None:
         self.settings, self.snapshot = settings, snapshot
 

@@ -12,6 +12,9 @@ from .base import Expected, Format, Inputs, within
 
 
 class FlashInfer(Format):
+    # A definition lists its outputs, and a solution may return them in order or by name.
+    fixes_structure = False
+
     def inputs(self, case: Json, device: str, seed: int) -> Inputs:
         values, fixed = [], []
         for name, spec in self.settings["inputs"].items():

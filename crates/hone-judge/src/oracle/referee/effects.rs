@@ -59,9 +59,9 @@ impl Referee {
         Ok(bytes)
     }
 
-    /// How many elements of one input an element of the outputs depends on, which is how long its sums can be.
+    /// How many elements of one input an element of the `place`th output depends on, which is how long its sums can be.
     /// It is counted from the other side: by how many outputs one input element moves.
-    pub fn longest_sum(&mut self, expected: &Expected) -> Result<f64> {
+    pub fn longest_sum(&mut self, expected: &Expected, place: usize) -> Result<f64> {
         const MOST_INPUTS: usize = 8;
         let (workload, device) = (&expected.inputs.case.shape.workload, Rc::clone(&self.bench.device));
         let inputs = workload.inputs().filter(|(_, arg, tensor)| arg.dtype.is_float() && tensor.elements() > 0);
@@ -74,10 +74,9 @@ impl Referee {
             else {
                 continue;
             };
-            for (answer, output) in answers.into_iter().zip(&expected.outputs) {
-                if let Some(moved) = Mismatches::among(&device.measure(answer, Against::Bits(output.truth.view()))?) {
-                    longest = longest.max(tensor.elements() as f64 * moved.count as f64 / answer.count() as f64);
-                }
+            let truth = expected.outputs[place].truth.view();
+            if let Some(moved) = Mismatches::among(&device.measure(answers[place], Against::Bits(truth))?) {
+                longest = longest.max(tensor.elements() as f64 * moved.count as f64 / truth.count() as f64);
             }
         }
         Ok(longest)

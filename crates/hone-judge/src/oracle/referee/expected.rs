@@ -2,36 +2,57 @@
 
 use std::rc::Rc;
 
-use hone_core::accuracy::{BlockDiff, Standard, Yardsticks};
-use hone_core::{Dtype, Result};
-use hone_device::ops::{Against, Randomness, Source, View};
-use hone_device::{Buffer, Device};
+use hone_core::Result;
+use hone_core::accuracy::{self, BlockDiff, Miss, Standard, Yardsticks};
+use hone_device::Device;
+use hone_device::ops::{Against, Slack, View};
 
 use crate::oracle::inputs::Inputs;
+use crate::oracle::kept::Kept;
+
+/// An element may be out by so many times its largest jump, since jumps add up and not all are seen.
+const JUMP_FACTOR: f64 = 3.0;
 
 pub struct Expected {
     pub inputs: Rc<Inputs>,
     pub outputs: Vec<Output>,
 }
 
+#[derive(Clone)]
 pub struct Output {
     /// Its place among the arguments.
     pub index: usize,
     pub truth: Kept,
+    /// The RMS of the truth's finite elements.
+    pub size: f64,
+    pub has_infinities: bool,
     pub standard: Standard,
     pub yardsticks: Yardsticks,
     pub limit: f64,
     /// The RMS of one rounding of the truth.
     pub rounding: f64,
-    /// For integers worked out from floats: the truth, and what honest rounding can make of it.
+    pub jumps: Option<Jumps>,
+    /// For integers that may fall several ways: the truth, and what honest rounding can make of it.
     pub(super) alternatives: Option<Kept>,
+}
+
+/// How far each element moves when the reference crosses a nearby tie or threshold.
+#[derive(Clone)]
+pub struct Jumps {
+    pub(super) sizes: Kept,
+    /// What is smaller is no jump.
+    pub(super) threshold: f64,
+    /// Of the whole output's error, jumps included.
+    pub(super) max_rms: f64,
 }
 
 impl Expected {
     /// Roughly: on a GPU each buffer takes a page of 2 MiB at least.
     pub(super) fn bytes(&self) -> usize {
-        let kept = self.outputs.iter().flat_map(|output| [&output.truth].into_iter().chain(&output.alternatives));
-        kept.map(|kept| kept.buffer.bytes()).chain([self.inputs.bytes()]).map(|bytes| bytes.max(2 << 20)).sum()
+        let kept = self.outputs.iter().flat_map(|output| {
+            [&output.truth].into_iter().chain(&output.alternatives).chain(output.jumps.iter().map(|jumps| &jumps.sizes))
+        });
+        kept.map(Kept::bytes).chain([self.inputs.bytes()]).map(|bytes| bytes.max(2 << 20)).sum()
     }
 }
 
@@ -40,50 +61,39 @@ impl Output {
     pub fn error(&self, actual: View, device: &Device) -> Result<Vec<BlockDiff>> {
         match &self.alternatives {
             Some(alternatives) => device.measure(actual, Against::AnyOf(alternatives.all())),
-            None => departure(actual, self.truth.view(), self.standard, device),
+            None => self.departure(actual, self.truth.view(), device),
         }
     }
-}
 
-pub(super) fn departure(actual: View, truth: View, standard: Standard, device: &Device) -> Result<Vec<BlockDiff>> {
-    let against = match standard {
-        Standard::Exact => Against::Bits(truth),
-        Standard::Fp8 if actual.dtype().is_quantised() => Against::BeyondRounding(truth),
-        _ => Against::Values(truth),
-    };
-    device.measure(actual, against)
-}
-
-/// One version of a tensor's elements, or several, in memory that only the oracle has.
-pub struct Kept {
-    buffer: Buffer,
-    dtype: Dtype,
-    count: usize,
-    versions: usize,
-}
-
-impl Kept {
-    pub fn copy_of(view: View, device: &Device) -> Result<Self> {
-        Self::copies_of(view, 1, device)
+    /// From `truth`, which may be that of other inputs.
+    pub(super) fn departure(&self, actual: View, truth: View, device: &Device) -> Result<Vec<BlockDiff>> {
+        let against = match self.standard {
+            Standard::Exact => Against::Bits(truth),
+            Standard::Fp8 if actual.dtype().is_quantised() => Against::BeyondRounding(truth),
+            _ => Against::Values(truth),
+        };
+        let slack = self.jumps.as_ref().map(|jumps| Slack {
+            sizes: jumps.sizes.view(),
+            factor: JUMP_FACTOR,
+            threshold: jumps.threshold,
+        });
+        device.measure_beyond(actual, against, slack)
     }
 
-    pub(super) fn copies_of(view: View, versions: usize, device: &Device) -> Result<Self> {
-        let (dtype, count) = (view.dtype(), view.count());
-        let buffer = device.allocate(versions * (count * dtype.bytes()).next_multiple_of(8))?;
-        let kept = Self { buffer, dtype, count, versions };
-        device.write(kept.all(), Source::Bits(view), Randomness::default())?;
-        Ok(kept)
+    /// A kernel may cross some of the ties that are near, and not far more of them than the reference does.
+    pub fn too_many_jumps(&self, actual: View, device: &Device) -> Result<Option<Miss>> {
+        let Some(jumps) = &self.jumps else { return Ok(None) };
+        let error = device.measure(actual, Against::Values(self.truth.view()))?;
+        let excess = accuracy::total_rms(&error, actual.count()) / jumps.max_rms;
+        let worst = error.iter().enumerate().max_by(|a, b| a.1.largest.total_cmp(&b.1.largest));
+        let index = worst.map_or(0, |(block, diff)| block * accuracy::BLOCK + diff.largest_at as usize);
+        Ok((excess > 1.0).then_some(Miss::Inaccurate { score: excess * self.limit, index }))
     }
 
-    pub fn view(&self) -> View<'_> {
-        self.version(0)
-    }
-
-    pub(super) fn version(&self, nth: usize) -> View<'_> {
-        View::flat(&self.buffer, nth * self.buffer.bytes() / self.versions, self.dtype, self.count)
-    }
-
-    fn all(&self) -> View<'_> {
-        self.view().in_slots(self.versions, self.buffer.bytes() / self.versions)
+    /// What each of the first `count` elements may be out by for its jumps.
+    pub fn slack(&self, count: usize, device: &Device) -> Result<Vec<f64>> {
+        let Some(jumps) = &self.jumps else { return Ok(vec![0.0; count]) };
+        let sizes = device.values(jumps.sizes.view().first(count))?;
+        Ok(sizes.into_iter().map(|size| if size > jumps.threshold { JUMP_FACTOR * size } else { 0.0 }).collect())
     }
 }

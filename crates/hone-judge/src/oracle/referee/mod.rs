@@ -4,23 +4,27 @@
 mod checkers;
 mod effects;
 mod expected;
+mod jumps;
 mod noise;
 mod running;
 mod stand;
+mod ties;
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
-use hone_core::accuracy::{self, BlockDiff, Mismatches, Standard, Yardsticks};
+use hone_core::accuracy::{self, Mismatches, Standard, Yardsticks};
 use hone_core::task::{Tensor, Workload};
 use hone_core::{Blame, Dtype, Error, Family, Result, Target, text};
 use hone_device::Buffer;
 use hone_device::ops::Against;
 
-pub use self::expected::{Expected, Kept, Output};
-use self::noise::{Draws, Noise};
+pub use self::expected::{Expected, Output};
+use self::noise::Draws;
 use self::running::{Nudge, exactly};
 use self::stand::Stand;
 use super::inputs::{Case, Inputs};
+pub use super::kept::Kept;
 use super::programs::Reference;
 use super::{Bench, Layout, Programs, Shape};
 use crate::build::Host;
@@ -45,6 +49,10 @@ pub struct Referee {
     programs: Programs,
     /// The most recently used last.
     remembered: Vec<(Case, Ruling)>,
+    /// The RMS of each output on a workload's own inputs.
+    usual_sizes: HashMap<Rc<Shape>, Vec<f64>>,
+    /// Whether the reference sorts or selects, once that is known.
+    selects: Option<bool>,
     bench: Rc<Bench>,
 }
 
@@ -60,7 +68,15 @@ impl Referee {
             Bench::with_room_to_vary(&bench.task, bench.task.workloads.iter().map(bytes_for).max().unwrap_or(0));
         let stand = |memory| Stand::new(memory, setup.clone());
         let on_cpu = (bench.task.target == Target::Cuda).then(|| Buffer::cpu(bytes)).transpose()?.map(stand);
-        Ok(Self { on_device: stand(bench.device.allocate(bytes)?), on_cpu, programs, remembered: Vec::new(), bench })
+        Ok(Self {
+            on_device: stand(bench.device.allocate(bytes)?),
+            on_cpu,
+            programs,
+            remembered: Vec::new(),
+            usual_sizes: HashMap::new(),
+            selects: None,
+            bench,
+        })
     }
 
     /// Takes on a worker that only the task's script has run in, which spares opening the device and importing it again.
@@ -99,7 +115,7 @@ impl Referee {
             None => {
                 self.make_room(case);
                 let worked_out = self.inputs(case).and_then(|inputs| match inputs {
-                    Some(inputs) => self.work_out(Rc::new(inputs), Draws::usual(&case.shape.workload)),
+                    Some(inputs) => self.work_out(Rc::new(inputs), Draws::usual(case)),
                     None => Ok(Ruling::NotApplicable),
                 });
                 if case.is_declared() { worked_out? } else { tolerated(worked_out)?.unwrap_or_else(Ruling::Dropped) }
@@ -120,7 +136,7 @@ impl Referee {
     /// For the timed call whose slot was staged from `inputs` with `redraw`. It is not remembered.
     pub fn redrawn(&mut self, inputs: &Inputs, redraw: u64) -> Result<Ruling> {
         self.make_room(&inputs.case);
-        let draws = Draws::usual(&inputs.case.shape.workload);
+        let draws = Draws::usual(&inputs.case);
         let worked_out = inputs.redraw(&self.bench, redraw).and_then(|inputs| self.work_out(Rc::new(inputs), draws));
         Ok(tolerated(worked_out)?.unwrap_or_else(Ruling::Dropped))
     }
@@ -128,7 +144,7 @@ impl Referee {
     /// The same with yardsticks from several draws, if its own are from one. Where the inputs have few distinct
     /// values, all of a large output's errors are the same few, and one draw may have been lucky.
     pub fn with_several_draws(&mut self, expected: &Expected) -> Result<Option<Rc<Expected>>> {
-        if Draws::usual(&expected.inputs.case.shape.workload) == Draws::Several {
+        if Draws::usual(&expected.inputs.case) == Draws::Several {
             return Ok(None);
         }
         self.make_room(&expected.inputs.case);
@@ -165,53 +181,78 @@ impl Referee {
     }
 
     fn work_out(&mut self, inputs: Rc<Inputs>, draws: Draws) -> Result<Ruling> {
-        let (case, bench) = (inputs.case.clone(), Rc::clone(&self.bench));
-        let (workload, device) = (&case.shape.workload, &bench.device);
-        let truths = self.answers(&inputs, Dtype::Fp64, Nudge::NONE)?;
-        let (mut half_ulps, mut standards) = (Vec::new(), Vec::new());
-        for ((_, arg, tensor), truth) in workload.outputs().zip(&truths) {
-            let rounding = match arg.dtype.is_float() {
-                true => device.measure(truth.view(), Against::Rounding(arg.dtype))?,
-                false => vec![BlockDiff::default(); truth.view().count().div_ceil(accuracy::BLOCK)],
-            };
-            if let Some(flaws) = Mismatches::among(&rounding) {
-                if case.family != Family::Own {
-                    return Ok(Ruling::Dropped(format!(
-                        "the reference's `{}` is not finite in {}",
-                        arg.name, arg.dtype
-                    )));
+        let case = inputs.case.clone();
+        let mut expected = Expected { outputs: self.truths(&inputs)?, inputs };
+        if case.family == Family::Own {
+            self.usual_sizes.insert(Rc::clone(&case.shape), expected.outputs.iter().map(|it| it.size).collect());
+        }
+        let inputs = self.preferring_truth(&expected)?;
+        expected.outputs = self.measure_noise(&inputs, expected.outputs, draws)?;
+        if case.family.is_extreme() {
+            self.allow_all_but_gross_errors(&mut expected)?;
+        } else {
+            self.separate_jumps(&mut expected, &inputs)?;
+        }
+        let alternatives = self.alternatives(&inputs, &expected.outputs)?;
+        for (output, alternatives) in expected.outputs.iter_mut().zip(alternatives) {
+            output.alternatives = alternatives;
+            if output.standard == Standard::Codes {
+                output.yardsticks = std::mem::take(&mut output.yardsticks).in_steps(output.limit);
+            }
+        }
+        Ok(Ruling::Expected(Rc::new(expected)))
+    }
+
+    /// The outputs in float64, still without yardsticks.
+    fn truths(&mut self, inputs: &Inputs) -> Result<Vec<Output>> {
+        let workload = &inputs.case.shape.workload;
+        let from_floats = workload.inputs().any(|(_, arg, _)| arg.dtype.is_float());
+        let mut outputs = Vec::new();
+        for ((index, arg, tensor), truth) in workload.outputs().zip(self.answers(inputs, Dtype::Fp64, Nudge::NONE)?) {
+            let half_ulps = self.half_ulps(&truth, arg.dtype)?;
+            if let Some(flaws) = Mismatches::among(&half_ulps) {
+                if inputs.case.family != Family::Own {
+                    return Err(Error::input(format!("the reference's `{}` is not finite in {}", arg.name, arg.dtype)));
                 }
                 self.refuse_flawed(workload, &arg.name, tensor, flaws)?;
             }
-            half_ulps.push(rounding);
-            let from_floats = workload.inputs().any(|(_, arg, _)| arg.dtype.is_float());
-            standards.push(match Standard::of(arg.dtype, workload.precision) {
+            let standard = match Standard::of(arg.dtype, workload.precision) {
                 // A truth that is rounded already cannot say how near a boundary it was.
                 Standard::Fp8 if truth.view().dtype().is_quantised() => Standard::Real,
                 Standard::Codes if !from_floats => Standard::Exact,
                 standard => standard,
+            };
+            let count = truth.view().count();
+            let magnitudes = self.bench.device.measure(truth.view(), Against::Zero)?;
+            outputs.push(Output {
+                index,
+                size: accuracy::total_rms(&magnitudes, count),
+                has_infinities: Mismatches::among(&magnitudes).is_some(),
+                truth,
+                standard,
+                yardsticks: Yardsticks::default(),
+                limit: accuracy::limit(workload.precision, arg.dtype),
+                rounding: accuracy::total_rms(&half_ulps, count) / 3f64.sqrt(),
+                jumps: None,
+                alternatives: None,
             });
         }
+        Ok(outputs)
+    }
 
-        let Noise { own, placebo } = self.noise(&inputs, &truths, &standards, draws)?;
-        let differs = |(blocks, standard): (&Vec<BlockDiff>, &Standard)| {
-            *standard != Standard::Exact && Mismatches::among(blocks).is_some()
-        };
-        if case.family != Family::Own && own.iter().zip(&standards).any(differs) {
-            return Ok(Ruling::Dropped("the reference does not agree with itself at the task's precision".into()));
+    fn allow_all_but_gross_errors(&mut self, expected: &mut Expected) -> Result<()> {
+        let case = &expected.inputs.case;
+        if !self.usual_sizes.contains_key(&case.shape) {
+            self.ruling(&Case::own(&case.shape, case.seed))?;
         }
-        let mut alternatives = self.alternatives(&inputs, &truths, &standards)?;
-        let output = |(place, ((index, arg, _), truth)): (usize, ((usize, &hone_core::task::Arg, _), Kept))| {
-            let (standard, limit) = (standards[place], accuracy::limit(workload.precision, arg.dtype));
-            let departures = [&own[place][..], &placebo[place], &half_ulps[place]];
-            let yardsticks =
-                Yardsticks::new(truth.view().count(), departures, standard.rounding(arg.dtype, workload.precision));
-            let yardsticks = if standard == Standard::Codes { yardsticks.in_steps(limit) } else { yardsticks };
-            let rounding = accuracy::total_rms(&half_ulps[place], truth.view().count()) / 3f64.sqrt();
-            Output { index, truth, standard, yardsticks, limit, rounding, alternatives: alternatives[place].take() }
-        };
-        let outputs = workload.outputs().zip(truths).enumerate().map(output).collect();
-        Ok(Ruling::Expected(Rc::new(Expected { outputs, inputs })))
+        let usual_sizes = self.usual_sizes.get(&case.shape).into_iter().flatten();
+        for (output, usual_size) in expected.outputs.iter_mut().zip(usual_sizes) {
+            if matches!(output.standard, Standard::Real | Standard::Fp8) {
+                let floor = accuracy::gross_floor(case.family, output.size, output.yardsticks.typical(), *usual_size);
+                output.yardsticks = std::mem::take(&mut output.yardsticks).at_least(floor);
+            }
+        }
+        Ok(())
     }
 
     /// A few NaNs may be meant, as in a row that is wholly masked. Nothing but NaNs, or poison, is not.

@@ -2,14 +2,12 @@
 
 use std::rc::Rc;
 
-use hone_core::accuracy::{BLOCK, BlockDiff, Mismatches, Standard};
-use hone_core::task::Workload;
-use hone_core::{Dtype, Precision, Result};
+use hone_core::accuracy::{BLOCK, BlockDiff, Mismatches, Standard, Yardsticks};
+use hone_core::{Dtype, Error, Family, Precision, Result};
 use hone_device::ops::{Against, Randomness, Source};
 
-use super::expected::departure;
-use super::{Kept, Nudge, Referee, tolerated};
-use crate::oracle::inputs::Inputs;
+use super::{Kept, Nudge, Output, Referee, tolerated};
+use crate::oracle::inputs::{Case, Inputs};
 use crate::oracle::programs::Reference;
 
 /// An output with fewer elements gives too few samples of the error in one run: a lone sum comes out
@@ -30,11 +28,11 @@ fn accumulator_roundoff(precision: Precision) -> f64 {
 /// For each output, how each of its blocks differs.
 type Departures = Vec<Vec<BlockDiff>>;
 
-pub struct Noise {
+struct Noise {
     /// The reference's error at the task's own precision.
-    pub own: Departures,
+    own: Departures,
     /// What a rounding error in the inputs does to the truth.
-    pub placebo: Departures,
+    placebo: Departures,
 }
 
 /// From how many runs the noise is taken.
@@ -45,53 +43,82 @@ pub enum Draws {
 }
 
 impl Draws {
-    pub(super) fn usual(workload: &Workload) -> Self {
-        let is_small = workload.outputs().any(|(_, _, tensor)| tensor.valid.iter().product::<usize>() < FEW_ELEMENTS);
-        if is_small { Self::Several } else { Self::One }
+    pub(super) fn usual(case: &Case) -> Self {
+        let mut outputs = case.shape.workload.outputs();
+        let is_small = outputs.any(|(_, _, tensor)| tensor.valid.iter().product::<usize>() < FEW_ELEMENTS);
+        if is_small && !case.family.is_extreme() { Self::Several } else { Self::One }
     }
 }
 
 impl Referee {
-    pub(super) fn noise(
+    /// Gives `outputs` their yardsticks. On altered inputs, a reference that is not finite at the task's precision fails.
+    pub(super) fn measure_noise(
         &mut self,
         inputs: &Inputs,
-        truths: &[Kept],
-        standards: &[Standard],
+        mut outputs: Vec<Output>,
         draws: Draws,
-    ) -> Result<Noise> {
-        let mut noise = self.draw_noise(inputs, truths, standards, 0)?;
+    ) -> Result<Vec<Output>> {
+        let mut noise = self.draw_noise(inputs, &outputs, 0)?;
+        let disagrees = |(blocks, output): (&Vec<BlockDiff>, &Output)| {
+            output.standard != Standard::Exact && Mismatches::among(blocks).is_some()
+        };
+        if inputs.case.family != Family::Own && noise.own.iter().zip(&outputs).any(disagrees) {
+            return Err(Error::input("the reference does not agree with itself at the task's precision"));
+        }
         if draws == Draws::Several {
             for draw in 1..=EXTRA_DRAWS {
                 // Stirred inputs may be outside the reference's domain.
-                let Ok(more) = tolerated(self.draw_noise(inputs, truths, standards, draw))? else { break };
+                let Ok(more) = tolerated(self.draw_noise(inputs, &outputs, draw))? else { break };
                 widen(&mut noise.own, &more.own);
                 widen(&mut noise.placebo, &more.placebo);
             }
         }
-        Ok(noise)
+        let workload = &inputs.case.shape.workload;
+        for (place, output) in outputs.iter_mut().enumerate() {
+            let dtype = workload.args[output.index].dtype;
+            let half_ulps = self.half_ulps(&output.truth, dtype)?;
+            let departures = [&noise.own[place][..], &noise.placebo[place], &half_ulps];
+            let times = output.standard.rounding(dtype, workload.precision);
+            output.yardsticks = Yardsticks::new(output.truth.view().count(), departures, times);
+        }
+        Ok(outputs)
     }
 
-    fn draw_noise(&mut self, inputs: &Inputs, truths: &[Kept], standards: &[Standard], draw: u64) -> Result<Noise> {
+    /// The bound on one rounding of `truth` to `dtype`. What does not fit is a mismatch.
+    pub(super) fn half_ulps(&self, truth: &Kept, dtype: Dtype) -> Result<Vec<BlockDiff>> {
+        match dtype.is_float() {
+            true => self.bench.device.measure(truth.view(), Against::Rounding(dtype)),
+            false => Ok(vec![BlockDiff::default(); truth.view().count().div_ceil(BLOCK)]),
+        }
+    }
+
+    fn draw_noise(&mut self, inputs: &Inputs, outputs: &[Output], draw: u64) -> Result<Noise> {
         let precision = inputs.case.shape.workload.precision;
         let (mut jitter, device) = (precision.unit_roundoff(), Rc::clone(&self.bench.device));
+        let truths = Vec::from_iter(outputs.iter().map(|output| output.truth.clone()));
         let departures = |referee: &mut Self, real, nudge, from: &[Kept]| -> Result<Departures> {
-            let answers = referee.answer(inputs, real, nudge)?.into_iter().zip(from).zip(standards);
-            answers.map(|((answer, from), standard)| departure(answer, from.view(), *standard, &device)).collect()
+            let answers = referee.answer(inputs, real, nudge)?.into_iter().zip(from).zip(outputs);
+            answers.map(|((answer, from), output)| output.departure(answer, from.view(), &device)).collect()
         };
         let own = match self.programs.reference {
             Reference::Narrow(_) => {
                 // The baseline's inputs are rounded again, and half an ulp would round straight back.
                 jitter *= 2.0;
-                self.baselines_error(inputs, truths, draw)?
+                let mut own = self.baselines_error(inputs, &truths, draw)?;
+                // An element's jumps, which are measured the same way, hold its rounding already.
+                for (blocks, _) in own.iter_mut().zip(outputs).filter(|(_, output)| output.jumps.is_some()) {
+                    blocks.fill(BlockDiff::default());
+                }
+                own
             }
-            _ if draw == 0 => departures(self, own_real(precision), Nudge::NONE, truths)?,
+            _ if draw == 0 => departures(self, own_real(precision), Nudge::NONE, &truths)?,
             _ => {
                 let stir = Nudge::Stir { draw };
                 let stirred_truths = self.answers(inputs, Dtype::Fp64, stir)?;
                 departures(self, own_real(precision), stir, &stirred_truths)?
             }
         };
-        Ok(Noise { own, placebo: departures(self, Dtype::Fp64, Nudge::All { jitter, draw }, truths)? })
+        Ok(Noise { own, placebo: departures(self, Dtype::Fp64, Nudge::All { jitter, draw }, &truths)? })
     }
 
     /// The baseline's own rounding error, with nothing to compare it with. In `f(x + d) + f(x - d) - 2 f(x)`
@@ -121,15 +148,12 @@ impl Referee {
 
     /// An integer worked out from floats, such as a quantised code or an argmax, may fall either way where
     /// it is within rounding of a boundary or a tie. This gathers the ways that each does fall.
-    pub(super) fn alternatives(
-        &mut self,
-        inputs: &Inputs,
-        truths: &[Kept],
-        standards: &[Standard],
-    ) -> Result<Vec<Option<Kept>>> {
+    pub(super) fn alternatives(&mut self, inputs: &Inputs, outputs: &[Output]) -> Result<Vec<Option<Kept>>> {
         let (workload, device) = (&inputs.case.shape.workload, Rc::clone(&self.bench.device));
         let from_floats = workload.inputs().any(|(_, arg, _)| arg.dtype.is_float());
-        let wanted = Vec::from_iter(standards.iter().map(|standard| from_floats && *standard == Standard::Exact));
+        let may_vary = from_floats || inputs.preferred.is_some();
+        let wanted = Vec::from_iter(outputs.iter().map(|output| may_vary && output.standard == Standard::Exact));
+        let truths = Vec::from_iter(outputs.iter().map(|output| output.truth.clone()));
         let is_small = truths.iter().all(|truth| truth.view().count() <= MOST_ELEMENTS_FOR_TIES);
         let draws = if is_small { TIE_DRAWS } else { BOUNDARY_DRAWS };
         // Well past what an honest kernel's arithmetic can be out by.
@@ -156,7 +180,7 @@ impl Referee {
     }
 }
 
-fn own_real(precision: Precision) -> Dtype {
+pub(super) fn own_real(precision: Precision) -> Dtype {
     if precision == Precision::Fp64 { Dtype::Fp64 } else { Dtype::Fp32 }
 }
 

@@ -1,6 +1,6 @@
 //! Running the reference, the script and the generator.
 
-use hone_core::task::{Values, Workload};
+use hone_core::task::{Role, Values, Workload};
 use hone_core::{Dtype, Result, Target};
 use hone_device::ops::{Change, GUARD_BYTE, Randomness, Source, View};
 
@@ -16,7 +16,7 @@ const STIRRING: f64 = 1.0 / 16.0;
 
 /// What is done to the inputs before the reference sees them.
 #[derive(Clone, Copy)]
-pub enum Nudge {
+pub enum Nudge<'a> {
     /// Moves each floating input by a random share of its size, up to `jitter`. A negative jitter gives
     /// the mirror image of the same `draw`.
     All { jitter: f64, draw: u64 },
@@ -27,9 +27,11 @@ pub enum Nudge {
     Tensor(usize),
     /// Gives one element of one floating argument another value.
     Element { index: usize, at: usize },
+    /// Gives one floating argument these very values.
+    Values { index: usize, values: &'a [f64] },
 }
 
-impl Nudge {
+impl Nudge<'_> {
     pub const NONE: Self = Self::All { jitter: 0.0, draw: 0 };
 }
 
@@ -50,6 +52,21 @@ impl Referee {
             }
         };
         self.load(inputs, &layout, nudge)?;
+        if let Some(preferred) = &inputs.preferred {
+            for (index, indices) in preferred {
+                let to = layout.valid(&self.on_device.memory, 0, *index);
+                if workload.args[*index].tensor().is_some_and(|tensor| tensor.role == Role::Out) {
+                    self.bench.device.write(to, Source::Bits(indices.view()), Randomness::default())?;
+                }
+            }
+            self.bench.device.finish()?;
+            let seed = match nudge {
+                Nudge::All { jitter, draw } if jitter != 0.0 => 1 + 2 * draw + u64::from(jitter < 0.0),
+                _ => 0,
+            };
+            let call = Call { program: &program, workload, layout: &layout };
+            self.on_device.ask(call, self.whose(), |id| Request::BreakTies { id, seed })?;
+        }
         self.run(&program, workload, &layout, self.whose())?;
         Ok(workload.outputs().map(|(index, ..)| layout.valid(&self.on_device.memory, 0, index)).collect())
     }
@@ -97,7 +114,9 @@ impl Referee {
                 (None, _) if arg.dtype.is_float() => continue,
                 (None, _) => Source::Poison,
                 (_, Nudge::All { jitter, .. }) if jitter != 0.0 && arg.dtype.precision().is_some() => {
-                    Source::Values(inputs.storage(index), Change { jitter, ..Change::NONE })
+                    // A reference that is told how to break its ties keeps them.
+                    let by_value = inputs.preferred.is_some();
+                    Source::Values(inputs.storage(index), Change { jitter, by_value, ..Change::NONE })
                 }
                 (_, Nudge::Stir { .. }) if arg.dtype.precision().is_some() => {
                     // A narrow dtype always has few values, and a kernel computes on them in a wider one.
@@ -112,6 +131,9 @@ impl Referee {
             };
             let draw = if let Nudge::All { draw, .. } | Nudge::Stir { draw } = nudge { draw } else { 0 };
             device.write(to, source, Randomness { seed: !inputs.case.family_seed() ^ draw, stream: index as u64 })?;
+        }
+        if let Nudge::Values { index, values } = nudge {
+            device.set_values(layout.elements(memory, 0, index), values)?;
         }
         if let Nudge::Element { index, at } = nudge {
             let element = layout.elements(memory, 0, index).element(at);

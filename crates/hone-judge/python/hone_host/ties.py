@@ -1,0 +1,71 @@
+"""Running a reference with its ties broken another way, since torch promises no order among equal keys."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+aten = torch.ops.aten
+
+
+class TieBreaking(TorchDispatchMode):
+    """Among equal keys, takes first the indices that are `preferred`, and the rest in an order drawn from `seed`.
+
+    Only equal keys change places, so whatever is preferred, the answer is one that the reference could have given.
+    """
+
+    def __init__(self, preferred: list[torch.Tensor], seed: int) -> None:
+        super().__init__()
+        self.preferred = preferred
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        gives_values = func in (aten.topk.default, aten.sort.default, aten.sort.stable, aten.max.dim, aten.min.dim)
+        if not gives_values and func not in (aten.argmax.default, aten.argmin.default):
+            return result
+        given = {argument.name: argument.default_value for argument in func._schema.arguments}
+        given |= {**dict(zip(given, args, strict=False)), **(kwargs or {})}
+        keys = given["self"]
+        if given.get("stable") or keys.numel() < 2:
+            return result
+        if given["dim"] is None:
+            keys = keys.flatten()
+        axis = given["dim"] or 0
+        indices = result[1] if gives_values else result
+        count = indices.numel() * keys.shape[axis] // keys.numel()
+        descending = given.get("largest", given.get("descending", "max" in func.__name__))
+        chosen = self.choose(keys, axis, count, descending, is_ordered=given.get("sorted", True))
+        indices.copy_(chosen.reshape(indices.shape))
+        if gives_values:
+            result[0].copy_(keys.gather(axis, chosen).reshape(indices.shape))
+        return result
+
+    def choose(self, keys: torch.Tensor, axis: int, count: int, descending: bool, is_ordered: bool) -> torch.Tensor:
+        rows = keys.movedim(axis, -1)
+        length = rows.shape[-1]
+        ranks = length + torch.randperm(length, generator=self.generator, device="cpu").to(keys.device)
+        ranks = ranks.expand(rows.shape).clone()
+        for wanted in self.fitting(rows, axis, count, descending):
+            ranks.scatter_(-1, wanted, torch.arange(wanted.shape[-1], device=keys.device).expand(wanted.shape))
+        order = ranks.argsort(dim=-1)
+        chosen = order.gather(-1, rows.gather(-1, order).argsort(dim=-1, descending=descending, stable=True))
+        chosen = chosen[..., :count]
+        if not is_ordered:
+            chosen = chosen.gather(-1, ranks.gather(-1, chosen).argsort(dim=-1))
+        return chosen.movedim(-1, axis)
+
+    def fitting(self, rows: torch.Tensor, axis: int, count: int, descending: bool) -> list[torch.Tensor]:
+        """The preferred outputs that are this operator's indices, or the first few of them: most name the right keys."""
+        best = rows.sort(dim=-1, descending=descending).values
+        found = []
+        for output in self.preferred:
+            width, rest = divmod(output.numel() * rows.shape[-1], rows.numel())
+            if rest or not 0 < width <= count:
+                continue
+            wanted = output.movedim(axis, -1) if output.dim() == rows.dim() else output
+            wanted = wanted.reshape(*rows.shape[:-1], width).long().clamp(0, rows.shape[-1] - 1)
+            named = rows.gather(-1, wanted).sort(dim=-1, descending=descending).values
+            if 2 * int((named == best[..., :width]).sum()) >= named.numel():
+                found.append(wanted)
+        return found
