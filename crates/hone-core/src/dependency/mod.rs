@@ -1,7 +1,10 @@
 //! What a candidate's files include or import, as far as reading them can tell.
 
+pub(crate) mod flags;
+mod resolution;
 pub mod tokens;
 
+pub use self::resolution::{Lookup, Search, own_include_folders};
 use self::tokens::Token;
 use crate::Candidate;
 
@@ -15,6 +18,7 @@ pub struct Dependency<'a> {
     pub line: usize,
     /// All of that line.
     pub code: &'a str,
+    pub search: Search,
 }
 
 impl<'a> Dependency<'a> {
@@ -32,9 +36,18 @@ impl Candidate {
         let mut found = Vec::new();
         for (file, source) in &self.files {
             let lines = Vec::from_iter(source.split('\n'));
-            let dependency = |Token { text, line }| Dependency { name: text, file, line, code: lines[line - 1].trim() };
-            let mut named = if file.ends_with(".py") { imports(source) } else { includes(source) };
-            named.dedup_by_key(|name| (name.text, name.line));
+            let dependency = |(Token { text, line }, search)| Dependency {
+                name: text,
+                file,
+                line,
+                code: lines[line - 1].trim(),
+                search,
+            };
+            let mut named = match file.ends_with(".py") {
+                true => imports(source).into_iter().map(|module| (module, Search::Path)).collect(),
+                false => includes(source),
+            };
+            named.dedup_by_key(|(name, _)| (name.text, name.line));
             found.extend(named.into_iter().map(dependency));
         }
         found
@@ -46,15 +59,23 @@ pub fn imported(source: &str) -> Vec<&str> {
     imports(source).into_iter().map(|module| module.text).collect()
 }
 
-fn includes(source: &str) -> Vec<Token<'_>> {
+fn includes<'a>(source: &'a str) -> Vec<(Token<'a>, Search)> {
     let tokens = tokens::of(source, false);
     let lines = tokens.split(|token| token.text == "\n");
     let headers = lines.filter_map(|line| match line {
-        [sign, directive, header, ..] if sign.text == "#" && INCLUDING.contains(&directive.text) => Some(header),
+        [sign, directive, header, ..] if sign.text == "#" && INCLUDING.contains(&directive.text) => {
+            let search = match directive.text {
+                "include_next" => Search::Next,
+                _ if header.text.starts_with('"') => Search::BesideFirst,
+                _ => Search::Path,
+            };
+            Some((header, search))
+        }
         _ => None,
     });
     let name = |header| str::strip_prefix(header, ['<', '"'])?.strip_suffix(['>', '"']);
-    headers.map(|header| Token { text: name(header.text).unwrap_or(Dependency::COMPUTED), ..*header }).collect()
+    let named = |header: &Token<'a>| Token { text: name(header.text).unwrap_or(Dependency::COMPUTED), ..*header };
+    headers.map(|(header, search)| (named(header), search)).collect()
 }
 
 fn imports(source: &str) -> Vec<Token<'_>> {

@@ -1,8 +1,11 @@
 //! What a task demands beyond the error rule, and how its kernels are timed.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::comparison::Method;
+use crate::dependency::{Lookup, flags};
 use crate::{Candidate, Dependency, Error, Result, text};
 
 /// Headers and modules that come with the language. A list of `libraries` need not name them.
@@ -97,10 +100,15 @@ impl Rules {
         self.forbid.iter().find(covers).map(String::as_str)
     }
 
-    /// The first rule that `candidate`'s files break.
+    /// The first rule that `candidate`'s files break, as far as they alone show.
     pub fn admit(&self, candidate: &Candidate, baseline: &Candidate) -> Result<()> {
+        self.admit_with(candidate, baseline, &Lookup::default())
+    }
+
+    /// The first rule that `candidate`'s files break, where their names are looked up like this.
+    pub fn admit_with(&self, candidate: &Candidate, baseline: &Candidate, lookup: &Lookup) -> Result<()> {
         if let branches @ [_, ..] = &candidate.branches()?[..] {
-            return branches.iter().try_for_each(|branch| self.admit(&branch.kernel, baseline));
+            return branches.iter().try_for_each(|branch| self.admit_with(&branch.kernel, baseline, lookup));
         }
         if let Some(editable) = &self.editable {
             // The main file may have any name: it stands in for the baseline's.
@@ -116,29 +124,110 @@ impl Rules {
         if self.libraries.is_none() && self.forbid.is_empty() {
             return Ok(());
         }
-        let (inherited, flags) = (baseline.dependencies(), candidate.header()?.flags);
-        let flags = flags.iter().filter(|flag| !["-lm", "-lineinfo"].contains(&flag.as_str()));
-        let linked = flags.filter_map(|flag| flag.strip_prefix("-l"));
-        let linked = linked.map(|name| Dependency { name, file: &candidate.main, line: 1, code: "" });
-        for used in candidate.dependencies().into_iter().chain(linked) {
-            let is_own = candidate.files.keys().any(|path| path.split(['/', '.']).any(|part| part == used.library()));
-            let is_listed = self.libraries.as_ref().is_none_or(|libraries| {
-                let usual = ALWAYS_ALLOWED.split_whitespace().chain(inherited.iter().map(Dependency::library));
-                libraries.iter().map(String::as_str).chain(usual).any(|name| name == used.library())
-            });
+        self.admit_dependencies(candidate, baseline, lookup)
+    }
+
+    fn admit_dependencies(&self, candidate: &Candidate, baseline: &Candidate, lookup: &Lookup) -> Result<()> {
+        let baseline_flags = baseline.header()?.flags;
+        let inherited = [baseline.dependencies(), flags::dependencies(&baseline_flags, &baseline.main)].concat();
+        let mut allowed = Vec::from_iter(ALWAYS_ALLOWED.split_whitespace());
+        allowed.extend(self.libraries.iter().flatten().map(String::as_str));
+        allowed.extend(inherited.iter().filter_map(|used| baseline.library_of(used, lookup)));
+        // A Python kernel is laid over the task's files, and may import them.
+        let modules = if candidate.is_python() { baseline.modules() } else { BTreeSet::new() };
+        let is_its_package = |module: &str| baseline.files.keys().any(|path| path.starts_with(&format!("{module}/")));
+        allowed.extend(modules.into_iter().filter(|it| is_its_package(it) || !lookup.installed.contains(*it)));
+
+        let own_flags = candidate.header()?.flags;
+        for used in [candidate.dependencies(), flags::dependencies(&own_flags, &candidate.main)].concat() {
+            let library = candidate.library_of(&used, lookup);
+            let is_listed = self.libraries.is_none() || library.is_none_or(|library| allowed.contains(&library));
             let why = match used.name {
                 Dependency::COMPUTED if inherited.iter().any(|known| known.code == used.code) => continue,
                 Dependency::COMPUTED if used.file.ends_with(".py") => {
                     "what is imported by anything but an `import` statement cannot be held to the task's rules".into()
                 }
-                Dependency::COMPUTED => "a header that a macro names cannot be held to the task's rules".to_owned(),
-                name if self.forbidding(name).is_some() || !(is_own || is_listed || name.starts_with('.')) => {
-                    format!("the task does not allow `{name}`")
+                Dependency::COMPUTED if used.code.contains('#') => {
+                    "a header that a macro names cannot be held to the task's rules".into()
                 }
+                Dependency::COMPUTED => format!("what `{}` brings in cannot be held to the task's rules", used.code),
+                name if !is_listed && library.is_some_and(|library| lookup.installed.contains(library)) => {
+                    format!("the task does not allow `{name}`, which is installed; give your own module another name")
+                }
+                name if !is_listed || self.forbidding(name).is_some() => format!("the task does not allow `{name}`"),
                 _ => continue,
             };
             return Err(Error::input(why).at(format!("{}:{}", used.file, used.line)).hint(self.sentences().join(" ")));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first of `files` is the main one.
+    fn kernel(files: &[(&str, &str)]) -> Candidate {
+        let owned = files.iter().map(|(path, text)| ((*path).to_owned(), (*text).to_owned()));
+        Candidate { main: files[0].0.into(), files: owned.collect() }
+    }
+
+    fn is_admitted(files: &[(&str, &str)], lookup: &Lookup) -> bool {
+        let rules = Rules { libraries: Some(Vec::new()), ..Rules::default() };
+        let baseline = kernel(&[("k.c", "#include \"./dlfcn.h\""), ("dlfcn.h", "")]);
+        rules.admit_with(&kernel(files), &baseline, lookup).is_ok()
+    }
+
+    #[test]
+    fn a_header_is_the_candidates_own_only_if_it_resolves_to_one_of_its_files() {
+        let own: &[&[_]] = &[
+            &[("k.c", "#include <pthread.h>"), ("pthread.h", "")],
+            &[
+                ("k.c", "#include \"a/b.h\""),
+                ("a/b.h", "#include \"c.h\"\n#include \"../d.h\""),
+                ("a/c.h", ""),
+                ("d.h", ""),
+            ],
+            &[
+                ("k.c", "// hone: flags = -I inc -lm -lineinfo -include d.h\n#include <b.h>"),
+                ("inc/b.h", ""),
+                ("d.h", ""),
+            ],
+        ];
+        let foreign: &[&[_]] = &[
+            &[("pthread.c", "#include <pthread.h>")],
+            &[("k.c", "#include <sys/mman.h>"), ("sys/mine.h", "")],
+            &[("k.c", "#include \"pthread.h\""), ("a/pthread.h", "")],
+            &[("k.c", "#include \"pthread.h\""), ("pthread.h", "#include_next <pthread.h>")],
+            &[("k.c", "#include \"a/pthread.h\""), ("a/pthread.h", "#include <pthread.h>")],
+            &[("k.c", "#include \"sys/../pthread.h\""), ("pthread.h", "")],
+            &[("k.c", "#include \"x.py\""), ("x.py", "#include <pthread.h>")],
+            &[("k.c", "#include <cuda/../pthread.h>")],
+            &[("k.c", "#include <./pthread.h>")],
+            &[("k.c", "#include \"/usr/include/pthread.h\"")],
+            &[("k.c", "#include <dlfcn.h>")],
+        ];
+        own.iter().for_each(|files| assert!(is_admitted(files, &Lookup::default()), "{files:?}"));
+        foreign.iter().for_each(|files| assert!(!is_admitted(files, &Lookup::default()), "{files:?}"));
+        assert!(!is_admitted(own[0], &Lookup { skips_own_folder: true, ..Lookup::default() }));
+    }
+
+    #[test]
+    fn no_file_excuses_a_flag() {
+        let flags = "-lblas|-l blas|-Wl,-lblas|-Xlinker -l -Xlinker blas|-l:libblas.so|--library=blas|/lib/libblas.so.3|\
+                     -pthread|-include blas.h|-Wp,-include,blas.h|@more|-I-";
+        for flags in flags.split('|') {
+            assert!(!is_admitted(&[("blas.c", &format!("// hone: flags = {flags}"))], &Lookup::default()), "{flags}");
+        }
+    }
+
+    #[test]
+    fn a_module_is_the_candidates_own_only_if_no_other_has_its_name() {
+        let lookup = Lookup { installed: ["json".into()].into(), ..Lookup::default() };
+        assert!(is_admitted(&[("k.py", "import a.b, c"), ("a/b.py", "from . import d"), ("c.py", "")], &lookup));
+        assert!(!is_admitted(&[("json.py", "import json")], &lookup));
+        assert!(!is_admitted(&[("k.py", ""), ("json/mine.py", "from . import decoder")], &lookup));
+        assert!(!is_admitted(&[("k.py", "import numpy"), ("a/numpy.py", ""), ("numpy.h", "")], &lookup));
     }
 }

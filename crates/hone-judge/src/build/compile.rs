@@ -46,6 +46,7 @@ pub fn flags(recipe: &Recipe, tool: &Tool, gpu_architecture: &str, include: &[Pa
     // /usr/include with the C library, which NVRTC cannot read.
     let folders = [Path::new("."), Path::new(SUPPORT)]
         .into_iter()
+        .chain(hone_core::dependency::own_include_folders(&recipe.flags).map(Path::new))
         .chain(include.iter().chain(&tool.include).map(PathBuf::as_path));
     flags.extend(folders.map(|folder| format!("-I{}", folder.display())));
     if let (Compiler::Nvcc, Some(libraries)) = (recipe.compiler, &tool.companion) {

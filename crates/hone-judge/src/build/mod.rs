@@ -1,5 +1,6 @@
 //! Builders: from a candidate's files to code that a worker can load, in parallel and cached.
 
+mod admission;
 mod cache;
 mod compile;
 mod diagnostics;
@@ -167,7 +168,7 @@ pub fn compile_only(
         crate::oracle::device_operations(&builder)?;
     }
     let [program] = builder.each([Plan::candidate(task, candidate)]);
-    let admitted = task.rules.admit(candidate, &task.baseline).map_err(Stop::unbuildable);
+    let admitted = builder.admit(task, candidate);
     Stop::split(admitted.and(program).and_then(|program| program.bindings(task, PROCESSORS).map(drop)))
 }
 

@@ -31,7 +31,7 @@ impl Oracle {
     /// Python is only loaded: its JIT builds during a call.
     pub(super) fn build(&mut self, candidate: &Candidate) -> Judged<()> {
         let bench = Rc::clone(&self.rig.bench);
-        bench.task.rules.admit(candidate, &bench.task.baseline).map_err(Stop::unbuildable)?;
+        self.builder.admit(&bench.task, candidate)?;
         let [program] = self.builder.each([Plan::candidate(&bench.task, candidate)]);
         let program = program?;
         program.bindings(&bench.task, self.setup.processors)?;
@@ -48,7 +48,7 @@ impl Oracle {
             self.opponents.take_if(|[side, _]| depth == Depth::Promotion || side.program.id != hearing.best.digest());
         kept.into_iter().flatten().for_each(|side| side.worker.dismiss());
         if depth != Depth::Rival {
-            task.rules.admit(&hearing.candidate, &task.baseline).map_err(Stop::unbuildable)?;
+            self.builder.admit(&task, &hearing.candidate)?;
         }
         let [candidate, best] =
             self.builder.each([&hearing.candidate, &hearing.best].map(|kernel| Plan::candidate(&task, kernel)));

@@ -75,6 +75,9 @@ fn an_import_is_held_to_the_rules_however_it_is_written() {
         )
     };
     assert_verdict(&check("if True: import json"), "build_failed", "candidate.py:1: the task does not allow `json`");
+    let namesake = place.write("json.py", "import json\ndef reference(x): return x + x\n");
+    let namesake = namesake.run(&["check", ".", "json.py", "--rule", "libraries=", "--race", "never"]);
+    assert_holds(&namesake.exits(1).stdout, "does not allow `json`, which is installed");
     assert_verdict(&check("\njson = __import__('js' + 'on')"), "build_failed", "candidate.py:2: what is imported by");
     assert_verdict(&check(&format!("'''\nimport order is free\n'''\n{inherited}")), "correct", "");
 }
