@@ -15,14 +15,15 @@ use crate::lineage::LEAST_ALIVE;
 use crate::model::{self, Client};
 use crate::research::{self, Reader};
 use crate::{
-    Agent, Ending, Event, OutsideSettings, Program, Session, Settings, Watcher, headroom, outside, rehearsal, tuner,
+    Agent, Ending, Event, OutsideSettings, Plan, Program, Session, Settings, WaitingStart, Watcher, headroom, outside,
+    rehearsal, tuner,
 };
 
 /// So many rounds in a row in which an outside agent fails, with nothing handed in, end the run.
 const MOST_FAILURES: u32 = 3;
 
 /// What is asked of one sitting, and not kept with the run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Wishes {
     /// Added to the plan.
     pub guidance: Vec<String>,
@@ -80,7 +81,13 @@ pub async fn start(
     watcher: Watcher<'_>,
 ) -> Result<Ended> {
     let proposer = Proposer::new(&task, &settings)?;
-    let session = Session::create(home, task, settings, watcher).await?;
+    Plan::default().with_guidance(&wishes.guidance)?;
+    let asked = Some(WaitingStart::new(&task, &settings, wishes)).filter(|_| settings.placement.is_bundle());
+    let created = Session::create(home, task, settings, watcher).await;
+    if let Some(asked) = asked.filter(|_| created.as_ref().is_err_and(Error::is_waiting)) {
+        asked.keep(home)?;
+    }
+    let session = created?;
     end(&session, drive(&session, &proposer, wishes).await).await
 }
 
@@ -92,6 +99,7 @@ pub async fn resume(
     watcher: Watcher<'_>,
 ) -> Result<Ended> {
     let proposer = Proposer::new(&ledger.task()?, &settings)?;
+    Plan::of_run(home, &ledger.record()?.run)?.unwrap_or_default().with_guidance(&wishes.guidance)?;
     let has_new_api = matches!((ledger.settings::<Settings>()?.agent, &settings.agent),
         (Agent::Model(before), Agent::Model(now)) if before.api != now.api);
     let session = Session::resume(home, ledger, settings, watcher).await?;

@@ -2,7 +2,7 @@
 
 use hone_core::comparison::Comparison;
 use hone_core::verdict::Verdict;
-use hone_core::{Error, Result};
+use hone_core::{Error, Result, text};
 use hone_ledger::{Ending, Purpose};
 
 use crate::{Event, Session, Summary, headroom, in_place, research};
@@ -31,9 +31,7 @@ pub(crate) async fn end(session: &Session<'_>, ended: Result<Ending>) -> Result<
             | Ending::Exhausted
             | Ending::Finished)
     );
-    let dispatched = if has_run_its_course { session.try_dispatching().await } else { Ok(()) };
-    let was_steady = |earlier: &Verdict| !earlier.race().is_some_and(Comparison::was_disturbed);
-    let confirmed = confirm(session, was_steady).await.and(dispatched);
+    let confirmed = measure_result(session, has_run_its_course).await;
     let ended = ended.and_then(|ending| confirmed.map(|()| ending)).or_else(|error| waiting(session, error));
     // On a full disk even this fails, and the first fault is the one to tell.
     let recorded = session.run.end(*ended.as_ref().unwrap_or(&Ending::Failed));
@@ -47,6 +45,10 @@ pub(crate) async fn end(session: &Session<'_>, ended: Result<Ending>) -> Result<
         ..error
     });
     let mut summary = Summary::of(&session.home, session.run.ledger())?;
+    summary.verdicts = session.take_arrivals()?;
+    if let waiting @ 1.. = session.kernels_waiting()? {
+        summary.notes.push(format!("still without a verdict: {}", text::count(waiting, "kernel")));
+    }
     // From scratch, the baseline may be in no commit, and the package falls back to it.
     if summary.confirmed && !session.settings.from_scratch {
         let kept = crate::export::of(&session.home, session.run.ledger())
@@ -69,6 +71,33 @@ pub(crate) async fn end(session: &Session<'_>, ended: Result<Ending>) -> Result<
         }
     }
     Ok(Ended { summary, fault })
+}
+
+/// Leaves as the best a kernel that has met the baseline in a last race, and has kept to `allow_slower` there.
+async fn measure_result(session: &Session<'_>, has_run_its_course: bool) -> Result<()> {
+    let was_steady = |earlier: &Verdict| !earlier.race().is_some_and(Comparison::was_disturbed);
+    loop {
+        let dispatched = if has_run_its_course { session.try_dispatching().await } else { Ok(()) };
+        confirm(session, was_steady).await.and(dispatched)?;
+        // No kernel is withdrawn on the word of one disturbed race.
+        if session.last_race_if_too_slow()?.is_some() {
+            confirm(session, was_steady).await?;
+        }
+        let Some(race) = session.last_race_if_too_slow()? else { break };
+        session.withdraw_best(&race).await?;
+    }
+    if !has_run_its_course {
+        return Ok(());
+    }
+    if session.settings.placement.is_bundle() && session.kernels_waiting()? > 0 {
+        return Err(Error::waiting("a kernel waits for its verdict"));
+    }
+    // The folder may hold an attempt that lost.
+    let best = session.run.best()?;
+    if session.shows(&best) {
+        session.check_out(&best.candidate)?;
+    }
+    Ok(())
 }
 
 /// The ending of a run whose job has found no machine. Any other error stays one.

@@ -1,7 +1,7 @@
 //! The jobs that the loop is about to ask for. With bundles each trip is dear, so they are sent along before they are needed.
 
 use hone_core::{Candidate, Result, Task};
-use hone_judge::job::{Hearing, Job, Sitting};
+use hone_judge::job::{Hearing, Job, Screening, Sitting};
 use hone_ledger::{Purpose, Version};
 
 use crate::jobs::hearing;
@@ -47,11 +47,25 @@ impl Session<'_> {
         if !self.settings.placement.is_bundle() {
             return Ok(());
         }
+        self.judge.foresee(&label("attempt", kernel), &self.verdict_jobs(kernel, best)?)
+    }
+
+    /// The sweep of a proposal's knobs, and then the same for the setting that wins it.
+    pub(crate) fn foresee_sweep(&self, sweep: &Screening) -> Result<()> {
+        if !self.settings.placement.is_bundle() {
+            return Ok(());
+        }
+        let mut jobs = vec![Job::Screen(sweep.clone())];
+        jobs.extend(self.verdict_jobs(&sweep.candidate, &self.run.best()?)?);
+        self.judge.foresee(&label("attempt", &sweep.candidate), &jobs)
+    }
+
+    fn verdict_jobs(&self, kernel: &Candidate, best: &Version) -> Result<Vec<Job>> {
         let [verdict, promotion] =
             [Purpose::Verdict, Purpose::Promotion].map(|purpose| self.hearing(kernel, best, purpose));
         let mut jobs = if_it_wins(verdict?, promotion?, &self.task, &self.settings);
         let start = summary::start_of(self.run.ledger(), &self.task)?.and(self.task.start.as_ref());
         jobs.extend(start.map(|start| Job::Judge(hearing(kernel, start, Purpose::FinalOverStart, self.seed))));
-        self.judge.foresee(&label("attempt", kernel), &jobs)
+        Ok(jobs)
     }
 }

@@ -82,6 +82,9 @@ impl Session<'_> {
     /// Records its trials under `kernel`.
     pub(crate) async fn screen(&self, screening: Screening, kernel: &Digest, round: Option<u32>) -> Result<Vec<Trial>> {
         let candidate = screening.candidate.clone();
+        if screening.is_gated {
+            self.foresee_sweep(&screening)?;
+        }
         let Done { outcome: mut trials, site, .. } = self.attend(self.judge.screen(screening)).await?;
         for rejection in trials.iter_mut().filter_map(|trial| trial.outcome.as_mut().err()) {
             *rejection = self.veil.rejection(rejection.clone(), &candidate);

@@ -4,6 +4,8 @@
 //! committed, judged and recorded. The loop keeps no state of its own: it asks the ledger what the best
 //! is, which round this is and what has been spent, so resuming a run is the same code as running it.
 
+mod allow_slower;
+mod arrivals;
 mod brief;
 mod dispatcher;
 pub mod dossier;
@@ -34,6 +36,7 @@ mod summary;
 pub mod tools;
 pub mod tuner;
 mod veil;
+mod waiting_start;
 mod workbench;
 
 pub use drive::{Wishes, resume, start};
@@ -51,3 +54,4 @@ pub use session::Session;
 pub use settings::{Agent, Budget, ModelSettings, OutsideSettings, Program, Settings};
 pub use settling::Settled;
 pub use summary::{Rung, Summary};
+pub use waiting_start::WaitingStart;

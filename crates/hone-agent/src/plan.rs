@@ -1,13 +1,16 @@
 //! The plan: the user's guidance, and ranked directions. Its one copy is a Markdown file that the user may edit at any time.
 
-use hone_core::{Result, text};
+use std::collections::HashSet;
+
+use hone_core::{Error, Result, text};
+use hone_ledger::{Home, MAX_PLAN_BYTES, PLAN};
 use serde::Serialize;
 
 use crate::Session;
 
 const MOST_TITLE: usize = 200;
 const MOST_WHY: usize = 400;
-const MOST_DIRECTIONS: usize = 500;
+const MAX_DIRECTIONS: usize = 500;
 /// How the reasons begin of the directions that speak of the kernel as it was when they were planned.
 pub const FROM_THE_PROFILE: &str = "The profile:";
 pub const FROM_A_RIVAL: &str = "That rival is so much faster.";
@@ -107,6 +110,38 @@ impl Plan {
         }
     }
 
+    /// As [`Self::parse`], within the limits.
+    fn read(text: &str) -> Result<Self> {
+        if text.len() as u64 > MAX_PLAN_BYTES {
+            return Err(
+                Error::input(format!("a plan may be at most {}", text::size(MAX_PLAN_BYTES))).hint("shorten it")
+            );
+        }
+        let plan = Self::parse(text);
+        if plan.directions.len() > MAX_DIRECTIONS {
+            return Err(too_many(plan.directions.len()));
+        }
+        Ok(plan)
+    }
+
+    /// As it stands in a run's folder.
+    pub fn of_run(home: &Home, run: &str) -> Result<Option<Self>> {
+        let read =
+            |text: String| Self::read(&text).map_err(|error| error.at(home.repository(run).join(PLAN).display()));
+        home.plan(run)?.map(read).transpose()
+    }
+
+    /// Its file's text, if that could be read back. Guidance can hold a list of directions too.
+    pub fn checked_text(&self) -> Result<String> {
+        let text = self.to_string();
+        Self::read(&text).map(|_| text)
+    }
+
+    pub fn with_guidance(mut self, guidance: &[String]) -> Result<Self> {
+        self.guide(guidance);
+        self.checked_text().map(|_| self)
+    }
+
     pub fn guide(&mut self, guidance: &[String]) {
         for words in guidance.iter().map(|words| words.trim()) {
             if !format!("\n{}\n", self.guidance).contains(&format!("\n{words}\n")) {
@@ -115,11 +150,23 @@ impl Plan {
         }
     }
 
-    /// Each goes before the first that promises less. Those that the user gave no figure keep their places, and none is removed.
+    /// As [`Self::add`], but all of them or none.
+    pub fn add_all(&mut self, directions: Vec<Direction>) -> Result<usize> {
+        let titles = |list: &[Direction]| HashSet::from_iter(list.iter().map(|it| it.title.to_ascii_lowercase()));
+        let new: HashSet<String> = titles(&Vec::from_iter(directions.iter().map(Direction::clipped)));
+        let count = self.directions.len() + new.difference(&titles(&self.directions)).count();
+        if count > MAX_DIRECTIONS {
+            return Err(too_many(count));
+        }
+        Ok(self.add(directions))
+    }
+
+    /// Each goes before the first that promises less, while there is room. Those that the user gave no figure keep their places,
+    /// and none is removed.
     pub fn add(&mut self, directions: impl IntoIterator<Item = Direction>) -> usize {
         let before = self.directions.len();
         for new in directions.into_iter().map(|direction| direction.clipped()) {
-            if self.directions.len() < MOST_DIRECTIONS
+            if self.directions.len() < MAX_DIRECTIONS
                 && self.directions.iter().all(|old| !old.title.eq_ignore_ascii_case(&new.title))
             {
                 let place = self.directions.iter().position(|old| old.gain.is_some() && old.gain < new.gain);
@@ -139,6 +186,11 @@ impl Plan {
     }
 }
 
+fn too_many(count: usize) -> Error {
+    Error::input(format!("a plan may have at most {MAX_DIRECTIONS} directions, and this makes {count}"))
+        .hint("keep the most promising ones")
+}
+
 impl std::fmt::Display for Plan {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let reading = if self.reading.is_empty() { String::new() } else { format!("## Reading\n{}\n\n", self.reading) };
@@ -155,14 +207,15 @@ impl std::fmt::Display for Plan {
 
 impl Session<'_> {
     pub(crate) fn plan(&self) -> Result<Plan> {
-        Ok(self.run.plan()?.as_deref().map(Plan::parse).unwrap_or_default())
+        let Some(text) = self.run.plan()? else { return Ok(Plan::default()) };
+        Plan::read(&text).map_err(|error| error.at(self.run.folder().join(PLAN).display()))
     }
 
     pub(crate) fn revise_plan<T>(&self, why: &str, revise: impl FnOnce(&mut Plan) -> T) -> Result<T> {
         let mut plan = self.plan()?;
         let (before, revised) = (plan.clone(), revise(&mut plan));
         if plan != before {
-            self.run.set_plan(&plan.to_string(), why)?;
+            self.run.set_plan(&plan.checked_text()?, why)?;
         }
         Ok(revised)
     }

@@ -17,7 +17,7 @@ use crate::model::Client;
 use crate::purse::Purse;
 use crate::research::Shelf;
 use crate::veil::Veil;
-use crate::{Ending, Event, Settings, SoFar, Watcher, foresight};
+use crate::{Ending, Event, Settings, SoFar, Watcher, foresight, waiting_start};
 
 const USUAL_VERDICT: Duration = Duration::from_secs(10);
 
@@ -46,6 +46,8 @@ pub struct Session<'a> {
     pub(crate) profiling: Mutex<()>,
     /// What the rounds that can no longer change have come to.
     pub(crate) settled_lineages: RefCell<Lineages>,
+    /// The attempts that were pending, and have been settled since.
+    pub(crate) arrivals: RefCell<Vec<u32>>,
     pub(crate) longest_verdict: Cell<Duration>,
     pub(crate) longest_promotion: Cell<Duration>,
     watcher: Watcher<'a>,
@@ -59,8 +61,8 @@ impl<'a> Session<'a> {
     pub async fn create(home: &Home, task: Task, settings: Settings, watcher: Watcher<'a>) -> Result<Self> {
         let (seed, from_scratch) = (fresh_seed(), settings.from_scratch);
         let stored = serde_json::to_value(&settings).doing("storing the settings")?;
-        let (owner, run) =
-            (format!("run-{}", task.name), |task: &Task| home.create_run(task, &stored, seed, from_scratch));
+        let owner = waiting_start::owner(&task);
+        let run = |task: &Task| home.create_run(task, &stored, seed, from_scratch);
         Self::open(home, task, settings, (seed, &owner), watcher, run).await
     }
 
@@ -74,7 +76,7 @@ impl<'a> Session<'a> {
             run.set_settings(&settings)?;
         }
         let session = Self::open(home, task, settings, (record.seed, &record.run), watcher, |_| Ok(run)).await?;
-        session.settle_pending().await?;
+        session.catch_up().await?;
         Ok(session)
     }
 
@@ -118,6 +120,7 @@ impl<'a> Session<'a> {
         }
         let run = run(&task)?;
         judge.move_outbox(&home.outbox(run.id()))?;
+        waiting_start::forget(&home.outbox(run.id()));
         run.set_settings(&settings)?;
         (watcher.tell)(Event::Opened { run: run.id(), environment: &site.environment });
         site.audit.evidence.remarks().into_iter().for_each(|remark| (watcher.tell)(Event::Note(remark)));
@@ -131,6 +134,7 @@ impl<'a> Session<'a> {
             purse: Purse::default(),
             halt: Default::default(),
             sites: RefCell::default(),
+            arrivals: RefCell::default(),
             has_moved: Cell::new(false),
             promoting: Mutex::default(),
             profiling: Mutex::default(),

@@ -15,12 +15,6 @@ pub struct Settled {
     pub second: Option<Verdict>,
 }
 
-impl Settled {
-    pub fn verdict(&self) -> &Verdict {
-        self.second.as_ref().unwrap_or(&self.first)
-    }
-}
-
 impl Session<'_> {
     /// Commits a proposal, has it judged against the best, and promotes it if it wins twice.
     pub async fn submit(&self, proposal: &Proposal) -> Result<Settled> {
@@ -43,7 +37,7 @@ impl Session<'_> {
         for (number, first) in heard {
             match self.settle(number, first).await {
                 Err(error) if error.is_waiting() => {}
-                settled => drop(settled?),
+                settled => self.arrivals.borrow_mut().push(settled?.attempt.attempt),
             }
         }
         Ok(())
@@ -57,12 +51,16 @@ impl Session<'_> {
     async fn first_hearing(&self, attempt: &Attempt) -> Result<Judgement> {
         let (candidate, best) = (self.run.version(attempt.attempt)?.candidate, self.run.best()?);
         self.tell(Event::Working(format!("judging attempt {}", attempt.attempt)));
-        (!attempt.probe).then(|| self.foresee_verdict(&candidate, &best)).transpose()?;
+        if !attempt.probe {
+            self.foresee_verdict(&candidate, &best)?;
+        }
         self.hear(&candidate, &best, if attempt.probe { Purpose::Probe } else { Purpose::Verdict }).await
     }
 
     async fn settle(&self, number: u32, mut first: Judgement) -> Result<Settled> {
-        let (attempt, mut outdated, mut second) = (self.row(number)?, None, None);
+        let attempt = self.row(number)?;
+        let mut outdated = None;
+        let mut second = None;
         // Once taken, it is held until the verdict stands in the ledger.
         let _promoting;
         // What did not beat an earlier best would not beat this one.
@@ -78,7 +76,14 @@ impl Session<'_> {
             }
         }
         let win = second.as_ref().and_then(|second| Win::confirmed(&first.verdict, &second.verdict));
-        self.run.settle(number, &Vec::from_iter(outdated.iter().chain([&first]).chain(&second)), win)?;
+        let third = match win {
+            Some(win) => self.race_baseline_if_near_limit(number, win).await?,
+            None => None,
+        };
+        let fails =
+            |third: &Judgement| third.verdict.rejection().is_some() || third.too_slow_for_the_baseline().is_some();
+        let win = win.filter(|_| !third.as_ref().is_some_and(fails));
+        self.run.settle(number, &Vec::from_iter(outdated.iter().chain([&first]).chain(&second).chain(&third)), win)?;
         let attempt = self.row(number)?;
         self.tell(Event::Attempt(&attempt));
         if let Some(speedup) = attempt.speedup.filter(|_| attempt.promoted) {

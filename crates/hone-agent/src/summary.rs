@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hone_core::comparison::{Ratio, Speed};
+use hone_core::comparison::Ratio;
 use hone_core::verdict::{Evidence, Numerics, Verdict};
 use hone_core::{Environment, Result, Task, text};
 use hone_judge::job::Audit;
@@ -10,6 +10,7 @@ use hone_ledger::{Attempt, Cost, Expansion, Home, Ledger, Purpose, RunRecord};
 use serde::Serialize;
 
 use crate::Headroom;
+use crate::tools::Said;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -22,7 +23,7 @@ pub struct Summary {
     /// A run that has not ended has none.
     pub speedup: Option<f64>,
     pub interval: Option<[f64; 2]>,
-    /// Whether that race found the best correct and faster.
+    /// Whether that race found the best correct and faster, and on no workload slower than the task allows.
     pub confirmed: bool,
     pub baseline: Rung,
     pub start: Option<Rung>,
@@ -43,6 +44,9 @@ pub struct Summary {
     pub environment: Option<Environment>,
     /// The user's files that `--in-place` has just written.
     pub applied: Vec<PathBuf>,
+    /// Of a person's attempts, those that this command has found waiting and settled.
+    #[serde(skip)]
+    pub verdicts: Vec<Said>,
     pub notes: Vec<String>,
 }
 
@@ -131,7 +135,7 @@ impl Summary {
             plan: Some(home.repository(&record.run).join(hone_ledger::PLAN)).filter(|plan| plan.is_file()),
             speedup: ratio.map(|ratio| ratio.speedup).or(unbeaten.then_some(1.0)),
             interval: ratio.map(|ratio| ratio.interval),
-            confirmed: ratio.is_some_and(|ratio| ratio.speed == Speed::Faster),
+            confirmed: last.as_ref().is_some_and(Verdict::is_win),
             baseline,
             start: start.transpose()?,
             best,
@@ -145,6 +149,7 @@ impl Summary {
             cost: ledger.cost()?,
             environment,
             applied: Vec::new(),
+            verdicts: Vec::new(),
             notes,
             record,
         })

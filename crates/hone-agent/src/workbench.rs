@@ -5,13 +5,13 @@ use std::collections::VecDeque;
 use hone_core::knobs::Setting;
 use hone_core::verdict::{Rejection, Verdict};
 use hone_core::{Candidate, Error, Result, text};
-use hone_ledger::{Attempt, PLAN, Proposal, Round, Version};
+use hone_ledger::{Attempt, Held, PLAN, Proposal, Round, Version};
 use serde_json::{Value, json};
 
 use crate::plan::Direction;
 use crate::research::provenance::Credits;
 use crate::tools::{Input, Said, TOOLS};
-use crate::{Session, tuner};
+use crate::{Agent, Session, tuner};
 
 /// A first try and its repairs.
 const MOST_ATTEMPTS: usize = 4;
@@ -108,10 +108,9 @@ impl<'s, 'a> Workbench<'s, 'a> {
                 Ok(examined.map_or_else(rejected, |found| Said { text: found.to_string(), json: json!(found) }))
             }
             "plan" => {
-                let added = session.revise_plan("Add a proposer's directions", |plan| {
-                    Ok(plan.add(Direction::list(given("directions")?)))
-                })?;
-                added.map(|added| Said::plain(format!("The plan has {} more.", text::count(added, "direction"))))
+                let directions = Direction::list(given("directions")?);
+                let added = session.revise_plan("Add a proposer's directions", |plan| plan.add_all(directions))?;
+                Ok(Said::plain(format!("The plan has {} more.", text::count(added.map_err(Mistake)?, "direction"))))
             }
             "search" | "read_source" => session.look_up(tool, input.0).await?.map_err(Mistake),
             "probe" | "submit" => {
@@ -208,6 +207,47 @@ impl<'s, 'a> Workbench<'s, 'a> {
             return self.duplicate(&earlier);
         }
         self.admit(is_probe)?;
+        let held = Held {
+            candidate: self.draft.clone(),
+            hypothesis: hypothesis.into(),
+            round: self.round.number,
+            sources: credits.sources.clone(),
+            copied: credits.copied.clone(),
+        };
+        let prepared = self.prepare(hypothesis, is_probe, credits).await;
+        // A model's round is gone through again after the trip. A person's kernel must be remembered.
+        if matches!(&prepared, Err(Refusal::Fault(error)) if error.is_waiting())
+            && self.round.proposer == Agent::Manual.proposer()
+        {
+            session.run.hold(held)?;
+        }
+        let (proposal, swept) = prepared?;
+        let settled = session.submit(&proposal).await?;
+        let mut said = self.report(settled.attempt.attempt)?;
+        said.text.extend(swept.map(|changes| format!("\nThe tuner first set {changes}.")));
+        Ok(said)
+    }
+
+    /// Makes a pending attempt of a kernel whose sweep had to wait.
+    pub async fn take_up(&mut self, held: &Held) -> Result<(), Refusal> {
+        // A kill may have come just after this was done.
+        if self.session.run.ledger().attempt_of(&held.candidate.digest())?.is_none() {
+            self.draft = held.candidate.clone();
+            let credits = Credits { sources: held.sources.clone(), copied: held.copied.clone(), ..Credits::default() };
+            let (proposal, _) = self.prepare(&held.hypothesis, false, credits).await?;
+            self.session.run.propose(&proposal)?;
+        }
+        Ok(())
+    }
+
+    /// The draft with its sources and its knobs swept, and what the sweep changed.
+    async fn prepare(
+        &mut self,
+        hypothesis: &str,
+        is_probe: bool,
+        credits: Credits,
+    ) -> Result<(Proposal, Option<String>), Refusal> {
+        let session = self.session;
         let plan = session.plan()?;
         // A direction that was only assigned just now did not lead to this.
         let followed = plan.directions.iter().find(|direction| Some(&direction.title) == self.round.direction.as_ref());
@@ -233,10 +273,18 @@ impl<'s, 'a> Workbench<'s, 'a> {
         };
         let swept = if is_probe { None } else { tuner::sweep(session, &mut proposal).await? };
         (self.draft, self.handed_in) = (proposal.candidate.clone(), proposal.candidate.clone());
-        let settled = session.submit(&proposal).await?;
-        let mut said = said_of(settled.verdict());
-        said.text.extend(swept.map(|changes| format!("\nThe tuner first set {changes}.")));
-        self.with_attempt(said, &settled.attempt)
+        Ok((proposal, swept))
+    }
+
+    /// The verdict of one of this round's attempts, which has one.
+    pub fn report(&self, number: u32) -> Result<Said> {
+        let ledger = self.session.run.ledger();
+        let judgement = ledger.judgements(number)?.into_iter().rfind(|judgement| judgement.decides());
+        let missing = || Error::machine(format!("attempt {number} has no verdict"));
+        let (attempt, judgement) = ledger.attempt(number)?.zip(judgement).ok_or_else(missing)?;
+        // The row's reason also tells of a race against the baseline.
+        let reason = attempt.reason.clone().unwrap_or_default();
+        self.with_attempt(said_because(&judgement.verdict, &reason), &attempt)
     }
 
     fn admit(&self, is_probe: bool) -> Result<(), Refusal> {
@@ -264,10 +312,10 @@ impl<'s, 'a> Workbench<'s, 'a> {
             reason.as_deref().unwrap_or_default()
         );
         let json = json!({ "verdict": verdict, "reason": reason, "speed": speed, "speedup": speedup, "interval": interval, "duplicate": true });
-        self.with_attempt(Said { text, json }, &Attempt { promoted: false, ..earlier.clone() })
+        self.with_attempt(Said { text, json }, &Attempt { promoted: false, ..earlier.clone() }).map_err(Refusal::Fault)
     }
 
-    fn with_attempt(&self, Said { mut text, mut json }: Said, attempt: &Attempt) -> Result<Said, Refusal> {
+    fn with_attempt(&self, Said { mut text, mut json }: Said, attempt: &Attempt) -> Result<Said> {
         let is_over = self.is_over()?;
         text.extend(
             attempt
@@ -300,6 +348,10 @@ fn rejected(Rejection { failure, reason }: Rejection) -> Said {
 }
 
 fn said_of(verdict: &Verdict) -> Said {
+    said_because(verdict, &verdict.reason())
+}
+
+fn said_because(verdict: &Verdict, reason: &str) -> Said {
     const MOST_WORKLOADS: usize = 16;
     let workloads = verdict.race().map_or(&[][..], |race| &race.workloads);
     let times = workloads.iter().take(MOST_WORKLOADS).map(|raced| {
@@ -309,7 +361,8 @@ fn said_of(verdict: &Verdict) -> Said {
     let each = workloads.iter().map(|raced| {
         json!({ "name": raced.race.name, "speed": raced.ratio.speed, "speedup": raced.ratio.speedup, "candidate_seconds": raced.candidate_seconds, "best_seconds": raced.best_seconds })
     });
-    let (word, reason, ratio) = (verdict.word(), verdict.reason(), verdict.ratio());
+    let word = verdict.word();
+    let ratio = verdict.ratio();
     Said {
         text: format!("Verdict: {word}\n{reason}{}", String::from_iter(times)),
         json: json!({

@@ -9,6 +9,8 @@ use crate::stats::{self, Estimate};
 const RISK: f64 = 0.001;
 /// The least difference that is called one.
 const LEAST_DIFFERENCE: f64 = 0.005;
+/// The most of a workload's time that is put down to noise.
+const MAX_NOISE: f64 = 0.1;
 const FEWEST_ROUNDS: usize = 12;
 const MOST_ROUNDS: usize = 200;
 /// A GPU's clocks do not slow a kernel by as much as this, and sharing it with another process at least doubles its time.
@@ -198,18 +200,36 @@ impl Comparison {
         weighted_mean(&self.workloads, |workload| workload.candidate_seconds)
     }
 
-    /// Those that are measurably slower than the task allows.
+    /// Those that are slower than the task allows. The estimate decides, and not the interval's kinder end: a wide interval
+    /// excuses only a slowdown that is both small and in doubt.
     pub fn slower_workloads(&self) -> impl Iterator<Item = &WorkloadResult> {
-        let too_slow =
-            |ratio: Ratio| ratio.speed == Speed::Slower && ratio.interval[1] * (1.0 + self.allow_slower) < 1.0;
-        self.workloads.iter().filter(move |workload| too_slow(workload.ratio))
+        self.workloads.iter().filter(|workload| {
+            let slowdown = 1.0 / workload.ratio.speedup - 1.0;
+            slowdown > self.allow_slower && (workload.ratio.speed == Speed::Slower || slowdown > MAX_NOISE)
+        })
+    }
+
+    /// The names of [`Self::slower_workloads`], if there are any.
+    pub fn slower_names(&self) -> Option<String> {
+        let names = Vec::from_iter(self.slower_workloads().map(|workload| workload.race.name.as_str()));
+        Some(names.join("; ")).filter(|_| !names.is_empty())
+    }
+
+    /// Whether these races, of each kernel against the one before, leave the last near or past `allow_slower` against the first.
+    pub fn may_add_up_to_too_slow(steps: &[&Self]) -> bool {
+        let Some(last) = steps.last() else { return false };
+        (0..last.workloads.len()).any(|place| {
+            let each = steps.iter().filter_map(|step| step.workloads.get(place));
+            let speedup: f64 = each.map(|workload| workload.ratio.speedup).product();
+            speedup * (1.0 + last.allow_slower) < 1.0 + MAX_NOISE
+        })
     }
 
     pub fn was_disturbed(&self) -> bool {
         self.workloads.iter().any(|workload| workload.race.samples.were_disturbed(workload.race.method))
     }
 
-    /// Faster on the whole, and measurably slower nowhere.
+    /// Faster on the whole, and nowhere slower than the task allows.
     pub fn is_win(&self) -> bool {
         self.ratio.speed == Speed::Faster && self.slower_workloads().next().is_none()
     }
@@ -308,6 +328,19 @@ mod tests {
             assert!(!comparison.is_win(), "one workload got slower");
             assert!(Comparison { allow_slower: 0.15, ..comparison }.is_win());
         }
+    }
+
+    #[test]
+    fn noise_does_not_excuse_a_workload_that_is_far_too_slow() {
+        let mut rng = StdRng::seed_from_u64(11);
+        let mut is_win = |slowdown: f64, control: f64, allow_slower: f64| {
+            let races = vec![race(&mut rng, 1e4, 1e-4, 3.0, 1.0), race(&mut rng, 1.0, 1e-6, 1.0 / slowdown, control)];
+            Comparison::of(races, allow_slower).is_win()
+        };
+        assert!(!is_win(2.2, 1.5, 0.6), "its interval reaches the limit");
+        assert!(!is_win(2.2, 3.0, 0.6), "its interval reaches 1");
+        assert!(is_win(1.5, 1.5, 0.6));
+        assert!(is_win(1.03, 1.05, 0.0));
     }
 
     #[test]

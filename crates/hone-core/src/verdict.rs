@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use crate::comparison::{Comparison, Ratio, Speed};
-use crate::{Digest, Family, text};
+use crate::{Digest, Family};
 
 /// How hard a candidate is looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -217,11 +217,9 @@ impl Verdict {
             }
         };
         let Comparison { ratio, .. } = comparison;
-        let slower = text::join(comparison.slower_workloads().map(|workload| &workload.race.name), "; ");
-        if ratio.speed == Speed::Faster && !slower.is_empty() {
-            format!("faster, {ratio}, but slower on {slower}")
-        } else {
-            format!("{}, {ratio}", ratio.speed)
+        match comparison.slower_names().filter(|_| ratio.speed == Speed::Faster) {
+            Some(slower) => format!("faster, {ratio}, but slower on {slower}"),
+            None => format!("{}, {ratio}", ratio.speed),
         }
     }
 }

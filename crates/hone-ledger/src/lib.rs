@@ -8,7 +8,9 @@
 //! published or deleted alone; the price is that listing runs opens every file.
 
 mod calls;
+mod checkout;
 pub mod diff;
+mod held;
 mod home;
 mod ledger;
 mod notes;
@@ -21,17 +23,21 @@ mod run;
 mod schema;
 pub mod sheet;
 mod sources;
+mod sql;
 mod transactions;
+mod withdrawal;
 
 pub use calls::{Call, CallPurpose, CallRecord, CallState};
+pub use held::Held;
 pub use home::{Home, Versions};
 pub use ledger::Ledger;
-pub use notes::{KeptProfile, PLAN};
+pub use notes::{KeptProfile, MAX_PLAN_BYTES, PLAN};
 pub use query::Filter;
 pub use records::{Attempt, Cost, Ending, Judgement, Optimization, Purpose, RunRecord, TrialRecord, Version};
 pub use rounds::{Round, RoundResult};
 pub use run::{Proposal, Review, Run};
 pub use sources::{Expansion, Idea, Source};
+pub use sql::{Cell, Rows};
 
 fn now() -> String {
     humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()

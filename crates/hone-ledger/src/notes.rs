@@ -12,7 +12,7 @@ use crate::{Home, Ledger, Run};
 
 pub const PLAN: &str = "PLAN.md";
 pub(crate) const PROFILES: &str = ".profiles";
-const MOST_PLAN_BYTES: u64 = 1 << 20;
+pub const MAX_PLAN_BYTES: u64 = 1 << 20;
 
 pub struct KeptProfile {
     pub profile: Profile,
@@ -77,13 +77,13 @@ impl Home {
 fn read_plan(folder: &Path, repository: &Repository) -> Result<Option<String>> {
     let path = folder.join(PLAN);
     match path.exists() {
-        true => files::read_text(&path, MOST_PLAN_BYTES).map(Some),
+        true => files::read_text(&path, MAX_PLAN_BYTES).map(Some),
         false => repository.note(PLAN).map(|bytes| text::decode(&bytes)).transpose(),
     }
 }
 
 /// A reader never meets half of it, and a kill leaves nothing among the kernel's files.
-fn replace(folder: &Path, path: &str, content: &[u8]) -> Result<()> {
+pub(crate) fn replace(folder: &Path, path: impl AsRef<Path>, content: &[u8]) -> Result<()> {
     let (file, unfinished) = (folder.join(path), folder.join(format!(".git/hone-note-{}", std::process::id())));
     fs_err::create_dir_all(file.parent().unwrap_or(folder))?;
     fs_err::write(&unfinished, content)?;

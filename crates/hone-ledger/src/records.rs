@@ -156,6 +156,18 @@ pub struct Judgement {
     pub verdict: Verdict,
 }
 
+impl Judgement {
+    /// Whether it can be an attempt's own verdict, whose speed is against the best and not against the baseline.
+    pub fn decides(&self) -> bool {
+        !self.purpose.is_last_race() || self.verdict.rejection().is_some()
+    }
+
+    /// If it is a race against the baseline, the names of any workloads that break `allow_slower`.
+    pub fn too_slow_for_the_baseline(&self) -> Option<String> {
+        self.verdict.comparison().filter(|_| self.purpose == Purpose::Final)?.slower_names()
+    }
+}
+
 /// A kernel in the run's repository.
 #[derive(Clone, Debug)]
 pub struct Version {

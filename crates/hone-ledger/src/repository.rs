@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use git2::build::{CheckoutBuilder, TreeUpdateBuilder};
-use git2::{FileMode, ObjectType, Oid, RepositoryInitOptions, Signature, TreeWalkMode, TreeWalkResult};
+use git2::build::TreeUpdateBuilder;
+use git2::{FileMode, ObjectType, RepositoryInitOptions, Signature, TreeWalkMode, TreeWalkResult};
 use hone_core::{Candidate, Context, Files, Result};
 
 use crate::notes::{PLAN, PROFILES};
 
-const MAIN: &str = "refs/heads/main";
+pub(crate) const MAIN: &str = "refs/heads/main";
 pub(crate) const NOTES: &str = "refs/heads/notes";
 
 pub struct Repository(git2::Repository);
@@ -75,20 +75,6 @@ impl Repository {
         write().doing("committing")
     }
 
-    pub fn main(&self) -> Option<String> {
-        self.0.refname_to_id(MAIN).ok().map(|commit| commit.to_string())
-    }
-
-    /// Moves `main` to `commit`, and leaves the files in the folder as they are.
-    pub fn take_main_back(&self, commit: &str) -> Result<()> {
-        let reset = || {
-            self.0.reference(MAIN, commit.parse()?, true, "best so far")?;
-            self.0.set_head(MAIN)?;
-            self.0.reset(&self.0.find_object(commit.parse()?, None)?, git2::ResetType::Mixed, None)
-        };
-        reset().doing("moving the main branch")
-    }
-
     pub fn tag_attempt(&self, number: u32, commit: &str) -> Result<()> {
         let tag = || self.0.reference(&format!("refs/tags/attempt/{number}"), commit.parse()?, true, "attempt");
         tag().map(drop).doing("tagging an attempt")
@@ -113,19 +99,6 @@ impl Repository {
             locks.try_for_each(|lock| fs_err::remove_file(lock.path()))?;
         }
         Ok(())
-    }
-
-    /// Moves `main`, and the files in the folder, to `commit`.
-    pub fn set_main(&self, commit: &str) -> Result<()> {
-        let check_out = || {
-            let commit: Oid = commit.parse()?;
-            if self.0.refname_to_id(MAIN).ok() == Some(commit) {
-                return Ok(());
-            }
-            self.0.checkout_tree(&self.0.find_object(commit, None)?, Some(CheckoutBuilder::new().force()))?;
-            self.0.reference(MAIN, commit, true, "best so far").map(drop)
-        };
-        check_out().doing("checking out the best kernel")
     }
 
     pub fn candidate(&self, commit: &str, main: String) -> Result<Candidate> {

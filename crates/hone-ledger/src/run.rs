@@ -120,14 +120,7 @@ impl Run {
         // The count is read again, since only now can it not change.
         run.repository.untag_attempt(run.ledger.record()?.attempts + 1)?;
         run.write("UPDATE model_calls SET state = 'lost' WHERE state = 'open'", [])?;
-        let (best, ladder) = (run.best()?.commit, run.ledger.optimizations()?);
-        match run.repository.main() {
-            // Somebody has committed edits that are yet to be handed in.
-            Some(main) if main != run.baseline.commit && ladder.iter().all(|rung| rung.commit != main) => {
-                run.repository.take_main_back(&best)?
-            }
-            _ => run.repository.set_main(&best)?,
-        }
+        run.repository.set_main(&run.best()?.commit)?;
         Ok(run)
     }
 
@@ -194,15 +187,20 @@ impl Run {
         Ok(number)
     }
 
-    /// Gives a pending attempt its verdict, which is that of the last of `judgements`. With a `win`, it
-    /// becomes the best.
+    /// Gives a pending attempt its verdict, which is that of the last of `judgements` to [decide](Judgement::decides). With a
+    /// `win`, it becomes the best.
     pub fn settle(&self, attempt: u32, judgements: &[&Judgement], win: Option<Win>) -> Result<()> {
         let rung = win.map(|win| Ok::<_, Error>((win.comparison(), self.commit_for_ladder(attempt)?))).transpose()?;
         self.together(|| {
             for judgement in judgements {
                 self.add_judgement(attempt, judgement)?;
             }
-            let Some(Judgement { verdict, against_commit, environment, .. }) = judgements.last() else { return Ok(()) };
+            let deciding = judgements.iter().rfind(|judgement| judgement.decides());
+            let Some(Judgement { verdict, against_commit, environment, .. }) = deciding else { return Ok(()) };
+            let reason = match judgements.last().and_then(|last| last.too_slow_for_the_baseline()) {
+                Some(workloads) => format!("{}, but slower than the baseline on {workloads}", verdict.reason()),
+                None => verdict.reason(),
+            };
             let (ratio, seconds) = (verdict.ratio(), verdict.race().map(|race| race.candidate_seconds()));
             let (speed, speedup) = (verdict.speed().map(|speed| speed.to_string()), ratio.map(|ratio| ratio.speedup));
             let code = verdict.evidence.code.as_ref().map(Digest::as_str);
@@ -212,7 +210,7 @@ impl Run {
             let over_baseline = seconds.and(speedup).map(|speedup| speedup * opponent);
             let sql = "UPDATE attempts SET verdict = ?, reason = ?, speed = ?, speedup = ?, speedup_low = ?, speedup_high = ?,
                                            seconds = ?, over_baseline = ?, environment = ?, code_hash = ? WHERE number = ?";
-            self.write(sql, params![verdict.word(), verdict.reason(), speed, speedup, low, high, seconds, over_baseline, environment, code, attempt])?;
+            self.write(sql, params![verdict.word(), reason, speed, speedup, low, high, seconds, over_baseline, environment, code, attempt])?;
             let Some((won, commit)) = &rung else { return Ok(()) };
             let sql = "INSERT INTO optimizations (attempt, commit_id, speedup, speedup_low, speedup_high, seconds) VALUES (?, ?, ?, ?, ?, ?)";
             let [low, high] = won.ratio.interval;
@@ -221,7 +219,7 @@ impl Run {
         rung.map_or(Ok(()), |(_, commit)| self.repository.set_main(&commit))
     }
 
-    /// The attempt's own commit, unless the ladder has grown since it was made: `main` is never rewritten.
+    /// The attempt's own commit, unless the ladder has grown since it was made.
     fn commit_for_ladder(&self, attempt: u32) -> Result<String> {
         let row =
             self.ledger.attempt(attempt)?.ok_or_else(|| Error::machine(format!("there is no attempt {attempt}")))?;

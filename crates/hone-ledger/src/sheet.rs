@@ -2,41 +2,51 @@
 
 use std::borrow::Cow;
 use std::error::Error;
+use std::io::Write;
 
 use hone_core::{Context, Result};
 use rayon::prelude::*;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+
+use crate::{Cell, Rows};
 
 const ROWS_TO_A_THREAD: usize = 1024;
 
 /// A column for each field of the rows' JSON. An interval becomes two, and anything else that is nested stays JSON.
 pub fn of(rows: &[impl Serialize + Sync]) -> Result<String> {
-    whole(rows, Cells { splits_intervals: true })
-}
-
-/// A query's columns are the user's own, whatever their names.
-pub fn of_query(rows: &[Map<String, Value>]) -> Result<String> {
-    whole(rows, Cells { splits_intervals: false })
-}
-
-fn whole(rows: &[impl Serialize + Sync], reader: Cells) -> Result<String> {
-    let parts = rows.par_chunks(ROWS_TO_A_THREAD).enumerate().map(|(place, rows)| lines(rows, reader, place == 0));
+    let parts = rows.par_chunks(ROWS_TO_A_THREAD).enumerate().map(|(place, rows)| lines(rows, place == 0));
     Ok(parts.collect::<Result<Vec<_>, _>>().doing("writing CSV")?.concat())
 }
 
-fn lines(
-    rows: &[impl Serialize],
-    reader: Cells,
-    mut needs_header: bool,
-) -> Result<String, Box<dyn Error + Send + Sync>> {
+/// A query's columns are the user's own, whatever their names.
+pub fn write_query(rows: &Rows, out: impl Write) -> std::io::Result<()> {
+    let mut writer = csv::Writer::from_writer(out);
+    // The kind of an error of `out`'s tells a closed pipe from a full disk.
+    let unwrapped = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => std::io::Error::other(format!("{other:?}")),
+    };
+    for (place, row) in rows.iter().enumerate() {
+        if place == 0 {
+            writer.write_record(rows.names.iter().map(|name| inert(name).into_owned())).map_err(unwrapped)?;
+        }
+        let field = |cell: &Cell| match cell {
+            Cell::Text(text) => inert(text).into_owned(),
+            other => other.text().into_owned(),
+        };
+        writer.write_record(row.iter().map(field)).map_err(unwrapped)?;
+    }
+    writer.flush()
+}
+
+fn lines(rows: &[impl Serialize], mut needs_header: bool) -> Result<String, Box<dyn Error + Send + Sync>> {
     let (mut writer, mut json) = (csv::Writer::from_writer(Vec::new()), Vec::new());
     for row in rows {
         json.clear();
         serde_json::to_writer(&mut json, row)?;
-        let cells = serde_json::Deserializer::from_str(str::from_utf8(&json)?).deserialize_map(reader)?;
+        let cells = serde_json::Deserializer::from_str(str::from_utf8(&json)?).deserialize_map(Cells)?;
         if std::mem::take(&mut needs_header) {
             writer.write_record(cells.iter().map(|(name, _)| inert(name).into_owned()))?;
         }
@@ -56,10 +66,7 @@ fn lines(
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Reads a row's names and values without copying them.
-#[derive(Clone, Copy)]
-struct Cells {
-    splits_intervals: bool,
-}
+struct Cells;
 
 impl<'a> Visitor<'a> for Cells {
     type Value = Vec<(Cow<'a, str>, &'a RawValue)>;
@@ -71,7 +78,7 @@ impl<'a> Visitor<'a> for Cells {
     fn visit_map<Fields: MapAccess<'a>>(self, mut fields: Fields) -> Result<Self::Value, Fields::Error> {
         let mut cells = Vec::with_capacity(32);
         while let Some((Text(name), value)) = fields.next_entry::<Text, &RawValue>()? {
-            if self.splits_intervals && name == "interval" {
+            if name == "interval" {
                 let [low, high] = serde_json::from_str(value.get()).unwrap_or([RawValue::NULL; 2]);
                 cells.extend([("low".into(), low), ("high".into(), high)]);
             } else {

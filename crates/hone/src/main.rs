@@ -142,8 +142,23 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
             output::aside("stopping once the result is measured; interrupt again to quit at once");
         }
     };
+    let mut signals = std::pin::pin!(signals);
     // The work goes first, so a command that never waits keeps the system's own handling of signals.
-    tokio::select! { biased; status = work => status, status = signals => status }
+    let status = tokio::select! { biased; status = work => status, status = &mut signals => return status };
+    // A signal may have come since the work last waited. Yielding lets the runtime see it.
+    let is_signalled = tokio::select! { biased; _ = signals => true, () = tokio::task::yield_now() => false };
+    match status {
+        _ if !is_signalled && !*ask_to_stop.borrow() => status,
+        Ok(Status::Failed(error)) => {
+            output::error(&error, false);
+            Ok(Status::Abandoned)
+        }
+        Ok(_) => Ok(Status::Abandoned),
+        Err(error) => {
+            output::error(&error, globals.json);
+            Ok(Status::Abandoned)
+        }
+    }
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub fn print(text: &[u8]) -> Result<()> {
     stream(|out| out.write_all(text))
 }
 
-fn stream(write: impl FnOnce(&mut BufWriter<Stdout>) -> std::io::Result<()>) -> Result<()> {
+pub fn stream(write: impl FnOnce(&mut BufWriter<Stdout>) -> std::io::Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout());
     match write(&mut out).and_then(|()| out.flush()) {
         // Whoever was reading, `head` say, has what they wanted.

@@ -3,15 +3,18 @@
 
 use std::time::SystemTime;
 
-use hone_core::{Error, Result};
+use hone_core::{Error, Result, text};
+use hone_judge::place::bundle;
 use hone_ledger::{Home, Ledger, Round};
 use serde_json::{Value, json};
 
-use super::{brief_for, folder, work_in};
+use super::{brief_for, folder, given_kernel, work_in};
 use crate::research::{self, Reader};
 use crate::tools::{Input, Said};
 use crate::workbench::Workbench;
 use crate::{Agent, Budget, Ended, Ending, Session, Settings, Watcher, ending, first_plan};
+
+const KEPT_EDITS: &str = "\nThe folder holds edits that were never handed in, and they are left as they are.";
 
 pub struct Desk<'a> {
     session: Session<'a>,
@@ -36,10 +39,68 @@ impl<'a> Desk<'a> {
         self.session.run.id()
     }
 
-    /// `next`, `finish`, or one of a round's tools.
+    /// `next`, `finish`, or one of a round's tools. Any verdicts that have come in since the last call go before its answer.
     pub async fn call(&self, tool: &str, input: &Value) -> Result<Said> {
+        self.session.run.ledger().check_task()?;
+        let repeated = if matches!(tool, "submit" | "probe") { self.repeated(tool, input).transpose() } else { None };
+        let answer = match repeated {
+            Some(answer) => answer,
+            None => self.answer(tool, input).await,
+        };
+        let mut arrivals = self.session.take_arrivals()?;
+        let mut said = match answer {
+            Ok(said) => said,
+            Err(error) => {
+                arrivals.iter().for_each(|arrival| self.session.note(arrival.text.clone()));
+                return Err(error);
+            }
+        };
+        if said.json["promoted"] == true {
+            let has_edits = !self.session.check_out(&self.session.run.best()?.candidate)?;
+            said.json["kept_edits"] = json!(has_edits);
+            said.text.extend(has_edits.then_some(KEPT_EDITS));
+        }
+        arrivals.retain(|arrival| arrival.json["attempt"] != said.json["attempt"]);
+        if !arrivals.is_empty() {
+            said.text = format!("{}\n\n{}", text::join(arrivals.iter().map(|it| &it.text), "\n\n"), said.text);
+            said.json["verdicts"] = arrivals.into_iter().map(|arrival| arrival.json).collect();
+        }
+        Ok(said)
+    }
+
+    /// The verdict, if this submission only asks again for one that was cut off or had to wait.
+    fn repeated(&self, tool: &str, input: &Value) -> Result<Option<Said>> {
         let session = &self.session;
-        session.run.ledger().check_task()?;
+        let ledger = session.run.ledger();
+        let mut awaited = ledger.pending_attempts()?;
+        for number in session.arrivals.borrow().iter() {
+            awaited.extend(ledger.attempt(*number)?);
+        }
+        // Another command may have settled it.
+        if session.settings.placement.is_bundle() {
+            awaited.extend(ledger.latest_attempts(1)?);
+        }
+        let given = given_kernel(input)?;
+        for attempt in awaited.into_iter().filter(|attempt| attempt.probe == (tool == "probe") && !attempt.outdated) {
+            let Some(round) = attempt.round.map(|round| ledger.round(round)).transpose()?.flatten() else { continue };
+            let parent = session.parent(round.parent)?.candidate;
+            let Some(kernel) = given.clone().or_else(|| folder::read(session.run.folder(), &parent).ok()) else {
+                continue;
+            };
+            let twins = ledger.attempts_of(&kernel.inheriting_launch(&parent).digest())?;
+            if twins.iter().all(|twin| twin.attempt != attempt.attempt) {
+                continue;
+            }
+            if attempt.verdict == "pending" {
+                return Err(bundle::waiting());
+            }
+            return Workbench::new(session, round)?.report(attempt.attempt).map(Some);
+        }
+        Ok(None)
+    }
+
+    async fn answer(&self, tool: &str, input: &Value) -> Result<Said> {
+        let session = &self.session;
         match tool {
             "next" => self.next(Input(input)).await,
             "finish" => self.finished().await,
@@ -79,12 +140,20 @@ impl<'a> Desk<'a> {
 
     async fn finished(&self) -> Result<Said> {
         let summary = self.finish().await?.into_result()?;
-        let ratio = summary.best.as_ref().and_then(|best| best.over_baseline);
+        let verdicts = String::from_iter(summary.verdicts.iter().map(|verdict| format!("{}\n\n", verdict.text)));
+        if summary.record.stopped == Some(Ending::Waiting) {
+            let waiting = bundle::waiting();
+            return Err(Error { message: verdicts + &waiting.message, ..waiting });
+        }
+        let ratio = summary.best.as_ref().and_then(|best| best.over_baseline).filter(|_| summary.confirmed);
         let result = ratio.map_or("Nothing was confirmed faster than the baseline.".into(), |ratio| {
             format!("The best is {ratio} over the baseline.")
         });
         Ok(Said {
-            text: format!("The run is over ({}). {result}", summary.record.stopped.unwrap_or(Ending::Finished)),
+            text: format!(
+                "{verdicts}The run is over ({}). {result}",
+                summary.record.stopped.unwrap_or(Ending::Finished)
+            ),
             json: json!(summary),
         })
     }
@@ -155,11 +224,11 @@ impl<'a> Desk<'a> {
             ledger.attempt(number.parse().map_err(|_| unknown())?)?.map(|attempt| attempt.attempt).ok_or_else(unknown)
         });
         let from = from.transpose()?;
+        // A faulty plan is refused before anything has changed.
+        session.plan()?;
         // A round that has had attempts is given up by asking for the next.
         let mut open = self.open_round()?;
-        if let Some(round) =
-            open.take_if(|round| ledger.attempts_in(round.number).is_ok_and(|attempts| !attempts.is_empty()))
-        {
+        if let Some(round) = open.take_if(|round| session.has_submissions(round.number) == Ok(true)) {
             session.run.close_round(round.number)?;
         }
         if open.is_none() && self.ending()?.is_some() {
@@ -176,24 +245,13 @@ impl<'a> Desk<'a> {
         };
         session.run.redirect(&round)?;
 
-        let (place, parent) = (session.run.folder(), session.parent(round.parent)?.candidate);
-        let found = folder::read(place, &parent).ok();
-        let is_known = |found: &hone_core::Candidate| {
-            Ok::<_, Error>(
-                found.source().is_empty()
-                    || *found == session.task.baseline
-                    || !ledger.attempts_of(&found.digest())?.is_empty(),
-            )
-        };
-        let has_edits = found.as_ref().map(is_known).transpose()? == Some(false);
-        if !has_edits {
-            folder::write(place, &found.map(|found| found.files).unwrap_or_default(), &parent.files)?;
-        }
-        let mut said = brief_for(session, &round, place, input).await?;
+        let has_edits = !session.check_out(&session.parent(round.parent)?.candidate)?;
+        let mut said = brief_for(session, &round, session.run.folder(), input).await?;
         said.json["kept_edits"] = json!(has_edits);
-        said.text.extend(
-            has_edits.then_some("\nThe folder holds edits that were never handed in, and they are left as they are."),
-        );
+        said.text.extend(has_edits.then_some(KEPT_EDITS));
+        if let waiting @ 1.. = session.kernels_waiting()? {
+            said.text += &format!("\nStill without a verdict: {}.", text::count(waiting, "kernel"));
+        }
         Ok(said)
     }
 }

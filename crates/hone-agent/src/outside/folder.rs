@@ -1,16 +1,19 @@
 //! A kernel's files in a folder, where a person or an outside agent edits them.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use hone_core::{Candidate, Error, Files, Language, Result, text};
 use walkdir::WalkDir;
+
+use crate::Session;
 
 /// Besides the kernel's own files and those of a known language, what it may include.
 const HEADERS: [&str; 6] = ["h", "hh", "hpp", "hxx", "inc", "inl"];
 const MOST_ENTRIES: usize = 20_000;
 
 /// The sources in `folder`, which held `like`. Notes, logs and what a compiler left are no part of a kernel.
-pub fn read(folder: &Path, like: &Candidate) -> Result<Candidate> {
+fn sources(folder: &Path, like: &Candidate) -> Result<Candidate> {
     let mut kernel = Candidate { main: like.main.clone(), files: Files::new() };
     let is_plain =
         |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
@@ -36,6 +39,12 @@ pub fn read(folder: &Path, like: &Candidate) -> Result<Candidate> {
             text::decode(&fs_err::read(entry.path()).map_err(Error::input)?).map_err(|error| error.at(&path))?;
         kernel.write(&path, source)?;
     }
+    Ok(kernel)
+}
+
+/// The kernel in `folder`, which held `like`.
+pub fn read(folder: &Path, like: &Candidate) -> Result<Candidate> {
+    let mut kernel = sources(folder, like)?;
     if !kernel.files.contains_key(&like.main) {
         let stem = |path: &str| path.rsplit_once('.').map(|(stem, _)| stem.to_owned());
         let mut others = kernel
@@ -51,17 +60,64 @@ pub fn read(folder: &Path, like: &Candidate) -> Result<Candidate> {
     Ok(kernel)
 }
 
+/// As [`write`], unless any file that it would touch is no longer as in `before`. Returns whether it wrote.
+pub fn replace(folder: &Path, before: &Files, after: &Files) -> Result<bool> {
+    let is_untouched = |path: &String| match std::fs::read(folder.join(path)) {
+        Ok(bytes) => text::decode(&bytes).is_ok_and(|now| before.get(path) == Some(&now)),
+        Err(error) => error.kind() == ErrorKind::NotFound && !before.contains_key(path),
+    };
+    if !before.keys().chain(after.keys()).all(is_untouched) {
+        return Ok(false);
+    }
+    write(folder, before, after).map(|()| true)
+}
+
 /// Makes a folder that holds `before` hold `after`. A file that is the same in both is left alone.
 pub fn write(folder: &Path, before: &Files, after: &Files) -> Result<()> {
     for path in before.keys().filter(|path| !after.contains_key(*path)) {
         fs_err::remove_file(folder.join(path))?;
     }
     for (path, source) in after.iter().filter(|(path, source)| before.get(*path) != Some(source)) {
-        let path = folder.join(path);
-        fs_err::create_dir_all(path.parent().unwrap_or(folder))?;
-        // Removing it first keeps a link from being written through.
-        let _ = std::fs::remove_file(&path);
-        fs_err::write(path, source)?;
+        hone_core::files::write_whole(&folder.join(path), source)?;
     }
     Ok(())
+}
+
+impl Session<'_> {
+    /// The sources in `folder`, if the run has them all on record. Whatever cannot be read counts as an edit.
+    pub(crate) fn unedited_sources(&self, folder: &Path, parent: &Candidate) -> Result<Option<Files>> {
+        let mut like = parent.clone();
+        for latest in self.run.ledger().latest_attempts(1)? {
+            like.files.extend(self.run.version(latest.attempt)?.candidate.files);
+        }
+        let Ok(Candidate { files, .. }) = sources(folder, &like) else { return Ok(None) };
+        let mut known = vec![parent.clone(), self.task.baseline.clone()];
+        // A run from scratch, or in another language, begins from a blank file.
+        known.extend(self.parent(None).map(|blank| blank.candidate));
+        known.extend(self.run.held()?.into_iter().map(|held| held.candidate));
+        // With its main file removed, what is left of a kernel is no edit: that is how to ask for a fresh copy.
+        let is_left_of = |kernel: &Candidate| {
+            !files.contains_key(&kernel.main) && files.iter().all(|(path, text)| kernel.files.get(path) == Some(text))
+        };
+        if known.iter().any(|kernel| kernel.files == files || is_left_of(kernel)) {
+            return Ok(Some(files));
+        }
+        for main in files.keys().filter(|path| Language::of(path).is_ok()) {
+            let kernel = Candidate { main: main.clone(), files: files.clone() };
+            for digest in [kernel.digest(), kernel.inheriting_launch(parent).digest()] {
+                if !self.run.ledger().attempts_of(&digest)?.is_empty() {
+                    return Ok(Some(files));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Puts `kernel` in the run's folder, unless that holds edits. Returns whether it did.
+    pub(crate) fn check_out(&self, kernel: &Candidate) -> Result<bool> {
+        match self.unedited_sources(self.run.folder(), kernel)? {
+            Some(before) => replace(self.run.folder(), &before, &kernel.files),
+            None => Ok(false),
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod desk;
 mod folder;
 mod programs;
+mod round_folder;
 mod socket;
 mod turn;
 
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::{UnixListener, UnixStream};
 
 pub use self::desk::Desk;
+use self::round_folder::RoundFolder;
 use self::socket::Asked;
 pub use self::socket::{ROUND_VARIABLE, ask_round};
 use self::turn::{Exit, Turn, without_secrets};
@@ -28,30 +30,36 @@ use crate::{Ending, OutsideSettings, Program, Session};
 /// For a request to arrive, once its connection is made.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Calls a tool on the kernel in `place`. The inner error is the proposer's to mend.
-async fn work_in(place: &Path, bench: &mut Workbench<'_, '_>, tool: &str, input: &Value) -> Result<Result<Said>> {
-    let found = match (folder::read(place, &bench.draft), tool) {
-        (Ok(found), _) => found,
-        (Err(_), "write_file" | "plan" | "search" | "read_source") => {
-            Candidate { files: Files::new(), ..bench.draft.clone() }
-        }
-        (Err(_), _) if Input(input).optional("attempt").is_some() => {
-            Candidate { files: Files::new(), ..bench.draft.clone() }
-        }
-        (Err(mistake), _) => return Ok(Err(mistake)),
-    };
-    // `hone submit FILE` brings a kernel from elsewhere.
+/// `hone submit FILE` brings a kernel from elsewhere.
+fn given_kernel(input: &Value) -> Result<Option<Candidate>> {
     let given = serde_json::from_value::<Option<Candidate>>(input["kernel"].clone())
         .map_err(|error| Error::input(error).at("`kernel`").hint("leave it out, and edit the files"));
-    bench.draft = match given.and_then(|given| given.map(Candidate::checked).transpose()) {
-        Ok(given) => given.unwrap_or_else(|| found.clone()),
+    given?.map(Candidate::checked).transpose()
+}
+
+/// Calls a tool on the kernel in `place`. The inner error is the proposer's to mend.
+async fn work_in(place: &Path, bench: &mut Workbench<'_, '_>, tool: &str, input: &Value) -> Result<Result<Said>> {
+    let given = match given_kernel(input) {
+        Ok(given) => given,
         Err(mistake) => return Ok(Err(mistake)),
     };
+    let needs_folder = given.is_none()
+        && Input(input).optional("attempt").is_none()
+        && !matches!(tool, "write_file" | "plan" | "search" | "read_source");
+    let found = match folder::read(place, &bench.draft) {
+        Ok(found) => found,
+        Err(mistake) if needs_folder => return Ok(Err(mistake)),
+        Err(_) => Candidate { files: Files::new(), ..bench.draft.clone() },
+    };
+    bench.draft = given.unwrap_or_else(|| found.clone());
     let is_given = bench.draft != found;
     let said = bench.call(tool, input).await;
-    // The agent may have gone on editing meanwhile, and a promotion checks the winner out.
-    if !is_given && bench.draft != found && folder::read(place, &found).ok().is_none_or(|now| now == found) {
-        folder::write(place, &found.files, &bench.draft.files)?;
+    if !is_given && bench.draft != found {
+        match tool {
+            "write_file" | "edit_file" => folder::write(place, &found.files, &bench.draft.files)?,
+            // The tuner's changes give way to any edits that were made meanwhile.
+            _ => _ = folder::replace(place, &found.files, &bench.draft.files)?,
+        }
     }
     match said {
         Ok(said) => Ok(Ok(said)),
@@ -86,16 +94,16 @@ pub(crate) async fn round(
     session: &Session<'_>,
     round: Round,
 ) -> Result<Result<Option<Ending>>> {
-    let scratch = tempfile::Builder::new().prefix("hone-round-").tempdir()?;
-    let (place, socket, brief_file) =
-        (scratch.path().join("kernel"), scratch.path().join("socket"), scratch.path().join("brief.md"));
+    let scratch = RoundFolder::new(session, round.number, session.parent(round.parent)?.candidate)?;
+    let place = scratch.kernel();
+    let socket = scratch.beside("socket");
+    let brief_file = scratch.beside("brief.md");
     let listener = UnixListener::bind(&socket)
         .doing("opening a socket for the agent")
         .map_err(|error| error.hint("set TMPDIR to a shorter path"))?;
     let via = json!({ "via": if settings.program == Program::Command { "shell" } else { "mcp" } });
     let brief = brief_for(session, &round, &place, Input(&via)).await?;
     let (number, mut bench) = (Some(round.number), Workbench::new(session, round)?);
-    folder::write(&place, &Files::new(), &bench.draft.files)?;
     fs_err::write(&brief_file, &brief.text)?;
 
     let own = hone_judge::own_program()?;

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use futures_util::future::join_all;
 use hone_agent::{Budget, Ended, Ending, Summary};
-use hone_core::{Error, Result, Target, Task, text};
+use hone_core::{Blame, Error, Result, Target, Task, text};
 use hone_judge::place::Placement;
 use serde::Serialize;
+use tokio::sync::watch;
 
 use super::Status;
 use crate::options::Globals;
@@ -51,14 +52,15 @@ struct Entry {
     summary: Option<Summary>,
     error: Option<String>,
     #[serde(skip)]
-    is_waiting: bool,
+    blame: Option<Blame>,
 }
 
-/// One task's failure does not stop the others.
+/// One task's failure does not stop the others, and is the command's failure once they are done.
 pub async fn run_all(
     tasks: &[PathBuf],
     placement: &Placement,
     globals: &Globals,
+    interrupt: &watch::Receiver<bool>,
     run: impl AsyncFn(&str, &Lane) -> Result<Ended>,
 ) -> Result<Status> {
     let usual = || if placement.is_local() { hone_judge::read::usual_target() } else { Target::Cuda };
@@ -79,11 +81,15 @@ pub async fn run_all(
                 (lane.usd + cost.usd.unwrap_or(0.0), lane.tokens + cost.input_tokens + cost.output_tokens);
             // Short of a bundle, only a wait that was given up ends so.
             let has_waited = error.as_ref().is_some_and(Error::is_waiting);
-            let is_last = matches!(stopped, Some(Ending::Interrupted | Ending::Budget | Ending::Tokens))
+            let is_last = *interrupt.borrow()
+                || matches!(stopped, Some(Ending::Budget | Ending::Tokens))
                 || (has_waited && !lane.placement.is_bundle());
             error.iter().for_each(|error| output::error(&error.clone().at(&path), false));
-            let is_waiting = has_waited || stopped == Some(Ending::Waiting);
-            entries.push((place, Entry { path, summary, error: error.map(|error| error.message), is_waiting }));
+            let blame = match stopped {
+                Some(Ending::Waiting) => Some(Blame::Nobody),
+                _ => error.as_ref().map(|error| error.blame),
+            };
+            entries.push((place, Entry { path, summary, error: error.map(|error| error.message), blame }));
             if is_last {
                 break;
             }
@@ -118,5 +124,19 @@ pub async fn run_all(
         let table = output::table(&["task", "speed-up", "stopped", "run"], entries.iter().map(row));
         format!("\n{table}\nfast_p over {}: {shares}", text::count(tasks.len(), "task"))
     })?;
-    Ok(if entries.iter().any(|entry| entry.is_waiting) { Status::Waiting } else { Status::Done })
+    Ok(status(&entries, tasks.len()))
+}
+
+/// Waiting goes first, since the command is then to be given again.
+fn status(entries: &[Entry], tasks: usize) -> Status {
+    let blames = Vec::from_iter(entries.iter().filter_map(|entry| entry.blame));
+    if blames.contains(&Blame::Nobody) {
+        return Status::Waiting;
+    }
+    if blames.is_empty() {
+        return Status::Done;
+    }
+    let message = format!("{} of {} failed", blames.len(), text::count(tasks, "task"));
+    let error = if blames.contains(&Blame::Machine) { Error::machine(message) } else { Error::input(message) };
+    Status::Failed(error.hint("each one's error is above"))
 }

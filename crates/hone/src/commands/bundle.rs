@@ -59,7 +59,7 @@ pub async fn execute(Args { step }: &Args, globals: &Globals) -> Result<Status> 
         Step::Read { file } => (
             bundle::read(&outboxes, file)?,
             "Read the results of",
-            "give the command that was waiting again, or the `hone resume` that it named".into(),
+            "give the command that was waiting again; for a run, `hone resume` shows the verdicts too".into(),
         ),
     };
     let Tally { owners, jobs, left_out } = &tally;

@@ -191,7 +191,8 @@ impl Clerk<'_> {
                 ledger()?.latest_attempts(MOST_ROWS as u32)?.iter().map(|attempt| json!(attempt)).collect(),
             ),
             _ => {
-                self.run = ledger()?.record()?.run;
+                let named = Input(input).optional("run").unwrap_or_else(|| self.run.clone());
+                self.run = home.ledger(&steps::started(self.globals, &named).await?)?.record()?.run;
                 let desk = match self.desk.take().filter(|desk| desk.run() == self.run) {
                     Some(desk) => desk,
                     None => steps::desk(self.globals, &self.run, &untold).await?,

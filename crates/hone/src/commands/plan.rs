@@ -29,12 +29,12 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let run = home.ledger(&args.run)?.record()?.run;
     let none =
         || Error::input("this run has no plan").hint("a run with the tuner has none, unless it is given `--plan-only`");
-    let (before, path) = (Plan::parse(&home.plan(&run)?.ok_or_else(none)?), home.repository(&run).join(PLAN));
-    let mut plan = before.clone();
-    plan.guide(&args.guidance);
-    plan.add(args.add.iter().flat_map(|line| Direction::list(line)));
+    let before = Plan::of_run(&home, &run)?.ok_or_else(none)?;
+    let path = home.repository(&run).join(PLAN);
+    let mut plan = before.clone().with_guidance(&args.guidance)?;
+    plan.add_all(args.add.iter().flat_map(|line| Direction::list(line)).collect())?;
     if plan != before {
-        home.set_plan(&run, &plan.to_string())?;
+        home.set_plan(&run, &plan.checked_text()?)?;
     }
     output::result(
         globals,

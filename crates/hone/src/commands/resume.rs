@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use hone_agent::{Budget, Prompts, Settings, Wishes};
+use hone_agent::{Budget, Prompts, Settings, WaitingStart, Wishes};
 use hone_core::{Context, Result};
 use hone_ledger::Ledger;
 use tokio::sync::watch;
@@ -34,7 +34,8 @@ pub struct Args {
 
 pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<bool>) -> Result<Status> {
     let home = globals.home()?;
-    let ledger = home.ledger(&args.run)?;
+    let (run, first_wishes) = begun(globals, &args.run).await?;
+    let ledger = home.ledger(&run)?;
     let before = globals.settings_of(&ledger)?;
     let (proposer, stored) = (before.agent.proposer(), args.agent.over(before)?);
     let budget = budget(&stored, stored.agent.proposer() != proposer, &args.caps, &ledger)?;
@@ -44,7 +45,7 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
         prompts: args.prompts.as_deref().map(Prompts::read).transpose()?.unwrap_or(stored.prompts),
         ..stored
     };
-    let wishes = Wishes { guidance: args.guidance.clone(), plan_only: false };
+    let wishes = Wishes { guidance: args.guidance.clone(), ..first_wishes.unwrap_or_default() };
     let progress = Progress::new();
     let summary = hone_agent::resume(
         &home,
@@ -56,6 +57,15 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
     .await;
     drop(progress);
     summary::print(globals, summary?)
+}
+
+/// The run that `run` names. One that has waited for its first bundle is made now, and comes with what `hone run` was asked.
+pub async fn begun(globals: &Globals, run: &str) -> Result<(String, Option<Wishes>)> {
+    let home = globals.home()?;
+    let Some(mut start) = WaitingStart::find(&home, run)? else { return Ok((run.into(), None)) };
+    start.settings.placement = globals.place.over(start.settings.placement)?;
+    let run = start.create_run(&home, progress::watcher(&|_| {}, None)).await?;
+    Ok((run, Some(start.wishes)))
 }
 
 /// The run's caps hold. A model whose price has become known gets the usual one in dollars; and a new proposer gets the

@@ -98,7 +98,7 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
     let (agents, placement) = (args.agent.over(Settings::default())?, globals.place.placement()?);
     let run = async |task: &str, lane: &Lane| args.run(task, &agents, lane, globals, interrupt.clone()).await;
     match hone_judge::read::collection(&args.task) {
-        Some(tasks) => batch::run_all(&tasks, &placement, globals, run).await,
+        Some(tasks) => batch::run_all(&tasks, &placement, globals, &interrupt, run).await,
         None => summary::print(globals, run(&args.task, &Lane::only(placement)).await?),
     }
 }

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use hone_agent::tools::Said;
-use hone_agent::{Desk, Event, ROUND_VARIABLE};
+use hone_agent::{Agent, Desk, Event, ROUND_VARIABLE, Wishes};
 use hone_core::{Error, Result, text};
 use serde_json::{Value, json};
 
-use super::{Status, summary};
+use super::{Status, resume, summary};
 use crate::options::{self, Globals};
 use crate::output;
 use crate::progress::{self, Progress};
@@ -75,8 +75,9 @@ pub async fn submit(args: &Submit, globals: &Globals) -> Result<Status> {
         return Err(Error::input(format!("`{}` is a file, not a run", args.run))
             .hint(format!("the run comes first: `hone submit last {}`", text::quoted(&args.run))));
     }
+    let run = if round().is_none() { started(globals, &args.run).await? } else { args.run.clone() };
     let read = |path| {
-        let ledger = globals.home()?.ledger(&args.run)?;
+        let ledger = globals.home()?.ledger(&run)?;
         options::kernel_for(&ledger.task()?, path, ledger.record()?.from_scratch)
     };
     let kernel = args.file.as_deref().map(read).transpose()?;
@@ -88,21 +89,34 @@ pub async fn submit(args: &Submit, globals: &Globals) -> Result<Status> {
     } else {
         "submit"
     };
-    print(globals, &step(globals, &args.run, tool, &input).await?)
+    print(globals, &step(globals, &run, tool, &input).await?)
 }
 
 pub async fn finish(args: &Finish, globals: &Globals) -> Result<Status> {
     let progress = Progress::new();
     let ended = desk(globals, &args.run, &|event| progress.show(event)).await?.finish().await;
     drop(progress);
-    summary::print(globals, ended?)
+    summary::print_after("finish", globals, ended?)
 }
 
 pub async fn desk<'a>(globals: &Globals, run: &str, tell: &'a dyn Fn(Event)) -> Result<Desk<'a>> {
     let home = globals.home()?;
-    let ledger = home.ledger(run)?;
+    let ledger = home.ledger(&started(globals, run).await?)?;
     let settings = globals.settings_of(&ledger)?;
     Desk::open(&home, ledger, settings, progress::watcher(tell, None)).await
+}
+
+/// The run that `run` names. One that has waited for its first bundle is taken as far as its plan.
+pub async fn started(globals: &Globals, run: &str) -> Result<String> {
+    let (run, Some(wishes)) = resume::begun(globals, run).await? else { return Ok(run.into()) };
+    let home = globals.home()?;
+    let ledger = home.ledger(&run)?;
+    let settings = globals.settings_of(&ledger)?;
+    let wishes = Wishes { plan_only: !matches!(settings.agent, Agent::Manual), ..wishes };
+    let progress = Progress::new();
+    let tell = |event: Event| progress.show(event);
+    hone_agent::resume(&home, ledger, settings, &wishes, progress::watcher(&tell, None)).await?.into_result()?;
+    Ok(run)
 }
 
 /// The socket of the round that has started whoever calls us, if one has.

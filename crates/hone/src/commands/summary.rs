@@ -9,17 +9,30 @@ use crate::options::Globals;
 use crate::output;
 
 /// A run that a fault has ended has its summary too.
-pub fn print(globals: &Globals, Ended { summary, fault }: Ended) -> Result<Status> {
+pub fn print(globals: &Globals, ended: Ended) -> Result<Status> {
+    print_after("resume", globals, ended)
+}
+
+/// `command` is the one that goes on, if the run waits for a bundle.
+pub fn print_after(command: &str, globals: &Globals, Ended { summary, fault }: Ended) -> Result<Status> {
     let mut document = json!(summary);
+    document["verdicts"] = summary.verdicts.iter().map(|verdict| verdict.json.clone()).collect();
     if let Some(fault) = &fault {
         (document["error"], document["hint"]) = (json!(fault.message), json!(fault.hint));
     }
-    output::result(globals, &document, || for_people(&summary))?;
+    output::result(globals, &document, || {
+        let verdicts = String::from_iter(summary.verdicts.iter().map(|verdict| format!("\n{}\n", verdict.text)));
+        verdicts + &described(&summary, command)
+    })?;
     let is_waiting = summary.record.stopped == Some(Ending::Waiting);
     Ok(fault.map_or(if is_waiting { Status::Waiting } else { Status::Done }, Status::Failed))
 }
 
 pub fn for_people(summary: &Summary) -> String {
+    described(summary, "resume")
+}
+
+fn described(summary: &Summary, command: &str) -> String {
     let row = |name: &str, rung: &Rung| {
         let (time, gain) = (rung.seconds.map(text::duration), rung.over_baseline.map(|ratio| ratio.to_string()));
         [name.to_owned(), time.unwrap_or_default(), gain.unwrap_or_default(), format!("{:.8}", rung.commit)]
@@ -70,7 +83,7 @@ pub fn for_people(summary: &Summary) -> String {
             "hone bundle run    # there".into(),
             format!("hone bundle read{home}"),
         ];
-        next = steps.into_iter().chain(next.pop()).collect();
+        next = steps.into_iter().chain([format!("hone {command} {}{home}", record.run)]).collect();
     }
     if record.stopped == Some(Ending::Manual) {
         next =

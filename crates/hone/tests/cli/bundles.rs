@@ -11,6 +11,7 @@ use crate::support::{CPU, Output, Place, Target, assert_holds, column};
 tests! {
     the_tuner_needs_two_trips_a_round(each target),
     several_kernels_travel_together,
+    a_person_needs_one_trip_an_attempt,
     a_model_is_not_paid_again_after_a_trip,
     results_that_do_not_belong_are_turned_away,
     a_scripts_arguments_are_found_on_the_far_machine: Torch,
@@ -81,6 +82,33 @@ fn several_kernels_travel_together() {
     trip(&place);
     assert_eq!(at_home(&place, &["finish"]).exits(0).json()["confirmed"], true);
     assert_eq!(attempts("speed")[0], "slower");
+}
+
+fn a_person_needs_one_trip_an_attempt() {
+    let place = slow_task(CPU);
+    at_home(&place, &["run", ".", "--on", "bundle", "--agent", "manual"]).exits(4);
+    at_home(&place, &["next"]).exits(4);
+    trip(&place);
+    let brief = at_home(&place, &["next"]).exits(0).json();
+    let file = brief["file"].as_str().unwrap();
+    let submit = || at_home(&place, &["submit", "-m", "Wait less."]);
+
+    fs::write(file, softplus(CPU, &delayed("60"))).unwrap();
+    submit().exits(4);
+    submit().exits(4);
+    trip(&place);
+    assert_eq!(submit().exits(0).json()["promoted"], true);
+
+    fs::write(file, softplus_with(CPU, "// hone: knob STEPS = 900 in 0, 900", &delayed("STEPS"))).unwrap();
+    submit().exits(4);
+    assert_eq!(at_home(&place, &["next"]).exits(0).json()["kept_edits"], false);
+    at_home(&place, &["finish"]).exits(4);
+    trip(&place);
+    let verdict = &at_home(&place, &["resume"]).exits(0).json()["verdicts"][0];
+    assert_eq!((&verdict["attempt"], &verdict["promoted"]), (&json!(2), &json!(true)));
+    assert_holds(&fs::read_to_string(file).unwrap(), "STEPS = 0");
+    assert_eq!(at_home(&place, &["finish"]).exits(0).json()["confirmed"], true);
+    place.run(&["bundle", "write"]).refuses("no job is waiting");
 }
 
 fn a_model_is_not_paid_again_after_a_trip() {

@@ -32,7 +32,7 @@ fn an_interrupted_run_ends_with_a_summary_and_resumes() {
     let place = tunable();
     let run = run_until(&place, "softplus-");
     assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", run.id())]).status().unwrap().success());
-    assert_eq!(Output::from(run.wait_with_output().unwrap()).exits(0).json()["stopped"], "interrupted");
+    assert_eq!(Output::from(run.wait_with_output().unwrap()).exits(130).json()["stopped"], "interrupted");
     let resumed = place.json(&["resume", "last"]);
     assert_eq!((&resumed["stopped"], &resumed["optimizations"]), (&json!("exhausted"), &json!(1)));
 }

@@ -39,12 +39,14 @@ mod clusters;
 mod confinement;
 mod crashes;
 mod cuda;
+mod edits;
 mod exports;
 mod formats;
 mod init;
 mod knowledge;
 mod languages;
 mod ledgers;
+mod limits;
 mod models;
 mod outside;
 mod primitives;
@@ -87,7 +89,9 @@ fn main() -> std::process::ExitCode {
         crashes::all,
         cuda::all,
         ledgers::all,
+        limits::all,
         models::all,
+        edits::all,
         exports::all,
         formats::all,
         init::all,

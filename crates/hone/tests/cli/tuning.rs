@@ -99,7 +99,7 @@ fn a_folder_of_tasks_is_run_with_fast_p() {
     let task = SOFTPLUS_TASK.replace("kernel.EXTENSION", "../../kernel.c").replace("reference.c", "../../reference.c");
     place.write("set/a/task.toml", "baseline = 'missing.c'").write("fast.c", softplus(CPU, HONEST));
     place.write("set/b/task.toml", format!("rivals = {{ plain = '../../fast.c' }}\n{task}"));
-    let report = place.json(&["run", "set"]);
+    let report = place.run(&["run", "set", "--json"]).exits(2).json();
     assert_eq!((&report["tasks"], &report["fast_p"]["2.0"]), (&json!(2), &json!(0.5)));
     assert_holds(report["runs"][0]["error"].as_str().unwrap(), "missing.c");
     assert_eq!(report["runs"][1]["headroom"]["workloads"][0]["best_rival"]["name"], "plain");

@@ -3,6 +3,7 @@
 //! Whoever asks for a job that has no answer yet is told to wait, and the job is put in an outbox. Since the loop keeps no state,
 //! it asks again when it is resumed, and then finds the answer.
 
+mod chain;
 mod file;
 pub(crate) mod outbox;
 
@@ -13,7 +14,9 @@ use futures_util::future::join_all;
 use hone_core::{Blame, Digest, Error, Result, text};
 use serde::{Deserialize, Serialize};
 
-use self::outbox::{Answer, Chain, Heading, Outbox};
+use self::chain::Chain;
+pub use self::outbox::waiting;
+use self::outbox::{Answer, Heading, Outbox};
 use super::Placement;
 use super::pool::{Order, Pool};
 use crate::job::{Opened, Outcome, fresh_seed};
@@ -123,17 +126,15 @@ pub async fn run(
 /// With the machine's fault that cut it short, if one did. That is no answer, and its job stays wanted.
 async fn follow(pool: &Pool, task: &Digest, chain: &Chain) -> (Vec<Answer>, Option<Error>) {
     let mut answers = Vec::new();
-    for job in chain {
+    let mut left = chain.clone();
+    while let Some(job) = left.first() {
         let done = match pool.run(job).await {
             Err(fault) if fault.blame == Blame::Machine => return (answers, Some(fault)),
             done => done,
         };
         let answer = Answer { question: job.question(), address: job.address(task), done };
-        let ends_it = answer.ends_its_chain();
+        left = chain::after(&left, &answer);
         answers.push(answer);
-        if ends_it {
-            break;
-        }
     }
     (answers, None)
 }
@@ -173,15 +174,6 @@ pub fn read(folder: &Path, path: &Path) -> Result<Tally> {
     fs_err::create_dir_all(folder.join(READ))?;
     fs_err::write(mark, "")?;
     Ok(tally)
-}
-
-impl Answer {
-    fn ends_its_chain(&self) -> bool {
-        match &self.done {
-            Ok((Outcome::Verdict(verdict), _)) => !verdict.is_win(),
-            done => done.is_err(),
-        }
-    }
 }
 
 /// Gives up what waits in an outbox, and what has come back to it.

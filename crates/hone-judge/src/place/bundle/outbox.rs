@@ -9,6 +9,7 @@ use hone_core::{Context, Digest, Error, Result, Task};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::chain::{self, Chain};
 use super::{Done, forget};
 use crate::job::{Job, Opened, Terms};
 use crate::place::parcel::Parcel;
@@ -17,9 +18,6 @@ const HEADING: &str = "task.json";
 const OPENED: &str = "audit.json";
 const WANTED: &str = "wanted";
 const ANSWERS: &str = "answers";
-
-/// Each job is done only if every verdict before it was a win. So one trip serves a verdict and all that a win would lead to.
-pub type Chain = Vec<Job>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Heading {
@@ -73,12 +71,10 @@ impl Outbox {
     /// Wants what is unanswered of `chain`, in place of whatever was wanted under this label.
     pub fn want(&self, label: &str, chain: &[Job]) -> Result<()> {
         let name = format!("{WANTED}/{label}.json");
-        for (place, job) in chain.iter().enumerate() {
-            match self.answer(job)? {
-                None => return self.put(&name, &&chain[place..]),
-                Some(answer) if answer.ends_its_chain() => break,
-                Some(_) => {}
-            }
+        let mut left = chain.to_vec();
+        while let Some(job) = left.first() {
+            let Some(answer) = self.answer(job)? else { return self.put(&name, &left) };
+            left = chain::after(&left, &answer);
         }
         let _ = std::fs::remove_file(self.0.join(name));
         Ok(())
@@ -112,7 +108,14 @@ impl Outbox {
         }
         self.put(OPENED, opened)?;
         let chains = self.wanted()?;
-        let wanted = HashSet::<Digest>::from_iter(chains.iter().flat_map(|(_, chain)| chain).map(Job::question));
+        let mut wanted = HashSet::<Digest>::from_iter(chains.iter().flat_map(|(_, chain)| chain).map(Job::question));
+        // What follows a screen is known only from its answer.
+        for (_, chain) in &chains {
+            let first = chain.first().map(Job::question);
+            if let Some(answer) = answers.iter().find(|answer| Some(&answer.question) == first.as_ref()) {
+                wanted.extend(chain::after(chain, answer).iter().map(Job::question));
+            }
+        }
         answers.retain(|answer| wanted.contains(&answer.question));
         answers.iter().try_for_each(|answer| self.put(&answer_file(&answer.question), answer))?;
         for (file, chain) in chains {

@@ -3,13 +3,13 @@
 mod attempts;
 mod diff;
 mod provenance;
+mod sql;
 mod transcript;
 
 use hone_agent::Summary;
 use hone_core::{Result, text};
 use hone_ledger::{Home, Ledger, Optimization};
 use serde::Serialize;
-use serde_json::{Map, Value};
 
 use super::Status;
 use crate::options::Globals;
@@ -108,10 +108,12 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         View::Optimizations(which) => optimizations(printer, &home.ledger(&which.run)?),
         View::Sources(which) => provenance::sources(printer, &home.ledger(&which.run)?),
         View::Lineage(which) => provenance::lineage(printer, &home.ledger(&which.run)?),
-        View::Cost(which) => rows(printer, &home.ledger(&which.run)?.query(COSTS)?, "No model was called."),
+        View::Cost(which) => sql::print(printer, &home.ledger(&which.run)?.query(COSTS)?, "No model was called."),
         View::Transcript(args) => transcript::execute(args, printer, &home),
         View::Diff(args) => diff::execute(args, globals, &home),
-        View::Sql { which, query } => rows(printer, &home.ledger(&which.run)?.query(query)?, "There are no such rows."),
+        View::Sql { which, query } => {
+            sql::print(printer, &home.ledger(&which.run)?.query(query)?, "There are no such rows.")
+        }
     }?;
     Ok(Status::Done)
 }
@@ -162,24 +164,6 @@ fn optimizations(printer: &Printer, ledger: &Ledger) -> Result<()> {
         false => output::table(
             &["rung", "attempt", "commit", "time", "over the rung below", "hypothesis"],
             ladder.iter().map(row),
-        ),
-    })
-}
-
-fn rows(printer: &Printer, rows: &[Map<String, Value>], if_none: &str) -> Result<()> {
-    if printer.is_csv {
-        return output::print(hone_ledger::sheet::of_query(rows)?.as_bytes());
-    }
-    let cell = |value: &Value| match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    };
-    printer.list(rows, || match rows.first() {
-        None => if_none.into(),
-        Some(first) => output::table(
-            &Vec::from_iter(first.keys().map(String::as_str)),
-            rows.iter().map(|row| row.values().map(cell)),
         ),
     })
 }
