@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Dependency;
 use crate::Candidate;
+use crate::header::Header;
 
 /// What only the machine that builds a candidate knows of how its names are looked up.
 #[derive(Clone, Debug, Default)]
@@ -42,7 +43,7 @@ impl Candidate {
 
     /// As a compiler looks: beside the including file for `"header"`, then in the kernel's folder and those of its `-I` flags.
     fn has_header(&self, used: &Dependency, lookup: &Lookup) -> bool {
-        let flags = self.header().map(|header| header.flags).unwrap_or_default();
+        let flags = Header::parse(&self.main, self.source()).map(|header| header.flags).unwrap_or_default();
         let mut folders = Vec::new();
         if used.search == Search::BesideFirst {
             folders.push(used.file.rsplit_once('/').map_or(".", |(folder, _)| folder));
