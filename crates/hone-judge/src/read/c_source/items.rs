@@ -29,6 +29,10 @@ pub fn items(source: &str) -> Vec<Item<'_>> {
             let word = token.as_str();
             let is_last = match word {
                 _ if first.as_str() == "#" => word == "\n",
+                // A directive amid a declaration stays with its fellows: what stands before it is mostly an attribute.
+                "\n" => {
+                    depth == 0 && tokens.peek().is_some_and(|next| next.as_str() == "#") && item.has_closed_brackets()
+                }
                 "{" if depth == 0 && item.opens_scope() => true,
                 "{" => {
                     if depth == 0 {
@@ -94,6 +98,11 @@ impl<'a> Item<'a> {
     pub fn head_and_parameters(&self) -> Option<(String, String)> {
         let [name, open, close] = self.function?;
         Some((self.words[..name].join(" "), self.words[open + 1..close].join(" ")))
+    }
+
+    fn has_closed_brackets(&self) -> bool {
+        let count = |bracket| self.words.iter().filter(|word| **word == bracket).count();
+        count("(") == count(")")
     }
 
     fn opens_scope(&self) -> bool {

@@ -12,7 +12,7 @@ const NARROW_TYPES: [&str; 7] = ["float", "_Float16", "__bf16", "__half", "__nv_
 const CONVERSIONS: [&str; 4] = ["__half2float", "__float2half", "__bfloat162float", "__float2bfloat16"];
 /// The C library's functions, by how many arguments they take. Each has a version for float that ends in `f`.
 const MATH: [&str; 3] = [
-    "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 fabs floor lgamma llrint llround log \
+    "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp10 exp2 expm1 fabs floor lgamma llrint llround log \
      log10 log1p log2 lrint lround nearbyint rint round rsqrt sin sinh sqrt tan tanh tgamma trunc",
     "atan2 copysign fdim fmax fmin fmod hypot ldexp pow remainder scalbn",
     "fma",
@@ -68,7 +68,7 @@ fn float_literal(word: &str) -> Option<&str> {
 }
 
 fn math_function(word: &str) -> Option<(&str, usize)> {
-    let name = word.strip_suffix('f')?;
+    let name = word.trim_start_matches("__builtin_").strip_suffix('f')?;
     let place = MATH.iter().position(|names| names.split_whitespace().any(|known| known == name))?;
     Some((name, place + 1))
 }
@@ -76,6 +76,10 @@ fn math_function(word: &str) -> Option<(&str, usize)> {
 /// Plain `exp` would not do in place of `expf`: a variable may have that name.
 fn wrapper(name: &str, arguments: usize) -> String {
     let names = &["a", "b", "c"][..arguments];
-    let call = if name == "rsqrt" { "1 / sqrt(a)".to_owned() } else { format!("{name}({})", names.join(", ")) };
+    let call = match name {
+        "rsqrt" => "1 / sqrt(a)".to_owned(),
+        "exp10" => "pow((real)10, a)".to_owned(),
+        _ => format!("{name}({})", names.join(", ")),
+    };
     format!("static inline real real_{name}(real {}) {{ return {call}; }}\n", names.join(", real "))
 }
