@@ -33,7 +33,7 @@ pub struct Submit {
     /// A run's id, the start of one, or `last`
     #[arg(default_value = "last")]
     run: String,
-    /// A kernel to hand in, in place of the folder's
+    /// A kernel to hand in, in place of your edits: a file or a folder, perhaps with ::FUNCTION
     file: Option<PathBuf>,
     /// Your hypothesis: what you changed, and why it should be faster
     #[arg(short, long, required_unless_present = "check", allow_hyphen_values = true, value_name = "HYPOTHESIS")]
