@@ -53,6 +53,7 @@ mod primitives;
 mod profiles;
 mod published;
 mod python;
+mod recording;
 mod research;
 mod reviews;
 mod rules;
@@ -102,6 +103,7 @@ fn main() -> std::process::ExitCode {
         profiles::all,
         published::all,
         python::all,
+        recording::all,
         research::all,
         reviews::all,
         rules::all,

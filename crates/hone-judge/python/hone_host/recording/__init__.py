@@ -2,6 +2,7 @@
 
 import base64
 import enum
+import functools
 import inspect
 import json
 import re
@@ -22,7 +23,7 @@ from ..trees import storage_of, tensors_in
 from . import replay
 from .capture import MAX_TOTAL_BYTES, Capture, indented, literal, too_much
 from .instances import Instance
-from .structure import survey
+from .structure import computable, survey
 from .workloads import Observation, Samples, Source
 
 # What `formats/own.py` asks of `inputs.py`.
@@ -72,13 +73,13 @@ class Recorder:
             instance = self.instances.get(id(owner)) or self.remember(owner, Instance(Capture(self.module_name)))
             instance.note_entry(owner, self.words)
             settings |= instance.settings(owner)
-        watched: list[tuple[str, torch.Tensor, torch.Tensor, int]] = []
+        captured: list[Afterwards] = []
 
         def capture() -> Source:
             own = Capture(self.module_name)
-            body, leaves = own.arguments(args, kwargs, must_vary=True)
-            name = " ".join(f"{name}={'x'.join(map(str, tensor.shape))}" for name, tensor in leaves[:2])
-            source = Source(name, {"inputs": body}, [own])
+            arguments = own.arguments(args, kwargs)
+            shapes = [f"{name}={'x'.join(map(str, tensor.shape))}" for name, tensor in arguments.tensors.items()]
+            source = Source(" ".join(shapes[:2]), {"inputs": arguments.body}, [own])
             if settings:
                 source.functions["call_settings"] = indented([f"return {literal(settings)}"])
             if instance is not None:
@@ -86,7 +87,9 @@ class Recorder:
                 source.captures.append(instance.capture)
                 if weights := instance.loaded_weights(owner):
                     source.functions["loaded_weights"] = own.weights(weights)
-            watched.extend((name, tensor, tensor.detach().clone(), version_of(tensor)) for name, tensor in leaves)
+            captured.append(self.watch_changes(arguments.tensors))
+            if arguments.varied_body is not None:
+                captured.append(functools.partial(vary, source, arguments.varied_body, stable_extents(args, kwargs)))
             return source
 
         self.samples.add(observed({**dict(args), **kwargs}, owner, instance, settings), capture)
@@ -95,13 +98,22 @@ class Recorder:
             # As through a weight that a plain function holds itself.
             results = tensors_in(result) if torch.is_grad_enabled() else ()
             self.gradients |= any(tensor.requires_grad for tensor in results)
-            for name, now, before, version in watched:
-                if version_of(now) != version or not torch.equal(as_bytes(now.detach()), as_bytes(before)):
-                    self.changed[name] = None
+            for step in captured:
+                step(result)
             if instance is not None:
                 instance.note_return(owner)
 
         return afterwards
+
+    def watch_changes(self, tensors: dict[str, torch.Tensor]) -> Afterwards:
+        before = {name: (version_of(tensor), as_bytes(tensor.detach()).clone()) for name, tensor in tensors.items()}
+
+        def compare(_: Any) -> None:
+            for name, (version, values) in before.items():
+                if version_of(tensors[name]) != version or not torch.equal(as_bytes(tensors[name].detach()), values):
+                    self.changed[name] = None
+
+        return compare
 
     def summary(self) -> Json:
         if not self.samples.calls:
@@ -130,6 +142,25 @@ class Recorder:
             "values": json.dumps({key: base64.b64encode(blob).decode() for key, blob in blobs.items()}, indent=0),
             "python": sys.executable,
         }
+
+
+def stable_extents(args: Named, kwargs: dict[str, Any]) -> set[int]:
+    """Those that a result may have without depending on what `replay.varied` changes. A count of nonzeros does."""
+    extents = {1}
+    for _, value in leaves_of([args, kwargs], ""):
+        if type(value) is int:
+            extents.add(value)
+        elif isinstance(value, torch.Tensor):
+            extents |= {*value.shape, value.numel()}
+            if value.numel() and not value.is_floating_point():
+                extents.add(int(computable(value).max()) + 1)
+    # As in offsets.
+    return extents | {extent + 1 for extent in extents}
+
+
+def vary(source: Source, body: str, extents: set[int], result: Any) -> None:
+    if all(extents.issuperset(tensor.shape) for tensor in tensors_in(result)):
+        source.functions["inputs"] = body
 
 
 def module_name(file: Path) -> str:

@@ -30,6 +30,15 @@ CHUNK_BYTES = 1 << 22
 
 
 @dataclass
+class Arguments:
+    tensors: dict[str, torch.Tensor]
+    # Of a function that returns them.
+    body: str
+    # Where that would return the same values every time, of one that does not.
+    varied_body: str | None
+
+
+@dataclass
 class Capture:
     # The name under which the kernel's file is imported.
     kernel_module: str
@@ -38,38 +47,42 @@ class Capture:
     # For each tensor of floats that is not constant, whether input families would take it out of its domain.
     has_domain: dict[str, bool] = field(default_factory=dict)
 
-    def arguments(self, args: Named, kwargs: dict[str, Any], must_vary: bool = False) -> tuple[str, Named]:
-        """The body of a function that returns these arguments, and their tensors by name."""
+    def arguments(self, args: Named, kwargs: dict[str, Any]) -> Arguments:
         flattener = Flattener((args, kwargs))
         plans = {name: flattener.plan(value, name) for name, value in [*args, *kwargs.items()]}
-        tensors = [(leaf.name, leaf.value) for leaf in flattener.leaves if isinstance(leaf.value, torch.Tensor)]
-        made = self.tensors(tensors, must_vary)
+        call = {"dict": plans} if kwargs else {"list": list(plans.values())}
         # In a dict, where an argument's name cannot hide a function's.
-        lines = [f"    {leaf.name!r}: {made.get(leaf.name) or repr(leaf.value)}," for leaf in flattener.leaves]
-        whole = {"dict": plans} if kwargs else {"list": list(plans.values())}
-        returned = self.rendered(whole, [f"made[{leaf.name!r}]" for leaf in flattener.leaves])
-        return indented([*(["made = {", *lines, "}"] if lines else []), f"return {returned}"]), tensors
+        returned = self.rendered(call, [f"made[{leaf.name!r}]" for leaf in flattener.leaves])
+        tensors = {leaf.name: leaf.value for leaf in flattener.leaves if isinstance(leaf.value, torch.Tensor)}
+        made: dict[str, str] = {}
+        kinds: dict[str, str] = {}
+        for name, tensor in tensors.items():
+            made[name], kinds[name] = self.values(tensor)
+        self.note_domains(tensors, kinds)
+
+        def body(values: dict[str, str]) -> str:
+            whole = {name: laid_out(values[name], tensor) for name, tensor in tensors.items()}
+            lines = [f"    {leaf.name!r}: {whole.get(leaf.name) or literal(leaf.value)}," for leaf in flattener.leaves]
+            return indented([*(["made = {", *lines, "}"] if lines else []), f"return {returned}"])
+
+        exact = [name for name in tensors if kinds[name] == "exact"]
+        if not exact or {"drawn", "ordered"} & set(kinds.values()):
+            return Arguments(tensors, body(made), None)
+        largest = max(exact, key=lambda name: tensors[name].numel())
+        return Arguments(tensors, body(made), body({**made, largest: varying(made[largest], tensors[largest])}))
 
     def weights(self, weights: dict[str, torch.Tensor]) -> str:
         """The body of a function that returns them."""
         lines = [f"    {name!r}: {laid_out(self.values(weight)[0], weight)}," for name, weight in weights.items()]
         return indented(["return {", *lines, "}"])
 
-    def tensors(self, tensors: Named, must_vary: bool) -> dict[str, str]:
-        made, kinds = {}, {}
-        for name, tensor in tensors:
-            made[name], kinds[name] = self.values(tensor)
-        for name, tensor in tensors:
+    def note_domains(self, tensors: dict[str, torch.Tensor], kinds: dict[str, str]) -> None:
+        for name, tensor in tensors.items():
             if tensor.is_floating_point() and kinds[name] != "constant":
                 # A script's only floats may be in order because it made them with `linspace`.
                 is_ordered = kinds[name] == "ordered" and "drawn" in kinds.values()
                 is_never_negative = not (computable(distinct_part(tensor)) < 0).any()
                 self.has_domain[name] = kinds[name] == "exact" or is_ordered or is_never_negative
-        exact = [(name, tensor) for name, tensor in tensors if kinds[name] == "exact"]
-        if must_vary and exact and not {"drawn", "ordered"} & set(kinds.values()):
-            name, largest = max(exact, key=lambda pair: pair[1].numel())
-            made[name] = varying(made[name], distinct_part(largest))
-        return {name: laid_out(made[name], tensor) for name, tensor in tensors}
 
     def values(self, tensor: torch.Tensor) -> tuple[str, str]:
         """Python for them, and how it makes them: `constant`, `exact`, `drawn`, or drawn and kept `ordered`."""
@@ -210,7 +223,7 @@ def laid_out(made: str, tensor: torch.Tensor) -> str:
 
 
 def varying(made: str, tensor: torch.Tensor) -> str:
-    values = computable(tensor)
+    values = computable(distinct_part(tensor))
     made = made if values.dtype == tensor.dtype else f"{made}.to({values.dtype})"
     if values.is_floating_point() or structure.has_repeats(values):
         return f"varied({made})"

@@ -48,7 +48,7 @@ class Instance:
 
     def note_arguments(self, args: Named, kwargs: dict[str, Any]) -> None:
         self.built_in = torch.get_default_dtype()
-        self.init = self.capture.arguments(args, kwargs)[0]
+        self.init = self.capture.arguments(args, kwargs).body
         for name, value in [*args, *kwargs.items()]:
             self.arguments[name] = value if type(value) in (int, float) else self.capture.constant(value)
 

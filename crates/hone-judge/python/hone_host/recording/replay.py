@@ -99,8 +99,8 @@ def rescaled(matrices: torch.Tensor) -> torch.Tensor:
 
 
 def varied(values: torch.Tensor) -> torch.Tensor:
-    """For a call with no floats to draw, whose answer could be remembered. Order and padding stay."""
-    changes = (torch.rand(values.shape) < JITTER) & (values >= 0) & (values.roll(1, -1) >= 0)
+    """For a call with no floats to draw, whose answer could be remembered. Order, padding and the maximum stay."""
+    changes = (torch.rand(values.shape) < JITTER) & (values >= 0) & (values.roll(1, -1) >= 0) & (values < values.max())
     changes[..., 0] = False
     changes[..., -1] = False
     return torch.where(changes, values.roll(1, -1), values)
