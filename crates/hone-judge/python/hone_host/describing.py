@@ -135,7 +135,8 @@ def describe(task: Format, case: Json, entry: Any, device: str, precision: str) 
             "args": flat.args,
             "kwargs": flat.kwargs,
             "state": flat.state,
-            "initial_weights": initial,
+            # Weights that are loaded into a built module cannot be packed by its constructor.
+            "initial_weights": [] if flat.inputs.weights else initial,
             "results": outputs,
             "returns": outline if task.fixes_structure else None,
             "updated": updated,

@@ -66,6 +66,13 @@ impl Rig {
             let shapes = declared.iter().copied().chain(hidden).filter(is_tried);
             cases.extend(shapes.map(|shape| Case { family, ..Case::own(shape, seed) }));
         }
+        // Where no family alters a script's inputs, only a second draw shows that a kernel remembers its answer.
+        for shape in declared.into_iter().filter(|shape| shape.workload.scripted.is_some()) {
+            if shape.workload.inputs().all(|(_, arg, tensor)| arg.dtype.precision().is_none() || tensor.fixed) {
+                // A script is not given a seed's lowest bit.
+                cases.push(Case::own(shape, seed.wrapping_add(2)));
+            }
+        }
         cases
     }
 

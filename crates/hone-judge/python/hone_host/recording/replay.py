@@ -64,7 +64,7 @@ def drawn(rows: torch.Tensor, shape: list[int]) -> torch.Tensor:
     reach = JITTER * torch.minimum(finite.abs(), finite.std(-1, keepdim=True).nan_to_num())
     if rows.numel() == count:
         # Equal values move alike, so that ties stay ties.
-        move = reach * torch.sin(rows.abs().log() * (1000 + torch.rand(())) + 7 * torch.rand(())).nan_to_num()
+        move = reach * torch.sin(rows.abs().log() * (1000 + 1000 * torch.rand(())) + 7 * torch.rand(())).nan_to_num()
     else:
         if rows.shape[1] != shape[-1]:
             rows, reach = rows.reshape(-1, 1), reach.reshape(-1, 1)
