@@ -54,6 +54,7 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
         "caveat": caveat,
     });
     context["notice"] = notice(&lineage).into();
+    context["required"] = json!(package.as_ref().ok().map(|package| &package.required));
     let mut files = Files::from([
         ("README.md".into(), render(include_str!("../templates/README.md"), &context)?),
         ("PULL_REQUEST.md".into(), render(include_str!("../templates/PULL_REQUEST.md"), &context)?),
@@ -68,6 +69,10 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
     for (name, kernel) in [("baseline", &task.baseline), ("best", &best)] {
         let profile = ledger.profile(&kernel.digest(), false, None)?;
         files.extend(profile.map(|kept| (format!("profiles/{name}.json"), format!("{:#}\n", json!(kept.profile)))));
+    }
+    let folders = Vec::from_iter(task.include.iter().map(|folder| folder.as_path()).chain([home.path()]));
+    for (_, report) in files.iter_mut().filter(|(path, _)| !path.starts_with("kernel/") && *path != "change.patch") {
+        *report = package::without_paths(report, &folders);
     }
     let module = package.map(|package| {
         files.extend(package.files);

@@ -17,16 +17,26 @@ const LEVELS: [&[&str]; 6] =
 struct Printer<'a> {
     rest: &'a str,
     dialect: Dialect,
+    is_real: bool,
     name: &'a dyn Fn(&str) -> Result<String>,
 }
 
 impl Expr {
     /// As a whole number. `name` gives what is to stand for each of its names.
     pub fn printed(&self, dialect: Dialect, name: &dyn Fn(&str) -> Result<String>) -> Result<String> {
+        self.print(dialect, false, name)
+    }
+
+    /// Likewise as a real number, so that `/` does not round. C needs `<math.h>` too.
+    pub fn printed_real(&self, dialect: Dialect, name: &dyn Fn(&str) -> Result<String>) -> Result<String> {
+        self.print(dialect, true, name)
+    }
+
+    fn print(&self, dialect: Dialect, is_real: bool, name: &dyn Fn(&str) -> Result<String>) -> Result<String> {
         // First, so that a name's own error is the one that is told.
         self.names().iter().try_for_each(|used| name(used).map(drop))?;
         let source = in_words(&self.source);
-        let mut printer = Printer { rest: &source, dialect, name };
+        let mut printer = Printer { rest: &source, dialect, is_real, name };
         let printed = printer.choice().filter(|_| printer.rest.trim().is_empty());
         printed
             .ok_or_else(|| Error::input(format!("`{self}` cannot be written in another language")).hint("simplify it"))
@@ -36,8 +46,12 @@ impl Expr {
 impl<'a> Printer<'a> {
     fn peek(&self) -> &'a str {
         let rest = self.rest.trim_start();
-        let word =
-            rest.find(|letter: char| !letter.is_ascii_alphanumeric() && !"_.".contains(letter)).unwrap_or(rest.len());
+        let is_number = rest.starts_with(|letter: char| letter.is_ascii_digit());
+        let ends_word = |(at, letter): &(usize, char)| {
+            let signs_exponent = is_number && "+-".contains(*letter) && rest[..*at].ends_with(['e', 'E']);
+            !letter.is_ascii_alphanumeric() && !"_.".contains(*letter) && !signs_exponent
+        };
+        let word = rest.char_indices().find(ends_word).map_or(rest.len(), |(at, _)| at);
         let sign = if ["**", "==", "!=", "<=", ">="].iter().any(|sign| rest.starts_with(sign)) {
             2
         } else {
@@ -76,12 +90,15 @@ impl<'a> Printer<'a> {
             count += 1;
             let right = self.level(level + 1).filter(|_| level != 2 || count == 1)?;
             left = match (self.dialect, sign) {
+                (Dialect::C, "/") if self.is_real => format!("((double){left} / {right})"),
+                (Dialect::C, "%") if self.is_real => format!("fmod({left}, {right})"),
+                (Dialect::C, "**") if self.is_real => format!("pow({left}, {right})"),
                 (Dialect::C, "/") => format!("hone_div({left}, {right})"),
                 (Dialect::C, "%") => format!("hone_mod({left}, {right})"),
                 (Dialect::C, "**") => format!("hone_pow({left}, {right})"),
                 (Dialect::C, "and") => format!("({left} && {right})"),
                 (Dialect::C, "or") => format!("({left} || {right})"),
-                (Dialect::Python, "/") => format!("({left} // {right})"),
+                (Dialect::Python, "/") if !self.is_real => format!("({left} // {right})"),
                 _ => format!("({left} {sign} {right})"),
             };
         }
@@ -116,6 +133,7 @@ impl<'a> Printer<'a> {
                     token.replace("ceil_div", "cdiv")
                 );
                 match token {
+                    "sqrt" if self.is_real => Some(format!("sqrt({})", arguments.join(", "))),
                     "min" | "max" => arguments.into_iter().reduce(|a, b| format!("{function}({a}, {b})")),
                     _ => Some(format!("{function}({})", arguments.join(", "))),
                 }
@@ -140,5 +158,13 @@ mod tests {
         assert_eq!(printed("(a - b - 1) // 2", Dialect::Python).unwrap(), "(((A - B) - 1) // 2)");
         assert_eq!(printed("true and not False", Dialect::C).unwrap(), "(1 && (!0))");
         assert!(printed("a if b", Dialect::C).is_err());
+    }
+
+    #[test]
+    fn a_real_number_keeps_its_fractions() {
+        let expr: Expr = "1e-6 * e-1 / sqrt(n)".parse().unwrap();
+        let printed = |dialect| expr.printed_real(dialect, &|name| Ok(name.into())).unwrap();
+        assert_eq!(printed(Dialect::C), "((1e-6 * e) - ((double)1L / sqrt(n)))");
+        assert_eq!(printed(Dialect::Python), "((1e-6 * e) - (1 / sqrt(n)))");
     }
 }

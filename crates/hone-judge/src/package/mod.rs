@@ -1,14 +1,22 @@
 //! A kernel as a package that needs no `hone`: a torch custom op, a C library, tests and a benchmark.
 
 mod entry;
+mod functions;
+pub(crate) mod imports;
 mod native;
-mod python;
-mod signature;
+mod paths;
+pub(crate) mod python;
+pub(crate) mod rules;
+mod shapes;
+pub(crate) mod signature;
+
+use std::collections::BTreeSet;
 
 use hone_core::dispatch::Branch;
 use hone_core::{Candidate, DeviceFacts, Files, Result, Task, text};
 use serde_json::Value;
 
+pub use self::paths::without_paths;
 use self::signature::Signature;
 
 /// What Python or C would take for something else.
@@ -36,13 +44,15 @@ pub struct Package {
     pub has_library: bool,
     /// Where it has been verified, in words.
     pub verified: Vec<String>,
+    /// The Python packages that it imports, and does not hold.
+    pub required: BTreeSet<String>,
     pub files: Files,
 }
 
 /// What both languages are written from.
 struct Subject<'a> {
     order: &'a Order<'a>,
-    signature: Signature,
+    signatures: Vec<Signature<'a>>,
     function: String,
     module: String,
     /// The best's kernels.
@@ -55,17 +65,31 @@ pub fn of(order: &Order) -> Result<Package> {
     let function = identifier(if name.is_empty() { "kernel" } else { name });
     let module = format!("{}_kernel", function.trim_end_matches('_'));
     let subject =
-        Subject { order, signature: Signature::of(order.task)?, parts: order.best.parts()?, function, module };
-    let (library, (mut files, call)) = (native::files(&subject)?, python::files(&subject)?);
+        Subject { order, signatures: Signature::all(order.task)?, parts: order.best.parts()?, function, module };
+    let library = native::files(&subject)?;
+    let (mut files, required) = python::files(&subject)?;
     let has_library = !library.is_empty();
     files.extend(library.into_iter().map(|(path, text)| (format!("{}/native/{path}", subject.module), text)));
-    let Subject { signature, function, module, .. } = subject;
-    let in_words = |region: &signature::Region| {
-        let dtypes = signature.dtypes.keys().zip(&region.dtypes).map(|(name, dtype)| format!("{name} == {dtype}"));
-        text::join(dtypes.chain(region.tests.iter().map(ToString::to_string)), " && ")
-    };
-    let verified = signature.regions.iter().map(in_words).filter(|words| !words.is_empty()).collect();
-    Ok(Package { module, function, call, has_library, verified, files })
+    let call = entry::call(&subject);
+    let verified = verified(&subject.signatures);
+    Ok(Package { module: subject.module, function: subject.function, call, has_library, verified, required, files })
+}
+
+fn verified(signatures: &[Signature]) -> Vec<String> {
+    if let [only] = signatures {
+        return only.in_words().filter(|words| !words.is_empty()).collect();
+    }
+    // Only the arguments tell one signature from another.
+    let mut lines = Vec::new();
+    for signature in signatures {
+        let given = signature.params.iter().zip(&signature.given).filter(|(_, is_given)| **is_given);
+        let params = text::join(given.map(|(param, _)| param), "; ");
+        lines.extend(signature.in_words().map(|words| match words.is_empty() {
+            true => params.clone(),
+            false => format!("{params}; where {words}"),
+        }));
+    }
+    lines
 }
 
 fn identifier(name: &str) -> String {

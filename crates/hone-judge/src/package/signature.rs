@@ -1,10 +1,17 @@
 //! A task as a function: what it is given, how its sizes are read from that, and on which of them it has been verified.
 
-use hone_core::task::{ArgKind, DtypeSpec, Param, ParamKind, Role, SizeRange, TensorSpec, Workload};
-use hone_core::{Dtype, Error, Expr, Result, Scope, Task, text};
+use hone_core::task::{Arg, ArgKind, DtypeSpec, Param, ParamKind, Role, SizeRange, Workload};
+use hone_core::{Dtype, Error, Expr, Result, Scope, Task};
 use indexmap::IndexMap;
+use serde_json::Value;
 
-pub struct Signature {
+use super::shapes::{self, Shapes};
+
+pub struct Signature<'a> {
+    /// Those that are called so.
+    pub workloads: Vec<&'a Workload>,
+    /// Ends the names of its functions: nothing for a task's first signature, then `_2`, `_3` and so on.
+    pub suffix: String,
     pub params: Vec<Param>,
     /// For each of them, whether the caller gives it. The rest are made, or worked out.
     pub given: Vec<bool>,
@@ -34,32 +41,59 @@ pub enum Origin {
 pub struct Region {
     pub dtypes: Vec<Dtype>,
     pub tests: Vec<Expr>,
+    /// A kernel may have hard-coded any of them.
+    pub reals: Vec<Real>,
+}
+
+/// The value that a floating scalar was verified with.
+#[derive(PartialEq)]
+pub struct Real {
+    pub place: usize,
+    pub dtype: Dtype,
+    pub value: Expr,
 }
 
 pub fn unfit(why: impl std::fmt::Display) -> Error {
     Error::input(why).hint("the best kernel is in the run's repository, as it is")
 }
 
-/// A task's arguments over its sizes.
-struct Shapes {
-    params: Vec<Param>,
-    ranges: IndexMap<String, SizeRange>,
-    names: Vec<String>,
-    aliases: IndexMap<String, Expr>,
-}
-
-impl Signature {
-    pub fn of(task: &Task) -> Result<Self> {
-        let first = &task.workloads[0];
-        let plan = first.scripted.as_ref().and_then(|scripted| scripted.plan.as_ref());
-        let Shapes { params, ranges, names, aliases } = match plan {
-            Some(_) => observed(task)?,
-            None => {
-                let everywhere =
-                    |name: &&String| task.workloads.iter().all(|workload| workload.sizes.contains_key(*name));
-                let names = first.sizes.keys().filter(everywhere).cloned().collect();
-                Shapes { params: task.params.clone(), ranges: task.ranges.clone(), names, aliases: IndexMap::new() }
+impl<'a> Signature<'a> {
+    /// One for each way in which the task's workloads are called. Most tasks have one.
+    pub fn all(task: &'a Task) -> Result<Vec<Self>> {
+        let mut groups: Vec<Vec<&Workload>> = Vec::new();
+        for workload in &task.workloads {
+            if workload.scripted.as_ref().is_some_and(|scripted| scripted.shares_memory()) {
+                return Err(unfit("this task's arguments share memory, which a custom op's may not"));
             }
+            match groups.iter_mut().find(|group| are_called_alike(group[0], workload)) {
+                Some(group) => group.push(workload),
+                None => groups.push(vec![workload]),
+            }
+        }
+        let mut all = Vec::new();
+        for group in groups {
+            match Self::of(task, &group) {
+                // No size explains how they differ, so each stands alone.
+                Err(_) if task.script.is_some() => {
+                    for workload in group {
+                        all.push(Self::of(task, &[workload])?);
+                    }
+                }
+                whole => all.push(whole?),
+            }
+        }
+        for (place, signature) in all.iter_mut().enumerate().skip(1) {
+            signature.suffix = format!("_{}", place + 1);
+        }
+        Ok(all)
+    }
+
+    fn of(task: &Task, workloads: &[&'a Workload]) -> Result<Self> {
+        let first = workloads[0];
+        let plan = plan_of(first);
+        let Shapes { params, ranges, names, aliases } = match plan {
+            Some(_) => shapes::observed(task, workloads)?,
+            None => shapes::declared(task),
         };
         let is_given = |(place, param): (usize, &Param)| match (&param.kind, plan) {
             (_, Some(plan)) => !plan["results"].as_array().is_some_and(|results| results.contains(&place.into())),
@@ -70,10 +104,9 @@ impl Signature {
         let inputs = || params.iter().enumerate().filter(|(place, _)| given[*place]);
 
         let origin = |name: &String| {
-            let is_shared =
-                |expr: &&Expr| task.workloads.iter().all(|workload| workload.derived.get(name) == Some(expr));
+            let is_shared = |expr: &&Expr| workloads.iter().all(|workload| workload.derived.get(name) == Some(expr));
             let is_fixed = !ranges.contains_key(name)
-                && task.workloads.iter().all(|workload| workload.sizes[name] == first.sizes[name]);
+                && workloads.iter().all(|workload| workload.sizes[name] == first.sizes[name]);
             let worked =
                 first.derived.get(name).filter(is_shared).cloned().or(is_fixed.then(|| first.sizes[name].into()));
             inputs()
@@ -91,7 +124,7 @@ impl Signature {
             dtypes.insert(name.clone(), holder.ok_or_else(|| unfit(format!("no input has the dtype `{name}`")))?.0);
         }
         let mut regions = Vec::new();
-        for workload in &task.workloads {
+        for workload in workloads {
             let test = |name: &String| match (ranges.get(name), workload.derived.get(name).filter(|_| plan.is_none())) {
                 (Some(SizeRange { min, max, multiple_of: 1 }), _) => {
                     format!("{name} >= {} && {name} <= {max}", min.max(&1))
@@ -102,13 +135,54 @@ impl Signature {
                 (_, Some(expr)) => format!("{name} == ({expr})"),
                 _ => format!("{name} == {}", workload.sizes[name]),
             };
+            let mut reals = Vec::new();
+            for (place, (param, arg)) in params.iter().zip(&workload.args).enumerate() {
+                let value = match (&param.kind, &arg.kind) {
+                    _ if !arg.dtype.is_float() => continue,
+                    (ParamKind::Scalar(value), _) if plan.is_none() => value.clone(),
+                    (_, ArgKind::Scalar(value)) => value.to_string().parse()?,
+                    _ => continue,
+                };
+                reals.push(Real { place, dtype: arg.dtype, value });
+            }
             let region = Region {
+                reals,
                 dtypes: dtypes.values().map(|place| workload.args[*place].dtype).collect(),
                 tests: names.iter().map(|name| test(name).parse()).collect::<Result<_>>()?,
             };
-            regions.extend((!regions.contains(&region)).then_some(region));
+            if !regions.contains(&region) {
+                regions.push(region);
+            }
         }
-        Ok(Self { params, given, sizes, aliases, dtypes, regions })
+        Ok(Self {
+            workloads: workloads.to_vec(),
+            suffix: String::new(),
+            params,
+            given,
+            sizes,
+            aliases,
+            dtypes,
+            regions,
+        })
+    }
+
+    /// How a script's flat arguments are put together into a call.
+    pub fn plan(&self) -> Option<&'a Value> {
+        plan_of(self.workloads[0])
+    }
+
+    pub fn is_real(&self, place: usize) -> bool {
+        let arg = &self.workloads[0].args[place];
+        arg.tensor().is_none() && arg.dtype.is_float()
+    }
+
+    /// Each region, as a condition for people to read.
+    pub fn in_words(&self) -> impl Iterator<Item = String> {
+        self.regions.iter().map(|region| {
+            let dtypes = self.dtypes.keys().zip(&region.dtypes).map(|(name, dtype)| format!("{name} == {dtype}"));
+            let reals = region.reals.iter().map(|real| format!("{} == {}", self.params[real.place].name, real.value));
+            hone_core::text::join(dtypes.chain(region.tests.iter().map(ToString::to_string)).chain(reals), " && ")
+        })
     }
 
     /// The sizes that no tensor's shape tells, so that the caller must.
@@ -122,6 +196,22 @@ impl Signature {
     }
 }
 
+fn plan_of(workload: &Workload) -> Option<&Value> {
+    workload.scripted.as_ref()?.plan.as_ref()
+}
+
+/// Whether they differ only in sizes, dtypes and numbers.
+fn are_called_alike(one: &Workload, other: &Workload) -> bool {
+    let outline = |arg: &Arg| match arg.tensor() {
+        Some(tensor) => (Some((tensor.role, tensor.shape.len())), false),
+        None => (None, arg.dtype.is_float()),
+    };
+    // A plan also holds the shapes and layouts of results, which follow the sizes.
+    let is_alike = |key: &&str| plan_of(one).map(|plan| &plan[key]) == plan_of(other).map(|plan| &plan[key]);
+    ["init", "args", "kwargs", "state", "results", "returns"].iter().all(is_alike)
+        && one.args.iter().map(outline).eq(other.args.iter().map(outline))
+}
+
 /// If an extent of `param` is a straight line in this size alone.
 fn read_from(place: usize, param: &Param, name: &str) -> Option<Origin> {
     let ParamKind::Tensor(tensor) = &param.kind else { return None };
@@ -133,96 +223,4 @@ fn read_from(place: usize, param: &Param, name: &str) -> Option<Origin> {
             .all(|size| at(size) == factor.checked_mul(size).and_then(|it| it.checked_add(offset)));
         (factor > 0 && is_straight).then_some(Origin::Extent { place, axis, factor, offset })
     })
-}
-
-/// A script does not say how its shapes follow from its sizes, so that is read from its workloads. Where they leave any doubt, the
-/// ranges are given up, and only the workloads' own shapes count as verified.
-fn observed(task: &Task) -> Result<Shapes> {
-    let (first, all) = (&task.workloads[0], &task.workloads);
-    let plan = |workload: &Workload| workload.scripted.as_ref().and_then(|scripted| scripted.plan.clone());
-    let ranks = |workload: &Workload| {
-        Vec::from_iter(workload.args.iter().map(|arg| arg.tensor().map(|tensor| tensor.shape.len())))
-    };
-    if all.iter().any(|workload| plan(workload) != plan(first) || ranks(workload) != ranks(first)) {
-        return Err(unfit("this task's workloads are not all called alike"));
-    }
-    if first.scripted.as_ref().is_some_and(|scripted| scripted.shares_memory()) {
-        return Err(unfit("this task's arguments share memory, which a custom op's may not"));
-    }
-    let across =
-        |name: &str| Vec::from_iter(all.iter().map(|workload| workload.sizes.get(name).copied().unwrap_or(-1)));
-    let varies = |values: &[i64]| values.iter().any(|value| *value != values[0]);
-    let mut ranges = task.ranges.clone();
-    ranges.retain(|name, _| varies(&across(name)) && !across(name).contains(&-1));
-    let (mut names, mut is_in_doubt) = (Vec::from_iter(ranges.keys().cloned()), false);
-    let mut express = |values: Vec<i64>, own_name: Option<&str>| {
-        let fitting = |name: &String| {
-            let sizes = across(name);
-            let forms = [name.clone(), format!("{name} + 1"), format!("{} * {name}", values[0] / sizes[0].max(1))];
-            let fits = |expr: &Expr| {
-                sizes
-                    .iter()
-                    .zip(&values)
-                    .all(|(size, value)| expr.integer(&Scope::from([(name.clone(), *size)])) == Ok(*value))
-            };
-            forms.iter().filter_map(|form| form.parse().ok()).find(fits)
-        };
-        let found = Vec::from_iter(names.iter().filter(|_| varies(&values)).filter_map(fitting));
-        is_in_doubt |= varies(&values) && found.len() != 1;
-        match (found.into_iter().next(), own_name.filter(|name| across(name) == values)) {
-            (Some(expr), _) => Ok(expr),
-            _ if !varies(&values) => Ok(values[0].into()),
-            (_, Some(name)) => {
-                names.push(name.into());
-                name.parse()
-            }
-            _ => Err(unfit(format!("no size explains the values {}", text::join(values, ", ")))),
-        }
-    };
-    let mut params = Vec::new();
-    for (place, arg) in first.args.iter().enumerate() {
-        let tensors = Vec::from_iter(all.iter().filter_map(|workload| workload.args[place].tensor()));
-        let kind = match &arg.kind {
-            ArgKind::Scalar(value) if arg.dtype.is_float() => ParamKind::Scalar(value.to_string().parse()?),
-            ArgKind::Scalar(_) => {
-                ParamKind::Scalar(express(all.iter().map(|workload| workload.scope()[&arg.name]).collect(), None)?)
-            }
-            ArgKind::Tensor(tensor) => {
-                let along = |axis: usize, strides: bool| {
-                    Vec::from_iter(
-                        tensors.iter().map(|it| if strides { it.strides[axis] } else { it.shape[axis] } as i64),
-                    )
-                };
-                let axes = 0..tensor.shape.len();
-                let shape = axes
-                    .clone()
-                    .map(|axis| express(along(axis, false), Some(&format!("{}_{axis}", arg.name))))
-                    .collect::<Result<_>>()?;
-                let is_dense = tensors.iter().all(|it| it.strides == hone_core::task::Tensor::row_major(&it.shape));
-                let strides =
-                    (!is_dense).then(|| axes.map(|axis| express(along(axis, true), None)).collect()).transpose()?;
-                ParamKind::Tensor(TensorSpec {
-                    role: tensor.role,
-                    shape,
-                    strides,
-                    valid: None,
-                    values: None,
-                    fixed: tensor.fixed,
-                })
-            }
-        };
-        let dtypes = |place: usize| Vec::from_iter(all.iter().map(|workload| workload.args[place].dtype));
-        let dtype = match (0..=place).find(|other| dtypes(*other) == dtypes(place)) {
-            Some(holder) if dtypes(place).iter().any(|dtype| *dtype != arg.dtype) => {
-                DtypeSpec::Variable(format!("T{holder}"))
-            }
-            _ => DtypeSpec::Fixed(arg.dtype),
-        };
-        params.push(Param { name: arg.name.clone(), dtype, kind });
-    }
-    let mut aliases: IndexMap<String, Expr> =
-        first.sizes.keys().filter_map(|name| Some((name.clone(), express(across(name), None).ok()?))).collect();
-    aliases.retain(|name, _| !names.contains(name));
-    ranges.retain(|_, _| !is_in_doubt);
-    Ok(Shapes { params, ranges, names, aliases })
 }

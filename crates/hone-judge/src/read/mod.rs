@@ -17,7 +17,7 @@ use hone_core::{Candidate, Error, Result, Target, Task, text};
 
 pub use self::candidate::{Given, given};
 pub use self::document::{Document, Node};
-pub(crate) use self::folder::Folder;
+pub(crate) use self::folder::{Folder, normalised};
 
 const TASK_FILE: &str = "task.toml";
 /// The files that make a folder one task.

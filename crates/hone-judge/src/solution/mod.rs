@@ -1,11 +1,14 @@
 //! Writing a kernel as a solution file of its task's own format.
 
-mod native;
+mod guard;
 
 use hone_core::task::{Format, Script};
 use hone_core::{Candidate, DeviceFacts, Error, Files, Result, Stack, Task};
 use regex_lite::Regex;
 use serde_json::{Value, json};
+
+use crate::build::Standalone;
+use crate::package::imports::Imports;
 
 pub struct Solution {
     /// As the format names such a file.
@@ -29,12 +32,23 @@ pub fn write(
             .hint("`hone export` writes it as a package"));
     }
     let stack = Stack::of(kernel)?;
-    let (code, entry) = match kernel.is_python() {
-        true => python(task, script, kernel, pins)?,
-        false => native::wrapped(task, script, kernel, device)?,
+    let native = if kernel.is_python() { None } else { Some(Standalone::new(task, kernel, device)?) };
+    let (code, entry) = match &native {
+        Some(native) => compiling(native, script.format),
+        None => python(task, script, kernel, pins)?,
     };
     let takes_outputs = takes_outputs(task, &code, &entry);
-    if matches!(script.format, Format::FlashInfer | Format::SolExecBench) {
+    let is_trace = matches!(script.format, Format::FlashInfer | Format::SolExecBench);
+    if takes_outputs && !is_trace {
+        return Err(Error::input(format!(
+            "`{entry}` takes its outputs as arguments, which {} never gives",
+            script.format
+        ))
+        .hint("have it return them"));
+    }
+    let guard = guard::Guard { task, script, kernel, native: native.as_ref(), takes_outputs };
+    let code = code.with_source(guard.around(code.source(), &entry)?);
+    if is_trace {
         let mut spec =
             json!({ "entry_point": format!("{}::{entry}", code.main), "destination_passing_style": takes_outputs });
         match (script.format, stack) {
@@ -55,28 +69,20 @@ pub fn write(
         });
         return Ok(Solution { file_name: "solution.json", text: format!("{solution:#}\n") });
     }
-    if takes_outputs {
-        return Err(Error::input(format!(
-            "`{entry}` takes its outputs as arguments, which {} never gives",
-            script.format
-        ))
-        .hint("have it return them"));
-    }
-    let (file_name, wanted) = match script.format {
-        Format::KernelBench => ("model_new.py", "ModelNew"),
-        _ => ("submission.py", "custom_kernel"),
+    let file_name = if script.format == Format::KernelBench { "model_new.py" } else { "submission.py" };
+    Ok(Solution { file_name, text: in_one_file(&code) })
+}
+
+/// A C or CUDA kernel as a Python file that holds it, since every format takes Python. Also its entry.
+fn compiling(native: &Standalone, format: Format) -> (Candidate, String) {
+    // JSON's strings, and lists of them, are Python's too.
+    let text = format!("_FILES = {}\n_COMMAND = {}\n", files_in_python(&native.files), json!(native.command));
+    let entry = match format {
+        Format::KernelBench => "ModelNew",
+        Format::GpuMode => "custom_kernel",
+        _ => "solve",
     };
-    let mut text = in_one_file(&code);
-    if entry != wanted {
-        text += &match script.format == Format::KernelBench && !text.contains(&format!("class {entry}")) {
-            true => format!(
-                "\n\nclass ModelNew(__import__(\"torch\").nn.Module):\n    forward = staticmethod({entry})\n\n    \
-                 def __init__(self, *settings):\n        super().__init__()\n"
-            ),
-            false => format!("\n\n{wanted} = {entry}\n"),
-        };
-    }
-    Ok(Solution { file_name, text })
+    (Candidate::single("main.py", text), entry.into())
 }
 
 /// The kernel with its knobs assigned, and with what it imports of the task's files, unless the format's own
@@ -97,6 +103,9 @@ fn python(task: &Task, script: &Script, kernel: &Candidate, pins: Option<&Value>
         if let Some(source) = script.provider.code.files.get(&path) {
             code.files.entry(path).or_insert_with(|| source.clone());
         }
+    }
+    for (path, source) in Imports::of(&code.files, &task.include).files {
+        code.files.entry(path).or_insert(source);
     }
     Ok((code, header.entry.or(task.baseline.header()?.entry).unwrap_or_default()))
 }

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from samples import DEVICE, WORKLOADS, baseline, best, copied, inputs, runtime  # type: ignore[import-not-found]
+from samples import DEVICE, WORKLOADS, baseline, best, caller, copied, inputs, tensors_in  # type: ignore[import-not-found]
 
 ROUNDS, MOST_COPIES = 30, 1024
 # Beside a block this long, the few microseconds that starting it takes do not show.
@@ -53,10 +53,10 @@ def measure(workload: Any) -> dict[str, Any]:
     given, count = inputs(workload), 1
     if DEVICE == "cuda":
         cache = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-        count = min(3 * cache // max(sum(tensor.nbytes for tensor in runtime.tensors_in(given)), 1) + 2, MOST_COPIES)
+        count = min(3 * cache // max(sum(tensor.nbytes for tensor in tensors_in(given)), 1) + 2, MOST_COPIES)
     copies = [copied(given) for _ in range(count)]
     clocks = []
-    for function in (baseline, best):
+    for function in (caller(baseline, workload), caller(best, workload)):
         trial = clock(function, copies, laps=1)
         lap_seconds = count * min(trial(), trial())
         clocks.append(clock(function, copies, laps=math.ceil(BLOCK_SECONDS / lap_seconds)))

@@ -1,8 +1,10 @@
 """The workloads that the kernel was judged on, with inputs for each. The tests and the benchmark use them."""
 
+import functools
 import importlib
 import json
 import unittest
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,10 @@ HERE = Path(__file__).parent
 SAMPLES = json.loads((HERE / "samples.json").read_text(encoding="utf-8"))
 WORKLOADS = SAMPLES["workloads"]
 package = importlib.import_module(SAMPLES["module"])
-runtime = package._runtime
-best, baseline, DEVICE = getattr(package, SAMPLES["function"]), package.baseline, runtime.CONTRACT["device"]
+best = getattr(package, SAMPLES["function"])
+baseline = package.baseline
+tensors_in = package._plans.tensors_in
+DEVICE = package._runtime.CONTRACT["device"]
 
 
 def drawn(arg: Any) -> Any:
@@ -39,35 +43,52 @@ def drawn(arg: Any) -> Any:
     return tensor.copy_(wide)
 
 
+def variant_of(workload: Any) -> Any:
+    return package._kernel.variants[workload["signature"]]
+
+
+@functools.cache
+def task_sources() -> Any:
+    return package._sources.Sources(HERE / "task")
+
+
 def scripted(workload: Any) -> dict[int, Any]:
     """What the task's own script makes, by the arguments' places."""
-    maker, plan, reference = SAMPLES["maker"], runtime.CONTRACT["plan"], SAMPLES["reference"]
+    maker = SAMPLES["maker"]
+    plan = variant_of(workload).spec["plan"]
     with torch.device(DEVICE):
-        made = getattr(runtime.load(HERE / "task", maker["file"]), maker["symbol"])(**(workload["case"] or {}))
+        made = getattr(task_sources().module(maker["file"]), maker["symbol"])(**(workload["case"] or {}))
     if maker["format"] == "gpu_mode" or not isinstance(made, list | tuple | dict):
         made = [made]
-    pending, leaves = [({"dict": plan["kwargs"]} if isinstance(made, dict) else {"list": plan["args"]}, made)], {}
+    pending = [({"dict": plan["kwargs"]} if isinstance(made, dict) else {"list": plan["args"]}, made)]
+    leaves = {}
     while pending:
         part, value = pending.pop()
         if "leaf" in part:
             leaves[part["leaf"]] = value.to(DEVICE) if isinstance(value, torch.Tensor) else value
-        pending += ((item, value[place]) for place, item in enumerate(part.get("list") or part.get("tuple") or ()))
-        pending += ((item, value[key]) for key, item in part.get("dict", {}).items())
+        pending += ((child, value[key]) for key, child in package._plans.children(part))
     if plan["state"]:
-        kind = getattr(runtime.load(HERE / "task", reference["file"]), reference["symbol"])
-        weights = package._modules.state_of(runtime.instantiate(kind, runtime.rebuild(plan["init"], []), DEVICE))
+        reference = SAMPLES["reference"]
+        kind = getattr(task_sources().module(reference["file"]), reference["symbol"])
+        init = package._plans.decoded(plan["init"], task_sources().unpickle)["json"]
+        weights = package._weights.state_of(package._modules.instantiate(kind, init, DEVICE))
         leaves |= {place: weights[name].detach() for name, place in plan["state"].items()}
     return leaves
 
 
 def inputs(workload: Any) -> list[Any]:
     made = scripted(workload) if SAMPLES["maker"] else {}
-    given = [made[place] if place in made else drawn(workload["args"][place]) for place in runtime.GIVEN]
+    given = [made[place] if place in made else drawn(workload["args"][place]) for place in variant_of(workload).given]
     return [*given, *workload["sizes"]]
 
 
-def copied(given: list[Any]) -> list[Any]:
-    def copy(tensor: torch.Tensor) -> torch.Tensor:
-        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=DEVICE).copy_(tensor)
+def caller(function: Callable[..., Any], workload: Any) -> Callable[..., Any]:
+    """`best` or `baseline`, taking a workload's `inputs`."""
+    variant = variant_of(workload)
+    # They tell one signature from another.
+    settings = variant.settings if len(package._kernel.variants) > 1 else {}
+    return lambda *given: function(**{**settings, **dict(zip(variant.names, given, strict=True))})
 
-    return [copy(one) if isinstance(one, torch.Tensor) else one for one in given]
+
+def copied(given: list[Any]) -> list[Any]:
+    return [package._memory.cloned(one) if isinstance(one, torch.Tensor) else one for one in given]

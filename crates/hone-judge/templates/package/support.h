@@ -1,4 +1,4 @@
-/* The arithmetic of launches, and getting onto the caller's stream. */
+/* The arithmetic of launches, checks of memory, and getting onto the caller's stream. */
 #include <math.h>
 #include <unistd.h>
 
@@ -26,6 +26,37 @@ static inline int64_t hone_next_pow2(int64_t a) {
     int64_t power = 1;
     while (power < a) power *= 2;
     return power;
+}
+
+#ifdef __CUDACC__
+#define HONE_ALIGNMENT 256
+#else
+#define HONE_ALIGNMENT 64
+#endif
+
+/* The bytes from a tensor's first element to the end of its last. A scalar has none. */
+static inline uintptr_t hone_span(const hone_arg *arg) {
+    static const int element_bytes[] = {8, 4, 2, 2, 1, 1, 8, 4, 2, 1, 8, 4, 2, 1, 1};
+    int64_t elements = arg->rank >= 0;
+    for (int axis = 0; axis < arg->rank; axis++) {
+        if (arg->shape[axis] == 0) return 0;
+        elements += (arg->shape[axis] - 1) * arg->strides[axis];
+    }
+    return (uintptr_t)(elements * element_bytes[arg->dtype]);
+}
+
+/* Kernels are judged on aligned tensors, of which those that are written overlap no other.
+ * `uses` has a letter for each argument, which is `w` if it is written. */
+static inline int hone_is_aligned_and_apart(const hone_arg *args, const char *uses) {
+    for (int i = 0; uses[i]; i++) {
+        uintptr_t start = (uintptr_t)args[i].data, end = start + hone_span(&args[i]);
+        if (start % HONE_ALIGNMENT) return 0;
+        for (int j = 0; uses[i] == 'w' && uses[j]; j++) {
+            uintptr_t other = (uintptr_t)args[j].data;
+            if (j != i && other < end && start < other + hone_span(&args[j])) return 0;
+        }
+    }
+    return 1;
 }
 
 typedef int (*hone_launcher)(const hone_call *);

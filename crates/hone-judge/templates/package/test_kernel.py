@@ -1,43 +1,45 @@
 """The kernel beside the baseline. This shows that the package is whole; it is coarser than the verdict that the kernel has had."""
 
+import functools
 import unittest
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from samples import DEVICE, WORKLOADS, baseline, best, copied, inputs, runtime  # type: ignore[import-not-found]
+from samples import DEVICE, WORKLOADS, baseline, best, caller, copied, inputs, tensors_in, variant_of  # type: ignore[import-not-found]
 
 # The RMS difference that is allowed, in units of rounding, and at the least. A long sum in fp32 needs the second.
 ROUNDINGS, LEAST_TOLERANCE = 4, 1e-4
 
 
 def outputs(workload: Any, given: list[Any], returned: Any) -> list[torch.Tensor]:
-    values = dict(zip(runtime.GIVEN, given, strict=False))
-    values |= zip(runtime.RETURNED, runtime.tensors_in(returned), strict=True)
+    values = dict(zip(variant_of(workload).given, given, strict=False))
+    values |= zip(variant_of(workload).returned, tensors_in(returned), strict=True)
     valid = ((place, arg["valid"]) for place, arg in enumerate(workload["args"]) if arg.get("valid") is not None)
     return [values[place][tuple(slice(extent) for extent in extents)] for place, extents in valid]
 
 
-def in_a_graph(*given: Any) -> Any:
+def in_a_graph(function: Callable[..., Any], *given: Any) -> Any:
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
-        best(*copied(list(given)))
+        function(*copied(list(given)))
     with torch.cuda.graph(graph, stream=stream):
-        returned = best(*given)
+        returned = function(*given)
     graph.replay()
     torch.cuda.synchronize()
     return returned
 
 
 class Kernel(unittest.TestCase):
-    def agrees_with_the_baseline(self, function: Callable[..., Any]) -> None:
+    def agrees_with_the_baseline(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
         for workload in WORKLOADS:
             with self.subTest(workload["name"]), torch.no_grad():
                 torch.compiler.reset()
                 given = inputs(workload)
                 own = copied(given)
-                ours, theirs = outputs(workload, own, function(*own)), outputs(workload, given, baseline(*given))
+                ours = outputs(workload, own, wrap(caller(best, workload))(*own))
+                theirs = outputs(workload, given, caller(baseline, workload)(*given))
                 for actual, expected in zip(ours, theirs, strict=True):
                     self.assert_near(actual, expected, workload["roundoff"])
 
@@ -54,14 +56,14 @@ class Kernel(unittest.TestCase):
         self.assertLessEqual(differences.norm().item(), tolerance * expected.nan_to_num(0, 0, 0).norm().item())
 
     def test_eagerly(self) -> None:
-        self.agrees_with_the_baseline(best)
+        self.agrees_with_the_baseline(lambda function: function)
 
     def test_under_torch_compile(self) -> None:
-        self.agrees_with_the_baseline(torch.compile(best, fullgraph=True))
+        self.agrees_with_the_baseline(lambda function: torch.compile(function, fullgraph=True))
 
     @unittest.skipUnless(DEVICE == "cuda", "the kernel is for the CPU")
     def test_in_a_cuda_graph(self) -> None:
-        self.agrees_with_the_baseline(in_a_graph)
+        self.agrees_with_the_baseline(lambda function: functools.partial(in_a_graph, function))
 
 
 if __name__ == "__main__":

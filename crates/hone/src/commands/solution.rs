@@ -1,11 +1,14 @@
+use std::fs::Permissions;
 use std::io::Write;
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use hone_core::{Error, Result};
 use hone_judge::job::Audit;
 use serde_json::json;
 
 use super::Status;
+use super::export::unwritten;
 use crate::options::Globals;
 use crate::output;
 
@@ -40,13 +43,24 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         &author,
     )?;
     let path = args.output.clone().unwrap_or_else(|| solution.file_name.into());
-    let file = std::fs::File::options().write(true).create(true).truncate(true).create_new(!args.force).open(&path);
-    file.and_then(|mut file| file.write_all(solution.text.as_bytes())).map_err(|error| {
-        Error::input(format!("cannot write `{}`: {error}", path.display()))
-            .hint("name another file with `-o`, or write over it with `--force`")
-    })?;
+    write(&path, &solution.text, args.force)
+        .map_err(|error| unwritten(&error, &path, "name another file with `-o`, or write over it with `--force`"))?;
     let format = task.script.map(|script| script.format);
     let report = json!({ "file": path.display().to_string(), "format": format, "commit": best.commit });
     output::result(globals, &report, || format!("wrote {}, from attempt {}", output::typed(&path), best.attempt))?;
     Ok(Status::Done)
+}
+
+/// A failure leaves no part of the file, and what was there stays.
+fn write(path: &Path, text: &str, may_replace: bool) -> std::io::Result<()> {
+    // A pipe or a terminal cannot be replaced.
+    if may_replace && path.metadata().is_ok_and(|found| !found.is_file()) {
+        return std::fs::write(path, text);
+    }
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let mut builder = tempfile::Builder::new();
+    let mut file = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(path.parent().unwrap_or(&path))?;
+    file.write_all(text.as_bytes())?;
+    let kept = if may_replace { file.persist(&path) } else { file.persist_noclobber(&path) };
+    kept.map(drop).map_err(|failed| failed.error)
 }

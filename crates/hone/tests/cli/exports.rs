@@ -173,9 +173,10 @@ fn an_exported_triton_kernel_updates_its_arguments(target: Target) {
     let python = installed(&place);
     python(&["test_kernel.py"]).exits(0);
     let other_shapes = format!(
-        "import torch, steps_kernel as k\nfor shape, is_fast in ((3, 1024), True), ((9, 1024), False), ((1, 512), False):\n    \
-         x = torch.ones(shape, device='{}')\n    assert (k.steps(x, 3.0) == 3).all() and (x == 2).all()\n    \
-         assert is_fast == (k._read(x, 3.0) is not None and k._is_verified(*k._read(x, 3.0)))",
+        "import torch, steps_kernel as k\n\
+         for shape, scale, is_fast in ((3, 1024), 0.5, True), ((3, 1024), 3.0, False), ((9, 1024), 0.5, False), ((1, 512), 0.5, False):\n    \
+         x = torch.ones(shape, device='{}')\n    assert (k.steps(x, scale) == scale).all() and (x == 2).all()\n    \
+         assert is_fast == (k._read(x, scale) is not None and k._is_verified(*k._read(x, scale)))",
         target.name
     );
     python(&["-c", &other_shapes]).exits(0);

@@ -60,6 +60,7 @@ mod rules;
 mod search;
 mod settings;
 mod several_files;
+mod shipped;
 mod solutions;
 mod syncing;
 mod tasks;
@@ -110,6 +111,7 @@ fn main() -> std::process::ExitCode {
         search::all,
         settings::all,
         several_files::all,
+        shipped::all,
         solutions::all,
         syncing::all,
         tasks::all,

@@ -1,11 +1,14 @@
 //! A C or CUDA kernel as sources that build into a launcher where there is no `hone`.
 
+mod headers;
+
 use hone_core::header::Header;
 use hone_core::task::Workload;
 use hone_core::{Candidate, DeviceFacts, Error, Expr, Files, Language, Result, Scope, Task};
 use indexmap::IndexMap;
 use regex_lite::Regex;
 
+use self::headers::Headers;
 use super::plan::{Passed, Plan};
 use super::program::scope_of;
 use super::source::Source;
@@ -41,12 +44,14 @@ impl Standalone {
         let reads_it = kernel.defines_launcher() && kernel.files.values().any(|source| source.contains("->stream"));
         let takes_stream =
             header.declares_launch() || reads_it || passed.iter().any(|(_, passed)| matches!(passed, Passed::Stream));
-        let mut flags = compile::flags(&recipe, &Tool::default(), &device.architecture, &task.include);
+        let headers = Headers::of(&recipe, &task.include)?;
+        let mut flags = compile::flags(&recipe, &Tool::default(), &device.architecture, &headers.folders);
         if recipe.compiler != Compiler::Nvcc {
             flags.push("-lm".into());
         }
         let command = [vec![recipe.compiler.name().to_owned(), recipe.unit], flags].concat();
-        Ok(Self { files: recipe.files, command, header, takes_stream, passed, processors: device.processors })
+        let files = recipe.files.into_iter().chain(headers.files).collect();
+        Ok(Self { files, command, header, takes_stream, passed, processors: device.processors })
     }
 
     /// The sizes that `hone_launch` is to be given, with the task's `named` ones. Those that the entry takes come first.

@@ -1,0 +1,75 @@
+"""Loads the kernels, and finds which of the task's signatures a call has."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ._library import HERE, Library
+from ._plans import is_same
+from ._python import Code, PythonBaseline, PythonKernel
+from ._rules import Rules
+from ._variant import Variant, autocast_dtype
+
+CONTRACT = json.loads((HERE / "contract.json").read_text(encoding="utf-8"))
+
+
+class Kernel:
+    def __init__(self, name: str, rules: Sequence[Rules]) -> None:
+        self.name = name
+        device = CONTRACT["device"]
+        codes = [spec and Code(spec, device) for spec in CONTRACT["kernels"]]
+        # Last, so that whatever both register under one name is left as the baseline has it.
+        baseline_code = CONTRACT["baseline"] and Code(CONTRACT["baseline"], device)
+        library = functools.cache(lambda: Library(device))
+        taken = {name for spec in CONTRACT["signatures"] for name in spec["names"]}
+        self.variants: list[Variant] = []
+        for spec, own_rules in zip(CONTRACT["signatures"], rules, strict=True):
+            baseline = baseline_code and PythonBaseline(baseline_code, spec, taken)
+            parts = [code and PythonKernel(code, spec, baseline) for code in codes]
+            self.variants.append(Variant(name, spec, own_rules, parts, baseline, library))
+
+    def call(self, named: Mapping[str, Any], is_baseline: bool = False) -> Any:
+        variant = self.variants[0] if len(self.variants) == 1 else self.choose(named)
+        return variant.call(named, is_baseline)
+
+    def choose(self, named: Mapping[str, Any]) -> Variant:
+        variants = [one for one in self.variants if all(named.get(name) is not None for name in one.names)]
+        if not variants:
+            wanted = " or ".join(f"({', '.join(one.names)})" for one in self.variants)
+            raise TypeError(f"{self.name} takes {wanted}")
+        longest = max(len(one.names) for one in variants)
+        variants = narrowed(variants, lambda one: len(one.names) == longest)
+        self.require(named, variants, lambda one: one.call_settings)
+        # A module's weights tell which of several it is, as a tensor's shape can never tell a flag.
+        variants = narrowed(variants, lambda one: has_its_weights(one, named))
+        variants = narrowed(variants, lambda one: not one.changed(named))
+        self.require(named, variants, lambda one: one.settings)
+        variants = narrowed(variants, lambda one: one.autocast == autocast_dtype(CONTRACT["device"]))
+        if len(variants) == 1:
+            return variants[0]
+        known = [(one, one.rules.read(*[named[name] for name in one.names])) for one in variants]
+        readable = [(one, sizes) for one, sizes in known if sizes is not None]
+        verified = [one for one, sizes in readable if one.rules.is_verified(*sizes)]
+        return (verified or [one for one, _ in readable] or variants)[0]
+
+    def require(self, named: Mapping[str, Any], variants: list[Variant], settings_of: Callable[[Variant], Any]) -> None:
+        """A setting that was verified with several values has no default."""
+        first = settings_of(variants[0])
+        for other in variants[1:]:
+            for name, value in settings_of(other).items():
+                if name not in named and name in first and not is_same(value, first[name]):
+                    raise TypeError(f"{self.name} needs the keyword `{name}`, such as {name}={value!r}")
+
+
+def narrowed(variants: list[Variant], test: Callable[[Variant], bool]) -> list[Variant]:
+    return [one for one in variants if test(one)] or variants
+
+
+def has_its_weights(variant: Variant, named: Mapping[str, Any]) -> bool:
+    state = variant.spec["plan"]["state"]
+    weights = {name: named[variant.names[variant.given.index(place)]] for name, place in state.items()}
+    shapes = variant.spec["weight_shapes"]
+    return all(isinstance(it, torch.Tensor) and list(it.shape) == shapes[name] for name, it in weights.items())

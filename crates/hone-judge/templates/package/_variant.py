@@ -1,0 +1,194 @@
+"""One signature of the function: its custom ops, and the choice between the fast kernel and the baseline."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ._library import HERE, Library
+from ._memory import are_apart, conformed, has_strides, made
+from ._plans import is_same, tensors_in
+from ._python import PythonBaseline, PythonKernel
+from ._returns import Mismatch  # type: ignore[import-not-found]
+from ._rules import Rules
+
+
+class Variant:
+    """A kernel that is None is compiled, and is called through the `library`."""
+
+    def __init__(
+        self,
+        name: str,
+        spec: Any,
+        rules: Rules,
+        parts: Sequence[PythonKernel | None],
+        baseline: PythonBaseline | None,
+        library: Callable[[], Library],
+    ) -> None:
+        self.name = name
+        self.spec = spec
+        self.rules = rules
+        self.parts = parts
+        self.baseline = baseline
+        self.library = library
+        self.args: list[Any] = spec["args"]
+        # Of the flat arguments that a caller gives, and then of the sizes that no shape tells.
+        self.names: list[str] = spec["names"]
+        self.given = [place for place, arg in enumerate(self.args) if arg["given"]]
+        self.returned = [place for place, arg in enumerate(self.args) if arg["role"] == "out" and not arg["given"]]
+        self.updated = [place for place in self.given if self.args[place]["role"] in ("out", "inout", "workspace")]
+        self.call_settings = baseline.call_settings.values if baseline else {}
+        self.settings = self.call_settings | (baseline.init_settings.values if baseline else {})
+        self.autocast = baseline.init_settings.context.get("autocast") if baseline else None
+        self.op = self.register(name + spec["suffix"], is_baseline=False)
+        self.baseline_op = self.register(f"{name}{spec['suffix']}_baseline", is_baseline=True)
+
+    def register(self, name: str, is_baseline: bool) -> Any:
+        def run(*given: Any) -> Any:
+            device = next(tensors_in(given)).device
+            with torch.cuda.device(device.index if device.type == "cuda" else -1):
+                return self.run(given, device, is_baseline)
+
+        def fake(*given: Any) -> Any:
+            layouts = self.rules.layouts(*self.known(given))
+            return packed([made(layouts[place], next(tensors_in(given)).device) for place in self.returned])
+
+        mutated = [self.names[self.given.index(place)] for place in self.updated]
+        op = torch.library.custom_op(f"{HERE.name}::{name}", run, mutates_args=mutated, schema=self.spec["schema"])
+        op.register_fake(fake)
+        return getattr(getattr(torch.ops, HERE.name), name).default
+
+    def changed(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that are not as they were verified."""
+        passed = {name: value for name, value in named.items() if name not in self.names}
+        if passed and self.baseline:
+            passed = {name: self.baseline.code.sources.adopted(value) for name, value in passed.items()}
+        settings = self.settings
+        return {name: it for name, it in passed.items() if name not in settings or not is_same(it, settings[name])}
+
+    def call(self, named: Mapping[str, Any], is_baseline: bool) -> Any:
+        given = [named[name] for name in self.names]
+        changed = self.changed(named)
+        needs_gradients = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_in(given))
+        if self.baseline is None:
+            if changed:
+                raise TypeError(f"{self.name} takes no {', '.join(changed)}")
+            # An op's result raises an error in a backward pass, but an argument that it has changed would not.
+            if needs_gradients and self.updated:
+                raise RuntimeError(f"{self.name} has no backward; call it under torch.no_grad()")
+        elif changed or needs_gradients or not self.suits_the_op(given):
+            return self.call_baseline(self.baseline, given, changed)
+        return self.baseline_op(*given) if is_baseline else self.op(*given)
+
+    def suits_the_op(self, given: Sequence[Any]) -> bool:
+        """Whether the op can say beforehand what the baseline would return."""
+        known = self.rules.read(*given)
+        if known is None or not self.has_its_dtypes(known):
+            return False
+        if autocast_dtype(next(tensors_in(given)).device.type) not in (None, self.autocast):
+            return False
+        if not self.spec["needs_its_strides"]:
+            return True
+        layouts = self.rules.layouts(*known)
+        return all(has_strides(tensor, layouts[place][2]) for place, tensor in self.tensors(given))
+
+    def call_baseline(self, baseline: PythonBaseline, given: Sequence[Any], changed: Mapping[str, Any]) -> Any:
+        """Outside any op, as the user's own code would."""
+        layouts: list[Any] = [None] * len(self.args)
+        if baseline.written or not self.spec["plan"]:
+            layouts = self.rules.layouts(*self.agreed(given))
+        values = self.values(given, layouts, baseline)
+        returned = baseline.call_freely(values, changed)
+        try:
+            baseline.collect(returned, values)
+        except Mismatch:
+            # Another setting may ask for other results.
+            return returned
+        return packed([values[place] for place in self.returned])
+
+    def has_its_dtypes(self, known: list[Any]) -> bool:
+        return tuple(one for one in known if isinstance(one, torch.dtype)) in self.rules.dtypes
+
+    def agreed(self, given: Sequence[Any]) -> list[Any]:
+        known = self.rules.read(*given)
+        if known is None:
+            raise self.refusal(given)
+        return known
+
+    def known(self, given: Sequence[Any]) -> list[Any]:
+        known = self.agreed(given)
+        if not self.has_its_dtypes(known):
+            raise self.refusal(given)
+        return known
+
+    def refusal(self, given: Sequence[Any], why: str = "") -> ValueError:
+        found = ", ".join(f"{one.dtype}{list(one.shape)} on {one.device}" for one in tensors_in(given))
+        return ValueError(f"{self.name} cannot take {found}{why}; its README says what it takes")
+
+    def tensors(self, given: Sequence[Any]) -> list[tuple[int, torch.Tensor]]:
+        return [(place, one) for place, one in zip(self.given, given, strict=False) if isinstance(one, torch.Tensor)]
+
+    def values(self, given: Sequence[Any], layouts: Sequence[Any], kernel: PythonKernel | None) -> list[Any]:
+        """Every argument. An output that a Python kernel returns is left to it."""
+        values = list(layouts)
+        for place, arg in enumerate(self.args):
+            if arg["given"]:
+                values[place] = given[self.given.index(place)]
+            elif arg["role"] == "workspace":
+                values[place] = made(layouts[place], next(tensors_in(given)).device).zero_()
+            elif arg["role"] == "out" and (kernel is None or place in kernel.written):
+                values[place] = made(layouts[place], next(tensors_in(given)).device)
+        return values
+
+    def run(self, given: Sequence[Any], device: torch.device, is_baseline: bool) -> Any:
+        known = self.known(given)
+        layouts = self.rules.layouts(*known)
+        tensors = self.tensors(given)
+        is_apart = are_apart(
+            [tensor for place, tensor in tensors if place in self.updated],
+            [tensor for place, tensor in tensors if place not in self.updated],
+        )
+        is_baseline = is_baseline or not is_apart or not self.rules.is_verified(*known)
+        kernel = self.baseline if is_baseline else self.parts[self.rules.part(*known)]
+        if kernel and not is_baseline and not kernel.serves(dict(tensors)):
+            is_baseline = True
+            kernel = self.baseline
+        values = self.values(given, layouts, kernel)
+        for place, tensor in tensors:
+            # A copy would part arguments that share memory, and strides that repeat elements cannot hold other values.
+            if is_apart and (not self.args[place]["repeats"] or has_strides(tensor, layouts[place][2])):
+                values[place] = conformed(tensor, layouts[place])
+            elif (kernel is None or not is_baseline) and not has_strides(tensor, layouts[place][2]):
+                raise self.refusal(given, " with these strides")
+        if kernel is None:
+            name = HERE.name + self.spec["suffix"] + ("_baseline" if is_baseline else "")
+            self.library()(name, known[: self.spec["size_count"]], self.args, values, device)
+        elif is_baseline and not kernel.serves(dict(tensors)):
+            raise RuntimeError("the baseline cannot be given these weights here")
+        else:
+            kernel(values)
+        for place, tensor in tensors:
+            if place in self.updated and values[place] is not tensor:
+                tensor.copy_(values[place])
+        return packed(self.results(values, layouts, [tensor for _, tensor in tensors]))
+
+    def results(self, values: list[Any], layouts: list[Any], arguments: list[torch.Tensor]) -> list[torch.Tensor]:
+        """An op's results may share no memory with its arguments, or with each other."""
+        taken = {tensor.untyped_storage().data_ptr() for tensor in arguments}
+        results = []
+        for place in self.returned:
+            result = values[place]
+            # Beyond what was verified, a baseline's result may have a shape that the workloads gave no sign of.
+            if result.shape == layouts[place][1]:
+                result = conformed(result, layouts[place])
+            results.append(result.clone() if result.untyped_storage().data_ptr() in taken else result)
+            taken.add(results[-1].untyped_storage().data_ptr())
+        return results
+
+
+def autocast_dtype(device: str) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+
+
+def packed(results: list[torch.Tensor]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None

@@ -1,0 +1,17 @@
+def _import_guard(files: "dict[str, str]") -> object:
+    """The kernel is called only as it was verified. The guard hands any other call to the reference."""
+    import importlib.util
+    import pathlib
+    import sys
+    import tempfile
+
+    temporary = tempfile.TemporaryDirectory(prefix="guard_")
+    folder = pathlib.Path(temporary.name)
+    for path, text in files.items():
+        (folder / path).write_text(text, encoding="utf-8")
+    spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
+    assert spec and spec.loader
+    guard = sys.modules[folder.name] = importlib.util.module_from_spec(spec)
+    vars(guard)["TEMPORARY"] = temporary
+    spec.loader.exec_module(guard)
+    return guard

@@ -1,0 +1,3 @@
+def scaled(x):
+    """Its caller doubles."""
+    return x

@@ -1,0 +1,3 @@
+from .ops.stats import stats
+
+__all__ = ["stats"]

@@ -1,0 +1,5 @@
+from .ops.scaling import scaled
+
+
+def doubled(x):
+    return scaled(x)

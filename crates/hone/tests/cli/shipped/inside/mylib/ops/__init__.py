@@ -1,0 +1,3 @@
+from mylib.ops.stats import Side
+
+__all__ = ["Side"]

@@ -1,0 +1,1 @@
+typedef float real_t;
