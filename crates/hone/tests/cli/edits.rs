@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::support::cluster::signal;
-use crate::support::kernels::{HONEST, delayed, slow_task, softplus};
+use crate::support::kernels::{HONEST, delayed, slow_task, softplus, softplus_task};
 use crate::support::{CPU, Place, Running, assert_holds, until};
 
 tests! {
@@ -15,7 +15,7 @@ tests! {
 
 /// A run that waits for kernels, and its kernel's file.
 fn waiting() -> (Place, PathBuf) {
-    let place = slow_task(CPU);
+    let place = softplus_task(CPU, &softplus(CPU, &delayed("3000")));
     let begun = place.json(&["run", ".", "--agent", "manual"]);
     (place, Path::new(begun["repo"].as_str().unwrap()).join("kernel.c"))
 }
@@ -28,12 +28,12 @@ fn a_win_leaves_edits_as_they_are() {
         until("the attempt", || place.count("SELECT count(*) FROM attempts") == attempt);
         submit
     };
-    let submit = being_judged(&delayed("70"), 1);
+    let submit = being_judged(&delayed("300"), 1);
     fs::write(&file, "// made while it was judged").unwrap();
     assert_eq!(submit.output().exits(0).json()["promoted"], true);
     assert_eq!(fs::read_to_string(&file).unwrap(), "// made while it was judged");
 
-    let submit = being_judged(&delayed("20"), 2);
+    let submit = being_judged(&delayed("50"), 2);
     signal("TERM", submit.id());
     submit.output().exits(130);
     let broken = softplus(CPU, "made after the interruption");

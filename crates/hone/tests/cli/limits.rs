@@ -56,12 +56,11 @@ fn kernel(large: u32, small: u32) -> String {
     softplus(CPU, &delayed(&format!("(n > 100 ? {large} : {small})")))
 }
 
-/// A run in which a workload may take four times as long.
-fn waiting() -> Place {
-    let place = softplus_task(CPU, &kernel(2000, 200));
+fn waiting(allow_slower: &str) -> Place {
+    let place = softplus_task(CPU, &kernel(2000, 100));
     let task =
         SOFTPLUS_TASK.replace("EXTENSION", "c").replace("{ n = 3000 }", "{ n = 200, weight = 1000 }, { n = 20 }");
-    place.write("task.toml", task + "[rules]\nallow_slower = '300%'\n");
+    place.write("task.toml", format!("{task}[rules]\nallow_slower = '{allow_slower}'\n"));
     place.json(&["run", ".", "--agent", "manual", "--in-place"]);
     place
 }
@@ -71,29 +70,30 @@ fn submit(place: &Place, kernel: &str) -> Value {
 }
 
 fn slowdowns_do_not_add_up_past_the_rule() {
-    let place = waiting();
-    assert_eq!(submit(&place, &kernel(200, 450))["promoted"], true);
-    let second = submit(&place, &kernel(10, 1100));
+    // One step of ten times is within it, and two are not.
+    let place = waiting("3000%");
+    assert_eq!(submit(&place, &kernel(200, 1000))["promoted"], true);
+    let second = submit(&place, &kernel(10, 10_000));
     assert_eq!((&second["speed"], &second["promoted"]), (&json!("faster"), &json!(false)));
     assert_holds(second["reason"].as_str().unwrap(), "but slower than the baseline on n=20");
     assert_eq!(place.json(&["finish"])["confirmed"], true);
-    assert_holds(&fs::read_to_string(place.path("kernel.c")).unwrap(), "? 200 : 450");
+    assert_holds(&fs::read_to_string(place.path("kernel.c")).unwrap(), "? 200 : 1000");
 }
 
 fn a_best_that_breaks_the_rule_gives_way_to_one_that_keeps_it() {
-    let place = waiting();
-    submit(&place, &kernel(10, 450));
-    submit(&place, &kernel(200, 200));
+    let place = waiting("1000000%");
+    submit(&place, &kernel(10, 1000));
+    submit(&place, &kernel(200, 100));
     place.json(&["finish"]);
     // As if the last race had found it too slow.
     let sql = "UPDATE judgements SET verdict = json_set(verdict, '$.finding.correct.allow_slower', 0.6) WHERE purpose = 'final'";
     rusqlite::Connection::open(place.ledger().unwrap()).unwrap().execute(sql, []).unwrap();
     assert_eq!(place.json(&["ledger", "show", "last"])["confirmed"], false);
-    place.write("kernel.c", kernel(2000, 200));
+    place.write("kernel.c", kernel(2000, 100));
     let summary = place.json(&["finish"]);
     assert_eq!((&summary["confirmed"], &summary["best"]["attempt"]), (&json!(true), &json!(2)));
     assert_eq!(column(&place.list(&["ledger", "attempts"]), "promoted"), [false, true]);
     for file in [place.path("kernel.c"), place.path(summary["repo"].as_str().unwrap()).join("kernel.c")] {
-        assert_holds(&fs::read_to_string(file).unwrap(), "? 200 : 200");
+        assert_holds(&fs::read_to_string(file).unwrap(), "? 200 : 100");
     }
 }
