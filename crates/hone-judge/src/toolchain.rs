@@ -76,7 +76,8 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    const QUESTION: &str = "import importlib.util, json, os, sys; sys.path[:] = filter(os.path.isabs, sys.path); print(json.dumps(dict(\
+    /// The working folder leaves the path first, since a user's `json.py` may lie there.
+    const QUESTION: &str = "import os, sys; sys.path[:] = filter(os.path.isabs, sys.path); import importlib.util, json; print(json.dumps(dict(\
         executable=sys.executable, version=sys.version.split()[0], search_path=sys.path, prefixes=[sys.prefix, sys.base_prefix], \
         modules=list(filter(importlib.util.find_spec, ['torch', 'triton', 'cutlass', 'tilelang'])))))";
 
