@@ -62,9 +62,9 @@ impl Referee {
         Ok(*self.selects.insert(calls(&SELECTIONS) || (gives_integers && calls(&EXTREMES))))
     }
 
-    /// Its inputs, for runs that are to break ties as its truth did.
+    /// Its inputs, for runs that are to break ties as its truth did, or as the kernel that it follows.
     pub(super) fn preferring_truth(&mut self, expected: &Expected) -> Result<Inputs> {
-        if !self.selects(&expected.inputs)? {
+        if expected.inputs.preferred.is_some() || !self.selects(&expected.inputs)? {
             return Ok((*expected.inputs).clone());
         }
         let indices = expected.outputs.iter().filter(|output| may_be_indices(output));
