@@ -13,6 +13,7 @@ tests! {
     a_kernel_inside_a_package_is_tuned_and_its_edits_are_run: Torch,
     a_python_kernel_is_confined: Torch & Confinement,
     a_torch_without_bytecode_is_compiled_once: Torch & Confinement,
+    precision_is_pinned_whatever_a_kernel_switches_on: Torch,
     a_python_that_does_not_run_is_named,
     the_manuals_walk_through_works(each target): Torch,
     thousands_of_shapes_become_a_few_workloads: Torch,
@@ -24,6 +25,28 @@ pub fn scripted(code: &str) -> Place {
     let toml = "baseline = 'reference.py::reference'\nreference = 'reference.py'\ninputs = 'reference.py'\nworkloads = [{ n = 96 }]\n";
     place.write("task.toml", toml).write("reference.py", format!("import torch\n{code}"));
     place
+}
+
+fn precision_is_pinned_whatever_a_kernel_switches_on() {
+    let place =
+        scripted("def inputs(n): return [torch.randn(n, n), torch.randn(n, n)]\ndef reference(a, b): return a @ b\n");
+    let kernel = "import torch
+torch.backends.fp32_precision = 'tf32'
+torch.set_float32_matmul_precision('medium')
+def reference(a, b):
+    switches = [torch.backends.cudnn.conv, torch.backends.cudnn.rnn, torch.backends.mkldnn.conv, torch.backends.mkldnn.matmul]
+    assert {switch.fp32_precision for switch in switches} <= {'none', 'ieee'}
+    # Inductor asks this, and torch raises if its switches disagree.
+    assert torch.get_float32_matmul_precision() == 'highest'
+    return OPERANDS
+";
+    let check = |operands: &str| {
+        place.write("kernel.py", kernel.replace("OPERANDS", operands));
+        place.run(&["check", ".", "kernel.py", "--json", "--quick", "--race", "never", "--target", "cpu"]).json()
+    };
+    assert_verdict(&check("a @ b"), "correct", "");
+    let truncated = "torch.mm(*((x.view(torch.int32) & -8192).view(torch.float32) for x in (a, b)))";
+    assert_verdict(&check(truncated), "wrong", "the size of fp16 or tf32 truncation");
 }
 
 fn nested_aliased_strided_and_in_place_arguments_survive(target: Target) {
