@@ -60,6 +60,7 @@ impl Brief {
             "via": via,
             "run": session.run.id(),
             "sweep": session.settings.sweep,
+            "patches": session.task.is_in_our_format() && !is_blank && kernel.language() == session.task.baseline.language(),
         });
         let instructions = format!("{}\n\n{}", prompts.render("system.md", &how)?, task(session)?);
         context["via"] = json!(via);

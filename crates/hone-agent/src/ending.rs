@@ -55,21 +55,8 @@ pub(crate) async fn end(session: &Session<'_>, ended: Result<Ending>) -> Result<
             .and_then(|export| session.run.set_standalone(&export.files));
         summary.notes.extend(kept.err().map(|error| format!("the branch `standalone` was not written: {error}")));
     }
-    if let Some(checkout) = session.settings.in_place.as_ref().filter(|_| summary.confirmed) {
-        match in_place::apply(session, checkout) {
-            Ok(files) => summary.applied = files,
-            Err(error) => summary
-                .notes
-                .push(format!("nothing was written in place, since {error}; the winner is in the repository")),
-        }
-        if in_place::is_called_otherwise(
-            &session.run.best()?.candidate,
-            &session.task,
-            session.environment.device.processors,
-        ) {
-            summary.notes.push("the winner is launched otherwise than the baseline: make your own call, and the task's `launch`, follow its `hone:` lines".into());
-        }
-    }
+    let written = session.settings.in_place.as_ref().map(|checkout| in_place::finish(session, checkout, &mut summary));
+    let fault = fault.or(written.and_then(Result::err));
     Ok(Ended { summary, fault })
 }
 

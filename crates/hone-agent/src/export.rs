@@ -7,8 +7,9 @@ use hone_judge::package::{self, Order};
 use hone_ledger::{Home, Ledger, Purpose, sheet};
 use serde_json::{Value, json};
 
+use crate::Summary;
+use crate::patch::{self, Winner};
 use crate::research::provenance::{self, Debt};
-use crate::{Summary, in_place};
 
 pub struct Export {
     pub files: Files,
@@ -38,8 +39,9 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
     let speedups = Vec::from_iter(race.workloads.iter().map(|raced| raced.ratio.speedup));
     let package =
         package::of(&Order { task: &task, best: &best, device: &environment.device, pins: &pins, speedups: &speedups });
-    let (lineage, (patch, caveat)) =
-        (provenance::lineage(ledger)?, patch(&task, &best, environment.device.processors)?);
+    let lineage = provenance::lineage(ledger)?;
+    let (patch, description) =
+        patch(&task, &Winner { kernel: &best, evidence: &last.evidence, device: &environment.device })?;
     let mut context = json!({
         "name": cell(&task.name),
         "speedup": format!("{:.2}x", race.ratio.speedup),
@@ -51,7 +53,8 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
         "architecture": environment.device.architecture,
         "run": summary.record.run,
         "task_hash": summary.record.task_hash,
-        "caveat": caveat,
+        "patch": description,
+        "gradients": task.gradients,
     });
     context["notice"] = notice(&lineage).into();
     context["required"] = json!(package.as_ref().ok().map(|package| &package.required));
@@ -138,6 +141,7 @@ fn results(summary: &Summary, task: &Task, ledger: &Ledger, last: &Verdict) -> R
         "ratio": last.ratio().map(|ratio| ratio.to_string()),
         "device": text::join(environment.into_iter().flatten().flatten(), ", driver "),
         "authorship": authorship,
+        "gradients": task.gradients,
         "workloads": Value::from_iter(workloads),
         "ladder": Value::from_iter(ladder.iter().map(|rung| vec![cell(&rung.hypothesis), rung.ratio.to_string(), cell(&rung.proposer)])),
         "precision": task.precision(),
@@ -165,32 +169,40 @@ fn notice(lineage: &[Debt]) -> String {
     if lines.is_empty() { "It was written from nothing, and cites no source.".into() } else { lines }
 }
 
-/// With what the patch leaves to be done.
-fn patch(task: &Task, best: &Candidate, processors: u32) -> Result<(String, Option<String>)> {
-    let baseline = &task.baseline;
-    let before = in_place::as_on_disk(baseline);
-    let why_apart = match () {
-        _ if !task.is_in_our_format() => Some("the task is in another format, whose own file `hone solution` writes"),
-        _ if best.language() != baseline.language() => Some("the kernel is in another language"),
-        _ if !best.branches()?.is_empty() => Some("the kernel dispatches by size"),
-        _ => None,
+/// `change.patch`, and what its description says of it.
+fn patch(task: &Task, winner: &Winner) -> Result<(String, Value)> {
+    let changed = patch::of(task, winner).and_then(|change| Ok((as_saved(task, &change.files)?, change)));
+    let ([before, after], description) = match changed {
+        Ok((versions, change)) => (versions, json!({ "reach": change.reach, "caveats": change.caveats })),
+        Err(why) => {
+            let added = winner.kernel.files.iter().map(|(path, text)| (format!("optimized/{path}"), text.clone()));
+            let caveat = format!("The patch only adds files, and makes nothing faster by itself, since {why}.");
+            ([Files::new(), added.collect()], json!({ "reach": null, "caveats": [caveat] }))
+        }
     };
-    let (changed, caveat): (Files, _) = match why_apart {
-        Some(why) => (
-            best.files.iter().map(|(path, text)| (format!("optimized/{path}"), text.clone())).collect(),
-            Some(format!("the patch only adds files, since {why}. The package calls them.")),
-        ),
-        None => (
-            in_place::as_the_users(best, baseline)?,
-            in_place::is_called_otherwise(best, task, processors).then(|| {
-                "the kernel is launched otherwise than the baseline. Make its caller follow its `hone:` lines.".into()
-            }),
-        ),
+    let root = task.origin.as_ref().and_then(|origin| origin.path.as_ref()?.strip_suffix(&task.baseline.main));
+    let rooted = |files: Files| {
+        files.into_iter().map(|(path, text)| (format!("{}{path}", root.unwrap_or_default()), text)).collect()
     };
-    let after = before.clone().into_iter().chain(changed).collect();
-    // Paths start from the repository's root, where that is known.
-    let root =
-        task.origin.as_ref().and_then(|origin| origin.path.as_ref()?.strip_suffix(&baseline.main)).unwrap_or_default();
-    let rooted = |files: Files| files.into_iter().map(|(path, text)| (format!("{root}{path}"), text)).collect();
-    Ok((hone_ledger::diff::of(&rooted(before), &rooted(after))?, caveat))
+    let diff = hone_ledger::diff::of(&rooted(before), &rooted(after))?;
+    // With these lines, `git apply` starts paths from the repository's root, and without them from where it is run.
+    let is_gits_own = |line: &&str| ["diff --git ", "index ", "new file mode "].iter().any(|it| line.starts_with(it));
+    let lines = diff.split_inclusive('\n').filter(|line| root.is_some() || !is_gits_own(line));
+    Ok((lines.collect(), description))
+}
+
+/// The files that differ, before and after, with the line endings and byte-order marks that they have on disk.
+fn as_saved(task: &Task, files: &Files) -> Result<[Files; 2]> {
+    let original = patch::users_files(task)?;
+    let mut before = Files::new();
+    let mut after = Files::new();
+    for (path, source) in files.iter().filter(|(path, source)| original.get(*path) != Some(source)) {
+        let bytes = task.saved_bytes(path);
+        let saved = patch::editable(path, bytes.as_deref().unwrap_or_default())?;
+        after.insert(path.clone(), hone_ledger::diff::as_saved(saved, source)?);
+        if bytes.is_some() {
+            before.insert(path.clone(), saved.to_owned());
+        }
+    }
+    Ok([before, after])
 }

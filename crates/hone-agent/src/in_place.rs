@@ -3,10 +3,12 @@
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use hone_core::header::Header;
-use hone_core::{Candidate, Error, Files, Result, Task, text};
+use hone_core::verdict::Evidence;
+use hone_core::{Error, Result, Task, text};
+use hone_ledger::{Ending, Purpose, diff};
 
-use crate::{Session, Settings};
+use crate::patch::{self, Change, Winner};
+use crate::{Session, Settings, Summary};
 
 /// The user's folder, if the winner could be written there.
 pub fn checkout(task: &Task, settings: &Settings) -> Result<PathBuf> {
@@ -22,51 +24,92 @@ pub fn checkout(task: &Task, settings: &Settings) -> Result<PathBuf> {
         ))
         .hint("leave out `--in-place` or `--language`"));
     }
+    if let Some(saved) = task.saved.get(&task.baseline.main) {
+        patch::editable(&task.baseline.main, &saved.0)?;
+    }
     Ok(checkout.clone())
 }
 
-/// Replaces no file until all are ready. Returns those that changed.
-pub fn apply(session: &Session, checkout: &Path) -> Result<Vec<PathBuf>> {
-    let (baseline, best) = (&session.task.baseline, session.run.best()?.candidate);
-    if best.language() != baseline.language() {
-        return Err(Error::input(format!("`{}` is in another language than `{}`", best.main, baseline.main)));
-    }
-    let on_disk = |path: &str| match fs_err::read(checkout.join(path)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        read => read.map(Some),
+/// What `--in-place` does as a run ends. It is a fault to write nothing, unless the run has only paused.
+pub fn finish(session: &Session, checkout: &Path, summary: &mut Summary) -> Result<()> {
+    let unwritten = |error: Error, hint: &str| {
+        Error { message: format!("nothing was written in place, since {error}"), ..error }.hint(hint)
     };
-    let ladder =
-        session.run.ledger().optimizations()?.into_iter().map(|rung| Ok(session.run.version(rung.attempt)?.candidate));
-    let written_before =
-        ladder.map(|rung: Result<_>| as_the_users(&rung?, baseline)).collect::<Result<Vec<Files>>>()?;
-    let mut writes = Vec::new();
-    for (path, source) in as_the_users(&best, baseline)? {
-        let before = on_disk(&path)?;
-        let now = before.as_deref().map(text::decode).transpose()?;
-        let is_untouched = match (&now, baseline.files.get(&path)) {
-            (Some(now), _) if written_before.iter().any(|files| files.get(&path) == Some(now)) => true,
-            // Our copy ends in the launch that the task declares.
-            (Some(now), Some(ours)) => {
-                ours.strip_prefix(now.as_str()).is_some_and(|rest| without_header(rest).trim().is_empty())
-            }
-            (now, ours) => now.is_none() && ours.is_none(),
+    if !summary.confirmed {
+        let has_paused = matches!(
+            summary.record.stopped,
+            Some(Ending::Planned | Ending::Manual | Ending::Waiting | Ending::Interrupted)
+        );
+        let no_winner = Error::input("no kernel was confirmed faster than yours");
+        return if has_paused {
+            Ok(())
+        } else {
+            Err(unwritten(no_winner, "`hone ledger attempts` shows what was tried"))
         };
-        if baseline.files.get(&path) == Some(&source) || now.as_ref() == Some(&source) {
+    }
+    let hint =
+        format!("`hone export {}` writes the winner as a package, and as a patch where it can", session.run.id());
+    let (applied, change) = apply(session, checkout).map_err(|error| unwritten(error, &hint))?;
+    summary.applied = applied;
+    summary.notes.push(change.reach);
+    summary.notes.extend(change.caveats);
+    if session.task.gradients {
+        summary.notes.push("gradients flowed through the recorded calls, and such calls gain nothing".into());
+    }
+    Ok(())
+}
+
+/// Replaces no file until all are ready. Returns those that changed.
+fn apply(session: &Session, checkout: &Path) -> Result<(Vec<PathBuf>, Change)> {
+    let ledger = session.run.ledger();
+    let original = patch::users_files(&session.task)?;
+    let change_for = |attempt: u32, evidence: &Evidence| {
+        let kernel = session.run.version(attempt)?.candidate;
+        let mut change =
+            patch::of(&session.task, &Winner { kernel: &kernel, evidence, device: &session.environment.device })?;
+        let main = &session.task.baseline.main;
+        change.files.insert(main.clone(), patch::with_launch_of(main, &original[main], &change.files[main]));
+        Ok::<_, Error>(change)
+    };
+    let best = session.run.best()?.attempt.unwrap_or_default();
+    let last =
+        ledger.current_verdict(best, Purpose::Final)?.ok_or_else(|| Error::machine("the last race is missing"))?;
+    let change = change_for(best, &last.evidence)?;
+
+    // A run that was resumed may have written an earlier winner.
+    let mut written_before = Vec::new();
+    for rung in ledger.optimizations()? {
+        let races =
+            ledger.judgements(rung.attempt)?.into_iter().filter(|judgement| judgement.purpose == Purpose::Final);
+        written_before.extend(races.flat_map(|race| change_for(rung.attempt, &race.verdict.evidence)));
+    }
+    let mut writes = Vec::new();
+    for (path, wanted) in &change.files {
+        let bytes = match fs_err::read(checkout.join(path)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            read => Some(read?),
+        };
+        let now = bytes.as_deref().map(text::decode).transpose().map_err(|error| error.at(path))?;
+        let is_now = |source: Option<&String>| source.map(|it| it.trim_end()) == now.as_deref().map(str::trim_end);
+        let is_ours = now.is_some() && written_before.iter().any(|earlier| is_now(earlier.files.get(path)));
+        let is_left_alone = original.get(path).is_some_and(|before| before.trim_end() == wanted.trim_end()) && !is_ours;
+        if is_left_alone || is_now(Some(wanted)) {
             continue;
         }
-        if !is_untouched {
-            return Err(Error::input(format!("`{}` has changed since the run began", checkout.join(&path).display())));
+        if !is_ours && !is_now(original.get(path)) {
+            let what = if original.contains_key(path) { "has changed since the run began" } else { "is there already" };
+            return Err(Error::input(format!("`{}` {what}", checkout.join(path).display())));
         }
-        writes.push(ready(
-            &checkout.join(path),
-            hone_ledger::diff::as_saved(
-                str::from_utf8(before.as_deref().unwrap_or_default()).map_err(Error::input)?,
-                &source,
-            )?
-            .as_bytes(),
-        )?);
+        let saved = patch::editable(path, bytes.as_deref().unwrap_or_default())?;
+        writes.push((
+            original.contains_key(path),
+            ready(&checkout.join(path), diff::as_saved(saved, wanted)?.as_bytes())?,
+        ));
     }
-    writes.into_iter().map(|(file, path)| file.persist(&path).map(|_| path).map_err(Error::machine)).collect()
+    // New files go first, so that theirs never name one that is missing.
+    writes.sort_by_key(|(is_theirs, _)| *is_theirs);
+    let written = writes.into_iter().map(|(_, (file, path))| file.persist(&path).map(|_| path).map_err(Error::machine));
+    Ok((written.collect::<Result<_>>()?, change))
 }
 
 /// A file beside `path`, to take its place. A link stays one, and a file keeps its mode.
@@ -79,55 +122,4 @@ fn ready(path: &Path, content: &[u8]) -> Result<(tempfile::NamedTempFile, PathBu
     let usual = std::os::unix::fs::PermissionsExt::from_mode(0o644);
     file.as_file().set_permissions(path.metadata().map_or(usual, |before| before.permissions()))?;
     Ok((file, path))
-}
-
-fn without_header(source: &str) -> String {
-    let header = Vec::from_iter(Header::lines(source).map(|(index, _)| index));
-    source.lines().enumerate().filter(|(index, _)| !header.contains(index)).flat_map(|(_, line)| [line, "\n"]).collect()
-}
-
-/// The baseline's files without the lines that the task's own `launch` has put at the end of its main one.
-pub fn as_on_disk(baseline: &Candidate) -> Files {
-    let mut lines = Vec::from_iter(baseline.source().split_inclusive('\n'));
-    while lines.pop_if(|line| Header::lines(line).next().is_some()).is_some() {}
-    baseline.with_source(lines.concat()).files
-}
-
-/// With its knobs defined, and without the lines at its end that the task's own `launch` puts there.
-pub fn as_the_users(kernel: &Candidate, baseline: &Candidate) -> Result<Files> {
-    let added = Vec::from_iter(baseline.source().lines().rev().take_while(|line| Header::lines(line).next().is_some()));
-    let mut lines = Vec::from_iter(
-        kernel.header()?.knobs.defined_in(kernel.source(), kernel.is_python()).lines().map(str::to_owned),
-    );
-    lines.retain(|line| !added.contains(&line.as_str()));
-    let mut files = kernel.files.clone();
-    files.remove(&kernel.main);
-    files.insert(baseline.main.clone(), lines.join("\n") + "\n");
-    Ok(files)
-}
-
-/// Whether the user's own call of the kernel must change too.
-pub fn is_called_otherwise(best: &Candidate, task: &Task, processors: u32) -> bool {
-    let calls = |kernel: &Candidate| {
-        let header = kernel.header().ok()?;
-        let launch = |workload: &hone_core::task::Workload| {
-            let mut scope = workload.scope();
-            scope.extend(
-                header
-                    .knobs
-                    .current()
-                    .0
-                    .into_iter()
-                    .chain([(hone_core::header::PROCESSORS.to_owned(), processors.into())]),
-            );
-            (header.declares_launch().then(|| header.geometry(&scope).ok()), header.workspace_bytes(&scope).ok())
-        };
-        Some((Vec::from_iter(task.workloads.iter().map(launch)), header.args.clone(), header.flags.clone()))
-    };
-    // One that names no entry is entered by the other's, if it has that.
-    let entry = |kernel: &Candidate, other: &Candidate| {
-        let named = |kernel: &Candidate| kernel.header().ok()?.entry;
-        named(kernel).or_else(|| named(other).filter(|name| kernel.mentions(name)))
-    };
-    calls(best) != calls(&task.baseline) || entry(best, &task.baseline) != entry(&task.baseline, best)
 }

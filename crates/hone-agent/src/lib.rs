@@ -22,6 +22,7 @@ mod jobs;
 mod lineage;
 mod model;
 mod outside;
+mod patch;
 mod plan;
 mod prompts;
 mod purse;

@@ -363,8 +363,9 @@ fn said_because(verdict: &Verdict, reason: &str) -> Said {
     });
     let word = verdict.word();
     let ratio = verdict.ratio();
+    let advice = verdict.evidence.generality.iter().filter_map(|it| Some(format!("\nNote: {}", it.advice()?)));
     Said {
-        text: format!("Verdict: {word}\n{reason}{}", String::from_iter(times)),
+        text: format!("Verdict: {word}\n{reason}{}", String::from_iter(times.chain(advice))),
         json: json!({
             "verdict": word,
             "reason": reason,

@@ -64,11 +64,8 @@ mod tests {
                     kernel.with_source("T".into()).inheriting_launch(&kernel),
                 );
                 let Ok(header) = kernel.header() else { continue };
-                let _ = (
-                    header.geometry(&scope),
-                    header.workspace_bytes(&scope),
-                    header.knobs.defined_in(input, kernel.is_python()),
-                );
+                let _ =
+                    (header.geometry(&scope), header.workspace_bytes(&scope), header.knobs.with_constants_in(input));
                 let _ = kernel.with_setting(&header.knobs.setting(|knob| knob.choices[0]));
             }
         });

@@ -98,6 +98,16 @@ pub enum Generality {
     Unknown(String),
 }
 
+impl Generality {
+    /// What the kernel's author can do about it.
+    pub fn advice(&self) -> Option<String> {
+        let Self::Specialized(why) = self else { return None };
+        Some(format!(
+            "it cannot replace the baseline until it keeps the original path for other sizes and scalars: {why}"
+        ))
+    }
+}
+
 /// What a verdict gathers on its way, whichever way it ends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {

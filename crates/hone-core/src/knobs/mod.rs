@@ -60,6 +60,11 @@ impl Knob {
         (has_value && (is_macro || is_constant)).then_some(before.len()..statement.len())
     }
 
+    /// Whether C `source` has it as a macro or a typed constant.
+    pub fn is_constant_in(&self, source: &str) -> bool {
+        source.lines().any(|line| line.contains(&self.name) && self.constant_in(line).is_some())
+    }
+
     /// Whether C `source` has it as a typed constant, which a macro of the same name would break.
     pub fn is_typed_constant_in(&self, source: &str) -> bool {
         let mut lines = source.lines().filter(|line| line.contains(&self.name));
@@ -157,16 +162,6 @@ impl Knobs {
         self.assigning(source, true)
     }
 
-    /// `source` with these knobs' values in it, so that it needs no `hone` to be built.
-    pub fn defined_in(&self, source: &str, is_python: bool) -> String {
-        let has_default = |knob: &Knob| knob.is_assigned_in(source);
-        let definition = |knob: &Knob| format!("#ifndef {0}\n#define {0} {1}\n#endif\n", knob.name, knob.value);
-        match is_python {
-            true => self.assigning(source, !self.iter().all(has_default)),
-            false => self.iter().map(definition).chain([source.to_owned()]).collect(),
-        }
-    }
-
     /// C `source`, in which each `#define NAME 64` and `constexpr int NAME = 64;` agrees with its knob.
     pub fn with_constants_in(&self, source: &str) -> String {
         let line = |line: &str| {
@@ -192,7 +187,9 @@ impl Knobs {
             };
             match self.iter().find(|knob| (at_declarations && knob.line == Some(index)) || is_default(knob)) {
                 Some(knob) => {
-                    format!("{}{} = {}", &line[..line.len() - line.trim_start().len()], knob.name, knob.value)
+                    let indent = &line[..line.len() - line.trim_start().len()];
+                    let code = if is_default(knob) { line.split('#').next().unwrap_or(line).trim_end() } else { line };
+                    format!("{indent}{} = {}{}", knob.name, knob.value, &line[code.len()..])
                 }
                 None => line.to_owned(),
             }

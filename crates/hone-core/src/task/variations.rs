@@ -65,9 +65,9 @@ impl Task {
         let mut found = Vec::new();
         for name in &sizes {
             let now = usual.sizes[name];
-            let larger = [4, 8, 32, 128].map(|step| now.saturating_add(step));
+            let larger = [4, 8, 32, 128].into_iter().filter(|step| *step < now).map(|step| now.saturating_add(step));
             let multiples = [2, 4, 33].map(|factor| now.saturating_mul(factor));
-            for value in [1, now / 2].into_iter().chain(larger).chain(multiples) {
+            for value in [1, now / 8, now / 2].into_iter().chain(larger).chain(multiples) {
                 found.extend(self.with_size(usual, name, value));
             }
         }
@@ -166,8 +166,9 @@ fn with_other_scalars(like: &Workload, name: &str) -> Vec<Variation> {
         }
         ArgKind::Scalar(Number::Integer(now)) => {
             let fits = |value: &i64| dtype.integer_range().is_some_and(|range| range.contains(value));
-            let values = [0, 1, now / 2, now.saturating_sub(1), now.saturating_add(1), now.saturating_mul(2)];
-            values.into_iter().filter(fits).map(Number::Integer).collect()
+            let larger = [now.saturating_add(1), now.saturating_mul(2), now.saturating_mul(4)];
+            let values = [0, 1, now / 8, now / 2, now.saturating_sub(1)].into_iter().chain(larger);
+            values.filter(fits).map(Number::Integer).collect()
         }
     };
     let variation = |value: Number| {

@@ -15,7 +15,7 @@ use crate::build::Program;
 use crate::stop::{Judged, Stop};
 
 /// After this, the kernel is taken not to be general.
-const MAX_TIME: Duration = Duration::from_secs(45);
+const MAX_TIME: Duration = Duration::from_secs(60);
 /// A baseline may well hang on sizes that it was not written for, so a call gets this part of its usual time.
 const PATIENCE_DIVISOR: u32 = 4;
 /// Up to this size, a variation is tried on negative values too, over which a lane that reads as 0 wins a maximum.
@@ -57,12 +57,9 @@ impl Oracle {
             self.generalities.insert(program.id.clone(), generality);
         }
         let generality = self.generalities[&program.id].clone();
-        match &generality {
-            Generality::General => {}
-            Generality::Specialized(why) => evidence.notes.push(format!(
-                "it cannot replace the baseline until it keeps the original path for other sizes and scalars: {why}"
-            )),
-            Generality::Unknown(why) => evidence.unchecked.push(format!("at other sizes and scalars: {why}")),
+        evidence.notes.extend(generality.advice());
+        if let Generality::Unknown(why) = &generality {
+            evidence.unchecked.push(format!("at other sizes and scalars: {why}"));
         }
         evidence.generality = Some(generality);
     }

@@ -49,6 +49,7 @@ mod ledgers;
 mod limits;
 mod models;
 mod outside;
+mod patches;
 mod primitives;
 mod profiles;
 mod published;
@@ -100,6 +101,7 @@ fn main() -> std::process::ExitCode {
         knowledge::all,
         languages::all,
         outside::all,
+        patches::all,
         primitives::all,
         profiles::all,
         published::all,

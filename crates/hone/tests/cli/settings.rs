@@ -121,16 +121,14 @@ fn in_place_writes_the_winner_as_the_file_was_saved() {
     let source = softplus_with(CPU, "// hone: knob DELAY = 400 in 0, 400", &delayed("DELAY")).replace('\n', "\r\n");
     let place = softplus_task(CPU, &source);
     assert_eq!(place.json(&["run", ".", "--in-place"])["applied"].as_array().unwrap().len(), 1);
-    let expected =
-        format!("#ifndef DELAY\r\n#define DELAY 0\r\n#endif\r\n{}", source.replace("DELAY = 400", "DELAY = 0"));
+    let expected = source.replace("// hone: knob DELAY = 400 in 0, 400", "#define DELAY 0\r\n");
     assert_eq!(fs::read_to_string(place.path("kernel.c")).unwrap(), expected);
     place.run(&["check", "."]).exits(0);
 
     let place = softplus_task(CPU, &source);
-    place.json(&["run", ".", "--in-place", "--rounds", "0"]);
+    place.run(&["run", ".", "--in-place", "--rounds", "0"]).refuses("nothing was written");
     let mine = format!("{source}// mine\n");
-    let summary = place.write("kernel.c", &mine).json(&["resume", "last", "--rounds", "1"]);
-    assert_holds(&summary["notes"].to_string(), "has changed since the run began");
+    place.write("kernel.c", &mine).run(&["resume", "last", "--rounds", "1"]).refuses("has changed since the run began");
     assert_eq!(fs::read_to_string(place.path("kernel.c")).unwrap(), mine);
     place.run(&["run", "matmul", "--in-place"]).refuses("no file of yours");
 }
