@@ -7,7 +7,7 @@ use hone_core::dependency::imported;
 use hone_core::{Candidate, Files, files, text};
 
 /// A larger package is a library, which is left to be installed.
-const MAX_PACKAGE_BYTES: u64 = 8 << 20;
+const MAX_PACKAGE_BYTES: usize = 8 << 20;
 /// Code, and what it commonly reads from beside itself.
 const EXTENSIONS: [&str; 12] = ["py", "json", "toml", "yaml", "yml", "txt", "c", "cpp", "cu", "cuh", "h", "hpp"];
 
@@ -58,7 +58,7 @@ fn located(name: &str, folder: &Path) -> Option<PathBuf> {
     [folder.join(format!("{name}.py")), folder.join(name)].into_iter().find(|path| path.exists())
 }
 
-/// None, if it is large, or has a part that is compiled or cannot be read.
+/// None, if it is large, or has a module that is compiled or cannot be read.
 fn copy_of(module: &Path) -> Option<Files> {
     // Hidden files may hold secrets. Runs, exports and environments that lie in it are no part of it.
     let is_part = |entry: &walkdir::DirEntry| {
@@ -76,12 +76,17 @@ fn copy_of(module: &Path) -> Option<Files> {
         if !entry.file_type().is_file() || !EXTENSIONS.contains(&extension) {
             continue;
         }
-        bytes += entry.metadata().ok()?.len();
+        let source = match files::read_text(entry.path(), Candidate::MAX_FILE_BYTES as u64) {
+            Ok(source) => source,
+            Err(_) if extension == "py" => return None,
+            Err(_) => continue,
+        };
+        bytes += source.len();
         if bytes > MAX_PACKAGE_BYTES {
             return None;
         }
         let path = entry.path().strip_prefix(module.parent()?).ok()?.to_str()?;
-        copy.insert(path.to_owned(), files::read_text(entry.path(), Candidate::MAX_FILE_BYTES as u64).ok()?);
+        copy.insert(path.to_owned(), source);
     }
     Some(copy)
 }

@@ -43,7 +43,7 @@ class PythonKernel:
     def __init__(self, code: Code, spec: Any, baseline: "PythonKernel | None") -> None:
         self.code = code
         plan = spec["plan"]
-        self.init = rebuild(self.decoded(plan["init"]), [], {}) if plan else ((), {})
+        self.init: Any = rebuild(self.decoded(plan["init"]), [], {}) if plan else ((), {})
         self.make = code.maker(self.init)
         self.state: dict[str, int] = plan["state"] if plan else {}
         self.shapes = spec["weight_shapes"]

@@ -20,15 +20,15 @@ class Kernel:
     def __init__(self, name: str, rules: Sequence[Rules]) -> None:
         self.name = name
         device = CONTRACT["device"]
-        codes = [spec and Code(spec, device) for spec in CONTRACT["kernels"]]
+        codes = [Code(spec, device) if spec else None for spec in CONTRACT["kernels"]]
         # Last, so that whatever both register under one name is left as the baseline has it.
-        baseline_code = CONTRACT["baseline"] and Code(CONTRACT["baseline"], device)
+        baseline_code = Code(CONTRACT["baseline"], device) if CONTRACT["baseline"] else None
         library = functools.cache(lambda: Library(device))
         taken = {name for spec in CONTRACT["signatures"] for name in spec["names"]}
         self.variants: list[Variant] = []
         for spec, own_rules in zip(CONTRACT["signatures"], rules, strict=True):
-            baseline = baseline_code and PythonBaseline(baseline_code, spec, taken)
-            parts = [code and PythonKernel(code, spec, baseline) for code in codes]
+            baseline = PythonBaseline(baseline_code, spec, taken) if baseline_code else None
+            parts = [PythonKernel(code, spec, baseline) if code else None for code in codes]
             self.variants.append(Variant(name, spec, own_rules, parts, baseline, library))
 
     def call(self, named: Mapping[str, Any], is_baseline: bool = False) -> Any:

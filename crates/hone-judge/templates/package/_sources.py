@@ -31,7 +31,7 @@ def folders_of(package: str) -> list[Path]:
 def is_installed_as_shipped(package: str, own: Path) -> bool:
     """Those of its files that the kernel has its `own` copies of may differ."""
     files = (path.relative_to(SHIPPED) for path in (SHIPPED / package).rglob("*.py"))
-    paths = [path.relative_to(package) for path in files if not (own / path).exists()]
+    paths = [str(path.relative_to(package)) for path in files if not (own / path).exists()]
     installed = folders_of(package)
     return bool(installed) and filecmp.cmpfiles(SHIPPED / package, installed[0], paths)[0] == paths
 

@@ -37,6 +37,9 @@ class Variant:
         self.given = [place for place, arg in enumerate(self.args) if arg["given"]]
         self.returned = [place for place, arg in enumerate(self.args) if arg["role"] == "out" and not arg["given"]]
         self.updated = [place for place in self.given if self.args[place]["role"] in ("out", "inout", "workspace")]
+        # The scalars that the task fixes or works out from its sizes. A caller may still give them by keyword.
+        scalars = [place for place, arg in enumerate(self.args) if arg["role"] in ("integer", "real")]
+        self.worked_out = {self.args[place]["name"]: place for place in scalars if place not in self.given}
         self.call_settings = baseline.call_settings.values if baseline else {}
         self.settings = self.call_settings | (baseline.init_settings.values if baseline else {})
         self.autocast = baseline.init_settings.context.get("autocast") if baseline else None
@@ -64,6 +67,9 @@ class Variant:
         if passed and self.baseline:
             passed = {name: self.baseline.code.sources.adopted(value) for name, value in passed.items()}
         settings = self.settings
+        if any(name in self.worked_out for name in passed):
+            layouts = self.rules.layouts(*self.agreed([named[name] for name in self.names]))
+            settings = settings | {name: layouts[place] for name, place in self.worked_out.items()}
         return {name: it for name, it in passed.items() if name not in settings or not is_same(it, settings[name])}
 
     def call(self, named: Mapping[str, Any], is_baseline: bool) -> Any:
@@ -72,7 +78,7 @@ class Variant:
         needs_gradients = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_in(given))
         if self.baseline is None:
             if changed:
-                raise TypeError(f"{self.name} takes no {', '.join(changed)}")
+                raise TypeError(f"{self.name} cannot take {changed}; its README says what it takes")
             # An op's result raises an error in a backward pass, but an argument that it has changed would not.
             if needs_gradients and self.updated:
                 raise RuntimeError(f"{self.name} has no backward; call it under torch.no_grad()")
@@ -98,7 +104,11 @@ class Variant:
         if baseline.written or not self.spec["plan"]:
             layouts = self.rules.layouts(*self.agreed(given))
         values = self.values(given, layouts, baseline)
-        returned = baseline.call_freely(values, changed)
+        for name, place in self.worked_out.items():
+            values[place] = changed.get(name, values[place])
+        returned = baseline.call_freely(
+            values, {name: it for name, it in changed.items() if name not in self.worked_out}
+        )
         try:
             baseline.collect(returned, values)
         except Mismatch:
