@@ -11,7 +11,7 @@ class Model(nn.Module):
 
 
 def get_inputs():
-    return [torch.randn(32, 48, dtype=torch.bfloat16), torch.randn(32, 48, dtype=torch.bfloat16)]
+    return [torch.randn(64, 48, dtype=torch.bfloat16), torch.randn(64, 48, dtype=torch.bfloat16)]
 
 
 def get_init_inputs():

@@ -22,7 +22,7 @@ const PROBING_PAIRS: u64 = 2;
 const USUAL_PAIRS: u64 = 12;
 const MAX_PAIRS: u64 = 48;
 /// With fewer elements, those that do not jump are too few to measure rounding by.
-const MIN_ELEMENTS: usize = 256;
+const MIN_ELEMENTS: usize = 64;
 /// Jumps matter if they are so many times what is tolerated, or if taking them out cuts the noise so many times.
 const SIGNIFICANCE: f64 = 4.0;
 
