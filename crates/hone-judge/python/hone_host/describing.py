@@ -209,7 +209,8 @@ def has_changed(now: Any, before: Any, version: int) -> bool:
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.contiguous().view(-1).view(torch.uint8)
+    # A tensor of one element is contiguous whatever its strides, and `view(-1)` would keep them.
+    return tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
 
 
 def why_not_float64(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hone_core::task::{Arg, ArgKind, Format, Tensor, Values, Workload};
+use hone_core::task::{Arg, ArgKind, Format, Script, Tensor, Values, Workload};
 use hone_core::{Candidate, Files, Result, Task};
 use serde_json::{Value, json};
 
@@ -54,7 +54,7 @@ pub(super) fn files(subject: &Subject) -> Result<(Files, BTreeSet<String>)> {
             return Ok(Value::Null);
         }
         let header = kernel.header()?;
-        let mut own = provided.clone();
+        let mut own = task.script.as_ref().map(Script::importable_files).unwrap_or_default();
         own.extend(kernel.with_knobs_assigned()?.files);
         let more = Imports::of(&own, &task.include);
         imports.files.extend(more.files);

@@ -64,6 +64,7 @@ def put(tensor, where, value):
 square = torch.randn(8, 8)
 given = dict(
     x=torch.randn(64),
+    last=torch.arange(8)[None][:, -1],
     infinite=put(put(torch.randn(9, 16), (2, 3), torch.inf), (1, 1), torch.nan),
     least=torch.randn(32, 32).masked_fill(torch.ones(32, 32).triu(1).bool(), torch.finfo(torch.float32).min),
     padded=put(put(torch.randn(300, 512).bfloat16(), slice(290, None), 0), (..., 500), -1e9),
@@ -87,7 +88,7 @@ ops.first(**given)
 given, made, again = torch.load('given.pt'), inputs.inputs(0), inputs.inputs(0)
 for name in given:
     old, new = given[name].double(), made[name].double()
-    is_exact = name in ('keep', 'causal', 'slots')
+    is_exact = name in ('keep', 'causal', 'slots', 'last')
     kept = (old == 0) | ~old.isfinite() | (old < -1e8) | is_exact
     torch.testing.assert_close(new[kept], old[kept], rtol=0, atol=0, equal_nan=True, msg=name)
     assert new[~kept].abs().lt(1e5).all(), name

@@ -132,7 +132,7 @@ def is_as_built(weight: torch.Tensor, initial: InitialWeight) -> bool:
 def attributes_of(owner: Any) -> dict[str, Any]:
     """By their paths, those of its submodules too."""
     parts = owner.named_modules() if isinstance(owner, torch.nn.Module) else [("", owner)]
-    found = {}
+    found: dict[str, Any] = {}
     for path, part in parts:
         fields = vars(part)
         members = {name: value for name, value in fields.items() if name not in MODULE_INTERNALS}

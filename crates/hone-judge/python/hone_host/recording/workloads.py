@@ -114,7 +114,7 @@ class Samples:
         counts: Counter[Hashable] = Counter()
         for (shape, _), count in self.calls.items():
             counts[shape] += count
-        typical = {}
+        typical: dict[Hashable, Sample] = {}
         for group in grouped(list(self.by_shape.values())):
             typical |= dict.fromkeys((sample.shape for sample in group), typical_of(group, counts))
         chosen = list(dict.fromkeys(typical.values()))
