@@ -40,6 +40,7 @@ DEVICE = "cpu"
 CAPABILITY: tuple[int, int] | None = None
 CONSTANTS: dict[str, Any] = {}
 SHARED: list[str] = []
+USED: list[str] = []
 PINS: dict[str, int] = {}
 
 
@@ -107,7 +108,7 @@ def lie_as_verified(tensors: list[tuple[torch.Tensor, Tensor]]) -> bool:
 def is_plain_call() -> bool:
     return not (
         torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
+        or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
@@ -148,11 +149,12 @@ class Guard:
 
     def allows_kernel(self) -> bool:
         """Has the kernel use the original's classes and globals, and not copies of them."""
-        shared = {name: self.namespace[name] for name in SHARED if name in self.namespace}
-        may_learn = (isinstance(it, torch.nn.Module) or getattr(it, "requires_grad", False) for it in shared.values())
-        if (torch.is_grad_enabled() and any(may_learn)) or self.kernel is None:
+        used = map(self.namespace.get, USED if torch.is_grad_enabled() else [])
+        if any(isinstance(it, torch.nn.Module) or (torch.is_tensor(it) and it.requires_grad) for it in used):
             return False
-        vars(self.kernel).update(shared)
+        if self.kernel is None:
+            return False
+        vars(self.kernel).update((name, self.namespace[name]) for name in SHARED if name in self.namespace)
         return all(matches(self.namespace.get(name), value, []) for name, value in CONSTANTS.items())
 
     def find(self, args: Any, kwargs: dict[str, Any], weights: dict[str, Any]) -> Iterator[tuple[Call, Any, Any]]:
@@ -217,7 +219,6 @@ def blank(kind: Any, call: Call) -> Any:
     return module
 
 
-@functools.cache
 def reads_its_mode(kind: type) -> bool:
     try:
         return any(
@@ -269,7 +270,7 @@ def with_weights(twin: torch.nn.Module, parts: dict[str, torch.nn.Module]) -> to
 
 def weights_of(parts: dict[str, torch.nn.Module]) -> dict[str, torch.Tensor]:
     """As `named_parameters` and `named_buffers` give them, and far sooner."""
-    weights = {}
+    weights: dict[int, tuple[str, torch.Tensor]] = {}
     for path, part in parts.items():
         for name, tensor in (*part._parameters.items(), *part._buffers.items()):
             if tensor is not None:

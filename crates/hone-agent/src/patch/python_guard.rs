@@ -4,7 +4,7 @@
 use hone_core::{Error, Result, Target, text};
 use serde_json::json;
 
-use super::python_source::{self, Module, Statement};
+use super::python_source::{self, Module, Names, Statement};
 use super::{Change, Subject, offset_in, python_calls, python_kernel, split_path};
 
 const TEMPLATE: &str = include_str!("../../templates/guard.py");
@@ -91,14 +91,24 @@ fn guarded(main: &str, old: &Side, guard_module: &str) -> String {
         let end = offset_in(source, old.definition.text) + old.definition.text.len();
         changed.insert_str(end, &format!("{line_break}{0} = {name}(globals())({0})\n", old.entry));
     }
-    let package = if main.contains('/') { "." } else { "" };
     let alias = if name == "guarded" { String::new() } else { format!(" as {name}") };
-    let import = format!("from {package}{guard_module} import guarded{alias}\n");
+    let import = importing(main, old, "", |dot| format!("from {dot}{guard_module} import guarded{alias}"));
     let end = python_source::header_end(source).min(offset_in(source, old.definition.text) + old.definition.text.len());
     let end = if old.definition.is_import() { offset_in(source, old.definition.text) } else { end };
     let gap = if source[end..].starts_with('\n') { "" } else { "\n\n" };
     changed.insert_str(end, &format!("{import}{gap}"));
     changed
+}
+
+/// The lines that import a file beside `main`. `statement` is given the dot of a relative import, or nothing.
+fn importing(main: &str, old: &Side, indent: &str, statement: impl Fn(&str) -> String) -> String {
+    let is_in_package = main.contains('/');
+    // A package's file that is run as a script has no package.
+    if is_in_package && old.module.statements.iter().any(Statement::is_script) {
+        let [relative, absolute] = [".", ""].map(statement);
+        return format!("{indent}if __package__:\n{indent}    {relative}\n{indent}else:\n{indent}    {absolute}\n");
+    }
+    format!("{indent}{}\n", statement(if is_in_package { "." } else { "" }))
 }
 
 fn guard(subject: &Subject, old: &Side, new: &Side, kernel_module: &str) -> Result<String> {
@@ -117,12 +127,16 @@ fn guard(subject: &Subject, old: &Side, new: &Side, kernel_module: &str) -> Resu
         _ => "None".into(),
     };
     let pins = winner.evidence.pins.as_ref().filter(|pins| pins.as_object().is_some_and(|pins| !pins.is_empty()));
-    let import = if task.baseline.main.contains('/') { "from . import" } else { "import" };
+    let import = importing(&task.baseline.main, old, "    ", |dot| match dot {
+        "" => format!("import {kernel_module}"),
+        _ => format!("from . import {kernel_module}"),
+    });
     let verified = format!(
         "DEVICE = \"{}\"\nCAPABILITY = {capability}\n\
          # The original's constants, which the kernel may have built in.\nCONSTANTS: dict[str, Any] = {{{}}}\n\
-         # The original's classes and other globals, which the kernel uses too.\nSHARED: list[str] = {}\n{}\n\n\
-         def import_kernel() -> Any:\n    {import} {kernel_module}\n\n    return {kernel_module}\n\n\n\
+         # The original's classes and other globals, which the kernel uses too.\nSHARED: list[str] = {}\n\
+         # The original's globals, any of which may need a gradient.\nUSED: list[str] = {}\n{}\n\n\
+         def import_kernel() -> Any:\n{import}\n    return {kernel_module}\n\n\n\
          def verified_calls() -> list[Call]:\n    return [\n{}    ]\n\n\n",
         task.target,
         text::join(
@@ -130,6 +144,7 @@ fn guard(subject: &Subject, old: &Side, new: &Side, kernel_module: &str) -> Resu
             ", "
         ),
         json!(shared_names(old, new)),
+        json!(Names::from_iter(old.needed.iter().filter(|it| !it.is_definition()).flat_map(|it| it.binds()))),
         pins.map(|pins| format!("PINS = {pins}\n")).unwrap_or_default(),
         calls.concat(),
     );
