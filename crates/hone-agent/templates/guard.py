@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+
+MAX_REMEMBERED_CALLS = 1024
+PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 class Tensor(NamedTuple):
@@ -64,18 +67,18 @@ def unpickled(text: str) -> Any:
 # </pickle>
 def matches(value: Any, wanted: Any, tensors: list[tuple[torch.Tensor, Tensor]]) -> bool:
     """Adds the tensors that it meets to `tensors`."""
+    if value is wanted:
+        return True
     if isinstance(wanted, Tensor):
         tensors.append((value, wanted))
         return (
-            type(value) in (torch.Tensor, torch.nn.Parameter)
+            type(value) in PLAIN_TENSORS
             and not (value.requires_grad and torch.is_grad_enabled())
             and not (value.is_nested or value.is_neg())
             and (value.layout, value.dtype, value.shape) == (torch.strided, wanted.dtype, wanted.shape)
             and all(size == 1 or a == b for size, a, b in zip(value.shape, value.stride(), wanted.strides, strict=True))
             and is_verified_device(value.device)
         )
-    if value is wanted:
-        return True
     if type(value) is not type(wanted) or isinstance(value, torch.Tensor):
         return False
     if isinstance(wanted, dict):
@@ -105,6 +108,23 @@ def lie_as_verified(tensors: list[tuple[torch.Tensor, Tensor]]) -> bool:
     return len({storage for storage, _ in starts.values()}) == len(starts)
 
 
+def summary(values: tuple[Any, ...]) -> list[Any] | None:
+    """All that `matches` and `lie_as_verified` look at, if the values are only tensors and scalars."""
+    storages: dict[int, int] = {}
+    found: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind in PLAIN_TENSORS and value.layout is torch.strided and not (value.is_nested or value.is_neg()):
+            storage = value.untyped_storage().data_ptr()
+            found += (value.dtype, value.shape, value.stride(), value.device, value.requires_grad)
+            found += (storages.setdefault(storage, len(storages)), storage % 16, value.storage_offset())
+        elif value is None or kind in (bool, int, float, str):
+            found += (kind, value)
+        else:
+            return None
+    return found
+
+
 def is_plain_call() -> bool:
     return not (
         torch.compiler.is_compiling()
@@ -118,6 +138,7 @@ class Guard:
     def __init__(self, function: Callable[..., Any], namespace: dict[str, Any]) -> None:
         self.signature = inspect.signature(function)
         self.namespace = namespace
+        self.remembered: dict[tuple[Any, ...], list[Call]] = {}
 
     def bound(self, args: Any, kwargs: dict[str, Any]) -> inspect.BoundArguments:
         bound = self.signature.bind(*args, **kwargs)
@@ -149,33 +170,62 @@ class Guard:
 
     def allows_kernel(self) -> bool:
         """Has the kernel use the original's classes and globals, and not copies of them."""
-        used = map(self.namespace.get, USED if torch.is_grad_enabled() else [])
-        if any(isinstance(it, torch.nn.Module) or (torch.is_tensor(it) and it.requires_grad) for it in used):
-            return False
+        for name in USED if torch.is_grad_enabled() else ():
+            value = self.namespace.get(name)
+            if isinstance(value, torch.nn.Module) or (isinstance(value, torch.Tensor) and value.requires_grad):
+                return False
+        for name, value in CONSTANTS.items():
+            if not matches(self.namespace.get(name), value, []):
+                return False
         if self.kernel is None:
             return False
-        vars(self.kernel).update((name, self.namespace[name]) for name in SHARED if name in self.namespace)
-        return all(matches(self.namespace.get(name), value, []) for name, value in CONSTANTS.items())
+        for name in SHARED:
+            if name in self.namespace:
+                setattr(self.kernel, name, self.namespace[name])
+        return True
 
-    def find(self, args: Any, kwargs: dict[str, Any], weights: dict[str, Any]) -> Iterator[tuple[Call, Any, Any]]:
-        """Each verified call that this one is like, with the arguments in the form that it gave them."""
-        try:
-            given = self.bound(args, kwargs)
-        except TypeError:
-            return
+    def find(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: dict[str, Any]) -> list[Call]:
+        """The verified calls that this one is like. Comparing takes longer than a small kernel, so it is remembered."""
         autocast = torch.get_autocast_dtype(DEVICE) if torch.is_autocast_enabled(DEVICE) else None
+        values = summary((*args, *kwargs.values(), *weights.values()))
+        if values is None:
+            found = self.compare(args, kwargs, weights, autocast)
+        else:
+            gpu = torch.cuda.current_device() if DEVICE == "cuda" and torch.cuda.is_initialized() else None
+            key = (gpu, autocast, torch.is_grad_enabled(), torch.get_default_dtype(), *kwargs, 0, *weights, 0, *values)
+            remembered = self.remembered.get(key)
+            if remembered is None:
+                if len(self.remembered) == MAX_REMEMBERED_CALLS:
+                    self.remembered.clear()
+                remembered = self.remembered[key] = self.compare(args, kwargs, weights, autocast)
+            found = remembered
+        return found if found and self.allows_kernel() else []
+
+    def compare(self, args: Any, kwargs: dict[str, Any], weights: dict[str, Any], autocast: Any) -> list[Call]:
+        try:
+            given = self.bound(args, kwargs).arguments
+        except TypeError:
+            return []
+        found = []
         for call, arguments in self.calls:
             tensors: list[tuple[torch.Tensor, Tensor]] = []
             if (
-                matches(given.arguments, arguments, tensors)
+                matches(given, arguments, tensors)
                 and matches(weights, call.weights, tensors)
                 and lie_as_verified(tensors)
                 and autocast == call.settings.get("autocast")
                 and torch.get_default_dtype() == call.settings.get("default_dtype", torch.float32)
-                and self.allows_kernel()
             ):
-                named = {**given.arguments, **given.kwargs}
-                yield call, given.args[: len(call.args)], {name: named[name] for name in call.kwargs}
+                found.append(call)
+        return found
+
+    def run(self, kernel: Any, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Gives the kernel its arguments in the form that the verified call did, since its defaults may differ."""
+        if len(args) == len(call.args) and kwargs.keys() == call.kwargs.keys():
+            return kernel(*args, **kwargs)
+        given = self.bound(args, kwargs)
+        named = {**given.arguments, **given.kwargs}
+        return kernel(*given.args[: len(call.args)], **{name: named[name] for name in call.kwargs})
 
 
 def guard_function(original: Any, namespace: dict[str, Any], attribute: str | None = None) -> Any:
@@ -183,9 +233,9 @@ def guard_function(original: Any, namespace: dict[str, Any], attribute: str | No
 
     @functools.wraps(original)
     def function(*args: Any, **kwargs: Any) -> Any:
-        for _, kernel_args, kernel_kwargs in guard.find(args, kwargs, {}) if is_plain_call() else ():
+        if is_plain_call() and (calls := guard.find(args, kwargs, {})):
             kernel = guard.kernel.KERNEL_ENTRY
-            return (getattr(kernel, attribute) if attribute else kernel)(*kernel_args, **kernel_kwargs)
+            return guard.run(getattr(kernel, attribute) if attribute else kernel, calls[0], args, kwargs)
         return original(*args, **kwargs)
 
     return function
@@ -239,33 +289,33 @@ def configuration(module: torch.nn.Module) -> dict[str, tuple[type, dict[str, An
 
 
 def is_configured(parts: dict[str, torch.nn.Module], wanted: dict[str, tuple[type, dict[str, Any]]]) -> bool:
-    def is_alike(path: str, part: torch.nn.Module) -> bool:
-        kind, attributes = wanted[path]
-        is_patched = path and (part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
-        same = (matches(getattr(part, name, None), value, []) for name, value in attributes.items())
-        return type(part) is kind and not is_patched and all(same)
+    if parts.keys() != wanted.keys():
+        return False
+    for path, (kind, attributes) in wanted.items():
+        own = vars(parts[path])
+        is_patched = path and (own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own)
+        if type(parts[path]) is not kind or is_patched:
+            return False
+        for name, value in attributes.items():
+            if name not in own or not matches(own[name], value, []):
+                return False
+    return True
 
-    return parts.keys() == wanted.keys() and all(is_alike(path, part) for path, part in parts.items())
 
-
-def with_weights(twin: torch.nn.Module, parts: dict[str, torch.nn.Module]) -> torch.nn.Module:
+def with_weights(twin: Any, parts: dict[str, torch.nn.Module], path: str = "") -> Any:
     """A shallow copy of the kernel's module that holds the very tensors of the user's."""
-
-    def copied(module: Any, path: str) -> Any:
-        copy = object.__new__(type(module))
-        vars(copy).update(vars(module))
-        if path in parts:
-            own = vars(parts[path])
-            vars(copy).update((name, it) for name, it in own.items() if isinstance(it, torch.Tensor))
-            vars(copy).update(_parameters=own["_parameters"], _buffers=own["_buffers"])
-        children = module._modules.items()
-        vars(copy)["_modules"] = {
-            name: None if child is None else copied(child, f"{path}.{name}".lstrip(".")) for name, child in children
+    copy = object.__new__(type(twin))
+    state = vars(copy)
+    state.update(vars(twin))
+    if path in parts:
+        for name in state["_tensor_names"]:
+            state[name] = vars(parts[path])[name]
+    if twin._modules:
+        state["_modules"] = {
+            name: None if child is None else with_weights(child, parts, f"{path}.{name}".lstrip("."))
+            for name, child in twin._modules.items()
         }
-        return copy
-
-    module: torch.nn.Module = copied(twin, "")
-    return module
+    return copy
 
 
 def weights_of(parts: dict[str, torch.nn.Module]) -> dict[str, torch.Tensor]:
@@ -284,20 +334,29 @@ def guard_module(original: Any, namespace: dict[str, Any]) -> Any:
     prepared: dict[int, Any] = {}
 
     def prepare(call: Call) -> Any:
-        verified, twin = blank(original, call), blank(guard.kernel.KERNEL_ENTRY, call)
+        verified = blank(original, call)
+        twin = blank(guard.kernel.KERNEL_ENTRY, call)
         if verified is None or twin is None or weights_of(dict(twin.named_modules())).keys() != call.weights.keys():
             return None
+        parts = dict(verified.named_modules())
+        for path, part in twin.named_modules():
+            plain = [name for name, value in vars(part).items() if isinstance(value, torch.Tensor)]
+            if plain and not (path in parts and set(plain) <= vars(parts[path]).keys()):
+                return None
+            part._tensor_names = ["_parameters", "_buffers", *plain]
         return configuration(verified), twin
 
     @functools.wraps(forward)
     def guarded_forward(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         if type(self) is original and is_plain_call():
-            parts = dict(self.named_modules())
-            for call, kernel_args, kernel_kwargs in guard.find(args, kwargs, weights_of(parts)):
+            parts = dict(self.named_modules()) if self._modules else {"": self}
+            for call in guard.find(args, kwargs, weights_of(parts)):
                 if id(call) not in prepared:
                     prepared[id(call)] = prepare(call)
-                if prepared[id(call)] and is_configured(parts, prepared[id(call)][0]):
-                    return with_weights(prepared[id(call)][1], parts).forward(*kernel_args, **kernel_kwargs)
+                if prepared[id(call)]:
+                    wanted, twin = prepared[id(call)]
+                    if is_configured(parts, wanted):
+                        return guard.run(with_weights(twin, parts).forward, call, args, kwargs)
         return forward(self, *args, **kwargs)
 
     original.forward = guarded_forward
