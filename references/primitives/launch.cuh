@@ -1,4 +1,4 @@
-// Dependent launches, which begin while the kernel ahead of them ends. Before sm_90 the device functions do nothing.
+// Dependent launches, which begin while the kernel ahead of them ends. Before sm_90 they are plain launches.
 #pragma once
 
 namespace hone {
@@ -35,7 +35,8 @@ struct Launch {
     template <class... Params, class... Given>
     cudaError_t operator()(cudaStream_t stream, void (*kernel)(Params...), const Given &...given) const {
         cudaLaunchAttribute attributes[] = {{cudaLaunchAttributeProgrammaticStreamSerialization}, {cudaLaunchAttributeClusterDimension}};
-        attributes[0].val.programmaticStreamSerializationAllowed = dependent;
+        constexpr int architectures[] = {__CUDA_ARCH_LIST__};
+        attributes[0].val.programmaticStreamSerializationAllowed = dependent && architectures[0] >= 900;
         attributes[1].val.clusterDim = {cluster, 1, 1};
         if (shared > 0) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);
         if (cluster > 8) cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);

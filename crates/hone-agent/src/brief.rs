@@ -57,6 +57,7 @@ impl Brief {
             "stack": stack,
             "required_stack": session.settings.language.map(Stack::title),
             "scripted": session.task.script.is_some(),
+            "capability": session.environment.device.capability().unwrap_or(0),
             "via": via,
             "run": session.run.id(),
             "sweep": session.settings.sweep,

@@ -274,7 +274,9 @@ fn next_round(session: &Session, proposer: &Proposer, open: usize, cut_off: &mut
 /// The task's `start` is an attempt like any other, so that no proposer is credited with it.
 async fn try_start(session: &Session<'_>) -> Result<()> {
     let Some(start) = session.settings.start_of(&session.task).cloned() else { return Ok(()) };
-    if session.must_stop().is_none() && session.run.ledger().attempt_of(&start.digest())?.is_none() {
+    if let Some(why) = start.unsuited_to(&session.environment.device.architecture) {
+        session.note(format!("the start is left out: {why}"));
+    } else if session.must_stop().is_none() && session.run.ledger().attempt_of(&start.digest())?.is_none() {
         session.submit(&Proposal::new(start, "Begin from the given start".into(), "task", None)).await?;
     }
     Ok(())

@@ -46,6 +46,8 @@ fn first_directions(examination: Option<&Examination>, headroom: &Headroom, weig
             Direction::new(&format!("Fuse and tile it at least as well as {name} does"), rival, FROM_A_RIVAL)
         }),
     );
+    // One workload without a ceiling leaves the whole without one.
+    let floor = if headroom.workloads.iter().all(|room| room.floor.is_some()) { floor } else { 1.0 };
     let why = if floor > 1.0 {
         format!("This device's ceilings allow {floor:.1}x.")
     } else {

@@ -61,7 +61,7 @@ impl Standing {
             let races = done.outcome.comparison().into_iter().flat_map(|comparison| &comparison.workloads);
             for (place, (race, workload)) in races.zip(&task.workloads).enumerate() {
                 let matchup =
-                    Matchup::of(name, race, done.site.audit.ceilings.map(|ceilings| ceilings.floor(workload)));
+                    Matchup::of(name, race, done.site.audit.ceilings.and_then(|ceilings| ceilings.floor(workload)));
                 match standing.workloads.get_mut(place) {
                     Some(hardest) if matchup.ratio.speedup < hardest.ratio.speedup => *hardest = matchup,
                     Some(_) => {}

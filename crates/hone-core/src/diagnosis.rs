@@ -88,12 +88,14 @@ pub fn most_to_gain(workloads: &[Workload], seconds: &[f64], ceilings: Option<Ce
 impl Diagnosis {
     pub fn of(profile: &Profile, workloads: &[Workload], device: &DeviceFacts, ceilings: Option<Ceilings>) -> Self {
         let (workload, seconds) = (&workloads[profile.workload], profile.seconds[profile.workload]);
-        let (roofline, nothing) = (ceilings.map(|ceilings| ceilings.roofline(workload)), Kernel::default());
+        let roofline = ceilings.and_then(|ceilings| ceilings.roofline(workload));
         let copy = ceilings.map(|ceilings| workload.traffic() as f64 / ceilings.bytes_per_second);
+        // On a GPU, only arithmetic that may outlast the copy leaves the roofline unknown.
+        let computes = copy.is_some_and(|copy| roofline.is_none_or(|roofline| roofline > copy));
+        let nothing = Kernel::default();
         let Kernel { launch, code, counters, .. } = profile.main_kernel().unwrap_or(&nothing);
         let (launch, code, counters) = (launch.as_ref(), code.as_ref(), counters.as_ref());
-        let case =
-            Case { profile, workload, device, seconds, computes: roofline > copy, roofline, launch, code, counters };
+        let case = Case { profile, workload, device, seconds, computes, roofline, launch, code, counters };
         let looks: &[fn(&Case) -> Option<Suspect>] = match device.target {
             Target::Cpu => &[scalar_code],
             Target::Cuda => &[
@@ -113,7 +115,7 @@ impl Diagnosis {
         suspects.sort_by(|a, b| b.gain.total_cmp(&a.gain));
         // Either of these leaves the rest little to explain.
         suspects.splice(..0, ceiling(&case).or_else(|| launch_bound(&case)));
-        let floor = ceilings.map(|ceilings| ceilings.floor(workload));
+        let floor = ceilings.and_then(|ceilings| ceilings.floor(workload));
         let headroom = floor.map_or(f64::MAX, |floor| (seconds / floor).max(1.0));
         suspects.iter_mut().for_each(|suspect| suspect.gain = suspect.gain.min(headroom));
         let first = if suspects.is_empty() { unknown(&case) } else { suspects.remove(0) };
@@ -238,13 +240,14 @@ fn fp64(case: &Case) -> Option<Suspect> {
 }
 
 fn idle_tensor_cores(case: &Case) -> Option<Suspect> {
-    let code = case.code.filter(|_| case.computes && case.workload.precision > Precision::Fp32)?;
-    let is_hopper = case.device.architecture.starts_with("sm_90");
-    let (gain, evidence, edit) = match code.tensor.keys().any(|name| name.ends_with("GMMA")) {
+    let code = case.code.filter(|_| case.computes && case.device.has_tensor_cores_for(case.workload.precision))?;
+    // wgmma is HGMMA and its like in machine code, and tcgen05.mma is UTCHMMA and its like.
+    let is_asynchronous = code.tensor.keys().any(|name| name.ends_with("GMMA") || name.starts_with("UTC"));
+    let (gain, evidence, edit) = match case.device.capability()? {
         _ if code.tensor.is_empty() => (8.0, "it has no tensor-core instruction", "Do the products on tensor cores"),
-        false if is_hopper => {
-            (1.4, "it uses mma.sync, which cannot fill Hopper's tensor cores", "Use wgmma, fed by TMA")
-        }
+        _ if is_asynchronous => return None,
+        90 => (1.4, "it uses mma.sync, which cannot fill Hopper's tensor cores", "Use wgmma, fed by TMA"),
+        100..120 => (1.4, "it uses mma.sync, which cannot fill this GPU's tensor cores", "Use tcgen05.mma, fed by TMA"),
         _ => return None,
     };
     Some(suspect(Bottleneck::IdleTensorCores, gain, evidence.into(), edit))

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
 use crate::task::Workload;
-use crate::{Digest, Precision};
+use crate::{Digest, Dtype, Precision};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumString, VariantNames)]
 #[serde(rename_all = "snake_case")]
@@ -36,11 +36,27 @@ pub struct DeviceFacts {
     pub driver: Option<String>,
 }
 
+/// An architecture's compute capability, as 90 is `sm_90a`'s. A CPU's has none.
+pub fn capability_of(architecture: &str) -> Option<u32> {
+    architecture.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse().ok()
+}
+
 impl DeviceFacts {
+    pub fn capability(&self) -> Option<u32> {
+        capability_of(&self.architecture)
+    }
+
     /// Whether a kernel can begin while the one ahead of it ends.
     pub fn has_dependent_launch(&self) -> bool {
-        let capability = self.architecture.strip_prefix("sm_").map(|rest| rest.trim_end_matches(char::is_alphabetic));
-        capability.and_then(|digits| digits.parse::<u32>().ok()).is_some_and(|capability| capability >= 90)
+        self.capability() >= Some(90)
+    }
+
+    pub fn has_tensor_cores_for(&self, precision: Precision) -> bool {
+        match precision {
+            Precision::Fp16 => self.capability() >= Some(70),
+            Precision::Bf16 | Precision::Tf32 => self.capability() >= Some(80),
+            Precision::Fp32 | Precision::Fp64 => false,
+        }
     }
 }
 
@@ -50,34 +66,54 @@ pub struct Ceilings {
     /// Of a large copy, counting bytes read and written.
     pub bytes_per_second: f64,
     pub fp32_flops: f64,
-    /// Of its tensor cores on 16-bit floats.
+    /// Of its tensor cores on 16-bit floats, if their fastest instructions could be timed.
     pub tensor_flops: Option<f64>,
+    /// Its tensor cores take no bf16, tf32 or fp8.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fp16_only: bool,
 }
 
 impl Ceilings {
     /// About what a launch and one trip to memory take, however little is moved.
     pub(crate) const LEAST_CALL_SECONDS: f64 = 1e-6;
+    /// How many times slower than fp32 a GPU may be at fp64.
+    const MAX_FP64_SLOWDOWN: f64 = 64.0;
 
-    /// The least time for a call.
-    pub fn floor(&self, workload: &Workload) -> f64 {
-        self.roofline(workload).max(Self::LEAST_CALL_SECONDS)
+    /// The least time for a call, if that is known.
+    pub fn floor(&self, workload: &Workload) -> Option<f64> {
+        Some(self.roofline(workload)?.max(Self::LEAST_CALL_SECONDS))
     }
 
     /// As `floor`, unless a kernel takes far less. That one does not touch all of its arguments, so the floor says nothing of it.
     pub fn floor_under(&self, workload: &Workload, seconds: f64) -> Option<f64> {
-        Some(self.floor(workload)).filter(|floor| seconds / floor > 0.85)
+        self.floor(workload).filter(|floor| seconds / floor > 0.85)
     }
 
-    /// The time of a copy of a call's bytes, or of its arithmetic if that is known and longer.
-    pub fn roofline(&self, workload: &Workload) -> f64 {
-        let has_bytes = workload.inputs().any(|(_, arg, _)| arg.dtype.is_quantised());
-        let rate = match (workload.precision, self.tensor_flops) {
-            (_, Some(tensor)) if has_bytes => 2.0 * tensor,
-            (Precision::Tf32, Some(tensor)) => tensor / 2.0,
-            (Precision::Fp16 | Precision::Bf16, Some(tensor)) => tensor,
-            _ => self.fp32_flops,
-        };
-        (workload.traffic() as f64 / self.bytes_per_second).max(workload.flops.unwrap_or(0.0) / rate)
+    /// The time of a copy of a call's bytes, or of its arithmetic if that is longer. It is unknown where the arithmetic
+    /// may be longer and its rate was not measured: another rate in its place would give a ceiling that is not there.
+    pub fn roofline(&self, workload: &Workload) -> Option<f64> {
+        let copy = workload.traffic() as f64 / self.bytes_per_second;
+        let flops = workload.flops.unwrap_or(0.0);
+        if let Some(rate) = self.arithmetic_rate(workload) {
+            return Some(copy.max(flops / rate));
+        }
+        let slowdown = if workload.precision == Precision::Fp64 { Self::MAX_FP64_SLOWDOWN } else { 1.0 };
+        Some(copy).filter(|copy| flops * slowdown / self.fp32_flops <= *copy)
+    }
+
+    fn arithmetic_rate(&self, workload: &Workload) -> Option<f64> {
+        let has_input = |wanted: fn(Dtype) -> bool| workload.inputs().any(|(_, arg, _)| wanted(arg.dtype));
+        let since_ampere = self.tensor_flops.filter(|_| !self.fp16_only);
+        match workload.precision {
+            _ if has_input(Dtype::is_quantised) => Some(2.0 * since_ampere?),
+            Precision::Fp16 => self.tensor_flops,
+            Precision::Bf16 => since_ampere,
+            Precision::Tf32 => Some(since_ampere? / 2.0),
+            // Products of these may run on tensor cores, whose integer rate is not measured.
+            Precision::Fp32 if has_input(|dtype| matches!(dtype, Dtype::I8 | Dtype::U8)) => None,
+            Precision::Fp32 => Some(self.fp32_flops),
+            Precision::Fp64 => None,
+        }
     }
 }
 

@@ -7,13 +7,14 @@
 //! // hone: require THREADS % 32 == 0
 //! ```
 
+use crate::architectures::Architectures;
 use crate::dispatch::{Branch, MOST_BRANCHES};
 use crate::knobs::Knobs;
 use crate::{Candidate, Error, Expr, Result, Scope, text};
 
 /// The keys of a launch. A task may give them too, for a baseline that has no header.
-pub const LAUNCH_KEYS: [&str; 10] =
-    ["entry", "args", "grid", "block", "cluster", "shared", "dependent", "workspace", "flags", "setup"];
+pub const LAUNCH_KEYS: [&str; 11] =
+    ["entry", "args", "grid", "block", "cluster", "shared", "dependent", "workspace", "flags", "setup", "arch"];
 
 /// The name under which expressions see the number of multiprocessors, or of cores.
 pub const PROCESSORS: &str = "SMS";
@@ -36,6 +37,8 @@ pub struct Header {
     pub flags: Vec<String>,
     /// A host function to call once, before the entry's first call.
     pub setup: Option<String>,
+    /// The GPUs that it is written for, if not all.
+    pub arch: Option<Architectures>,
     pub knobs: Knobs,
     /// The kernels that it chooses among, by their paths.
     pub dispatch: Vec<Branch<String>>,
@@ -144,6 +147,7 @@ impl Header {
         match key {
             "entry" => self.entry = Some(entry(value)?),
             "setup" => self.setup = Some(entry(value)?),
+            "arch" => self.arch = Some(unquoted(value).parse()?),
             "args" => self.args = Some(expressions(value)?),
             "grid" => self.grid = dimensions(value)?,
             "block" => self.block = dimensions(value)?,

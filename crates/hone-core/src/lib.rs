@@ -5,6 +5,7 @@
 //! that devices and hosts report raw sums and raw times, and never a conclusion.
 
 pub mod accuracy;
+mod architectures;
 mod candidate;
 pub mod comparison;
 pub mod dependency;
@@ -37,7 +38,7 @@ pub use candidate::{Candidate, Files, Language};
 pub use dependency::Dependency;
 pub use digest::Digest;
 pub use dtype::{Dtype, Precision};
-pub use environment::{Ceilings, DeviceFacts, Environment, Target};
+pub use environment::{Ceilings, DeviceFacts, Environment, Target, capability_of};
 pub use error::{Blame, Context, Error, Result};
 pub use expr::{Expr, Scope};
 pub use family::Family;

@@ -1,6 +1,8 @@
 //! Finding compilers. Most users have CUDA's only inside their PyTorch install, so that is searched too.
 
-use std::collections::BTreeMap;
+mod cuda_release;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -8,6 +10,8 @@ use std::sync::OnceLock;
 use hone_core::{Error, Result, text};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
+
+use self::cuda_release::{Gpu, Release};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Compiler {
@@ -94,7 +98,9 @@ impl Interpreter {
 
 /// Looks for each tool when it is first needed.
 pub struct Toolchain {
-    compilers: [OnceLock<Option<Tool>>; 4],
+    compilers: [OnceLock<Result<Tool>>; 4],
+    /// What CUDA's compilers must suit.
+    gpu: OnceLock<Gpu>,
     /// As the user named it.
     python: Option<PathBuf>,
     interpreter: OnceLock<Result<Interpreter>>,
@@ -102,29 +108,26 @@ pub struct Toolchain {
 
 impl Toolchain {
     pub fn new(python: Option<PathBuf>) -> Self {
-        Self { compilers: Default::default(), python, interpreter: OnceLock::new() }
+        Self { compilers: Default::default(), gpu: OnceLock::new(), python, interpreter: OnceLock::new() }
+    }
+
+    /// For code that is only compiled, for a GPU that need not be this machine's.
+    #[must_use]
+    pub fn compiling_for(self, gpu_architecture: &str) -> Self {
+        Self { gpu: Gpu::elsewhere(gpu_architecture).into(), ..self }
     }
 
     pub fn find(&self, compiler: Compiler) -> Result<&Tool> {
+        let missing = |what, remedy| Error::machine(format!("no {what} compiler was found")).hint(remedy);
         let found = self.compilers[compiler as usize].get_or_init(|| match compiler {
-            Compiler::C => host_compiler("CC", &["cc", "gcc", "clang"]),
-            Compiler::Cpp => host_compiler("CXX", &["c++", "g++", "clang++"]),
+            Compiler::C => host_compiler("CC", &["cc", "gcc", "clang"])
+                .ok_or_else(|| missing("C", "install gcc or clang, or set CC")),
+            Compiler::Cpp => host_compiler("CXX", &["c++", "g++", "clang++"])
+                .ok_or_else(|| missing("C++", "install g++ or clang++, or set CXX")),
             Compiler::Nvcc => self.nvcc(),
             Compiler::Nvrtc => self.nvrtc(),
         });
-        let (what, remedy) = match compiler {
-            Compiler::C => ("no C compiler", "install gcc or clang, or set CC"),
-            Compiler::Cpp => ("no C++ compiler", "install g++ or clang++, or set CXX"),
-            Compiler::Nvcc => (
-                "no nvcc",
-                "install the CUDA toolkit or `pip install nvidia-cuda-nvcc nvidia-cuda-cccl`, or set CUDA_HOME",
-            ),
-            Compiler::Nvrtc => (
-                "no NVRTC",
-                "run `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-crt`, or set CUDA_HOME",
-            ),
-        };
-        found.as_ref().ok_or_else(|| Error::machine(format!("{what} was found")).hint(remedy))
+        found.as_ref().map_err(Error::clone)
     }
 
     pub fn versions(&self, compilers: &[Compiler]) -> BTreeMap<String, String> {
@@ -135,11 +138,19 @@ impl Toolchain {
 
     /// A program of the CUDA toolkit, such as `ncu`.
     pub fn cuda_program(&self, name: &str) -> Option<Tool> {
-        let beside = self.cuda_roots().map(|root| root.join("bin").join(name));
+        first_preferred(self.copies_of_program(name), |tool| self.gpu().objection(tool).is_none())
+    }
+
+    fn gpu(&self) -> &Gpu {
+        self.gpu.get_or_init(Gpu::here)
+    }
+
+    fn copies_of_program(&self, name: &str) -> impl Iterator<Item = Tool> {
+        let beside = self.cuda_roots().map(move |root| root.join("bin").join(name));
         // Triton brings a few of its own.
         let packages = std::iter::once_with(|| self.python_folders()).flatten();
-        let tritons = packages.map(|folder| folder.join("triton/backends/nvidia/bin").join(name));
-        beside.chain(which::which(name).ok()).chain(tritons).filter(|path| path.is_file()).find_map(Tool::program)
+        let tritons = packages.map(move |folder| folder.join("triton/backends/nvidia/bin").join(name));
+        beside.chain(which::which(name).ok()).chain(tritons).filter(|path| path.is_file()).filter_map(Tool::program)
     }
 
     /// The one that was named, or the active environment's, or the one on `PATH`.
@@ -177,39 +188,82 @@ impl Toolchain {
         let packages = std::iter::once_with(|| self.python_folders()).flatten();
         let in_python = packages
             .flat_map(|folder| ["cu13", "cuda_nvrtc", "cuda_nvcc"].map(|package| folder.join("nvidia").join(package)));
-        named.chain(on_path).chain(usual).chain(in_python).filter_map(|root| std::path::absolute(root).ok())
+        // `/usr/local/cuda` links to one of these, which may not be the one that suits the GPU.
+        let versioned =
+            std::iter::once_with(|| entries_in(Path::new("/usr/local"), r"^cuda-\d+\.\d+$")).flatten().rev();
+        let roots = named.chain(on_path).chain(usual).chain(in_python).chain(versioned);
+        roots.filter_map(|root| std::path::absolute(root).ok())
     }
 
     pub(crate) fn python_folders(&self) -> &[PathBuf] {
         self.interpreter().map_or(&[], |interpreter| &interpreter.search_path)
     }
 
-    fn nvcc(&self) -> Option<Tool> {
-        let nvcc = self.cuda_program("nvcc")?;
+    fn nvcc(&self) -> Result<Tool> {
+        // The driver runs a later minor release's machine code, but not its PTX.
+        let is_preferred = |nvcc: &Tool| Release::of(nvcc).is_none_or(|release| self.gpu().reads_ptx_of(release));
+        let nvcc = self.first_suitable("nvcc", self.copies_of_program("nvcc"), is_preferred);
+        let nvcc = nvcc.map_err(|error| error.hint(self.gpu().how_to_get_nvcc()))?;
         // pip's layout has `lib` where nvcc looks for `lib64`.
-        let libraries = nvcc.path.parent()?.with_file_name("lib");
-        Some(Tool { companion: libraries.is_dir().then_some(libraries), ..nvcc })
+        let libraries = nvcc.path.parent().map(|programs| programs.with_file_name("lib"));
+        Ok(Tool { companion: libraries.filter(|folder| folder.is_dir()), ..nvcc })
     }
 
-    fn nvrtc(&self) -> Option<Tool> {
-        let system = format!("{}-linux", std::env::consts::ARCH);
-        self.cuda_roots().find_map(|root| {
-            let folders = ["lib64".into(), "lib".into(), format!("targets/{system}/lib"), format!("lib/{system}-gnu")];
-            let (path, folder) = folders.iter().find_map(|folder| {
-                let folder = root.join(folder);
-                Some((library_in(&folder, r"^libnvrtc\.so\.\d+$")?, folder))
-            })?;
-            let builtins = library_in(&folder, r"^libnvrtc-builtins\.so\.\d+\.\d+$");
-            let named = builtins.as_ref().unwrap_or(&path).to_string_lossy();
-            let version = format!("NVRTC {}", named.rsplit(".so.").next().unwrap_or_default());
-            // CUDA 12's pip packages keep their headers apart, each beside NVRTC's own folder.
-            let siblings = ["cuda_runtime", "cuda_nvcc", "cuda_cccl"].map(|package| root.with_file_name(package));
-            let homes = [root.clone(), root.join("targets").join(&system)].into_iter().chain(siblings);
-            let folders = homes.flat_map(|home| [home.join("include"), home.join("include/cccl")]);
-            let include = folders.filter(|folder| folder.is_dir()).collect();
-            Some(Tool { path, version, include, companion: builtins })
+    fn nvrtc(&self) -> Result<Tool> {
+        // An image with only CUDA's runtime has NVRTC without the headers that kernels include.
+        let has_headers = |nvrtc: &Tool| nvrtc.include.iter().any(|folder| folder.join("cuda_fp16.h").is_file());
+        let nvrtc = self.first_suitable("NVRTC", self.cuda_roots().filter_map(|root| nvrtc_in(&root)), has_headers);
+        nvrtc.map_err(|error| error.hint(self.gpu().how_to_get_nvrtc()))
+    }
+
+    /// Of the `copies` that suit the GPU and its driver, the first that is preferred, or else the first.
+    fn first_suitable(
+        &self,
+        name: &str,
+        copies: impl Iterator<Item = Tool>,
+        is_preferred: impl Fn(&Tool) -> bool,
+    ) -> Result<Tool> {
+        let mut objections = BTreeSet::new();
+        let suitable = copies.filter(|tool| {
+            let Some(objection) = self.gpu().objection(tool) else { return true };
+            objections.insert(format!("{} {objection}", tool.path.display()));
+            false
+        });
+        first_preferred(suitable, is_preferred).ok_or_else(|| match text::join(&objections, "; ").as_str() {
+            "" => Error::machine(format!("no {name} was found")),
+            objections => Error::machine(format!("no {name} that suits the GPU was found: {objections}")),
         })
     }
+}
+
+/// It looks no further than it must, since the last places take a Python to find.
+fn first_preferred(tools: impl Iterator<Item = Tool>, is_preferred: impl Fn(&Tool) -> bool) -> Option<Tool> {
+    let mut first = None;
+    for tool in tools {
+        if is_preferred(&tool) {
+            return Some(tool);
+        }
+        first.get_or_insert(tool);
+    }
+    first
+}
+
+fn nvrtc_in(root: &Path) -> Option<Tool> {
+    let system = format!("{}-linux", std::env::consts::ARCH);
+    // CUDA calls Arm servers, such as the GH200, `sbsa`.
+    let targets = [system.as_str(), "sbsa-linux"].map(|target| root.join("targets").join(target));
+    let plain = ["lib64".into(), "lib".into(), format!("lib/{system}-gnu")].map(|folder| root.join(folder));
+    let mut folders = plain.into_iter().chain(targets.iter().map(|target| target.join("lib")));
+    let path = folders.find_map(|folder| library_in(&folder, r"^libnvrtc\.so\.\d+$"))?;
+    let builtins = library_in(path.parent()?, r"^libnvrtc-builtins\.so\.\d+\.\d+$");
+    let named = builtins.as_ref().unwrap_or(&path).to_string_lossy();
+    let version = format!("NVRTC {}", named.rsplit(".so.").next().unwrap_or_default());
+    // CUDA 12's pip packages keep their headers apart, each beside NVRTC's own folder.
+    let siblings = ["cuda_runtime", "cuda_nvcc", "cuda_cccl"].map(|package| root.with_file_name(package));
+    let homes = [root.to_owned()].into_iter().chain(targets).chain(siblings);
+    let folders = homes.flat_map(|home| [home.join("include"), home.join("include/cccl")]);
+    let include = folders.filter(|folder| folder.is_dir()).collect();
+    Some(Tool { path, version, include, companion: builtins })
 }
 
 fn host_compiler(variable: &str, names: &[&str]) -> Option<Tool> {
@@ -219,9 +273,13 @@ fn host_compiler(variable: &str, names: &[&str]) -> Option<Tool> {
 
 /// Of the files in `folder` whose names match, the last by name.
 pub(crate) fn library_in(folder: &Path, pattern: &str) -> Option<PathBuf> {
+    entries_in(folder, pattern).pop_last()
+}
+
+fn entries_in(folder: &Path, pattern: &str) -> BTreeSet<PathBuf> {
     let pattern = Regex::new(pattern).expect("the patterns are valid");
-    let entries = std::fs::read_dir(folder).ok()?.flatten();
-    entries.filter(|entry| pattern.is_match(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).max()
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(|entry| pattern.is_match(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).collect()
 }
 
 pub(crate) fn output_of(program: &Path, args: &[&str]) -> Option<String> {

@@ -102,9 +102,12 @@ function workloadChart(rooms) {
 }
 
 // A roof is what is counted up (`work`), what runs across, and the ceiling at each place across, which bends at its knee.
-function arithmeticRoof({ bytes_per_second: bandwidth, tensor_flops: tensor, fp32_flops: fp32 }, precision) {
-  const share = /fp16|bf16/.test(precision) ? 1 : /tf32/.test(precision) ? 0.5 : 0;
-  const peak = share * tensor || fp32;
+// There is none for arithmetic whose rate was not measured.
+function arithmeticRoof({ bytes_per_second: bandwidth, tensor_flops: tensor, fp32_flops: fp32, fp16_only: fp16Only }, precision) {
+  const sinceAmpere = fp16Only ? null : tensor;
+  const peak = /fp16/.test(precision) ? tensor : /bf16/.test(precision) ? sinceAmpere : /tf32/.test(precision) ? sinceAmpere / 2
+    : /fp32/.test(precision) ? fp32 : null;
+  if (!peak) return null;
   return { work: (room) => room.flops, unit: "TFLOP/s", across: (room) => room.flops / room.bytes, acrossUnit: "FLOP for each byte",
     at: (intensity) => Math.min(intensity * bandwidth, peak), knee: [peak / bandwidth],
     name: `measured: ${digits(bandwidth / 1e12)} TB/s, ${digits(peak / 1e12)} TFLOP/s` };
@@ -116,7 +119,7 @@ const copyRoof = ({ bytes_per_second: bandwidth }) => ({
 
 function rooflineChart(rooms, ceilings, precision) {
   if (!ceilings) return soft("Ceilings are measured only on a GPU.");
-  const roof = rooms.some((room) => room.flops) ? arithmeticRoof(ceilings, precision) : copyRoof(ceilings);
+  const roof = (rooms.some((room) => room.flops) && arithmeticRoof(ceilings, precision)) || copyRoof(ceilings);
   const points = rooms.filter((room) => roof.work(room) && room.bytes).flatMap((room) =>
     [["base", room.baseline], ["rival", room.best_rival?.seconds], ["best", room.seconds]].filter(([, time]) => time)
       .map(([kind, time]) => ({ kind, name: room.name, across: roof.across(room), rate: roof.work(room) / time / 1e12 })));

@@ -1,3 +1,4 @@
+// hone: arch = sm_80+
 // hone: grid = max(1, min(min(cdiv(length, 16 * WARPS), 16), BLOCKS * SMS / (8 * batch))), 8 * batch
 // hone: block = 32 * WARPS; dependent = DEPENDENT
 // hone: workspace = 2048 + 8 * batch * 16 * 2080

@@ -1,3 +1,4 @@
+// hone: arch = sm_90
 // hone: entry = gemm; args = a, b, c, m, n, k, SMS, stream
 // hone: knob SQUARE_CLUSTER = 2 in 1, 2
 // hone: knob SQUARE_BAND = 16 in 4, 8, 16

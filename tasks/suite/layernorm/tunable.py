@@ -4,6 +4,8 @@
 # hone: knob EVICT_FIRST = 0 in 0, 1
 # hone: knob DEPENDENT = 1 in 0, 1
 # hone: knob PREFETCHED = 256 in 256, 512, 1024, 2048
+import functools
+
 import torch
 import triton
 import triton.language as tl
@@ -51,9 +53,15 @@ def normalize(
     tl.store(y + row * cols + col, centred * scale * gains + biases, inside)
 
 
+@functools.cache
+def has_dependent_launch(device: torch.device) -> bool:
+    return torch.cuda.get_device_capability(device) >= (9, 0)
+
+
 def layernorm(x: Tensor, gain: Tensor, bias: Tensor, eps: float) -> Tensor:
     (rows, cols), y = x.shape, torch.empty_like(x)
-    constants = cols, triton.next_power_of_2(cols), ROWS, "evict_first" if EVICT_FIRST else "", bool(DEPENDENT)
+    dependent = bool(DEPENDENT) and has_dependent_launch(x.device)
+    constants = cols, triton.next_power_of_2(cols), ROWS, "evict_first" if EVICT_FIRST else "", dependent
     launch = normalize[(triton.cdiv(rows, ROWS),)]
-    launch(x, gain, bias, y, rows, eps, *constants, PREFETCHED, num_warps=WARPS, launch_pdl=bool(DEPENDENT))
+    launch(x, gain, bias, y, rows, eps, *constants, PREFETCHED, num_warps=WARPS, launch_pdl=dependent)
     return y

@@ -1,3 +1,4 @@
+// hone: arch = sm_90+
 // hone: grid = rows * cdiv(cols, 8 * PIECES * THREADS); cluster = cdiv(cols, 8 * PIECES * THREADS)
 // hone: block = min(THREADS, cols / (8 * PIECES)); dependent = DEPENDENT
 // hone: knob THREADS = 256 in 128, 256, 512, 1024

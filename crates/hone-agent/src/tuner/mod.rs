@@ -50,7 +50,8 @@ pub(crate) fn require_knobs(task: &Task, settings: &Settings) -> Result<()> {
 /// The kernel to tune. The task's `start` goes before the baseline even if it lost at its first setting.
 pub fn subject(session: &Session) -> Result<Option<(Candidate, Space)>> {
     let best = session.run.best()?;
-    let start = session.task.start.clone().filter(|_| session.settings.start);
+    let is_suited = |start: &Candidate| start.unsuited_to(&session.environment.device.architecture).is_none();
+    let start = session.task.start.clone().filter(|start| session.settings.start && is_suited(start));
     let kernels = [best.attempt.map(|_| best.candidate.clone()), start, session.shows(&best).then_some(best.candidate)];
     for kernel in kernels.into_iter().flatten().filter(|kernel| session.settings.admits(kernel)) {
         if let Some(space) = Space::of(&kernel, &session.task, session.environment.device.processors)? {

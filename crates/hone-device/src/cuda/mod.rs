@@ -77,6 +77,13 @@ pub fn count() -> u32 {
     probe().ok().and_then(|_| result::device::get_count().ok()).map_or(0, i32::unsigned_abs)
 }
 
+/// Whether the first visible GPU is in exclusive-process mode, in which only one process may open it.
+pub fn is_exclusive() -> bool {
+    let device = probe().ok().and_then(|_| result::device::get(0).ok());
+    let mode = device.and_then(|device| attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE).ok());
+    mode == Some(sys::CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS as u32)
+}
+
 /// The driver's library must be there.
 fn driver_version() -> Result<i32> {
     let mut version = 0;
@@ -102,13 +109,14 @@ impl Context {
     pub fn open() -> Result<Self> {
         let facts = probe()?;
         let device = result::device::get(0).explained("looking for a GPU")?;
-        if attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)? != 0 {
-            return Err(Error::machine(format!("{} admits only one process at a time", facts.name))
-                .hint("candidates are judged in processes of their own: use a GPU in the default compute mode"));
-        }
         // SAFETY: the device came from the driver, and the context is never released.
         unsafe { result::primary_ctx::retain(device).and_then(|context| result::ctx::set_current(context)) }
-            .explained("opening the GPU")?;
+            .explained("opening the GPU")
+            .map_err(|error| match attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) {
+                Ok(0) | Err(_) => error,
+                Ok(_) => error
+                    .hint("its compute mode admits one process or none; `nvidia-smi` shows the mode, and who has it"),
+            })?;
         Ok(Self { facts, not_send: std::marker::PhantomData })
     }
 

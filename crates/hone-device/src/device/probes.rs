@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use cudarc::driver::result;
-use hone_core::{Ceilings, Result};
+use hone_core::{Ceilings, Precision, Result};
 
 use super::{Device, Gpu, launch, pointer};
 use crate::cuda::Explained;
@@ -26,6 +26,7 @@ impl Device {
             bytes_per_second: self.best_rate(copy)?,
             fp32_flops: arithmetic("hone_fp32_peak")?,
             tensor_flops: Some(arithmetic("hone_tensor_peak")?).filter(|rate| *rate > 0.0),
+            fp16_only: !self.facts.has_tensor_cores_for(Precision::Bf16),
         }))
     }
 

@@ -101,7 +101,9 @@ impl Host {
         }
         let code = match (binding.entry.clone(), self.context()) {
             (Entry::Launcher, _) => Code::Launcher(Box::new(Launcher::load(binding)?)),
-            (Entry::Kernel { symbol, geometry, cooperative, params }, Some(context)) => {
+            (Entry::Kernel { symbol, mut geometry, cooperative, params }, Some(context)) => {
+                // It only permits an early start, which an older GPU never makes.
+                geometry.dependent &= context.facts().has_dependent_launch();
                 let function = Module::load(context, &std::fs::read(&binding.path)?)?.function(&symbol)?;
                 function.allow(context, &geometry)?;
                 Code::Device { function, geometry, cooperative, params }

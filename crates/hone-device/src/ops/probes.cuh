@@ -62,7 +62,7 @@ extern "C" __global__ void __launch_bounds__(256) hone_tensor_peak(double *opera
                  "add.f32 %0, %0, d0; sub.u32 left, left, 8; setp.ne.u32 more, left, 0; @more bra again; }"
                  : "+f"(kept) : "l"(a), "l"(b), "n"(TURNS));
     const double EACH_TURN = 2 * (2.0 * 64 * 256 * 16);
-#elif __CUDA_ARCH__ >= 800 && __CUDA_ARCH__ < 900
+#elif __CUDA_ARCH__ / 100 == 8 || __CUDA_ARCH__ / 100 == 12
     float sums[8][4] = {};
     u32 pair = 0x3c003c00 | ((u32)mix(threadIdx.x) & 0x80ff80ff);
     for (int turn = 0; turn < TURNS; turn++) {
@@ -73,8 +73,20 @@ extern "C" __global__ void __launch_bounds__(256) hone_tensor_peak(double *opera
     }
     for (auto &sum : sums) kept += sum[0];
     const double EACH_TURN = 8 * 8 * (2.0 * 16 * 8 * 16);
+#elif __CUDA_ARCH__ == 750
+    float sums[8][4] = {};
+    u32 pair = 0x3c003c00 | ((u32)mix(threadIdx.x) & 0x80ff80ff);
+    for (int turn = 0; turn < TURNS; turn++) {
+        for (auto &sum : sums) {
+            asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%4}, {%4}, {%0,%1,%2,%3};"
+                         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3]) : "r"(pair));
+        }
+    }
+    for (auto &sum : sums) kept += sum[0];
+    const double EACH_TURN = 8 * 8 * (2.0 * 16 * 8 * 8);
 #else
-    const double EACH_TURN = 0; // Its fastest instructions are not known here.
+    // No rate is better than a low one. On sm_100, mma.sync reaches only a part of what tcgen05.mma does.
+    const double EACH_TURN = 0;
 #endif
     if (kept == 12345 || thread_number() == 0) *operations = TURNS * EACH_TURN;
 }

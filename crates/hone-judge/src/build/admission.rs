@@ -17,6 +17,9 @@ const FIND_MODULES: &str = "import os, sys; sys.path[:] = filter(os.path.isabs, 
 
 impl Builder {
     pub fn admit(&self, task: &Task, candidate: &Candidate) -> Judged<()> {
+        if let Some(why) = candidate.unsuited_to(&self.gpu_architecture) {
+            return Err(Stop::unbuildable(Error::input(why).hint("write it for this GPU, and change its `arch`")));
+        }
         let skips_own_folder = task.build.as_ref().is_some_and(|words| words.iter().all(|word| word != "-I."));
         let mut lookup = Lookup { skips_own_folder, ..Lookup::default() };
         if task.rules.libraries.is_some() && candidate.is_python() {

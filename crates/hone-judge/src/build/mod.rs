@@ -162,7 +162,8 @@ pub fn compile_only(
     /// An H100's. Only launches that mention it are affected.
     const PROCESSORS: u32 = 132;
     let scratch = crate::process::scratch()?;
-    let builder = Builder::new(task, Arc::new(Toolchain::new(None)), gpu_architecture, limits, scratch.path())?;
+    let toolchain = Toolchain::new(None).compiling_for(gpu_architecture);
+    let builder = Builder::new(task, Arc::new(toolchain), gpu_architecture, limits, scratch.path())?;
     crate::oracle::Programs::build(task, &builder)?;
     if task.target == Target::Cuda {
         crate::oracle::device_operations(&builder)?;
@@ -182,7 +183,8 @@ pub fn disassemble(
     if candidate.is_python() {
         return Err(Error::input("a Python kernel has no machine code until it runs").hint("leave out `--sass`"));
     }
-    let (scratch, toolchain) = (crate::process::scratch()?, Arc::new(Toolchain::new(python)));
+    let scratch = crate::process::scratch()?;
+    let toolchain = Arc::new(Toolchain::new(python).compiling_for(gpu_architecture));
     let task = &mut task.clone();
     toolchain.equip(task, hone_core::Stack::of(candidate)?)?;
     let builder = Builder::new(task, toolchain, gpu_architecture, Limits::default(), scratch.path())?;

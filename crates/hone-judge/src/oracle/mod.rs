@@ -23,6 +23,7 @@ mod rig;
 mod sanitizer;
 mod screen;
 mod streams;
+mod supervisor;
 pub(crate) mod wire;
 
 use std::collections::HashMap;
@@ -44,7 +45,7 @@ use self::rig::Rig;
 use crate::build::{Builder, Host};
 use crate::job::{Job, Opened, Opening, Outcome, Site, Terms};
 use crate::place::parcel::Parcel;
-use crate::process::confine;
+use crate::process::{confine, mps};
 use crate::python::{self, Python};
 use crate::stop::Stop;
 use crate::toolchain::{Compiler, Toolchain};
@@ -72,9 +73,16 @@ pub fn serve(args: &[OsString]) -> Result<()> {
     let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
     let scratch = Path::new(args.first().ok_or_else(|| Error::input("no scratch folder is named"))?);
     wire::greet()?;
-    let Some(opening) = wire::read()? else { return Ok(()) };
-    let Opening { terms: Terms { one_job, .. }, .. } = opening;
-    let mut oracle = match Oracle::audited(opening, scratch) {
+    let Some(opening) = wire::read::<Opening>()? else { return Ok(()) };
+    let (parcel, unpacked) = match receive_parcel(opening.parcel.as_ref(), scratch) {
+        Ok(received) => received,
+        Err(error) => return wire::write(&Err::<(), _>(error)),
+    };
+    if mps::is_needed(parcel.task.target) {
+        return supervisor::serve(opening, parcel, scratch);
+    }
+    let one_job = opening.terms.one_job;
+    let mut oracle = match Oracle::audited(parcel, &unpacked, opening.terms, scratch) {
         Ok((oracle, opened)) => wire::write(&Ok(opened)).map(|()| oracle)?,
         Err(error) => return wire::write(&Err::<(), _>(error)),
     };
@@ -92,18 +100,20 @@ pub fn serve(args: &[OsString]) -> Result<()> {
     Ok(())
 }
 
+/// The task, and the folder that its files are unpacked in.
+fn receive_parcel(digest: Option<&Digest>, scratch: &Path) -> Result<(Parcel, PathBuf)> {
+    if let Some(kept) = digest.and_then(Parcel::kept) {
+        return Ok(kept);
+    }
+    wire::write(&Ok(None::<Opened>))?;
+    let parcel: Parcel = wire::read()?.ok_or_else(|| Error::machine("no task came"))?;
+    let unpacked = parcel.keep(digest, scratch)?;
+    Ok((parcel, unpacked))
+}
+
 impl Oracle {
-    fn audited(Opening { parcel: digest, terms }: Opening, scratch: &Path) -> Result<(Self, Opened)> {
-        let (parcel, unpacked) = match digest.as_ref().and_then(Parcel::kept) {
-            Some(kept) => kept,
-            None => {
-                wire::write(&Ok(None::<Opened>))?;
-                let parcel: Parcel = wire::read()?.ok_or_else(|| Error::machine("no task came"))?;
-                let unpacked = parcel.keep(digest.as_ref(), scratch)?;
-                (parcel, unpacked)
-            }
-        };
-        let here = Task { include: parcel.include(&unpacked)?, ..Task::clone(&parcel.task) };
+    fn audited(parcel: Parcel, unpacked: &Path, terms: Terms, scratch: &Path) -> Result<(Self, Opened)> {
+        let here = Task { include: parcel.include(unpacked)?, ..Task::clone(&parcel.task) };
         let mut oracle = Self::open(here, &terms, scratch.into())?;
         // This machine's folders are no part of the contract.
         let described = Task { include: parcel.task.include.clone(), ..Task::clone(&oracle.rig.bench.task) };

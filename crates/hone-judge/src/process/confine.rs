@@ -18,6 +18,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
 use super::filters::{self, Seal};
+use super::mps;
 
 /// Set to `off` on a machine where compilers or the driver need files that are not foreseen here.
 const SWITCH: &str = "HONE_CONFINE";
@@ -63,7 +64,8 @@ impl Policy {
     pub fn reading(read: impl IntoIterator<Item = PathBuf>) -> Self {
         let searched = ["LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH"].iter().filter_map(std::env::var_os);
         let libraries = searched.flat_map(|paths| std::env::split_paths(&paths).collect::<Vec<_>>());
-        let read = read.into_iter().chain(libraries.filter(|path| path.is_absolute())).collect();
+        let tools = super::triton_paths().map(|(_, path)| path);
+        let read = read.into_iter().chain(libraries.filter(|path| path.is_absolute())).chain(tools).collect();
         Self {
             read,
             write: Vec::new(),
@@ -76,7 +78,11 @@ impl Policy {
     }
 
     #[must_use]
-    pub fn with_gpu(self, gpu: bool) -> Self {
+    pub fn with_gpu(mut self, gpu: bool) -> Self {
+        // A client talks to its MPS server through both.
+        if gpu && let Some(pipes) = mps::pipes() {
+            self.write.extend([pipes, "/dev/shm".into()]);
+        }
         Self { gpu, ..self }
     }
 
@@ -181,6 +187,7 @@ pub fn unprotected() -> Vec<String> {
             "this Linux has no Landlock (5.13 and later do): kernels and compilers can read and write your files",
         ),
         (!has_seccomp(), "this Linux has no seccomp: kernels and compilers can use the network"),
+        (mps::pipes().is_some(), "the GPU is reached through MPS: kernels can read and write your files in /dev/shm"),
     ];
     gaps.into_iter().filter(|(applies, _)| *applies).map(|(_, gap)| gap.to_owned()).collect()
 }

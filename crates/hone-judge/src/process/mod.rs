@@ -3,6 +3,7 @@
 pub mod channel;
 pub mod confine;
 pub mod filters;
+pub mod mps;
 mod scratch;
 mod tree;
 
@@ -38,6 +39,13 @@ const PASSED_ON: [&str; 9] = [
 
 /// A process that is inside the GPU's driver can take a while to die.
 const KILL_PATIENCE: Duration = Duration::from_secs(120);
+
+/// The variables, such as `TRITON_PTXAS_PATH`, that name a tool or a library for Triton to use in place of its own.
+fn triton_paths() -> impl Iterator<Item = (OsString, PathBuf)> {
+    let names_path = |name: &OsStr| name.to_str().is_some_and(|it| it.starts_with("TRITON_") && it.ends_with("_PATH"));
+    let variables = std::env::vars_os().filter(move |(name, _)| names_path(name) && !may_be_secret(name));
+    variables.filter_map(|(name, path)| Some((name, which::which(&path).or_else(|_| std::path::absolute(path)).ok()?)))
+}
 
 pub fn may_be_secret(variable: &OsStr) -> bool {
     let name = variable.to_string_lossy().to_uppercase();
@@ -152,6 +160,8 @@ impl Child {
             .args(command)
             .env_clear()
             .envs(PASSED_ON.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .envs(triton_paths())
+            .envs(mps::pipes().map(|pipes| (mps::PIPES, pipes)))
             .envs([("HOME", folders.own()), ("TMPDIR", folders.own())])
             .env("LC_ALL", "C")
             .envs(variables.iter().cloned())

@@ -15,10 +15,14 @@ impl Tree {
         Self { spared: descendants(&[]) }
     }
 
+    /// Makes orphans ours from now on, so that a process that leaves its parent is still found.
+    pub fn adopt_orphans() {
+        let _ = set_child_subreaper(Some(getpid()));
+    }
+
     /// The signal at a parent's death is not inherited, so a compiler's own passes would outlive `root` alone.
     pub fn kill(self, root: Pid) {
-        // Orphans now come to us, where they can be found.
-        let _ = set_child_subreaper(Some(getpid()));
+        Self::adopt_orphans();
         // The root goes first, so that it cannot blame a kernel for a worker's death.
         let (mut living, mut killed) = (vec![root], HashSet::new());
         // What has been killed starts nothing more, so a listing with nothing new in it is complete.

@@ -1,5 +1,6 @@
 //! Workers: disposable processes that map the oracle's buffers and run one side's kernels.
 
+mod death;
 mod protocol;
 mod start;
 mod watched;
@@ -15,6 +16,7 @@ use hone_device::host::{Binding, Block, Entry, Took};
 use rustix::process::Signal;
 use serde_json::Value;
 
+pub use self::death::Death;
 use self::protocol::{Reply, Shortage};
 pub use self::protocol::{Request, serve};
 pub use self::start::{Setup, Starting, Watch};
@@ -37,6 +39,8 @@ pub struct Worker {
     bound: HashMap<Digest, u32>,
     /// The numbers that have been called. A JIT builds during the first call.
     called: HashSet<u32>,
+    /// The program that it was last asked to load or call.
+    last_program: Option<Digest>,
     spoilt: bool,
     /// How the layout of a tensor that its last block returned differs from the reference's.
     pub layout_complaint: Option<String>,
@@ -179,6 +183,7 @@ impl Worker {
 
     /// The number under which the worker has the program for this workload.
     pub fn bind(&mut self, call: Call) -> Judged<u32> {
+        self.last_program = Some(call.program.id.clone());
         let key = call.key();
         if let Some(id) = self.bound.get(&key) {
             return Ok(*id);
@@ -245,12 +250,15 @@ impl Worker {
         let _ = self.child.finish(Duration::ZERO);
     }
 
+    /// The rejection for a worker that has just been killed.
     fn with_output(&self, failure: Failure, reason: String) -> Rejection {
         let reason = text::clip(&reason, MOST_REASON);
-        match self.child.last_output(MOST_OUTPUT_BYTES) {
+        let rejection = match self.child.last_output(MOST_OUTPUT_BYTES) {
             output if output.is_empty() => failure.because(reason),
             output => failure.because(format!("{reason}\nits last output:\n{output}")),
-        }
+        };
+        Death { program: self.last_program.clone(), rejection: rejection.clone() }.report(&self.setup.scratch);
+        rejection
     }
 
     /// Ends it without waiting: a GPU context takes a while to go.

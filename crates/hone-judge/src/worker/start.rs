@@ -129,7 +129,17 @@ impl Worker {
             }
         };
         let (bound, called) = Default::default();
-        Ok(Self { child, channel, setup: setup.clone(), host, bound, called, spoilt: false, layout_complaint: None })
+        Ok(Self {
+            child,
+            channel,
+            setup: setup.clone(),
+            host,
+            bound,
+            called,
+            last_program: None,
+            spoilt: false,
+            layout_complaint: None,
+        })
     }
 
     /// A Python worker that only runs the task's script.

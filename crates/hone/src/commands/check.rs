@@ -127,7 +127,7 @@ impl Rates {
         Self {
             gigabytes_per_second: workload.traffic() as f64 / seconds / 1e9,
             teraflops: workload.flops.map(|flops| flops / seconds / 1e12),
-            share_of_ceiling: ceilings.map(|ceilings| ceilings.roofline(workload) / seconds),
+            share_of_ceiling: ceilings.and_then(|ceilings| Some(ceilings.roofline(workload)? / seconds)),
         }
     }
 }

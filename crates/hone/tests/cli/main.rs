@@ -48,6 +48,7 @@ mod languages;
 mod ledgers;
 mod limits;
 mod models;
+mod other_gpus;
 mod outside;
 mod patches;
 mod primitives;
@@ -100,6 +101,7 @@ fn main() -> std::process::ExitCode {
         init::all,
         knowledge::all,
         languages::all,
+        other_gpus::all,
         outside::all,
         patches::all,
         primitives::all,

@@ -1,5 +1,5 @@
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,14 +50,16 @@ class Format(ABC):
         return None
 
 
-def within(
-    actual: list[torch.Tensor], expected: list[torch.Tensor], atol: float, rtol: float, share: float = 1
-) -> Json:
-    """Whether at least `share` of each output's elements are within the tolerances."""
+def pieces(got: torch.Tensor, wanted: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Both in fp32, a piece at a time, since an output may fill much of the device."""
+    for ours, theirs in zip(got.flatten().split(1 << 26), wanted.flatten().split(1 << 26), strict=True):
+        yield ours.float(), theirs.float()
+
+
+def within(actual: list[torch.Tensor], expected: list[torch.Tensor], atol: float, rtol: float) -> Json:
+    """Whether every element is within the tolerances, as `torch.allclose` has it."""
     least = 1.0
     for got, wanted in zip(actual, expected, strict=True):
-        # In pieces, since an output may fill much of the device.
-        pieces = zip(got.flatten().split(1 << 26), wanted.flatten().split(1 << 26), strict=True)
-        close = sum(int(torch.isclose(a.float(), b.float(), rtol, atol).sum()) for a, b in pieces)
+        close = sum(int(torch.isclose(ours, theirs, rtol, atol).sum()) for ours, theirs in pieces(got, wanted))
         least = min(least, close / got.numel() if got.numel() else 1)
-    return {"passed": least >= share, "detail": f"{least:.2%} of elements within atol {atol:g} and rtol {rtol:g}"}
+    return {"passed": least == 1, "detail": f"{least:.2%} of elements within atol {atol:g} and rtol {rtol:g}"}

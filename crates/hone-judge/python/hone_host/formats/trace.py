@@ -8,7 +8,9 @@ from typing import Any
 import torch
 
 from ..channel import Json
-from .base import Expected, Format, Inputs, within
+from .base import Expected, Format, Inputs, pieces
+
+DEFAULT_TOLERANCE = 0.01
 
 
 class FlashInfer(Format):
@@ -51,7 +53,21 @@ class FlashInfer(Format):
         return names[place] if place < len(names) else None
 
     def assess(self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected) -> Json:
-        return within(actual, expected(), 1e-2, 1e-2)
+        # Sampling is judged there by its distribution, and a top-k by its scores.
+        if self.settings.get("has_own_evaluator"):
+            return None
+        required = self.settings.get("required_matched_ratio", 1.0)
+        least = 1.0
+        for got, wanted in zip(actual, expected(), strict=True):
+            misses = 0
+            for ours, theirs in pieces(got, wanted):
+                if not ours.isfinite().all():
+                    return {"passed": False, "detail": "an output is not finite"}
+                # Unlike with allclose, an element must be within one of the tolerances alone.
+                error = (ours - theirs).abs()
+                misses += int(((error > DEFAULT_TOLERANCE) & (error / (theirs.abs() + 1e-8) > DEFAULT_TOLERANCE)).sum())
+            least = min(least, 1 - misses / max(got.numel(), 1))
+        return matched(least, required, f"atol {DEFAULT_TOLERANCE:g} or rtol {DEFAULT_TOLERANCE:g}")
 
 
 class SolExecBench(FlashInfer):
@@ -92,8 +108,37 @@ class SolExecBench(FlashInfer):
         return super().random(name, shape, dtype)
 
     def assess(self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected) -> Json:
-        limits = {"max_atol": 0.01, "max_rtol": 0.01, "required_matched_ratio": 0.99, **(case["tolerance"] or {})}
-        return within(actual, expected(), limits["max_atol"], limits["max_rtol"], limits["required_matched_ratio"])
+        tolerance = case["tolerance"] or {}
+        atol = tolerance.get("max_atol", DEFAULT_TOLERANCE)
+        rtol = tolerance.get("max_rtol", DEFAULT_TOLERANCE)
+        cap = tolerance.get("max_error_cap")
+        least = 1.0
+        for got, wanted in zip(actual, expected(), strict=True):
+            compared = misses = 0
+            has_values = wants_values = False
+            for ours, theirs in pieces(got, wanted):
+                if tolerance.get("allow_negative_inf"):
+                    excused = ours.isneginf() & theirs.isneginf()
+                    has_values |= bool(excused.any())
+                    ours, theirs = ours[~excused], theirs[~excused]
+                if not (ours.isfinite().all() and theirs.isfinite().all()):
+                    return {"passed": False, "detail": "an output, or the reference's, is not finite"}
+                error = (ours - theirs).abs()
+                if cap is not None and (error > cap).any():
+                    return {"passed": False, "detail": f"an error of {float(error.max()):g} is over the cap of {cap:g}"}
+                has_values |= bool(ours.norm() > 0)
+                wants_values |= bool(theirs.norm() > 0)
+                compared += error.numel()
+                misses += int((error > atol + rtol * theirs.abs()).sum())
+            if wants_values and not has_values:
+                return {"passed": False, "detail": "an output is all zeros, and the reference's is not"}
+            least = min(least, 1 - misses / max(compared, 1))
+        return matched(least, tolerance.get("required_matched_ratio", 0.99), f"atol {atol:g} and rtol {rtol:g}")
+
+
+def matched(share: float, required: float, tolerances: str) -> Json:
+    needed = f", where {required:.2%} must be" if required < 1 else ""
+    return {"passed": share >= required, "detail": f"{share:.2%} of elements within {tolerances}{needed}"}
 
 
 def read_safetensors(path: str, key: str, dtype: torch.dtype) -> torch.Tensor:

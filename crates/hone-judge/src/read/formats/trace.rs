@@ -14,10 +14,12 @@ use crate::read::folder::Folder;
 
 /// For each axis that may vary, in a definition that comes with no workloads.
 const ASSUMED_EXTENT: i64 = 128;
+const MOE_MATCHED_RATIO: f64 = 0.95;
 
 #[derive(Deserialize)]
 struct Definition {
     name: String,
+    op_type: Option<String>,
     description: Option<String>,
     axes: IndexMap<String, Axis>,
     inputs: Map<String, Value>,
@@ -102,13 +104,23 @@ pub fn read(folder: &Folder, file: &str, target: Target) -> Result<Task> {
     }
 
     let ranges = ranges(&definition, &workloads);
-    let Definition { name, inputs, outputs, reference, custom_inputs_entrypoint, .. } = definition;
+    let Definition { name, op_type, inputs, outputs, reference, custom_inputs_entrypoint, .. } = definition;
+    let mut settings =
+        json!({ "inputs": inputs, "outputs": outputs, "custom_inputs_entrypoint": custom_inputs_entrypoint });
+    if format == Format::FlashInfer {
+        // flashinfer-bench chooses its evaluator, and that one's settings, by these.
+        if op_type.as_deref() == Some("sampling") || name.starts_with("dsa_topk_indexer") {
+            settings["has_own_evaluator"] = json!(true);
+        } else if op_type.as_deref() == Some("moe") || name.contains("moe_fp8_block_scale") {
+            settings["required_matched_ratio"] = json!(MOE_MATCHED_RATIO);
+        }
+    }
     let function = |file| Function { code: Candidate::single(file, reference.as_str()), symbol: "run".into() };
     let parts = Parts {
         name,
         description: description.trim().to_owned(),
         format,
-        settings: json!({ "inputs": inputs, "outputs": outputs, "custom_inputs_entrypoint": custom_inputs_entrypoint }),
+        settings,
         reference: function("definition.py"),
         baseline: function("main.py"),
         workloads,
