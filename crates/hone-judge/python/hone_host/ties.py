@@ -48,6 +48,9 @@ class TieBreaking(TorchDispatchMode):
         ranks = ranks.expand(rows.shape).clone()
         for wanted in self.fitting(rows, axis, count, descending):
             ranks.scatter_(-1, wanted, torch.arange(wanted.shape[-1], device=keys.device).expand(wanted.shape))
+        if count == 1:
+            best = rows.amax(-1, keepdim=True) if descending else rows.amin(-1, keepdim=True)
+            return ranks.masked_fill_(rows != best, 2 * length).argmin(-1, keepdim=True).movedim(-1, axis)
         order = ranks.argsort(dim=-1)
         chosen = order.gather(-1, rows.gather(-1, order).argsort(dim=-1, descending=descending, stable=True))
         chosen = chosen[..., :count]
@@ -57,7 +60,7 @@ class TieBreaking(TorchDispatchMode):
 
     def fitting(self, rows: torch.Tensor, axis: int, count: int, descending: bool) -> list[torch.Tensor]:
         """The preferred outputs that are this operator's indices, or the first few of them: most name the right keys."""
-        best = rows.sort(dim=-1, descending=descending).values
+        best = rows.topk(count, largest=descending).values
         found = []
         for output in self.preferred:
             width, rest = divmod(output.numel() * rows.shape[-1], rows.numel())

@@ -184,8 +184,9 @@ class Weights:
         self._pair_by_name(own, construction)
         self._pair_by_values(own, construction)
         self._pair_in_order(own, construction)
-        held = {storage_of(own[name]) for name in self._own_names.values()}
-        others = [tensor for tensor in tensors_held_by(self.module) if storage_of(tensor) not in held]
+        # A view of a weight is among the others, since it would not follow a swap.
+        held = {id(own[name]) for name in self._own_names.values()}
+        others = [tensor for tensor in tensors_held_by(self.module) if id(tensor) not in held]
         used = construction.used.union(*map(construction.sources_of, others))
         # The weights that something was derived from. If one of them changes, the module must be built again.
         self.folded = {name for name, step in self._steps.items() if step in used}

@@ -39,10 +39,6 @@ impl Kept {
         self.buffer.bytes()
     }
 
-    pub fn versions(&self) -> impl Iterator<Item = View<'_>> {
-        (0..self.versions).map(|nth| self.version(nth))
-    }
-
     pub fn view(&self) -> View<'_> {
         self.version(0)
     }

@@ -19,14 +19,17 @@ impl Referee {
         let (bench, workload) = (Rc::clone(&self.bench), &expected.inputs.case.shape.workload);
         let is_narrow = matches!(self.programs.reference, Reference::Narrow(_));
         let allowed = if is_narrow { workload.precision.unit_roundoff().sqrt() } else { 1e-9 };
-        for (again, output) in
-            self.answer(&expected.inputs, Dtype::Fp64, Nudge::NONE)?.into_iter().zip(&expected.outputs)
-        {
+        let answers = self.answers(&expected.inputs, Dtype::Fp64, Nudge::NONE)?;
+        for (place, (again, output)) in answers.iter().zip(&expected.outputs).enumerate() {
             let (truth, arg) = (output.truth.view(), &workload.args[output.index]);
-            let (change, size) = (output.error(again, &bench.device)?, bench.device.measure(truth, Against::Zero)?);
-            let rms = |blocks| accuracy::total_rms(blocks, truth.count());
-            let differs = rms(&change) > allowed * rms(&size) || Mismatches::among(&change).is_some();
-            if differs && output.standard != Standard::Codes && !bench.task.leaves_to_checker(arg) {
+            let change = output.error(again.view(), &bench.device)?;
+            let differs = accuracy::total_rms(&change, truth.count()) > allowed * output.size
+                || Mismatches::among(&change).is_some();
+            if differs
+                && output.standard != Standard::Codes
+                && !bench.task.leaves_to_checker(arg)
+                && self.judge_ties(expected, place, again.view())? != Some(Ok(()))
+            {
                 return Ok(Some(arg.name.clone()));
             }
         }

@@ -32,7 +32,7 @@ pub struct Output {
     /// The RMS of one rounding of the truth.
     pub rounding: f64,
     pub jumps: Option<Jumps>,
-    /// For integers that may fall several ways: the truth, and what honest rounding can make of it.
+    /// For quantised codes: the truth, and what honest rounding can make of it.
     pub(super) alternatives: Option<Kept>,
 }
 

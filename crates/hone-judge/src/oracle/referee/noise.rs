@@ -6,6 +6,7 @@ use hone_core::accuracy::{BLOCK, BlockDiff, Mismatches, Standard, Yardsticks};
 use hone_core::{Dtype, Error, Family, Precision, Result};
 use hone_device::ops::{Against, Randomness, Source};
 
+use super::ties::may_be_indices;
 use super::{Kept, Nudge, Output, Referee, tolerated};
 use crate::oracle::inputs::{Case, Inputs};
 use crate::oracle::programs::Reference;
@@ -16,9 +17,6 @@ const FEW_ELEMENTS: usize = 4 * BLOCK;
 const EXTRA_DRAWS: u64 = 3;
 /// Each pair of nudges misses an integer that is on a boundary about one time in a hundred.
 const BOUNDARY_DRAWS: usize = 4;
-/// Each finds only two of the indices that tie, so a small output with ties gets more.
-const TIE_DRAWS: usize = 24;
-const MOST_ELEMENTS_FOR_TIES: usize = 1 << 20;
 
 /// Kernels on narrow types still compute in fp32.
 fn accumulator_roundoff(precision: Precision) -> f64 {
@@ -146,38 +144,40 @@ impl Referee {
         above.iter().zip(below).zip(truths).map(of_output).collect()
     }
 
-    /// An integer worked out from floats, such as a quantised code or an argmax, may fall either way where
-    /// it is within rounding of a boundary or a tie. This gathers the ways that each does fall.
+    /// A quantised code may fall either way where it is within rounding of a boundary. This gathers the ways that each
+    /// does fall. Indices are looked into only when a kernel's differ.
     pub(super) fn alternatives(&mut self, inputs: &Inputs, outputs: &[Output]) -> Result<Vec<Option<Kept>>> {
-        let (workload, device) = (&inputs.case.shape.workload, Rc::clone(&self.bench.device));
+        let workload = &inputs.case.shape.workload;
+        let device = Rc::clone(&self.bench.device);
         let from_floats = workload.inputs().any(|(_, arg, _)| arg.dtype.is_float());
-        let may_vary = from_floats || inputs.preferred.is_some();
-        let wanted = Vec::from_iter(outputs.iter().map(|output| may_vary && output.standard == Standard::Exact));
-        let truths = Vec::from_iter(outputs.iter().map(|output| output.truth.clone()));
-        let is_small = truths.iter().all(|truth| truth.view().count() <= MOST_ELEMENTS_FOR_TIES);
-        let draws = if is_small { TIE_DRAWS } else { BOUNDARY_DRAWS };
-        // Well past what an honest kernel's arithmetic can be out by.
-        let jitter = 256.0 * accumulator_roundoff(workload.precision);
-        let nudged = (0..draws as u64).flat_map(|draw| [jitter, -jitter].map(|jitter| Nudge::All { jitter, draw }));
-        let runs =
-            [(own_real(workload.precision), Nudge::NONE)].into_iter().chain(nudged.map(|nudge| (Dtype::Fp64, nudge)));
-
-        let start =
-            |(truth, wanted): (&Kept, &bool)| wanted.then(|| Kept::copies_of(truth.view(), 2 * draws + 2, &device));
-        let all = truths.iter().zip(&wanted).map(|pair| start(pair).transpose()).collect::<Result<Vec<_>>>()?;
-        let mut any_moved = false;
-        for (nth, (real, nudge)) in runs.enumerate().filter(|_| wanted.contains(&true)) {
-            if nth > 2 * BOUNDARY_DRAWS && !any_moved {
-                break;
-            }
+        let start = |output: &Output| match from_floats && output.standard == Standard::Exact && !may_be_indices(output)
+        {
+            true => Kept::copies_of(output.truth.view(), 2 * BOUNDARY_DRAWS + 2, &device).map(Some),
+            false => Ok(None),
+        };
+        let all = outputs.iter().map(start).collect::<Result<Vec<_>>>()?;
+        if all.iter().all(Option::is_none) {
+            return Ok(all);
+        }
+        for (nth, (real, nudge)) in runs_within_rounding(workload.precision, BOUNDARY_DRAWS).enumerate() {
             for (answer, kept) in self.answer(inputs, real, nudge)?.into_iter().zip(&all) {
                 let Some(kept) = kept else { continue };
-                any_moved |= Mismatches::among(&device.measure(answer, Against::Bits(kept.view()))?).is_some();
                 device.write(kept.version(nth + 1), Source::Bits(answer), Randomness::default())?;
             }
         }
         Ok(all)
     }
+}
+
+/// The reference at the task's precision, and then so many `pairs` of runs on inputs that are moved by more than an
+/// honest kernel's accumulators can be out by.
+pub(super) fn runs_within_rounding(
+    precision: Precision,
+    pairs: usize,
+) -> impl Iterator<Item = (Dtype, Nudge<'static>)> {
+    let jitter = 256.0 * accumulator_roundoff(precision);
+    let nudged = (0..pairs as u64).flat_map(move |draw| [jitter, -jitter].map(|jitter| Nudge::All { jitter, draw }));
+    [(own_real(precision), Nudge::NONE)].into_iter().chain(nudged.map(|nudge| (Dtype::Fp64, nudge)))
 }
 
 pub(super) fn own_real(precision: Precision) -> Dtype {

@@ -11,7 +11,7 @@ use hone_core::ties::Doubts;
 use hone_core::{Dtype, Precision, Result};
 use hone_device::ops::{Against, View};
 
-use super::noise::{Draws, own_real};
+use super::noise::{Draws, own_real, runs_within_rounding};
 use super::{Expected, Kept, Nudge, Output, Referee, Ruling, tolerated};
 use crate::build::Host;
 use crate::oracle::inputs::Inputs;
@@ -25,6 +25,8 @@ const MAX_INDEX: f64 = (1u64 << 53) as f64;
 /// Torch's operators that choose among equal keys, and those that do so only if their indices are used.
 const SELECTIONS: [&str; 4] = ["topk", "sort", "argmax", "argmin"];
 const EXTREMES: [&str; 2] = ["max", "min"];
+/// Each pair of runs finds only two of the indices that tie.
+const TIE_PAIRS: usize = 24;
 /// Draws go on while one of the last so many has explained something.
 const PATIENCE: u64 = 48;
 const MAX_DRAWS: u64 = 1024;
@@ -32,7 +34,7 @@ const MAX_DRAWS: u64 = 1024;
 const ELEMENTS_TO_SHOW_REORDERING: usize = 1 << 14;
 
 /// Bytes are quantised values, whose rounding the device's alternatives cover.
-fn may_be_indices(output: &Output) -> bool {
+pub(super) fn may_be_indices(output: &Output) -> bool {
     let view = output.truth.view();
     let is_code = view.dtype().bytes() == 1 && view.dtype() != Dtype::Bool;
     output.standard == Standard::Exact && !is_code && view.count() <= MAX_ELEMENTS
@@ -97,10 +99,11 @@ impl Referee {
     /// Whether `actual` is one of the right answers for the `place`th output. `None` if it is the truth, or no indices.
     pub fn judge_ties(&mut self, expected: &Expected, place: usize, actual: View) -> Result<Option<Result<(), Miss>>> {
         let output = &expected.outputs[place];
-        let Some(alternatives) = output.alternatives.as_ref().filter(|_| may_be_indices(output)) else {
+        let workload = &expected.inputs.case.shape.workload;
+        if !may_be_indices(output) || !self.differ(actual, output.truth.view())? {
             return Ok(None);
-        };
-        if !self.differ(actual, output.truth.view())? {
+        }
+        if !workload.inputs().any(|(_, arg, _)| arg.dtype.is_float()) && !self.selects(&expected.inputs)? {
             return Ok(None);
         }
         let device = Rc::clone(&self.bench.device);
@@ -109,16 +112,11 @@ impl Referee {
         if truth.iter().any(|value| value.abs() >= MAX_INDEX) {
             return Ok(None);
         }
-        let workload = &expected.inputs.case.shape.workload;
         let extents = &workload.args[output.index].tensor().expect("an output is a tensor").valid;
         let mut doubts = Doubts::new(extents, truth, given);
-        for version in alternatives.versions() {
-            if doubts.count() > 0 {
-                doubts.observe(&device.values(version)?);
-            }
-        }
         // The reference may fail on nudged inputs, and then has explained nothing more.
         let _ = tolerated(self.favour_choices(expected, place, &mut doubts))?;
+        let _ = tolerated(self.draw_ties(expected, place, &mut doubts))?;
         let _ = tolerated(self.draw_near_ties(expected, place, &mut doubts))?;
         Ok(Some(match (doubts.unseen(), doubts.breach()) {
             ([first, ..], _) => {
@@ -165,6 +163,18 @@ impl Referee {
                     doubts.observe(&device.values(answers[place])?);
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn draw_ties(&mut self, expected: &Expected, place: usize, doubts: &mut Doubts) -> Result<()> {
+        let device = Rc::clone(&self.bench.device);
+        let inputs = self.preferring_truth(expected)?;
+        for (real, nudge) in runs_within_rounding(inputs.case.shape.workload.precision, TIE_PAIRS) {
+            if doubts.count() == 0 {
+                break;
+            }
+            doubts.observe(&device.values(self.answer(&inputs, real, nudge)?[place])?);
         }
         Ok(())
     }
