@@ -19,6 +19,7 @@ mod foresight;
 mod headroom;
 mod in_place;
 mod jobs;
+mod keys;
 mod lineage;
 mod model;
 mod outside;

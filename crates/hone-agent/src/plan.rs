@@ -133,7 +133,7 @@ impl Plan {
 
     /// Its file's text, if that could be read back. Guidance can hold a list of directions too.
     pub fn checked_text(&self) -> Result<String> {
-        let text = self.to_string();
+        let text = hone_core::text::printable(&self.to_string());
         Self::read(&text).map(|_| text)
     }
 

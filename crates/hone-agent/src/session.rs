@@ -60,7 +60,7 @@ impl<'a> Session<'a> {
     /// Nothing is written for a task that fails its audit.
     pub async fn create(home: &Home, task: Task, settings: Settings, watcher: Watcher<'a>) -> Result<Self> {
         let (seed, from_scratch) = (fresh_seed(), settings.from_scratch);
-        let stored = serde_json::to_value(&settings).doing("storing the settings")?;
+        let stored = serde_json::to_value(settings.redacted()).doing("storing the settings")?;
         let owner = waiting_start::owner(&task);
         let run = |task: &Task| home.create_run(task, &stored, seed, from_scratch);
         Self::open(home, task, settings, (seed, &owner), watcher, run).await
@@ -73,7 +73,7 @@ impl<'a> Session<'a> {
         // Even if it has to wait for its new place, that is where it is from now on.
         if settings.placement.is_bundle() {
             reviewer_and_reader(&settings)?;
-            run.set_settings(&settings)?;
+            run.set_settings(&settings.redacted())?;
         }
         let session = Self::open(home, task, settings, (record.seed, &record.run), watcher, |_| Ok(run)).await?;
         session.catch_up().await?;
@@ -121,7 +121,7 @@ impl<'a> Session<'a> {
         let run = run(&task)?;
         judge.move_outbox(&home.outbox(run.id()))?;
         waiting_start::forget(&home.outbox(run.id()));
-        run.set_settings(&settings)?;
+        run.set_settings(&settings.redacted())?;
         (watcher.tell)(Event::Opened { run: run.id(), environment: &site.environment });
         site.audit.evidence.remarks().into_iter().for_each(|remark| (watcher.tell)(Event::Note(remark)));
         // Time in a queue says nothing of how long a verdict takes.
@@ -241,7 +241,7 @@ fn no_machine() -> Error {
     Error::waiting("no machine had come by then").hint("ask again, with more `--time` if that ran out")
 }
 
-/// Settings for which this fails are never stored: they may hold a password.
+/// Settings for which this fails are never stored.
 fn reviewer_and_reader(settings: &Settings) -> Result<(Option<Client>, Option<Client>)> {
     let client = |model: &Option<_>| model.as_ref().map(|model| Client::new(model, settings.budget)).transpose();
     Ok((client(&settings.reviewer)?, client(&settings.reader)?))

@@ -1,10 +1,10 @@
-//! A run's settings. They are stored in its ledger, and so never hold a key.
+//! A run's settings. They are stored in its ledger, without any key that a command or a URL holds.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use hone_core::plateau::Plateau;
-use hone_core::{Candidate, Stack, Target, Task};
+use hone_core::{Candidate, Stack, Target, Task, secrets};
 use hone_judge::job::Limits;
 use hone_judge::place::Placement;
 use hone_knowledge::Shelves;
@@ -49,6 +49,8 @@ pub struct Settings {
     /// The user's folder, if the winner is to be written into it.
     pub in_place: Option<PathBuf>,
     pub prompts: Prompts,
+    /// The files that they came from, each overriding those before it.
+    pub files: Vec<PathBuf>,
 }
 
 impl Default for Settings {
@@ -75,13 +77,14 @@ impl Default for Settings {
             from_scratch: false,
             in_place: None,
             prompts: Prompts::default(),
+            files: Vec::new(),
         }
     }
 }
 
 impl Settings {
     pub const USUAL_SOURCES: u32 = 50;
-    const USUAL_USD: f64 = 5.0;
+    pub const USUAL_USD: f64 = 5.0;
 
     /// The caps that its agents get unasked. One on time takes the place of that on rounds.
     pub fn usual_budget(&self, target: Target, has_time: bool) -> Budget {
@@ -93,6 +96,37 @@ impl Settings {
         let is_priced = matches!(&self.agent, Agent::Model(model)
             if self.reviewer.iter().chain(&self.reader).chain([model]).all(|model| model.price.is_some()));
         Budget { rounds: rounds.filter(|_| !has_time), usd: is_priced.then_some(Self::USUAL_USD), ..Budget::default() }
+    }
+
+    /// The commands and URLs, any of which may hold a key, each with its flag.
+    pub fn free_texts(&mut self) -> Vec<(&'static str, &mut String)> {
+        let mut texts = Vec::new();
+        match &mut self.agent {
+            Agent::Tuner | Agent::Manual => {}
+            Agent::Model(model) => texts.push(("base-url", &mut model.base_url)),
+            Agent::Outside(outside) => {
+                texts.extend(outside.command.iter_mut().map(|command| ("command", command)));
+                texts.extend(outside.base_url.iter_mut().map(|url| ("base-url", url)));
+            }
+        }
+        texts.extend(self.reviewer.iter_mut().map(|model| ("reviewer-base-url", &mut model.base_url)));
+        texts.extend(self.reader.iter_mut().map(|model| ("reader-base-url", &mut model.base_url)));
+        texts.extend(self.placement.setup.iter_mut().map(|line| ("setup", line)));
+        texts.extend(self.placement.slurm.options.iter_mut().map(|option| ("slurm-option", option)));
+        texts
+    }
+
+    /// Keeps the keys in its commands and URLs out of messages and transcripts from now on.
+    pub fn learn_secrets(&self) {
+        self.clone().free_texts().into_iter().for_each(|(_, text)| secrets::learn(text));
+    }
+
+    /// As they are stored.
+    #[must_use]
+    pub fn redacted(&self) -> Self {
+        let mut settings = self.clone();
+        settings.free_texts().into_iter().for_each(|(_, text)| *text = secrets::redacted(text));
+        settings
     }
 
     /// The task's `start`, if it is to be tried.
@@ -134,7 +168,7 @@ pub struct ModelSettings {
     pub api: Api,
     pub name: String,
     pub base_url: String,
-    /// Where its key is, if not where its vendor's usually is.
+    /// Where its key is. With none, only its vendor gets one, from the usual variable.
     pub key_variable: Option<String>,
     /// Anthropic's `anthropic-version`, if not the usual.
     pub api_version: Option<String>,
@@ -164,6 +198,8 @@ pub struct OutsideSettings {
     pub command: Option<String>,
     pub model: Option<String>,
     pub base_url: Option<String>,
+    /// Where the key for that server is.
+    pub key_variable: Option<String>,
     pub price: Option<Price>,
     pub effort: Option<String>,
     /// After so long it is stopped, and its round ends.

@@ -42,6 +42,8 @@ pub struct Summary {
     #[serde(flatten)]
     pub cost: Cost,
     pub environment: Option<Environment>,
+    /// The files that its settings came from, each overriding those before it.
+    pub settings_files: Vec<PathBuf>,
     /// The user's files that `--in-place` has just written.
     pub applied: Vec<PathBuf>,
     /// Of a person's attempts, those that this command has found waiting and settled.
@@ -148,6 +150,7 @@ impl Summary {
             reading_list,
             cost: ledger.cost()?,
             environment,
+            settings_files: ledger.settings::<crate::Settings>()?.files,
             applied: Vec::new(),
             verdicts: Vec::new(),
             notes,

@@ -30,12 +30,21 @@ pub(crate) fn forget(outbox: &Path) {
 
 impl WaitingStart {
     pub(crate) fn new(task: &Task, settings: &Settings, wishes: &Wishes) -> Self {
-        Self { task: task.clone(), settings: settings.clone(), wishes: wishes.clone() }
+        Self { task: task.clone(), settings: settings.redacted(), wishes: wishes.clone() }
     }
 
     pub(crate) fn keep(&self, home: &Home) -> Result<()> {
         let json = serde_json::to_string(self).doing("keeping the run's settings")?;
-        files::write_whole(&self.outbox(home).join(FILE), json)
+        files::write_whole(&self.file(home), json)
+    }
+
+    pub fn file(&self, home: &Home) -> PathBuf {
+        Self::file_for(&self.task, home)
+    }
+
+    /// Where a run of `task` would wait.
+    pub fn file_for(task: &Task, home: &Home) -> PathBuf {
+        home.outbox(&owner(task)).join(FILE)
     }
 
     /// The one that `run` means: with `last`, the latest, unless a run has begun since; or else that of a task with no run.

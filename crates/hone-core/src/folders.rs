@@ -18,3 +18,13 @@ pub fn knowledge() -> PathBuf {
         || variable("XDG_DATA_HOME").unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".local/share"));
     variable("HONE_KNOWLEDGE").unwrap_or_else(|| users().join("hone/knowledge"))
 }
+
+/// For the user's own `hone.toml`.
+pub fn config() -> Option<PathBuf> {
+    Some(variable("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("hone"))
+}
+
+/// For what the user has approved.
+pub fn state() -> Option<PathBuf> {
+    Some(variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("hone"))
+}

@@ -27,6 +27,7 @@ pub mod mutants;
 pub mod pattern;
 pub mod plateau;
 pub mod profile;
+pub mod secrets;
 mod stack;
 pub mod stats;
 pub mod task;

@@ -33,6 +33,29 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     }
 }
 
+/// Whether it can steer a terminal, or reorder the text around it.
+fn is_unprintable(letter: char) -> bool {
+    (letter.is_control() && !matches!(letter, '\n' | '\t'))
+        || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Users, kernels and models write much of what is shown or written down. Line breaks and tabs stay.
+pub fn printable(text: &str) -> String {
+    text.replace("\r\n", "\n").replace(is_unprintable, "\u{fffd}")
+}
+
+/// The same JSON, with escapes for the control characters that its grammar lets stand.
+pub fn printable_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for letter in json.chars() {
+        match is_unprintable(letter) {
+            true => escaped += &format!("\\u{:04x}", u32::from(letter)),
+            false => escaped.push(letter),
+        }
+    }
+    escaped
+}
+
 pub fn first_line(text: &str) -> &str {
     text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or("")
 }

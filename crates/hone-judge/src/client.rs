@@ -9,6 +9,7 @@ use rustix::process::DumpableBehavior;
 
 use crate::job::{Hearing, Job, Opened, Outcome, Profiled, Screening, Site, Sitting, Terms, Trial};
 use crate::place::bundle::outbox::{self, Outbox};
+use crate::place::needed::Kernels;
 use crate::place::parcel::Parcel;
 use crate::place::pool::{Order, Pool};
 use crate::place::{Place, Placement, bundle};
@@ -66,7 +67,8 @@ impl Judge {
             (Hands::Outbox(outbox), opened)
         } else {
             let is_far = placement.on.iter().any(|place| matches!(place, Place::Ssh(_) | Place::Slurm(_)));
-            let parcel = if is_far { Parcel::whole } else { Parcel::bare }(Arc::clone(&task));
+            let parcel =
+                if is_far { Parcel::packed(Arc::clone(&task), Kernels::Any)? } else { Parcel::bare(Arc::clone(&task)) };
             let digest = is_far.then(|| Digest::of(&parcel));
             let (pool, opened) = Pool::open(Order { parcel, digest, terms, placement, tell }).await?;
             (Hands::Pool(pool), opened)

@@ -35,6 +35,9 @@ const KITTENS: Headers = Headers {
     remedy: "run `git clone https://github.com/HazyResearch/ThunderKittens`, and set THUNDERKITTENS_ROOT to it",
 };
 
+/// The headers by which those libraries are recognised in a task's `include`.
+pub(crate) const MARKERS: [&str; 2] = [CUTLASS.marker, KITTENS.marker];
+
 impl Toolchain {
     /// [`Self::equip`], for the task's own kernels and for those in `other`.
     pub fn equip_all(&self, task: &mut Task, other: Option<Stack>) -> Result<()> {

@@ -8,6 +8,7 @@ mod options;
 mod output;
 mod placement;
 mod progress;
+mod trust;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -58,6 +59,7 @@ enum Command {
     Bundle(bundle::Args),
     Clean(clean::Args),
     Doctor(doctor::Args),
+    Trust(commands::trust::Args),
     Bench(bench::Args),
     Completions(completions::Args),
 }
@@ -89,9 +91,10 @@ fn main() -> ExitCode {
 }
 
 fn parse_and_execute(args: &[OsString]) -> Result<Status> {
-    let matches = config::applied(Cli::command(), args)?.get_matches_from(args);
+    let config = config::applied(Cli::command(), args)?;
+    let matches = config.command.try_get_matches_from(args).unwrap_or_else(|error| output::exit_with_usage(&error));
     let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    cli.globals.place.note_typed(&matches);
+    cli.globals.note_sources(&matches, config.files);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(execute(&cli));
     // A read of standard input cannot be given up, and must not be waited for.
@@ -127,6 +130,7 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
             Command::Bundle(args) => bundle::execute(args, globals).await,
             Command::Clean(args) => clean::execute(args, globals),
             Command::Doctor(args) => doctor::execute(args, globals).await,
+            Command::Trust(args) => commands::trust::execute(args, globals),
             Command::Bench(args) => bench::execute(args, globals).await,
         }
     };

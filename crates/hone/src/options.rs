@@ -5,7 +5,9 @@ mod draft;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::ArgMatches;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::parser::ValueSource;
 use hone_agent::{Budget, Settings};
 use hone_core::{Candidate, Precision, Result, Stack, Target, Task};
 use hone_judge::job::{Job, Limits, Terms};
@@ -15,6 +17,7 @@ use hone_ledger::{Home, Ledger};
 
 pub use self::draft::DraftFlags;
 use crate::placement::PlaceArgs;
+use crate::trust::runs::Stored;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -22,7 +25,7 @@ pub struct Globals {
     /// The folder that holds ledgers/ and candidates/
     #[arg(long, global = true, env = "HONE_HOME", default_value = ".", value_name = "DIR")]
     pub home: PathBuf,
-    /// A file of settings, which flags override [default: hone.toml here, in the home, or in ~/.config/hone]
+    /// A file of settings, laid over ~/.config/hone/hone.toml [default: hone.toml in the home, and here]
     #[arg(long, global = true, env = "HONE_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Print one JSON document on standard output
@@ -52,9 +55,35 @@ pub struct Globals {
     notes: Vec<PathBuf>,
     #[command(flatten)]
     pub place: PlaceArgs,
+    /// The files that gave the defaults.
+    #[arg(skip)]
+    pub files: Vec<PathBuf>,
+    /// The flags that are on the command line itself.
+    #[arg(skip)]
+    typed: Vec<String>,
 }
 
 impl Globals {
+    pub fn note_sources(&mut self, matches: &ArgMatches, files: Vec<PathBuf>) {
+        self.place.note_typed(matches);
+        self.files = files;
+        if let Some((_, own)) = matches.subcommand() {
+            let ids = own.ids().map(clap::Id::as_str);
+            let typed = ids.filter(|id| own.value_source(id) == Some(ValueSource::CommandLine));
+            self.typed = typed.map(|id| id.replace('_', "-")).collect();
+        }
+    }
+
+    /// Whether the user has given `flag` to this command, in place of a run's own.
+    pub fn is_given(&self, flag: &str) -> bool {
+        match flag {
+            "python" => self.python.is_some(),
+            // A run keeps its own.
+            "pack" | "notes" => false,
+            _ => self.typed.iter().any(|typed| typed == flag),
+        }
+    }
+
     pub fn home(&self) -> Result<Home> {
         Home::new(&self.home)
     }
@@ -117,9 +146,12 @@ impl Globals {
         Ok((Judge::open(task, terms, venue).await?, outbox))
     }
 
-    /// A run's own, with what the command line changes of where it runs.
+    /// A run's own, with what the command line changes of where it runs. They must be [admitted](Stored::admit) before they run anything.
     pub fn settings_of(&self, ledger: &Ledger) -> Result<Settings> {
-        let stored: Settings = ledger.settings()?;
+        self.over(Stored::of(self, ledger)?.settings)
+    }
+
+    pub fn over(&self, stored: Settings) -> Result<Settings> {
         Ok(Settings {
             python: self.python.clone().or(stored.python),
             placement: self.place.over(stored.placement)?,

@@ -2,9 +2,10 @@
 
 use std::io::{BufWriter, ErrorKind, Stdout, Write};
 
+use clap::error::ContextKind;
 use comfy_table::{ContentArrangement, Table, presets};
 use console::{Term, style};
-use hone_core::{Context, Error, Result, text};
+use hone_core::{Context, Error, Result, secrets, text};
 use serde::Serialize;
 
 use crate::options::Globals;
@@ -14,10 +15,12 @@ pub fn result(globals: &Globals, value: &impl Serialize, for_people: impl FnOnce
     if !globals.json {
         return print(format!("{}\n", harmless(for_people().trim_end())).as_bytes());
     }
-    stream(|out| {
-        serde_json::to_writer_pretty(&mut *out, value)?;
-        writeln!(out)
-    })
+    let json = serde_json::to_string_pretty(value).doing("writing the result")?;
+    print_json(&(json + "\n"))
+}
+
+pub fn print_json(json: &str) -> Result<()> {
+    print(text::printable_json(json).as_bytes())
 }
 
 pub fn print(text: &[u8]) -> Result<()> {
@@ -34,27 +37,53 @@ pub fn stream(write: impl FnOnce(&mut BufWriter<Stdout>) -> std::io::Result<()>)
 }
 
 pub fn aside(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{text}");
+    let _ = writeln!(std::io::stderr(), "{}", secrets::hidden(text));
 }
 
 pub fn warn(warning: &str) {
     aside(&format!("warning: {}", harmless(warning)));
 }
 
+/// A server's address, or a program's last words, may hold a key.
+pub fn without_secrets(error: &Error) -> Error {
+    Error {
+        blame: error.blame,
+        message: secrets::hidden(&error.message),
+        hint: error.hint.as_deref().map(secrets::hidden),
+    }
+}
+
 pub fn error(error: &Error, json: bool) {
+    let error = without_secrets(error);
     let label = if error.is_waiting() { style("waiting:").yellow() } else { style("error:").red() };
     aside(&format!("{} {}", label.for_stderr().bold(), harmless(&error.message)));
     if let Some(hint) = &error.hint {
         aside(&format!("{} {}", style("hint:").for_stderr().cyan().bold(), harmless(hint).replace('\n', "\n      ")));
     }
     if json {
-        let _ = writeln!(std::io::stdout(), "{:#}", serde_json::json!({ "error": error.message, "hint": error.hint }));
+        let document = serde_json::json!({ "error": error.message, "hint": error.hint });
+        let _ = print_json(&format!("{document:#}\n"));
     }
+}
+
+/// clap quotes a value that it refuses, which may be a key.
+pub fn exit_with_usage(error: &clap::Error) -> ! {
+    if !matches!(error.kind(), clap::error::ErrorKind::ValueValidation | clap::error::ErrorKind::UnknownArgument) {
+        error.exit();
+    }
+    let value = error.context().find_map(|(kind, value)| {
+        let is_wanted = kind == ContextKind::InvalidValue
+            || (kind == ContextKind::InvalidArg && error.kind() == clap::error::ErrorKind::UnknownArgument);
+        is_wanted.then(|| value.to_string())
+    });
+    secrets::learn(&value.unwrap_or_default());
+    aside(harmless(&error.to_string()).trim_end());
+    std::process::exit(error.exit_code())
 }
 
 /// Kernels and models write some of what is shown, and must not be able to steer the terminal.
 pub fn harmless(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), "\u{fffd}")
+    text::printable(text)
 }
 
 /// Columns, wrapped to the terminal, or else to `COLUMNS`. An empty `header` is left out.

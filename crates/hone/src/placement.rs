@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::ArgMatches;
 use clap::parser::ValueSource;
-use hone_core::Result;
+use hone_core::{Result, secrets};
 use hone_judge::place::{Place, Placement, Slurm};
 
 use crate::options::duration;
@@ -66,6 +66,7 @@ impl PlaceArgs {
     }
 
     pub fn placement(&self) -> Result<Placement> {
+        self.setup.iter().chain(&self.slurm_option).for_each(|line| secrets::learn(line));
         let slurm = Slurm {
             partition: self.slurm_partition.clone(),
             account: self.slurm_account.clone(),

@@ -76,9 +76,10 @@ impl Progress {
                 ));
             }
             Event::Opened { run, environment } => {
-                self.line(&format!("{} on {}", style(run).for_stderr().bold(), environment.device.name));
+                let run = style(output::harmless(run)).for_stderr().bold();
+                self.line(&format!("{run} on {}", output::harmless(&environment.device.name)));
                 for gap in &environment.unprotected {
-                    self.line(&format!("{} {gap}", style("warning:").for_stderr().yellow()));
+                    self.line(&format!("{} {}", style("warning:").for_stderr().yellow(), output::harmless(gap)));
                 }
             }
             Event::Headroom(headroom) => self.headroom(headroom),

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use hone_core::{Context, Error, Result, text};
+use hone_core::{Context, Error, Result, secrets, text};
 use hone_ledger::{Call, CallPurpose, CallState};
 use reqwest::Url;
 use serde_json::{Value, json};
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::Usage;
 use super::exchange::{self, Mishap, Turned};
 use super::wire::{self, Api, Reply, Request};
+use crate::keys::{self, Key};
 use crate::tools::Tool;
 use crate::{Budget, Ending, Event, ModelSettings, Session};
 
@@ -27,11 +28,6 @@ const HIDDEN_PROMPT_TOKENS: u64 = 1000;
 const MOST_NOTE_TOKENS: u32 = 4000;
 /// Fields that a request can do without, if a server objects to one.
 const DISPENSABLE: [&str; 4] = ["stream_options", "include", "store", "cache_control"];
-
-pub struct Key {
-    pub variable: String,
-    pub secret: String,
-}
 
 pub struct Client {
     pub settings: ModelSettings,
@@ -63,38 +59,13 @@ pub enum Answer<T = Reply> {
     Refused(Error),
 }
 
-impl ModelSettings {
-    fn key_variables(&self) -> Vec<String> {
-        let token = (self.api == Api::Messages).then(|| self.api.variable("AUTH_TOKEN"));
-        self.key_variable
-            .clone()
-            .map_or_else(|| [self.api.variable("API_KEY")].into_iter().chain(token).collect(), |named| vec![named])
-    }
-
-    fn key(&self) -> Result<Option<Key>> {
-        let read = |variable: String| Some(Key { secret: std::env::var(&variable).ok()?.trim().to_owned(), variable });
-        match self.key_variables().into_iter().filter_map(read).find(|key| !key.secret.is_empty()) {
-            None if self.api.is_hosted_at(&self.base_url) || self.key_variable.is_some() => {
-                Err(Error::input(format!("{} is not set", self.key_variables()[0]))
-                    .hint("set it, or name a server that needs no key with `--base-url`"))
-            }
-            Some(key) if !key.secret.chars().all(|letter| letter.is_ascii_graphic()) => {
-                Err(Error::input(format!("{} holds characters that no key has", key.variable)).hint("paste it again"))
-            }
-            key => Ok(key),
-        }
-    }
-}
-
 /// A server's address, which will be stored with the run.
 pub fn server(base_url: &str) -> Result<Url> {
     let base = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let base = base.ok_or_else(|| {
         Error::input(format!("`{base_url}` is not a URL")).hint("write, say, http://localhost:8080/v1")
     })?;
-    if base.password().is_some()
-        || base.query_pairs().any(|(name, _)| hone_judge::may_be_secret(name.as_ref().as_ref()))
-    {
+    if base.password().is_some() || base.query_pairs().any(|(name, _)| secrets::may_be_secret(name.as_ref().as_ref())) {
         return Err(Error::input("the base URL holds a password or a key, which would be stored with the run")
             .hint("put it in the environment, and name it with `--key-variable`"));
     }
@@ -209,7 +180,7 @@ impl Client {
             } else {
                 (CallState::Refused, Usage::default().cost(model.price))
             };
-            grant.close(state, cost, &json!({ "error": why }))?;
+            grant.close(state, cost, &json!({ "error": secrets::hidden(why) }))?;
             let (after, most_retries) = match &mishap {
                 Mishap::Turned(turned) if self.leave_out(turned, &body) => continue,
                 Mishap::Turned(turned) if !turned.retry => return self.refusal(turned),
@@ -273,13 +244,11 @@ impl Client {
     }
 
     fn refusal(&self, Turned { status, why, .. }: &Turned) -> Result<Answer> {
-        let variable =
-            || self.key.as_ref().map_or_else(|| self.settings.key_variables().remove(0), |key| key.variable.clone());
         match status {
             400 | 413 | 422 => Ok(Answer::Refused(Error::input(why).hint(
                 "give the model a longer context or a lower `--max-tokens`; if it cannot call tools, add `--no-tools`",
             ))),
-            401 | 403 => Err(Error::input(why).hint(format!("check {}", variable()))),
+            401 | 403 => Err(Error::input(why).hint(keys::hint(self.key.as_ref()))),
             300..=399 | 404 | 405 => {
                 Err(Error::input(why).hint(format!("check `--model`, and that {} is the API's address", self.endpoint)))
             }

@@ -19,7 +19,7 @@ pub use self::desk::Desk;
 use self::round_folder::RoundFolder;
 use self::socket::Asked;
 pub use self::socket::{ROUND_VARIABLE, ask_round};
-use self::turn::{Exit, Turn, without_secrets};
+use self::turn::{Exit, Turn};
 use crate::brief::{Brief, Via};
 use crate::model::Answer;
 use crate::tools::{Input, Said};
@@ -186,7 +186,7 @@ async fn serve(mut stream: UnixStream, place: &Path, bench: &mut Workbench<'_, '
         return Ok(());
     };
     if let Some(Value::String(hypothesis)) = input.get_mut("hypothesis") {
-        *hypothesis = without_secrets(std::mem::take(hypothesis));
+        *hypothesis = hone_core::secrets::hidden(hypothesis);
     }
     let said = if tool == "next" { Ok(brief.clone()) } else { work_in(place, bench, &tool, &input).await? };
     // An agent that has gone has no need of its answer.

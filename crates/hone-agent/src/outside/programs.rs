@@ -7,8 +7,9 @@ use hone_core::{Error, Result, text};
 use hone_ledger::Cost;
 use serde_json::{Value, json};
 
-use crate::model::{Usage, anthropic_usage, server, tokens, unknown_price};
-use crate::{Budget, OutsideSettings, Program};
+use crate::keys::{self, Key};
+use crate::model::{Usage, anthropic_usage, tokens, unknown_price};
+use crate::{Api, Budget, OutsideSettings, Program};
 
 /// What an agent's output says of its round.
 pub struct Account {
@@ -23,9 +24,32 @@ impl OutsideSettings {
         self.command.clone().unwrap_or_else(|| self.program.to_string())
     }
 
+    /// The key for the server that `--base-url` names. Without one, the program finds its own.
+    fn key(&self) -> Result<Option<Key>> {
+        let api = if self.program == Program::Claude { Api::Messages } else { Api::Responses };
+        let Some(url) = &self.base_url else { return Ok(None) };
+        keys::for_server(api, url, self.key_variable.as_deref())
+    }
+
+    /// Left to itself, claude would give its login to whatever server it is pointed at.
+    fn claude_credentials(&self, command: &mut Command) -> Result<()> {
+        let is_its_own = |url: &String| self.key_variable.is_none() && keys::is_own_service(Api::Messages, url);
+        if self.base_url.as_ref().is_none_or(is_its_own) {
+            return Ok(());
+        }
+        command.env_remove("ANTHROPIC_AUTH_TOKEN").env_remove("CLAUDE_CODE_OAUTH_TOKEN");
+        let key = self.key()?;
+        let secret = key.as_ref().map_or("none", |key| &key.secret);
+        command.env("ANTHROPIC_API_KEY", secret);
+        if key.as_ref().is_none_or(|key| !key.variable.ends_with("KEY")) {
+            command.env("ANTHROPIC_AUTH_TOKEN", secret);
+        }
+        Ok(())
+    }
+
     /// Fails at once if it could do no work, or if its cost could not be counted against a cap.
     pub(crate) fn check(&self, budget: Budget) -> Result<()> {
-        self.base_url.as_deref().map(server).transpose()?;
+        self.key()?;
         let package = match self.program {
             Program::Command if self.command.is_none() => {
                 return Err(Error::input("`--agent command` needs a command")
@@ -66,6 +90,9 @@ impl OutsideSettings {
         let option = |name: &str, value: Option<String>| {
             value.into_iter().flat_map(|value| [name.to_owned(), value]).collect::<Vec<_>>()
         };
+        if self.program == Program::Claude {
+            self.claude_credentials(&mut command)?;
+        }
         let server = tools.map(|socket| json!(["mcp", "--round", socket]));
         match self.program {
             Program::Command => command.args(["-c", &self.executable()]),
@@ -82,8 +109,8 @@ impl OutsideSettings {
                 // JSON's strings and lists are TOML's too.
                 let seconds = self.round_time.as_secs().max(1);
                 let server = server.map(|args| format!("mcp_servers.hone={{command={},args={args},default_tools_approval_mode=\"approve\",tool_timeout_sec={seconds}}}", json!(own)));
+                let key = self.key()?.map(|key| format!(",env_key={}", json!(key.variable))).unwrap_or_default();
                 let provider = self.base_url.as_ref().map(|url| {
-                    let key = if std::env::var_os("OPENAI_API_KEY").is_some() { ",env_key=\"OPENAI_API_KEY\"" } else { "" };
                     format!("model_providers.hone={{name=\"hone\",base_url={},wire_api=\"responses\"{key}}}", json!(url))
                 });
                 let settings = [server, provider.as_ref().map(|_| "model_provider=hone".into()), provider, self.effort.as_ref().map(|effort| format!("model_reasoning_effort={}", json!(effort)))];

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use hone_core::{Context, Result, text};
+use hone_core::{Context, Result, secrets, text};
 use hone_ledger::{Call, CallPurpose, CallState, Cost};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
@@ -104,7 +104,8 @@ impl<'s, 'a> Turn<'s, 'a> {
     pub fn close(self, exit: Exit) -> Result<(Exit, String)> {
         let Self { settings, grant, process, printed, .. } = self;
         drop(process);
-        let [output, errors] = printed.map(|file| without_secrets(last_of(file).unwrap_or_default()));
+        // An agent with a shell may print its environment, or its own command line.
+        let [output, errors] = printed.map(|file| secrets::hidden(&last_of(file).unwrap_or_default()));
         let lines = Vec::from_iter(
             output
                 .lines()
@@ -136,10 +137,4 @@ fn last_of(mut file: File) -> std::io::Result<String> {
     file.seek(std::io::SeekFrom::Start(length.saturating_sub(MOST_OUTPUT_BYTES)))?;
     file.take(MOST_OUTPUT_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// An agent with a shell may print its environment.
-pub fn without_secrets(text: String) -> String {
-    let secrets = std::env::vars_os().filter(|(name, value)| hone_judge::may_be_secret(name) && value.len() >= 16);
-    secrets.fold(text, |text, (_, secret)| text.replace(secret.to_string_lossy().trim(), "[key]"))
 }

@@ -69,5 +69,5 @@ pub fn write(session: &Session) -> Result<()> {
         text::join(shapes, "; "),
         String::from_iter(sections)
     );
-    session.home.keep_lesson(session.run.id(), &page)
+    session.home.keep_lesson(session.run.id(), &text::printable(&page))
 }

@@ -79,6 +79,18 @@ impl Task {
         self.workloads.iter().all(|workload| !workload.args.is_empty())
     }
 
+    /// Its names go into tables, comments and file names, so each is made one line that can be printed.
+    #[must_use]
+    pub fn with_printable_names(mut self) -> Self {
+        let workloads = self.workloads.iter_mut().map(|workload| &mut workload.name);
+        let rivals = self.rivals.iter_mut().map(|rival| &mut rival.name);
+        for name in workloads.chain(rivals).chain([&mut self.name]) {
+            *name = text::printable(name).replace(['\n', '\t'], " ");
+        }
+        self.description = text::printable(&self.description);
+        self
+    }
+
     pub fn is_random(&self) -> bool {
         self.workloads.iter().any(Workload::is_random)
     }

@@ -2,6 +2,7 @@
 
 pub mod bundle;
 mod link;
+pub(crate) mod needed;
 pub(crate) mod parcel;
 pub(crate) mod pool;
 pub(crate) mod relay;

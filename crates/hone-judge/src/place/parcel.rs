@@ -1,19 +1,15 @@
-//! A task as it travels: with the folders that its kernels include.
+//! A task as it travels: with what its kernels need of its `include` folders.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use hone_core::task::Blob;
 use hone_core::{Context, Digest, Error, Result, Task, text};
 use serde::{Deserialize, Serialize};
 
-/// A larger folder is not sent, and must be at the same path on the far machine.
-const MOST_FOLDER_BYTES: u64 = 64 << 20;
-const MOST_FILES: usize = 20_000;
-const FILE: &str = "parcel.json";
+use super::needed::{self, Folder, Kernels, MAX_FILES, MAX_FOLDER_BYTES};
 
-type Folder = BTreeMap<String, Blob>;
+const FILE: &str = "parcel.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Parcel {
@@ -27,9 +23,8 @@ impl Parcel {
         Self { task, folders: BTreeMap::new() }
     }
 
-    pub fn whole(task: Arc<Task>) -> Self {
-        let folders = task.include.iter().enumerate().filter_map(|(place, folder)| Some((place, packed(folder)?)));
-        Self { folders: folders.collect(), task }
+    pub fn packed(task: Arc<Task>, kernels: Kernels) -> Result<Self> {
+        Ok(Self { folders: needed::folders(&task, kernels)?, task })
     }
 
     /// The one that has been sent to this machine before, and the folder that it is unpacked in.
@@ -84,8 +79,8 @@ impl Parcel {
             false if folder.is_dir() => Ok(folder.clone()),
             false => Err(Error::input(format!("the task includes {}, which is not on this machine", folder.display()))
                 .hint(format!(
-                    "a folder of over {} or {MOST_FILES} files is not sent: put it at the same path",
-                    text::size(MOST_FOLDER_BYTES)
+                    "a folder of over {} or {MAX_FILES} files is not sent: put it at the same path",
+                    text::size(MAX_FOLDER_BYTES)
                 ))),
         };
         self.task.include.iter().enumerate().map(here).collect()
@@ -94,24 +89,4 @@ impl Parcel {
 
 fn shelf() -> Option<PathBuf> {
     Some(hone_core::folders::cache()?.join("tasks"))
-}
-
-/// Hidden files may hold secrets, and runs' own folders would change with every attempt.
-fn packed(folder: &Path) -> Option<Folder> {
-    let is_sent = |entry: &walkdir::DirEntry| {
-        let name = entry.file_name().to_string_lossy();
-        let is_ours = || std::fs::read(entry.path().join(".gitignore")).is_ok_and(|ignored| ignored == b"*\n");
-        entry.depth() == 0 || !(name.starts_with('.') || name == "__pycache__" || is_ours())
-    };
-    let entries = walkdir::WalkDir::new(folder).follow_links(true).into_iter().filter_entry(is_sent).flatten();
-    let files = Vec::from_iter(entries.filter(|entry| entry.file_type().is_file()).take(MOST_FILES + 1));
-    let bytes: u64 = files.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
-    let read = |file: &walkdir::DirEntry| {
-        Some((
-            file.path().strip_prefix(folder).ok()?.to_str()?.to_owned(),
-            Blob(std::fs::read(file.path()).ok()?.into()),
-        ))
-    };
-    (folder.is_dir() && files.len() <= MOST_FILES && bytes <= MOST_FOLDER_BYTES)
-        .then(|| files.iter().filter_map(read).collect())
 }

@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
+pub use hone_core::secrets::may_be_secret;
 use hone_core::{Context, Error, Result};
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
@@ -45,11 +46,6 @@ fn triton_paths() -> impl Iterator<Item = (OsString, PathBuf)> {
     let names_path = |name: &OsStr| name.to_str().is_some_and(|it| it.starts_with("TRITON_") && it.ends_with("_PATH"));
     let variables = std::env::vars_os().filter(move |(name, _)| names_path(name) && !may_be_secret(name));
     variables.filter_map(|(name, path)| Some((name, which::which(&path).or_else(|_| std::path::absolute(path)).ok()?)))
-}
-
-pub fn may_be_secret(variable: &OsStr) -> bool {
-    let name = variable.to_string_lossy().to_uppercase();
-    ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"].iter().any(|word| name.contains(word))
 }
 
 pub fn without_secrets(command: &mut Command) -> &mut Command {

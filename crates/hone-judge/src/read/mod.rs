@@ -46,14 +46,15 @@ pub fn task(name: &str, target: Option<Target>, elsewhere: bool) -> Result<Task>
         return Err(unknown.hint(format!("{nearest}\nor give the path of a {TASK_FILE}, or of its folder")));
     };
     let chosen = || target.unwrap_or_else(|| if elsewhere { Target::Cuda } else { usual_target() });
-    match file.rsplit_once('.').map_or("", |(_, extension)| extension) {
+    let task = match file.rsplit_once('.').map_or("", |(_, extension)| extension) {
         "yml" | "yaml" => formats::gpu_mode(&folder, &file, chosen()),
         "json" => formats::trace(&folder, &file, chosen()),
         "py" if formats::is_kernelbench(&folder.text(&file)?) => formats::kernelbench(&folder, &file, chosen()),
         _ if hone_core::Language::of(&file).is_ok() => Err(Error::input(format!("`{name}` is a kernel, not a task"))
             .hint(format!("a task comes before its kernel; if there is none, `hone init {name}::FUNCTION` makes one"))),
         _ => task_toml::read(&folder, &file, target, chosen),
-    }
+    };
+    task.map(Task::with_printable_names)
 }
 
 pub fn usual_target() -> Target {

@@ -57,7 +57,11 @@ impl GitHub {
     pub fn new() -> Result<Self> {
         let server = http::server("GITHUB_API_URL", "https://api.github.com")?;
         let client = http::builder(&server).timeout(Duration::from_secs(120)).build().doing("setting up HTTP")?;
-        Ok(Self { client, server, token: Self::token() })
+        let token = Self::token();
+        if token.is_some() {
+            http::check_private(&server, "GitHub's token")?;
+        }
+        Ok(Self { client, server, token })
     }
 
     /// After an error, `mined` holds all that was read before it.

@@ -49,9 +49,11 @@ impl AgentArgs {
             let kept = known.and_then(|known| kept_helper(known, choice, &before.agent, &agent));
             kept.or_else(|| new_helper(choice, &agent)).map(|model| self.changed_model(model, choice))
         };
+        let reviewer = helper(before.reviewer, &self.reviewer, &self.reviewer_base_url, self.reviewer_price);
+        let reader = helper(before.reader, &self.reader, &self.reader_base_url, self.reader_price);
         Ok(Settings {
-            reviewer: helper(before.reviewer, &self.reviewer, &self.reviewer_base_url, self.reviewer_price),
-            reader: helper(before.reader, &self.reader, &self.reader_base_url, self.reader_price),
+            reviewer: reviewer.map(|model| with_key(model, self.reviewer_key_variable.clone())),
+            reader: reader.map(|model| with_key(model, self.reader_key_variable.clone())),
             agent,
             ..before
         })
@@ -100,7 +102,6 @@ impl AgentArgs {
                 let own_key = model.key_variable.clone();
                 let model = self.changed_model(model, self.proposer());
                 let key_variable = self.key_variable.clone().or(model.key_variable);
-                // The vendor's key would be sent in its place.
                 if let Some(name) = own_key.filter(|_| key_variable.is_none()) {
                     return Err(Error::input(format!("the run's key, in {name}, was for another host"))
                         .hint("name this one's with `--key-variable`"));
@@ -145,8 +146,10 @@ impl AgentArgs {
             Some(name) if self.model != before.model => Price::known(name).filter(|_| before.program == Program::Codex),
             _ => before.price,
         };
+        let has_moved = self.base_url.as_ref().zip(before.base_url.as_ref()).is_some_and(|(a, b)| !is_same_host(a, b));
         OutsideSettings {
             program: before.program,
+            key_variable: self.key_variable.clone().or(before.key_variable.filter(|_| !has_moved)),
             command: self.command.as_deref().map(|line| anchored(line, before.program)).or(before.command),
             model: self.model.clone().or(before.model),
             base_url: self.base_url.clone().or(before.base_url),
@@ -184,6 +187,10 @@ fn new_helper(choice: Choice, proposer: &Agent) -> Option<ModelSettings> {
         }
         _ => usual_model(vendor_of(name)),
     })
+}
+
+fn with_key(model: ModelSettings, named: Option<String>) -> ModelSettings {
+    ModelSettings { key_variable: named.or(model.key_variable), ..model }
 }
 
 fn server(model: &ModelSettings) -> (Api, &str, Option<&str>) {
@@ -227,6 +234,7 @@ fn usual_program(program: Program) -> Agent {
         command: None,
         model: None,
         base_url: None,
+        key_variable: None,
         price: None,
         effort: None,
         round_time,

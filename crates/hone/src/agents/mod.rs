@@ -54,7 +54,7 @@ pub struct AgentArgs {
     /// The `anthropic-version` to ask for [default: 2023-06-01]
     #[arg(long, value_name = "DATE")]
     api_version: Option<String>,
-    /// The environment variable that holds the key, if not the vendor's usual one
+    /// The environment variable that holds the server's key [default: the vendor's usual one, for the vendor alone]
     #[arg(long, value_name = "NAME", value_parser = variable)]
     key_variable: Option<String>,
     /// The longest reply [default: 16000]
@@ -81,6 +81,9 @@ pub struct AgentArgs {
     /// Its server [default: the proposer's, if that is of the same vendor]
     #[arg(long, value_name = "URL")]
     reviewer_base_url: Option<String>,
+    /// The variable that holds that server's key, as --key-variable
+    #[arg(long, value_name = "NAME", value_parser = variable)]
+    reviewer_key_variable: Option<String>,
     /// Its price, as --price
     #[arg(long, value_name = "INPUT,OUTPUT")]
     reviewer_price: Option<Price>,
@@ -90,6 +93,9 @@ pub struct AgentArgs {
     /// Its server, as --reviewer-base-url
     #[arg(long, value_name = "URL")]
     reader_base_url: Option<String>,
+    /// The variable that holds that server's key, as --key-variable
+    #[arg(long, value_name = "NAME", value_parser = variable)]
+    reader_key_variable: Option<String>,
     /// Its price, as --price
     #[arg(long, value_name = "INPUT,OUTPUT")]
     reader_price: Option<Price>,

@@ -106,7 +106,9 @@ impl ServerHandler for Server {
                     ["text", "brief", "bottleneck"].iter().all(|field| json.get(field).is_none()).then_some(json);
                 result
             }
-            Err(error) => CallToolResult::error(vec![ContentBlock::text(error.explained())]),
+            Err(error) => {
+                CallToolResult::error(vec![ContentBlock::text(crate::output::without_secrets(&error).explained())])
+            }
         };
         Ok(result.into())
     }

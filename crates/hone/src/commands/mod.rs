@@ -25,6 +25,7 @@ pub mod solution;
 pub mod steps;
 mod summary;
 pub mod task;
+pub mod trust;
 
 /// How a command ended, errors aside.
 pub enum Status {

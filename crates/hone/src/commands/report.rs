@@ -59,7 +59,7 @@ fn page(data: &Value) -> String {
         include_str!("../../report/page.js"),
     ];
     // With no `<` in it, nothing in the data can end its element.
-    let data = data.to_string().replace('<', "\\u003c");
+    let data = text::printable_json(&data.to_string()).replace('<', "\\u003c");
     format!(
         "{START}<html lang=\"en\">\n<meta charset=\"utf-8\">\n<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n\
@@ -73,10 +73,9 @@ fn page(data: &Value) -> String {
 /// A report is passed around, so it names no folder of its author's.
 fn shareable(summary: &Summary) -> Value {
     let mut summary = json!(summary);
-    summary
-        .as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|name, _| !["repo", "ledger", "plan"].contains(&name.as_str())));
+    summary.as_object_mut().into_iter().for_each(|fields| {
+        fields.retain(|name, _| !["repo", "ledger", "plan", "settings_files"].contains(&name.as_str()))
+    });
     summary
 }
 

@@ -9,6 +9,8 @@ use super::{Status, summary};
 use crate::agents::AgentArgs;
 use crate::options::{Caps, Globals};
 use crate::progress::{self, Progress};
+use crate::trust;
+use crate::trust::runs::{self, Stored};
 
 /// Go on where a run stopped, with its settings but for those that are given
 #[derive(clap::Args)]
@@ -45,6 +47,7 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
         prompts: args.prompts.as_deref().map(Prompts::read).transpose()?.unwrap_or(stored.prompts),
         ..stored
     };
+    Stored::of(globals, &ledger)?.admit(&settings, globals)?;
     let wishes = Wishes { guidance: args.guidance.clone(), ..first_wishes.unwrap_or_default() };
     let progress = Progress::new();
     let summary = hone_agent::resume(
@@ -63,8 +66,19 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
 pub async fn begun(globals: &Globals, run: &str) -> Result<(String, Option<Wishes>)> {
     let home = globals.home()?;
     let Some(mut start) = WaitingStart::find(&home, run)? else { return Ok((run.into(), None)) };
-    start.settings.placement = globals.place.over(start.settings.placement)?;
+    let stored = Stored::new(start.file(&home), run, start.settings.clone());
+    start.settings = globals.over(stored.settings.clone())?;
+    // Making the run uses only these. The rest is admitted by whatever goes on with it.
+    let used = Settings {
+        python: start.settings.python.clone(),
+        placement: start.settings.placement.clone(),
+        ..Settings::default()
+    };
+    stored.admit(&used, globals)?;
     let run = start.create_run(&home, progress::watcher(&|_| {}, None)).await?;
+    runs::remember(&home.ledger_file(&run), trust::approved(&stored.path));
+    // The file is gone, so an approval that cannot be removed does no harm.
+    let _ = trust::revoke(&stored.path);
     Ok((run, Some(start.wishes)))
 }
 

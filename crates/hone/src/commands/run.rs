@@ -2,7 +2,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches};
-use hone_agent::{Ended, Prompts, Settings, Wishes};
+use hone_agent::{Ended, Event, Prompts, Settings, WaitingStart, Wishes};
 use hone_core::plateau::Plateau;
 use hone_core::{Error, Result, Stack, Task};
 use tokio::sync::watch;
@@ -13,6 +13,7 @@ use crate::agents::AgentArgs;
 use crate::config;
 use crate::options::{self, Caps, Deadlines, Globals};
 use crate::progress::{self, Progress};
+use crate::trust::runs;
 
 /// Optimize a kernel
 #[derive(clap::Args)]
@@ -109,7 +110,8 @@ pub async fn start_by_hand(task: &str, globals: &Globals) -> Result<Ended> {
     line.push(globals.home.clone().into());
     line.extend(globals.config.iter().flat_map(|file| ["--config".into(), file.into()]));
     line.extend(["--", task].map(OsString::from));
-    let matches = config::applied(crate::Cli::command(), &line)?.try_get_matches_from(line).map_err(Error::input)?;
+    let matches =
+        config::applied(crate::Cli::command(), &line)?.command.try_get_matches_from(line).map_err(Error::input)?;
     let args = Args::from_arg_matches(matches.subcommand_matches("run").expect("it was asked for"));
     let (lane, never) = (Lane::only(globals.place.placement()?), watch::channel(false));
     let args = args.map_err(Error::input)?;
@@ -137,14 +139,20 @@ impl Args {
             Wishes { guidance: search.guidance.clone(), plan_only: search.plan_only },
             Progress::named(lane.label(&task)),
         );
-        hone_agent::start(
-            &globals.home()?,
-            task,
-            settings,
-            &wishes,
-            progress::watcher(&|event| progress.show(event), Some(interrupt)),
-        )
-        .await
+        let home = globals.home()?;
+        // The user has chosen these, and will not be asked about them on resuming.
+        let chosen = runs::lines(&settings);
+        settings.learn_secrets();
+        if settings.placement.is_bundle() {
+            runs::remember(&WaitingStart::file_for(&task, &home), chosen.clone());
+        }
+        let tell = |event: Event| {
+            if let Event::Opened { run, .. } = &event {
+                runs::remember(&home.ledger_file(run), chosen.clone());
+            }
+            progress.show(event);
+        };
+        hone_agent::start(&home, task, settings, &wishes, progress::watcher(&tell, Some(interrupt))).await
     }
 
     fn settings(&self, task: &Task, agents: &Settings, globals: &Globals) -> Result<Settings> {
@@ -167,6 +175,7 @@ impl Args {
             counters: !search.no_counters,
             from_scratch: self.from_scratch,
             prompts: search.prompts.as_deref().map(Prompts::read).transpose()?.unwrap_or_default(),
+            files: globals.files.clone(),
             ..agents.clone()
         })
     }

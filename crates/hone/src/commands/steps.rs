@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use hone_agent::tools::Said;
-use hone_agent::{Agent, Desk, Event, ROUND_VARIABLE, Wishes};
+use hone_agent::{Agent, Desk, Event, ROUND_VARIABLE, Settings, Wishes};
 use hone_core::{Error, Result, text};
 use serde_json::{Value, json};
 
@@ -11,6 +11,7 @@ use super::{Status, resume, summary};
 use crate::options::{self, Globals};
 use crate::output;
 use crate::progress::{self, Progress};
+use crate::trust::runs::Stored;
 
 /// Begin a round: put the kernel to edit in the run's folder, and print the brief; at a plateau, sources to read first
 #[derive(clap::Args)]
@@ -103,6 +104,8 @@ pub async fn desk<'a>(globals: &Globals, run: &str, tell: &'a dyn Fn(Event)) -> 
     let home = globals.home()?;
     let ledger = home.ledger(&started(globals, run).await?)?;
     let settings = globals.settings_of(&ledger)?;
+    // The caller proposes, so the run's own agent is not started.
+    Stored::of(globals, &ledger)?.admit(&Settings { agent: Agent::Manual, ..settings.clone() }, globals)?;
     Desk::open(&home, ledger, settings, progress::watcher(tell, None)).await
 }
 
@@ -112,6 +115,7 @@ pub async fn started(globals: &Globals, run: &str) -> Result<String> {
     let home = globals.home()?;
     let ledger = home.ledger(&run)?;
     let settings = globals.settings_of(&ledger)?;
+    Stored::of(globals, &ledger)?.admit(&settings, globals)?;
     let wishes = Wishes { plan_only: !matches!(settings.agent, Agent::Manual), ..wishes };
     let progress = Progress::new();
     let tell = |event: Event| progress.show(event);

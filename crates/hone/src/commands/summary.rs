@@ -17,7 +17,7 @@ pub fn print(globals: &Globals, ended: Ended) -> Result<Status> {
 pub fn print_after(command: &str, globals: &Globals, Ended { summary, fault }: Ended) -> Result<Status> {
     let mut document = json!(summary);
     document["verdicts"] = summary.verdicts.iter().map(|verdict| verdict.json.clone()).collect();
-    if let Some(fault) = &fault {
+    if let Some(fault) = fault.as_ref().map(output::without_secrets) {
         (document["error"], document["hint"]) = (json!(fault.message), json!(fault.hint));
     }
     output::result(globals, &document, || {
@@ -92,6 +92,7 @@ fn described(summary: &Summary, command: &str) -> String {
     let has_begun =
         record.attempts > 0 || !matches!(record.stopped, Some(Ending::Manual | Ending::Planned | Ending::Waiting));
     let applied = text::join(summary.applied.iter().map(|path| output::typed(path)), "\n");
+    let settings = text::join(summary.settings_files.iter().map(|path| output::typed(path)), "\n");
     let fields = [
         (
             "result",
@@ -103,6 +104,7 @@ fn described(summary: &Summary, command: &str) -> String {
         ("cost", cost),
         ("stopped", Some(record.stopped.map_or("not yet".into(), |ending| format!("{ending}: {why}")))),
         ("to read", Some(text::join(summary.reading_list.iter().take(5), "\n")).filter(|list| !list.is_empty())),
+        ("settings", Some(settings).filter(|files| !files.is_empty())),
         ("repository", Some(repository)),
         ("plan", summary.plan.as_deref().map(output::typed)),
         ("written", Some(applied).filter(|applied| !applied.is_empty())),

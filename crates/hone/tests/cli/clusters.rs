@@ -107,7 +107,10 @@ fn on<'c>(slurm: &Slurm, command: &'c mut Command) -> &'c mut Command {
 
 fn one_allocation_serves_the_loop_and_a_cancelled_one_is_asked_for_again() {
     let (slurm, place, server) = (Slurm::start(), slow_task(CPU), two_rounds());
-    let run = Running::start(on(&slurm, &mut server.command(place.write("hone.toml", SLURM), &["--rounds", "2"])));
+    let run = Running::start(on(
+        &slurm,
+        &mut server.command(place.write(".config/hone/hone.toml", SLURM), &["--rounds", "2"]),
+    ));
     wait_for_a_verdict_to_begin(&place);
     let job = slurm.jobs("running").remove(0);
     assert!(job.starts_with("fast lab $(true) 2:00:00 ") && job.ends_with("card:1"), "{job}");
@@ -129,7 +132,7 @@ fn the_queue_is_waited_in_and_left_through_a_login_node() {
         "echo on >&2; exec sleep 170",
     ]));
     until("the node to be full", || hog.stderr().contains("on\n"));
-    place.write("hone.toml", SLURM).write("k.c", softplus(CPU, HONEST));
+    place.write(".config/hone/hone.toml", SLURM).write("k.c", softplus(CPU, HONEST));
     let queued = |args: &[&str]| {
         let waiting =
             Running::start(sshd.reached_by(&mut place.command(&[args, &["--on", "slurm://box", "--json"]].concat())));
@@ -174,7 +177,7 @@ fn a_folder_of_tasks_spreads_over_allocations_and_idle_ones_go_back() {
         "--slurm-idle",
         "3s",
     ];
-    let run = Running::start(on(&slurm, &mut place.write("hone.toml", SLURM).command(&flags)));
+    let run = Running::start(on(&slurm, &mut place.write(".config/hone/hone.toml", SLURM).command(&flags)));
     until("two allocations", || slurm.jobs("running").len() == 2);
     until("both to be given back", || slurm.jobs("running").is_empty());
     place.write("go", "");

@@ -66,6 +66,7 @@ mod shipped;
 mod solutions;
 mod syncing;
 mod tasks;
+mod trust;
 mod tuning;
 mod verdicts;
 
@@ -119,6 +120,7 @@ fn main() -> std::process::ExitCode {
         solutions::all,
         syncing::all,
         tasks::all,
+        trust::all,
         tuning::all,
         verdicts::all,
     ];

@@ -353,6 +353,8 @@ fn a_real_server_completes_rounds_over_each_api() {
             "48",
             "--prompts",
             "short",
+            "--key-variable",
+            variable,
         ];
         let summary = Output::of(place.command(&args).env(variable, KEY)).exits(0).json();
         assert_eq!((&summary["stopped"], &summary["usd"]), (&json!("rounds"), &json!(null)));

@@ -26,7 +26,7 @@ fn a_file_gives_defaults_that_flags_override() {
         "rounds = 1\n[model]\nmodel = 'mine'\nbase_url = '{}'\nprice = [1, 10]\nno-tools = true\nmax-tokens = 5000\n",
         server.url()
     );
-    place.write("hone.toml", &file);
+    place.write("hone.toml", &file).json(&["trust"]);
     assert_eq!(place.json(&["run", "."])["rounds"], 1);
     assert_eq!(place.json(&["run", ".", "--rounds", "2", "--max-tokens", "7000", "--no-tools=false"])["rounds"], 2);
     let asked = |nth: usize| {

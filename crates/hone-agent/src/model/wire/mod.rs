@@ -103,7 +103,7 @@ impl Api {
         self,
         request: RequestBuilder,
         model: &ModelSettings,
-        key: Option<&super::client::Key>,
+        key: Option<&crate::keys::Key>,
     ) -> RequestBuilder {
         let version = model.api_version.as_deref().unwrap_or("2023-06-01");
         let request = if self == Self::Messages { request.header("anthropic-version", version) } else { request };

@@ -11,15 +11,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use hone_core::{Blame, Digest, Error, Result, text};
+use hone_core::{Blame, Candidate, Digest, Error, Result, text};
 use serde::{Deserialize, Serialize};
 
 use self::chain::Chain;
 pub use self::outbox::waiting;
 use self::outbox::{Answer, Heading, Outbox};
 use super::Placement;
+use super::needed::Kernels;
+use super::parcel::Parcel;
 use super::pool::{Order, Pool};
-use crate::job::{Opened, Outcome, fresh_seed};
+use crate::job::{Job, Opened, Outcome, fresh_seed};
 
 /// In the folder of outboxes: a file for each bundle whose results have been read.
 const READ: &str = ".read";
@@ -67,9 +69,11 @@ pub fn write(folder: &Path, path: &Path) -> Result<Tally> {
     owners.sort();
     for owner in owners {
         let outbox = Outbox(folder.join(&owner));
-        let Some(heading) = outbox.heading()? else { continue };
+        let Some(mut heading) = outbox.heading()? else { continue };
         let chains = Vec::from_iter(outbox.wanted()?.into_iter().map(|(_, chain)| chain));
         if !chains.is_empty() || outbox.opened()?.is_none() {
+            let kernels = Vec::from_iter(chains.iter().flatten().flat_map(kernels_of));
+            heading.parcel = Parcel::packed(heading.parcel.task, Kernels::Known(&kernels))?;
             tally.jobs += 1 + chains.iter().map(Vec::len).sum::<usize>();
             tally.owners.push(owner.clone());
             tasks.push(Jobs { owner, heading, chains });
@@ -79,6 +83,15 @@ pub fn write(folder: &Path, path: &Path) -> Result<Tally> {
         return Err(Error::input("no job is waiting").hint("a command that is given `--on bundle` leaves some"));
     }
     file::write(path, file::Kind::Jobs, &Bundle { id: fresh_seed(), tasks }).map(|()| tally)
+}
+
+fn kernels_of(job: &Job) -> Vec<&Candidate> {
+    match job {
+        Job::Build { candidate } => vec![candidate],
+        Job::Judge(hearing) => vec![&hearing.candidate, &hearing.best],
+        Job::Profile(sitting) => vec![&sitting.candidate],
+        Job::Screen(screening) => vec![&screening.candidate],
+    }
 }
 
 /// Does the jobs in the file at `path`. What has been done stands in `results` after each task.
@@ -99,7 +112,12 @@ pub async fn run(
             text::count(chains.iter().map(Vec::len).sum(), "job")
         ));
         let task = parcel.task.digest();
-        terms.python = python.clone().or(terms.python);
+        // The interpreter runs unconfined, so whoever wrote the bundle does not choose it.
+        if let Some(named) = terms.python.as_ref().filter(|_| python.is_none()) {
+            let named = text::quoted(&named.to_string_lossy());
+            tell(&format!("{owner}: this machine's own Python is used; for the bundle's, add `--python {named}`"));
+        }
+        terms.python.clone_from(&python);
         let order = Order { digest: Some(Digest::of(&parcel)), parcel, terms, placement: placement.clone(), tell };
         let (opened, answers) = match Pool::open(order).await {
             Ok((pool, opened)) => {

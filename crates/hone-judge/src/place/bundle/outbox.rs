@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::chain::{self, Chain};
 use super::{Done, forget};
 use crate::job::{Job, Opened, Terms};
+use crate::place::needed::Kernels;
 use crate::place::parcel::Parcel;
 
 const HEADING: &str = "task.json";
@@ -45,8 +46,9 @@ impl Outbox {
         let described = outbox.opened()?.and_then(|opened| opened.ok()?.described);
         let known = outbox.heading()?.map(|heading| heading.parcel.task).into_iter().chain(described);
         if known.map(|known| known.digest()).all(|known| known != task.digest()) {
+            let parcel = Parcel::packed(Arc::clone(task), Kernels::Known(&[]))?;
             forget(&outbox.0);
-            outbox.put(HEADING, &Heading { parcel: Parcel::whole(Arc::clone(task)), terms: terms.clone() })?;
+            outbox.put(HEADING, &Heading { parcel, terms: terms.clone() })?;
             fs_err::write(outbox.0.with_file_name(".gitignore"), "*\n")?;
         }
         Ok(outbox)

@@ -45,7 +45,7 @@ impl Watcher for Progress<'_> {
     fn step(&self, what: &str) {
         let line = format!("{}: {what}", self.repository);
         if self.bar.is_hidden() {
-            output::aside(&line);
+            output::aside(&output::harmless(&line));
         }
         self.bar.reset();
         self.bar.unset_length();

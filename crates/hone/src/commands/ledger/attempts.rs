@@ -105,7 +105,7 @@ fn as_json(ledger: &Ledger, filter: &Filter) -> Result<()> {
     ledger.filtered_pages(filter, write, |page| {
         output::print(if has_begun { b"," } else { b"[" })?;
         has_begun = true;
-        output::print(page.trim_start_matches('[').trim_end_matches("\n]").as_bytes())
+        output::print_json(page.trim_start_matches('[').trim_end_matches("\n]"))
     })?;
     output::print(if has_begun { b"\n]\n" } else { b"[]\n" })
 }

@@ -163,6 +163,7 @@ impl Place {
         for variable in ["COLUMNS", "HONE_ON", "HONE_PACK", "HONE_NOTES", "GITHUB_TOKEN", "GH_TOKEN"] {
             command.env_remove(variable);
         }
+        command.env_remove("HONE_INSECURE_HOSTS").env("XDG_STATE_HOME", self.path(".state"));
         command.env("HONE_OFFLINE", "1").env("HONE_KNOWLEDGE", self.path(".knowledge"));
         command
     }

@@ -73,6 +73,7 @@ impl Server {
             &[&["run", ".", "--json", "--base-url", &self.url(), "--price", "1,10"], &agent[..], flags].concat(),
         );
         command.env("ANTHROPIC_API_KEY", KEY).env("OPENAI_API_KEY", KEY);
+        command.env(if self.api == "messages" { "ANTHROPIC_BASE_URL" } else { "OPENAI_BASE_URL" }, self.url());
         command
     }
 
