@@ -225,3 +225,27 @@ fn device(facts: &DeviceFacts) -> String {
         ),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_model_is_offered_only_the_instructions_that_its_gpu_has() {
+        let offered = |capability: u32| {
+            let how = json!({
+                "main": "k.cu", "file_language": "cuda", "stack": "cuda", "via": "tools", "capability": capability,
+                "required_stack": false, "scripted": false, "run": false, "sweep": false, "patches": false,
+            });
+            let prompt = crate::prompts::Prompts::default().render("system.md", &how).unwrap();
+            let instructions = ["hone/copy", "hone/mma", "cluster", "dependent", "TMA", "wgmma", "tcgen05"];
+            text::join(instructions.into_iter().filter(|name| prompt.contains(name)), " ")
+        };
+        assert_eq!(offered(75), "");
+        assert_eq!(offered(80), "hone/copy hone/mma");
+        assert_eq!(offered(89), "hone/copy hone/mma");
+        assert_eq!(offered(90), "hone/copy hone/mma cluster dependent TMA wgmma");
+        assert_eq!(offered(100), "hone/copy hone/mma cluster dependent TMA tcgen05");
+        assert_eq!(offered(120), "hone/copy hone/mma cluster dependent TMA");
+    }
+}

@@ -12,9 +12,10 @@ use super::signature::Signature;
 use super::{Subject, entry};
 
 /// The parts of the runtime that a solution file needs too.
-pub const SHARED: [(&str, &str); 8] = [
+pub const SHARED: [(&str, &str); 9] = [
     ("_arithmetic.py", include_str!("../../templates/package/_arithmetic.py")),
     ("_memory.py", include_str!("../../templates/package/_memory.py")),
+    ("_pickles.py", include_str!("../../templates/package/_pickles.py")),
     ("_plans.py", include_str!("../../templates/package/_plans.py")),
     ("_rules.py", include_str!("../../templates/package/_rules.py")),
     ("_weighted.py", include_str!("../../templates/package/_weighted.py")),

@@ -41,6 +41,11 @@ pub fn is_needed(target: Target) -> bool {
     }
 }
 
+/// The daemon's program, if this machine's GPU needs one.
+pub fn needed_program() -> Option<Result<PathBuf>> {
+    is_needed(Target::Cuda).then(control_program)
+}
+
 /// The daemon's program.
 pub fn control_program() -> Result<PathBuf> {
     // Container runtimes mount the driver's programs there.

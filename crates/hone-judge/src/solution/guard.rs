@@ -13,6 +13,12 @@ use crate::package::signature::Signature;
 
 const LOADER: &str = include_str!("../../templates/solution/loader.py");
 const NATIVE: &str = include_str!("../../templates/solution/_native.py");
+const BUILD_BY_COMMAND: &str = include_str!("../../templates/solution/build_by_command.py");
+const BUILD_BY_TORCH: &str = include_str!("../../templates/solution/build_by_torch.py");
+const CALL_WITH_STREAM: &str = include_str!("../../templates/solution/call_with_stream.py");
+const CALL_PLAIN: &str = include_str!("../../templates/solution/call_plain.py");
+const MODULE_KERNEL: &str = include_str!("../../templates/solution/_module_kernel.py");
+const PICKLES_STRICT: &str = include_str!("../../templates/solution/pickles_strict.py");
 const RUNTIME: [(&str, &str); 3] = [
     ("__init__.py", include_str!("../../templates/solution/guard.py")),
     ("_cases.py", include_str!("../../templates/solution/_cases.py")),
@@ -26,6 +32,7 @@ pub struct Guard<'a> {
     /// The kernel, unless it is Python.
     pub native: Option<&'a Standalone>,
     pub takes_outputs: bool,
+    pub on_default_stream: bool,
 }
 
 impl Guard<'_> {
@@ -53,17 +60,32 @@ impl Guard<'_> {
             }
             _ => format!("{entry} = _guard.function({kernel}, _guard._reference.{symbol})"),
         };
-        let files = files_in_python(&self.files()?);
+        let files = files_in_python(&self.files(entry)?);
         Ok(format!("{}\n\n\n{LOADER}\n\n_guard = _import_guard({files})\n{ending}\n", source.trim_end()))
     }
 
-    fn files(&self) -> Result<Files> {
+    fn files(&self, entry: &str) -> Result<Files> {
         let mut files =
             Files::from_iter(SHARED.into_iter().chain(RUNTIME).map(|(path, text)| (path.into(), text.into())));
         let mut imports = String::new();
-        if self.native.is_some() {
+        let is_kernelbench = self.script.format == Format::KernelBench;
+        if let Some(native) = self.native {
+            // KernelBench takes CUDA only as an extension of torch's.
+            let is_extension = is_kernelbench && native.command[0] == "nvcc";
+            files.insert("_build.py".into(), if is_extension { BUILD_BY_TORCH } else { BUILD_BY_COMMAND }.into());
+            files.insert("_call.py".into(), if self.on_default_stream { CALL_PLAIN } else { CALL_WITH_STREAM }.into());
             files.insert("_native.py".into(), NATIVE.into());
             imports += "from ._native import NativeKernel\n";
+        }
+        let defines_function = self.kernel.source().lines().any(|line| line.starts_with(&format!("def {entry}(")));
+        if self.native.is_none() && (is_kernelbench || !defines_function) {
+            files.insert("_module_kernel.py".into(), MODULE_KERNEL.into());
+        } else {
+            files.retain(|path, _| !["_modules.py", "_weighted.py"].contains(&path.as_str()));
+        }
+        // KernelBench allows no exception to lead to the reference.
+        if is_kernelbench {
+            files.insert("_pickles.py".into(), PICKLES_STRICT.into());
         }
         // GPU MODE's evaluator has the reference.
         if self.script.format != Format::GpuMode {

@@ -1,6 +1,7 @@
 //! Writing a kernel as a solution file of its task's own format.
 
 mod guard;
+mod objections;
 
 use hone_core::task::{Format, Script};
 use hone_core::{Candidate, DeviceFacts, Error, Files, Result, Stack, Task};
@@ -14,6 +15,8 @@ pub struct Solution {
     /// As the format names such a file.
     pub file_name: &'static str,
     pub text: String,
+    /// Why the format's own service would refuse it, if it would.
+    pub objections: Vec<String>,
 }
 
 /// `task` is described, as a run's is. `device` is the one that `kernel` was judged on.
@@ -22,6 +25,7 @@ pub fn write(
     (kernel, pins): (&Candidate, Option<&Value>),
     device: &DeviceFacts,
     author: &str,
+    is_guarded: bool,
 ) -> Result<Solution> {
     let Some(script) = task.script.as_ref().filter(|script| script.format != Format::Own) else {
         return Err(Error::input("this run's task is a task.toml, which has no solution file")
@@ -32,13 +36,26 @@ pub fn write(
             .hint("`hone export` writes it as a package"));
     }
     let stack = Stack::of(kernel)?;
-    let native = if kernel.is_python() { None } else { Some(Standalone::new(task, kernel, device)?) };
+    let is_trace = matches!(script.format, Format::FlashInfer | Format::SolExecBench);
+    if !is_guarded && (is_trace || !kernel.is_python()) {
+        return Err(Error::input("only a Python kernel for KernelBench or GPU MODE can go without its guard")
+            .hint("leave out `--unguarded`"));
+    }
+    let mut native = if kernel.is_python() { None } else { Some(Standalone::new(task, kernel, device)?) };
+    // Host code that is written for a stream must still be given one.
+    let needs_stream = |native: &Standalone| {
+        let mentions_one = kernel.without_comments().files.values().any(|source| objections::mentions_streams(source));
+        !native.header.declares_launch() && (native.takes_stream || mentions_one)
+    };
+    let on_default_stream = script.format == Format::GpuMode && !native.as_ref().is_some_and(needs_stream);
+    if on_default_stream {
+        native = native.map(Standalone::on_default_stream);
+    }
     let (code, entry) = match &native {
         Some(native) => compiling(native, script.format),
         None => python(task, script, kernel, pins)?,
     };
     let takes_outputs = takes_outputs(task, &code, &entry);
-    let is_trace = matches!(script.format, Format::FlashInfer | Format::SolExecBench);
     if takes_outputs && !is_trace {
         return Err(Error::input(format!(
             "`{entry}` takes its outputs as arguments, which {} never gives",
@@ -46,8 +63,10 @@ pub fn write(
         ))
         .hint("have it return them"));
     }
-    let guard = guard::Guard { task, script, kernel, native: native.as_ref(), takes_outputs };
-    let code = code.with_source(guard.around(code.source(), &entry)?);
+    let guard = guard::Guard { task, script, kernel, native: native.as_ref(), takes_outputs, on_default_stream };
+    let source =
+        if is_guarded { guard.around(code.source(), &entry)? } else { unguarded(code.source(), &entry, script.format) };
+    let code = code.with_source(source);
     if is_trace {
         let mut spec =
             json!({ "entry_point": format!("{}::{entry}", code.main), "destination_passing_style": takes_outputs });
@@ -67,10 +86,17 @@ pub fn write(
             "spec": spec,
             "sources": Vec::from_iter(sources.map(|(path, content)| json!({ "path": path, "content": content }))),
         });
-        return Ok(Solution { file_name: "solution.json", text: format!("{solution:#}\n") });
+        return Ok(Solution { file_name: "solution.json", text: format!("{solution:#}\n"), objections: Vec::new() });
     }
     let file_name = if script.format == Format::KernelBench { "model_new.py" } else { "submission.py" };
-    Ok(Solution { file_name, text: in_one_file(&code) })
+    let text = in_one_file(&code);
+    Ok(Solution { file_name, objections: objections::to(&text, script.format, kernel), text })
+}
+
+/// `source`, with its `entry` under the name that the format wants too.
+fn unguarded(source: &str, entry: &str, format: Format) -> String {
+    let wanted = if format == Format::KernelBench { "ModelNew" } else { "custom_kernel" };
+    if entry == wanted { source.to_owned() } else { format!("{}\n\n\n{wanted} = {entry}\n", source.trim_end()) }
 }
 
 /// A C or CUDA kernel as a Python file that holds it, since every format takes Python. Also its entry.

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from ._pickles import have_same_pickle
+
 
 def decoded(plan: Any, unpickle: Callable[[bytes], Any] = pickle.loads) -> Any:
     """With each pickled constant as a plain one."""
@@ -66,7 +68,4 @@ def is_same(one: Any, other: Any) -> bool:
         return bool(one == other)
     if isinstance(one, torch.Tensor):
         return one.dtype == other.dtype and torch.equal(one.cpu(), other.cpu())
-    try:
-        return pickle.dumps(one) == pickle.dumps(other)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return False
+    return have_same_pickle(one, other)

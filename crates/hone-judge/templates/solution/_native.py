@@ -2,8 +2,6 @@
 
 import ast
 import ctypes
-import os
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +9,8 @@ from typing import Any
 
 import torch
 
+from ._build import build  # type: ignore[import-not-found]
+from ._call import LAST_FIELDS, last_values  # type: ignore[import-not-found]
 from ._cases import DEVICE, Case
 
 Extents = ctypes.POINTER(ctypes.c_int64)
@@ -42,7 +42,7 @@ class Call(ctypes.Structure):
         ("sizes", ctypes.POINTER(Size)),
         ("workspace", ctypes.c_void_p),
         ("workspace_bytes", ctypes.c_uint64),
-        ("stream", ctypes.c_void_p),
+        *LAST_FIELDS,
     )
 
 
@@ -67,16 +67,12 @@ class NativeKernel:
     def __init__(self, files: dict[str, str], command: list[str]) -> None:
         self.launches: dict[Case, Launch] = {}
         if DEVICE == "cuda":
-            toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-            if (toolkit / "bin/nvcc").exists():
-                command = [str(toolkit / "bin/nvcc"), f"-L{toolkit / 'lib'}", *command[1:]]
             ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
         with tempfile.TemporaryDirectory() as folder:
             for path, text in files.items():
                 Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, path).write_text(text, encoding="utf-8")
-            subprocess.run([*command, "-o", "kernel.so"], cwd=folder, check=True)
-            self.launch = ctypes.CDLL(str(Path(folder, "kernel.so"))).hone_launch
+            self.launch = ctypes.CDLL(str(build(Path(folder), command))).hone_launch
 
     def serves(self, case: Case, weights: Any) -> bool:
         return True
@@ -92,9 +88,8 @@ class NativeKernel:
                 values[place] = torch.empty_strided(arg["shape"], arg["strides"], dtype=dtype, device=DEVICE)
             if "shape" in arg:
                 raw.data = values[place].data_ptr()
-        stream = torch.cuda.current_stream().cuda_stream if DEVICE == "cuda" else None
         scratch = (launch.workspace.data_ptr(), case.spec["workspace"])
-        call = Call(1, len(launch.args), launch.args, len(launch.sizes), launch.sizes, *scratch, stream)
+        call = Call(1, len(launch.args), launch.args, len(launch.sizes), launch.sizes, *scratch, *last_values())
         if status := self.launch(ctypes.byref(call)):
             raise RuntimeError(f"the kernel failed with status {status}")
         results = [values[place] for place in case.spec["returned"]]

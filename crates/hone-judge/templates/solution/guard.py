@@ -1,5 +1,6 @@
 """Calls a kernel as it was verified, and the reference with any other shapes, scalars, settings or memory."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -9,37 +10,22 @@ import torch
 
 from ._cases import CONTRACT, DEVICE, Case, all_cases
 from ._gradients import Recomputed, replaced
-from ._modules import instantiate  # type: ignore[import-not-found]
 from ._plans import is_same, tensors_in  # type: ignore[import-not-found]
 from ._returns import results_in  # type: ignore[import-not-found]
-from ._weighted import Weighted, quietly  # type: ignore[import-not-found]
 from ._weights import state_of  # type: ignore[import-not-found]
 
 Weights = Mapping[str, torch.Tensor]
 
 
-class PythonKernel:
-    """`original` is the reference's class, if it is a module."""
-
-    def __init__(self, entry: Any, original: Any) -> None:
+class FunctionKernel:
+    def __init__(self, entry: Callable[..., Any]) -> None:
         self.entry = entry
-        self.original = original
-        self.instances: dict[Case, Any] = {}
-
-    def instance(self, case: Case) -> Any:
-        if case not in self.instances:
-            make, original = (
-                functools.partial(instantiate, it, case.init, DEVICE) for it in (self.entry, self.original)
-            )
-            shapes = case.spec["weight_shapes"]
-            self.instances[case] = Weighted(make, shapes, original, None) if shapes else quietly(make)
-        return self.instances[case]
 
     def serves(self, case: Case, weights: Weights) -> bool:
-        return not weights or bool(self.instance(case).serves(weights))
+        return True
 
     def __call__(self, case: Case, leaves: dict[int, Any], args: Sequence[Any], weights: Weights) -> Any:
-        return self.instance(case)(weights, args, {}) if weights else self.instance(case)(*args)
+        return self.entry(*args)
 
 
 class Guard:
@@ -82,7 +68,14 @@ def results_of(case: Case, returned: Any) -> list[torch.Tensor]:
 
 def kernel_of(entry: Any, original: Any = None) -> Any:
     """`entry` is a function, a module's class, or a compiled kernel."""
-    return entry if hasattr(entry, "serves") else PythonKernel(entry, original)
+    if hasattr(entry, "serves"):
+        return entry
+    if original is None and not isinstance(entry, type):
+        return FunctionKernel(entry)
+    # Only a file that needs it holds it.
+    from ._module_kernel import ModuleKernel
+
+    return ModuleKernel(entry, original)
 
 
 def function(entry: Any, reference: Callable[..., Any]) -> Callable[..., Any]:
@@ -131,11 +124,8 @@ def module(entry: Any, original: Any) -> Any:
             return guard(args, state_of(self), super().forward, self._recompute)
 
         def _recompute(self, args: Any, weights: Weights) -> Any:
-            was_verified = self._is_verified
-            self._is_verified = False
-            try:
-                return torch.func.functional_call(self, dict(weights), tuple(args))
-            finally:
-                self._is_verified = was_verified
+            plain = copy.copy(self)
+            plain._is_verified = False
+            return torch.func.functional_call(plain, dict(weights), tuple(args))
 
     return ModelNew

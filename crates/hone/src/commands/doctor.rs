@@ -44,9 +44,14 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     if args.calibrate {
         return super::calibrate::execute(args.only.as_deref(), args.repeats.into(), globals).await;
     }
-    let findings = findings(globals);
+    let mut findings = findings(globals);
+    if let Some(program) = hone_judge::mps_program() {
+        let program = program.map(|path| path.display().to_string());
+        findings.push(Finding::new("mps", "a GPU in exclusive-process mode", program));
+    }
     let has = |name: &str| findings.iter().any(|finding| finding.name == name && finding.found);
-    let targets = [("cuda", has("gpu") && has("nvrtc")), ("cpu", has("cc"))];
+    let lacks_mps = findings.iter().any(|finding| finding.name == "mps" && !finding.found);
+    let targets = [("cuda", has("gpu") && has("nvrtc") && !lacks_mps), ("cpu", has("cc"))];
     let targets: Vec<&str> = targets.into_iter().filter(|(_, ready)| *ready).map(|(target, _)| target).collect();
     output::result(globals, &serde_json::json!({ "targets": targets, "components": findings }), || {
         let row = |Finding { name, found, detail, needed_for, remedy }: &Finding| {

@@ -25,6 +25,9 @@ pub struct Args {
     /// Write over the file if it is there
     #[arg(long)]
     force: bool,
+    /// Write a Python kernel alone, without the guard that hands unverified calls to the reference
+    #[arg(long)]
+    unguarded: bool,
 }
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
@@ -41,13 +44,25 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         (&kernel, ledger.pins(best.attempt)?.as_ref()),
         &environment.device,
         &author,
+        !args.unguarded,
     )?;
     let path = args.output.clone().unwrap_or_else(|| solution.file_name.into());
     write(&path, &solution.text, args.force)
         .map_err(|error| unwritten(&error, &path, "name another file with `-o`, or write over it with `--force`"))?;
     let format = task.script.map(|script| script.format);
-    let report = json!({ "file": path.display().to_string(), "format": format, "commit": best.commit });
-    output::result(globals, &report, || format!("wrote {}, from attempt {}", output::typed(&path), best.attempt))?;
+    let report = json!({
+        "file": path.display().to_string(), "format": format, "commit": best.commit, "objections": solution.objections,
+    });
+    let mut notes = solution.objections;
+    if !notes.is_empty() && kernel.is_python() && !args.unguarded {
+        notes.push(
+            "where that is in the guard, `--unguarded` writes the kernel alone, with no fallback to the reference"
+                .into(),
+        );
+    }
+    output::result(globals, &report, || {
+        format!("wrote {}, from attempt {}\n{}", output::typed(&path), best.attempt, output::notes(&notes))
+    })?;
     Ok(Status::Done)
 }
 

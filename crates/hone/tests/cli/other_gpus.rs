@@ -208,6 +208,8 @@ fn an_exclusive_gpu_is_opened_under_a_private_mps_daemon() {
     };
     assert_holds(&check(DEFAULT_MODE), "opening the GPU failed");
     assert!(!place.path("daemons").exists());
+    let mut doctor = on_gpu(&place, &["doctor"], [90, 13000, EXCLUSIVE_MODE]);
+    assert_holds(&Output::of(with_daemon(&place, &mut doctor)).stdout, "\nmps ");
     assert_holds(&check(EXCLUSIVE_MODE), "opening the GPU failed");
     assert_holds(&daemons(&place)[0], " GPU-00010203-0405-0607-0809-0a0b0c0d0e0f");
 }

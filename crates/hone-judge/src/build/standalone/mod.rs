@@ -1,5 +1,6 @@
 //! A C or CUDA kernel as sources that build into a launcher where there is no `hone`.
 
+mod default_stream;
 mod headers;
 
 use hone_core::header::Header;
@@ -28,7 +29,10 @@ pub struct Standalone {
 
 impl Standalone {
     pub fn new(task: &Task, kernel: &Candidate, device: &DeviceFacts) -> Result<Self> {
-        let Plan { source, header, passed, .. } = Plan::candidate(task, kernel)?;
+        let Plan { source, mut header, passed, .. } = Plan::candidate(task, kernel)?;
+        if !device.has_dependent_launch() {
+            header.dependent = None;
+        }
         let recipe = match source {
             _ if header.declares_launch() && kernel.language()? == Language::Cuda => {
                 let passed = Vec::from_iter(passed.iter().map(|(_, passed)| passed.clone()));
