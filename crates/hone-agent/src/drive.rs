@@ -19,7 +19,7 @@ use crate::{
     rehearsal, tuner,
 };
 
-/// So many rounds in a row in which an outside agent fails, with nothing handed in, end the run.
+/// So many rounds in a row in which an outside agent or a model's service fails, with nothing handed in, end the run.
 const MOST_FAILURES: u32 = 3;
 
 /// What is asked of one sitting, and not kept with the run.
@@ -43,23 +43,33 @@ impl Proposer {
     fn new(task: &Task, settings: &Settings) -> Result<Self> {
         match &settings.agent {
             Agent::Tuner => tuner::require_knobs(task, settings).map(|()| Self::Tuner),
+            Agent::Model(model) if settings.budget.usd.is_some() && model.price.is_none() => {
+                Err(model::unknown_price(&model.name))
+            }
             Agent::Model(model) => Ok(Self::Model(Box::new(Client::new(model, settings.budget)?))),
             Agent::Outside(outside) => outside.check(settings.budget).map(|()| Self::Outside(outside.clone())),
             Agent::Manual => Ok(Self::Manual),
         }
     }
 
-    /// Returns an ending that cut the round short. The inner error is an outside agent's own failure.
+    /// Returns an ending that cut the round short. The inner error is a failure of the agent's, or of its service's.
     async fn round(&self, session: &Session<'_>, round: Round) -> (u32, Result<Result<Option<Ending>>>) {
         let number = round.number;
         let ended = match self {
             Self::Tuner => tuner::round(session, number).await.map(Ok),
-            Self::Model(client) => model::round(client, session, round).await.map(Ok),
+            Self::Model(client) => model::round(client, session, round).await,
             Self::Outside(settings) => outside::round(settings, session, round).await,
             Self::Manual => Ok(Ok(Some(Ending::Manual))),
             Self::StandIn => rehearsal::round(session, round).await.map(|()| Ok(None)),
         };
         (number, ended)
+    }
+
+    fn last_error(&self) -> Option<Error> {
+        match self {
+            Self::Model(client) => client.last_error(),
+            _ => None,
+        }
     }
 
     async fn research(&self, session: &Session<'_>) -> Result<Option<Ending>> {
@@ -173,6 +183,8 @@ async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
         session.run.ledger().open_rounds()?.into_iter().partition(|round| round.proposer == name);
     others.iter().try_for_each(|round| session.run.close_round(round.number))?;
     let (mut cut_off, mut open, mut ended, mut failures) = (ours, FuturesUnordered::new(), None, 0);
+    let attempts_before = session.run.ledger().record()?.attempts;
+    let mut last_failure = None;
     // One round's end and the next one's beginning go to the disk with that one's first call.
     let close = |number| session.run.defer(|| session.run.close_round(number));
     loop {
@@ -190,7 +202,7 @@ async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
         if matches!(ended, Some(Err(_))) {
             session.halt(Ending::Failed);
         }
-        let Some((number, result)) = open.next().await else { return ended.unwrap_or(Ok(Ending::Rounds)) };
+        let Some((number, result)) = open.next().await else { break };
         let closed = match result.or_else(|error| waiting(session, error).map(|ending| Ok(Some(ending)))) {
             Ok(Ok(None)) => close(number).map(|()| failures = 0),
             Ok(Ok(Some(ending))) => {
@@ -202,7 +214,8 @@ async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
             }
             // One that fails from the first is more likely set up wrongly than unlucky.
             Ok(Err(failure)) if failures + 1 < MOST_FAILURES && number > 1 => {
-                session.note(failure.message);
+                session.note(&failure.message);
+                last_failure = Some(failure);
                 close(number).map(|()| failures += 1)
             }
             Ok(Err(fault)) | Err(fault) => Err(fault),
@@ -212,6 +225,16 @@ async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
         {
             ended = Some(Err(fault));
         }
+    }
+    let ending = ended.unwrap_or(Ok(Ending::Rounds))?;
+    let has_met_a_cap = matches!(ending, Ending::Rounds | Ending::Budget | Ending::Tokens | Ending::Time);
+    let has_no_attempt = session.run.ledger().record()?.attempts == attempts_before;
+    // A cap that the service's failures have used up is not why the run has nothing to show.
+    match last_failure.or_else(|| proposer.last_error()) {
+        Some(error) if has_met_a_cap && has_no_attempt => {
+            Err(Error { message: format!("the run ran out of {ending} with no attempt: {}", error.message), ..error })
+        }
+        _ => Ok(ending),
     }
 }
 

@@ -48,7 +48,7 @@ pub use examination::Examination;
 pub use headroom::{Headroom, Room};
 pub use hone_ledger::Ending;
 pub use in_place::checkout;
-pub use model::{Api, Price, is_same_host};
+pub use model::{Api, Price, is_openai, is_same_host, try_model};
 pub use outside::{Desk, ROUND_VARIABLE, ask_round};
 pub use plan::{Direction, Plan};
 pub use prompts::Prompts;

@@ -19,6 +19,22 @@ pub struct Purse {
     landed: Notify,
 }
 
+/// The tokens that one call may take.
+#[derive(Clone, Copy)]
+pub struct Demand {
+    /// What no limit on the reply holds down: the prompt, and any reasoning that the server counts apart.
+    pub fixed: Usage,
+    pub max_output: u64,
+    /// A shorter reply is known to be of no use.
+    pub min_output: u64,
+}
+
+impl Demand {
+    pub fn with_output(self, output: u64) -> Usage {
+        Usage { output: self.fixed.output + output, ..self.fixed }
+    }
+}
+
 /// Leave to make one call, which stands in the ledger at its worst case until it is closed.
 pub struct Grant<'s, 'a> {
     session: &'s Session<'a>,
@@ -36,13 +52,13 @@ impl<'a> Session<'a> {
         Ok((usd, budget.tokens.map(|cap| cap.saturating_sub(spent.input_tokens + spent.output_tokens))))
     }
 
-    /// For a call whose prompt and reply are at most `most`. Where that does not fit, calls in flight are waited for, since
+    /// Where the whole `demand` does not fit, calls in flight are waited for, since
     /// they seldom cost their worst, and then the reply is cut to fit.
     pub(crate) async fn reserve(
         &self,
         call: &Call<'_>,
         price: Option<Price>,
-        most: Usage,
+        demand: Demand,
     ) -> Result<Result<Grant<'_, 'a>, Ending>> {
         loop {
             // Nothing is spent on kernels that could not be judged.
@@ -50,24 +66,24 @@ impl<'a> Session<'a> {
             if let Some(ending) = self.must_stop() {
                 return Ok(Err(ending));
             }
-            let (input, (usd, tokens)) = (Usage { output: 0, ..most }, self.left()?);
+            let (usd, tokens) = self.left()?;
             // What a proposer writes must leave enough to review it.
             let reviewer = self.settings.reviewer.as_ref().filter(|_| call.purpose == CallPurpose::Proposal);
-            let review = Usage { output: LEAST_USEFUL_TOKENS, ..most };
-            let kept = reviewer.map(|reviewer| review.cost(reviewer.price)).unwrap_or_default();
+            let review = Usage { output: LEAST_USEFUL_TOKENS, ..demand.fixed };
+            let kept = reviewer.map(|reviewer| review.cost(reviewer.call_price())).unwrap_or_default();
             let by_usd = usd
                 .zip(price)
-                .map_or(u64::MAX, |(usd, price)| price.affordable_output(usd - kept.usd.unwrap_or(0.0), input));
-            let by_tokens = tokens
-                .map_or(u64::MAX, |left| left.saturating_sub(input.input() + kept.input_tokens + kept.output_tokens));
-            let output = most.output.min(by_usd).min(by_tokens);
-            if output < most.output && self.purse.in_flight.get() > 0 {
+                .map_or(u64::MAX, |(usd, price)| price.affordable_output(usd - kept.usd.unwrap_or(0.0), demand.fixed));
+            let taken = demand.fixed.input() + demand.fixed.output + kept.input_tokens + kept.output_tokens;
+            let by_tokens = tokens.map_or(u64::MAX, |left| left.saturating_sub(taken));
+            let output = demand.max_output.min(by_usd).min(by_tokens);
+            if output < demand.max_output && self.purse.in_flight.get() > 0 {
                 // If the run must stop, the top of the loop says so.
                 let _ = self.unless_stopped(self.purse.landed.notified()).await;
-            } else if output < LEAST_USEFUL_TOKENS.min(most.output) {
+            } else if output < LEAST_USEFUL_TOKENS.max(demand.min_output).min(demand.max_output) {
                 return Ok(Err(if by_usd < by_tokens { Ending::Budget } else { Ending::Tokens }));
             } else {
-                return self.grant(call, output, Usage { output, ..most }.cost(price)).map(Ok);
+                return self.grant(call, output, demand.with_output(output).cost(price)).map(Ok);
             }
         }
     }

@@ -84,7 +84,8 @@ impl Default for Settings {
 
 impl Settings {
     pub const USUAL_SOURCES: u32 = 50;
-    pub const USUAL_USD: f64 = 5.0;
+    /// Ten rounds in which the dearer default model writes 100,000 tokens each, and their prompts.
+    pub const DEFAULT_USD: f64 = 25.0;
 
     /// The caps that its agents get unasked. One on time takes the place of that on rounds.
     pub fn usual_budget(&self, target: Target, has_time: bool) -> Budget {
@@ -93,9 +94,13 @@ impl Settings {
             Agent::Tuner if target == Target::Cpu => Some(4),
             _ => Some(10),
         };
-        let is_priced = matches!(&self.agent, Agent::Model(model)
-            if self.reviewer.iter().chain(&self.reader).chain([model]).all(|model| model.price.is_some()));
-        Budget { rounds: rounds.filter(|_| !has_time), usd: is_priced.then_some(Self::USUAL_USD), ..Budget::default() }
+        let is_priced = matches!(&self.agent, Agent::Model(model) if model.price.is_some());
+        Budget {
+            rounds: rounds.filter(|_| !has_time),
+            usd: is_priced.then_some(Self::DEFAULT_USD),
+            is_default_usd: true,
+            ..Budget::default()
+        }
     }
 
     /// The commands and URLs, any of which may hold a key, each with its flag.
@@ -173,8 +178,11 @@ pub struct ModelSettings {
     /// Anthropic's `anthropic-version`, if not the usual.
     pub api_version: Option<String>,
     pub price: Option<Price>,
-    /// The longest reply, in tokens.
+    /// The longest reply, in tokens, thinking included.
     pub max_tokens: u32,
+    /// The user has not chosen `max_tokens`, so it is raised if a reply is cut off.
+    #[serde(default)]
+    pub may_raise_max_tokens: bool,
     /// How hard it thinks, in its API's own word.
     pub effort: Option<String>,
     pub tools: bool,
@@ -211,6 +219,9 @@ pub struct OutsideSettings {
 pub struct Budget {
     pub rounds: Option<u32>,
     pub usd: Option<f64>,
+    /// The user has not asked for that cap, so a reviewer or a reader of unknown price may go uncounted.
+    #[serde(default)]
+    pub is_default_usd: bool,
     /// Input and output together.
     pub tokens: Option<u64>,
     pub time: Option<Duration>,

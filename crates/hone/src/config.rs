@@ -51,7 +51,8 @@ pub fn applied(command: Command, args: &[OsString]) -> Result<Loaded> {
         layers::overlay(&mut accepted, file.settings);
         files.push(file.path);
     }
-    if let Some(run) = given.subcommand_matches("run") {
+    let trial = given.subcommand_matches("doctor").filter(|doctor| doctor.get_flag("try_model"));
+    if let Some(run) = given.subcommand_matches("run").or(trial) {
         let typed = typed(run, &command);
         layers::drop_overruled(&mut accepted, &typed);
         layers::drop_overruled(&mut asked, &typed);
@@ -108,6 +109,8 @@ fn find(given: &ArgMatches) -> Vec<(PathBuf, bool)> {
 fn typed(run: &ArgMatches, command: &Command) -> Vec<Setting> {
     let setting = |arg: &Arg| {
         let id = arg.get_id().as_str();
+        // `hone doctor` has only some of the flags.
+        run.try_contains_id(id).ok()?;
         run.value_source(id).filter(|source| *source != ValueSource::DefaultValue)?;
         let values = run.get_raw(id)?.map(|value| value.to_string_lossy().into_owned()).collect();
         Some(Setting::new(arg.get_long()?, values))
@@ -127,5 +130,8 @@ fn with_default(command: Command, Setting { flag, values, .. }: Setting) -> Comm
             .default_values(&values),
         (true, _) => arg.default_values(&values),
     };
-    command.mut_args(set).mut_subcommand("run", |run| run.mut_args(set))
+    command
+        .mut_args(set)
+        .mut_subcommand("run", |run| run.mut_args(set))
+        .mut_subcommand("doctor", |doctor| doctor.mut_args(set))
 }

@@ -182,7 +182,7 @@ pub struct Caps {
     /// Stop after so many rounds in all [default: 10, unless --time is given; 4 for the tuner on the CPU]
     #[arg(long, value_name = "N")]
     rounds: Option<u32>,
-    /// Make no model call that could take the run's cost past this [default: 5, if the price is known]
+    /// Make no model call that could take the run's cost past this [default: 25, if the price is known]
     #[arg(long, value_parser = dollars, value_name = "DOLLARS")]
     max_usd: Option<f64>,
     /// Likewise for its tokens, input and output together
@@ -204,6 +204,7 @@ impl Caps {
             rounds: self.rounds.or(usual.rounds),
             tokens: self.max_total_tokens.or(usual.tokens),
             usd: self.max_usd.or(usual.usd),
+            is_default_usd: self.max_usd.is_none() && usual.is_default_usd,
             time: self.time.or(usual.time),
         }
     }

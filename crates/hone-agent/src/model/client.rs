@@ -9,9 +9,12 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::Usage;
-use super::exchange::{self, Mishap, Turned};
+use super::exchange::{self, Mishap};
+use super::failure::{Cause, Failure, Work};
+use super::limit::OutputLimit;
 use super::wire::{self, Api, Reply, Request};
 use crate::keys::{self, Key};
+use crate::purse::Demand;
 use crate::tools::Tool;
 use crate::{Budget, Ending, Event, ModelSettings, Session};
 
@@ -28,6 +31,7 @@ const HIDDEN_PROMPT_TOKENS: u64 = 1000;
 const MOST_NOTE_TOKENS: u32 = 4000;
 /// Fields that a request can do without, if a server objects to one.
 const DISPENSABLE: [&str; 4] = ["stream_options", "include", "store", "cache_control"];
+const REFUSAL_HINT: &str = "try another `--model`, or reword the task's description and your guidance";
 
 pub struct Client {
     pub settings: ModelSettings,
@@ -35,7 +39,15 @@ pub struct Client {
     endpoint: Url,
     key: Option<Key>,
     has_reached: Cell<bool>,
-    left_out: RefCell<Vec<String>>,
+    left_out: RefCell<Vec<&'static str>>,
+    /// Chat has two names for the limit on a reply. Most servers know the older, and some ignore the newer.
+    wants_max_completion_tokens: Cell<bool>,
+    limit: OutputLimit,
+    /// The most output that this server has billed outside the limit on a reply.
+    unlimited_output: Cell<u64>,
+    has_miscounted: Cell<bool>,
+    /// Why the last call gave nothing of use, if it did not.
+    last_error: RefCell<Option<Error>>,
 }
 
 pub struct Question<'a> {
@@ -52,11 +64,20 @@ pub struct Question<'a> {
     pub written: u64,
 }
 
-pub enum Answer<T = Reply> {
+pub enum Answer<T> {
     Reply(T),
     Stop(Ending),
-    /// It will not take this question, though it may others. A conversation may have grown too long.
+    /// It will not take this question, though it may others.
     Refused(Error),
+}
+
+pub enum Outcome {
+    Reply(Reply),
+    Stop(Ending),
+    /// The server would not take the request, though it may a shorter one.
+    Rejected(Cause, Error),
+    /// The model refused, or thought until the highest limit. Asking again would only cost as much again.
+    Unanswered(Error),
 }
 
 /// A server's address, which will be stored with the run.
@@ -81,7 +102,7 @@ pub fn unknown_price(model: &str) -> Error {
 impl Client {
     pub fn new(settings: &ModelSettings, budget: Budget) -> Result<Self> {
         let (key, base) = (settings.key()?, server(&settings.base_url)?);
-        if budget.usd.is_some() && settings.price.is_none() {
+        if budget.usd.is_some() && !budget.is_default_usd && settings.price.is_none() {
             return Err(unknown_price(&settings.name));
         }
         // A redirect would carry the key to another host.
@@ -95,7 +116,16 @@ impl Client {
             key,
             has_reached: Cell::new(false),
             left_out: RefCell::default(),
+            wants_max_completion_tokens: Cell::new(wire::is_openai(&settings.base_url)),
+            limit: OutputLimit::new(settings),
+            unlimited_output: Cell::new(0),
+            has_miscounted: Cell::new(false),
+            last_error: RefCell::default(),
         })
+    }
+
+    pub fn last_error(&self) -> Option<Error> {
+        self.last_error.borrow().clone()
     }
 
     /// One question, with no tools, unless one `about` the same has been answered before.
@@ -125,13 +155,13 @@ impl Client {
             written: 0,
         };
         Ok(match self.ask(session, &question).await? {
-            Answer::Reply(reply) => Answer::Reply(reply.text),
-            Answer::Stop(ending) => Answer::Stop(ending),
-            Answer::Refused(error) => Answer::Refused(error),
+            Outcome::Reply(reply) => Answer::Reply(reply.text),
+            Outcome::Stop(ending) => Answer::Stop(ending),
+            Outcome::Rejected(_, error) | Outcome::Unanswered(error) => Answer::Refused(error),
         })
     }
 
-    pub async fn ask(&self, session: &Session<'_>, question: &Question<'_>) -> Result<Answer> {
+    pub async fn ask(&self, session: &Session<'_>, question: &Question<'_>) -> Result<Outcome> {
         let (model, sent) = (&self.settings, &question.messages[question.messages.len() - question.new..]);
         let instructions = (sent.len() == question.messages.len()).then_some(question.instructions);
         let call = Call {
@@ -142,96 +172,162 @@ impl Client {
             instructions,
             sent,
         };
+        let price = model.call_price();
+        let sent_bytes = self.body(question, 0).to_string().len() as u64;
         // A token is at least a byte.
-        let prompt = self.body(question, 0).to_string().len() as u64 + question.written + HIDDEN_PROMPT_TOKENS;
-        let most = Usage { cache_writes: prompt, output: question.max_tokens.into(), ..Usage::default() };
-        for retries in 0.. {
-            let grant = match session.reserve(&call, model.price, most).await? {
+        let prompt = sent_bytes + question.written + HIDDEN_PROMPT_TOKENS;
+        let mut retries = 0;
+        // The limit at which this question's reply was last cut off while the model thought.
+        let mut cut_at = 0;
+        loop {
+            let limit = self.limit.get(question.max_tokens);
+            if limit <= cut_at {
+                return Ok(Outcome::Unanswered(self.cut_off(cut_at)));
+            }
+            let fixed = Usage { cache_writes: prompt, output: self.unlimited_output.get(), ..Usage::default() };
+            let demand = Demand { fixed, max_output: limit, min_output: 2 * cut_at };
+            let grant = match session.reserve(&call, price, demand).await? {
                 Ok(grant) => grant,
-                Err(ending) => return Ok(Answer::Stop(ending)),
+                Err(ending) => return Ok(Outcome::Stop(ending)),
             };
             session.tell(Event::Working(format!("waiting for {}", model.name)));
-            let request = model.api.authorise(self.http.post(self.endpoint.clone()), model, self.key.as_ref());
-            let body = self.body(question, grant.output);
-            let (request, worst) = (request.json(&body), grant.worst);
-            let mishap = match session
-                .unless_stopped(exchange::send(request, model.api, &|text| self.without_key(text)))
-                .await
-            {
+            let granted = grant.output;
+            let worst = demand.with_output(granted);
+            let body = self.body(question, granted);
+            let mishap = match session.unless_stopped(self.send(&body)).await {
                 Ok(Ok(reply)) => {
                     self.has_reached.set(true);
-                    grant.close(
-                        CallState::Answered,
-                        reply.usage.map_or(worst, |usage| usage.cost(model.price)),
-                        &reply,
-                    )?;
-                    return Ok(Answer::Reply(reply));
+                    let billed = self.billed(session, &reply, worst, sent_bytes);
+                    let beyond_limit = billed.output.saturating_sub(granted).max(reply.separate_reasoning);
+                    self.unlimited_output.update(|most| most.max(beyond_limit));
+                    let is_useless = reply.refusal.is_some() || (reply.truncated && !reply.has_answer());
+                    // What is recorded as answered is replayed when the run resumes, and not asked for again.
+                    let state = if is_useless { CallState::Lost } else { CallState::Answered };
+                    grant.close(state, billed.cost(price), &reply)?;
+                    if reply.truncated && granted == limit {
+                        self.limit.raise_above(limit);
+                    }
+                    let flaw = self.flaw_of(&reply, granted);
+                    self.last_error.replace(flaw.clone());
+                    match flaw.filter(|_| is_useless) {
+                        None => return Ok(Outcome::Reply(reply)),
+                        Some(error) if reply.refusal.is_some() => return Ok(Outcome::Unanswered(error)),
+                        Some(error) => session.note(error.message),
+                    }
+                    cut_at = granted;
+                    continue;
                 }
                 Ok(Err(mishap)) => mishap,
                 Err(ending) => {
-                    return grant
-                        .close(CallState::Lost, worst, &json!({ "error": ending.to_string() }))
-                        .map(|()| Answer::Stop(ending));
+                    grant.close(CallState::Lost, worst.cost(price), &json!({ "error": ending.to_string() }))?;
+                    if !self.has_reached.get() {
+                        let silent = Error::machine(format!("{} had not answered by then", model.name));
+                        self.last_error
+                            .borrow_mut()
+                            .get_or_insert(silent.hint("check the server, or give more `--time`"));
+                    }
+                    return Ok(Outcome::Stop(ending));
                 }
             };
-            let (Mishap::Unreached(why) | Mishap::Lost(why) | Mishap::Turned(Turned { why, .. })) = &mishap;
-            let (state, cost) = if matches!(mishap, Mishap::Lost(_)) {
-                (CallState::Lost, worst)
-            } else {
-                (CallState::Refused, Usage::default().cost(model.price))
+            let (state, billed) = match &mishap {
+                Mishap::Lost(_) => (CallState::Lost, worst),
+                Mishap::Reported(Failure { work: Some(Work { usage, max_output }), .. }) => {
+                    let reported = usage.unwrap_or_default().or_worst(worst, sent_bytes, 0);
+                    let output = reported.output.max(worst.output.min(*max_output));
+                    (CallState::Lost, Usage { output, ..reported })
+                }
+                Mishap::Reported(_) | Mishap::Unreached(_) => (CallState::Refused, Usage::default()),
             };
-            grant.close(state, cost, &json!({ "error": secrets::hidden(why) }))?;
-            let (after, most_retries) = match &mishap {
-                Mishap::Turned(turned) if self.leave_out(turned, &body) => continue,
-                Mishap::Turned(turned) if !turned.retry => return self.refusal(turned),
-                Mishap::Turned(turned) => (turned.after, model.retries),
+            let why = mishap.why();
+            grant.close(state, billed.cost(price), &json!({ "error": secrets::hidden(why) }))?;
+            let error = self.explain(&mishap);
+            self.last_error.replace(Some(error.clone()));
+            let (retry_after, max_retries) = match &mishap {
+                Mishap::Reported(failure) if self.adapt(failure, &body) => continue,
+                Mishap::Reported(failure) if failure.retry => (failure.retry_after, model.retries),
+                Mishap::Reported(Failure { cause, .. }) => match cause {
+                    Cause::BadRequest | Cause::ContextLength if limit > question.max_tokens.into() => {
+                        self.limit.lower_below(limit);
+                        continue;
+                    }
+                    Cause::BadRequest | Cause::ContextLength => return Ok(Outcome::Rejected(*cause, error)),
+                    Cause::ContentPolicy => return Ok(Outcome::Unanswered(error)),
+                    Cause::Transient | Cause::Credit | Cause::Key | Cause::NotFound => return Err(error),
+                },
                 Mishap::Unreached(_) if !self.has_reached.get() => (None, model.retries.min(RETRIES_TO_REACH)),
-                _ => (None, model.retries),
+                Mishap::Unreached(_) | Mishap::Lost(_) => (None, model.retries),
             };
-            if retries >= most_retries {
+            if retries >= max_retries {
                 let tries = text::count(retries as usize + 1, "time");
-                return Err(Error::machine(format!("{} failed {tries}: {why}", self.endpoint))
-                    .hint("check the server and `--base-url`"));
+                return Err(Error { message: format!("{} failed {tries}: {why}", self.endpoint), ..error });
             }
             let backoff = Duration::from_millis(500 << retries.min(10))
                 .min(LONGEST_BACKOFF)
                 .mul_f64(rand::random_range(0.75..1.0));
-            let wait = after.unwrap_or(backoff).min(LONGEST_WAIT);
+            let wait = retry_after.unwrap_or(backoff).min(LONGEST_WAIT);
             session.note(format!("{why}; trying again in {}", text::duration(wait.as_secs_f64().max(1e-3))));
             // If the run must stop, the next reservation says so.
             let _ = session.unless_stopped(tokio::time::sleep(wait)).await;
+            retries += 1;
         }
-        unreachable!("the retries run out first")
+    }
+
+    /// One try at a question that belongs to no run.
+    pub(super) async fn ask_once(&self, question: &Question<'_>) -> Result<Reply> {
+        loop {
+            let body = self.body(question, question.max_tokens.into());
+            match self.send(&body).await {
+                Ok(reply) => return self.flaw_of(&reply, question.max_tokens.into()).map_or(Ok(reply), Err),
+                Err(Mishap::Reported(failure)) if self.adapt(&failure, &body) => {}
+                Err(mishap) => return Err(self.explain(&mishap)),
+            }
+        }
+    }
+
+    async fn send(&self, body: &Value) -> Result<Reply, Mishap> {
+        let model = &self.settings;
+        let request = model.api.authorise(self.http.post(self.endpoint.clone()), model, self.key.as_ref());
+        exchange::send(request.json(body), model.api, &|text| self.without_key(text)).await
+    }
+
+    fn billed(&self, session: &Session, reply: &Reply, worst: Usage, sent_bytes: u64) -> Usage {
+        let billed = reply.usage.map_or(worst, |usage| usage.or_worst(worst, sent_bytes, reply.bytes()));
+        if reply.usage != Some(billed) && !self.has_miscounted.replace(true) {
+            let name = &self.settings.name;
+            session.note(format!("the server did not count the tokens of {name}, so the worst case is charged"));
+        }
+        billed
     }
 
     fn body(&self, &Question { instructions, messages, tools, .. }: &Question, max_tokens: u64) -> Value {
         let mut body =
             self.settings.api.body(&Request { model: &self.settings, instructions, messages, tools, max_tokens });
         if let Some(fields) = body.as_object_mut() {
-            fields.retain(|field, _| !self.left_out.borrow().contains(field));
+            fields.retain(|field, _| !self.left_out.borrow().contains(&field.as_str()));
+            if self.settings.api == Api::Chat && self.wants_max_completion_tokens.get() {
+                fields.remove("max_tokens");
+                fields.insert("max_completion_tokens".into(), max_tokens.into());
+            }
         }
         body
     }
 
-    /// Whether the server objects to a field of `sent` that need not be, and is not from now on.
-    fn leave_out(&self, turned: &Turned, sent: &Value) -> bool {
-        let Some(field) = turned.field.as_ref().filter(|field| turned.status == 400 && sent.get(field).is_some())
-        else {
+    /// Whether the server objects to something in `sent` that need not be there, and is not from now on.
+    fn adapt(&self, failure: &Failure, sent: &Value) -> bool {
+        if failure.cause != Cause::BadRequest {
             return false;
+        }
+        // Many servers name the field only in their message, where a plain word such as `store` proves nothing.
+        let names = |field: &str| {
+            failure.field.as_deref() == Some(field) || (field.contains('_') && failure.why.contains(field))
         };
-        let mut left_out = self.left_out.borrow_mut();
-        // Another call that was in flight has met the same objection.
-        if left_out.contains(field) {
+        if self.settings.api == Api::Chat && sent.get("max_tokens").is_some() && names("max_completion_tokens") {
+            self.wants_max_completion_tokens.set(true);
             return true;
         }
-        // Chat has two names for the limit on a reply, and one must stay.
-        let is_spare_limit = self.settings.api == Api::Chat
-            && field.starts_with("max_")
-            && !left_out.iter().any(|gone| gone.starts_with("max_"))
-            && !self.settings.api.is_hosted_at(&self.settings.base_url);
-        let can_go = is_spare_limit || DISPENSABLE.contains(&field.as_str());
-        left_out.extend(can_go.then(|| field.clone()));
-        can_go
+        let field = DISPENSABLE.into_iter().find(|field| sent.get(field).is_some() && names(field));
+        self.left_out.borrow_mut().extend(field);
+        field.is_some()
     }
 
     /// Servers quote a key that they refuse. A short one is a local server's placeholder, and may well be
@@ -243,16 +339,44 @@ impl Client {
             .map_or_else(|| text.to_owned(), |key| text.replace(&key.secret, "[key]"))
     }
 
-    fn refusal(&self, Turned { status, why, .. }: &Turned) -> Result<Answer> {
-        match status {
-            400 | 413 | 422 => Ok(Answer::Refused(Error::input(why).hint(
-                "give the model a longer context or a lower `--max-tokens`; if it cannot call tools, add `--no-tools`",
-            ))),
-            401 | 403 => Err(Error::input(why).hint(keys::hint(self.key.as_ref()))),
-            300..=399 | 404 | 405 => {
-                Err(Error::input(why).hint(format!("check `--model`, and that {} is the API's address", self.endpoint)))
+    /// What is wrong with a reply that the server counts as a success.
+    fn flaw_of(&self, reply: &Reply, limit: u64) -> Option<Error> {
+        let name = &self.settings.name;
+        match &reply.refusal {
+            Some(why) => {
+                Some(Error::machine(format!("{name} would not answer ({})", text::gist(why, 400))).hint(REFUSAL_HINT))
             }
-            _ => Err(Error::machine(why).hint("check the account's credit, and the service's status")),
+            None if reply.truncated => Some(self.cut_off(limit)),
+            None if !reply.has_answer() => Some(
+                Error::machine(format!("the reply of {name} was empty")).hint("check the server, or try `--no-tools`"),
+            ),
+            None => None,
+        }
+    }
+
+    fn cut_off(&self, limit: u64) -> Error {
+        let name = &self.settings.name;
+        Error::machine(format!("the reply of {name} was cut off at {limit} tokens, thinking included"))
+            .hint("give a lower `--effort`, or a higher `--max-tokens` and a cap that can pay for it")
+    }
+
+    fn explain(&self, mishap: &Mishap) -> Error {
+        let why = mishap.why();
+        let Mishap::Reported(failure) = mishap else {
+            return Error::machine(why).hint("check the server and `--base-url`");
+        };
+        match failure.cause {
+            Cause::Transient => Error::machine(why).hint("check the service's status, and try again later"),
+            Cause::Credit => Error::machine(why).hint("add credit to the account, or raise its spending limit"),
+            Cause::ContentPolicy => Error::machine(why).hint(REFUSAL_HINT),
+            Cause::Key => Error::input(why).hint(keys::hint(self.key.as_ref())),
+            Cause::NotFound => {
+                Error::input(why).hint(format!("check `--model`, and that {} is the API's address", self.endpoint))
+            }
+            Cause::ContextLength => Error::input(why).hint("give the model a longer context or a lower `--max-tokens`"),
+            Cause::BadRequest => Error::input(why).hint(
+                "check `--model`, `--effort` and `--max-tokens`; if the model cannot call tools, add `--no-tools`",
+            ),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One request, and what comes back: a stream of events, a whole body, or a refusal.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::StreamExt;
 use hone_core::text;
@@ -9,41 +9,42 @@ use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 use sse_stream::SseByteStream;
 
-use super::wire::{Api, Reply};
+use super::failure::{self, Failure, Work};
+use super::wire::{self, Api, Reply};
 
 /// A stream takes some hundred bytes for each token.
 const MOST_BYTES: usize = 64 << 20;
-const MOST_SAID: usize = 400;
+/// Thinking may be hidden from a stream. No model that hides it writes faster than this.
+const MAX_TOKENS_PER_SECOND: f64 = 500.0;
 
 /// How one try went wrong.
 pub enum Mishap {
     /// Nothing was sent.
     Unreached(String),
-    /// Never taken on, so not paid for.
-    Turned(Turned),
+    Reported(Failure),
     /// Perhaps worked on and billed, with nothing to show.
     Lost(String),
 }
 
-pub struct Turned {
-    pub status: u16,
-    pub why: String,
-    /// The field of the request that the server names as the cause.
-    pub field: Option<String>,
-    pub retry: bool,
-    pub after: Option<Duration>,
+impl Mishap {
+    pub fn why(&self) -> &str {
+        let (Self::Unreached(why) | Self::Lost(why) | Self::Reported(Failure { why, .. })) = self;
+        why
+    }
 }
 
 /// `scrub` takes secrets out of whatever the server says.
 pub async fn send(request: RequestBuilder, api: Api, scrub: &dyn Fn(&str) -> String) -> Result<Reply, Mishap> {
+    let start = Instant::now();
     let response = request
         .send()
         .await
         .map_err(|error| if error.is_connect() { Mishap::Unreached } else { Mishap::Lost }(root_cause(&error)))?;
     let (status, headers) = (response.status(), response.headers().clone());
     let is_stream = header(&headers, CONTENT_TYPE.as_str()).is_some_and(|kind| kind.starts_with("text/event-stream"));
+    let mut events = Vec::new();
     let body = match is_stream && status.is_success() {
-        true => streamed(response, api, scrub).await.map_err(Mishap::Lost)?,
+        true => streamed(response, api, &mut events).await.map_err(Mishap::Lost)?,
         false => match whole(response).await {
             Ok(text) => serde_json::from_str(&text).unwrap_or(Value::String(text)),
             Err(why) if status.is_success() => return Err(Mishap::Lost(why)),
@@ -51,21 +52,31 @@ pub async fn send(request: RequestBuilder, api: Api, scrub: &dyn Fn(&str) -> Str
         },
     };
     let body: Value = serde_json::from_str(&scrub(&body.to_string())).unwrap_or_default();
-    if status.is_success() {
-        return api
-            .reply(&body)
-            .ok_or_else(|| Mishap::Lost(format!("the server's answer is no reply: {}", complaint(&body))));
+    if !status.is_success() {
+        let failure = Failure::of(Some(status.as_u16()), &body);
+        return Err(Mishap::Reported(Failure {
+            retry: header(&headers, "x-should-retry").map_or(failure.retry, |advice| advice == "true"),
+            retry_after: retry_after(&headers),
+            ..failure
+        }));
     }
-    let usually = status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 429);
-    Err(Mishap::Turned(Turned {
-        status: status.as_u16(),
-        why: format!("the server answered {}: {}", status.as_u16(), complaint(&body)),
-        field: body["error"]["param"].as_str().map(str::to_owned),
-        // An account with no credit is answered 429 too.
-        retry: header(&headers, "x-should-retry")
-            .map_or(usually && body["error"]["code"] != "insufficient_quota", |advice| advice == "true"),
-        after: retry_after(&headers),
-    }))
+    if failure::is_error(&body) {
+        let work = work_before(&body, &events, api, start.elapsed());
+        return Err(Mishap::Reported(Failure { work, ..Failure::of(None, &body) }));
+    }
+    api.reply(&body)
+        .ok_or_else(|| Mishap::Lost(format!("the server's answer is no reply: {}", failure::message(&body))))
+}
+
+/// What may be billed of a reply that ended in `error`, after these `events`.
+fn work_before(error: &Value, events: &[Value], api: Api, elapsed: Duration) -> Option<Work> {
+    if let Some(usage) = api.usage(error).filter(|usage| usage.input() > 0) {
+        return Some(Work { usage: Some(usage), max_output: 0 });
+    }
+    // A token is at least a byte.
+    let shown = events.iter().chain([error]).filter_map(wire::output_bytes).reduce(|a, b| a + b)?;
+    let hidden = (elapsed.as_secs_f64() * MAX_TOKENS_PER_SECOND) as u64;
+    Some(Work { usage: events.iter().find_map(|event| api.usage(event)), max_output: shown + hidden })
 }
 
 fn too_long() -> String {
@@ -83,8 +94,9 @@ async fn whole(mut response: Response) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-async fn streamed(response: Response, api: Api, scrub: &dyn Fn(&str) -> String) -> Result<Value, String> {
-    let (mut received, mut events) = (0, Vec::new());
+/// The body that the stream adds up to, or the event that reports an error. The other events go into `events`.
+async fn streamed(response: Response, api: Api, events: &mut Vec<Value>) -> Result<Value, String> {
+    let mut received = 0;
     let chunks = response.bytes_stream().map(|chunk| {
         let chunk = chunk.map_err(|error| std::io::Error::other(root_cause(&error)))?;
         received += chunk.len();
@@ -103,22 +115,15 @@ async fn streamed(response: Response, api: Api, scrub: &dyn Fn(&str) -> String) 
                 break;
             }
         };
-        if event["type"] == "error" || event["type"] == "response.failed" || !event["error"].is_null() {
-            let failure = event.get("response").unwrap_or(&event);
-            return Err(format!("the stream ended in an error: {}", scrub(&complaint(failure))));
+        if failure::is_error(&event) {
+            return Ok(event);
         }
         events.push(event);
-        if let Some(body) = api.assembled(&events, false) {
+        if let Some(body) = api.assembled(events, false) {
             return Ok(body);
         }
     }
-    api.assembled(&events, true).ok_or(why)
-}
-
-fn complaint(body: &Value) -> String {
-    let places = [&body["error"]["message"], &body["error"], &body["message"], body];
-    let said = places.into_iter().find_map(Value::as_str).map_or_else(|| body.to_string(), str::to_owned);
-    text::clip(said.trim(), MOST_SAID).into_owned()
+    api.assembled(events, true).ok_or(why)
 }
 
 fn header<'h>(headers: &'h HeaderMap, name: &str) -> Option<&'h str> {

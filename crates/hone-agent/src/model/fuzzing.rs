@@ -3,6 +3,7 @@
 use hone_core::mutants;
 use serde_json::Value;
 
+use super::failure::Failure;
 use super::{Api, prose};
 use crate::Plan;
 
@@ -45,7 +46,7 @@ fn streams() {
             (1..=events.len())
                 .filter_map(|count| api.assembled(&events[..count], true))
                 .chain(events.to_vec())
-                .for_each(|body| drop(api.reply(&body)));
+                .for_each(|body| drop((api.reply(&body), api.usage(&body), Failure::of(None, &body))));
         }
     };
     mutants::each(sample, 500, |input| read(&events(input)));

@@ -2,9 +2,12 @@
 
 mod client;
 mod exchange;
+mod failure;
 #[cfg(test)]
 mod fuzzing;
+mod limit;
 mod price;
+mod probe;
 mod prose;
 mod wire;
 
@@ -14,11 +17,13 @@ use hone_core::{Error, Result};
 use hone_ledger::{CallPurpose, CallState, Round};
 use serde_json::Value;
 
-use self::client::Question;
 pub use self::client::{Answer, Client, server, unknown_price};
+use self::client::{Outcome, Question};
+pub use self::failure::Cause;
 pub use self::price::{Price, Usage};
+pub use self::probe::try_model;
 pub use self::prose::without_thinking;
-pub use self::wire::{Api, anthropic_usage, is_same_host, tokens};
+pub use self::wire::{Api, anthropic_usage, is_openai, is_same_host, tokens};
 use self::wire::{Reply, ToolResult};
 use crate::brief::{Brief, Via};
 use crate::tools::{Said, TOOLS};
@@ -26,7 +31,7 @@ use crate::workbench::{Refusal, Workbench};
 use crate::{Ending, Session};
 
 const MOST_REPLIES: usize = 30;
-/// Replies that neither use a tool nor hand in anything new.
+/// Replies that hand in nothing new, and are cut off or use no other tool.
 const MOST_IDLE_REPLIES: usize = 2;
 /// A reply may be no longer than this where the context has proved short.
 const TERSE_REPLY_TOKENS: u32 = 4096;
@@ -38,7 +43,8 @@ struct Conversation<'s, 'a> {
 }
 
 /// Talks until a version is correct, or the model has had its tries. Returns an ending that cut it short.
-pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Result<Option<Ending>> {
+/// The inner error is why the service left the round without an attempt.
+pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Result<Result<Option<Ending>>> {
     let (model, number) = (&client.settings, Some(round.number));
     let mut recorded = recorded(session, &round)?;
     let Brief { instructions, round: brief, terse } =
@@ -48,6 +54,7 @@ pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Resu
     let (mut messages, mut new, mut terse) = (Vec::new(), vec![wire::user(&brief)], Some(terse));
     let (tools, mut max_tokens, mut written, mut replies) =
         (if model.tools { TOOLS } else { &[] }, model.max_tokens, 0, 0);
+    let mut failure = None;
     while replies < MOST_REPLIES && talk.idle < MOST_IDLE_REPLIES && !talk.bench.is_over()? {
         let (sent, paid_for) = recorded.pop_front().map_or((new, None), |(sent, reply)| (sent, Some(reply)));
         let (count, is_replayed) = (sent.len(), paid_for.is_some());
@@ -64,25 +71,32 @@ pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Resu
             written,
         };
         let answer = match paid_for {
-            Some(reply) => Answer::Reply(reply),
+            Some(reply) => Outcome::Reply(reply),
             None => client.ask(session, &question).await?,
         };
         let reply = match answer {
-            Answer::Reply(reply) => reply,
-            Answer::Stop(ending) => return Ok(Some(ending)),
+            Outcome::Reply(reply) => reply,
+            Outcome::Stop(ending) => return Ok(Ok(Some(ending))),
             // The next round's conversation will be as short as this one's start.
-            Answer::Refused(error) if replies > 0 => {
+            Outcome::Rejected(Cause::ContextLength, error) if replies > 0 => {
                 session.note(format!("the round ends here: {error}"));
+                failure = None;
                 break;
             }
-            Answer::Refused(error) => {
+            Outcome::Rejected(_, error) if replies == 0 => {
                 let shorter = terse.take().ok_or_else(|| error.clone())?;
                 session.note(format!("{error}; trying a shorter brief"));
                 (messages, new, max_tokens) =
                     (Vec::new(), vec![wire::user(&shorter)], max_tokens.min(TERSE_REPLY_TOKENS));
                 continue;
             }
+            Outcome::Rejected(_, error) | Outcome::Unanswered(error) => {
+                failure = Some(error);
+                break;
+            }
         };
+        // The reply may have been cut off, or empty.
+        failure = if is_replayed { None } else { client.last_error() };
         new = talk.respond(&reply).await?;
         // What it handed in before the run was cut off is a duplicate now, through no fault of its own.
         if is_replayed {
@@ -94,10 +108,13 @@ pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Resu
     if talk.bench.has_edits() && !talk.bench.is_over()? {
         told(talk.bench.hand_in("(edits that the model did not submit)").await)?.ok();
     }
-    if talk.bench.attempt_count()? == 0 {
-        session.note("the model handed in nothing new");
+    match (failure, talk.bench.attempt_count()?) {
+        (Some(error), 0) => return Ok(Err(error)),
+        (Some(error), _) => session.note(format!("the round ends here: {error}")),
+        (None, 0) => session.note("the model handed in nothing new"),
+        (None, _) => {}
     }
-    Ok(None)
+    Ok(Ok(None))
 }
 
 /// What was sent and replied in a round that was cut off. It is gone through again, and not paid for twice.
@@ -138,9 +155,8 @@ impl Conversation<'_, '_> {
                 outcome: said.map(|said| said.text).map_err(|mistake| mistake.explained() + cut_off),
             });
         }
-        self.idle += usize::from(
-            reply.calls.iter().any(|call| call.name == "submit") && self.bench.attempt_count()? == attempts,
-        );
+        let should_have_handed_in = reply.truncated || reply.calls.iter().any(|call| call.name == "submit");
+        self.idle += usize::from(should_have_handed_in && self.bench.attempt_count()? == attempts);
         Ok(self.api.results(results))
     }
 

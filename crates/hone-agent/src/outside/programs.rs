@@ -8,13 +8,16 @@ use hone_ledger::Cost;
 use serde_json::{Value, json};
 
 use crate::keys::{self, Key};
-use crate::model::{Usage, anthropic_usage, tokens, unknown_price};
+use crate::model::{Cause, Usage, anthropic_usage, tokens, unknown_price};
 use crate::{Api, Budget, OutsideSettings, Program};
 
 /// What an agent's output says of its round.
 pub struct Account {
+    /// With none, it may have spent anything.
     pub cost: Option<Cost>,
     pub last_words: String,
+    /// What it says went wrong, which its exit status may not show.
+    pub error: Option<String>,
     /// It stopped at the dollars that it was allowed.
     pub is_spent: bool,
 }
@@ -75,7 +78,9 @@ impl OutsideSettings {
             Program::Claude => {
                 "claude is told what is left of --max-usd, and looks after each of its calls, so each open round may pass it by one call; tokens are counted between rounds"
             }
-            Program::Codex => "codex says what it has used only as a round ends, so each open round may pass the cap",
+            Program::Codex => {
+                "codex says what it has used only as a round succeeds, so each open round may pass the cap, and one that fails is charged all that it was allowed"
+            }
             Program::Command => "a command does not say what it spends, so only --rounds and --time hold it",
         }
     }
@@ -134,36 +139,64 @@ impl OutsideSettings {
                     lines.iter().map(|line| line.as_str().map_or_else(|| line.to_string(), str::to_owned)),
                     "\n",
                 ),
+                error: None,
                 is_spent: false,
             },
             Program::Claude => {
                 let result = last("result");
                 let usd = result["total_cost_usd"].as_f64().filter(|usd| *usd >= 0.0);
+                let is_refused = result["stop_reason"] == "refusal";
+                let has_failed = result["is_error"] == true;
+                // No round is completed without tokens, so a count of zero is no count.
                 let cost = anthropic_usage(&result["usage"])
+                    .filter(|usage| usage.input() > 0 || usd > Some(0.0) || has_failed)
                     .map(|usage| usage.cost(self.price))
                     .map(|cost| Cost { usd: cost.usd.or(usd), ..cost });
-                Account {
-                    cost,
-                    last_words: words(&result["result"]),
-                    is_spent: result["subtype"] == "error_max_budget_usd",
-                }
+                let last_words = words(&result["result"]);
+                let error = match result["result"].as_str().or(result["errors"][0].as_str()) {
+                    said if is_refused => Some(format!("the model would not answer (refusal). {}", said.unwrap_or(""))),
+                    said if has_failed => said.or(result["subtype"].as_str()).map(str::to_owned),
+                    _ => None,
+                };
+                Account { cost, last_words, error, is_spent: result["subtype"] == "error_max_budget_usd" }
             }
             Program::Codex => {
-                let usage = &last("turn.completed")["usage"];
-                let (input, cache_reads, output) = (
-                    tokens(&usage["input_tokens"]),
-                    tokens(&usage["cached_input_tokens"]),
-                    tokens(&usage["output_tokens"]),
-                );
-                let used =
-                    Usage { fresh_input: input.saturating_sub(cache_reads), cache_writes: 0, cache_reads, output };
-                let message = lines
-                    .iter()
-                    .rfind(|line| line["item"]["type"] == "agent_message")
-                    .map(|line| &line["item"]["text"]);
-                let last_words = words(message.unwrap_or(&last("turn.failed")["error"]["message"]));
-                Account { cost: usage.is_object().then(|| used.cost(self.price)), last_words, is_spent: false }
+                let message = lines.iter().rfind(|line| line["item"]["type"] == "agent_message");
+                let error = &last("turn.failed")["error"];
+                let usage = match codex_usage(&last("turn.completed")["usage"]) {
+                    None if was_codex_turned_away(lines, error) => Some(Usage::default()),
+                    usage => usage,
+                };
+                Account {
+                    cost: usage.map(|usage| usage.cost(self.price)),
+                    last_words: words(message.map_or(&error["message"], |line| &line["item"]["text"])),
+                    error: error["message"].as_str().map(str::to_owned),
+                    is_spent: false,
+                }
             }
         }
     }
+}
+
+/// Reads and writes of the cache are among the input's tokens, and reasoning is among the output's.
+fn codex_usage(usage: &Value) -> Option<Usage> {
+    let input = tokens(&usage["input_tokens"]);
+    let cache_reads = tokens(&usage["cached_input_tokens"]);
+    let uncached = input.saturating_sub(cache_reads);
+    // Where it does not say how much was written to the cache, all of it may have been.
+    let cache_writes = usage.get("cache_write_input_tokens").map_or(uncached, tokens).min(uncached);
+    let output = tokens(&usage["output_tokens"]);
+    (input > 0 && output > 0).then_some(Usage {
+        fresh_input: uncached - cache_writes,
+        cache_writes,
+        cache_reads,
+        output,
+    })
+}
+
+/// Whether it failed for want of a login or of credit, before its model had done anything.
+fn was_codex_turned_away(lines: &[Value], error: &Value) -> bool {
+    let has_worked = lines.iter().any(|line| line["item"].is_object() && line["item"]["type"] != "error");
+    let is_unauthorized = error["message"].as_str().is_some_and(|message| message.contains("401 Unauthorized"));
+    !has_worked && (is_unauthorized || matches!(Cause::of(None, error), Cause::Key | Cause::Credit))
 }

@@ -66,8 +66,9 @@ impl<'s, 'a> Turn<'s, 'a> {
         let mut command = settings.command(tools, share)?;
         place(command.process_group(0).stdin(input).stdout(printed[0].try_clone()?).stderr(printed[1].try_clone()?));
         let (model, sent) = (session.settings.agent.proposer(), [json!({ "role": "user", "content": prompt })]);
-        // Only claude can be held to a share. One that is killed before it has reported is charged all of it.
-        let worst = Cost { usd: share.filter(|_| settings.program == Program::Claude), ..Cost::default() };
+        // One that ends without saying what it has used is charged its whole share.
+        let input_tokens = tokens.map_or(0, |tokens| tokens / u64::from(session.parallel()));
+        let worst = Cost { usd: share, input_tokens, output_tokens: 0 };
         let grant = session.grant(
             &Call { round, purpose, about: None, model: &model, instructions: None, sent: &sent },
             0,
@@ -116,10 +117,15 @@ impl<'s, 'a> Turn<'s, 'a> {
         let reply = json!({ "text": account.last_words, "output": lines, "errors": text::clip(&errors, 1 << 16) });
         grant.close(state, account.cost.unwrap_or(worst), &reply)?;
         let exit = match exit {
+            Exit::Done if account.error.is_some() => Exit::Failed("failed".into()),
+            exit => exit,
+        };
+        let exit = match exit {
             Exit::Failed(_) if account.is_spent => Exit::Stopped(Ending::Budget),
             Exit::Failed(how) => {
-                let said =
+                let printed =
                     [account.last_words.as_str(), errors.trim()].into_iter().find_map(|said| said.lines().last());
+                let said = account.error.as_deref().or(printed);
                 Exit::Failed(format!(
                     "{} {how}: {}",
                     settings.program,

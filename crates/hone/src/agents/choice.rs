@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
-use hone_agent::{Agent, Api, ModelSettings, OutsideSettings, Price, Program, Settings, is_same_host};
+use hone_agent::{Agent, Api, ModelSettings, OutsideSettings, Price, Program, Settings, is_openai, is_same_host};
 use hone_core::{Error, Result, text};
 
 use super::{AgentArgs, AgentName, OpenAiApi};
+
+/// Room for a listed model to think at length, and then write a kernel.
+const DEFAULT_MAX_TOKENS: u32 = 64_000;
+/// Many other models and servers reject a higher limit.
+const DEFAULT_UNLISTED_MAX_TOKENS: u32 = 16_000;
 
 /// What the flags say of one model.
 #[derive(Clone, Copy)]
@@ -100,7 +105,14 @@ impl AgentArgs {
         Ok(match begun {
             Agent::Model(model) => {
                 let own_key = model.key_variable.clone();
+                let was_at_vendor = model.api.has_usual_model_at(&model.base_url);
                 let model = self.changed_model(model, self.proposer());
+                let is_name_the_vendors = self.model.is_none() && (was_at_vendor || name != AgentName::of(before));
+                if is_name_the_vendors && !model.api.has_usual_model_at(&model.base_url) {
+                    return Err(
+                        Error::input("hone does not know which model that server has").hint("name it with `--model`")
+                    );
+                }
                 let key_variable = self.key_variable.clone().or(model.key_variable);
                 if let Some(name) = own_key.filter(|_| key_variable.is_none()) {
                     return Err(Error::input(format!("the run's key, in {name}, was for another host"))
@@ -117,6 +129,9 @@ impl AgentArgs {
     fn changed_model(&self, mut model: ModelSettings, choice: Choice) -> ModelSettings {
         if let Some(name) = choice.name.filter(|name| *name != model.name) {
             (model.name, model.price) = (name.into(), Price::known(name));
+            if model.may_raise_max_tokens {
+                model.max_tokens = default_max_tokens(name);
+            }
         }
         if let Some(url) = choice.base_url.filter(|url| *url != model.base_url) {
             if model.api == usual_api(model.api, &model.base_url) {
@@ -134,6 +149,7 @@ impl AgentArgs {
             api_version: self.api_version.clone().or(model.api_version),
             price: choice.price.or(model.price),
             max_tokens: self.max_tokens.unwrap_or(model.max_tokens),
+            may_raise_max_tokens: model.may_raise_max_tokens && self.max_tokens.is_none(),
             tools: model.tools && !self.no_tools,
             stream: model.stream && !self.no_stream,
             retries: self.retries.unwrap_or(model.retries),
@@ -183,7 +199,7 @@ fn new_helper(choice: Choice, proposer: &Agent) -> Option<ModelSettings> {
     let name = choice.name?;
     Some(match proposer {
         Agent::Model(model) if choice.base_url.is_none() && choice.suits(model) => {
-            ModelSettings { effort: None, ..model.clone() }
+            ModelSettings { effort: None, price: Price::known(&model.name), ..model.clone() }
         }
         _ => usual_model(vendor_of(name)),
     })
@@ -204,7 +220,7 @@ fn vendor_of(model: &str) -> Api {
 fn usual_api(vendor: Api, base_url: &str) -> Api {
     match vendor {
         Api::Messages => Api::Messages,
-        _ if vendor.is_hosted_at(base_url) || base_url.ends_with("/responses") => Api::Responses,
+        _ if is_openai(base_url) || base_url.ends_with("/responses") => Api::Responses,
         _ => Api::Chat,
     }
 }
@@ -219,12 +235,17 @@ fn usual_model(vendor: Api) -> ModelSettings {
         key_variable: None,
         api_version: None,
         price: Price::known(vendor.usual_model()),
-        max_tokens: 16000,
+        max_tokens: DEFAULT_MAX_TOKENS,
+        may_raise_max_tokens: true,
         effort: None,
         tools: true,
         stream: true,
         retries: 8,
     }
+}
+
+fn default_max_tokens(model: &str) -> u32 {
+    if Price::known(model).is_some() { DEFAULT_MAX_TOKENS } else { DEFAULT_UNLISTED_MAX_TOKENS }
 }
 
 fn usual_program(program: Program) -> Agent {

@@ -36,7 +36,7 @@ pub struct AgentArgs {
     /// Who proposes [default: the tuner, which costs nothing, unless --model or --command is given]
     #[arg(long, ignore_case = true)]
     agent: Option<AgentName>,
-    /// The model's name
+    /// The model's name. Any server but the vendor's needs it
     #[arg(long)]
     model: Option<String>,
     /// The server [default: ANTHROPIC_BASE_URL or OPENAI_BASE_URL, or else the vendor's]
@@ -48,7 +48,7 @@ pub struct AgentArgs {
     /// How hard the model thinks, in its API's own word, such as low, medium or high
     #[arg(long, value_name = "LEVEL")]
     effort: Option<String>,
-    /// Which of OpenAI's APIs [default: responses at OpenAI, and chat at any other server]
+    /// Which of OpenAI's APIs [default: responses at OpenAI and Azure, and chat at any other server]
     #[arg(long, ignore_case = true)]
     api: Option<OpenAiApi>,
     /// The `anthropic-version` to ask for [default: 2023-06-01]
@@ -57,7 +57,7 @@ pub struct AgentArgs {
     /// The environment variable that holds the server's key [default: the vendor's usual one, for the vendor alone]
     #[arg(long, value_name = "NAME", value_parser = variable)]
     key_variable: Option<String>,
-    /// The longest reply [default: 16000]
+    /// The longest reply, thinking included [default: 64000 for a model whose price hone knows, else 16000; raised if a reply is cut off]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
     max_tokens: Option<u32>,
     /// How often a failed call is tried again [default: 8]

@@ -1,13 +1,15 @@
 //! `hone run` on a folder of tasks.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use futures_util::future::join_all;
 use hone_agent::{Budget, Ended, Ending, Summary};
 use hone_core::{Blame, Error, Result, Target, Task, text};
 use hone_judge::place::Placement;
+use hone_ledger::Cost;
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -18,25 +20,53 @@ use crate::output;
 /// The speed-ups at which KernelBench's `fast_p` is given.
 const THRESHOLDS: [f64; 4] = [1.0, 1.1, 1.5, 2.0];
 
-/// One device or allocation, on which tasks run one after another. The caps are shared evenly among lanes.
+/// One device or allocation, on which tasks run one after another.
 pub struct Lane {
     pub placement: Placement,
     lanes: usize,
+    /// The tasks that have not begun, this lane's present one among them.
+    tasks_left: usize,
+    /// What the tasks that have ended spent, and all that those still running may spend. The lanes share it.
+    committed: Rc<Cell<Spend>>,
+    /// The present task's part of that.
+    share: Cell<Spend>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Spend {
     usd: f64,
     tokens: u64,
 }
 
 impl Lane {
     pub fn only(placement: Placement) -> Self {
-        Self { placement, lanes: 1, usd: 0.0, tokens: 0 }
+        Self { placement, lanes: 1, tasks_left: 1, committed: Rc::default(), share: Cell::default() }
     }
 
-    pub fn left_of(&self, budget: Budget) -> Budget {
-        Budget {
-            usd: budget.usd.map(|usd| (usd / self.lanes as f64 - self.usd).max(0.0)),
-            tokens: budget.tokens.map(|tokens| (tokens / self.lanes as u64).saturating_sub(self.tokens)),
-            ..budget
-        }
+    /// Sets aside an even share of what is left of the caps for the present task.
+    pub fn take_share(&self, budget: Budget) -> Budget {
+        let committed = self.committed.get();
+        let usd = budget.usd.map(|cap| (cap - committed.usd).max(0.0) / self.tasks_left as f64);
+        let tokens = budget.tokens.map(|cap| cap.saturating_sub(committed.tokens) / self.tasks_left as u64);
+        self.commit(Spend { usd: usd.unwrap_or(0.0), tokens: tokens.unwrap_or(0) });
+        Budget { usd, tokens, ..budget }
+    }
+
+    /// Leaves what the present task has not spent to those that follow.
+    fn settle(&self, cost: Option<Cost>) {
+        self.commit(cost.map_or_else(Spend::default, |cost| Spend {
+            usd: cost.usd.unwrap_or(self.share.get().usd),
+            tokens: cost.input_tokens + cost.output_tokens,
+        }));
+        self.share.take();
+    }
+
+    fn commit(&self, share: Spend) {
+        let before = self.share.replace(share);
+        self.committed.update(|all| Spend {
+            usd: all.usd - before.usd + share.usd,
+            tokens: all.tokens - before.tokens + share.tokens,
+        });
     }
 
     /// What tells its lines of progress from the others'.
@@ -67,23 +97,22 @@ pub async fn run_all(
     let mut lanes = placement.lanes(globals.target.unwrap_or_else(usual));
     lanes.truncate(tasks.len());
     let (count, queue) = (lanes.len(), RefCell::new(tasks.iter().map(|path| path.display().to_string()).enumerate()));
+    let committed = Rc::default();
     let work = async |placement| {
-        let (mut lane, mut entries) = (Lane { lanes: count, ..Lane::only(placement) }, Vec::new());
+        let mut lane = Lane { lanes: count, committed: Rc::clone(&committed), ..Lane::only(placement) };
+        let mut entries = Vec::new();
         let next = || queue.borrow_mut().next();
         while let Some((place, path)) = next() {
+            lane.tasks_left = tasks.len() - place;
             let (summary, error) = match run(&path, &lane).await {
                 Ok(Ended { summary, fault }) => (Some(summary), fault),
                 Err(error) => (None, Some(error)),
             };
-            let (cost, stopped) =
-                summary.as_ref().map(|summary| (summary.cost, summary.record.stopped)).unwrap_or_default();
-            (lane.usd, lane.tokens) =
-                (lane.usd + cost.usd.unwrap_or(0.0), lane.tokens + cost.input_tokens + cost.output_tokens);
+            lane.settle(summary.as_ref().map(|summary| summary.cost));
+            let stopped = summary.as_ref().and_then(|summary| summary.record.stopped);
             // Short of a bundle, only a wait that was given up ends so.
             let has_waited = error.as_ref().is_some_and(Error::is_waiting);
-            let is_last = *interrupt.borrow()
-                || matches!(stopped, Some(Ending::Budget | Ending::Tokens))
-                || (has_waited && !lane.placement.is_bundle());
+            let is_last = *interrupt.borrow() || (has_waited && !lane.placement.is_bundle());
             error.iter().for_each(|error| output::error(&error.clone().at(&path), false));
             let blame = match stopped {
                 Some(Ending::Waiting) => Some(Blame::Nobody),

@@ -3,12 +3,15 @@ use hone_judge::toolchain::{Compiler, Tool, Toolchain};
 use serde::Serialize;
 
 use super::Status;
+use crate::agents::AgentArgs;
 use crate::options::Globals;
 use crate::output;
 
 /// Say what this machine can do, and how to get the rest
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  hone doctor\n  hone doctor --calibrate")]
+#[command(
+    after_help = "Examples:\n  hone doctor\n  hone doctor --calibrate\n  hone doctor --try-model --agent anthropic"
+)]
 pub struct Args {
     /// Test the judge here, on kernels whose verdicts are known and on planted differences in time
     #[arg(long)]
@@ -19,6 +22,11 @@ pub struct Args {
     /// How often a kernel is compared with itself on each of five workloads
     #[arg(long, requires = "calibrate", default_value_t = 40, value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
     repeats: u16,
+    /// Try the model that `hone run` would use, with one tiny tool call, which is paid for
+    #[arg(long, conflicts_with = "calibrate")]
+    try_model: bool,
+    #[command(flatten)]
+    agent: AgentArgs,
 }
 
 #[derive(Serialize)]
@@ -43,6 +51,9 @@ impl Finding {
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     if args.calibrate {
         return super::calibrate::execute(args.only.as_deref(), args.repeats.into(), globals).await;
+    }
+    if args.try_model {
+        return super::try_model::execute(&args.agent, globals).await;
     }
     let mut findings = findings(globals);
     if let Some(program) = hone_judge::mps_program() {

@@ -26,6 +26,7 @@ pub mod steps;
 mod summary;
 pub mod task;
 pub mod trust;
+mod try_model;
 
 /// How a command ended, errors aside.
 pub enum Status {

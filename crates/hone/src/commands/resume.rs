@@ -92,5 +92,6 @@ fn budget(settings: &Settings, is_taken_over: bool, caps: &Caps, ledger: &Ledger
         true => before.rounds.filter(|most| *most > closed).or(usual.rounds.map(|more| closed + more)),
         false => before.rounds,
     };
-    Ok(Budget { rounds, usd: before.usd.or(usual.usd), ..before })
+    let is_default_usd = before.is_default_usd || before.usd.is_none();
+    Ok(Budget { rounds, usd: before.usd.or(usual.usd), is_default_usd, ..before })
 }

@@ -133,7 +133,7 @@ impl Args {
         task.start = own.or(task.start.filter(|_| !self.from_scratch && !self.no_start));
         task.description = self.describe.clone().unwrap_or(task.description);
         let (mut settings, search) = (self.settings(&task, agents, globals)?, &self.search);
-        (settings.budget, settings.placement) = (lane.left_of(settings.budget), lane.placement.clone());
+        (settings.budget, settings.placement) = (lane.take_share(settings.budget), lane.placement.clone());
         settings.in_place = self.in_place.then(|| hone_agent::checkout(&task, &settings)).transpose()?;
         let (wishes, progress) = (
             Wishes { guidance: search.guidance.clone(), plan_only: search.plan_only },

@@ -78,7 +78,7 @@ fn cap_passed(setting: &Setting, lower: &[Setting]) -> Option<String> {
     if !is_cap(&setting.flag) {
         return None;
     }
-    let default = (setting.flag == "max-usd").then(|| Settings::USUAL_USD.to_string());
+    let default = (setting.flag == "max-usd").then(|| Settings::DEFAULT_USD.to_string());
     let cap = layers::value(lower, &setting.flag).map(str::to_owned).or(default)?;
     let amount = |text: &str| text.trim().trim_start_matches('$').parse().unwrap_or(f64::INFINITY);
     setting.values.iter().any(|value| amount(value) > amount(&cap)).then_some(cap)

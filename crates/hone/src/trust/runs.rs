@@ -98,7 +98,7 @@ pub fn lines(settings: &Settings) -> Vec<Line> {
     models.extend(settings.reader.iter().map(|model| ("reader-", model)));
     lines.extend(models.iter().flat_map(|(prefix, model)| of_model(prefix, model)));
     let cap = settings.budget.usd;
-    if models.iter().any(|(_, model)| model.uses_key()) && cap.is_none_or(|usd| usd > Settings::USUAL_USD) {
+    if models.iter().any(|(_, model)| model.uses_key()) && cap.is_none_or(|usd| usd > Settings::DEFAULT_USD) {
         lines.push(Line::new("max-usd", &cap.map_or("no limit".into(), |usd| usd.to_string())));
     }
 

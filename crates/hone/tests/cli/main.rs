@@ -60,6 +60,7 @@ mod research;
 mod reviews;
 mod rules;
 mod search;
+mod services;
 mod settings;
 mod several_files;
 mod shipped;
@@ -114,6 +115,7 @@ fn main() -> std::process::ExitCode {
         reviews::all,
         rules::all,
         search::all,
+        services::all,
         settings::all,
         several_files::all,
         shipped::all,

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use crate::support::kernels::{HONEST, delayed, slow_task, softplus};
-use crate::support::server::{APIS, INPUT_TOKENS, KEY, Line, OUTPUT_TOKENS, Server, last_turn, turns};
+use crate::support::server::{APIS, Fault, INPUT_TOKENS, KEY, Line, OUTPUT_TOKENS, Server, last_turn, turns};
 use crate::support::{CPU, Output, Target, assert_holds, column};
 
 tests! {
@@ -141,7 +141,7 @@ fn passing_faults_lose_no_attempt() {
         let summary = server.run(&place, &[&["--rounds", "1"], flags].concat()).exits(0).json();
         assert_eq!((&summary["attempts"], &summary["optimizations"]), (&json!(1), &json!(1)));
         let calls = place.list(&["ledger", "transcript", "last"]);
-        assert_eq!(column(&calls, "state"), ["refused", "lost", "answered", "refused", "lost", "lost", "answered"]);
+        assert_eq!(column(&calls, "state"), ["refused", "lost", "answered", "refused", "lost", "refused", "answered"]);
         assert_eq!(calls[0]["usd"], 0.0);
         assert!(calls[1]["usd"].as_f64() > Some(0.16), "a cut stream is charged its reservation");
     }
@@ -161,20 +161,22 @@ fn refusal(field: Option<&str>) -> Line {
 
 fn a_short_context_gets_a_shorter_brief_and_loses_no_edit() {
     let edit = Line::Call(vec![("edit_file", json!({ "path": "kernel.c", "old": "step < 200", "new": "step < 0" }))]);
-    let server = Server::start("chat", vec![refusal(None), edit, refusal(None)]);
+    let server = Server::start("chat", vec![Line::Fail(Fault::TooLong), edit, Line::Fail(Fault::TooLong)]);
     assert_eq!(server.run(&slow_task(CPU), &["--rounds", "1"]).exits(0).json()["optimizations"], 1);
     let bodies = server.bodies();
     assert!(last_turn(&bodies[1]).len() < last_turn(&bodies[0]).len() && bodies[1]["max_tokens"] == 4096);
-    Server::start("chat", vec![refusal(None), refusal(None)]).run(&slow_task(CPU), &[]).refuses("a longer context");
+    Server::answering("chat", |_| refusal(None)).run(&slow_task(CPU), &[]).refuses("add `--no-tools`");
 }
 
 fn a_field_that_a_server_refuses_is_left_out() {
-    let server = Server::start("chat", vec![refusal(Some("max_tokens")), refusal(Some("stream_options"))]);
+    let renamed = json!({ "error": { "message": "Unsupported parameter. Use 'max_completion_tokens' instead." } });
+    let renamed = Line::Raw(ResponseTemplate::new(400).set_body_json(renamed));
+    let server = Server::start("chat", vec![renamed, refusal(Some("stream_options"))]);
     server.run(&slow_task(CPU), &["--rounds", "1"]).exits(0);
     let sent = |field| Vec::from_iter(server.bodies()[..3].iter().map(|body| body.get(field).is_some()));
     assert_eq!(
         [sent("max_tokens"), sent("stream_options"), sent("max_completion_tokens")],
-        [[true, false, false], [true, true, false], [true; 3]]
+        [[true, false, false], [true, true, false], [false, true, true]]
     );
 }
 
@@ -290,10 +292,13 @@ fn nothing_is_spent_on_a_doubtful_request() {
     place
         .run(&["run", ".", "--base-url", &url, "--model", "mine", "--max-usd", "1"])
         .refuses("the price of `mine` is not known");
-    place.run(&["run", ".", "--base-url", "localhost:1"]).refuses("is not a URL");
+    place.run(&["run", ".", "--base-url", &url]).refuses("name it with `--model`");
+    let reviewed = ["--model", "mine", "--reviewer", "mine", "--max-usd", "1"];
+    server.run(&place, &reviewed).refuses("the price of `mine` is not known");
+    place.run(&["run", ".", "--base-url", "localhost:1", "--model", "mine"]).refuses("is not a URL");
     place
         .write("kernel.c", softplus(CPU, "y[i] = 1;"))
-        .run(&["run", ".", "--base-url", &url])
+        .run(&["run", ".", "--base-url", &url, "--model", "mine"])
         .refuses("the baseline is wrong");
     assert!(server.requests().is_empty());
 }
@@ -356,13 +361,17 @@ fn a_real_server_completes_rounds_over_each_api() {
             "--key-variable",
             variable,
         ];
-        let summary = Output::of(place.command(&args).env(variable, KEY)).exits(0).json();
-        assert_eq!((&summary["stopped"], &summary["usd"]), (&json!("rounds"), &json!(null)));
+        let output = Output::of(place.command(&args).env(variable, KEY));
+        let calls = place.list(&["ledger", "transcript", "last"]);
+        // It may well ramble past the limit.
+        let is_cut_off = calls.last().unwrap()["reply"]["truncated"] == true && output.json()["attempts"] == 0;
+        let summary = output.exits(if is_cut_off { 3 } else { 0 }).json();
+        let stopped = if is_cut_off { "failed" } else { "rounds" };
+        assert_eq!((&summary["stopped"], &summary["usd"]), (&json!(stopped), &json!(null)));
         assert!(
             summary["input_tokens"].as_u64() > Some(500) && summary["output_tokens"].as_u64() > Some(0),
             "{summary:#}"
         );
-        let calls = place.list(&["ledger", "transcript", "last"]);
         assert!(calls.len() > 1 && calls.iter().all(|call| call["state"] == "answered"), "{calls:#?}");
         place.write("short/system.md", "Many words. ".repeat(3000));
         Output::of(place.command(&args).env(variable, KEY)).refuses("a longer context");

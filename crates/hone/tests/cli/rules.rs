@@ -154,7 +154,7 @@ fn a_refactor_of_an_earlier_attempt_is_named_and_diffed() {
     let (place, slower) = (softplus_task(CPU, &softplus(CPU, HONEST)), softplus(CPU, &delayed("77")));
     let reply = |source: &str| Line::Say(format!("Try.\n```c\n{source}```"));
     let server = Server::start("chat", vec![reply(&slower), reply(&slower.replace("waste", "delay"))]);
-    place.json(&["run", ".", "--base-url", &server.url(), "--rounds", "2"]);
+    place.json(&["run", ".", "--base-url", &server.url(), "--model", "mine", "--rounds", "2"]);
     let attempts = place.list(&["ledger", "attempts"]);
     assert_eq!(column(&attempts, "speed"), ["slower", "same"]);
     assert_holds(attempts[1]["reason"].as_str().unwrap(), "the code and launch of attempt 1");

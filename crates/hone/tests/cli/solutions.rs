@@ -33,7 +33,8 @@ fn a_model_writes_another_language_and_the_winner_is_a_solution(target: Target) 
     let server = Server::start("chat", vec![Line::Say(format!("Fuse it.\n```\n{kernel}```\n"))]);
     let (place, url, on) = (Place::new(), server.url(), ["--target", target.name]);
     let language = if target.extension == "c" { "c" } else { "cuda" };
-    let flags = ["run", "p.py", "--base-url", &url, "--language", language, "--rounds", "1", "--no-rivals"];
+    let flags =
+        ["run", "p.py", "--base-url", &url, "--model", "mine", "--language", language, "--rounds", "1", "--no-rivals"];
     assert_eq!(place.write("p.py", problem).json(&[&flags[..], &on].concat())["confirmed"], true);
     assert_holds(&server.bodies()[0].to_string(), &format!("`kernel.{}` is empty", target.extension));
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use hone_core::text;
 use serde_json::{Value, json};
 
 use super::{Reply, Request, SILENCE, ToolCall, extend, string, tokens};
@@ -25,11 +26,16 @@ pub fn body(Request { model, instructions, messages, tools, max_tokens }: &Reque
 
 pub fn assembled(events: &[Value]) -> Option<Value> {
     events.last().filter(|last| last["type"] == "message_stop")?;
-    let (mut blocks, mut usage, mut stop_reason) = (BTreeMap::new(), serde_json::Map::new(), &Value::Null);
+    let (mut blocks, mut usage, mut stop) = (BTreeMap::new(), serde_json::Map::new(), &Value::Null);
     for event in events {
         let (index, delta) = (event["index"].as_u64(), &event["delta"]);
         let counts = [&event["message"]["usage"], &event["usage"]].into_iter().filter_map(Value::as_object).flatten();
-        usage.extend(counts.filter(|(_, count)| !count.is_null()).map(|(name, count)| (name.clone(), count.clone())));
+        // Counts only grow. Some gateways repeat as zero what they have given before.
+        for (name, count) in counts {
+            if count.as_u64() > usage.get(name).and_then(Value::as_u64) {
+                usage.insert(name.clone(), count.clone());
+            }
+        }
         match (event["type"].as_str(), blocks.get_mut(&index)) {
             (Some("content_block_start"), _) => {
                 blocks.extend(event["content_block"].is_object().then(|| (index, event["content_block"].clone())))
@@ -42,7 +48,7 @@ pub fn assembled(events: &[Value]) -> Option<Value> {
                     extend(&mut block[field], &delta[field]);
                 }
             }
-            (Some("message_delta"), _) => stop_reason = &delta["stop_reason"],
+            (Some("message_delta"), _) => stop = delta,
             _ => {}
         }
     }
@@ -52,7 +58,9 @@ pub fn assembled(events: &[Value]) -> Option<Value> {
             block["input"] = serde_json::from_str(&input).unwrap_or_default();
         }
     }
-    Some(json!({ "content": Value::from_iter(blocks.into_values()), "stop_reason": stop_reason, "usage": usage }))
+    Some(
+        json!({ "content": Value::from_iter(blocks.into_values()), "stop_reason": stop["stop_reason"], "stop_details": stop["stop_details"], "usage": usage }),
+    )
 }
 
 pub fn usage(usage: &Value) -> Option<Usage> {
@@ -62,6 +70,12 @@ pub fn usage(usage: &Value) -> Option<Usage> {
         cache_reads: tokens(&usage["cache_read_input_tokens"]),
         output: tokens(&usage["output_tokens"]),
     })
+}
+
+fn refusal(body: &Value) -> Option<String> {
+    let details = &body["stop_details"];
+    let words = [&body["stop_reason"], &details["category"], &details["explanation"]];
+    (body["stop_reason"] == "refusal").then(|| text::join(words.into_iter().filter_map(Value::as_str), ": "))
 }
 
 pub fn reply(body: &Value) -> Option<Reply> {
@@ -82,7 +96,9 @@ pub fn reply(body: &Value) -> Option<Reply> {
         text,
         calls,
         truncated: ["max_tokens", "model_context_window_exceeded"].iter().any(|reason| body["stop_reason"] == *reason),
+        refusal: refusal(body),
         usage: usage(&body["usage"]),
+        separate_reasoning: 0,
         messages: vec![json!({ "role": "assistant", "content": content })],
     })
 }

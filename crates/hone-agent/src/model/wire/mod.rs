@@ -8,7 +8,7 @@ use reqwest::{RequestBuilder, Url};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Usage;
+use super::{Usage, without_thinking};
 use crate::ModelSettings;
 use crate::tools::Tool;
 
@@ -53,9 +53,51 @@ pub struct Reply {
     pub calls: Vec<ToolCall>,
     /// It ran into the limit on tokens.
     pub truncated: bool,
+    /// The model, or the service's filter, would not answer, for this reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     pub usage: Option<Usage>,
+    /// The part of the output that the server counts apart from the reply, and so may not hold to the limit.
+    #[serde(skip)]
+    pub separate_reasoning: u64,
     /// The reply as it goes back into the conversation. Thinking must return untouched.
     pub messages: Vec<Value>,
+}
+
+impl Reply {
+    /// Whether it holds anything but thinking.
+    pub fn has_answer(&self) -> bool {
+        let answer = without_thinking(&self.text).trim();
+        !self.calls.is_empty() || !(answer.is_empty() || answer.starts_with("<think>"))
+    }
+
+    /// How much the model wrote, at the least. Even an empty reply was written, unless it was refused outright.
+    pub fn bytes(&self) -> u64 {
+        let calls: usize = self.calls.iter().map(|call| call.input.to_string().len()).sum();
+        (self.text.len() + calls).max(usize::from(self.refusal.is_none())) as u64
+    }
+}
+
+fn host_ends_with(url: &str, suffix: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| url.host_str().is_some_and(|host| host.ends_with(suffix)))
+}
+
+/// Such as `eu.api.openai.com`.
+pub fn is_regional_openai(base_url: &str) -> bool {
+    host_ends_with(base_url, ".api.openai.com")
+}
+
+/// Azure's general hosts serve other vendors' models too, under other paths.
+fn is_azure_openai(base_url: &str) -> bool {
+    let is_general =
+        [".cognitiveservices.azure.com", ".services.ai.azure.com"].iter().any(|host| host_ends_with(base_url, host));
+    [".openai.azure.com", ".openai.azure.us", ".openai.azure.cn"].iter().any(|host| host_ends_with(base_url, host))
+        || (is_general && Url::parse(base_url).is_ok_and(|url| url.path() == "/" || url.path().starts_with("/openai")))
+}
+
+/// Whether OpenAI's own API is served there, and not only one like it.
+pub fn is_openai(base_url: &str) -> bool {
+    Api::Responses.is_hosted_at(base_url) || is_regional_openai(base_url) || is_azure_openai(base_url)
 }
 
 pub fn is_same_host(one: &str, other: &str) -> bool {
@@ -85,11 +127,29 @@ impl Api {
         is_same_host(base_url, self.hosted_base_url())
     }
 
+    /// Whether [`Self::usual_model`] goes by that name there. At Azure, a model has its deployment's name.
+    pub fn has_usual_model_at(self, base_url: &str) -> bool {
+        self.is_hosted_at(base_url) || (self != Self::Messages && is_regional_openai(base_url))
+    }
+
     /// One vendor's base ends in `/v1` and the other's does not, and people mix them up.
     pub(super) fn endpoint(self, base: &Url) -> Url {
         let ends = ["/", "/messages", "/chat/completions", "/responses"];
         let path = ends.iter().fold(base.path(), |path, end| path.trim_end_matches(end));
-        let versioned = if path.is_empty() { "/v1" } else { path };
+        let is_dated = base.query_pairs().any(|(name, _)| name == "api-version");
+        let versioned = match path {
+            // Azure has chat under each deployment's path, but Responses only at the top.
+            _ if self == Self::Chat && path.contains("/deployments/") => path,
+            _ if is_azure_openai(base.as_str()) && !path.ends_with("/openai/v1") => {
+                if is_dated {
+                    "/openai"
+                } else {
+                    "/openai/v1"
+                }
+            }
+            "" => "/v1",
+            _ => path,
+        };
         let mut endpoint = base.clone();
         endpoint.set_path(&match self {
             Self::Messages => format!("{}/v1/messages", path.trim_end_matches("/v1")),
@@ -111,6 +171,9 @@ impl Api {
             None => request,
             Some(key) if self == Self::Messages && key.variable.ends_with("KEY") => {
                 request.header("x-api-key", &key.secret)
+            }
+            Some(key) if is_azure_openai(&model.base_url) && key.variable.ends_with("KEY") => {
+                request.header("api-key", &key.secret)
             }
             Some(key) => request.bearer_auth(&key.secret),
         }
@@ -151,6 +214,16 @@ impl Api {
         }
     }
 
+    /// What a body, or one event of a stream, reports.
+    pub(super) fn usage(self, body: &Value) -> Option<Usage> {
+        let places = [&body["usage"], &body["message"]["usage"], &body["response"]["usage"]];
+        places.into_iter().find_map(|usage| match self {
+            Self::Messages => messages::usage(usage),
+            Self::Chat => openai_usage(usage, chat::COUNTS),
+            Self::Responses => openai_usage(usage, responses::COUNTS),
+        })
+    }
+
     /// `None` if `body` is not a reply of this API.
     pub(super) fn reply(self, body: &Value) -> Option<Reply> {
         match self {
@@ -163,6 +236,24 @@ impl Api {
 
 pub fn user(text: &str) -> Value {
     json!({ "role": "user", "content": text })
+}
+
+/// How much of the model's output an event of any API's stream carries. `None` if it is no sign that the model has begun.
+pub(super) fn output_bytes(event: &Value) -> Option<u64> {
+    fn bytes(value: &Value) -> usize {
+        match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(bytes).sum(),
+            Value::Object(fields) => {
+                fields.iter().filter(|(name, _)| *name != "role" && *name != "type").map(|(_, it)| bytes(it)).sum()
+            }
+            _ => 0,
+        }
+    }
+    let choice = &event["choices"][0];
+    let written = bytes(&event["delta"]) + bytes(&choice["delta"]) + bytes(&choice["message"]);
+    let opens_a_block = event["content_block"].is_object() || event["item"].is_object();
+    (written > 0 || opens_a_block).then_some(written as u64)
 }
 
 fn string(value: &Value) -> String {
@@ -192,7 +283,18 @@ fn openai_usage(usage: &Value, [input, output]: [&str; 2]) -> Option<Usage> {
     let details = &usage[format!("{input}_details")];
     let (cache_reads, cache_writes) = (tokens(&details["cached_tokens"]), tokens(&details["cache_write_tokens"]));
     let fresh_input = tokens(&usage[input]).saturating_sub(cache_reads + cache_writes);
-    usage[output].is_u64().then(|| Usage { fresh_input, cache_writes, cache_reads, output: tokens(&usage[output]) })
+    let written = tokens(&usage[output]) + separate_reasoning(usage, [input, output]);
+    usage[output].is_u64().then_some(Usage { fresh_input, cache_writes, cache_reads, output: written })
+}
+
+/// OpenAI counts reasoning among the output's tokens. Gemini and xAI bill it as output too, but count it only in the total.
+fn separate_reasoning(usage: &Value, [input, output]: [&str; 2]) -> u64 {
+    let details = &usage[format!("{output}_details")];
+    let reasoning = tokens(&details["reasoning_tokens"]).max(tokens(&usage["reasoning_tokens"]));
+    let total = tokens(&usage["total_tokens"]);
+    let beyond_both = total.saturating_sub(tokens(&usage[input]) + tokens(&usage[output]));
+    let may_be_inside = total > 0 && reasoning <= tokens(&usage[output]);
+    if may_be_inside { beyond_both } else { beyond_both.max(reasoning) }
 }
 
 pub use self::messages::usage as anthropic_usage;
@@ -213,5 +315,43 @@ impl ToolCall {
     /// Written anew, since some servers refuse to be sent back their own malformed arguments.
     fn arguments(&self) -> String {
         if self.input.is_object() { self.input.to_string() } else { "{}".to_owned() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn azure_and_regional_hosts_are_asked_for_responses() {
+        for (base, endpoint) in [
+            ("https://eu.api.openai.com/v1", "https://eu.api.openai.com/v1/responses"),
+            ("https://a.openai.azure.com", "https://a.openai.azure.com/openai/v1/responses"),
+            ("https://a.services.ai.azure.com/openai/v1/", "https://a.services.ai.azure.com/openai/v1/responses"),
+            (
+                "https://a.openai.azure.com/openai/deployments/d?api-version=1",
+                "https://a.openai.azure.com/openai/responses?api-version=1",
+            ),
+        ] {
+            assert!(is_openai(base), "{base}");
+            assert_eq!(Api::Responses.endpoint(&base.parse().unwrap()).as_str(), endpoint);
+        }
+        assert!(!is_openai("https://a.services.ai.azure.com/models"));
+        assert!(!is_openai("https://eu.api.openai.com.example/v1"));
+    }
+
+    #[test]
+    fn reasoning_is_counted_once_wherever_it_is_reported() {
+        for (completion, reasoning, total) in [
+            (70, json!(50), json!(80)),
+            (20, json!(50), json!(80)),
+            (20, json!(null), json!(80)),
+            (20, json!(50), json!(30)),
+            (40, json!(30), json!(null)),
+        ] {
+            let details = json!({ "reasoning_tokens": reasoning });
+            let usage = json!({ "prompt_tokens": 10, "completion_tokens": completion, "total_tokens": total, "completion_tokens_details": details });
+            assert_eq!(openai_usage(&usage, chat::COUNTS).unwrap().output, 70, "{usage}");
+        }
     }
 }

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Reply, Request, SILENCE, ToolCall, items, openai_usage, string};
+use super::{Reply, Request, SILENCE, ToolCall, items, openai_usage, separate_reasoning, string};
+
+pub const COUNTS: [&str; 2] = ["input_tokens", "output_tokens"];
 
 pub fn body(Request { model, instructions, messages, tools, max_tokens }: &Request) -> Value {
     let tools = tools.iter().map(|tool| {
@@ -51,6 +53,19 @@ pub fn reply(body: &Value) -> Option<Reply> {
     if messages.is_empty() {
         messages.push(json!({ "role": "assistant", "content": SILENCE }));
     }
-    let usage = openai_usage(&body["usage"], ["input_tokens", "output_tokens"]);
-    Some(Reply { text, calls, truncated: body["status"] == "incomplete", usage, messages })
+    let refused = output.iter().flat_map(|item| items(&item["content"])).find(|part| part["type"] == "refusal");
+    let refusal = match refused {
+        Some(part) => Some(format!("refusal: {}", string(&part["refusal"]))),
+        None if body["incomplete_details"]["reason"] == "content_filter" => Some("content_filter".into()),
+        None => None,
+    };
+    Some(Reply {
+        text,
+        calls,
+        truncated: body["status"] == "incomplete" && refusal.is_none(),
+        refusal,
+        usage: openai_usage(&body["usage"], COUNTS),
+        separate_reasoning: separate_reasoning(&body["usage"], COUNTS),
+        messages,
+    })
 }

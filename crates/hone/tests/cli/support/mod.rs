@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod kernels;
 pub mod server;
 pub mod upstream;
+mod wire;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -41,6 +42,8 @@ pub enum Need {
     Llama,
     /// `HONE_TEST_AGENTS` names a folder with `claude`, `codex` and `mcp-inspector`.
     Agents,
+    /// `HONE_TEST_SDKS` names a Python that has `anthropic` and `openai`.
+    Sdks,
     Sshd,
     /// Its daemons and munge, which the tests start for themselves.
     Slurm,
@@ -58,6 +61,7 @@ impl Need {
             Self::Confinement => "confinement",
             Self::Llama => "llama",
             Self::Agents => "agents",
+            Self::Sdks => "sdks",
             Self::Chromium => "chromium",
             Self::Sshd => "sshd",
             Self::Slurm => "slurm",
@@ -89,6 +93,7 @@ impl Need {
                 .output()
                 .is_ok_and(|it| it.status.success()),
             Self::Agents => std::env::var_os("HONE_TEST_AGENTS").is_some(),
+            Self::Sdks => std::env::var_os("HONE_TEST_SDKS").is_some(),
             Self::Llama => std::env::var_os("HONE_TEST_LLAMA").is_some(),
         }
     }

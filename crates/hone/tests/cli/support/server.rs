@@ -1,7 +1,7 @@
 //! A scripted model server on loopback. It speaks each API, and streams if it is asked to.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -9,6 +9,7 @@ use tokio::runtime::Runtime;
 use wiremock::matchers::{method, path};
 use wiremock::{Mock, MockServer, Request, ResponseTemplate};
 
+use super::wire::{self, Stop};
 use super::{Output, Place};
 
 pub const INPUT_TOKENS: u64 = 1000;
@@ -20,10 +21,24 @@ pub enum Line {
     Say(String),
     /// Tools' names and inputs.
     Call(Vec<(&'static str, Value)>),
+    Refuse,
+    /// It thinks until the limit on tokens.
+    Overthink,
+    /// With an HTTP status.
+    Fail(Fault),
+    /// In a stream that has begun with 200, before any output.
+    FailInStream(Fault),
     Raw(ResponseTemplate),
     /// The first half of its stream.
     Cut(Box<Line>),
     Late(Duration, Box<Line>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Overload,
+    NoCredit,
+    TooLong,
 }
 
 impl Line {
@@ -40,6 +55,7 @@ pub struct Server {
     mock: MockServer,
     runtime: Runtime,
     api: &'static str,
+    replies: Arc<Mutex<Vec<Value>>>,
 }
 
 impl Server {
@@ -52,14 +68,16 @@ impl Server {
     pub fn answering(api: &'static str, answer: impl FnMut(&Value) -> Line + Send + 'static) -> Self {
         let (runtime, answer) =
             (tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(), Mutex::new(answer));
+        let replies = Arc::new(Mutex::new(Vec::new()));
+        let record = Arc::clone(&replies);
         let respond = move |request: &Request| {
             let body: Value = request.body_json().unwrap();
-            response(api, answer.lock().unwrap()(&body), body["stream"] == true, 1)
+            response(api, answer.lock().unwrap()(&body), body["stream"] == true, 1, &mut record.lock().unwrap())
         };
         let mock = runtime.block_on(MockServer::builder().start());
         let endpoint = format!("/v1/{}", if api == "chat" { "chat/completions" } else { api });
         runtime.block_on(Mock::given(method("POST")).and(path(endpoint)).respond_with(respond).mount(&mock));
-        Self { mock, runtime, api }
+        Self { mock, runtime, api, replies }
     }
 
     pub fn url(&self) -> String {
@@ -69,8 +87,10 @@ impl Server {
     /// `hone run` on the task in `place`, with this server's model.
     pub fn command(&self, place: &Place, flags: &[&str]) -> std::process::Command {
         let agent = if self.api == "messages" { ["--agent", "anthropic"] } else { ["--api", self.api] };
+        let name = if self.api == "messages" { "claude-opus-5-5" } else { "gpt-6.2-sol" };
+        let model = if flags.contains(&"--model") { &[][..] } else { &["--model", name] };
         let mut command = place.command(
-            &[&["run", ".", "--json", "--base-url", &self.url(), "--price", "1,10"], &agent[..], flags].concat(),
+            &[&["run", ".", "--json", "--base-url", &self.url(), "--price", "1,10"], &agent[..], model, flags].concat(),
         );
         command.env("ANTHROPIC_API_KEY", KEY).env("OPENAI_API_KEY", KEY);
         command.env(if self.api == "messages" { "ANTHROPIC_BASE_URL" } else { "OPENAI_BASE_URL" }, self.url());
@@ -83,6 +103,11 @@ impl Server {
 
     pub fn requests(&self) -> Vec<Request> {
         self.runtime.block_on(self.mock.received_requests()).unwrap()
+    }
+
+    /// What it has answered, but for raw lines: each a `body`, an `error` or the `events` of a stream.
+    pub fn replies(&self) -> Vec<Value> {
+        self.replies.lock().unwrap().clone()
     }
 
     pub fn bodies(&self) -> Vec<Value> {
@@ -102,113 +127,42 @@ pub fn last_turn(body: &Value) -> String {
     last["content"].as_str().map_or_else(|| last.to_string(), str::to_owned)
 }
 
-fn response(api: &str, line: Line, streams: bool, part: usize) -> ResponseTemplate {
-    let (text, calls) = match line {
-        Line::Raw(response) => return response,
-        Line::Cut(line) => return response(api, *line, streams, 2),
-        Line::Late(delay, line) => return response(api, *line, streams, part).set_delay(delay),
-        Line::Say(text) => (text, Vec::new()),
-        Line::Call(calls) => (String::new(), calls),
+fn response(api: &str, line: Line, streams: bool, part: usize, record: &mut Vec<Value>) -> ResponseTemplate {
+    let reply = |text: &str, calls: &wire::Calls, stop| match api {
+        "messages" => wire::message(text, calls, stop),
+        "chat" => wire::completion(text, calls, stop),
+        _ => wire::response(text, calls, stop),
     };
-    let calls =
-        Vec::from_iter(calls.into_iter().map(|(name, input)| (format!("call_{}", rand::random::<u32>()), name, input)));
-    let (whole, events) = match api {
-        "messages" => message(&text, &calls),
-        "chat" => completion(&text, &calls),
-        _ => responses(&text, &calls),
+    let (whole, events) = match line {
+        Line::Raw(response) => return response,
+        Line::Cut(line) => return response(api, *line, streams, 2, record),
+        Line::Late(delay, line) => return response(api, *line, streams, part, record).set_delay(delay),
+        Line::Fail(fault) => {
+            let (status, body) = wire::error(api, fault);
+            record.push(json!({ "error": body }));
+            return ResponseTemplate::new(status).set_body_json(body);
+        }
+        Line::FailInStream(fault) => {
+            let opening = reply("", &[], Stop::Done).1.remove(0);
+            (Value::Null, vec![opening, wire::error_event(api, fault)])
+        }
+        Line::Say(text) => reply(&text, &[], Stop::Done),
+        Line::Refuse => reply("", &[], Stop::Refusal),
+        Line::Overthink => reply("", &[], Stop::Limit),
+        Line::Call(calls) => {
+            let with_id = |(name, input)| (format!("call_{}", rand::random::<u32>()), name, input);
+            reply("", &Vec::from_iter(calls.into_iter().map(with_id)), Stop::Done)
+        }
     };
     if !streams {
+        record.push(json!({ "body": whole }));
         return ResponseTemplate::new(200).set_body_json(whole);
     }
+    record.push(json!({ "events": events }));
     let event = |event: &Value| match event["type"].as_str() {
         Some(kind) => format!("event: {kind}\ndata: {event}\n\n"),
         None => format!(": waiting\r\n\r\ndata: {event}\r\n\r\n"),
     };
     let stream = String::from_iter(events.iter().map(event).chain((api == "chat").then(|| "data: [DONE]\n\n".into())));
     ResponseTemplate::new(200).set_body_raw(&stream.as_bytes()[..stream.len() / part], "text/event-stream")
-}
-
-type Calls<'a> = [(String, &'a str, Value)];
-
-fn fragments(text: &str) -> Vec<String> {
-    Vec::from_iter(text.chars()).chunks(23).map(String::from_iter).collect()
-}
-
-fn message(text: &str, calls: &Calls) -> (Value, Vec<Value>) {
-    let mut content = vec![json!({ "type": "thinking", "thinking": "hm", "signature": "signed" })];
-    content.extend((!text.is_empty()).then(|| json!({ "type": "text", "text": text })));
-    content.extend(
-        calls.iter().map(|(id, name, input)| json!({ "type": "tool_use", "id": id, "name": name, "input": input })),
-    );
-    let stop_reason = if calls.is_empty() { "end_turn" } else { "tool_use" };
-    let message = |content: &[Value], output| {
-        json!({ "id": format!("msg_{}", rand::random::<u32>()), "type": "message", "role": "assistant", "model": "claude-sonnet-5", "content": content,
-                "stop_reason": (output > 1).then_some(stop_reason), "usage": { "input_tokens": INPUT_TOKENS, "output_tokens": output } })
-    };
-    let mut events = vec![json!({ "type": "message_start", "message": message(&[], 1) }), json!({ "type": "ping" })];
-    for (index, block) in content.iter().enumerate() {
-        let (mut empty, mut deltas) = (block.clone(), Vec::new());
-        for (field, whole) in block
-            .as_object()
-            .unwrap()
-            .iter()
-            .filter(|(field, _)| ["text", "thinking", "signature", "input"].contains(&field.as_str()))
-        {
-            let (kind, name, all) = match whole.as_str().filter(|_| field != "input") {
-                Some(text) => (format!("{field}_delta"), field.as_str(), text.to_owned()),
-                None => ("input_json_delta".into(), "partial_json", whole.to_string()),
-            };
-            empty[field] = if field == "input" { json!({}) } else { json!("") };
-            deltas.extend(fragments(&all).into_iter().map(
-                |part| json!({ "type": "content_block_delta", "index": index, "delta": { "type": kind, name: part } }),
-            ));
-        }
-        events.push(json!({ "type": "content_block_start", "index": index, "content_block": empty }));
-        events.extend(deltas.into_iter().chain([json!({ "type": "content_block_stop", "index": index })]));
-    }
-    events.push(json!({ "type": "message_delta", "delta": { "stop_reason": stop_reason }, "usage": { "output_tokens": OUTPUT_TOKENS } }));
-    events.push(json!({ "type": "message_stop" }));
-    (message(&content, OUTPUT_TOKENS), events)
-}
-
-fn completion(text: &str, calls: &Calls) -> (Value, Vec<Value>) {
-    let (finish_reason, usage) = (
-        if calls.is_empty() { "stop" } else { "tool_calls" },
-        json!({ "prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS }),
-    );
-    let mut deltas = vec![json!({ "role": "assistant", "content": null, "reasoning_content": "signed" })];
-    deltas.extend(fragments(text).into_iter().map(|part| json!({ "content": part })));
-    for (index, (id, name, input)) in calls.iter().enumerate() {
-        deltas.push(json!({ "tool_calls": [{ "index": index, "id": id, "type": "function", "function": { "name": name, "arguments": "" } }] }));
-        deltas.extend(
-            fragments(&input.to_string())
-                .into_iter()
-                .map(|part| json!({ "tool_calls": [{ "index": index, "function": { "arguments": part } }] })),
-        );
-    }
-    let last = [
-        json!({ "choices": [{ "delta": {}, "finish_reason": finish_reason }] }),
-        json!({ "choices": [], "usage": usage }),
-    ];
-    let calls = calls.iter().map(|(id, name, input)| json!({ "id": id, "type": "function", "function": { "name": name, "arguments": input.to_string() } }));
-    let message = json!({ "role": "assistant", "content": text, "reasoning_content": "signed", "tool_calls": Value::from_iter(calls) });
-    let events =
-        deltas.into_iter().map(|delta| json!({ "choices": [{ "delta": delta, "finish_reason": null }] })).chain(last);
-    (json!({ "choices": [{ "message": message, "finish_reason": finish_reason }], "usage": usage }), events.collect())
-}
-
-fn responses(text: &str, calls: &Calls) -> (Value, Vec<Value>) {
-    let mut output = vec![json!({ "type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "signed" })];
-    output.extend((!text.is_empty()).then(|| json!({ "type": "message", "id": "msg_1", "role": "assistant", "content": [{ "type": "output_text", "text": text }] })));
-    output.extend(calls.iter().map(|(id, name, input)| {
-        // A tool of an MCP server's is in that server's namespace.
-        let (namespace, name) = name.rsplit_once('.').map_or((None, *name), |(namespace, name)| (Some(namespace), name));
-        json!({ "type": "function_call", "call_id": id, "namespace": namespace, "name": name, "arguments": input.to_string() })
-    }));
-    let usage = json!({ "input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS });
-    let whole = json!({ "id": "resp_1", "status": "completed", "output": output, "usage": usage, "error": null });
-    let mut events = vec![json!({ "type": "response.created", "response": { "id": "resp_1", "error": null } })];
-    events.extend(output.iter().map(|item| json!({ "type": "response.output_item.done", "item": item })));
-    events.push(json!({ "type": "response.completed", "response": whole }));
-    (whole, events)
 }
