@@ -18,7 +18,9 @@ pub struct Export {
 }
 
 pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
-    let (summary, task, ladder) = (Summary::of(home, ledger)?, ledger.task()?, ledger.optimizations()?);
+    let (summary, task, ladder) =
+        (Summary::of(home, ledger)?, ledger.task()?.with_printable_names(), ledger.optimizations()?);
+    let from_scratch = summary.record.from_scratch;
     let nothing = || {
         Error::input("nothing in this run was confirmed faster than the baseline")
             .hint("`hone ledger attempts` shows what was tried")
@@ -37,11 +39,17 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
         Ok(ledger.judgements(attempt.attempt)?.into_iter().rev().find_map(|judgement| judgement.verdict.evidence.pins))
     };
     let speedups = Vec::from_iter(race.workloads.iter().map(|raced| raced.ratio.speedup));
-    let package =
-        package::of(&Order { task: &task, best: &best, device: &environment.device, pins: &pins, speedups: &speedups });
+    let package = package::of(&Order {
+        task: &task,
+        best: &best,
+        device: &environment.device,
+        pins: &pins,
+        speedups: &speedups,
+        from_scratch,
+    });
     let lineage = provenance::lineage(ledger)?;
     let (patch, description) =
-        patch(&task, &Winner { kernel: &best, evidence: &last.evidence, device: &environment.device })?;
+        patch(&task, &Winner { kernel: &best, evidence: &last.evidence, device: &environment.device }, from_scratch)?;
     let mut context = json!({
         "name": cell(&task.name),
         "speedup": format!("{:.2}x", race.ratio.speedup),
@@ -54,6 +62,7 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
         "run": summary.record.run,
         "task_hash": summary.record.task_hash,
         "patch": description,
+        "from_scratch": from_scratch,
         "gradients": task.gradients,
     });
     context["notice"] = notice(&lineage).into();
@@ -69,13 +78,15 @@ pub fn of(home: &Home, ledger: &Ledger) -> Result<Export> {
         ("ledgers/lineage.csv".into(), sheet::of(&lineage)?),
     ]);
     files.extend(best.files.iter().map(|(path, text)| (format!("kernel/{path}"), text.clone())));
-    for (name, kernel) in [("baseline", &task.baseline), ("best", &best)] {
+    // A profile names a kernel's functions and quotes its code.
+    let baseline = (!from_scratch).then_some(("baseline", &task.baseline));
+    for (name, kernel) in baseline.into_iter().chain([("best", &best)]) {
         let profile = ledger.profile(&kernel.digest(), false, None)?;
         files.extend(profile.map(|kept| (format!("profiles/{name}.json"), format!("{:#}\n", json!(kept.profile)))));
     }
     let folders = Vec::from_iter(task.include.iter().map(|folder| folder.as_path()).chain([home.path()]));
     for (_, report) in files.iter_mut().filter(|(path, _)| !path.starts_with("kernel/") && *path != "change.patch") {
-        *report = package::without_paths(report, &folders);
+        *report = text::printable(&package::without_paths(report, &folders));
     }
     let module = package.map(|package| {
         files.extend(package.files);
@@ -170,8 +181,11 @@ fn notice(lineage: &[Debt]) -> String {
 }
 
 /// `change.patch`, and what its description says of it.
-fn patch(task: &Task, winner: &Winner) -> Result<(String, Value)> {
-    let changed = patch::of(task, winner).and_then(|change| Ok((as_saved(task, &change.files)?, change)));
+fn patch(task: &Task, winner: &Winner, from_scratch: bool) -> Result<(String, Value)> {
+    let changed = match from_scratch {
+        true => Err(Error::input("the run was from scratch, and a diff would quote the baseline")),
+        false => patch::of(task, winner).and_then(|change| Ok((as_saved(task, &change.files)?, change))),
+    };
     let ([before, after], description) = match changed {
         Ok((versions, change)) => (versions, json!({ "reach": change.reach, "caveats": change.caveats })),
         Err(why) => {

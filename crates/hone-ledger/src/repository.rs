@@ -4,7 +4,7 @@ use std::path::Path;
 
 use git2::build::TreeUpdateBuilder;
 use git2::{FileMode, ObjectType, RepositoryInitOptions, Signature, TreeWalkMode, TreeWalkResult};
-use hone_core::{Candidate, Context, Files, Result};
+use hone_core::{Candidate, Context, Files, Result, text};
 
 use crate::notes::{PLAN, PROFILES};
 
@@ -45,8 +45,15 @@ impl Repository {
             let empty = git.find_tree(git.treebuilder(None)?.write()?)?;
             let tree = git.find_tree(tree.create_updated(git, &empty)?)?;
             let parent = parent.map(|parent| git.find_commit(parent.parse()?)).transpose()?;
-            let author = Signature::now(&author.replace(['<', '>', '\n', '\0'], "_"), "hone@localhost")?;
-            git.commit(None, &author, &author, &format!("{message}\n"), &tree, &Vec::from_iter(&parent))
+            let author = Signature::now(&text::printable(author).replace(['<', '>', '\n'], "_"), "hone@localhost")?;
+            git.commit(
+                None,
+                &author,
+                &author,
+                &format!("{}\n", text::printable(message)),
+                &tree,
+                &Vec::from_iter(&parent),
+            )
         };
         write().map(|commit| commit.to_string()).doing("committing")
     }

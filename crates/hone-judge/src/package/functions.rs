@@ -189,9 +189,9 @@ impl Functions<'_> {
         let prefix = self.prefix();
         let suffix = &self.signature.suffix;
         let [sizes, all] = [true, false].map(|only_sizes| self.passed(only_sizes));
-        let [baseline_bytes, baseline_call] = match self.subject.order.task.baseline.is_python() {
-            true => ["0".into(), "HONE_NOT_SERVED".into()],
-            false => [format!("bytes_of_baseline{suffix}({sizes})"), format!("call_baseline{suffix}({all})")],
+        let [baseline_bytes, baseline_call] = match self.subject.order.has_native_baseline() {
+            false => ["0".into(), "HONE_NOT_SERVED".into()],
+            true => [format!("bytes_of_baseline{suffix}({sizes})"), format!("call_baseline{suffix}({all})")],
         };
         let mut bytes = String::new();
         let mut call = String::new();

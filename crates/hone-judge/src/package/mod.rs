@@ -1,6 +1,7 @@
 //! A kernel as a package that needs no `hone`: a torch custom op, a C library, tests and a benchmark.
 
 mod entry;
+mod from_scratch;
 mod functions;
 pub(crate) mod imports;
 mod native;
@@ -33,6 +34,8 @@ pub struct Order<'a> {
     pub pins: &'a dyn Fn(&Candidate) -> Result<Option<Value>>,
     /// The last race's, by workload.
     pub speedups: &'a [f64],
+    /// Then it holds nothing of the baseline, and refuses the calls that the baseline would get.
+    pub from_scratch: bool,
 }
 
 pub struct Package {
@@ -57,6 +60,13 @@ struct Subject<'a> {
     module: String,
     /// The best's kernels.
     parts: Vec<Branch<Candidate>>,
+}
+
+impl Order<'_> {
+    /// Whether the C library can fall back on the baseline.
+    fn has_native_baseline(&self) -> bool {
+        !self.from_scratch && !self.task.baseline.is_python()
+    }
 }
 
 pub fn of(order: &Order) -> Result<Package> {

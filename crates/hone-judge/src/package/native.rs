@@ -15,7 +15,8 @@ pub fn files(subject: &Subject) -> Result<Files> {
     let Subject { order, module, parts, .. } = subject;
     let all = Vec::from_iter(subject.signatures.iter().map(|signature| Functions { subject, signature }));
     let kernels = parts.iter().enumerate().map(|(place, part)| (format!("part_{place}"), &part.kernel));
-    let kernels = kernels.chain([("baseline".into(), &order.task.baseline)]).filter(|(_, kernel)| !kernel.is_python());
+    let baseline = order.has_native_baseline().then(|| ("baseline".into(), &order.task.baseline));
+    let kernels = kernels.filter(|(_, kernel)| !kernel.is_python()).chain(baseline);
     let mut files = Files::new();
     let mut source = format!("#include \"{module}.h\"\n#include \"support.h\"\n");
     let mut commands = String::new();

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::imports::Imports;
 use super::rules::Rules;
 use super::signature::Signature;
-use super::{Subject, entry};
+use super::{Subject, entry, from_scratch};
 
 /// The parts of the runtime that a solution file needs too.
 pub const SHARED: [(&str, &str); 9] = [
@@ -32,8 +32,9 @@ const RUNTIME: [(&str, &str); 7] = [
     ("_variant.py", include_str!("../../templates/package/_variant.py")),
     ("_pinning.py", include_str!("../../python/hone_host/pinning.py")),
 ];
-const SCRIPTS: [(&str, &str); 4] = [
-    ("setup.py", include_str!("../../templates/package/setup_script.py")),
+const SETUP: &str = include_str!("../../templates/package/setup_script.py");
+/// These compare the kernel with the baseline.
+const SCRIPTS: [(&str, &str); 3] = [
     ("samples.py", include_str!("../../templates/package/samples.py")),
     ("test_kernel.py", include_str!("../../templates/package/test_kernel.py")),
     ("benchmark.py", include_str!("../../templates/package/benchmark.py")),
@@ -43,10 +44,20 @@ const SCRIPTS: [(&str, &str); 4] = [
 pub(super) fn files(subject: &Subject) -> Result<(Files, BTreeSet<String>)> {
     let Subject { order, module, parts, signatures, .. } = subject;
     let task = order.task;
-    let mut files = Files::from_iter(SCRIPTS.map(|(path, text)| (path.to_owned(), text.to_owned())));
+    let mut files = Files::from([("setup.py".into(), SETUP.into())]);
     files.extend(SHARED.into_iter().chain(RUNTIME).map(|(path, text)| (format!("{module}/{path}"), text.to_owned())));
-    let provided = task.script.as_ref().map(|script| script.provider.code.files.clone()).unwrap_or_default();
-    files.extend(provided.iter().map(|(path, text)| (format!("task/{path}"), text.clone())));
+    let mut provided = task.script.as_ref().map(|script| script.provider.code.files.clone()).unwrap_or_default();
+    if order.from_scratch {
+        provided
+            .retain(|path, text| !task.baseline.files.contains_key(path) && !from_scratch::is_baselines(task, text));
+        // In another format, the baseline is made of the reference.
+        if !task.is_in_our_format() {
+            provided.clear();
+        }
+    } else {
+        files.extend(SCRIPTS.map(|(path, text)| (path.to_owned(), text.to_owned())));
+        files.extend(provided.iter().map(|(path, text)| (format!("task/{path}"), text.clone())));
+    }
 
     let edited = edited_packages(subject);
     let mut imports = Imports::of(&provided, &task.include);
@@ -56,6 +67,7 @@ pub(super) fn files(subject: &Subject) -> Result<(Files, BTreeSet<String>)> {
         }
         let header = kernel.header()?;
         let mut own = task.script.as_ref().map(Script::importable_files).unwrap_or_default();
+        own.retain(|path, _| provided.contains_key(path));
         own.extend(kernel.with_knobs_assigned()?.files);
         let more = Imports::of(&own, &task.include);
         imports.files.extend(more.files);
@@ -67,7 +79,11 @@ pub(super) fn files(subject: &Subject) -> Result<(Files, BTreeSet<String>)> {
     };
     let kernels = parts.iter().enumerate().map(|(place, part)| describe(&format!("part_{place}"), &part.kernel));
     let kernels = kernels.collect::<Result<Vec<_>>>()?;
-    let baseline = describe("baseline", &task.baseline)?;
+    let baseline = if order.from_scratch { from_scratch::stand_in(subject)? } else { Some(&task.baseline) };
+    let baseline = baseline.map(|kernel| describe("baseline", kernel)).transpose()?;
+    if order.from_scratch {
+        from_scratch::leave_out(&mut imports, subject);
+    }
     // The files on disk may have been changed since the run, by its own patch among others.
     let as_judged = |(path, text): (String, String)| {
         let text = task.baseline.files.get(&path).cloned().unwrap_or(text);
@@ -80,6 +96,7 @@ pub(super) fn files(subject: &Subject) -> Result<(Files, BTreeSet<String>)> {
         "signatures": Value::from_iter(signatures.iter().map(|signature| described(task, signature))),
         "kernels": kernels,
         "baseline": baseline,
+        "from_scratch": order.from_scratch,
     });
     let project = format!(
         "[build-system]\nrequires = [\"setuptools>=64\"]\nbuild-backend = \"setuptools.build_meta\"\n\n[project]\nname = \"{}\"\n\

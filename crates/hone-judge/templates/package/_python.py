@@ -22,8 +22,9 @@ MAX_INSTANCES = 64
 class Code:
     """A kernel's files, imported."""
 
-    def __init__(self, spec: Any, device: str) -> None:
+    def __init__(self, spec: Any, device: str, from_scratch: bool) -> None:
         self.device = device
+        self.from_scratch = from_scratch
         self.sources = Sources(HERE / "kernels" / spec["folder"], spec["edited_packages"])
         module = self.sources.module(spec["main"])
         for tuner in list(vars(module).values()) if spec["pins"] else []:
@@ -49,7 +50,8 @@ class PythonKernel:
         self.shapes = spec["weight_shapes"]
         self.weighted: Weighted | None = None
         if self.state:
-            self.weighted = Weighted(self.make, self.shapes, (baseline or self).make, plan.get("initial_weights"))
+            original = None if code.from_scratch else (baseline or self).make
+            self.weighted = Weighted(self.make, self.shapes, original, plan.get("initial_weights"))
         self.function = self.weighted.module if self.weighted else quietly(self.make)
         parameters = parameters_of(self.function)
         names = positional_names(parameters)

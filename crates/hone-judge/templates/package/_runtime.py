@@ -20,16 +20,17 @@ class Kernel:
     def __init__(self, name: str, rules: Sequence[Rules]) -> None:
         self.name = name
         device = CONTRACT["device"]
-        codes = [Code(spec, device) if spec else None for spec in CONTRACT["kernels"]]
+        from_scratch = CONTRACT["from_scratch"]
+        codes = [Code(spec, device, from_scratch) if spec else None for spec in CONTRACT["kernels"]]
         # Last, so that whatever both register under one name is left as the baseline has it.
-        baseline_code = Code(CONTRACT["baseline"], device) if CONTRACT["baseline"] else None
+        baseline_code = Code(CONTRACT["baseline"], device, from_scratch) if CONTRACT["baseline"] else None
         library = functools.cache(lambda: Library(device))
         taken = {name for spec in CONTRACT["signatures"] for name in spec["names"]}
         self.variants: list[Variant] = []
         for spec, own_rules in zip(CONTRACT["signatures"], rules, strict=True):
             baseline = PythonBaseline(baseline_code, spec, taken) if baseline_code else None
             parts = [PythonKernel(code, spec, baseline) if code else None for code in codes]
-            self.variants.append(Variant(name, spec, own_rules, parts, baseline, library))
+            self.variants.append(Variant(name, spec, own_rules, parts, baseline, library, from_scratch))
 
     def call(self, named: Mapping[str, Any], is_baseline: bool = False) -> Any:
         variant = self.variants[0] if len(self.variants) == 1 else self.choose(named)

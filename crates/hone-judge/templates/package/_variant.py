@@ -24,7 +24,10 @@ class Variant:
         parts: Sequence[PythonKernel | None],
         baseline: PythonBaseline | None,
         library: Callable[[], Library],
+        from_scratch: bool,
     ) -> None:
+        # Then `baseline` only shows which settings there are, and is never called.
+        self.from_scratch = from_scratch
         self.name = name
         self.spec = spec
         self.rules = rules
@@ -100,6 +103,7 @@ class Variant:
 
     def call_baseline(self, baseline: PythonBaseline, given: Sequence[Any], changed: Mapping[str, Any]) -> Any:
         """Outside any op, as the user's own code would."""
+        self.require_baseline(given)
         layouts: list[Any] = [None] * len(self.args)
         if baseline.written or not self.spec["plan"]:
             layouts = self.rules.layouts(*self.agreed(given))
@@ -115,6 +119,10 @@ class Variant:
             # Another setting may ask for other results.
             return returned
         return packed([values[place] for place in self.returned])
+
+    def require_baseline(self, given: Sequence[Any]) -> None:
+        if self.from_scratch:
+            raise self.refusal(given, ": the call is not as it was verified, and there is no baseline to fall back on")
 
     def has_its_dtypes(self, known: list[Any]) -> bool:
         return tuple(one for one in known if isinstance(one, torch.dtype)) in self.rules.dtypes
@@ -163,6 +171,8 @@ class Variant:
         if kernel and not is_baseline and not kernel.serves(dict(tensors)):
             is_baseline = True
             kernel = self.baseline
+        if is_baseline:
+            self.require_baseline(given)
         values = self.values(given, layouts, kernel)
         for place, tensor in tensors:
             # A copy would part arguments that share memory, and strides that repeat elements cannot hold other values.

@@ -35,14 +35,14 @@ def attributes_of(module: Any) -> list[Any]:
 
 
 class Weighted:
-    """The module that `make` builds. `original` builds one whose weights have the names and shapes in `shapes`."""
+    """The module that `make` builds. `original`, if any, builds one whose weights are as `shapes` says."""
 
     def __init__(
-        self, make: Callable[[], Any], shapes: Mapping[str, list[int]], original: Callable[[], Any], initial: Any
+        self, make: Callable[[], Any], shapes: Mapping[str, list[int]], original: Callable[[], Any] | None, initial: Any
     ) -> None:
-        first = quietly(original)
-        first_state = state_of(first)
-        if first_state.keys() == shapes.keys():
+        first = quietly(original) if original else None
+        first_state = state_of(first) if original else {}
+        if original and first_state.keys() == shapes.keys():
             initial = quietly(lambda: initial_weights(original, first))
         self.weights = quietly(lambda: Weights(make, shapes, initial))
         self.module = self.weights.module

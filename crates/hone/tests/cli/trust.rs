@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::kernels::{HONEST, slow_task, softplus_with};
+use crate::support::kernels::{HONEST, SOFTPLUS_TASK, delayed, slow_task, softplus, softplus_with};
 use crate::support::server::{KEY, Server};
 use crate::support::{CPU, Output, Place, assert_holds};
 
@@ -16,6 +17,8 @@ tests! {
     a_key_goes_only_where_it_was_named_for,
     a_key_in_a_command_or_a_url_is_not_stored,
     a_bundle_carries_only_what_its_kernels_need,
+    an_export_from_scratch_holds_no_baseline_and_no_escape_code,
+    a_python_export_from_scratch_refuses_what_was_not_verified: Torch,
 }
 
 fn stored_settings(place: &Place) -> Value {
@@ -199,4 +202,57 @@ fn a_bundle_carries_only_what_its_kernels_need() {
     assert!(!place.path("python-ran").exists());
     place.json(&["bundle", "read"]);
     assert_eq!(place.json(&[&["check", ".", "k.c", "--quick"], &flags[..]].concat())["verdict"], "correct");
+}
+
+const MARKER: &str = "zq_marker_41";
+
+/// Hands `kernel` to a run from scratch, and exports it into `out`. Returns all that was written and printed.
+fn exported_from_scratch(place: &Place, task: &str, kernel: &str) -> String {
+    let flags = ["--from-scratch", "--describe", "As its name says.", "--agent", "manual", "--no-rivals", "--go-on"];
+    place.json(&[&["run", task, "--target", "cpu"], &flags[..]].concat());
+    place.json(&["plan", "last", "--guidance", "Be \u{1b}[31mquick"]);
+    let mut all = place.run(&["submit", "last", kernel, "-m", "Wait \u{9b}2J less", "--json"]).exits(0).stdout;
+    let summary = place.json(&["finish"]);
+    assert_eq!(place.json(&["export", "last", "-o", "out"])["no_package"], json!(null));
+    let written = walkdir::WalkDir::new(place.path("out")).into_iter().flatten().map(walkdir::DirEntry::into_path);
+    for file in written.filter(|path| path.is_file()).chain([summary["plan"].as_str().unwrap().into()]) {
+        let text = fs::read_to_string(&file).unwrap();
+        assert!(!text.contains(MARKER), "{file:?}");
+        all += &text;
+    }
+    all
+}
+
+fn an_export_from_scratch_holds_no_baseline_and_no_escape_code() {
+    let place = slow_task(CPU);
+    let task = SOFTPLUS_TASK.replace("{ n = 3000 }", r#"{ n = 3000, name = "red\u001b[31m\u0007\u009b\nname" }"#);
+    place.write("task.toml", task.replace("EXTENSION", "c")).write("mine.c", softplus(CPU, HONEST));
+    place.write("kernel.c", format!("// {MARKER}\n{}", softplus(CPU, &delayed("200"))));
+    let all = exported_from_scratch(&place, ".", "mine.c");
+    assert!(!all.contains(['\u{1b}', '\u{7}', '\u{9b}']) && !all.contains("step < 200"));
+    assert_holds(&fs::read_to_string(place.path("out/change.patch")).unwrap(), "+++ b/optimized/kernel.c");
+    let build = walkdir::WalkDir::new(place.path("out")).into_iter().flatten().find(|it| it.file_name() == "build.sh");
+    Output::of(Command::new("sh").arg(build.unwrap().path())).exits(0);
+}
+
+fn a_python_export_from_scratch_refuses_what_was_not_verified() {
+    let place = Place::new();
+    let slow = format!("def run(x):\n    for _ in range(200):  # {MARKER}\n        y = x + x\n    return y\n");
+    place.write("ops/__init__.py", "").write("ops/double.py", slow).write("mine.py", "def run(x):\n    return x + x\n");
+    let args = "[args]\nx = { dtype = 'fp32', shape = ['n'] }\ny = { dtype = 'fp32', shape = ['n'], role = 'out' }";
+    place.write(
+        "task.toml",
+        format!("name = 'twice'\nbaseline = 'ops/double.py::run'\nworkloads = [{{ n = 5000 }}]\n{args}"),
+    );
+    exported_from_scratch(&place, ".", "mine.py");
+    let calls = "import torch, twice_kernel as it; print(it.twice(torch.ones(5000)).sum()); it.twice(torch.ones(7))";
+    let mut python = Command::new(std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into()));
+    let called = Output::of(python.args(["-c", calls]).current_dir(place.path("out"))).exits(1);
+    assert_holds(&called.stdout, "10000");
+    assert_holds(&called.stderr, "there is no baseline to fall back on");
+
+    // In KernelBench's format, the file that makes the inputs is the baseline too.
+    let place = Place::new();
+    place.write("gated.py", format!("# {MARKER}\n{}", include_str!("shipped/packed/gated.py")));
+    exported_from_scratch(place.write("new.py", include_str!("shipped/packed/new.py")), "gated.py", "new.py");
 }
