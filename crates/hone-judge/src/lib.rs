@@ -33,7 +33,7 @@ pub use hone_device::cpu_facts;
 pub use hone_device::cuda::{driver_release, probe as gpu_facts};
 pub use process::confine::unprotected;
 pub use process::mps::needed_program as mps_program;
-pub use process::{may_be_secret, own_program, tethered};
+pub use process::{own_program, tethered};
 pub use python::{Inspector, Wait};
 
 /// The first argument with which `hone` starts copies of itself.

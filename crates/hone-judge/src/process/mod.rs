@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-pub use hone_core::secrets::may_be_secret;
+use hone_core::secrets::may_be_secret;
 use hone_core::{Context, Error, Result};
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
