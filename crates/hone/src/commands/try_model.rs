@@ -13,6 +13,7 @@ use crate::output;
 /// Tries each model that `hone run` would call, and fails as the first of them did.
 pub async fn execute(agent: &AgentArgs, globals: &Globals) -> Result<Status> {
     let settings = agent.over(Settings::default())?;
+    settings.learn_secrets();
     let proposer = match settings.agent {
         Agent::Model(model) => Some(model),
         Agent::Tuner | Agent::Outside(_) | Agent::Manual => None,
@@ -22,7 +23,7 @@ pub async fn execute(agent: &AgentArgs, globals: &Globals) -> Result<Status> {
         let Some(mut model) = model else { continue };
         // In a run, the others are offered no tools.
         model.tools &= role == "proposer";
-        let outcome = hone_agent::try_model(&model).await;
+        let outcome = hone_agent::try_model(&model).await.map_err(|error| output::without_secrets(&error));
         tried.push((role, model, outcome));
     }
     if tried.is_empty() {

@@ -173,6 +173,9 @@ fn a_key_in_a_command_or_a_url_is_not_stored() {
     assert_holds(&lost.stderr, "sig=[key]");
     assert!(!(lost.stdout + &lost.stderr).contains("planted"));
     assert_kept_nowhere(&place, "planted");
+    let tried = place.run(&["doctor", "--try-model", "--model", "mine", "--base-url", &url.replace("/v1", "/nowhere")]);
+    assert_holds(&tried.stderr, "sig=[key]");
+    assert!(!(tried.stdout + &tried.stderr).contains("planted"));
     let refused = place.run(&["run", ".", "--key-variable", "sk-planted-by-mistake"]).exits(2);
     assert!(!refused.stderr.contains("planted"), "{}", refused.stderr);
 }
