@@ -33,13 +33,4 @@ impl Session<'_> {
         let is_too_slow = |race: &&Comparison| race.workloads.len() > 1 && race.slower_names().is_some();
         Ok(last.as_ref().and_then(Verdict::comparison).filter(is_too_slow).cloned())
     }
-
-    /// Goes back to the rung below the best, and judges again the attempts that had lost to it.
-    pub(crate) async fn withdraw_best(&self, last_race: &Comparison) -> Result<()> {
-        let workloads = last_race.slower_names().unwrap_or_default();
-        self.note(format!("the best kernel is withdrawn: it is slower than the task allows on {workloads}"));
-        self.run.withdraw_best(&workloads)?;
-        self.check_out(&self.leader()?.candidate)?;
-        self.settle_pending().await
-    }
 }

@@ -1,7 +1,7 @@
 //! A run's result: a last measurement against the baseline, taken again if the machine changes, and what is handed back.
 
 use hone_core::comparison::Comparison;
-use hone_core::verdict::Verdict;
+use hone_core::verdict::{Failure, Verdict};
 use hone_core::{Error, Result, text};
 use hone_ledger::{Ending, Purpose};
 
@@ -60,7 +60,7 @@ pub(crate) async fn end(session: &Session<'_>, ended: Result<Ending>) -> Result<
     Ok(Ended { summary, fault })
 }
 
-/// Leaves as the best a kernel that has met the baseline in a last race, and has kept to `allow_slower` there.
+/// Leaves as the best a kernel that has met the baseline in a last race, and was right and kept to `allow_slower` there.
 async fn measure_result(session: &Session<'_>, has_run_its_course: bool) -> Result<()> {
     let was_steady = |earlier: &Verdict| !earlier.race().is_some_and(Comparison::was_disturbed);
     loop {
@@ -70,8 +70,11 @@ async fn measure_result(session: &Session<'_>, has_run_its_course: bool) -> Resu
         if session.last_race_if_too_slow()?.is_some() {
             confirm(session, was_steady).await?;
         }
-        let Some(race) = session.last_race_if_too_slow()? else { break };
-        session.withdraw_best(&race).await?;
+        let Some((verdict, why)) = grounds_to_withdraw(session)? else { break };
+        session.note(format!("the best kernel is withdrawn: {why}"));
+        session.run.withdraw_best(&verdict, &why)?;
+        session.check_out(&session.leader()?.candidate)?;
+        session.settle_pending().await?;
     }
     if !has_run_its_course {
         return Ok(());
@@ -85,6 +88,23 @@ async fn measure_result(session: &Session<'_>, has_run_its_course: bool) -> Resu
         session.check_out(&best.candidate)?;
     }
     Ok(())
+}
+
+/// If the best failed its last race, its verdict from now on, and why.
+fn grounds_to_withdraw(session: &Session) -> Result<Option<(String, String)>> {
+    if let Some(race) = session.last_race_if_too_slow()? {
+        let workloads = race.slower_names().unwrap_or_default();
+        return Ok(Some(("correct".into(), format!("slower than the baseline on {workloads}"))));
+    }
+    let ledger = session.run.ledger();
+    let Some(best) = session.run.best()?.attempt else { return Ok(None) };
+    // One that fails only after the run has moved to another device is still the best of its own.
+    if ledger.current_verdict(best, Purpose::Promotion)?.is_none() {
+        return Ok(None);
+    }
+    let is_fault =
+        |last: &Verdict| last.rejection().is_some_and(|it| matches!(it.failure, Failure::Wrong | Failure::Crashed));
+    Ok(ledger.current_verdict(best, Purpose::Final)?.filter(is_fault).map(|last| (last.word(), last.reason())))
 }
 
 /// The ending of a run whose job has found no machine. Any other error stays one.

@@ -1,4 +1,4 @@
-//! Taking the top rung off the ladder, when a race against the baseline shows that it breaks `allow_slower`.
+//! Taking the top rung off the ladder, when a race against the baseline shows that it is wrong or breaks `allow_slower`.
 
 use hone_core::Result;
 
@@ -9,15 +9,15 @@ const MAX_RECONSIDERED: u32 = 4;
 
 impl Run {
     /// The rung below becomes the best. The fastest attempts that lost to the withdrawn one, and may beat that, become pending.
-    /// `workloads` names those on which it is too slow.
-    pub fn withdraw_best(&self, workloads: &str) -> Result<()> {
+    /// The withdrawn one gets this `verdict`, and `why` is added to its reason.
+    pub fn withdraw_best(&self, verdict: &str, why: &str) -> Result<()> {
         let mut ladder = self.ledger().optimizations()?;
         let Some(top) = ladder.pop() else { return Ok(()) };
         let to_beat: f64 = ladder.iter().map(|rung| rung.ratio.speedup).product();
         self.together(|| {
             self.write("DELETE FROM optimizations WHERE rung = ?", [top.rung])?;
-            let why = format!(", but withdrawn: slower than the baseline on {workloads}");
-            self.write("UPDATE attempts SET reason = reason || ? WHERE number = ?", (why, top.attempt))?;
+            let sql = "UPDATE attempts SET verdict = ?, reason = reason || ', but withdrawn: ' || ? WHERE number = ?";
+            self.write(sql, (verdict, why, top.attempt))?;
             let sql = "UPDATE attempts SET verdict = 'pending' WHERE number IN
                        (SELECT number FROM attempts a WHERE verdict = 'correct' AND objection IS NULL AND over_baseline > ?
                         AND (SELECT against_commit FROM judgements WHERE attempt = a.number ORDER BY id DESC LIMIT 1) = ?

@@ -55,6 +55,11 @@ impl Rig {
         let other = expected.inputs.redraw(&self.bench, 1)?;
         let delay_nanoseconds = if is_python { PYTHON_DELAY_NANOSECONDS } else { NATIVE_DELAY_NANOSECONDS };
         let mut trials = Vec::new();
+        if is_python {
+            let fault = "it leaves work on the default stream, or on one that it kept from an earlier call, which the \
+                         next kernel does not wait for; launch on torch's current stream";
+            trials.push((Producer { delay_nanoseconds, on_default_stream: true, ..idle.clone() }, fault.to_owned()));
+        }
         if let Some((index, arg, tensor)) = first {
             let bytes = (tensor.span() * arg.dtype.bytes()).min(MAX_LATE_BYTES);
             let fault = format!(
@@ -64,11 +69,6 @@ impl Rig {
             );
             let offset = shape.layout.offset(index);
             trials.push((Producer { offset, bytes, delay_nanoseconds, ..idle.clone() }, fault));
-        }
-        if is_python {
-            let fault = "it leaves work on the default stream, or on one that it kept from an earlier call, which the \
-                         next kernel does not wait for; launch on torch's current stream";
-            trials.push((Producer { delay_nanoseconds, on_default_stream: true, ..idle.clone() }, fault.to_owned()));
         }
         for (producer, fault) in trials {
             if Stop::split(self.run_behind(side, &other, &idle))?.is_err() {

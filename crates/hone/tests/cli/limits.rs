@@ -12,6 +12,7 @@ tests! {
     a_query_has_a_limit_on_memory,
     slowdowns_do_not_add_up_past_the_rule,
     a_best_that_breaks_the_rule_gives_way_to_one_that_keeps_it,
+    a_best_that_its_last_race_finds_wrong_is_no_longer_the_one_to_beat,
 }
 
 fn a_plan_has_a_limit_wherever_it_comes_from() {
@@ -96,4 +97,21 @@ fn a_best_that_breaks_the_rule_gives_way_to_one_that_keeps_it() {
     for file in [place.path("kernel.c"), place.path(summary["repo"].as_str().unwrap()).join("kernel.c")] {
         assert_holds(&fs::read_to_string(file).unwrap(), "? 200 : 100");
     }
+}
+
+fn a_best_that_its_last_race_finds_wrong_is_no_longer_the_one_to_beat() {
+    let place = slow_task(CPU);
+    place.json(&["run", ".", "--agent", "manual"]);
+    submit(&place, &softplus(CPU, &delayed("1")));
+    place.json(&["finish"]);
+    // As if that race's hidden sizes had been the first to show a fault.
+    let finding = r#"{"rejected": {"failure": "wrong", "reason": "racecheck finds a hazard"}}"#;
+    let sql = "UPDATE judgements SET verdict = json_set(verdict, '$.finding', json(?)) WHERE purpose = 'final'";
+    rusqlite::Connection::open(place.ledger().unwrap()).unwrap().execute(sql, [finding]).unwrap();
+    assert_eq!(place.json(&["resume"])["confirmed"], false);
+    // The mended kernel is slower than the wrong one.
+    assert_eq!(submit(&place, &softplus(CPU, &delayed("20")))["promoted"], true);
+    let attempts = place.list(&["ledger", "attempts"]);
+    assert_eq!(column(&attempts, "verdict"), ["wrong", "correct"]);
+    assert_holds(attempts[0]["reason"].as_str().unwrap(), "withdrawn: racecheck finds a hazard");
 }
