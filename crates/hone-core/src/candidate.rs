@@ -91,6 +91,11 @@ impl Candidate {
         uses.any(|rest| rest.trim_start().starts_with('('))
     }
 
+    /// Whether it has a `hone_launch` that takes the stream from its call.
+    pub fn reads_stream(&self) -> bool {
+        self.defines_launcher() && self.files.values().any(|source| source.contains("->stream"))
+    }
+
     pub fn digest(&self) -> Digest {
         Digest::of(self)
     }

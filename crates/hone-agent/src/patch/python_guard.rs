@@ -9,6 +9,9 @@ use super::{Change, Subject, offset_in, python_calls, python_kernel, split_path}
 
 const TEMPLATE: &str = include_str!("../../templates/guard.py");
 
+/// Torch's switches for TF32, which hold for a whole program.
+const PRECISION_SWITCHES: [&str; 3] = ["allow_tf32", "fp32_precision", "set_float32_matmul_precision"];
+
 /// One side's main file.
 struct Side<'m, 'a> {
     module: &'m Module<'a>,
@@ -28,6 +31,7 @@ pub fn change(subject: &Subject) -> Result<Change> {
     let old = Side::of(&old_module, &old_module, &old_entry)?;
     let new = Side::of(&old_module, &new_module, &new_entry)?;
     check_calls(subject, &old, &new)?;
+    check_precision(subject)?;
 
     let mut files = subject.original.clone();
     files.extend(python_kernel::files(subject, old.module, new.module, &new.needed)?);
@@ -51,6 +55,24 @@ impl<'m, 'a> Side<'m, 'a> {
             definition.ok_or_else(|| Error::input(format!("`{entry}` is not defined at the top of its file")))?;
         Ok(Self { module, entry, definition, needed: python_kernel::needed(original, module, entry) })
     }
+}
+
+/// The judge undoes what a kernel switches on as it is imported. In the user's program, nothing would.
+fn check_precision(subject: &Subject) -> Result<()> {
+    let is_theirs = |line: &str| subject.original.values().any(|source| source.lines().any(|theirs| theirs == line));
+    // Triton's `dot` has a keyword `allow_tf32` too, which switches nothing.
+    let sets = |line: &str, switch: &str| {
+        line.contains(&format!(".{switch}"))
+            || (switch != "allow_tf32" && text::names_in(line).any(|name| name == switch))
+    };
+    for line in subject.optimized.values().flat_map(|source| source.lines()) {
+        if let Some(switch) = PRECISION_SWITCHES.iter().find(|switch| sets(line, switch))
+            && !is_theirs(line)
+        {
+            return Err(Error::input(format!("the kernel uses `{switch}`, which would hold for your whole program")));
+        }
+    }
+    Ok(())
 }
 
 /// The guard passes on the user's own arguments, and their module's own weights.

@@ -83,6 +83,8 @@ fn an_edited_python_sibling_is_copied_and_the_users_globals_are_shared() {
         assert!(changed["ops_optimized_guard.py"].contains(part), "{part}");
     }
     assert_refused(change("baseline = \"ops.py::run\"", &files, &[("run(x)", "run(x, y)")]), "other arguments");
+    let with_tf32 = [("ONE = 1", "ONE = 1\ntorch.backends.cuda.matmul.allow_tf32 = True")];
+    assert_refused(change("baseline = \"ops.py::run\"", &files, &with_tf32), "your whole program");
 }
 
 #[test]

@@ -1,20 +1,69 @@
-"""Holding torch to a task's precision, whatever the task's or a kernel's code has switched on."""
+"""Torch's switches for TF32. It has three kinds, and if they disagree it refuses to say which holds, even to Inductor.
+
+Exported packages carry this file, so it imports nothing of the host.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
-# Each of these overrides the ones above it, unless it is "none".
-BACKENDS = ("", "cudnn", "mkldnn", "mkldnn.conv", "mkldnn.rnn")
+# Each overrides those that it is within, unless it is "none". Before 2.9, torch has none of them.
+BACKENDS = (
+    "",
+    "cuda.matmul",
+    "cudnn",
+    "cudnn.conv",
+    "cudnn.rnn",
+    "mkldnn",
+    "mkldnn.matmul",
+    "mkldnn.conv",
+    "mkldnn.rnn",
+)
+
+
+@functools.cache
+def backends() -> list[Any]:
+    found = []
+    for path in BACKENDS:
+        backend: Any = torch.backends
+        for name in filter(None, path.split(".")):
+            backend = getattr(backend, name, None)
+        if hasattr(backend, "fp32_precision"):
+            found.append(backend)
+    return found
 
 
 def pin_precision(precision: str) -> None:
-    """Torch has three ways to allow TF32, and refuses to say which holds, even to its compiler, if they disagree."""
+    """Holds torch to a task's precision, whatever the task's or a kernel's code has switched on."""
     allowed = precision not in ("fp32", "fp64")
-    for path in BACKENDS:
-        backend = torch.backends
-        for name in filter(None, path.split(".")):
-            backend = getattr(backend, name, None)  # type: ignore[assignment]
-        # Before 2.9, torch has only the two switches below.
-        if hasattr(backend, "fp32_precision"):
-            backend.fp32_precision = "none"
+    for backend in backends():
+        backend.fp32_precision = "none"
     torch.set_float32_matmul_precision("high" if allowed else "highest")
     torch.backends.cudnn.allow_tf32 = allowed
+
+
+def switches() -> tuple[str | None, bool | None, list[str]]:
+    matmul = cudnn = None
+    with contextlib.suppress(RuntimeError):
+        matmul = torch.get_float32_matmul_precision()
+    with contextlib.suppress(RuntimeError):
+        cudnn = torch.backends.cudnn.allow_tf32
+    return matmul, cudnn, [backend.fp32_precision for backend in backends()]
+
+
+@contextlib.contextmanager
+def keeping_precision() -> Iterator[None]:
+    """What a kernel switches on as it is imported or built was not judged, and must not reach the rest of a program."""
+    before = switches()
+    try:
+        yield
+    finally:
+        if switches() != before:
+            matmul, cudnn, values = before
+            torch.set_float32_matmul_precision(matmul or "highest")
+            torch.backends.cudnn.allow_tf32 = cudnn is not False
+            for backend, value in zip(backends(), values, strict=True):
+                backend.fp32_precision = value

@@ -79,8 +79,7 @@ impl Program {
 
     /// Whether this host code, built from `kernel`, launches on a stream that its caller names.
     pub fn takes_stream(&self, kernel: &Candidate) -> bool {
-        let reads_it = kernel.defines_launcher() && kernel.files.values().any(|source| source.contains("->stream"));
-        reads_it || self.passed.iter().any(|(_, passed)| matches!(passed, Passed::Stream))
+        kernel.reads_stream() || self.passed.iter().any(|(_, passed)| matches!(passed, Passed::Stream))
     }
 
     fn kernel(&self) -> Judged<&Kernel> {

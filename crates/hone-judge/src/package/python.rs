@@ -12,7 +12,7 @@ use super::signature::Signature;
 use super::{Subject, entry, from_scratch};
 
 /// The parts of the runtime that a solution file needs too.
-pub const SHARED: [(&str, &str); 9] = [
+pub const SHARED: [(&str, &str); 10] = [
     ("_arithmetic.py", include_str!("../../templates/package/_arithmetic.py")),
     ("_memory.py", include_str!("../../templates/package/_memory.py")),
     ("_pickles.py", include_str!("../../templates/package/_pickles.py")),
@@ -20,6 +20,7 @@ pub const SHARED: [(&str, &str); 9] = [
     ("_rules.py", include_str!("../../templates/package/_rules.py")),
     ("_weighted.py", include_str!("../../templates/package/_weighted.py")),
     ("_modules.py", include_str!("../../python/hone_host/modules.py")),
+    ("_precision.py", include_str!("../../python/hone_host/precision.py")),
     ("_returns.py", include_str!("../../python/hone_host/returns.py")),
     ("_weights.py", include_str!("../../python/hone_host/weights.py")),
 ];

@@ -81,7 +81,7 @@ impl Guard<'_> {
         if self.native.is_none() && (is_kernelbench || !defines_function) {
             files.insert("_module_kernel.py".into(), MODULE_KERNEL.into());
         } else {
-            files.retain(|path, _| !["_modules.py", "_weighted.py"].contains(&path.as_str()));
+            files.retain(|path, _| !["_modules.py", "_precision.py", "_weighted.py"].contains(&path.as_str()));
         }
         // KernelBench allows no exception to lead to the reference.
         if is_kernelbench {

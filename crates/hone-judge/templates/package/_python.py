@@ -10,6 +10,7 @@ import torch
 from ._modules import instantiate  # type: ignore[import-not-found]
 from ._pinning import pin_autotuner  # type: ignore[import-not-found]
 from ._plans import decoded, rebuild, tensors_in
+from ._precision import keeping_precision  # type: ignore[import-not-found]
 from ._returns import Mismatch, fields_of, outline_of, results_in  # type: ignore[import-not-found]
 from ._settings import CallSettings, InitSettings, parameters_of, positional_names
 from ._sources import HERE, Sources
@@ -26,7 +27,8 @@ class Code:
         self.device = device
         self.from_scratch = from_scratch
         self.sources = Sources(HERE / "kernels" / spec["folder"], spec["edited_packages"])
-        module = self.sources.module(spec["main"])
+        with keeping_precision():
+            module = self.sources.module(spec["main"])
         for tuner in list(vars(module).values()) if spec["pins"] else []:
             while hasattr(tuner, "fn") and not hasattr(tuner, "configs"):
                 tuner = tuner.fn

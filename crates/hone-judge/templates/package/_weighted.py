@@ -8,14 +8,16 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from ._precision import keeping_precision  # type: ignore[import-not-found]
 from ._weights import Weights, initial_weights, state_of, tensors_held_by  # type: ignore[import-not-found]
 
 Given = Mapping[str, torch.Tensor]
 
 
 def quietly(make: Callable[[], Any]) -> Any:
-    """Building a module seeds torch's generators, which are the caller's."""
-    with torch.random.fork_rng(range(torch.cuda.device_count())), torch.inference_mode(False), torch.no_grad():
+    """Building a module may seed torch's generators or switch TF32 on, and both are the caller's."""
+    generators = torch.random.fork_rng(range(torch.cuda.device_count()))
+    with generators, keeping_precision(), torch.inference_mode(False), torch.no_grad():
         return make()
 
 

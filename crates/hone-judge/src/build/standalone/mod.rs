@@ -45,9 +45,9 @@ impl Standalone {
                     .hint("the best kernel is in the run's repository, as it is"));
             }
         };
-        let reads_it = kernel.defines_launcher() && kernel.files.values().any(|source| source.contains("->stream"));
-        let takes_stream =
-            header.declares_launch() || reads_it || passed.iter().any(|(_, passed)| matches!(passed, Passed::Stream));
+        let takes_stream = header.declares_launch()
+            || kernel.reads_stream()
+            || passed.iter().any(|(_, passed)| matches!(passed, Passed::Stream));
         let headers = Headers::of(&recipe, &task.include)?;
         let mut flags = compile::flags(&recipe, &Tool::default(), &device.architecture, &headers.folders);
         if recipe.compiler != Compiler::Nvcc {

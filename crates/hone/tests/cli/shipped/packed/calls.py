@@ -42,3 +42,4 @@ with torch.inference_mode():
     agrees(True, Model(16), x)
 agrees(None, model, x)
 assert torch.initial_seed() == seed
+assert torch.get_float32_matmul_precision() == "highest"
