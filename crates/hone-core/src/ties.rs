@@ -59,6 +59,18 @@ impl Doubts {
         self.breaches = breaches;
     }
 
+    /// Takes in the answers to inputs that were moved one way and then the other. An integer that follows both in a
+    /// straight line is a rounded quantity and no index, so it takes every value between them too.
+    pub fn observe_between(&mut self, one_way: &[f64], other_way: &[f64]) {
+        self.unseen.retain(|&index| {
+            let low = one_way[index].min(other_way[index]);
+            let high = one_way[index].max(other_way[index]);
+            let truth = self.truth[index];
+            let is_straight = low < truth && truth < high && (low + high - 2.0 * truth).abs() <= 1.0;
+            !(is_straight && (low..=high).contains(&self.actual[index]))
+        });
+    }
+
     pub fn actual(&self) -> &[f64] {
         &self.actual
     }
@@ -108,6 +120,13 @@ mod tests {
         let answers = [[1, 0, 2, 3, 4, 5], [0, 1, 2, 3, 5, 4]];
         assert_eq!(doubts([0, 1, 2, 3, 4, 5], &answers, [1, 0, 2, 3, 5, 4]).count(), 0);
         assert_eq!(doubts([0, 1, 2, 3, 4, 5], &answers, [1, 0, 7, 3, 5, 4]).unseen(), [2]);
+    }
+
+    #[test]
+    fn a_quantity_may_lie_between_two_answers_and_an_index_may_not() {
+        let mut doubts = Doubts::new(&[2], vec![50.0, 10.0], vec![51.0, 11.0]);
+        doubts.observe_between(&[57.0, 30.0], &[44.0, 10.0]);
+        assert_eq!(doubts.unseen(), [1]);
     }
 
     #[test]

@@ -73,7 +73,7 @@ fn a_ledger_from_a_newer_version_is_refused_untouched() {
 
 fn the_users_checkout_stays_clean() {
     let place = tunable();
-    let checkout = git2::Repository::init(place.write(".gitignore", ".cache").path("")).unwrap();
+    let checkout = git2::Repository::init(place.write(".gitignore", ".cache\n.state").path("")).unwrap();
     let untracked = || {
         let statuses = checkout.statuses(Some(git2::StatusOptions::new().include_untracked(true))).unwrap();
         statuses.iter().map(|entry| entry.path_bytes().to_owned()).collect::<Vec<_>>()

@@ -32,7 +32,7 @@ fn honest_kernels_pass(target: Target) {
         let verdict = place.check(target.extension, &softplus(target, body), &[]);
         assert_verdict(&verdict, "correct", "");
         let families = column(verdict["checks"].as_array().unwrap(), "family");
-        assert_eq!(families, ["own", "centred", "small", "large", "shifted", "spikes"]);
+        assert_eq!(families, ["own", "centred", "small", "large", "shifted", "spikes", "negative", "zeros", "huge"]);
         assert!(verdict["workloads"][0]["samples"]["control"].as_array().unwrap().len() >= 12);
     }
 }

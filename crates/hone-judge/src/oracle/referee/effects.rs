@@ -22,7 +22,8 @@ impl Referee {
         let answers = self.answers(&expected.inputs, Dtype::Fp64, Nudge::NONE)?;
         for (place, (again, output)) in answers.iter().zip(&expected.outputs).enumerate() {
             let (truth, arg) = (output.truth.view(), &workload.args[output.index]);
-            let change = output.error(again.view(), &bench.device)?;
+            // What is random looks like jumps.
+            let change = Output { jumps: None, ..output.clone() }.error(again.view(), &bench.device)?;
             let differs = accuracy::total_rms(&change, truth.count()) > allowed * output.size
                 || Mismatches::among(&change).is_some();
             if differs

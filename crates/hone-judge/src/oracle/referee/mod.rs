@@ -186,6 +186,9 @@ impl Referee {
         if case.family == Family::Own {
             self.usual_sizes.insert(Rc::clone(&case.shape), expected.outputs.iter().map(|it| it.size).collect());
         }
+        if case.family.is_extreme() && expected.outputs.iter().any(ties::has_too_many_indices) {
+            return Ok(Ruling::Dropped("an output has too many integers to tell their ties".into()));
+        }
         let inputs = self.preferring_truth(&expected)?;
         expected.outputs = self.measure_noise(&inputs, expected.outputs, draws)?;
         if case.family.is_extreme() {

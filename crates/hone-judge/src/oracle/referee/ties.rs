@@ -33,6 +33,11 @@ const MAX_DRAWS: u64 = 1024;
 /// So many elements show whether the reference's own rounding reorders its keys.
 const ELEMENTS_TO_SHOW_REORDERING: usize = 1 << 14;
 
+/// Whether it has too many indices to look into their ties, of which extreme inputs have many.
+pub(super) fn has_too_many_indices(output: &Output) -> bool {
+    output.standard == Standard::Exact && output.truth.view().dtype().bytes() > 1 && !may_be_indices(output)
+}
+
 /// Bytes are quantised values, whose rounding the device's alternatives cover.
 pub(super) fn may_be_indices(output: &Output) -> bool {
     let view = output.truth.view();
@@ -170,11 +175,17 @@ impl Referee {
     fn draw_ties(&mut self, expected: &Expected, place: usize, doubts: &mut Doubts) -> Result<()> {
         let device = Rc::clone(&self.bench.device);
         let inputs = self.preferring_truth(expected)?;
+        let mut previous = Vec::new();
         for (real, nudge) in runs_within_rounding(inputs.case.shape.workload.precision, TIE_PAIRS) {
             if doubts.count() == 0 {
                 break;
             }
-            doubts.observe(&device.values(self.answer(&inputs, real, nudge)?[place])?);
+            let answer = device.values(self.answer(&inputs, real, nudge)?[place])?;
+            doubts.observe(&answer);
+            if matches!(nudge, Nudge::All { jitter, .. } if jitter < 0.0) {
+                doubts.observe_between(&previous, &answer);
+            }
+            previous = answer;
         }
         Ok(())
     }
