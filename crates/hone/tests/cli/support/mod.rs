@@ -169,6 +169,8 @@ impl Place {
             command.env_remove(variable);
         }
         command.env_remove("HONE_INSECURE_HOSTS").env("XDG_STATE_HOME", self.path(".state"));
+        // Tests share the cores, and a thread of torch's that waits for one costs more than any kernel here.
+        command.env("OMP_NUM_THREADS", "1");
         command.env("HONE_OFFLINE", "1").env("HONE_KNOWLEDGE", self.path(".knowledge"));
         command
     }
