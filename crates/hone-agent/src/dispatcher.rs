@@ -12,9 +12,9 @@ use crate::Session;
 use crate::research::provenance;
 
 /// So many of the latest attempts are looked at, beside the ladder.
-const MOST_ATTEMPTS: u32 = 500;
+const MAX_ATTEMPTS: u32 = 500;
 /// A kernel displaces the best on a workload only if it is surely so much faster there.
-const LEAST_GAIN: f64 = 1.02;
+const MIN_GAIN: f64 = 1.02;
 
 /// A kernel, or with no attempt the baseline, and its speed-up over the baseline on each workload.
 struct Showing {
@@ -71,7 +71,7 @@ impl Session<'_> {
 
     fn fastest_on_each_workload(&self, best: &Version) -> Result<Vec<Version>> {
         let (showings, of_best) = self.showings(&best.commit)?;
-        let mut leaders = Vec::from_iter(of_best.iter().map(|gain| (LEAST_GAIN * gain, best.clone())));
+        let mut leaders = Vec::from_iter(of_best.iter().map(|gain| (MIN_GAIN * gain, best.clone())));
         for Showing { attempt, gains } in showings {
             if gains.iter().zip(&leaders).all(|(gain, (to_beat, _))| gain <= to_beat) {
                 continue;
@@ -134,7 +134,7 @@ impl Session<'_> {
             by_commit.insert(rung.commit, top.clone());
             showings.push(Showing { attempt: Some(rung.attempt), gains: top.clone() });
         }
-        let mut others = ledger.latest_attempts(MOST_ATTEMPTS)?;
+        let mut others = ledger.latest_attempts(MAX_ATTEMPTS)?;
         others.retain(|it| it.is_sound() && !it.promoted && !it.outdated);
         for attempt in others {
             let last = ledger.judgements(attempt.attempt)?.pop();

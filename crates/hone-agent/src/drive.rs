@@ -11,7 +11,7 @@ use hone_ledger::{Home, Ledger, Proposal, Round};
 
 use crate::ending::{Ended, end, measure_again, waiting};
 use crate::first_plan::ensure_plan;
-use crate::lineage::LEAST_ALIVE;
+use crate::lineage::MIN_ALIVE;
 use crate::model::{self, Client};
 use crate::research::{self, Reader};
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// So many rounds in a row in which an outside agent or a model's service fails, with nothing handed in, end the run.
-const MOST_FAILURES: u32 = 3;
+const MAX_FAILURES: u32 = 3;
 
 /// What is asked of one sitting, and not kept with the run.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -213,7 +213,7 @@ async fn rounds(session: &Session<'_>, proposer: &Proposer) -> Result<Ending> {
                 Ok(())
             }
             // One that fails from the first is more likely set up wrongly than unlucky.
-            Ok(Err(failure)) if failures + 1 < MOST_FAILURES && number > 1 => {
+            Ok(Err(failure)) if failures + 1 < MAX_FAILURES && number > 1 => {
                 session.note(&failure.message);
                 last_failure = Some(failure);
                 close(number).map(|()| failures += 1)
@@ -279,9 +279,7 @@ fn next_round(session: &Session, proposer: &Proposer, open: usize, cut_off: &mut
             let direction = session.direction()?;
             // With more room than directions, one round at a time looks for further ones.
             let may_look = || {
-                Ok::<_, Error>(
-                    open >= LEAST_ALIVE && ledger.open_rounds()?.iter().all(|round| round.direction.is_some()),
-                )
+                Ok::<_, Error>(open >= MIN_ALIVE && ledger.open_rounds()?.iter().all(|round| round.direction.is_some()))
             };
             if direction.is_none() && open > 0 && !may_look()? {
                 return Ok(Next::Wait);

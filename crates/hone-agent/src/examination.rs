@@ -9,9 +9,9 @@ use hone_core::profile::{Code, Counters, Kernel, Launch, Profile};
 use hone_core::{Ceilings, DeviceFacts, Task, text};
 use serde::Serialize;
 
-const MOST_KERNELS: usize = 5;
-const MOST_OTHERS: usize = 3;
-const MOST_WORKLOADS: usize = 8;
+const MAX_KERNELS: usize = 5;
+const MAX_OTHERS: usize = 3;
+const MAX_WORKLOADS: usize = 8;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Examination {
@@ -78,7 +78,7 @@ impl Display for Examination {
         let (kernels, main) = (&self.profile.kernels, self.profile.main_kernel());
         let mut shown = Vec::from_iter(main);
         for kernel in kernels {
-            if shown.len() < MOST_KERNELS && shown.iter().all(|known| known.name != kernel.name) {
+            if shown.len() < MAX_KERNELS && shown.iter().all(|known| known.name != kernel.name) {
                 shown.push(kernel);
             }
         }
@@ -90,12 +90,12 @@ impl Display for Examination {
         }
         self.profile.missing.iter().try_for_each(|missing| writeln!(f, "({missing})"))?;
         let others = self.workloads.iter().enumerate().filter(|(place, _)| *place != self.profile.workload);
-        for (place, WorkloadTime { name, seconds, floor }) in others.take(MOST_WORKLOADS) {
+        for (place, WorkloadTime { name, seconds, floor }) in others.take(MAX_WORKLOADS) {
             writeln!(f, "Workload {}, {name}: {} a call{}.", place + 1, text::duration(*seconds), allowed(*floor))?;
         }
         let Diagnosis { first, others, .. } = &self.diagnosis;
         writeln!(f)?;
-        for other in others.iter().take(MOST_OTHERS) {
+        for other in others.iter().take(MAX_OTHERS) {
             writeln!(f, "Also: {}.", other.evidence)?;
         }
         writeln!(f, "Read: {}", self.page)?;

@@ -3,13 +3,13 @@
 use hone_core::comparison::Method;
 use hone_core::verdict::Verdict;
 use hone_core::{Candidate, Context, Error, Files, Result, Task, text};
-use hone_judge::package::{self, Order};
+use hone_export::package::{self, Order};
 use hone_ledger::{Home, Ledger, Purpose, sheet};
 use serde_json::{Value, json};
 
 use crate::Summary;
-use crate::patch::{self, Winner};
 use crate::research::provenance::{self, Debt};
+use hone_export::patch::{self, Winner};
 
 pub struct Export {
     pub files: Files,

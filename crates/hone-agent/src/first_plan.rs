@@ -18,7 +18,7 @@ pub(crate) async fn ensure_plan(session: &Session<'_>) -> Result<()> {
     let headroom = Headroom::of(&session.task, &session.audit, &session.run.ledger().rivals()?);
     let weights = Vec::from_iter(session.task.workloads.iter().map(|workload| workload.weight));
     let mut directions = first_directions(examination.as_ref(), &headroom, &weights);
-    directions.extend(dependent_launch(&session.environment.device, &best, &headroom, &weights));
+    directions.extend(pdl(&session.environment.device, &best, &headroom, &weights));
     let pages = session.first_pass_keys()?;
     session.revise_plan("Plan from the profile and the headroom", |plan| {
         plan.reading = text::join(pages.iter().map(|key| format!("- {key}")), "\n");
@@ -63,15 +63,10 @@ fn first_directions(examination: Option<&Examination>, headroom: &Headroom, weig
 }
 
 /// Worth a round where calls are short, which the profile of another workload does not show.
-fn dependent_launch(
-    device: &DeviceFacts,
-    kernel: &Candidate,
-    headroom: &Headroom,
-    weights: &[f64],
-) -> Option<Direction> {
+fn pdl(device: &DeviceFacts, kernel: &Candidate, headroom: &Headroom, weights: &[f64]) -> Option<Direction> {
     let waits =
         |source: &String| ["wait_for_previous", "gdc_wait", "griddepcontrol"].iter().any(|it| source.contains(it));
-    if !device.has_dependent_launch() || kernel.files.values().any(waits) {
+    if !device.has_pdl() || kernel.files.values().any(waits) {
         return None;
     }
     let gain = 1.0 + OVERLAP_SECONDS * weights.iter().sum::<f64>() / headroom.total(weights, |room| room.floor);
@@ -101,7 +96,7 @@ mod tests {
             };
             let headroom = Headroom { workloads: vec![room], out: Vec::new() };
             let (device, kernel) = (serde_json::from_value(device).unwrap(), Candidate::single("k.cu", source));
-            dependent_launch(&device, &kernel, &headroom, &[3.0]).is_some()
+            pdl(&device, &kernel, &headroom, &[3.0]).is_some()
         };
         assert!(is_suggested("sm_90a", "", 5e-6) && is_suggested("sm_100a", "", 5e-6));
         assert!(!is_suggested("sm_89", "", 5e-6) && !is_suggested("x86_64", "", 5e-6));

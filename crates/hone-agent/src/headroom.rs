@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{Event, Session};
 
 /// So near a plain copy, there is nothing to win.
-const LEAST_HEADROOM: f64 = 1.03;
+const MIN_HEADROOM: f64 = 1.03;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Headroom {
@@ -67,7 +67,7 @@ impl Headroom {
     }
 
     pub fn is_none(&self) -> bool {
-        self.workloads.iter().all(|room| room.headroom.is_some_and(|headroom| headroom < LEAST_HEADROOM))
+        self.workloads.iter().all(|room| room.headroom.is_some_and(|headroom| headroom < MIN_HEADROOM))
     }
 }
 

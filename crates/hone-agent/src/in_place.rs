@@ -7,8 +7,8 @@ use hone_core::verdict::Evidence;
 use hone_core::{Error, Result, Task, text};
 use hone_ledger::{Ending, Purpose, diff};
 
-use crate::patch::{self, Change, Winner};
 use crate::{Session, Settings, Summary};
+use hone_export::patch::{self, Change, Winner};
 
 /// The user's folder, if the winner could be written there.
 pub fn checkout(task: &Task, settings: &Settings) -> Result<PathBuf> {

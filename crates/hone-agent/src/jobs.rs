@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use hone_core::verdict::{Depth, Finding, Rejection, Verdict};
 use hone_core::{Candidate, Digest, Result};
-use hone_judge::Done;
-use hone_judge::job::{Hearing, Profiled, Screening, Site, Sitting, Timing, Trial, fresh_seed};
+use hone_judge::job::{Evaluation, ProfileRequest, Profiled, Site, SweepRequest, Timing, Trial, fresh_seed};
 use hone_ledger::{Judgement, KeptProfile, Purpose, Version};
+use hone_remote::Done;
 
 use crate::{Event, Examination, Session};
 
 /// `seed` is the run's.
-pub(crate) fn hearing(candidate: &Candidate, against: &Candidate, purpose: Purpose, seed: u64) -> Hearing {
+pub(crate) fn evaluation(candidate: &Candidate, against: &Candidate, purpose: Purpose, seed: u64) -> Evaluation {
     let (depth, seed, timing) = match purpose {
         Purpose::Probe => (Depth::Probe, seed, Timing::Always),
         Purpose::Rival => (Depth::Rival, seed, Timing::Always),
@@ -20,7 +20,7 @@ pub(crate) fn hearing(candidate: &Candidate, against: &Candidate, purpose: Purpo
         Purpose::FinalOverStart => (Depth::Verdict, seed, Timing::Always),
         Purpose::Promotion | Purpose::Final => (Depth::Promotion, fresh_seed(), Timing::Always),
     };
-    Hearing { succeeds: purpose == Purpose::Promotion, ..Hearing::new(candidate, against, depth, seed, timing) }
+    Evaluation { succeeds: purpose == Purpose::Promotion, ..Evaluation::new(candidate, against, depth, seed, timing) }
 }
 
 impl Session<'_> {
@@ -41,16 +41,16 @@ impl Session<'_> {
         Ok(row)
     }
 
-    pub(crate) fn hearing(&self, candidate: &Candidate, against: &Version, purpose: Purpose) -> Result<Hearing> {
-        let (mut hearing, best) = (hearing(candidate, &against.candidate, purpose, self.seed), self.run.best()?);
-        hearing.pins.extend(self.pins(&best)?.map(|pins| (best.candidate.digest(), pins)));
-        hearing.earlier = self.run.ledger().timed_codes()?;
-        Ok(hearing)
+    pub(crate) fn evaluation(&self, candidate: &Candidate, against: &Version, purpose: Purpose) -> Result<Evaluation> {
+        let (mut evaluation, best) = (evaluation(candidate, &against.candidate, purpose, self.seed), self.run.best()?);
+        evaluation.pins.extend(self.pins(&best)?.map(|pins| (best.candidate.digest(), pins)));
+        evaluation.earlier = self.run.ledger().timed_codes()?;
+        Ok(evaluation)
     }
 
     pub(crate) async fn hear(&self, candidate: &Candidate, against: &Version, purpose: Purpose) -> Result<Judgement> {
         let Done { outcome: verdict, site, address: job } =
-            self.attend(self.judge.judge(self.hearing(candidate, against, purpose)?)).await?;
+            self.attend(self.judge.judge(self.evaluation(candidate, against, purpose)?)).await?;
         let longest = if verdict.depth == Depth::Promotion { &self.longest_promotion } else { &self.longest_verdict };
         longest.set(Duration::try_from_secs_f64(verdict.seconds).unwrap_or_default().max(longest.get()));
         let (against_commit, environment) = (against.commit.clone(), self.environment_row(&site)?);
@@ -63,31 +63,37 @@ impl Session<'_> {
 
     fn veiled(&self, mut verdict: Verdict, candidate: &Candidate) -> Verdict {
         if let Finding::Rejected(rejection) = &mut verdict.finding {
-            *rejection = self.veil.rejection(rejection.clone(), candidate);
+            *rejection = self.redactor.rejection(rejection.clone(), candidate);
         }
         verdict
     }
 
     pub(crate) async fn build(&self, candidate: &Candidate) -> Result<Result<(), Rejection>> {
         let built = self.attend(self.judge.build(candidate)).await?.outcome;
-        Ok(built.map_err(|rejection| self.veil.rejection(rejection, candidate)))
+        Ok(built.map_err(|rejection| self.redactor.rejection(rejection, candidate)))
     }
 
     /// A verdict with no race, which is no attempt.
     pub(crate) async fn check(&self, candidate: &Candidate) -> Result<Verdict> {
-        let hearing = Hearing::new(candidate, &self.run.best()?.candidate, Depth::Verdict, self.seed, Timing::Never);
-        Ok(self.veiled(self.attend(self.judge.judge(hearing)).await?.outcome, candidate))
+        let evaluation =
+            Evaluation::new(candidate, &self.run.best()?.candidate, Depth::Verdict, self.seed, Timing::Never);
+        Ok(self.veiled(self.attend(self.judge.judge(evaluation)).await?.outcome, candidate))
     }
 
     /// Records its trials under `kernel`.
-    pub(crate) async fn screen(&self, screening: Screening, kernel: &Digest, round: Option<u32>) -> Result<Vec<Trial>> {
-        let candidate = screening.candidate.clone();
-        if screening.is_gated {
-            self.foresee_sweep(&screening)?;
+    pub(crate) async fn screen(
+        &self,
+        sweep_request: SweepRequest,
+        kernel: &Digest,
+        round: Option<u32>,
+    ) -> Result<Vec<Trial>> {
+        let candidate = sweep_request.candidate.clone();
+        if sweep_request.is_gated {
+            self.foresee_sweep(&sweep_request)?;
         }
-        let Done { outcome: mut trials, site, .. } = self.attend(self.judge.screen(screening)).await?;
+        let Done { outcome: mut trials, site, .. } = self.attend(self.judge.screen(sweep_request)).await?;
         for rejection in trials.iter_mut().filter_map(|trial| trial.outcome.as_mut().err()) {
-            *rejection = self.veil.rejection(rejection.clone(), &candidate);
+            *rejection = self.redactor.rejection(rejection.clone(), &candidate);
         }
         let rows = trials.iter().map(|trial| (&trial.setting, trial.blocks, &trial.outcome));
         self.run.add_trials((round, self.environment_row(&site)?), kernel, rows)?;
@@ -135,11 +141,12 @@ impl Session<'_> {
         self.tell(Event::Working("profiling".into()));
         let best = self.run.best()?;
         let pins = self.pins(&best)?.filter(|_| best.candidate == *candidate);
-        let sitting = Sitting { candidate: candidate.clone(), seed: self.seed, counters, workload, pins };
-        let Done { outcome, site, .. } = self.attend(self.judge.profile(sitting)).await?;
+        let profile_request =
+            ProfileRequest { candidate: candidate.clone(), seed: self.seed, counters, workload, pins };
+        let Done { outcome, site, .. } = self.attend(self.judge.profile(profile_request)).await?;
         let Profiled { mut profile, mut report } = match outcome {
             Ok(profiled) => profiled,
-            Err(rejection) => return Ok(Err(self.veil.rejection(rejection, candidate))),
+            Err(rejection) => return Ok(Err(self.redactor.rejection(rejection, candidate))),
         };
         if self.settings.from_scratch && *candidate == self.task.baseline {
             profile.anonymise();

@@ -11,13 +11,13 @@ use hone_ledger::{RoundResult, Version};
 use crate::Session;
 use crate::plan::{Direction, Plan};
 
-pub const LEAST_ALIVE: usize = 3;
+pub const MIN_ALIVE: usize = 3;
 /// A lineage that gains this much on its own last kernel has not missed.
 const PROGRESS: f64 = 1.03;
 /// A kernel so many times slower than the leader is not gone on from.
 const FURTHEST_BEHIND: f64 = 2.0;
 /// With more of its lines than this in the leader too, it is an edit that is better made anew on the leader.
-const MOST_IN_COMMON: f64 = 0.7;
+const MAX_IN_COMMON: f64 = 0.7;
 
 #[derive(Clone, Debug, Default)]
 pub struct Lineage {
@@ -83,7 +83,7 @@ impl Lineages {
 
     /// Of the first few that are alive, the one that has waited longest.
     pub fn next<'p>(&self, plan: &'p Plan, parallel: u32) -> Option<&'p Direction> {
-        let few = self.alive(plan).take(LEAST_ALIVE.max(parallel as usize));
+        let few = self.alive(plan).take(MIN_ALIVE.max(parallel as usize));
         few.filter(|direction| !self.get(&direction.title).is_busy)
             .min_by_key(|direction| self.get(&direction.title).last_round)
     }
@@ -156,7 +156,7 @@ impl Session<'_> {
             .transpose()?
             .flatten()
             .and_then(|attempt| attempt.over_baseline);
-        let is_its_own = in_common(&self.run.version(head)?.candidate, &leader.candidate) <= MOST_IN_COMMON;
+        let is_its_own = in_common(&self.run.version(head)?.candidate, &leader.candidate) <= MAX_IN_COMMON;
         Ok(if is_its_own && FURTHEST_BEHIND * gain >= leaders.unwrap_or(1.0) { Some(head) } else { leader.attempt })
     }
 }

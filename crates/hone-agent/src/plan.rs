@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use crate::Session;
 
-const MOST_TITLE: usize = 200;
-const MOST_WHY: usize = 400;
+const MAX_TITLE: usize = 200;
+const MAX_WHY: usize = 400;
 const MAX_DIRECTIONS: usize = 500;
 /// How the reasons begin of the directions that speak of the kernel as it was when they were planned.
 pub const FROM_THE_PROFILE: &str = "The profile:";
@@ -69,7 +69,7 @@ impl Direction {
 
     /// As it goes into a brief.
     pub fn clipped(&self) -> Self {
-        Self { title: text::gist(&self.title, MOST_TITLE), gain: self.gain, why: text::gist(&self.why, MOST_WHY) }
+        Self { title: text::gist(&self.title, MAX_TITLE), gain: self.gain, why: text::gist(&self.why, MAX_WHY) }
     }
 }
 

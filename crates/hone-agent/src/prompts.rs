@@ -10,7 +10,7 @@ use minijinja::{Environment, UndefinedBehavior};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 /// By their files' names, those that stand in for ours.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl Prompts {
         let mut own = BTreeMap::new();
         for (name, _) in Self::BUILT_IN.iter().filter(|(name, _)| folder.join(name).is_file()) {
             let path = folder.join(name);
-            let template = files::read_text(&path, MOST_BYTES)?;
+            let template = files::read_text(&path, MAX_BYTES)?;
             engine()?.template_from_named_str(&path.display().to_string(), &template).map_err(mistake)?;
             own.insert((*name).to_owned(), template);
         }

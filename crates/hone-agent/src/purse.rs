@@ -11,7 +11,7 @@ use crate::model::Usage;
 use crate::{Ending, Price, Session};
 
 /// A shorter reply could not hold a kernel, and would only spend what is left.
-const LEAST_USEFUL_TOKENS: u64 = 2048;
+const MIN_USEFUL_TOKENS: u64 = 2048;
 
 #[derive(Default)]
 pub struct Purse {
@@ -69,7 +69,7 @@ impl<'a> Session<'a> {
             let (usd, tokens) = self.left()?;
             // What a proposer writes must leave enough to review it.
             let reviewer = self.settings.reviewer.as_ref().filter(|_| call.purpose == CallPurpose::Proposal);
-            let review = Usage { output: LEAST_USEFUL_TOKENS, ..demand.fixed };
+            let review = Usage { output: MIN_USEFUL_TOKENS, ..demand.fixed };
             let kept = reviewer.map(|reviewer| review.cost(reviewer.call_price())).unwrap_or_default();
             let by_usd = usd
                 .zip(price)
@@ -80,7 +80,7 @@ impl<'a> Session<'a> {
             if output < demand.max_output && self.purse.in_flight.get() > 0 {
                 // If the run must stop, the top of the loop says so.
                 let _ = self.unless_stopped(self.purse.landed.notified()).await;
-            } else if output < LEAST_USEFUL_TOKENS.max(demand.min_output).min(demand.max_output) {
+            } else if output < MIN_USEFUL_TOKENS.max(demand.min_output).min(demand.max_output) {
                 return Ok(Err(if by_usd < by_tokens { Ending::Budget } else { Ending::Tokens }));
             } else {
                 return self.grant(call, output, demand.with_output(output).cost(price)).map(Ok);

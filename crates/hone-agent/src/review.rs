@@ -7,7 +7,7 @@ use hone_ledger::{Attempt, CallPurpose, Review, Version};
 use crate::model::{Answer, Client, without_thinking};
 use crate::{Session, brief};
 
-const MOST_OBJECTION: usize = 1000;
+const MAX_OBJECTION: usize = 1000;
 
 pub async fn ask(
     session: &Session<'_>,
@@ -42,7 +42,7 @@ fn understood(answer: &str) -> Option<Review> {
             "OBJECT" | "OBJECTION" | "REJECT" | "REJECTED" => {
                 let why = [&[rest.trim_start_matches([':', '*', ' '])], &lines[place + 1..]].concat().join("\n");
                 let why = if why.trim().is_empty() { lines[..place].join("\n") } else { why };
-                Some(Review::Objected(text::clip(why.trim(), MOST_OBJECTION).into_owned()))
+                Some(Review::Objected(text::clip(why.trim(), MAX_OBJECTION).into_owned()))
             }
             _ => None,
         }

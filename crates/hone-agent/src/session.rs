@@ -8,18 +8,18 @@ use std::time::{Duration, Instant};
 
 use hone_core::{Context, Environment, Error, Result, Task};
 use hone_judge::job::{Audit, Site, Terms, fresh_seed};
-use hone_judge::{Judge, Venue};
 use hone_ledger::{Home, Ledger, Round, Run, Version};
+use hone_remote::{Judge, Venue};
 use tokio::sync::Mutex;
 
 use crate::lineage::Lineages;
 use crate::model::Client;
 use crate::purse::Purse;
+use crate::redactor::Redactor;
 use crate::research::Shelf;
-use crate::veil::Veil;
 use crate::{Ending, Event, Settings, SoFar, Watcher, foresight, waiting_start};
 
-const USUAL_VERDICT: Duration = Duration::from_secs(10);
+const DEFAULT_VERDICT: Duration = Duration::from_secs(10);
 
 pub struct Session<'a> {
     pub task: Arc<Task>,
@@ -34,8 +34,8 @@ pub struct Session<'a> {
     pub(crate) reader: Option<Client>,
     pub(crate) shelf: OnceCell<Shelf>,
     pub(crate) purse: Purse,
-    pub(crate) veil: Veil,
-    /// Verdicts share it, so that the oracle works out each answer once. Promotions get fresh ones.
+    pub(crate) redactor: Redactor,
+    /// Verdicts share it, so that the judge server works out each answer once. Promotions get fresh ones.
     pub(crate) seed: u64,
     /// Each device that has been audited, with its row in the ledger.
     pub(crate) sites: RefCell<Vec<(Arc<Site>, u32)>>,
@@ -91,7 +91,7 @@ impl<'a> Session<'a> {
     ) -> Result<Self> {
         let deadline = settings.budget.time.and_then(|time| Instant::now().checked_add(time));
         let (reviewer, reader) = reviewer_and_reader(&settings)?;
-        let veil = if settings.from_scratch { Veil::over(&task)? } else { Veil::default() };
+        let redactor = if settings.from_scratch { Redactor::over(&task)? } else { Redactor::default() };
         (watcher.tell)(Event::Working("checking the task and timing its baseline".into()));
         let terms = Terms {
             limits: settings.limits,
@@ -125,7 +125,7 @@ impl<'a> Session<'a> {
         (watcher.tell)(Event::Opened { run: run.id(), environment: &site.environment });
         site.audit.evidence.remarks().into_iter().for_each(|remark| (watcher.tell)(Event::Note(remark)));
         // Time in a queue says nothing of how long a verdict takes.
-        let opening = if is_local { start.elapsed() } else { start.elapsed().min(USUAL_VERDICT) };
+        let opening = if is_local { start.elapsed() } else { start.elapsed().min(DEFAULT_VERDICT) };
         let session = Self {
             longest_verdict: Cell::new(opening),
             longest_promotion: Cell::new(opening),
@@ -148,7 +148,7 @@ impl<'a> Session<'a> {
             settings,
             reviewer,
             reader,
-            veil,
+            redactor,
             seed,
             watcher,
         };

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hone_build::Limits;
 use hone_core::plateau::Plateau;
 use hone_core::{Candidate, Stack, Target, Task, secrets};
-use hone_judge::job::Limits;
-use hone_judge::place::Placement;
 use hone_knowledge::Shelves;
+use hone_remote::Placement;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
@@ -60,7 +60,7 @@ impl Default for Settings {
             reviewer: None,
             reader: None,
             plateau: Plateau::default(),
-            sources: Self::USUAL_SOURCES,
+            sources: Self::DEFAULT_SOURCES,
             shelves: Shelves::default(),
             budget: Budget::default(),
             limits: Limits::default(),
@@ -83,12 +83,12 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub const USUAL_SOURCES: u32 = 50;
+    pub const DEFAULT_SOURCES: u32 = 50;
     /// Ten rounds in which the dearer default model writes 100,000 tokens each, and their prompts.
     pub const DEFAULT_USD: f64 = 25.0;
 
     /// The caps that its agents get unasked. One on time takes the place of that on rounds.
-    pub fn usual_budget(&self, target: Target, has_time: bool) -> Budget {
+    pub fn default_budget(&self, target: Target, has_time: bool) -> Budget {
         let rounds = match self.agent {
             Agent::Manual => None,
             Agent::Tuner if target == Target::Cpu => Some(4),

@@ -20,12 +20,12 @@ impl Session<'_> {
     pub async fn submit(&self, proposal: &Proposal) -> Result<Settled> {
         self.run.ledger().check_task()?;
         let attempt = self.row(self.run.propose(proposal)?)?;
-        self.settle(attempt.attempt, self.first_hearing(&attempt).await?).await
+        self.settle(attempt.attempt, self.first_evaluation(&attempt).await?).await
     }
 
     /// Those that were cut off, or whose results a bundle has brought. Any whose results are still to come stay pending.
     pub(crate) async fn settle_pending(&self) -> Result<()> {
-        let first = async |attempt: Attempt| Ok::<_, Error>((attempt.attempt, self.first_hearing(&attempt).await?));
+        let first = async |attempt: Attempt| Ok::<_, Error>((attempt.attempt, self.first_evaluation(&attempt).await?));
         let heard = join_all(self.run.ledger().pending_attempts()?.into_iter().map(first)).await;
         let mut heard = heard
             .into_iter()
@@ -48,7 +48,7 @@ impl Session<'_> {
     }
 
     /// Against the best of this moment.
-    async fn first_hearing(&self, attempt: &Attempt) -> Result<Judgement> {
+    async fn first_evaluation(&self, attempt: &Attempt) -> Result<Judgement> {
         let (candidate, best) = (self.run.version(attempt.attempt)?.candidate, self.run.best()?);
         self.tell(Event::Working(format!("judging attempt {}", attempt.attempt)));
         if !attempt.probe {
@@ -68,7 +68,7 @@ impl Session<'_> {
             _promoting = self.promoting.lock().await;
             let best = self.run.best()?;
             if best.commit != first.against_commit {
-                outdated = Some(std::mem::replace(&mut first, self.first_hearing(&attempt).await?));
+                outdated = Some(std::mem::replace(&mut first, self.first_evaluation(&attempt).await?));
             }
             if first.verdict.is_win() {
                 self.tell(Event::Working(format!("confirming attempt {number} on fresh inputs, in fresh processes")));

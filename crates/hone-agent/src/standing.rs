@@ -3,8 +3,8 @@
 use hone_core::comparison::{Ratio, WorkloadResult};
 use hone_core::verdict::{Depth, Verdict};
 use hone_core::{Candidate, Result, text};
-use hone_judge::Judge;
-use hone_judge::job::{Hearing, Timing};
+use hone_judge::job::{Evaluation, Timing};
+use hone_remote::Judge;
 use serde::Serialize;
 
 use crate::Event;
@@ -45,16 +45,17 @@ impl Standing {
         for (name, opponent, depth) in [("baseline", &task.baseline, Depth::Verdict)].into_iter().chain(rivals) {
             if depth == Depth::Rival {
                 tell(Event::Working(format!("{}: checking {name}", task.name)));
-                let check = Hearing::new(opponent, &task.baseline, depth, seed, Timing::Never);
-                if let Some(why) = objection(&judge.judge(Hearing { succeeds: true, ..check }).await?.outcome) {
+                let check = Evaluation::new(opponent, &task.baseline, depth, seed, Timing::Never);
+                if let Some(why) = objection(&judge.judge(Evaluation { succeeds: true, ..check }).await?.outcome) {
                     standing.out.push(format!("{name} is out ({why})"));
                     continue;
                 }
             }
             tell(Event::Working(format!("{}: racing {name}", task.name)));
             let pins = Vec::from_iter(pins.clone().map(|pins| (kernel.digest(), pins)));
-            let done =
-                judge.judge(Hearing { pins, ..Hearing::new(kernel, opponent, depth, seed, Timing::Always) }).await?;
+            let done = judge
+                .judge(Evaluation { pins, ..Evaluation::new(kernel, opponent, depth, seed, Timing::Always) })
+                .await?;
             if let Some(why) = objection(&done.outcome) {
                 return Ok(Self { rejection: Some(why), workloads: Vec::new(), ..standing });
             }

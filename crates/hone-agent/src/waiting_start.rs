@@ -4,8 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use hone_core::{Context, Error, Result, Task, files};
-use hone_judge::place::bundle;
 use hone_ledger::Home;
+use hone_remote::bundle;
 use serde::{Deserialize, Serialize};
 
 use crate::{Session, Settings, Watcher, Wishes};

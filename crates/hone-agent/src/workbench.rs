@@ -14,9 +14,9 @@ use crate::tools::{Input, Said, TOOLS};
 use crate::{Agent, Session, tuner};
 
 /// A first try and its repairs.
-const MOST_ATTEMPTS: usize = 4;
-const MOST_PROBES: usize = 6;
-const MOST_READ: usize = 200_000;
+const MAX_ATTEMPTS: usize = 4;
+const MAX_PROBES: usize = 6;
+const MAX_READ: usize = 200_000;
 
 /// Why a tool did nothing.
 pub enum Refusal {
@@ -75,14 +75,14 @@ impl<'s, 'a> Workbench<'s, 'a> {
 
     pub fn is_over(&self) -> Result<bool> {
         let attempts = self.attempts(false)?;
-        Ok(attempts.len() >= MOST_ATTEMPTS || attempts.iter().any(Attempt::is_sound))
+        Ok(attempts.len() >= MAX_ATTEMPTS || attempts.iter().any(Attempt::is_sound))
     }
 
     pub async fn call(&mut self, tool: &str, input: &Value) -> Result<Said, Refusal> {
         let (input, session) = (Input(input), self.session);
         let given = |name| input.text(name).map_err(Mistake);
         match tool {
-            "read_file" => Ok(Said::plain(text::clip(file(&self.version(input, false)?, given("path")?)?, MOST_READ))),
+            "read_file" => Ok(Said::plain(text::clip(file(&self.version(input, false)?, given("path")?)?, MAX_READ))),
             "write_file" => self.write(given("path")?, given("content")?.to_owned()),
             "edit_file" => {
                 let (source, old) = (file(&self.draft, given("path")?)?, given("old")?);
@@ -166,8 +166,8 @@ impl<'s, 'a> Workbench<'s, 'a> {
                     .hint("declare one, as in `// hone: knob TILE = 32 in 16, 32, 64`"),
             )
         };
-        let space = tuner::Space::of(&kernel, &self.session.task, self.session.environment.device.processors)
-            .map_err(Mistake)?;
+        let space =
+            tuner::Space::of(&kernel, &self.session.task, self.session.environment.device.sm_count).map_err(Mistake)?;
         let (space, round) =
             (space.ok_or_else(no_knobs)?, Some(self.round.number).filter(|number| *number != Round::NONE));
         let (winner, said) = match self.tunings.pop_front() {
@@ -291,7 +291,7 @@ impl<'s, 'a> Workbench<'s, 'a> {
         let (session, language) = (self.session, self.session.settings.language);
         let mistake = if self.is_over()? {
             Error::input("this round is over").hint("stop here: the next one begins afresh")
-        } else if is_probe && self.attempts(true)?.len() >= MOST_PROBES {
+        } else if is_probe && self.attempts(true)?.len() >= MAX_PROBES {
             Error::input("this round has had its probes").hint("submit a whole kernel")
         } else if self.draft == session.task.baseline || self.draft.source().trim().is_empty() {
             Error::input("nothing has been changed").hint(format!("edit `{}` first", self.draft.main))
@@ -352,9 +352,9 @@ fn said_of(verdict: &Verdict) -> Said {
 }
 
 fn said_because(verdict: &Verdict, reason: &str) -> Said {
-    const MOST_WORKLOADS: usize = 16;
+    const MAX_WORKLOADS: usize = 16;
     let workloads = verdict.race().map_or(&[][..], |race| &race.workloads);
-    let times = workloads.iter().take(MOST_WORKLOADS).map(|raced| {
+    let times = workloads.iter().take(MAX_WORKLOADS).map(|raced| {
         let [now, before] = [raced.candidate_seconds, raced.best_seconds].map(text::duration);
         format!("\n- {}: {now}, where the best takes {before}", raced.race.name)
     });

@@ -1,6 +1,6 @@
-//! The error rule: a candidate's error against float64, measured in yardsticks.
+//! The error rule: a candidate's error against float64, measured in noise floors.
 //!
-//! There is no fixed tolerance. Each block of an output gets a yardstick from what honest rounding
+//! There is no fixed tolerance. Each block of an output gets a noise floor from what honest rounding
 //! does to it, so the rule is as strict on outputs near 1e-9 as on outputs near 1.
 
 use crate::{Dtype, Family, Precision};
@@ -9,7 +9,7 @@ use crate::{Dtype, Family, Precision};
 pub const BLOCK: usize = 1024;
 
 /// One element may be this many times further out than the limit lets a block's RMS be, each measured
-/// against its own kind of yardstick: the largest of a thousand errors varies more than their RMS.
+/// against its own kind of noise floor: the largest of a thousand errors varies more than their RMS.
 const ELEMENT_SLACK: f64 = 2.0;
 
 const WIDE_LIMIT: f64 = 16.0;
@@ -119,8 +119,8 @@ pub fn terms_to_explain(roundings: f64) -> f64 {
     // A verdict sees the worst of millions of sums, and any one of them may scale a whole block.
     const DEVIATIONS: f64 = 6.0;
     // Whatever the length, so that a narrower type, at thousands, is never taken for a long sum.
-    const MOST_ROUNDINGS: f64 = 640.0;
-    if roundings > MOST_ROUNDINGS { f64::INFINITY } else { (roundings / (DEVIATION * DEVIATIONS)).powi(2) }
+    const MAX_ROUNDINGS: f64 = 640.0;
+    if roundings > MAX_ROUNDINGS { f64::INFINITY } else { (roundings / (DEVIATION * DEVIATIONS)).powi(2) }
 }
 
 /// The highest score that a long sum, or a baseline with half as much, can excuse. A narrower type is far above it.
@@ -138,19 +138,19 @@ pub fn bias(error: &[BlockDiff], elements: usize) -> Option<Miss> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Yardstick {
+struct NoiseFloor {
     rms: f64,
     largest: f64,
 }
 
 /// What honest rounding does to each block of one output.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Yardsticks {
+pub struct NoiseFloors {
     elements: usize,
-    blocks: Vec<Yardstick>,
+    blocks: Vec<NoiseFloor>,
 }
 
-impl Yardsticks {
+impl NoiseFloors {
     /// Takes, for each block, the largest of three departures from the truth: the reference's at the
     /// task's `own` precision, the `placebo`'s, whose inputs moved by a rounding error, and `half_ulps`,
     /// the bound on one rounding of the truth, which counts `times` over.
@@ -159,19 +159,19 @@ impl Yardsticks {
             let rms = |diffs: &[BlockDiff]| rms(&diffs[block], block, elements);
             // A rounding error is uniform within half an ulp, so its RMS is that over the root of 3.
             let rounding = times * rms(half_ulps) / 3f64.sqrt();
-            Yardstick {
+            NoiseFloor {
                 rms: rms(own).max(rms(placebo)).max(rounding),
                 largest: own[block].largest.max(placebo[block].largest).max(times * half_ulps[block].largest),
             }
         };
-        let mut blocks: Vec<Yardstick> = (0..elements.div_ceil(BLOCK)).map(measure).collect();
+        let mut blocks: Vec<NoiseFloor> = (0..elements.div_ceil(BLOCK)).map(measure).collect();
         // A block that happened to come out exact must not hold a kernel to exactness.
-        let floor = |part: fn(&Yardstick) -> f64| {
+        let floor = |part: fn(&NoiseFloor) -> f64| {
             (blocks.iter().map(|block| part(block).powi(2)).sum::<f64>() / blocks.len() as f64).sqrt()
         };
         let (least_rms, least_largest) = (floor(|block| block.rms), floor(|block| block.largest));
         for block in &mut blocks {
-            *block = Yardstick { rms: block.rms.max(least_rms), largest: block.largest.max(least_largest) };
+            *block = NoiseFloor { rms: block.rms.max(least_rms), largest: block.largest.max(least_largest) };
         }
         Self { elements, blocks }
     }
@@ -180,10 +180,10 @@ impl Yardsticks {
     /// rounding took one in its block.
     #[must_use]
     pub fn in_steps(mut self, limit: f64) -> Self {
-        for (block, yardstick) in self.blocks.iter_mut().enumerate() {
+        for (block, noise_floor) in self.blocks.iter_mut().enumerate() {
             let one_step = 1.0 / (BLOCK.min(self.elements - block * BLOCK) as f64).sqrt();
-            let largest = yardstick.largest.max(1.0) / (limit * ELEMENT_SLACK);
-            *yardstick = Yardstick { rms: yardstick.rms.max(one_step), largest };
+            let largest = noise_floor.largest.max(1.0) / (limit * ELEMENT_SLACK);
+            *noise_floor = NoiseFloor { rms: noise_floor.rms.max(one_step), largest };
         }
         self
     }
@@ -191,9 +191,10 @@ impl Yardsticks {
     /// With none under `floor`.
     #[must_use]
     pub fn at_least(mut self, floor: f64) -> Self {
-        for yardstick in &mut self.blocks {
+        for noise_floor in &mut self.blocks {
             // The largest of a thousand errors is about three times their RMS.
-            *yardstick = Yardstick { rms: yardstick.rms.max(floor), largest: yardstick.largest.max(3.0 * floor) };
+            *noise_floor =
+                NoiseFloor { rms: noise_floor.rms.max(floor), largest: noise_floor.largest.max(3.0 * floor) };
         }
         self
     }
@@ -210,7 +211,7 @@ impl Yardsticks {
 
     /// How far from the truth an element may be, and still be nothing to point at.
     pub fn tolerance(&self, index: usize, limit: f64) -> f64 {
-        let Yardstick { rms, largest } = self.blocks[index / BLOCK];
+        let NoiseFloor { rms, largest } = self.blocks[index / BLOCK];
         (limit * rms).max(largest)
     }
 
@@ -224,9 +225,9 @@ impl Yardsticks {
         if let Some(mismatches) = Mismatches::among(error) {
             return Err(Miss::Mismatched(mismatches));
         }
-        let scores = error.iter().zip(&self.blocks).enumerate().map(|(block, (diff, yardstick))| {
-            let of_block = ratio(rms(diff, block, self.elements), yardstick.rms);
-            let of_element = ratio(diff.largest, yardstick.largest * ELEMENT_SLACK);
+        let scores = error.iter().zip(&self.blocks).enumerate().map(|(block, (diff, noise_floor))| {
+            let of_block = ratio(rms(diff, block, self.elements), noise_floor.rms);
+            let of_element = ratio(diff.largest, noise_floor.largest * ELEMENT_SLACK);
             (of_block.max(of_element), block * BLOCK + diff.largest_at as usize)
         });
         match scores.max_by(|a, b| a.0.total_cmp(&b.0)) {
@@ -236,9 +237,9 @@ impl Yardsticks {
     }
 }
 
-/// The least yardstick on an [extreme family](Family::is_extreme): a thousandth of the output's size.
+/// The least noise floor on an [extreme family](Family::is_extreme): a thousandth of the output's size.
 ///
-/// `size` is the RMS of its truth, `noise` its typical yardstick, and `usual_size` its RMS on the task's own inputs, which
+/// `size` is the RMS of its truth, `noise` its typical noise floor, and `usual_size` its RMS on the task's own inputs, which
 /// stands in where it has vanished. What is left on zeros is a floor of the reference's, and counts however small it is.
 pub fn gross_floor(family: Family, size: f64, noise: f64, usual_size: f64) -> f64 {
     const SHARE: f64 = 1.0 / 1024.0;
@@ -257,8 +258,8 @@ fn rms(diff: &BlockDiff, block: usize, elements: usize) -> f64 {
 }
 
 /// Finite, so that it survives JSON; and a ratio that cannot be told counts against the kernel.
-fn ratio(error: f64, yardstick: f64) -> f64 {
-    if error == 0.0 { 0.0 } else { (error / yardstick).min(f64::MAX) }
+fn ratio(error: f64, noise_floor: f64) -> f64 {
+    if error == 0.0 { 0.0 } else { (error / noise_floor).min(f64::MAX) }
 }
 
 #[cfg(test)]
@@ -283,9 +284,9 @@ mod tests {
         errors.chunks(BLOCK).map(summed).collect()
     }
 
-    fn yardsticks(noise: &[f64]) -> Yardsticks {
+    fn noise_floors(noise: &[f64]) -> NoiseFloors {
         let none = diffs(&vec![0.0; noise.len()]);
-        Yardsticks::new(noise.len(), [&diffs(noise), &none, &none], 1.0)
+        NoiseFloors::new(noise.len(), [&diffs(noise), &none, &none], 1.0)
     }
 
     proptest! {
@@ -294,7 +295,7 @@ mod tests {
         #[test]
         fn the_rule_has_no_scale(noise in prop::collection::vec(0.1..1.0, 1..4000), exponent in -100..100) {
             let times = |factor: f64| noise.iter().map(|e: &f64| e * factor * 2f64.powi(exponent)).collect::<Vec<_>>();
-            let rule = yardsticks(&times(1.0));
+            let rule = noise_floors(&times(1.0));
             prop_assert!(rule.assess(&diffs(&times(3.9)), 4.0).is_ok());
             prop_assert!(rule.assess(&diffs(&times(4.1)), 4.0).is_err());
         }
@@ -302,7 +303,7 @@ mod tests {
         #[test]
         fn a_larger_error_never_scores_lower(pairs in prop::collection::vec((0.1..1.0, 1.0..9.0), 1..4000)) {
             let (noise, grown): (Vec<f64>, Vec<f64>) = pairs.iter().map(|(e, by)| (*e, e * by)).unzip();
-            let score = |error: &[f64]| yardsticks(&noise).assess(&diffs(error), f64::MAX).unwrap();
+            let score = |error: &[f64]| noise_floors(&noise).assess(&diffs(error), f64::MAX).unwrap();
             prop_assert!(score(&noise) <= 1.0 && score(&noise) <= score(&grown));
         }
 
@@ -330,7 +331,7 @@ mod tests {
         fn one_bad_element_cannot_hide(noise in prop::collection::vec(0.5..1.0, 2048..4000), at in 0usize..2048) {
             let mut error = noise.clone();
             error[at] = 9.0;
-            let found = yardsticks(&noise).assess(&diffs(&error), 4.0);
+            let found = noise_floors(&noise).assess(&diffs(&error), 4.0);
             prop_assert!(matches!(found, Err(Miss::Inaccurate { index, .. }) if index == at), "{found:?}");
         }
     }
@@ -338,7 +339,7 @@ mod tests {
     #[test]
     fn an_exact_block_borrows_the_others_yardstick() {
         let noise = [vec![1.0; BLOCK], vec![0.0; BLOCK]].concat();
-        assert!(yardsticks(&noise).assess(&diffs(&vec![1.0; 2 * BLOCK]), 4.0).is_ok());
+        assert!(noise_floors(&noise).assess(&diffs(&vec![1.0; 2 * BLOCK]), 4.0).is_ok());
     }
 
     #[test]
@@ -354,6 +355,6 @@ mod tests {
         let mut error = diffs(&vec![0.0; 2 * BLOCK]);
         error[1] = BlockDiff { mismatches: 1, first_mismatch: 5, ..error[1] };
         let expected = Mismatches { count: 1, unwritten: 0, first: BLOCK + 5 };
-        assert_eq!(yardsticks(&vec![1.0; 2 * BLOCK]).assess(&error, 4.0), Err(Miss::Mismatched(expected)));
+        assert_eq!(noise_floors(&vec![1.0; 2 * BLOCK]).assess(&error, 4.0), Err(Miss::Mismatched(expected)));
     }
 }

@@ -8,11 +8,11 @@ use crate::stats::{self, Estimate};
 /// The chance that an interval misses the true ratio.
 const RISK: f64 = 0.001;
 /// The least difference that is called one.
-const LEAST_DIFFERENCE: f64 = 0.005;
+const MIN_DIFFERENCE: f64 = 0.005;
 /// The most of a workload's time that is put down to noise.
 const MAX_NOISE: f64 = 0.1;
 const FEWEST_ROUNDS: usize = 12;
-const MOST_ROUNDS: usize = 200;
+const MAX_ROUNDS: usize = 200;
 /// A GPU's clocks do not slow a kernel by as much as this, and sharing it with another process at least doubles its time.
 const HELD_UP: f64 = 1.5;
 
@@ -61,7 +61,7 @@ impl Samples {
     /// Whether the best and its control differ beyond doubt, and by enough to hide a small gain.
     pub fn is_biased(&self) -> bool {
         let control = self.gain(&self.control);
-        control.value.abs() > control.margin(RISK).max(LEAST_DIFFERENCE / 2.0)
+        control.value.abs() > control.margin(RISK).max(MIN_DIFFERENCE / 2.0)
     }
 
     /// Whether the kernel to beat was held up more often than trimming makes up for. Only in a graph is it steady enough to tell.
@@ -75,7 +75,7 @@ impl Samples {
     /// Whether they show a difference that would count, too faintly to call it.
     pub fn deserve_more_time(&self) -> bool {
         let gain = self.gain(&self.candidate);
-        gain.value.abs() >= LEAST_DIFFERENCE && Ratio::decide(gain, self.bias(), RISK).speed == Speed::Unresolved
+        gain.value.abs() >= MIN_DIFFERENCE && Ratio::decide(gain, self.bias(), RISK).speed == Speed::Unresolved
     }
 
     /// How many rounds to take after these, the pilot, where time allows `affordable`.
@@ -86,9 +86,9 @@ impl Samples {
         let gain = self.gain(&self.candidate);
         let noise = gain.standard_error.max(self.gain(&self.control).standard_error);
         let deviation = noise * (self.best.len() as f64).sqrt();
-        let wanted_margin = (gain.value.abs() / 8.0).max(LEAST_DIFFERENCE / 3.0);
+        let wanted_margin = (gain.value.abs() / 8.0).max(MIN_DIFFERENCE / 3.0);
         let needed = (4.0 * deviation / wanted_margin).powi(2) as usize;
-        needed.min(affordable).clamp(FEWEST_ROUNDS, MOST_ROUNDS)
+        needed.min(affordable).clamp(FEWEST_ROUNDS, MAX_ROUNDS)
     }
 }
 
@@ -105,7 +105,7 @@ impl Ratio {
     fn decide(gain: Estimate, bias: f64, risk: f64) -> Self {
         let margin = gain.margin(risk) + bias;
         let (low, high) = (gain.value - margin, gain.value + margin);
-        let least = LEAST_DIFFERENCE.ln_1p();
+        let least = MIN_DIFFERENCE.ln_1p();
         let speed = if low > 0.0 && gain.value >= least {
             Speed::Faster
         } else if high < 0.0 && gain.value <= -least {

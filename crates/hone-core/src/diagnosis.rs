@@ -145,7 +145,7 @@ fn ceiling(case: &Case) -> Option<Suspect> {
 }
 
 fn launch_bound(&Case { profile, seconds, device, .. }: &Case) -> Option<Suspect> {
-    let (launches, time, least) = (profile.kernels.len(), text::duration(seconds), Ceilings::LEAST_CALL_SECONDS);
+    let (launches, time, least) = (profile.kernels.len(), text::duration(seconds), Ceilings::MIN_CALL_SECONDS);
     let (gain, evidence, edit) = match launches {
         _ if device.target == Target::Cpu => return None,
         _ if profile.method == Method::Eager && profile.host_seconds >= 0.8 * seconds => (
@@ -169,11 +169,11 @@ fn launch_bound(&Case { profile, seconds, device, .. }: &Case) -> Option<Suspect
 }
 
 fn too_few_blocks(case: &Case) -> Option<Suspect> {
-    let (blocks, processors) = (case.launch?.blocks.max(1), case.device.processors);
-    let gain = Some(f64::from(processors) / blocks as f64).filter(|gain| *gain > 1.3)?;
-    let evidence = format!("it has {} for {processors} multiprocessors", text::count(blocks as usize, "block"));
+    let (blocks, sm_count) = (case.launch?.blocks.max(1), case.device.sm_count);
+    let gain = Some(f64::from(sm_count) / blocks as f64).filter(|gain| *gain > 1.3)?;
+    let evidence = format!("it has {} for {sm_count} multiprocessors", text::count(blocks as usize, "block"));
     let edit =
-        format!("Split the work over at least {processors} blocks: smaller tiles, or a reduction shared among blocks");
+        format!("Split the work over at least {sm_count} blocks: smaller tiles, or a reduction shared among blocks");
     Some(suspect(Bottleneck::TooFewBlocks, gain, evidence, edit))
 }
 

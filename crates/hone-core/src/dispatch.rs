@@ -8,7 +8,7 @@
 use crate::task::Workload;
 use crate::{Candidate, Error, Expr, Files, Result, Scope, Task, text};
 
-pub const MOST_BRANCHES: usize = 64;
+pub const MAX_BRANCHES: usize = 64;
 
 /// One line of a dispatcher. A kernel's files are those in the first folder of its path.
 #[derive(Clone, Debug, PartialEq)]

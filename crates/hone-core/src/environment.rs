@@ -25,7 +25,8 @@ pub struct DeviceFacts {
     /// `sm_90a`, or `x86_64` with its widest vector extensions.
     pub architecture: String,
     /// Multiprocessors, or cores.
-    pub processors: u32,
+    #[serde(rename = "processors")]
+    pub sm_count: u32,
     pub memory_bytes: u64,
     /// A GPU's L2. Zero for the CPU, whose caches are not flushed.
     pub cache_bytes: u64,
@@ -47,7 +48,7 @@ impl DeviceFacts {
     }
 
     /// Whether a kernel can begin while the one ahead of it ends.
-    pub fn has_dependent_launch(&self) -> bool {
+    pub fn has_pdl(&self) -> bool {
         self.capability() >= Some(90)
     }
 
@@ -75,13 +76,13 @@ pub struct Ceilings {
 
 impl Ceilings {
     /// About what a launch and one trip to memory take, however little is moved.
-    pub(crate) const LEAST_CALL_SECONDS: f64 = 1e-6;
+    pub(crate) const MIN_CALL_SECONDS: f64 = 1e-6;
     /// How many times slower than fp32 a GPU may be at fp64.
     const MAX_FP64_SLOWDOWN: f64 = 64.0;
 
     /// The least time for a call, if that is known.
     pub fn floor(&self, workload: &Workload) -> Option<f64> {
-        Some(self.roofline(workload)?.max(Self::LEAST_CALL_SECONDS))
+        Some(self.roofline(workload)?.max(Self::MIN_CALL_SECONDS))
     }
 
     /// As `floor`, unless a kernel takes far less. That one does not touch all of its arguments, so the floor says nothing of it.

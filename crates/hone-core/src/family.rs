@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 /// A longer shift would round a tensor to a handful of values, even in fp32.
-const MOST_DEVIATIONS_SHIFTED: f64 = 16384.0;
+const MAX_DEVIATIONS_SHIFTED: f64 = 16384.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "snake_case")]
@@ -57,7 +57,7 @@ impl Family {
             Self::Centred => centred(1.0),
             Self::Small => centred(1.0 / 1024.0),
             Self::Large => centred(256.0),
-            Self::Shifted => (1.0, (MOST_DEVIATIONS_SHIFTED * deviation).min(64.0)),
+            Self::Shifted => (1.0, (MAX_DEVIATIONS_SHIFTED * deviation).min(64.0)),
             Self::Negative => moved_to(-16384.0, 512.0 / deviation),
             Self::Opposed => moved_to(if is_first { -8.0 } else { 8.0 }, 1.0 / deviation),
             Self::Zeros => (0.0, 0.0),

@@ -8,7 +8,7 @@
 //! ```
 
 use crate::architectures::Architectures;
-use crate::dispatch::{Branch, MOST_BRANCHES};
+use crate::dispatch::{Branch, MAX_BRANCHES};
 use crate::knobs::Knobs;
 use crate::{Candidate, Error, Expr, Result, Scope, text};
 
@@ -17,7 +17,7 @@ pub const LAUNCH_KEYS: [&str; 11] =
     ["entry", "args", "grid", "block", "cluster", "shared", "dependent", "workspace", "flags", "setup", "arch"];
 
 /// The name under which expressions see the number of multiprocessors, or of cores.
-pub const PROCESSORS: &str = "SMS";
+pub const SM_COUNT: &str = "SMS";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Header {
@@ -123,11 +123,11 @@ impl Header {
         match key {
             "knob" => return self.knobs.declare(rest.trim(), line),
             "require" => return self.knobs.require(rest.parse()?),
-            "dispatch" if self.dispatch.len() < MOST_BRANCHES => {
+            "dispatch" if self.dispatch.len() < MAX_BRANCHES => {
                 return rest.parse().map(|branch| self.dispatch.push(branch));
             }
             "dispatch" => {
-                return Err(Error::input(format!("a dispatcher may have {MOST_BRANCHES} branches")).hint("merge some"));
+                return Err(Error::input(format!("a dispatcher may have {MAX_BRANCHES} branches")).hint("merge some"));
             }
             _ if LAUNCH_KEYS.contains(&key) => {}
             _ => return Err(text::unknown("key", key, LAUNCH_KEYS.iter().chain(&["knob", "require", "dispatch"]))),

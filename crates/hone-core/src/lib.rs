@@ -24,6 +24,7 @@ pub mod knobs;
 pub mod licence;
 #[doc(hidden)]
 pub mod mutants;
+pub mod paths;
 pub mod pattern;
 pub mod plateau;
 pub mod profile;

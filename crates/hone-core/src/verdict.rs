@@ -143,7 +143,7 @@ pub struct Check {
     /// It is none of the task's own workloads.
     pub hidden: bool,
     pub family: Family,
-    /// The error of the output nearest its limit, in yardsticks.
+    /// The error of the output nearest its limit, in noise floors.
     pub score: f64,
     pub limit: f64,
 }

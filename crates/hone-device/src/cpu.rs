@@ -19,7 +19,7 @@ pub fn facts() -> DeviceFacts {
         // Code built for the native processor suits only those with the same features.
         id: format!("cpu-{:.8}", Digest::of(&(name, features)).as_str()),
         architecture: [std::env::consts::ARCH].into_iter().chain(notable).collect::<Vec<_>>().join("+"),
-        processors: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
+        sm_count: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
         memory_bytes: system.totalram * u64::from(system.mem_unit),
         cache_bytes: 0,
         shared_bytes: 0,

@@ -1,7 +1,7 @@
 //! Memory, loading, launching and timing, on CUDA and on the CPU. All of `hone`'s `unsafe` is here.
 //!
-//! The crate has two halves that never share a process. [`Device`] is the oracle's: it owns buffers,
-//! writes inputs and sums up differences. [`host::Host`] is a worker's: it maps the oracle's buffers
+//! The crate has two halves that never share a process. [`Device`] is the judge server's: it owns buffers,
+//! writes inputs and sums up differences. [`host::Host`] is a worker's: it maps the judge server's buffers
 //! and runs code that nobody has read.
 //!
 //! CUDA is loaded at run time, so one binary builds and starts without it. The price is that a
@@ -11,6 +11,7 @@ mod cpu;
 pub mod cuda;
 mod device;
 pub mod host;
+pub mod layout;
 mod memory;
 pub mod nvrtc;
 pub mod ops;

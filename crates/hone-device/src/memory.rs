@@ -49,7 +49,7 @@ impl Buffer {
         let what = format!("reserving {} of memory", text::size(bytes as u64));
         let file = rustix::fs::memfd_create("hone", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).doing(&what)?;
         rustix::fs::ftruncate(&file, bytes.max(1) as u64).doing(&what)?;
-        // A worker that shrank the file would make the oracle's next access a bus error.
+        // A worker that shrank the file would make the judge server's next access a bus error.
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL).doing(&what)?;
         Self::map(file, bytes)
     }

@@ -4,8 +4,8 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
+use hone_build::Limits;
 use hone_core::knobs::Setting;
 use hone_core::profile::Profile;
 use hone_core::task::Blob;
@@ -13,9 +13,9 @@ use hone_core::verdict::{Depth, Evidence, Failure, Rejection, Verdict};
 use hone_core::{Candidate, Ceilings, Digest, Environment, Stack, Task};
 use serde::{Deserialize, Serialize};
 
-/// An oracle's first line. Its number goes up when anything in this file changes its form, but for a new field that
+/// A judge server's first line. Its number goes up when anything in this file changes its form, but for a new field that
 /// has a default and may be ignored.
-pub(crate) const GREETING: &str = concat!("hone-oracle 1 ", env!("CARGO_PKG_VERSION"));
+pub const GREETING: &str = concat!("hone-oracle 1 ", env!("CARGO_PKG_VERSION"));
 
 /// What holds for all of a judge's jobs, beside the task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,19 +35,20 @@ pub struct Terms {
     pub no_race: bool,
 }
 
-/// What the oracle is told first. If it does not have that parcel, it answers with nothing, and is sent it.
+/// What the judge server is told first. If it does not have that task archive, it answers with nothing, and is sent it.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Opening {
-    pub parcel: Option<Digest>,
+pub struct Opening {
+    #[serde(rename = "parcel")]
+    pub archive: Option<Digest>,
     pub terms: Terms,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Opened {
+pub struct Opened {
     pub site: Arc<Site>,
     /// The task, if running its script has added to it.
     pub described: Option<Arc<Task>>,
-    /// How many the oracle can see. It uses the first.
+    /// How many the judge server can see. It uses the first.
     pub gpus: u32,
 }
 
@@ -58,31 +59,18 @@ pub struct Site {
     pub audit: Audit,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
-    /// For one call of a kernel, or one block of short calls.
-    pub call: Duration,
-    pub build: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { call: Duration::from_secs(10), build: Duration::from_secs(300) }
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "job", rename_all = "snake_case")]
 pub enum Job {
     Build { candidate: Candidate },
-    Judge(Hearing),
-    Profile(Sitting),
-    Screen(Screening),
+    Judge(Evaluation),
+    Profile(ProfileRequest),
+    Screen(SweepRequest),
 }
 
 /// At which of these settings is `candidate` fastest? The field is cut down rung by rung, until one is left.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Screening {
+pub struct SweepRequest {
     pub candidate: Candidate,
     pub settings: Vec<Setting>,
     /// Whether to try the others only if the first is correct.
@@ -94,7 +82,7 @@ pub struct Screening {
 
 /// Is `candidate` right, and how does it compare with `best`?
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Hearing {
+pub struct Evaluation {
     pub candidate: Candidate,
     pub best: Candidate,
     pub depth: Depth,
@@ -116,7 +104,7 @@ pub enum Timing {
     Never,
 }
 
-impl Hearing {
+impl Evaluation {
     pub fn new(candidate: &Candidate, best: &Candidate, depth: Depth, seed: u64, timing: Timing) -> Self {
         Self {
             candidate: candidate.clone(),
@@ -133,7 +121,7 @@ impl Hearing {
 
 /// Where does `candidate`'s time go? It need not be right.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sitting {
+pub struct ProfileRequest {
     pub candidate: Candidate,
     pub seed: u64,
     /// Whether to try Nsight Compute.
@@ -162,7 +150,9 @@ impl Job {
         match self {
             Self::Build { candidate } => Digest::of(&("build", candidate)),
             Self::Judge(it) => Digest::of(&("judge", &it.candidate, &it.best, it.depth, it.timing, it.succeeds)),
-            Self::Profile(it @ Sitting { workload: None, .. }) => Digest::of(&("profile", &it.candidate, it.counters)),
+            Self::Profile(it @ ProfileRequest { workload: None, .. }) => {
+                Digest::of(&("profile", &it.candidate, it.counters))
+            }
             Self::Profile(it) => Digest::of(&("profile", &it.candidate, it.counters, it.workload)),
             Self::Screen(it) => Digest::of(&("screen", &it.candidate)),
         }
@@ -176,7 +166,7 @@ pub fn fresh_seed() -> u64 {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Outcome {
+pub enum Outcome {
     Verdict(Box<Verdict>),
     Trials(Vec<Trial>),
     Built(Result<(), Rejection>),

@@ -270,9 +270,9 @@ impl Checker<'_> {
             }
         }
         for Table { path, rows, .. } in tables.iter().filter(|table| table.path != tables::WATCHLIST) {
-            if rows.len() < tables::LEAST_ROWS {
+            if rows.len() < tables::MIN_ROWS {
                 self.findings
-                    .add(path, format!("with under {} changes, its repository is source-only", tables::LEAST_ROWS));
+                    .add(path, format!("with under {} changes, its repository is source-only", tables::MIN_ROWS));
             }
             for row in rows {
                 let (repository, commit) =

@@ -12,7 +12,7 @@ use crate::pack::shelf;
 use crate::sync::Store;
 use crate::{Entry, Key, Kind, Library, Terms, http, licence};
 
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Upstream {
@@ -74,9 +74,9 @@ impl Upstream {
         let is_page =
             response.headers().get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
         let text = match response.status().as_u16() {
-            200 if !is_page => match http::body(response, MOST_BYTES + 1).await.map_err(unreached)? {
-                whole if whole.len() <= MOST_BYTES => text::decode(&whole)?,
-                _ => return Err(Error::machine(format!("it is over {}", text::size(MOST_BYTES as u64)))),
+            200 if !is_page => match http::body(response, MAX_BYTES + 1).await.map_err(unreached)? {
+                whole if whole.len() <= MAX_BYTES => text::decode(&whole)?,
+                _ => return Err(Error::machine(format!("it is over {}", text::size(MAX_BYTES as u64)))),
             },
             status @ (403 | 429) => return Err(give_up(format!("refuses more requests ({status})"))),
             status => return Err(Error::machine(format!("{host} does not have it ({status})"))),

@@ -6,9 +6,9 @@
 use frostem::{Algorithm, Stemmer};
 
 /// A longer word is a hash, or data.
-const MOST_LETTERS: usize = 48;
+const MAX_LETTERS: usize = 48;
 /// `MoE`, `RoPE` and `TopK` are one word each.
-const MOST_UNSPLIT: usize = 5;
+const MAX_UNSPLIT: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
@@ -25,7 +25,7 @@ pub fn terms(text: &str) -> Vec<(String, Form)> {
     for clause in text.split(['\n', ',', ';', '|', '?', '!']).flat_map(|clause| clause.split(". ")) {
         let mut previous: Option<String> = None;
         let names = clause.split(|letter: char| !letter.is_alphanumeric());
-        for name in names.filter(|name| (1..=MOST_LETTERS).contains(&name.len())) {
+        for name in names.filter(|name| (1..=MAX_LETTERS).contains(&name.len())) {
             let words = words_of(name);
             if words.len() > 2 {
                 add(&name.to_lowercase(), Form::Compound);
@@ -66,7 +66,7 @@ impl Phrase {
 
 /// `RMSNormKernel` has three and `hdim128` two, but `fp8` and `128x64` have one.
 fn words_of(name: &str) -> Vec<&str> {
-    if name.len() <= MOST_UNSPLIT || !name.is_ascii() {
+    if name.len() <= MAX_UNSPLIT || !name.is_ascii() {
         return vec![name];
     }
     let (bytes, mut start, mut words) = (name.as_bytes(), 0, Vec::new());

@@ -9,7 +9,7 @@ use hone_core::{Context, Error, Result};
 use crate::notes::{PLAN, PROFILES};
 use crate::repository::{NOTES, Repository};
 
-const MOST_LINE_BYTES: u64 = 4096;
+const MAX_LINE_BYTES: u64 = 4096;
 
 /// Makes `folder`, whole or not at all.
 pub fn unpack(bundle: &Path, folder: &Path) -> Result<()> {
@@ -50,7 +50,7 @@ fn fill(git: &git2::Repository, mut bundle: impl BufRead) -> Result<()> {
 fn references(bundle: &mut impl BufRead) -> Result<Vec<(String, String)>> {
     let mut next_line = || {
         let mut line = Vec::new();
-        bundle.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut line)?;
+        bundle.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
         Ok::<_, Error>(String::from_utf8_lossy(&line).trim_end().to_owned())
     };
     if !["# v2 git bundle", "# v3 git bundle"].contains(&next_line()?.as_str()) {

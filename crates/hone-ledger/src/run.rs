@@ -14,7 +14,7 @@ use crate::repository::Repository;
 use crate::transactions::WRITING;
 use crate::{Ending, Home, Idea, Judgement, Ledger, Version, now, schema};
 
-const MOST_HYPOTHESIS_CHARACTERS: usize = 2000;
+const MAX_HYPOTHESIS_CHARACTERS: usize = 2000;
 
 /// A version of the kernel, and why it should be faster.
 #[derive(Clone, Debug)]
@@ -168,7 +168,7 @@ impl Run {
     pub fn propose(&self, proposal: &Proposal) -> Result<u32> {
         let Proposal { candidate, proposer, round, .. } = proposal;
         let hypothesis = proposal.hypothesis.replace(|letter: char| letter.is_control() && letter != '\n', " ");
-        let hypothesis = text::clip(hypothesis.trim(), MOST_HYPOTHESIS_CHARACTERS);
+        let hypothesis = text::clip(hypothesis.trim(), MAX_HYPOTHESIS_CHARACTERS);
         let number = self.ledger.record()?.attempts + 1;
         let parent = proposal.parent.clone().map_or_else(|| self.best().map(|best| best.commit), Ok)?;
         let commit = self.repository.commit(&candidate.files, Some(&parent), proposer, &hypothesis)?;

@@ -4,6 +4,7 @@
 mod agents;
 mod commands;
 mod config;
+mod internal;
 mod options;
 mod output;
 mod placement;
@@ -66,8 +67,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args_os().collect();
-    let (result, json) = match args.get(1).is_some_and(|first| first == hone_judge::INTERNAL) {
-        true => (hone_judge::serve(&args[2..]).map(|()| Status::Done), false),
+    let (result, json) = match args.get(1).is_some_and(|first| first == hone_sandbox::INTERNAL) {
+        true => (internal::serve(&args[2..]).map(|()| Status::Done), false),
         false => (parse_and_execute(&args), args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json")),
     };
     let complain = |error: Error, json| {

@@ -9,11 +9,12 @@ use clap::ArgMatches;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::parser::ValueSource;
 use hone_agent::{Budget, Settings};
+use hone_build::Limits;
 use hone_core::{Candidate, Precision, Result, Stack, Target, Task};
-use hone_judge::job::{Job, Limits, Terms};
-use hone_judge::{Judge, Venue};
+use hone_judge::job::{Job, Terms};
 use hone_knowledge::Shelves;
 use hone_ledger::{Home, Ledger};
+use hone_remote::{Judge, Venue};
 
 pub use self::draft::DraftFlags;
 use crate::placement::PlaceArgs;
@@ -97,7 +98,7 @@ impl Globals {
     }
 
     pub fn task(&self, name: &str) -> Result<Task> {
-        let mut task = hone_judge::read::task(name, self.target, !self.place.is_local())?;
+        let mut task = hone_tasks::read::task(name, self.target, !self.place.is_local())?;
         task.include.extend(self.include.iter().cloned());
         if let Some(precision) = self.precision {
             task.set_precision(precision);
@@ -218,7 +219,7 @@ pub fn kernel_for(task: &Task, path: &Path, from_scratch: bool) -> Result<Candid
 
 /// The kernel at `path`. The user is told of each file that it takes from the baseline.
 fn candidate(path: &Path, task: &Task) -> Result<Candidate> {
-    let given = hone_judge::read::given(path, task)?;
+    let given = hone_tasks::read::given(path, task)?;
     for file in &given.borrowed {
         crate::progress::aside(&format!("`{}` has no `{file}`, so the baseline's is used", path.display()));
     }

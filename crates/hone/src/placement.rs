@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::ArgMatches;
 use clap::parser::ValueSource;
 use hone_core::{Result, secrets};
-use hone_judge::place::{Place, Placement, Slurm};
+use hone_remote::{Place, Placement, Slurm};
 
 use crate::options::duration;
 

@@ -28,7 +28,7 @@ const RETRIES_TO_REACH: u32 = 2;
 /// What a server may add to a prompt, to explain tools.
 const HIDDEN_PROMPT_TOKENS: u64 = 1000;
 /// Enough for a short note, and the thinking before it.
-const MOST_NOTE_TOKENS: u32 = 4000;
+const MAX_NOTE_TOKENS: u32 = 4000;
 /// Fields that a request can do without, if a server objects to one.
 const DISPENSABLE: [&str; 4] = ["stream_options", "include", "store", "cache_control"];
 const REFUSAL_HINT: &str = "try another `--model`, or reword the task's description and your guidance";
@@ -141,7 +141,7 @@ impl Client {
         {
             return Ok(Answer::Reply(reply.text));
         }
-        let most = if purpose == CallPurpose::Reading { MOST_NOTE_TOKENS } else { u32::MAX };
+        let most = if purpose == CallPurpose::Reading { MAX_NOTE_TOKENS } else { u32::MAX };
         let (messages, max_tokens) = (&[wire::user(question)], self.settings.max_tokens.min(most));
         let question = Question {
             purpose,

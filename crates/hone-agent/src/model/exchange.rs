@@ -13,7 +13,7 @@ use super::failure::{self, Failure, Work};
 use super::wire::{self, Api, Reply};
 
 /// A stream takes some hundred bytes for each token.
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 /// Thinking may be hidden from a stream. No model that hides it writes faster than this.
 const MAX_TOKENS_PER_SECOND: f64 = 500.0;
 
@@ -80,14 +80,14 @@ fn work_before(error: &Value, events: &[Value], api: Api, elapsed: Duration) -> 
 }
 
 fn too_long() -> String {
-    format!("the reply is longer than {}", text::size(MOST_BYTES as u64))
+    format!("the reply is longer than {}", text::size(MAX_BYTES as u64))
 }
 
 async fn whole(mut response: Response) -> Result<String, String> {
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
         bytes.extend_from_slice(&chunk);
-        if bytes.len() > MOST_BYTES {
+        if bytes.len() > MAX_BYTES {
             return Err(too_long());
         }
     }
@@ -100,7 +100,7 @@ async fn streamed(response: Response, api: Api, events: &mut Vec<Value>) -> Resu
     let chunks = response.bytes_stream().map(|chunk| {
         let chunk = chunk.map_err(|error| std::io::Error::other(root_cause(&error)))?;
         received += chunk.len();
-        if received > MOST_BYTES { Err(std::io::Error::other(too_long())) } else { Ok(chunk) }
+        if received > MAX_BYTES { Err(std::io::Error::other(too_long())) } else { Ok(chunk) }
     });
     let (mut stream, mut why) = (std::pin::pin!(SseByteStream::new(chunks)), "the stream was cut off".to_owned());
     while let Some(event) = stream.next().await {

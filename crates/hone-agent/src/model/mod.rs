@@ -30,9 +30,9 @@ use crate::tools::{Said, TOOLS};
 use crate::workbench::{Refusal, Workbench};
 use crate::{Ending, Session};
 
-const MOST_REPLIES: usize = 30;
+const MAX_REPLIES: usize = 30;
 /// Replies that hand in nothing new, and are cut off or use no other tool.
-const MOST_IDLE_REPLIES: usize = 2;
+const MAX_IDLE_REPLIES: usize = 2;
 /// A reply may be no longer than this where the context has proved short.
 const TERSE_REPLY_TOKENS: u32 = 4096;
 
@@ -55,7 +55,7 @@ pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Resu
     let (tools, mut max_tokens, mut written, mut replies) =
         (if model.tools { TOOLS } else { &[] }, model.max_tokens, 0, 0);
     let mut failure = None;
-    while replies < MOST_REPLIES && talk.idle < MOST_IDLE_REPLIES && !talk.bench.is_over()? {
+    while replies < MAX_REPLIES && talk.idle < MAX_IDLE_REPLIES && !talk.bench.is_over()? {
         let (sent, paid_for) = recorded.pop_front().map_or((new, None), |(sent, reply)| (sent, Some(reply)));
         let (count, is_replayed) = (sent.len(), paid_for.is_some());
         messages.extend(sent);

@@ -10,7 +10,7 @@ use crate::Session;
 
 /// Besides the kernel's own files and those of a known language, what it may include.
 const HEADERS: [&str; 6] = ["h", "hh", "hpp", "hxx", "inc", "inl"];
-const MOST_ENTRIES: usize = 20_000;
+const MAX_ENTRIES: usize = 20_000;
 
 /// The sources in `folder`, which held `like`. Notes, logs and what a compiler left are no part of a kernel.
 fn sources(folder: &Path, like: &Candidate) -> Result<Candidate> {
@@ -20,8 +20,8 @@ fn sources(folder: &Path, like: &Candidate) -> Result<Candidate> {
     for (count, entry) in
         WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_plain).flatten().enumerate()
     {
-        if count > MOST_ENTRIES {
-            return Err(Error::input(format!("`{}` holds over {MOST_ENTRIES} files", folder.display()))
+        if count > MAX_ENTRIES {
+            return Err(Error::input(format!("`{}` holds over {MAX_ENTRIES} files", folder.display()))
                 .hint("keep only the kernel there"));
         }
         let path = entry.path().strip_prefix(folder).unwrap_or(entry.path()).to_string_lossy().into_owned();

@@ -1,10 +1,10 @@
 //! Proposers that are other programs, or people. They edit files in a folder, and have the same tools and rules as a model.
 
-mod desk;
 mod folder;
 mod programs;
 mod round_folder;
 mod socket;
+mod step_api;
 mod turn;
 
 use std::path::Path;
@@ -15,15 +15,15 @@ use hone_ledger::{CallPurpose, Round};
 use serde_json::{Value, json};
 use tokio::net::{UnixListener, UnixStream};
 
-pub use self::desk::Desk;
 use self::round_folder::RoundFolder;
 use self::socket::Asked;
 pub use self::socket::{ROUND_VARIABLE, ask_round};
+pub use self::step_api::StepApi;
 use self::turn::{Exit, Turn};
 use crate::brief::{Brief, Via};
 use crate::model::Answer;
+use crate::redactor::Redactor;
 use crate::tools::{Input, Said};
-use crate::veil::Veil;
 use crate::workbench::{Refusal, Workbench};
 use crate::{Ending, OutsideSettings, Program, Session};
 
@@ -65,7 +65,7 @@ async fn work_in(place: &Path, bench: &mut Workbench<'_, '_>, tool: &str, input:
         Ok(said) => Ok(Ok(said)),
         Err(Refusal::Mistake(mistake)) => Ok(Err(mistake)),
         Err(Refusal::Fault(error)) if bench.session.settings.from_scratch && error.blame == Blame::Input => {
-            Err(Veil::error(error))
+            Err(Redactor::error(error))
         }
         Err(Refusal::Fault(error)) => Err(error),
     }
@@ -106,7 +106,7 @@ pub(crate) async fn round(
     let (number, mut bench) = (Some(round.number), Workbench::new(session, round)?);
     fs_err::write(&brief_file, &brief.text)?;
 
-    let own = hone_judge::own_program()?;
+    let own = hone_sandbox::own_program()?;
     let users = std::env::var_os("PATH").unwrap_or_default();
     let path = std::env::join_paths(own.parent().map(Into::into).into_iter().chain(std::env::split_paths(&users)))
         .doing("making a search path")?;

@@ -87,8 +87,8 @@ impl OutsideSettings {
 
     /// With `tools`, the socket of its round. The prompt goes on its standard input.
     pub(super) fn command(&self, tools: Option<&Path>, usd: Option<f64>) -> Result<Command> {
-        let own = hone_judge::own_program()?;
-        let mut command = hone_judge::tethered(match self.program {
+        let own = hone_sandbox::own_program()?;
+        let mut command = hone_sandbox::tethered(match self.program {
             Program::Command => "sh".into(),
             _ => which::which(self.executable()).map_err(Error::machine)?,
         })?;

@@ -12,7 +12,7 @@ use crate::tools::Said;
 
 /// Names the socket, for the `hone` that the agent calls.
 pub const ROUND_VARIABLE: &str = "HONE_ROUND";
-const MOST_LINE_BYTES: u64 = 32 << 20;
+const MAX_LINE_BYTES: u64 = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Asked {
@@ -37,6 +37,6 @@ pub async fn send(stream: &mut UnixStream, message: &impl Serialize) -> Result<(
 
 pub async fn receive<T: serde::de::DeserializeOwned>(stream: &mut UnixStream) -> Result<T> {
     let mut line = String::new();
-    BufReader::new(stream.take(MOST_LINE_BYTES)).read_line(&mut line).await?;
+    BufReader::new(stream.take(MAX_LINE_BYTES)).read_line(&mut line).await?;
     serde_json::from_str(&line).doing("reading from a round")
 }

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use crate::purse::Grant;
 use crate::{Ending, OutsideSettings, Program, Session};
 
-const MOST_OUTPUT_BYTES: u64 = 32 << 20;
+const MAX_OUTPUT_BYTES: u64 = 32 << 20;
 /// Less would not pay for one call.
-const LEAST_USD: f64 = 0.01;
+const MIN_USD: f64 = 0.01;
 
 pub struct Turn<'s, 'a> {
     settings: &'s OutsideSettings,
@@ -55,7 +55,7 @@ impl<'s, 'a> Turn<'s, 'a> {
         let (usd, tokens) = if settings.program == Program::Command { (None, None) } else { session.left()? };
         let share = usd.map(|usd| usd / f64::from(session.parallel()));
         let spent = share
-            .filter(|share| *share < LEAST_USD)
+            .filter(|share| *share < MIN_USD)
             .map(|_| Ending::Budget)
             .or((tokens == Some(0)).then_some(Ending::Tokens));
         if let Some(ending) = session.must_stop().or(spent) {
@@ -140,7 +140,7 @@ impl<'s, 'a> Turn<'s, 'a> {
 
 fn last_of(mut file: File) -> std::io::Result<String> {
     let (length, mut bytes) = (file.metadata()?.len(), Vec::new());
-    file.seek(std::io::SeekFrom::Start(length.saturating_sub(MOST_OUTPUT_BYTES)))?;
-    file.take(MOST_OUTPUT_BYTES).read_to_end(&mut bytes)?;
+    file.seek(std::io::SeekFrom::Start(length.saturating_sub(MAX_OUTPUT_BYTES)))?;
+    file.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -7,16 +7,16 @@ use hone_core::Candidate;
 /// So many lines in a row make one mark.
 const RUN: usize = 4;
 /// A shorter line, such as a brace, is passed over.
-const LEAST_LINE: usize = 12;
+const MIN_LINE: usize = 12;
 /// Fewer lines in common are an idiom.
-const LEAST_COPIED: usize = 6;
-const MOST_MARKS: usize = 20_000;
+const MIN_COPIED: usize = 6;
+const MAX_MARKS: usize = 20_000;
 
 /// One for each run of lines, whatever their spacing, in a file or on either side of a diff.
 pub fn marks(code: &str) -> Vec<u32> {
     let bare = |line: &str| String::from_iter(line.trim_start_matches(['+', '-']).split_whitespace());
     let is_telling = |line: &String| {
-        line.len() >= LEAST_LINE && !["//", "*", "#include", "import", "@@"].iter().any(|start| line.starts_with(start))
+        line.len() >= MIN_LINE && !["//", "*", "#include", "import", "@@"].iter().any(|start| line.starts_with(start))
     };
     let side =
         |other| Vec::from_iter(code.lines().filter(|line| !line.starts_with(other)).map(bare).filter(is_telling));
@@ -26,7 +26,7 @@ pub fn marks(code: &str) -> Vec<u32> {
     };
     let (after, before) = (side('-'), side('+'));
     let before = if code.contains("\n@@ ") { &before[..] } else { &[] };
-    after.windows(RUN).chain(before.windows(RUN)).map(mark).take(MOST_MARKS).collect()
+    after.windows(RUN).chain(before.windows(RUN)).map(mark).take(MAX_MARKS).collect()
 }
 
 /// Each of `kernel`'s files that has lines of `source` which are not `inherited`, with how many.
@@ -36,7 +36,7 @@ pub fn copied<'k>(kernel: &'k Candidate, source: &[u32], inherited: &[u32]) -> V
     let in_file = |(path, text): (&'k String, &String)| {
         let runs = marks(text).into_iter().enumerate().filter(|(_, mark)| source.contains(mark));
         let lines = BTreeSet::from_iter(runs.flat_map(|(first, _)| first..first + RUN)).len();
-        (lines >= LEAST_COPIED).then_some((path.as_str(), lines))
+        (lines >= MIN_COPIED).then_some((path.as_str(), lines))
     };
     kernel.files.iter().filter_map(in_file).collect()
 }

@@ -11,7 +11,7 @@ use hone_ledger::{Expansion, Source};
 use super::{Shelf, described};
 use crate::{Event, Session};
 
-const MOST_PROSE: usize = 3;
+const MAX_PROSE: usize = 3;
 const FETCHES_AT_ONCE: usize = 6;
 /// For each source that is wanted, so many are ranked, since some cannot be had.
 const SPARES: usize = 4;
@@ -41,7 +41,7 @@ impl Session<'_> {
             }
             if lack.is_none() {
                 sources.extend(
-                    self.ranked(Stage::Prose, &self.keys_read()?, &|_| true, MOST_PROSE)?
+                    self.ranked(Stage::Prose, &self.keys_read()?, &|_| true, MAX_PROSE)?
                         .iter()
                         .map(|page| self.listed(Stage::Prose, page, None))
                         .collect::<Result<Vec<_>>>()?,

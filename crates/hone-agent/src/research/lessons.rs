@@ -7,19 +7,19 @@ use serde_json::json;
 use super::readers;
 use crate::{Agent, Session};
 
-const MOST_LINES: usize = 40;
-const MOST_LINE: usize = 300;
+const MAX_LINES: usize = 40;
+const MAX_LINE: usize = 300;
 
 pub fn write(session: &Session) -> Result<()> {
     let (ledger, task, device) = (session.run.ledger(), &session.task, &session.environment.device);
-    let attempts = ledger.latest_attempts(10 * MOST_LINES as u32)?;
+    let attempts = ledger.latest_attempts(10 * MAX_LINES as u32)?;
     if attempts.is_empty() {
         return Ok(());
     }
     let line =
-        |what: &str, outcome: &str| format!("- {} → {}\n", text::gist(what, MOST_LINE), text::gist(outcome, MOST_LINE));
+        |what: &str, outcome: &str| format!("- {} → {}\n", text::gist(what, MAX_LINE), text::gist(outcome, MAX_LINE));
     let ladder = ledger.optimizations()?;
-    let won = ladder.iter().rev().take(MOST_LINES).rev().map(|rung| line(&rung.hypothesis, &rung.ratio.to_string()));
+    let won = ladder.iter().rev().take(MAX_LINES).rev().map(|rung| line(&rung.hypothesis, &rung.ratio.to_string()));
     let failure = |attempt: &Attempt| {
         line(
             &attempt.hypothesis,
@@ -30,10 +30,10 @@ pub fn write(session: &Session) -> Result<()> {
             ),
         )
     };
-    let failed = attempts.iter().rev().filter(|attempt| !attempt.promoted).take(MOST_LINES).map(failure);
+    let failed = attempts.iter().rev().filter(|attempt| !attempt.promoted).take(MAX_LINES).map(failure);
     // A later run of this task will not read their sources again.
     let ideas = readers::ranked(&ledger.sources()?);
-    let read = ideas.iter().take(MOST_LINES).map(|idea| line(&idea.to_string(), &idea.why));
+    let read = ideas.iter().take(MAX_LINES).map(|idea| line(&idea.to_string(), &idea.why));
     let shapes = task
         .workloads
         .iter()
@@ -62,7 +62,7 @@ pub fn write(session: &Session) -> Result<()> {
         .map(|(heading, lines)| format!("\n## {heading}\n{lines}"));
     let page = format!(
         "---\n{front}\n---\n{}\n\nDevice: {}, {}. Precision: {}. Shapes: {}.\n{}",
-        text::gist(&task.description, MOST_LINE),
+        text::gist(&task.description, MAX_LINE),
         device.name,
         device.architecture,
         task.precision(),

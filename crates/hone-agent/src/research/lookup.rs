@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use crate::tools::{Input, Said};
 
 /// The most that a model gets of a search.
-pub const MOST_HITS: usize = 20;
-const USUAL_HITS: usize = 8;
+pub const MAX_HITS: usize = 20;
+const DEFAULT_HITS: usize = 8;
 /// And of a source, at one asking.
-const MOST_READ: usize = 20_000;
+const MAX_READ: usize = 20_000;
 
 fn number(input: Input, name: &str) -> Result<Option<usize>> {
     let mistake = |_| Error::input(format!("`{name}` is not a whole number")).hint("give one, or leave it out");
@@ -27,7 +27,7 @@ pub fn search(library: &Library, input: &Value, most: usize, admits: &dyn Fn(&En
     let hits = library.search(
         input.text("query")?,
         &filter,
-        number(input, "limit")?.unwrap_or(USUAL_HITS).min(most),
+        number(input, "limit")?.unwrap_or(DEFAULT_HITS).min(most),
         admits,
     )?;
     let shown = |Hit { entry, snippet, .. }: &Hit| {
@@ -83,7 +83,7 @@ pub async fn open(library: &Library, input: &Value) -> Result<Opened> {
             .unwrap_or_default()
     );
     let mut rest = whole.chars().skip(from);
-    let mut text = String::from_iter(rest.by_ref().take(MOST_READ));
-    text.extend(rest.next().map(|_| format!("\n\n[There is more: ask again with `from` = {}.]", from + MOST_READ)));
+    let mut text = String::from_iter(rest.by_ref().take(MAX_READ));
+    text.extend(rest.next().map(|_| format!("\n\n[There is more: ask again with `from` = {}.]", from + MAX_READ)));
     Ok(Opened { entry, code, text })
 }

@@ -17,12 +17,12 @@ use serde_json::Value;
 
 pub(crate) use self::readers::{Reader, deliver, research};
 use crate::tools::Said;
-use crate::{Session, veil};
+use crate::{Session, redactor};
 
-const MOST_PAGE: usize = 7000;
-const MOST_CHANGES: usize = 8;
-const MOST_LEADS: usize = 4;
-const MOST_LINE: usize = 240;
+const MAX_PAGE: usize = 7000;
+const MAX_CHANGES: usize = 8;
+const MAX_LEADS: usize = 4;
+const MAX_LINE: usize = 240;
 
 /// A run's library, and where its task is routed to.
 pub(crate) struct Shelf {
@@ -43,7 +43,7 @@ impl Session<'_> {
         let library = Library::open(&settings.shelves, Some(self.home.lessons()))?;
         library.warnings.iter().take(5).for_each(|warning| self.note(warning));
         let code = if settings.from_scratch {
-            veil::separate_reference(task).map(|reference| &reference.code)
+            redactor::separate_reference(task).map(|reference| &reference.code)
         } else {
             Some(&task.baseline)
         };
@@ -83,11 +83,11 @@ impl Session<'_> {
                     repositories: Vec::from_iter(route.repository.clone()),
                     ..route.filter(&[Kind::Pr])
                 };
-                let changes = library.rank(words, &filter, MOST_CHANGES, &|entry| self.may_show(entry))?;
+                let changes = library.rank(words, &filter, MAX_CHANGES, &|entry| self.may_show(entry))?;
                 page.text = text::join(changes.iter().map(|change| format!("- {}", lead(change))), "\n");
             }
-            let demoted = format!("\n{}", text::clip(&page.text, MOST_PAGE)).replace("\n#", "\n##");
-            pages.push(self.veil.source(&format!("## {} <{key}>{demoted}", page.title)));
+            let demoted = format!("\n{}", text::clip(&page.text, MAX_PAGE)).replace("\n#", "\n##");
+            pages.push(self.redactor.source(&format!("## {} <{key}>{demoted}", page.title)));
         }
         Ok(pages)
     }
@@ -100,10 +100,10 @@ impl Session<'_> {
         let mut leads = Vec::from_iter(
             readers::ranked(&read)
                 .iter()
-                .take(MOST_LEADS)
-                .map(|idea| text::gist(&format!("{idea}. {}", idea.why), MOST_LINE)),
+                .take(MAX_LEADS)
+                .map(|idea| text::gist(&format!("{idea}. {}", idea.why), MAX_LINE)),
         );
-        leads.extend(self.leads_from_the_shelf(about, MOST_LEADS.saturating_sub(leads.len()))?);
+        leads.extend(self.leads_from_the_shelf(about, MAX_LEADS.saturating_sub(leads.len()))?);
         Ok(leads)
     }
 
@@ -115,7 +115,7 @@ impl Session<'_> {
         let (words, mut leads) = (format!("{words}\n{about}"), Vec::new());
         for (kind, most) in [(Kind::Lesson, 2), (Kind::Entry, entries)] {
             let found = library.rank(&words, &route.filter(&[kind]), most, &|entry| self.may_show(entry))?;
-            leads.extend(found.iter().map(|entry| self.veil.source(&lead(entry))));
+            leads.extend(found.iter().map(|entry| self.redactor.source(&lead(entry))));
         }
         known.borrow_mut().insert(key, leads.clone());
         Ok(leads)
@@ -125,10 +125,11 @@ impl Session<'_> {
     pub(crate) async fn look_up(&self, tool: &str, input: &Value) -> Result<Result<Said>> {
         let library = &self.shelf()?.library;
         if tool == "search" {
-            let said = lookup::search(library, input, lookup::MOST_HITS, &|entry| self.may_show(entry));
-            return Ok(
-                said.map(|said| Said { text: self.veil.source(&said.text), json: self.veil.source_value(said.json) })
-            );
+            let said = lookup::search(library, input, lookup::MAX_HITS, &|entry| self.may_show(entry));
+            return Ok(said.map(|said| Said {
+                text: self.redactor.source(&said.text),
+                json: self.redactor.source_value(said.json),
+            }));
         }
         let lookup::Opened { entry, code, text } = match lookup::open(library, input).await {
             Ok(opened) => opened,
@@ -146,7 +147,7 @@ impl Session<'_> {
                 &copying::marks(code.as_ref().map_or(&entry.text, |code| &code.text)),
             )?;
         }
-        Ok(Ok(Said::plain(self.veil.source(&text))))
+        Ok(Ok(Said::plain(self.redactor.source(&text))))
     }
 
     /// Its row, which is added if it has none.
@@ -160,7 +161,7 @@ impl Session<'_> {
 }
 
 fn lead(entry: &Entry) -> String {
-    text::gist(&format!("{}: {}", entry.key, entry.title), MOST_LINE)
+    text::gist(&format!("{}: {}", entry.key, entry.title), MAX_LINE)
 }
 
 fn described(library: &Library, entry: &Entry, code: Option<&Code>) -> Source {

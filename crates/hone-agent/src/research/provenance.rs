@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::copying;
 use crate::Session;
 
-const MOST_CITED: usize = 20;
+const MAX_CITED: usize = 20;
 
 /// What a proposer says of where a kernel comes from.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Credits {
 }
 
 fn keys(list: &str) -> impl Iterator<Item = &str> {
-    list.split([',', ' ', '\n']).filter(|key| !key.is_empty()).take(MOST_CITED)
+    list.split([',', ' ', '\n']).filter(|key| !key.is_empty()).take(MAX_CITED)
 }
 
 impl Session<'_> {
@@ -40,7 +40,7 @@ impl Session<'_> {
             let source = self.cited(key).await?;
             cited.insert(source.id, (source, is_copied));
         }
-        for key in Key::all_in(&credits.words).take(MOST_CITED).map(|key| key.to_string()) {
+        for key in Key::all_in(&credits.words).take(MAX_CITED).map(|key| key.to_string()) {
             if ledger.source(&key)?.is_some() || self.shelf()?.library.find(&key).is_ok_and(|found| found.is_some()) {
                 let source = self.cited(&key).await?;
                 cited.entry(source.id).or_insert((source, false));

@@ -11,9 +11,9 @@ use crate::tools::Said;
 use crate::{Direction, Ending, Event, OutsideSettings, Session, brief, outside};
 
 /// So many of the best hypotheses go into the plan.
-const MOST_DIRECTIONS: usize = 5;
-const MOST_NOTE: usize = 600;
-const MOST_SAID_OF_IT: usize = 1500;
+const MAX_DIRECTIONS: usize = 5;
+const MAX_NOTE: usize = 600;
+const MAX_SAID_OF_IT: usize = 1500;
 /// The characters of code that go into one answer of `hone next`. Coding agents cut off a command's output at about 30,000.
 const AT_THE_DESK: Portion = Portion { sources: 4, characters: 5000, at_once: 1 };
 
@@ -122,7 +122,7 @@ async fn read(
     }
     sources
         .iter()
-        .try_for_each(|source| session.run.pass_over(source.id, &text::gist(&refusal, MOST_NOTE)))
+        .try_for_each(|source| session.run.pass_over(source.id, &text::gist(&refusal, MAX_NOTE)))
         .map(|()| None)
 }
 
@@ -144,7 +144,7 @@ fn noted(source: &Source, answer: &str, is_alone: bool) -> Source {
         .or_else(|| unnamed().filter(|_| is_alone).map(|line| line.trim_start_matches("KEY:").into()))
         .unwrap_or_default();
     let idea = Direction::list(&line).pop().map(|idea| idea.clipped()).filter(|idea| idea.gain > Some(1.0));
-    let note = text::gist(idea.as_ref().map_or(&line, |idea| &idea.why), MOST_NOTE);
+    let note = text::gist(idea.as_ref().map_or(&line, |idea| &idea.why), MAX_NOTE);
     Source {
         hypothesis: idea.as_ref().map(|idea| idea.title.clone()),
         gain: idea.and_then(|idea| idea.gain),
@@ -223,8 +223,7 @@ impl Session<'_> {
                 if !source.code {
                     return Ok((format!("{heading}\n\n{}", text::clip(&said, characters)), Vec::new()));
                 }
-                let (code, said) =
-                    (library.code(&entry).await?, text::clip(&said, MOST_SAID_OF_IT.min(characters / 4)));
+                let (code, said) = (library.code(&entry).await?, text::clip(&said, MAX_SAID_OF_IT.min(characters / 4)));
                 let text = format!(
                     "{heading}\n{said}\n({})\n````\n{}\n````",
                     code.terms,
@@ -234,7 +233,7 @@ impl Session<'_> {
             };
             match shown.await {
                 Ok((text, marks)) => {
-                    passages.push(Passage { source: source.clone(), text: self.veil.source(&text), marks })
+                    passages.push(Passage { source: source.clone(), text: self.redactor.source(&text), marks })
                 }
                 Err(error) => self.run.pass_over(source.id, &error.message)?,
             }
@@ -245,7 +244,7 @@ impl Session<'_> {
     fn conclude(&self, expansion: &Expansion) -> Result<()> {
         let sources = self.run.ledger().sources_of(expansion.expansion)?;
         let ideas = ranked(&sources);
-        self.revise_plan("Add what research suggests", |plan| plan.add(ideas.iter().take(MOST_DIRECTIONS).cloned()))?;
+        self.revise_plan("Add what research suggests", |plan| plan.add(ideas.iter().take(MAX_DIRECTIONS).cloned()))?;
         let passed_over = sources.iter().filter(|source| !source.read).find_map(|source| source.note.as_deref());
         self.run.close_expansion(expansion.expansion, passed_over.unwrap_or("some could not be read"))?;
         let Some(Expansion { read, wanted, shortfall, .. }) = self.run.ledger().last_expansion()? else {

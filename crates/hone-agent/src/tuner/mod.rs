@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use hone_core::knobs::Setting;
 use hone_core::verdict::Rejection;
 use hone_core::{Candidate, Error, Result, Target, Task, text};
-use hone_judge::job::{Screening, Trial};
+use hone_judge::job::{SweepRequest, Trial};
 use hone_ledger::Proposal;
 
 pub use self::space::Space;
@@ -18,7 +18,7 @@ use crate::{Ending, Event, Session, Settings};
 const FIRST_BLOCKS: usize = 2;
 /// For the winners of several devices.
 const FINAL_BLOCKS: usize = 18;
-const MOST_SHOWN: usize = 3;
+const MAX_SHOWN: usize = 3;
 
 pub(crate) fn require_knobs(task: &Task, settings: &Settings) -> Result<()> {
     if settings.from_scratch && task.start.is_none() {
@@ -54,7 +54,7 @@ pub fn subject(session: &Session) -> Result<Option<(Candidate, Space)>> {
     let start = session.task.start.clone().filter(|start| session.settings.start && is_suited(start));
     let kernels = [best.attempt.map(|_| best.candidate.clone()), start, session.shows(&best).then_some(best.candidate)];
     for kernel in kernels.into_iter().flatten().filter(|kernel| session.settings.admits(kernel)) {
-        if let Some(space) = Space::of(&kernel, &session.task, session.environment.device.processors)? {
+        if let Some(space) = Space::of(&kernel, &session.task, session.environment.device.sm_count)? {
             return Ok(Some((kernel, space)));
         }
     }
@@ -99,7 +99,7 @@ pub(crate) async fn round(session: &Session<'_>, round: u32) -> Result<Option<En
 /// Turns a new structure's knobs to their best, so that it is not judged by a guess. Says what was changed.
 pub(crate) async fn sweep(session: &Session<'_>, proposal: &mut Proposal) -> Result<Option<String>> {
     // A faulty header is for the verdict to explain.
-    let space = Space::of(&proposal.candidate, &session.task, session.environment.device.processors).ok().flatten();
+    let space = Space::of(&proposal.candidate, &session.task, session.environment.device.sm_count).ok().flatten();
     let Some(space) = space.filter(|_| session.settings.sweep && session.must_stop().is_none()) else {
         return Ok(None);
     };
@@ -146,7 +146,7 @@ impl Search {
 impl std::fmt::Display for Search {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} screened, and {} failed.", text::count(self.screened, "new setting"), self.failures.len())?;
-        for (place, (seconds, setting)) in self.leaders.iter().take(MOST_SHOWN).enumerate() {
+        for (place, (seconds, setting)) in self.leaders.iter().take(MAX_SHOWN).enumerate() {
             write!(
                 f,
                 "\n- {setting}: {}{}",
@@ -175,8 +175,8 @@ pub async fn search(
     let (heats, start) = (field.len().div_ceil(batch).max(1), Instant::now());
     session.tell(Event::Working(format!("screening {}", text::count(field.len() + 1, "setting"))));
     let screen = |settings, blocks, is_gated| {
-        let screening = Screening { candidate: kernel.clone(), settings, is_gated, blocks, seed: session.seed };
-        session.screen(screening, &space.kernel, round)
+        let sweep_request = SweepRequest { candidate: kernel.clone(), settings, is_gated, blocks, seed: session.seed };
+        session.screen(sweep_request, &space.kernel, round)
     };
     let heat = |first| [space.current()].into_iter().chain(field.iter().skip(first).step_by(heats).cloned()).collect();
     let heats = join_all((0..heats).map(|first| screen(heat(first), FIRST_BLOCKS, is_gated))).await;

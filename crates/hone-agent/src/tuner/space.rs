@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use hone_core::header::{Header, PROCESSORS};
+use hone_core::header::{Header, SM_COUNT};
 use hone_core::knobs::Setting;
 use hone_core::{Candidate, Digest, Result, Scope, Task};
 use hone_ledger::TrialRecord;
 use rand::prelude::*;
 
 /// A space up to this size is gone through whole; a larger one gets so many random draws.
-const MOST_DRAWS: u64 = 50_000;
+const MAX_DRAWS: u64 = 50_000;
 /// How many of the fastest settings so far have their neighbours tried.
 const LEADERS: usize = 3;
 
@@ -23,14 +23,14 @@ pub struct Space {
 
 impl Space {
     /// `None` for a kernel with nothing to choose.
-    pub fn of(candidate: &Candidate, task: &Task, processors: u32) -> Result<Option<Self>> {
+    pub fn of(candidate: &Candidate, task: &Task, sm_count: u32) -> Result<Option<Self>> {
         let header = candidate.header()?;
         if header.knobs.combinations() < 2 {
             return Ok(None);
         }
         let kernel = candidate.with_setting(&header.knobs.setting(|knob| knob.choices[0]))?.without_comments().digest();
         let scope = |mut scope: Scope| {
-            scope.insert(PROCESSORS.into(), processors.into());
+            scope.insert(SM_COUNT.into(), sm_count.into());
             scope
         };
         Ok(Some(Self {
@@ -54,12 +54,12 @@ impl Space {
             self.neighbours(tried, rng).into_iter().filter(&mut is_new).take(count * 2 / 3).collect();
 
         let combinations = self.header.knobs.combinations();
-        let mut numbers: Vec<u64> = (0..combinations.min(MOST_DRAWS)).collect();
+        let mut numbers: Vec<u64> = (0..combinations.min(MAX_DRAWS)).collect();
         numbers.shuffle(rng);
         let random = numbers.into_iter().map(|mut number| {
             self.header.knobs.setting(|knob| {
                 let choices = knob.choices.len() as u64;
-                let digit = if combinations > MOST_DRAWS { rng.random_range(0..choices) } else { number % choices };
+                let digit = if combinations > MAX_DRAWS { rng.random_range(0..choices) } else { number % choices };
                 number /= choices;
                 knob.choices[digit as usize]
             })

@@ -113,7 +113,7 @@ impl Knobs {
             return Err(mistake("a knob needs a name and choices".into()));
         };
         let name = name.trim();
-        if !text::is_identifier(name) || name == header::PROCESSORS {
+        if !text::is_identifier(name) || name == header::SM_COUNT {
             return Err(mistake(format!("`{}` cannot name a knob", text::clip(name, 40))));
         }
         if self.iter().any(|knob| knob.name == name) {

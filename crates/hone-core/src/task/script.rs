@@ -118,7 +118,7 @@ impl Workload {
                 self.sizes.entry(format!("{}_{axis}", arg.name)).or_insert(*extent as i64);
             }
         }
-        self.precision = precision.unwrap_or_else(|| Self::usual_precision(&args));
+        self.precision = precision.unwrap_or_else(|| Self::default_precision(&args));
         self.args = args;
     }
 

@@ -2,7 +2,7 @@
 //! correct, but then it cannot take the place of the user's own function.
 
 use super::{ArgKind, Number, ParamKind, Task, Workload};
-use crate::header::PROCESSORS;
+use crate::header::SM_COUNT;
 use crate::{Candidate, Dtype, Scope};
 
 /// So many workloads besides the representative one get odd sizes too.
@@ -89,13 +89,13 @@ impl Task {
     }
 
     /// Whether the user's own launch of the baseline will do for `kernel`, at any size.
-    pub fn launches_like_baseline(&self, kernel: &Candidate, processors: u32) -> bool {
+    pub fn launches_like_baseline(&self, kernel: &Candidate, sm_count: u32) -> bool {
         let variations = self.variations();
         let launches = |kernel: &Candidate| {
             let header = kernel.header().ok()?;
             let launch = |workload: &Workload| {
                 let mut scope = workload.scope();
-                scope.insert(PROCESSORS.to_owned(), processors.into());
+                scope.insert(SM_COUNT.to_owned(), sm_count.into());
                 scope.extend(header.knobs.current().0);
                 (header.declares_launch().then(|| header.geometry(&scope).ok()), header.workspace_bytes(&scope).ok())
             };

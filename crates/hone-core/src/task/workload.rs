@@ -25,7 +25,7 @@ pub struct Workload {
 
 impl Workload {
     /// The coarsest floating type among the input tensors: a kernel cannot be blamed for computing in it.
-    pub fn usual_precision(args: &[Arg]) -> Precision {
+    pub fn default_precision(args: &[Arg]) -> Precision {
         let inputs = args.iter().filter(|arg| arg.tensor().is_some_and(|tensor| tensor.role.is_read()));
         inputs.filter_map(|arg| arg.dtype.precision()).max().unwrap_or(Precision::Fp32)
     }

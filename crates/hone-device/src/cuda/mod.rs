@@ -62,7 +62,7 @@ pub fn probe() -> Result<DeviceFacts> {
         id: uuid.bytes.iter().map(|byte| format!("{:02x}", *byte as u8)).collect(),
         // From Hopper on, the `a` variant adds the chip's own instructions, such as wgmma.
         architecture: format!("sm_{major}{minor}{}", if major >= 9 { "a" } else { "" }),
-        processors: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        sm_count: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         // SAFETY: the device came from the driver.
         memory_bytes: unsafe { result::device::total_mem(device) }.explained("asking the GPU's memory")? as u64,
         cache_bytes: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),

@@ -1,4 +1,4 @@
-//! The oracle's device: it allocates, writes inputs and sums up differences where the tensors are.
+//! The judge server's device: it allocates, writes inputs and sums up differences where the tensors are.
 
 mod probes;
 
@@ -182,7 +182,7 @@ impl Device {
         let Some(gpu) = &self.gpu else { return Ok(()) };
         let bytes = gpu.cache_filler.bytes();
         let (zeros, count) = (gpu.cache_filler.address(0, bytes), bytes as u64 / 16);
-        let grid = [self.facts.processors as usize * 8, 1];
+        let grid = [self.facts.sm_count as usize * 8, 1];
         // SAFETY: the kernel takes a pointer and the number of 16-byte words there.
         unsafe { launch(&gpu.evict, grid, &mut [pointer(&zeros), pointer(&count)]) }
     }

@@ -10,7 +10,7 @@ use crate::cuda::Explained;
 
 const TRIES: usize = 6;
 /// Of the time, above which another process is taken to be computing.
-const MOST_ABSENCE: f64 = 0.1;
+const MAX_ABSENCE: f64 = 0.1;
 
 impl Device {
     /// A CPU has no such single ceilings.
@@ -20,7 +20,7 @@ impl Device {
         let bytes = (8 * self.facts.cache_bytes as usize).max(64 << 20);
         let (to, from) = (self.allocate(bytes)?, self.allocate(bytes)?);
         let copy = || (0..COPIES).try_for_each(|_| to.copy_from(&from, bytes)).map(|()| (2 * bytes * COPIES) as f64);
-        let blocks = 16 * self.facts.processors as usize;
+        let blocks = 16 * self.facts.sm_count as usize;
         let arithmetic = |kernel| self.best_rate(|| Ok(gpu.probe(kernel, blocks)? * blocks as f64));
         Ok(Some(Ceilings {
             bytes_per_second: self.best_rate(copy)?,
@@ -48,7 +48,7 @@ impl Device {
         let Some(gpu) = &self.gpu else { return Ok(None) };
         let absence = gpu.probe("hone_absence", 1)?;
         let shared = || format!("another process has the GPU {:.0}% of the time", 100.0 * absence);
-        Ok((absence > MOST_ABSENCE).then(shared).or_else(|| crate::cuda::throttling(&self.facts)))
+        Ok((absence > MAX_ABSENCE).then(shared).or_else(|| crate::cuda::throttling(&self.facts)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the oracle tells a host: which code to call, on what, and how often.
+//! What the judge server tells a host: which code to call, on what, and how often.
 
 use std::path::PathBuf;
 
@@ -39,7 +39,7 @@ pub struct Took {
     pub host_seconds: f64,
 }
 
-/// The oracle's kernel that scrambles `bytes` bytes at `offset` of the first slot, and restores them late.
+/// The judge server's kernel that scrambles `bytes` bytes at `offset` of the first slot, and restores them late.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Producer {
     pub cubin: PathBuf,

@@ -2,7 +2,7 @@
 //!
 //! A kernel can do anything to the process that calls it, and no wrapper can make that sound. A
 //! `Host` therefore belongs only in a worker: a process that is confined, believed in nothing that
-//! the oracle cannot check, and thrown away.
+//! the judge server cannot check, and thrown away.
 
 mod binding;
 mod isolated;
@@ -103,7 +103,7 @@ impl Host {
             (Entry::Launcher, _) => Code::Launcher(Box::new(Launcher::load(binding)?)),
             (Entry::Kernel { symbol, mut geometry, cooperative, params }, Some(context)) => {
                 // It only permits an early start, which an older GPU never makes.
-                geometry.dependent &= context.facts().has_dependent_launch();
+                geometry.dependent &= context.facts().has_pdl();
                 let function = Module::load(context, &std::fs::read(&binding.path)?)?.function(&symbol)?;
                 function.allow(context, &geometry)?;
                 Code::Device { function, geometry, cooperative, params }

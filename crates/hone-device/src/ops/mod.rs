@@ -1,4 +1,4 @@
-//! The oracle's operations on tensors, as `ops.h` takes them.
+//! The judge server's operations on tensors, as `ops.h` takes them.
 
 use hone_core::accuracy::BlockDiff;
 use hone_core::task::{MAX_RANK, Tensor};

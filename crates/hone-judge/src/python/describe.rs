@@ -10,10 +10,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Python;
-use crate::build::bundle;
-use crate::process::Scratch;
-use crate::toolchain::Toolchain;
 use crate::worker::{Request, Setup, Worker};
+use hone_build::bundle;
+use hone_build::toolchain::Toolchain;
+use hone_sandbox::Scratch;
 
 /// Enough to import a task's packages; and for its shapes, as long as someone will wait to see them.
 const LOAD_PATIENCE: Duration = Duration::from_secs(120);
@@ -122,7 +122,7 @@ pub struct Inspector {
 
 impl Inspector {
     pub fn new(python: Option<PathBuf>) -> Result<Self> {
-        let scratch = crate::process::scratch()?;
+        let scratch = hone_sandbox::scratch()?;
         Ok(Self {
             python: Arc::new(Python::new(Arc::new(Toolchain::new(python)), Target::Cpu, scratch.path())),
             scratch,
@@ -137,7 +137,7 @@ impl Inspector {
             scratch: self.scratch.path().to_owned(),
             readable: task.include.clone(),
             limits: Default::default(),
-            processors: 1,
+            sm_count: 1,
             python: Arc::clone(&self.python),
             pins: Default::default(),
         };

@@ -11,18 +11,15 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use hone_core::{Context, Digest, Error, Result, Target, folders};
-use include_dir::{Dir, include_dir};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use self::describe::{Inspector, Wait, describe, describe_in};
-use crate::process::channel::Channel;
-use crate::process::confine::Policy;
-use crate::process::{Child, Folders, Process};
-use crate::toolchain::{Compiler, Interpreter, Toolchain};
 use crate::worker::Watch;
-
-static HOST: Dir = include_dir!("$CARGO_MANIFEST_DIR/python");
+use hone_build::toolchain::{Compiler, Interpreter, Toolchain};
+use hone_sandbox::channel::Channel;
+use hone_sandbox::confine::Policy;
+use hone_sandbox::{Child, Folders, Process};
 
 /// Importing torch from a network file system can take this long.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -41,11 +38,6 @@ struct Server {
     readable: Vec<PathBuf>,
     versions: Vec<(String, String)>,
     variables: Vec<(&'static str, OsString)>,
-}
-
-/// Writes the host's package into `folder`, for it to be imported from there.
-pub fn unpack_host(folder: &Path) -> Result<()> {
-    HOST.extract(folder).doing("unpacking the Python host")
 }
 
 /// Python tells sources apart by time and size, which two images may share, so each torch has a folder of its own.
@@ -115,7 +107,7 @@ impl Python {
     fn start(&self) -> Result<Server> {
         let interpreter = self.toolchain.interpreter()?;
         let folders = Folders::new(&self.scratch)?;
-        unpack_host(&folders.given())?;
+        hone_python::unpack(&folders.given())?;
         let compilers = [Compiler::C, Compiler::Cpp, Compiler::Nvcc]
             .into_iter()
             .filter_map(|compiler| self.toolchain.find(compiler).ok());

@@ -1,4 +1,4 @@
-//! Under MPS, the oracle may not outlive a worker that dies, so it leaves word for its supervisor.
+//! Under MPS, the judge server may not outlive a worker that dies, so it leaves word for its supervisor.
 
 use std::io::Write;
 use std::path::Path;
@@ -8,7 +8,7 @@ use hone_core::verdict::{Failure, Rejection};
 use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
 
-use crate::process::mps;
+use hone_sandbox::mps;
 
 const FILE: &str = "deaths.jsonl";
 
@@ -20,7 +20,7 @@ pub struct Death {
 }
 
 impl Death {
-    /// `scratch` is the oracle's, which no worker can write.
+    /// `scratch` is the judge server's, which no worker can write.
     pub(super) fn report(&self, scratch: &Path) {
         if mps::pipes().is_none() {
             return;
@@ -29,7 +29,7 @@ impl Death {
         let file = std::fs::File::options().create(true).append(true).open(scratch.join(FILE));
         // If it cannot be written, the job ends as an error, and nobody is blamed.
         let _ = file.and_then(|mut file| writeln!(file, "{line}"));
-        // A kernel runs on in the server after its client is killed, and whatever the oracle asked of the GPU could wait for ever.
+        // A kernel runs on in the server after its client is killed, and whatever the judge server asked of the GPU could wait for ever.
         if self.rejection.failure == Failure::TimedOut {
             let _ = kill_process(getpid(), Signal::KILL);
         }

@@ -1,4 +1,4 @@
-//! Workers: disposable processes that map the oracle's buffers and run one side's kernels.
+//! Workers: disposable processes that map the judge server's buffers and run one side's kernels.
 
 mod death;
 mod protocol;
@@ -21,14 +21,14 @@ use self::protocol::{Reply, Shortage};
 pub use self::protocol::{Request, serve};
 pub use self::start::{Setup, Starting, Watch};
 pub use self::watched::Watched;
-use crate::build::{Host, Program};
-use crate::oracle::Layout;
-use crate::process::channel::{Channel, Silence};
-use crate::process::{self, Child};
-use crate::stop::Judged;
+use hone_build::Judged;
+use hone_build::{Host, Program};
+use hone_device::layout::Layout;
+use hone_sandbox::Child;
+use hone_sandbox::channel::{Channel, Silence};
 
-const MOST_REASON: usize = 3000;
-const MOST_OUTPUT_BYTES: u64 = 1500;
+const MAX_REASON: usize = 3000;
+const MAX_OUTPUT_BYTES: u64 = 1500;
 
 pub struct Worker {
     child: Child,
@@ -108,7 +108,7 @@ impl Worker {
                 self.answer(&Request::Syntax { path }, "parsing the kernel", self.setup.limits.call)?
             }
         };
-        program.identity(task, self.setup.processors, &syntax)
+        program.identity(task, self.setup.sm_count, &syntax)
     }
 
     /// The names of the shared libraries that it has loaded, without their `lib`.
@@ -141,7 +141,7 @@ impl Worker {
         let observed = start.elapsed().as_secs_f64();
         if self.host == Host::Python {
             let complaint = self.answer(&Request::Collect { id }, "copying the outputs", limits.call)?;
-            self.layout_complaint = complaint.as_str().map(|said| text::clip(said, MOST_REASON).into_owned());
+            self.layout_complaint = complaint.as_str().map(|said| text::clip(said, MAX_REASON).into_owned());
         }
         if may_build {
             let chosen = self.answer(&Request::Pins { id }, "asking what was tuned", limits.call)?;
@@ -173,7 +173,7 @@ impl Worker {
     }
 
     fn binding(&mut self, Call { program, workload, layout }: Call) -> Judged<Binding> {
-        let mut binding = program.binding(workload, layout, self.setup.processors)?;
+        let mut binding = program.binding(workload, layout, self.setup.sm_count)?;
         binding.path = self.give_code(program)?;
         if let Entry::Python(entry) = &mut binding.entry {
             entry["pins"] = self.setup.pins.of(&program.id).unwrap_or_default();
@@ -195,10 +195,10 @@ impl Worker {
         match self.ask(&Request::Bind { id, binding }, "loading the kernel", patience)? {
             Reply::Ok(_) => self.bound.insert(key, id),
             Reply::Err(error) | Reply::Starved(Shortage { error, .. }) => {
-                return Err(Failure::BuildFailed.because(text::clip(&error.explained(), MOST_REASON)).into());
+                return Err(Failure::BuildFailed.because(text::clip(&error.explained(), MAX_REASON)).into());
             }
             Reply::Rejected(Rejection { reason, .. }) => {
-                return Err(Failure::BuildFailed.because(text::clip(&reason, MOST_REASON)).into());
+                return Err(Failure::BuildFailed.because(text::clip(&reason, MAX_REASON)).into());
             }
         };
         Ok(id)
@@ -209,7 +209,7 @@ impl Worker {
         match self.ask(request, what, patience)? {
             Reply::Ok(value) => Ok(value),
             Reply::Rejected(Rejection { failure, reason }) => {
-                Err(failure.because(text::clip(&reason, MOST_REASON)).into())
+                Err(failure.because(text::clip(&reason, MAX_REASON)).into())
             }
             Reply::Err(error) | Reply::Starved(Shortage { error, .. }) => {
                 self.kill();
@@ -236,7 +236,7 @@ impl Worker {
             Err(Silence::Garbled) => (Failure::Crashed, "the kernel wrote into its worker's connection".to_owned()),
             Err(Silence::Closed) => {
                 let ending = self.child.finish(Duration::from_secs(5)).ok().flatten();
-                let ending = ending.map_or("closed its connection".to_owned(), process::describe_ending);
+                let ending = ending.map_or("closed its connection".to_owned(), hone_sandbox::describe_ending);
                 (Failure::Crashed, format!("during {what}, the kernel's process {ending}"))
             }
         };
@@ -252,8 +252,8 @@ impl Worker {
 
     /// The rejection for a worker that has just been killed.
     fn with_output(&self, failure: Failure, reason: String) -> Rejection {
-        let reason = text::clip(&reason, MOST_REASON);
-        let rejection = match self.child.last_output(MOST_OUTPUT_BYTES) {
+        let reason = text::clip(&reason, MAX_REASON);
+        let rejection = match self.child.last_output(MAX_OUTPUT_BYTES) {
             output if output.is_empty() => failure.because(reason),
             output => failure.because(format!("{reason}\nits last output:\n{output}")),
         };

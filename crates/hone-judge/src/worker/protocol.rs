@@ -1,4 +1,4 @@
-//! What the oracle asks of a worker, and the native worker's own side.
+//! What the judge server asks of a worker, and the native worker's own side.
 
 use std::path::PathBuf;
 
@@ -9,8 +9,8 @@ use hone_device::{Buffer, Share};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::process::channel::Channel;
-use crate::process::filters::Seal;
+use hone_sandbox::channel::Channel;
+use hone_sandbox::filters::Seal;
 
 /// Those after `RunBehind` are for Python workers alone.
 #[derive(Serialize, Deserialize)]
@@ -105,7 +105,7 @@ pub struct Shortage {
 }
 
 impl Shortage {
-    /// The machine's fault, if the worker had little room, and that was not for the oracle's own buffers.
+    /// The machine's fault, if the worker had little room, and that was not for the judge server's own buffers.
     pub fn of_others_making(&self) -> Option<Error> {
         let others = self.total.saturating_sub(self.room).saturating_sub(Buffer::held_on_the_gpu() as u64);
         (self.room < self.total / 4 && others > self.total / 4).then(|| {

@@ -12,13 +12,13 @@ use serde_json::Value;
 
 use super::protocol::{Reply, Shortage};
 use super::{Request, Worker};
-use crate::build::Host;
-use crate::job::Limits;
-use crate::process::channel::Channel;
-use crate::process::confine::Policy;
-use crate::process::filters::Seal;
-use crate::process::{self, Child, Folders};
 use crate::python::Python;
+use hone_build::Host;
+use hone_build::Limits;
+use hone_sandbox::channel::Channel;
+use hone_sandbox::confine::Policy;
+use hone_sandbox::filters::Seal;
+use hone_sandbox::{Child, Folders};
 
 /// Opening a GPU can take long on a machine with many, or a busy one.
 const START_PATIENCE: Duration = Duration::from_secs(120);
@@ -30,7 +30,7 @@ pub struct Setup {
     /// Folders with the libraries and packages that kernels may need.
     pub readable: Vec<PathBuf>,
     pub limits: Limits,
-    pub processors: u32,
+    pub sm_count: u32,
     pub python: Arc<Python>,
     pub pins: Pins,
 }
@@ -116,7 +116,7 @@ impl Worker {
             Host::Native => {
                 let (channel, stdin) = Channel::pair()?;
                 let policy = Policy::reading(readable).with_gpu(target == Target::Cuda);
-                let worker = [process::own_program()?, crate::INTERNAL.into(), "worker".into()];
+                let worker = [hone_sandbox::own_program()?, hone_sandbox::INTERNAL.into(), "worker".into()];
                 (
                     Child::spawn(
                         &worker,

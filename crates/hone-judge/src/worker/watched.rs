@@ -8,15 +8,15 @@ use hone_device::host::{Binding, Block, Fence};
 
 use super::protocol::{Reply, Shortage};
 use super::{Call, Request, Worker};
-use crate::build::Host;
-use crate::process::Child;
-use crate::process::channel::Silence;
-use crate::stop::Stop;
+use hone_build::Host;
+use hone_build::Stop;
+use hone_sandbox::Child;
+use hone_sandbox::channel::Silence;
 
 /// A tool slows a kernel by about this much.
 const SLOWING: u32 = 6;
 const ENDING_PATIENCE: Duration = Duration::from_secs(20);
-const MOST_OUTPUT_BYTES: u64 = 1 << 14;
+const MAX_OUTPUT_BYTES: u64 = 1 << 14;
 
 pub struct Watched {
     /// With none, the call could not be made, and `output` says why.
@@ -59,7 +59,7 @@ impl Worker {
         let (ending, output) = match (child.finish(patience.min(ENDING_PATIENCE))?, trouble) {
             (None, _) => (None, "its process did not end".into()),
             (Some(ending), Some(trouble)) if ending.success() => (None, text::first_line(&trouble).to_owned()),
-            (ending, _) => (ending, child.first_output(MOST_OUTPUT_BYTES)),
+            (ending, _) => (ending, child.first_output(MAX_OUTPUT_BYTES)),
         };
         Ok(Watched { ending, output, child })
     }

@@ -11,7 +11,7 @@ use crate::words::{self, Form};
 use crate::{Key, Kind};
 
 /// Words after so many terms are not looked for.
-const MOST_TERMS: usize = 256;
+const MAX_TERMS: usize = 256;
 /// Two words side by side, on top of what each counts alone.
 const PAIR: f32 = 0.3;
 /// A phrase of the trade, against any other word.
@@ -94,8 +94,8 @@ pub struct Question<'a> {
 
 impl<'a> Question<'a> {
     pub fn new(typed: &str, filter: &'a Filter, aliases: &[Group]) -> Self {
-        let (typed, mut weights) = (text::clip(typed, 16 * MOST_TERMS), BTreeMap::new());
-        for (term, form) in words::terms(&typed).into_iter().take(MOST_TERMS) {
+        let (typed, mut weights) = (text::clip(typed, 16 * MAX_TERMS), BTreeMap::new());
+        for (term, form) in words::terms(&typed).into_iter().take(MAX_TERMS) {
             let weight: &mut f32 = weights.entry(term).or_default();
             *weight = weight.max(if form == Form::Pair { PAIR } else { 1.0 });
         }

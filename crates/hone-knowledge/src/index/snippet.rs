@@ -6,7 +6,7 @@ use super::Question;
 use super::question::Notion;
 use crate::Entry;
 
-const MOST_CHARACTERS: usize = 280;
+const MAX_CHARACTERS: usize = 280;
 
 impl Question<'_> {
     pub fn snippet(&self, entry: &Entry) -> String {
@@ -40,6 +40,6 @@ impl Question<'_> {
         let best = (0..sentences.len()).rev().max_by_key(|place| worths[*place]).unwrap_or(0);
         let words = sentences[best..].iter().flat_map(|sentence| sentence.split_whitespace());
         let words = words.map(|word| word.trim_matches('#')).filter(|word| !word.is_empty());
-        text::clip(&text::join(words.take(MOST_CHARACTERS / 2), " "), MOST_CHARACTERS).into_owned()
+        text::clip(&text::join(words.take(MAX_CHARACTERS / 2), " "), MAX_CHARACTERS).into_owned()
     }
 }

@@ -13,9 +13,9 @@ use crate::key::short_commit;
 use crate::{Entry, Key, Kind, pack};
 
 /// A larger file is generated.
-const MOST_FILE_BYTES: usize = 2 << 20;
+const MAX_FILE_BYTES: usize = 2 << 20;
 /// Of a change to more, the rest are not looked at.
-const MOST_FILES: usize = 300;
+const MAX_FILES: usize = 300;
 
 /// Of a repository, bare or not.
 #[derive(Clone, Debug)]
@@ -164,7 +164,7 @@ pub fn pull_number(message: &str) -> Option<u32> {
 }
 
 pub fn source(repository: &Repository, blob: Oid) -> Option<String> {
-    let blob = repository.find_blob(blob).ok().filter(|blob| blob.size() <= MOST_FILE_BYTES)?;
+    let blob = repository.find_blob(blob).ok().filter(|blob| blob.size() <= MAX_FILE_BYTES)?;
     text::decode(blob.content()).ok()
 }
 
@@ -202,7 +202,7 @@ pub fn file_changes(
         let patch = String::from_utf8_lossy(&patch.ok()?.to_buf().ok()?).into_owned();
         Some(FileChange { path: path.clone(), patch, has_device_code: mechanisms::is_device_code(&after) })
     };
-    changed.iter().take(MOST_FILES).filter_map(patched).collect()
+    changed.iter().take(MAX_FILES).filter_map(patched).collect()
 }
 
 /// libgit2's own comparison walks every folder, even those that are the same on both sides.

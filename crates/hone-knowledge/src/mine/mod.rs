@@ -17,9 +17,9 @@ use crate::{Entry, Key, Kind};
 
 /// It goes up when the filter changes, so that histories are mined again.
 pub(crate) const EDITION: u32 = 1;
-pub(crate) const MOST_PATHS: usize = 12;
-const MOST_SYMBOLS: usize = 8;
-const MOST_COMMENTS: usize = 1500;
+pub(crate) const MAX_PATHS: usize = 12;
+const MAX_SYMBOLS: usize = 8;
+const MAX_COMMENTS: usize = 1500;
 
 const DEVICE_ONLY: [&str; 3] = ["cu", "cuh", "ptx"];
 const SOURCES: [&str; 11] = ["h", "hh", "hpp", "hxx", "inl", "c", "cc", "cpp", "py", "jinja", "rs"];
@@ -147,7 +147,7 @@ impl<'a> Sieve<'a> {
         let all = String::from_iter(changed.iter().flat_map(|(_, lines)| [lines, "\n"]));
         let mechanisms = Some(mechanisms::seen_in(&all)).filter(|seen| !seen.is_empty())?;
         let symbols = first_distinct(changed.iter().flat_map(|(file, _)| symbols::touched_by(&file.patch)));
-        let paths = changed.iter().map(|(file, _)| file.path.clone()).take(MOST_PATHS).collect();
+        let paths = changed.iter().map(|(file, _)| file.path.clone()).take(MAX_PATHS).collect();
         Some(labelled(Entry { mechanisms, paths, symbols, ..Entry::new(key, kind) }, &all))
     }
 
@@ -168,7 +168,7 @@ impl<'a> Sieve<'a> {
             paths: vec![path.into()],
             symbols: first_distinct(defined_in(source)),
             mechanisms,
-            text: hone_core::text::clip(&comments, MOST_COMMENTS).into_owned(),
+            text: hone_core::text::clip(&comments, MAX_COMMENTS).into_owned(),
             ..Entry::new(&Key::File(self.repository.into(), path.into()), kind)
         };
         Some(labelled(entry, source)).filter(|entry| kind == Kind::KernelFile || !entry.topics.is_empty())
@@ -177,9 +177,9 @@ impl<'a> Sieve<'a> {
 
 /// Topics come from names alone, since code mentions much in passing.
 fn labelled(entry: Entry, code: &str) -> Entry {
-    const MOST_LOOKED_AT: usize = 20_000;
+    const MAX_LOOKED_AT: usize = 20_000;
     let names = hone_core::text::join(entry.paths.iter().take(2).chain(entry.symbols.iter().take(2)), "\n");
-    let held = Held::in_text(&format!("{}\n{}", entry.paths.join("\n"), hone_core::text::clip(code, MOST_LOOKED_AT)));
+    let held = Held::in_text(&format!("{}\n{}", entry.paths.join("\n"), hone_core::text::clip(code, MAX_LOOKED_AT)));
     Entry {
         topics: TOPIC.found(&Held::in_text(&names)),
         architectures: ARCHITECTURE.found(&held),
@@ -190,7 +190,7 @@ fn labelled(entry: Entry, code: &str) -> Entry {
 
 fn first_distinct<'s>(symbols: impl IntoIterator<Item = &'s str>) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
-    symbols.into_iter().filter(|symbol| seen.insert(*symbol)).take(MOST_SYMBOLS).map(str::to_owned).collect()
+    symbols.into_iter().filter(|symbol| seen.insert(*symbol)).take(MAX_SYMBOLS).map(str::to_owned).collect()
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use crate::key::Key;
 use crate::{Entry, Kind};
 
 /// A longer page is searched a section at a time.
-const MOST_UNDIVIDED: usize = 12_000;
+const MAX_UNDIVIDED: usize = 12_000;
 
 pub struct Page {
     /// In its pack.
@@ -118,7 +118,7 @@ impl Page {
 
 /// An entry whole, or one for each of its sections if it is long.
 pub fn divided(mut whole: Entry) -> Vec<Entry> {
-    if whole.text.len() <= MOST_UNDIVIDED {
+    if whole.text.len() <= MAX_UNDIVIDED {
         return vec![whole];
     }
     let text = std::mem::take(&mut whole.text);
@@ -167,8 +167,8 @@ pub fn prose(text: &str) -> impl Iterator<Item = &str> {
 
 pub fn links_in(line: &str) -> impl Iterator<Item = Link<'_>> {
     // Each is looked for from the line's start.
-    const MOST_IN_A_LINE: usize = 100;
-    line.match_indices("](").take(MOST_IN_A_LINE).filter_map(move |(middle, _)| {
+    const MAX_IN_A_LINE: usize = 100;
+    line.match_indices("](").take(MAX_IN_A_LINE).filter_map(move |(middle, _)| {
         let (start, end) = (line[..middle].rfind('[')?, middle + line[middle..].find(')')?);
         let is_code = line[..start].matches('`').count() % 2 == 1 && line[end..].contains('`');
         let link =

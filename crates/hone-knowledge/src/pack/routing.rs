@@ -108,7 +108,7 @@ pub fn listed_pull(pull: &Value, kind: Kind) -> Option<Entry> {
         date: text("merged_at").or_else(|| text("updated_at")).map(|time| format!("{time:.10}")),
         paths: texts(&pull["key_paths"])
             .chain(texts(&pull["path_buckets"]["kernel"]))
-            .take(crate::mine::MOST_PATHS)
+            .take(crate::mine::MAX_PATHS)
             .collect(),
         text: text("what_changed").unwrap_or_default(),
         ..Entry::new(&key, kind)

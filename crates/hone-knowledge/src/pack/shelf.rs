@@ -11,7 +11,7 @@ use super::walk;
 static PACK: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../knowledge");
 /// It lies beside the pack's folder.
 pub const SOURCE_CATALOG: &str = "../references/kernel-source-catalog.md";
-const MOST_FILE_BYTES: u64 = 32 << 20;
+const MAX_FILE_BYTES: u64 = 32 << 20;
 const PAGES: [&str; 4] = ["md", "markdown", "txt", "rst"];
 
 #[derive(Clone, Debug)]
@@ -86,7 +86,7 @@ pub fn read_file(path: &Path) -> Result<Option<String>> {
     let read = match path.metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Ok(file) if !file.is_file() => Err(Error::input("it is not a plain file").at(path.display())),
-        _ => files::read_text(path, MOST_FILE_BYTES).map(Some),
+        _ => files::read_text(path, MAX_FILE_BYTES).map(Some),
     };
     read.map_err(|error| error.hint("mend it, or move it out of the way"))
 }

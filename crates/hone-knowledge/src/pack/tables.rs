@@ -14,10 +14,10 @@ use crate::{Entry, Key, Kind};
 pub const FOLDER: &str = "references/prs/";
 pub const WATCHLIST: &str = "references/prs/open-watchlist.md";
 /// A repository with fewer selected changes is source-only.
-pub const LEAST_ROWS: usize = 10;
+pub const MIN_ROWS: usize = 10;
 const COLUMNS: &str =
     "| Change | Commit | Date | Topics | For | Mechanisms | Paths | Symbols |\n|---|---|---|---|---|---|---|---|\n";
-const MOST_IN_A_CELL: usize = 4;
+const MAX_IN_A_CELL: usize = 4;
 const MINED: &str = "Mined from the diffs by `hone knowledge sync --pages`, newest first. A mechanism is one that the changed lines mention.";
 
 pub struct Table {
@@ -128,7 +128,7 @@ fn link(entry: &Entry) -> String {
 fn write_row(row: &Entry, written: Option<&Entry>) -> String {
     let quoted = |items: &[String]| {
         let plain = items.iter().filter(|item| !item.contains(['`', '|', '\n']));
-        text::join(plain.take(MOST_IN_A_CELL).map(|item| format!("`{item}`")), " ")
+        text::join(plain.take(MAX_IN_A_CELL).map(|item| format!("`{item}`")), " ")
     };
     let page = written.and_then(|entry| entry.page.as_ref()?.strip_prefix(FOLDER));
     let cells = [

@@ -12,7 +12,7 @@ use hone_core::{Error, Result};
 use rayon::prelude::*;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir};
 
-const MOST_FILES: usize = 500_000;
+const MAX_FILES: usize = 500_000;
 
 pub struct Folder<'a> {
     pub path: &'a Path,
@@ -36,8 +36,8 @@ type Visitor<'a, T> = &'a (dyn Fn(&Folder, &Path) -> Option<T> + Sync);
 pub fn visit<T: Send>(root: &Path, folders: &[&str], visitor: Visitor<T>) -> Result<Vec<T>> {
     let seen = AtomicUsize::new(0);
     let found = folders.iter().flat_map(|folder| walk(&root.join(folder), &seen, visitor)).collect();
-    if seen.into_inner() > MOST_FILES {
-        return Err(Error::input(format!("`{}` holds over {MOST_FILES} files", root.display()))
+    if seen.into_inner() > MAX_FILES {
+        return Err(Error::input(format!("`{}` holds over {MAX_FILES} files", root.display()))
             .hint("name the folder that holds the pages"));
     }
     Ok(found)
@@ -50,7 +50,7 @@ fn walk<T: Send>(path: &Path, seen: &AtomicUsize, visitor: Visitor<T>) -> Vec<T>
     let (mut names, mut inner, mut buffer) = (Vec::new(), Vec::new(), Vec::<u8>::with_capacity(32 << 10));
     let mut listing = RawDir::new(&open, buffer.spare_capacity_mut());
     while let Some(Ok(entry)) = listing.next() {
-        if seen.fetch_add(1, Ordering::Relaxed) > MOST_FILES {
+        if seen.fetch_add(1, Ordering::Relaxed) > MAX_FILES {
             return Vec::new();
         }
         let name = entry.file_name();

@@ -16,9 +16,9 @@ use crate::{Entry, Key, Kind, mine};
 
 pub const WATCHLIST: &str = "data/open-pr-watchlist.yaml";
 pub const FOLDERS: [&str; 2] = ["sources", "wiki"];
-const MOST_DESCRIPTION: usize = 6000;
+const MAX_DESCRIPTION: usize = 6000;
 /// A line that so many descriptions have is from a template.
-const LEAST_BOILERPLATE: usize = 12;
+const MIN_BOILERPLATE: usize = 12;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -56,7 +56,7 @@ fn pull_request(shelf: &Shelf, page: &Page) -> Option<Entry> {
     // What the generated pages say only repeats their front matter.
     let own_text = own.text.split("- Repository: ").next().unwrap_or_default();
     paths.sort_by_key(|path| mine::kind_of_file(path) != Some(Kind::KernelFile));
-    paths.truncate(mine::MOST_PATHS);
+    paths.truncate(mine::MAX_PATHS);
     Some(Entry {
         key: key.to_string(),
         page: Some(page.path.clone()),
@@ -84,7 +84,7 @@ pub fn plain_description(description: &str) -> String {
         |line: &str| ["- [ ]", "- [x]", "- [X]", "* [ ]", "* [x]"].iter().any(|mark| line.starts_with(mark));
     let lines = prose(&text).map(str::trim).filter(|line| !line.is_empty() && !is_checklist(line));
     let lines = lines.map(|line| text::join(line.split_whitespace().filter(|word| !word.contains("://")), " "));
-    text::clip(&text::join(lines, "\n"), MOST_DESCRIPTION).into_owned()
+    text::clip(&text::join(lines, "\n"), MAX_DESCRIPTION).into_owned()
 }
 
 pub fn drop_boilerplate(mut descriptions: Vec<&mut String>) {
@@ -95,7 +95,7 @@ pub fn drop_boilerplate(mut descriptions: Vec<&mut String>) {
             .into_iter()
             .for_each(|line| *counts.entry(line).or_default() += 1);
     }
-    let common = counts.into_iter().filter(|(_, count)| *count >= LEAST_BOILERPLATE);
+    let common = counts.into_iter().filter(|(_, count)| *count >= MIN_BOILERPLATE);
     let common: HashSet<String> = common.map(|(line, _)| line.to_owned()).collect();
     for description in &mut descriptions {
         **description = text::join(description.lines().filter(|line| !common.contains(*line)), "\n");

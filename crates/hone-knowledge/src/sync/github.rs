@@ -16,9 +16,9 @@ use crate::{Entry, Key, Kind, http};
 
 /// For a limit that lifts later, the work is left for the next sync.
 const LONGEST_WAIT: Duration = Duration::from_secs(65);
-const MOST_TRIES: u32 = 4;
-const MOST_PAGE_BYTES: usize = 64 << 20;
-const MOST_PAGES: usize = 5000;
+const MAX_TRIES: u32 = 4;
+const MAX_PAGE_BYTES: usize = 64 << 20;
+const MAX_PAGES: usize = 5000;
 
 /// What has been read, so that the next sync goes on from there.
 #[derive(Default, Serialize, Deserialize)]
@@ -81,7 +81,7 @@ impl GitHub {
         let (first, progress) =
             (self.address(&heading.repository, "?state=closed&sort=updated&direction=desc&"), &mut mined.github);
         let (mut address, mut newest) = progress.unfinished.clone().unwrap_or((first, String::new()));
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let (pulls, next): (Vec<Pull>, _) = self.page(&address, tell).await?;
             for Pull { number, body, updated_at, merged_at, .. } in &pulls {
                 newest = newest.max(updated_at.clone());
@@ -126,7 +126,7 @@ impl GitHub {
 
     async fn pages<T: DeserializeOwned>(&self, first: String, tell: &dyn Fn(&str)) -> Result<Vec<T>> {
         let (mut all, mut next, mut seen) = (Vec::new(), Some(first), HashSet::new());
-        while let Some(address) = next.filter(|address| seen.len() < MOST_PAGES && seen.insert(address.clone())) {
+        while let Some(address) = next.filter(|address| seen.len() < MAX_PAGES && seen.insert(address.clone())) {
             let items: Vec<T>;
             (items, next) = self.page(&address, tell).await?;
             all.extend(items);
@@ -150,8 +150,7 @@ impl GitHub {
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
             let wait = match status {
                 200 => {
-                    let items =
-                        serde_json::from_slice(&http::body(response, MOST_PAGE_BYTES).await.map_err(unreached)?);
+                    let items = serde_json::from_slice(&http::body(response, MAX_PAGE_BYTES).await.map_err(unreached)?);
                     return Ok((
                         items.map_err(|error| failed(format!("sent what cannot be read: {error}")))?,
                         next_page(&headers),
@@ -170,7 +169,7 @@ impl GitHub {
                         wait.as_secs().div_ceil(60)
                     )));
                 }
-                Some(wait) if tries < MOST_TRIES => {
+                Some(wait) if tries < MAX_TRIES => {
                     tell(&format!("GitHub answered {status}; waiting {} s", wait.as_secs()));
                     tokio::time::sleep(wait).await;
                 }

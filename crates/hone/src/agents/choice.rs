@@ -96,19 +96,19 @@ impl AgentArgs {
             _ if name == AgentName::of(before) => before.clone(),
             AgentName::Tuner => Agent::Tuner,
             AgentName::Manual => Agent::Manual,
-            AgentName::Anthropic => Agent::Model(usual_model(Api::Messages)),
-            AgentName::Openai => Agent::Model(usual_model(Api::Chat)),
-            AgentName::Claude => usual_program(Program::Claude),
-            AgentName::Codex => usual_program(Program::Codex),
-            AgentName::Command => usual_program(Program::Command),
+            AgentName::Anthropic => Agent::Model(default_model(Api::Messages)),
+            AgentName::Openai => Agent::Model(default_model(Api::Chat)),
+            AgentName::Claude => default_program(Program::Claude),
+            AgentName::Codex => default_program(Program::Codex),
+            AgentName::Command => default_program(Program::Command),
         };
         Ok(match begun {
             Agent::Model(model) => {
                 let own_key = model.key_variable.clone();
-                let was_at_vendor = model.api.has_usual_model_at(&model.base_url);
+                let was_at_vendor = model.api.has_default_model_at(&model.base_url);
                 let model = self.changed_model(model, self.proposer());
                 let is_name_the_vendors = self.model.is_none() && (was_at_vendor || name != AgentName::of(before));
-                if is_name_the_vendors && !model.api.has_usual_model_at(&model.base_url) {
+                if is_name_the_vendors && !model.api.has_default_model_at(&model.base_url) {
                     return Err(
                         Error::input("hone does not know which model that server has").hint("name it with `--model`")
                     );
@@ -134,8 +134,8 @@ impl AgentArgs {
             }
         }
         if let Some(url) = choice.base_url.filter(|url| *url != model.base_url) {
-            if model.api == usual_api(model.api, &model.base_url) {
-                model.api = usual_api(model.api, url);
+            if model.api == default_api(model.api, &model.base_url) {
+                model.api = default_api(model.api, url);
             }
             model.key_variable.take_if(|_| !is_same_host(url, &model.base_url));
             model.base_url = url.into();
@@ -201,7 +201,7 @@ fn new_helper(choice: Choice, proposer: &Agent) -> Option<ModelSettings> {
         Agent::Model(model) if choice.base_url.is_none() && choice.suits(model) => {
             ModelSettings { effort: None, price: Price::known(&model.name), ..model.clone() }
         }
-        _ => usual_model(vendor_of(name)),
+        _ => default_model(vendor_of(name)),
     })
 }
 
@@ -217,7 +217,7 @@ fn vendor_of(model: &str) -> Api {
     if model.starts_with("claude") { Api::Messages } else { Api::Chat }
 }
 
-fn usual_api(vendor: Api, base_url: &str) -> Api {
+fn default_api(vendor: Api, base_url: &str) -> Api {
     match vendor {
         Api::Messages => Api::Messages,
         _ if is_openai(base_url) || base_url.ends_with("/responses") => Api::Responses,
@@ -225,16 +225,16 @@ fn usual_api(vendor: Api, base_url: &str) -> Api {
     }
 }
 
-fn usual_model(vendor: Api) -> ModelSettings {
+fn default_model(vendor: Api) -> ModelSettings {
     let from_environment = std::env::var(vendor.variable("BASE_URL")).ok().filter(|url| !url.is_empty());
     let base_url = from_environment.unwrap_or_else(|| vendor.hosted_base_url().into());
     ModelSettings {
-        api: usual_api(vendor, &base_url),
-        name: vendor.usual_model().into(),
+        api: default_api(vendor, &base_url),
+        name: vendor.default_model().into(),
         base_url,
         key_variable: None,
         api_version: None,
-        price: Price::known(vendor.usual_model()),
+        price: Price::known(vendor.default_model()),
         max_tokens: DEFAULT_MAX_TOKENS,
         may_raise_max_tokens: true,
         effort: None,
@@ -248,7 +248,7 @@ fn default_max_tokens(model: &str) -> u32 {
     if Price::known(model).is_some() { DEFAULT_MAX_TOKENS } else { DEFAULT_UNLISTED_MAX_TOKENS }
 }
 
-fn usual_program(program: Program) -> Agent {
+fn default_program(program: Program) -> Agent {
     let round_time = Duration::from_secs(3600);
     Agent::Outside(OutsideSettings {
         program,

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 use hone_agent::{Budget, Ended, Ending, Summary};
 use hone_core::{Blame, Error, Result, Target, Task, text};
-use hone_judge::place::Placement;
 use hone_ledger::Cost;
+use hone_remote::Placement;
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -93,7 +93,7 @@ pub async fn run_all(
     interrupt: &watch::Receiver<bool>,
     run: impl AsyncFn(&str, &Lane) -> Result<Ended>,
 ) -> Result<Status> {
-    let usual = || if placement.is_local() { hone_judge::read::usual_target() } else { Target::Cuda };
+    let usual = || if placement.is_local() { hone_tasks::read::default_target() } else { Target::Cuda };
     let mut lanes = placement.lanes(globals.target.unwrap_or_else(usual));
     lanes.truncate(tasks.len());
     let (count, queue) = (lanes.len(), RefCell::new(tasks.iter().map(|path| path.display().to_string()).enumerate()));

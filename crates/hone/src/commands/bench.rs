@@ -60,7 +60,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         return super::overhead::execute(args.attempts as usize, args.workers.into(), globals).await;
     }
     let (mut task, scratch) = (globals.task(&args.task)?, tempfile::tempdir()?);
-    task.start = args.start.as_deref().map(|path| hone_judge::read::start(path, &task)).transpose()?.or(task.start);
+    task.start = args.start.as_deref().map(|path| hone_tasks::read::start(path, &task)).transpose()?.or(task.start);
     let settings = Settings {
         python: globals.python.clone(),
         placement: globals.place.placement()?,

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
+use hone_build::toolchain::Toolchain;
 use hone_core::Result;
-use hone_judge::toolchain::Toolchain;
 use serde_json::json;
 
 use super::Status;
@@ -25,12 +25,12 @@ pub struct Args {
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let (mut task, candidate, stack) = globals.task_and_candidate(&args.task, args.candidate.as_deref())?;
-    let architecture = args.arch.clone().or_else(|| Some(hone_judge::gpu_facts().ok()?.architecture));
+    let architecture = args.arch.clone().or_else(|| Some(hone_device::cuda::probe().ok()?.architecture));
     let architecture = architecture.as_deref().unwrap_or("sm_90a");
     Toolchain::new(globals.python.clone()).compiling_for(architecture).equip_all(&mut task, stack)?;
     let start = task.start.as_ref().filter(|start| start.unsuited_to(architecture).is_none());
     let candidate = candidate.unwrap_or_else(|| start.unwrap_or(&task.baseline).clone());
-    let built = hone_judge::compile_only(&task, &candidate, architecture, args.deadlines.limits())?;
+    let built = hone_build::compile_only(&task, &candidate, architecture, args.deadlines.limits())?;
     let reason = built.as_ref().err().map(|rejection| &rejection.reason);
     output::result(globals, &json!({ "built": built.is_ok(), "reason": reason }), || match reason {
         Some(reason) => format!("build_failed: {reason}"),

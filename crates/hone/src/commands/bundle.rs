@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use hone_core::{Error, Result, text};
-use hone_judge::place::bundle::{self, Tally};
+use hone_remote::bundle::{self, Tally};
 
 use super::Status;
 use crate::options::Globals;

@@ -1,8 +1,8 @@
 //! `hone doctor --calibrate`.
 
 use hone_agent::Event;
+use hone_calibration::{Calibration, Kind, Outcome, Tally, Timings};
 use hone_core::{Error, Result, Target, text};
-use hone_judge::calibration::{Calibration, Kind, Outcome, Tally, Timings};
 use serde_json::json;
 
 use super::Status;

@@ -6,8 +6,8 @@ use hone_core::comparison::{Speed, WorkloadResult};
 use hone_core::task::Workload;
 use hone_core::verdict::{Depth, Evidence, Failure, Verdict};
 use hone_core::{Ceilings, Environment, Result, Task, text};
-use hone_judge::job::{Audit, Hearing, Job, Terms, Timing, fresh_seed};
-use hone_judge::place::bundle;
+use hone_judge::job::{Audit, Evaluation, Job, Terms, Timing, fresh_seed};
+use hone_remote::bundle;
 use serde::Serialize;
 
 use super::Status;
@@ -99,14 +99,14 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
 
     let progress = Progress::new();
     progress.show(Event::Working("checking the task".into()));
-    let hearing = candidate.map(|candidate| Hearing::new(&candidate, &task.baseline, depth, seed, timing));
+    let evaluation = candidate.map(|candidate| Evaluation::new(&candidate, &task.baseline, depth, seed, timing));
     let no_race = timing == Timing::Never;
     let terms = Terms { limits: args.deadlines.limits(), stack, seed, no_race, ..Terms::default() };
-    let (judge, outbox) = globals.judge(task, terms, hearing.clone().map(Job::Judge)).await?;
+    let (judge, outbox) = globals.judge(task, terms, evaluation.clone().map(Job::Judge)).await?;
     let (task, mut site, mut verdict) = (judge.task(), Arc::clone(judge.site()), None);
-    if let Some(hearing) = hearing {
-        progress.show(Event::Working(format!("judging {}", hearing.candidate.main)));
-        let done = judge.judge(hearing).await?;
+    if let Some(evaluation) = evaluation {
+        progress.show(Event::Working(format!("judging {}", evaluation.candidate.main)));
+        let done = judge.judge(evaluation).await?;
         (verdict, site) = (Some(done.outcome), done.site);
     }
     bundle::forget(&outbox);

@@ -1,5 +1,5 @@
+use hone_build::toolchain::{Compiler, Tool, Toolchain};
 use hone_core::{Error, Result, Stack, text};
-use hone_judge::toolchain::{Compiler, Tool, Toolchain};
 use serde::Serialize;
 
 use super::Status;
@@ -56,7 +56,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         return super::try_model::execute(&args.agent, globals).await;
     }
     let mut findings = findings(globals);
-    if let Some(program) = hone_judge::mps_program() {
+    if let Some(program) = hone_sandbox::mps::needed_program() {
         let program = program.map(|path| path.display().to_string());
         findings.push(Finding::new("mps", "a GPU in exclusive-process mode", program));
     }
@@ -77,7 +77,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
 
 fn findings(globals: &Globals) -> Vec<Finding> {
     let (toolchain, cpu, gpu) =
-        (Toolchain::new(globals.python.clone()), hone_judge::cpu_facts(), hone_judge::gpu_facts());
+        (Toolchain::new(globals.python.clone()), hone_device::cpu_facts(), hone_device::cuda::probe());
     let described = |tool: &Tool| format!("{} ({})", tool.version, tool.path.display());
     let compiler = |compiler: Compiler, needed_for| {
         Finding::new(compiler.name(), needed_for, toolchain.find(compiler).map(described))
@@ -90,13 +90,14 @@ fn findings(globals: &Globals) -> Vec<Finding> {
         let unset = || Error::machine("not set").hint(format!("export {variable}=…"));
         Finding::new(variable, needed_for, is_set.then(|| "set".to_owned()).ok_or_else(unset))
     };
-    let driver = gpu.clone().map(|gpu| text::join(hone_judge::driver_release().into_iter().chain(gpu.driver), ", "));
+    let driver =
+        gpu.clone().map(|gpu| text::join(hone_device::cuda::driver_release().into_iter().chain(gpu.driver), ", "));
     let gpu = gpu.map(|gpu| {
         format!(
             "{}, {}, {} multiprocessors, {}",
             gpu.name,
             gpu.architecture,
-            gpu.processors,
+            gpu.sm_count,
             text::size(gpu.memory_bytes)
         )
     });
@@ -108,14 +109,14 @@ fn findings(globals: &Globals) -> Vec<Finding> {
         });
         Finding::new(name, needed_for, found.map_err(|error| Error { message: "not found".into(), ..error }))
     };
-    let confinement = match hone_judge::unprotected().join("\n") {
+    let confinement = match hone_sandbox::confine::unprotected().join("\n") {
         gaps if gaps.is_empty() => {
             Ok("kernels and compilers get no network, no keys and none of your files".to_owned())
         }
         gaps => Err(Error::machine(gaps).hint("use a newer Linux, or a container that holds nothing of value")),
     };
     vec![
-        Finding::new("cpu", "CPU kernels", Ok(format!("{}, {}, {} cores", cpu.name, cpu.architecture, cpu.processors))),
+        Finding::new("cpu", "CPU kernels", Ok(format!("{}, {}, {} cores", cpu.name, cpu.architecture, cpu.sm_count))),
         compiler(Compiler::C, "C kernels and references"),
         compiler(Compiler::Cpp, "C++ kernels, and nvcc"),
         Finding::new("driver", "CUDA kernels", driver),

@@ -2,9 +2,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use hone_core::{Error, Result, Target, text};
-use hone_judge::init::{self, Recording, Symbol};
 use hone_judge::job::Terms;
-use hone_judge::{Judge, Venue};
+use hone_remote::{Judge, Venue};
+use hone_tasks::init::{self, Recording, Symbol};
 use serde_json::json;
 
 use super::Status;
@@ -113,7 +113,7 @@ fn task_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
 async fn open(folder: &Path, recording: &Recording, globals: &Globals) -> Result<()> {
     let mut task = globals.task(&folder.display().to_string())?;
     if task.target == Target::Cuda {
-        task.target = hone_judge::read::usual_target();
+        task.target = hone_tasks::read::default_target();
     }
     let python = globals.python.as_ref().unwrap_or(&recording.python);
     let terms = Terms { python: Some(python.clone()), one_job: true, no_race: true, ..Terms::default() };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hone_agent::Ending;
 use hone_agent::research::lookup;
 use hone_agent::tools::{Input, Said, TOOLS, Tool};
-use hone_agent::{Desk, Event, ROUND_VARIABLE};
+use hone_agent::{Event, ROUND_VARIABLE, StepApi};
 use hone_core::{Context, Error, Result, text};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
@@ -22,7 +22,7 @@ use crate::options::Globals;
 
 /// After so long without a call, the run and the GPU's memory are let go.
 const IDLE: Duration = Duration::from_secs(300);
-const MOST_ROWS: usize = 50;
+const MAX_ROWS: usize = 50;
 
 const NEXT: Tool = Tool {
     optional: &[("from", "Begin from this attempt, and not from the best.")],
@@ -122,7 +122,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let (calls, mut called) = mpsc::unbounded_channel();
     let server = Server { calls, is_in_round: args.round.is_some() }.serve(rmcp::transport::stdio()).await;
     let server = server.map_err(|error| Error::input(error).hint("`hone mcp` is for an MCP client to start"))?;
-    let mut clerk = Clerk { globals, run: args.run.clone(), desk: None };
+    let mut clerk = Clerk { globals, run: args.run.clone(), step_api: None };
     let mut closed = std::pin::pin!(server.waiting());
     loop {
         tokio::select! {
@@ -135,7 +135,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
                 });
             }
             closed = &mut closed => return closed.map(|_| Status::Done).doing("serving MCP"),
-            () = tokio::time::sleep(IDLE), if clerk.desk.is_some() => clerk.desk = None,
+            () = tokio::time::sleep(IDLE), if clerk.step_api.is_some() => clerk.step_api = None,
         }
     }
 }
@@ -143,8 +143,8 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
 struct Clerk<'g> {
     globals: &'g Globals,
     run: String,
-    /// Kept from one call to the next, so that the oracle stays warm.
-    desk: Option<Desk<'static>>,
+    /// Kept from one call to the next, so that the judge server stays warm.
+    step_api: Option<StepApi<'static>>,
 }
 
 /// Standard output belongs to the protocol, and each answer says what there is to say.
@@ -154,13 +154,13 @@ impl Clerk<'_> {
     async fn call(&mut self, tool: &str, input: &Value) -> Result<Said> {
         let home = self.globals.home()?;
         let latest = |name: &str, rows: Vec<Value>| {
-            let json = json!({ name: rows[rows.len().saturating_sub(MOST_ROWS)..] });
+            let json = json!({ name: rows[rows.len().saturating_sub(MAX_ROWS)..] });
             Ok(Said { text: json.to_string(), json })
         };
         let ledger = || home.ledger(&Input(input).optional("run").unwrap_or_else(|| self.run.clone()));
         match tool {
             "start" => {
-                self.desk = None;
+                self.step_api = None;
                 let summary = run::start_by_hand(Input(input).text("task")?, self.globals).await?.into_result()?;
                 self.run.clone_from(&summary.record.run);
                 let stopped = summary.record.stopped.filter(|stopped| *stopped != Ending::Manual);
@@ -184,25 +184,25 @@ impl Clerk<'_> {
             {
                 let library = super::knowledge::library(self.globals)?;
                 match tool {
-                    "search" => lookup::search(&library, input, lookup::MOST_HITS, &|_| true),
+                    "search" => lookup::search(&library, input, lookup::MAX_HITS, &|_| true),
                     _ => lookup::open(&library, input).await.map(|opened| Said::plain(opened.text)),
                 }
             }
             "attempts" => latest(
                 "attempts",
-                ledger()?.latest_attempts(MOST_ROWS as u32)?.iter().map(|attempt| json!(attempt)).collect(),
+                ledger()?.latest_attempts(MAX_ROWS as u32)?.iter().map(|attempt| json!(attempt)).collect(),
             ),
             _ => {
                 let named = Input(input).optional("run").unwrap_or_else(|| self.run.clone());
                 self.run = home.ledger(&steps::started(self.globals, &named).await?)?.record()?.run;
-                let desk = match self.desk.take().filter(|desk| desk.run() == self.run) {
-                    Some(desk) => desk,
-                    None => steps::desk(self.globals, &self.run, &untold).await?,
+                let step_api = match self.step_api.take().filter(|step_api| step_api.run() == self.run) {
+                    Some(step_api) => step_api,
+                    None => steps::step_api(self.globals, &self.run, &untold).await?,
                 };
-                let said = desk.call(tool, input).await;
-                // After the machine's fault its oracle may be gone.
+                let said = step_api.call(tool, input).await;
+                // After the machine's fault its judge server may be gone.
                 let is_sound = !said.as_ref().is_err_and(|error| error.blame == hone_core::Blame::Machine);
-                self.desk = (is_sound && tool != "finish").then_some(desk);
+                self.step_api = (is_sound && tool != "finish").then_some(step_api);
                 said
             }
         }

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use hone_agent::{Budget, Event, Settings, rehearsal};
 use hone_core::{Result, Target, Task, stats};
 use hone_judge::job::Terms;
-use hone_judge::place::stand_in::{self, StandIns};
-use hone_judge::place::{Place, Placement};
-use hone_judge::{Judge, Venue};
 use hone_ledger::Home;
+use hone_remote::stand_in::{self, StandIns};
+use hone_remote::{Judge, Venue};
+use hone_remote::{Place, Placement};
 use serde::Serialize;
 
 use super::Status;
@@ -43,7 +43,7 @@ pub async fn execute(attempts: usize, workers: usize, globals: &Globals) -> Resu
     let (scratch, progress) =
         (tempfile::Builder::new().prefix(".hone-bench").tempdir_in(globals.home()?.path())?, Progress::new());
     let (task, recording) =
-        (hone_judge::read::task("softmax", Some(Target::Cpu), false)?, scratch.path().join("recording"));
+        (hone_tasks::read::task("softmax", Some(Target::Cpu), false)?, scratch.path().join("recording"));
     stand_in::record(&Judge::open(task.clone(), Terms::default(), Venue::default()).await?, &recording).await?;
     let stand_ins = |count, delay| StandIns { count, delay, recording: recording.clone() };
 

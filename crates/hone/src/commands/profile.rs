@@ -2,9 +2,9 @@ use std::path::{Path, PathBuf};
 
 use hone_agent::{Event, Examination};
 use hone_core::{Error, Result, Task};
-use hone_judge::Done;
-use hone_judge::job::{Audit, Job, Profiled, Sitting, Terms, fresh_seed};
-use hone_judge::place::bundle;
+use hone_judge::job::{Audit, Job, ProfileRequest, Profiled, Terms, fresh_seed};
+use hone_remote::Done;
+use hone_remote::bundle;
 use serde_json::json;
 
 use super::{Status, steps};
@@ -59,7 +59,7 @@ impl Args {
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let is_task = args.candidate.is_some()
         || Path::new(&args.subject).exists()
-        || hone_judge::read::built_in_names().contains(&args.subject);
+        || hone_tasks::read::built_in_names().contains(&args.subject);
     if is_task && args.attempt.is_none() && !args.edits {
         return of_task(args, globals).await;
     }
@@ -96,11 +96,11 @@ async fn of_task(args: &Args, globals: &Globals) -> Result<Status> {
     let (candidate, seed, progress) =
         (candidate.unwrap_or_else(|| task.baseline.clone()), fresh_seed(), Progress::new());
     progress.show(Event::Working(format!("profiling {}", candidate.main)));
-    let sitting =
-        Sitting { candidate, seed, counters: !args.no_counters, workload: args.workload_of(&task)?, pins: None };
+    let profile_request =
+        ProfileRequest { candidate, seed, counters: !args.no_counters, workload: args.workload_of(&task)?, pins: None };
     let terms = Terms { limits: args.deadlines.limits(), stack, seed, ..Terms::default() };
-    let (judge, outbox) = globals.judge(task, terms, Some(Job::Profile(sitting.clone()))).await?;
-    let Done { outcome: profiled, site, .. } = judge.profile(sitting).await?;
+    let (judge, outbox) = globals.judge(task, terms, Some(Job::Profile(profile_request.clone()))).await?;
+    let Done { outcome: profiled, site, .. } = judge.profile(profile_request).await?;
     bundle::forget(&outbox);
     drop(progress);
     let Profiled { profile, report } = match profiled {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hone_agent::Summary;
-use hone_agent::dossier::{Archive, Dossier};
+use hone_agent::run_context::{Archive, RunContext};
 use hone_core::comparison::WorkloadResult;
 use hone_core::verdict::Verdict;
 use hone_core::{Error, Result, text};
@@ -17,11 +17,11 @@ use crate::output;
 
 const START: &str = "<!doctype html>\n<!-- Written by hone report. -->\n";
 /// The latest so many attempts have their diffs and samples, as the promoted ones do.
-const MOST_DETAILED: usize = 5000;
+const MAX_DETAILED: usize = 5000;
 /// Shared among their diffs.
 const DIFF_CHARACTERS: usize = 8 << 20;
-const MOST_SAMPLED_WORKLOADS: usize = 6;
-const MOST_SAMPLES: usize = 40;
+const MAX_SAMPLED_WORKLOADS: usize = 6;
+const MAX_SAMPLES: usize = 40;
 
 /// Write a run's report, or an overview of all runs, as one HTML file
 #[derive(clap::Args)]
@@ -101,14 +101,14 @@ fn of_run(home: &Home, ledger: &Ledger) -> Result<Value> {
         })
     };
     let (first_detailed, room) =
-        (attempts.len().saturating_sub(MOST_DETAILED), DIFF_CHARACTERS / attempts.len().clamp(1, MOST_DETAILED));
+        (attempts.len().saturating_sub(MAX_DETAILED), DIFF_CHARACTERS / attempts.len().clamp(1, MAX_DETAILED));
     let mut rows = Vec::new();
     for (place, attempt) in attempts.into_iter().enumerate() {
         let mut row = json!(attempt);
         row["parent"] = archive.parent_of(&attempt).into();
         if place >= first_detailed || attempt.promoted {
             let room = if attempt.promoted { room.max(DIFF_CHARACTERS / 100) } else { room };
-            row["detail"] = detail(&archive.dossier(attempt)?, room);
+            row["detail"] = detail(&archive.run_context(attempt)?, room);
         }
         rows.push(row);
     }
@@ -124,14 +124,14 @@ fn of_run(home: &Home, ledger: &Ledger) -> Result<Value> {
     }))
 }
 
-fn detail(Dossier { diff, judgement, diagnosis, sources, .. }: &Dossier, room: usize) -> Value {
+fn detail(RunContext { diff, judgement, diagnosis, sources, .. }: &RunContext, room: usize) -> Value {
     let workload = |raced: &WorkloadResult| {
         // Evenly among them, and in thousandths of the opponent's time.
         let thinned = |samples: &[f64]| {
             Value::from_iter(
                 samples
                     .iter()
-                    .step_by(samples.len().div_ceil(MOST_SAMPLES).max(1))
+                    .step_by(samples.len().div_ceil(MAX_SAMPLES).max(1))
                     .map(|seconds| (1e4 * seconds / raced.best_seconds).round() / 10.0),
             )
         };
@@ -146,7 +146,7 @@ fn detail(Dossier { diff, judgement, diagnosis, sources, .. }: &Dossier, room: u
     let workloads = judgement.iter().filter_map(Verdict::race).flat_map(|race| &race.workloads);
     json!({
         "diff": text::clip(diff, room),
-        "workloads": Value::from_iter(workloads.take(MOST_SAMPLED_WORKLOADS).map(workload)),
+        "workloads": Value::from_iter(workloads.take(MAX_SAMPLED_WORKLOADS).map(workload)),
         "remarks": judgement.as_ref().map(|verdict| verdict.evidence.remarks()),
         "diagnosis": diagnosis.as_ref().map(|found| &found.diagnosis.first),
         "sources": Value::from_iter(sources.iter().map(|source| json!({ "key": source.key, "title": source.title, "url": source.url, "licence": source.licence }))),

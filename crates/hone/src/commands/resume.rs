@@ -87,7 +87,7 @@ pub async fn begun(globals: &Globals, run: &str) -> Result<(String, Option<Wishe
 fn budget(settings: &Settings, is_taken_over: bool, caps: &Caps, ledger: &Ledger) -> Result<Budget> {
     let (before, closed) = (settings.budget, ledger.closed_rounds()?);
     let target = ledger.record()?.target.parse().doing("reading the run's target")?;
-    let usual = settings.usual_budget(target, caps.has_time() || before.time.is_some());
+    let usual = settings.default_budget(target, caps.has_time() || before.time.is_some());
     let rounds = match is_taken_over {
         true => before.rounds.filter(|most| *most > closed).or(usual.rounds.map(|more| closed + more)),
         false => before.rounds,

@@ -82,7 +82,7 @@ struct Search {
     #[arg(long, default_value = "1%", value_parser = options::share, value_name = "PERCENT")]
     plateau_gain: f64,
     /// How many new code sources are read at a plateau; 0 turns research off
-    #[arg(long, default_value_t = Settings::USUAL_SOURCES, value_parser = clap::value_parser!(u32).range(..=1000), value_name = "N")]
+    #[arg(long, default_value_t = Settings::DEFAULT_SOURCES, value_parser = clap::value_parser!(u32).range(..=1000), value_name = "N")]
     research_sources: u32,
     /// Judge each proposal at the knob values that it was written with
     #[arg(long)]
@@ -98,7 +98,7 @@ struct Search {
 pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<bool>) -> Result<Status> {
     let (agents, placement) = (args.agent.over(Settings::default())?, globals.place.placement()?);
     let run = async |task: &str, lane: &Lane| args.run(task, &agents, lane, globals, interrupt.clone()).await;
-    match hone_judge::read::collection(&args.task) {
+    match hone_tasks::read::collection(&args.task) {
         Some(tasks) => batch::run_all(&tasks, &placement, globals, &interrupt, run).await,
         None => summary::print(globals, run(&args.task, &Lane::only(placement)).await?),
     }
@@ -161,7 +161,7 @@ impl Args {
             plateau: Plateau { rounds: search.plateau_rounds as usize, gain: search.plateau_gain },
             sources: search.research_sources,
             shelves: globals.shelves().checked()?,
-            budget: self.caps.over(agents.usual_budget(task.target, self.caps.has_time())),
+            budget: self.caps.over(agents.default_budget(task.target, self.caps.has_time())),
             limits: self.deadlines.limits(),
             placement: globals.place.placement()?,
             python: globals.python.clone(),

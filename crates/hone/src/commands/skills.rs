@@ -50,7 +50,7 @@ pub fn execute(
         project.clone()
     };
     let quoted = |path: &Path| hone_core::text::quoted(&path.display().to_string());
-    let hone = format!("{} --home {}", quoted(&hone_judge::own_program()?), quoted(globals.home()?.path()));
+    let hone = format!("{} --home {}", quoted(&hone_sandbox::own_program()?), quoted(globals.home()?.path()));
     let places = [("claude", ".claude/skills"), ("codex", ".agents/skills")];
     let mut files = Vec::new();
     for (_, place) in places.into_iter().filter(|(name, _)| agent.as_ref().is_none_or(|agent| agent == name)) {

@@ -39,7 +39,7 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     };
     let (task, kernel) = (ledger.task()?, home.version(&ledger, best.attempt)?.candidate);
     let author = format!("hone ({})", best.proposer);
-    let solution = hone_judge::solution::write(
+    let solution = hone_export::solution::write(
         &task,
         (&kernel, ledger.pins(best.attempt)?.as_ref()),
         &environment.device,

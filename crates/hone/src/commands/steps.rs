@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use hone_agent::tools::Said;
-use hone_agent::{Agent, Desk, Event, ROUND_VARIABLE, Settings, Wishes};
+use hone_agent::{Agent, Event, ROUND_VARIABLE, Settings, StepApi, Wishes};
 use hone_core::{Error, Result, text};
 use serde_json::{Value, json};
 
@@ -95,18 +95,18 @@ pub async fn submit(args: &Submit, globals: &Globals) -> Result<Status> {
 
 pub async fn finish(args: &Finish, globals: &Globals) -> Result<Status> {
     let progress = Progress::new();
-    let ended = desk(globals, &args.run, &|event| progress.show(event)).await?.finish().await;
+    let ended = step_api(globals, &args.run, &|event| progress.show(event)).await?.finish().await;
     drop(progress);
     summary::print_after("finish", globals, ended?)
 }
 
-pub async fn desk<'a>(globals: &Globals, run: &str, tell: &'a dyn Fn(Event)) -> Result<Desk<'a>> {
+pub async fn step_api<'a>(globals: &Globals, run: &str, tell: &'a dyn Fn(Event)) -> Result<StepApi<'a>> {
     let home = globals.home()?;
     let ledger = home.ledger(&started(globals, run).await?)?;
     let settings = globals.settings_of(&ledger)?;
     // The caller proposes, so the run's own agent is not started.
     Stored::of(globals, &ledger)?.admit(&Settings { agent: Agent::Manual, ..settings.clone() }, globals)?;
-    Desk::open(&home, ledger, settings, progress::watcher(tell, None)).await
+    StepApi::open(&home, ledger, settings, progress::watcher(tell, None)).await
 }
 
 /// The run that `run` names. One that has waited for its first bundle is taken as far as its plan.
@@ -139,7 +139,7 @@ pub async fn step(globals: &Globals, run: &str, tool: &str, input: &Value) -> Re
             progress.show(event);
         }
     };
-    desk(globals, run, &tell).await?.call(tool, input).await
+    step_api(globals, run, &tell).await?.call(tool, input).await
 }
 
 pub fn print(globals: &Globals, said: &Said) -> Result<Status> {

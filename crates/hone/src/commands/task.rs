@@ -17,7 +17,7 @@ pub struct Args {
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let inspector = Inspector::new(globals.python.clone())?;
-    if let Some(paths) = hone_judge::read::collection(&args.task) {
+    if let Some(paths) = hone_tasks::read::collection(&args.task) {
         return list(&paths, &inspector, globals);
     }
     let mut task = globals.task(&args.task)?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hone_core::Result;
-use hone_judge::init::{self, Answers, ArgHint, LaunchHint, RangeHint, Sizes, Symbol};
+use hone_tasks::init::{self, Answers, ArgHint, LaunchHint, RangeHint, Sizes, Symbol};
 
 use super::Globals;
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use hone_agent::{Agent, ModelSettings, Price, Program, Settings};
 use hone_core::{Error, Result, secrets};
-use hone_judge::place::Place;
 use hone_ledger::Ledger;
+use hone_remote::Place;
 use serde_json::json;
 
 use super::Line;

@@ -144,7 +144,7 @@ fn a_login_scripts_job_is_spared() {
     let place = Place::new();
     let (ended, answer) = (place.path("ended"), place.path("answer"));
     let job = r#"for _ in $(seq 600); do [ -e "$1" ] && break; sleep 0.1; done; touch "$2""#;
-    let login = format!(r#"({job}) >/dev/null 2>&1 & exec "$0" {} station </dev/null"#, hone_judge::INTERNAL);
+    let login = format!(r#"({job}) >/dev/null 2>&1 & exec "$0" {} station </dev/null"#, hone_sandbox::INTERNAL);
     Output::of(Command::new("sh").args(["-c", &login]).arg(binary()).args([&ended, &answer])).exits(0);
     fs::write(ended, "").unwrap();
     until("the job's answer", || answer.exists());

@@ -33,7 +33,7 @@ fn an_unknown_ceiling_gives_no_floor_and_no_advice() {
             .write("task.toml", task)
             .write("k.c", "void reference() {}")
             .write("k.cu", "// hone: grid = 1; block = 1\n__global__ void k() {}\n");
-        hone_judge::read::task(place.path("").to_str().unwrap(), Some(hone_core::Target::Cuda), true)
+        hone_tasks::read::task(place.path("").to_str().unwrap(), Some(hone_core::Target::Cuda), true)
             .unwrap()
             .workloads
             .remove(0)
@@ -148,7 +148,7 @@ fn the_compiler_that_suits_the_gpu_and_its_driver_is_chosen() {
     }
 }
 
-/// Each build compiles the oracle's own kernels too, and with them the probe of the tensor cores.
+/// Each build compiles the judge server's own kernels too, and with them the probe of the tensor cores.
 fn each_start_builds_for_every_gpu_that_it_is_offered_on() {
     let place = Place::new();
     include_dir::include_dir!("$CARGO_MANIFEST_DIR/../../tasks/suite").extract(place.path("")).unwrap();
@@ -220,7 +220,7 @@ fn mps_is_started_afresh_after_a_kernel_dies() {
         let mut command = place.command(&[args, &["--timeout", "3", "--json"]].concat());
         Output::of(with_daemon(&place, &mut command).env("HONE_MPS", "on")).json()
     };
-    // The oracle ends with a kernel that hangs, so this verdict is the supervisor's.
+    // The judge server ends with a kernel that hangs, so this verdict is the supervisor's.
     place.write("hang.c", softplus(CPU, "for (volatile int ever = 1; ever;) {}"));
     assert_verdict(&under_mps(&["check", ".", "hang.c", "--quick"]), "timed_out", "did not finish");
     assert_eq!(daemons(&place).len(), 1);

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
+use hone_build::toolchain::{Compiler, Toolchain};
 use hone_core::task::Format;
-use hone_judge::toolchain::{Compiler, Toolchain};
 use serde_json::{Value, json};
 
 use crate::support::kernels::each;
@@ -134,7 +134,7 @@ fn cuda_is_written_as_each_service_accepts_it() {
     let mut write = |format, header: &str| {
         task.script.as_mut().unwrap().format = format;
         let kernel = hone_core::Candidate::single("kernel.cu", doubling(CUDA, header));
-        hone_judge::solution::write(&task, (&kernel, None), &device, "", true).unwrap()
+        hone_export::solution::write(&task, (&kernel, None), &device, "", true).unwrap()
     };
     let primitives = "// hone: dependent = 1\n#include <hone/launch.cuh>\n#include <hone/reduce.cuh>";
     let for_kernelbench = write(Format::KernelBench, primitives);

@@ -119,7 +119,7 @@ impl Api {
         if self == Self::Messages { "https://api.anthropic.com" } else { "https://api.openai.com/v1" }
     }
 
-    pub fn usual_model(self) -> &'static str {
+    pub fn default_model(self) -> &'static str {
         if self == Self::Messages { "claude-opus-5-5" } else { "gpt-6.2-sol" }
     }
 
@@ -127,8 +127,8 @@ impl Api {
         is_same_host(base_url, self.hosted_base_url())
     }
 
-    /// Whether [`Self::usual_model`] goes by that name there. At Azure, a model has its deployment's name.
-    pub fn has_usual_model_at(self, base_url: &str) -> bool {
+    /// Whether [`Self::default_model`] goes by that name there. At Azure, a model has its deployment's name.
+    pub fn has_default_model_at(self, base_url: &str) -> bool {
         self.is_hosted_at(base_url) || (self != Self::Messages && is_regional_openai(base_url))
     }
 

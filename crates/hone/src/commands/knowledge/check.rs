@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
+use hone_build::toolchain::Toolchain;
 use hone_core::{Result, text};
-use hone_judge::toolchain::Toolchain;
 use hone_knowledge::check::{self, Problem, Snippet};
 use serde_json::json;
 
@@ -29,7 +29,7 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let snippets = std::mem::take(&mut findings.snippets);
     let compiled = if args.snippets { &snippets[..] } else { &[] };
     for Snippet { page, architecture, code } in compiled {
-        if let Err(rejection) = hone_judge::compile_snippet(&toolchain, code, architecture)? {
+        if let Err(rejection) = hone_build::compile_snippet(&toolchain, code, architecture)? {
             findings.add(page, format!("a snippet does not compile: {}", rejection.reason));
         }
     }

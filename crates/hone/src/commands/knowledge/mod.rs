@@ -154,7 +154,7 @@ async fn show(Show { key, diff }: &Show, globals: &Globals) -> Result<Status> {
 fn route(args: &Route, globals: &Globals) -> Result<Status> {
     let (library, words) = (library(globals)?, args.subject.join(" "));
     let is_task = std::path::Path::new(words.split("::").next().unwrap_or_default()).exists()
-        || hone_judge::read::built_in_names().contains(&words);
+        || hone_tasks::read::built_in_names().contains(&words);
     let mut subject = match is_task.then(|| globals.task(&words)).transpose()? {
         Some(task) => Subject::of(&task, Stack::of(&task.baseline).ok(), task.baseline.source()),
         None => Subject { texts: vec![words], ..Subject::default() },

@@ -1,7 +1,7 @@
 //! `hone ledger attempts` and `hone ledger show`.
 
 use hone_agent::Summary;
-use hone_agent::dossier::{Archive, Dossier};
+use hone_agent::run_context::{Archive, RunContext};
 use hone_core::{Context, Error, Result, text};
 use hone_ledger::{Attempt, Filter, Home, Ledger, sheet};
 
@@ -11,7 +11,7 @@ use crate::options::Globals;
 use crate::output;
 
 /// A table shows so many of the latest, unless it is told.
-const USUAL_ROWS: u32 = 200;
+const DEFAULT_ROWS: u32 = 200;
 const VERDICTS: [&str; 8] =
     ["correct", "wrong", "build_failed", "crashed", "timed_out", "undecidable", "probe", "pending"];
 
@@ -51,7 +51,7 @@ pub struct Show {
 }
 
 pub fn list(args: &Args, printer: &Printer, home: &Home) -> Result<()> {
-    let usual = printer.is_for_people().then_some(USUAL_ROWS).filter(|_| args.last.is_none());
+    let usual = printer.is_for_people().then_some(DEFAULT_ROWS).filter(|_| args.last.is_none());
     let filter = Filter {
         verdicts: args.verdict.clone(),
         speeds: args.speed.clone(),
@@ -122,11 +122,11 @@ pub fn show(args: &Show, globals: &Globals, home: &Home) -> Result<()> {
         let summary = Summary::of(home, &ledger)?;
         return output::result(globals, &summary, || summary::for_people(&summary));
     };
-    let dossier = Archive::open(home, &ledger)?.dossier(find(&ledger, number)?)?;
-    output::result(globals, &dossier, || for_people(&dossier))
+    let run_context = Archive::open(home, &ledger)?.run_context(find(&ledger, number)?)?;
+    output::result(globals, &run_context, || for_people(&run_context))
 }
 
-fn for_people(Dossier { attempt, parent, diff, judgement, diagnosis, sources }: &Dossier) -> String {
+fn for_people(RunContext { attempt, parent, diff, judgement, diagnosis, sources }: &RunContext) -> String {
     let parent = if *parent == 0 { "the baseline".into() } else { format!("attempt {parent}") };
     let workloads = judgement.iter().filter_map(|verdict| verdict.race()).flat_map(|race| &race.workloads);
     let workloads = workloads

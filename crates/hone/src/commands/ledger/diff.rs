@@ -1,6 +1,6 @@
 //! `hone ledger diff`.
 
-use hone_agent::dossier::Archive;
+use hone_agent::run_context::Archive;
 use hone_core::{Files, Result};
 use hone_judge::job::Audit;
 use hone_ledger::Home;
@@ -40,7 +40,7 @@ pub fn execute(args: &Args, globals: &Globals, home: &Home) -> Result<()> {
         if !args.sass || kernel.files.is_empty() {
             return Ok(kernel.files);
         }
-        let listing = hone_judge::disassemble(
+        let listing = hone_build::disassemble(
             &task,
             &kernel,
             architecture.as_deref().unwrap_or("sm_90a"),

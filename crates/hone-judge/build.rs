@@ -1,7 +1,0 @@
-fn main() {
-    // These are embedded, and a macro cannot tell Cargo that a file was added.
-    println!("cargo::rerun-if-changed=../../tasks");
-    println!("cargo::rerun-if-changed=../../corpus");
-    println!("cargo::rerun-if-changed=../../references/primitives");
-    println!("cargo::rerun-if-changed=python");
-}

@@ -1,0 +1,21 @@
+//! The parts that `hone` plays when it starts copies of itself.
+
+use std::ffi::OsString;
+
+use hone_core::{Error, Result};
+
+/// Plays the part named by `args`, the arguments after [`hone_sandbox::INTERNAL`].
+pub fn serve(args: &[OsString]) -> Result<()> {
+    let (part, rest) = args.split_first().map_or((None, args), |(part, rest)| (part.to_str(), rest));
+    match part {
+        Some("oracle") => hone_judge::serve(rest),
+        Some("station") => hone_remote::relay::station(rest),
+        Some("relay") => hone_remote::relay::relay(rest),
+        Some("stand-in") => hone_remote::stand_in::serve(rest),
+        Some("worker") => hone_judge::serve_worker(),
+        Some("nvrtc") => hone_build::serve_nvrtc(),
+        Some("confine") => hone_sandbox::confine::then_exec(rest),
+        Some("tether") => hone_sandbox::tether(rest),
+        _ => Err(Error::input("this command is for hone's own use").hint("see `hone --help`")),
+    }
+}
