@@ -47,15 +47,21 @@ def describe_network(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 def describe_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     tokenizer = json.loads(download("tokenizer.json"))
-    tokens = [token for token, _ in sorted(tokenizer["model"]["vocab"].items(), key=lambda pair: pair[1])]
+    tokens = [
+        token for token, _ in sorted(tokenizer["model"]["vocab"].items(), key=lambda pair: pair[1])
+    ]
     controls = {added["content"] for added in tokenizer["added_tokens"]}
-    kinds = [gguf.TokenType.CONTROL if token in controls else gguf.TokenType.NORMAL for token in tokens]
+    kinds = [
+        gguf.TokenType.CONTROL if token in controls else gguf.TokenType.NORMAL for token in tokens
+    ]
     merges = tokenizer["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
-    writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
+    writer.add_token_merges(
+        [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
+    )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_chat_template(json.loads(download("tokenizer_config.json"))["chat_template"])
@@ -67,12 +73,17 @@ def main(output: str) -> None:
     describe_network(writer, config)
     describe_tokenizer(writer, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    rotary_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    rotary_heads = {
+        "q_proj": config["num_attention_heads"],
+        "k_proj": config["num_key_value_heads"],
+    }
     for name, tensor in weights():
         layer = name.removesuffix(".weight")
         heads = rotary_heads.get(layer.rpartition(".")[2])
         arranged = interleave_rotary_halves(tensor, heads) if heads else tensor
-        writer.add_tensor(f"{names[layer]}.weight", arranged.astype(np.float16) if tensor.ndim > 1 else arranged)
+        writer.add_tensor(
+            f"{names[layer]}.weight", arranged.astype(np.float16) if tensor.ndim > 1 else arranged
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -33,7 +33,16 @@ def judge(task: Path, hone: str, divisor: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         smaller = Path(folder, task.name)
         smaller.write_text(with_smaller_batch(task.read_text(), divisor))
-        command: list[str | Path] = [hone, "check", smaller, "--rival", "torch.compile", "--race", "never", "--json"]
+        command: list[str | Path] = [
+            hone,
+            "check",
+            smaller,
+            "--rival",
+            "torch.compile",
+            "--race",
+            "never",
+            "--json",
+        ]
         # Nothing is raced, so each check has a lock of its own and they share the GPU.
         environment = os.environ | {"HONE_LOCKS": folder}
         command += ["--timeout", "60s"]
@@ -43,7 +52,9 @@ def judge(task: Path, hone: str, divisor: int) -> dict[str, Any]:
         "task": f"{task.parent.name}/{task.stem}",
         "outcome": report.get("verdict") or ("refused" if ran.returncode == 2 else "failed"),
         "reason": report.get("reason") or report.get("error") or ran.stderr,
-        "share_of_limit": max((check["score"] / check["limit"] for check in report.get("checks", [])), default=None),
+        "share_of_limit": max(
+            (check["score"] / check["limit"] for check in report.get("checks", [])), default=None
+        ),
         "remarks": report.get("notes", []) + report.get("unchecked", []),
         "seconds": round(time.monotonic() - start, 1),
     }
@@ -56,10 +67,14 @@ def main() -> None:
     parser.add_argument("tasks", nargs="+", type=Path, help="KernelBench's problem files")
     parser.add_argument("--hone", default="hone")
     parser.add_argument("--divisor", type=int, default=32)
-    parser.add_argument("--jobs", type=int, default=8, help="most take about 6 GB of the GPU's memory")
+    parser.add_argument(
+        "--jobs", type=int, default=8, help="most take about 6 GB of the GPU's memory"
+    )
     options = parser.parse_args()
     with ThreadPoolExecutor(options.jobs) as pool:
-        results = list(pool.map(lambda task: judge(task, options.hone, options.divisor), options.tasks))
+        results = list(
+            pool.map(lambda task: judge(task, options.hone, options.divisor), options.tasks)
+        )
     for place, (task, result) in enumerate(zip(options.tasks, results, strict=True)):
         # Its neighbours may have filled the GPU, or another of its sizes may have to equal its batch.
         if result["outcome"] == "failed":

@@ -7,7 +7,12 @@ from torch import nn
 class Model(nn.Module):
     def forward(self, scores, payload):
         best = scores.topk(6)
-        return best.values, best.indices, payload.gather(1, best.indices), scores.argsort(stable=True)
+        return (
+            best.values,
+            best.indices,
+            payload.gather(1, best.indices),
+            scores.argsort(stable=True),
+        )
 
 
 def get_inputs():

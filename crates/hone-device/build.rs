@@ -2,5 +2,9 @@ fn main() {
     println!("cargo::rerun-if-changed=src/ops/cpu.c");
     println!("cargo::rerun-if-changed=src/ops/ops.h");
     // Optimized in debug builds too: every element of every test's tensors passes through it.
-    cc::Build::new().file("src/ops/cpu.c").opt_level(2).flag("-fno-math-errno").compile("hone_ops");
+    cc::Build::new()
+        .file("src/ops/cpu.c")
+        .opt_level(2)
+        .flag("-fno-math-errno")
+        .compile("hone_ops");
 }

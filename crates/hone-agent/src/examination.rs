@@ -39,14 +39,26 @@ pub struct WorkloadTime {
 }
 
 impl Examination {
-    pub fn of(profile: Profile, task: &Task, device: &DeviceFacts, ceilings: Option<Ceilings>) -> Self {
-        let (workload, seconds) = (&task.workloads[profile.workload], profile.seconds[profile.workload]);
+    pub fn of(
+        profile: Profile,
+        task: &Task,
+        device: &DeviceFacts,
+        ceilings: Option<Ceilings>,
+    ) -> Self {
+        let (workload, seconds) = (
+            &task.workloads[profile.workload],
+            profile.seconds[profile.workload],
+        );
         let diagnosis = Diagnosis::of(&profile, &task.workloads, device, ceilings);
-        let workloads = task.workloads.iter().zip(&profile.seconds).map(|(workload, &seconds)| WorkloadTime {
-            name: workload.name.clone(),
-            seconds,
-            floor: ceilings.and_then(|ceilings| ceilings.floor_under(workload, seconds)),
-        });
+        let workloads = task
+            .workloads
+            .iter()
+            .zip(&profile.seconds)
+            .map(|(workload, &seconds)| WorkloadTime {
+                name: workload.name.clone(),
+                seconds,
+                floor: ceilings.and_then(|ceilings| ceilings.floor_under(workload, seconds)),
+            });
         Self {
             workloads: workloads.collect(),
             page: format!(
@@ -65,16 +77,35 @@ impl Examination {
     }
 
     fn rates(&self) -> String {
-        let of_best = |best: Option<f64>| best.map(|best| format!(" of {best:.0}")).unwrap_or_default();
-        let bandwidth = of_best(self.ceilings.map(|ceilings| ceilings.bytes_per_second / 1e9));
-        let arithmetic = self.teraflops.map(|rate| format!(", {rate:.2} TFLOP/s")).unwrap_or_default();
-        format!("{:.1} GB/s{bandwidth}{arithmetic}{}", self.gigabytes_per_second, allowed(self.diagnosis.floor))
+        let of_best = |best: Option<f64>| {
+            best.map(|best| format!(" of {best:.0}"))
+                .unwrap_or_default()
+        };
+        let bandwidth = of_best(
+            self.ceilings
+                .map(|ceilings| ceilings.bytes_per_second / 1e9),
+        );
+        let arithmetic = self
+            .teraflops
+            .map(|rate| format!(", {rate:.2} TFLOP/s"))
+            .unwrap_or_default();
+        format!(
+            "{:.1} GB/s{bandwidth}{arithmetic}{}",
+            self.gigabytes_per_second,
+            allowed(self.diagnosis.floor)
+        )
     }
 }
 
 impl Display for Examination {
     fn fmt(&self, f: &mut Formatter<'_>) -> std::fmt::Result {
-        writeln!(f, "On {}: {} a call, {}.", self.workload, text::duration(self.seconds), self.rates())?;
+        writeln!(
+            f,
+            "On {}: {} a call, {}.",
+            self.workload,
+            text::duration(self.seconds),
+            self.rates()
+        )?;
         let (kernels, main) = (&self.profile.kernels, self.profile.main_kernel());
         let mut shown = Vec::from_iter(main);
         for kernel in kernels {
@@ -88,10 +119,31 @@ impl Display for Examination {
         for (place, kernel) in shown.into_iter().enumerate() {
             write_kernel(f, kernel, place == 0)?;
         }
-        self.profile.missing.iter().try_for_each(|missing| writeln!(f, "({missing})"))?;
-        let others = self.workloads.iter().enumerate().filter(|(place, _)| *place != self.profile.workload);
-        for (place, WorkloadTime { name, seconds, floor }) in others.take(MAX_WORKLOADS) {
-            writeln!(f, "Workload {}, {name}: {} a call{}.", place + 1, text::duration(*seconds), allowed(*floor))?;
+        self.profile
+            .missing
+            .iter()
+            .try_for_each(|missing| writeln!(f, "({missing})"))?;
+        let others = self
+            .workloads
+            .iter()
+            .enumerate()
+            .filter(|(place, _)| *place != self.profile.workload);
+        for (
+            place,
+            WorkloadTime {
+                name,
+                seconds,
+                floor,
+            },
+        ) in others.take(MAX_WORKLOADS)
+        {
+            writeln!(
+                f,
+                "Workload {}, {name}: {} a call{}.",
+                place + 1,
+                text::duration(*seconds),
+                allowed(*floor)
+            )?;
         }
         let Diagnosis { first, others, .. } = &self.diagnosis;
         writeln!(f)?;
@@ -99,13 +151,20 @@ impl Display for Examination {
             writeln!(f, "Also: {}.", other.evidence)?;
         }
         writeln!(f, "Read: {}", self.page)?;
-        writeln!(f, "Bottleneck: {}: {}.", first.bottleneck.to_string().replace('_', " "), first.evidence)?;
+        writeln!(
+            f,
+            "Bottleneck: {}: {}.",
+            first.bottleneck.to_string().replace('_', " "),
+            first.evidence
+        )?;
         write!(f, "Next edit: {}.", first.next_edit)
     }
 }
 
 fn allowed(floor: Option<f64>) -> String {
-    floor.map(|floor| format!("; the ceilings allow {}", text::duration(floor))).unwrap_or_default()
+    floor
+        .map(|floor| format!("; the ceilings allow {}", text::duration(floor)))
+        .unwrap_or_default()
 }
 
 fn percent(share: f64) -> String {
@@ -114,15 +173,31 @@ fn percent(share: f64) -> String {
 
 fn write_kernel(
     f: &mut Formatter<'_>,
-    Kernel { name, launch, code, counters }: &Kernel,
+    Kernel {
+        name,
+        launch,
+        code,
+        counters,
+    }: &Kernel,
     in_full: bool,
 ) -> std::fmt::Result {
-    if let Some(Launch { blocks, threads, registers, local_bytes, shared_bytes, occupancy }) = launch {
-        let time =
-            counters.as_ref().map(|counters| format!("{}, ", text::duration(counters.seconds))).unwrap_or_default();
+    if let Some(Launch {
+        blocks,
+        threads,
+        registers,
+        local_bytes,
+        shared_bytes,
+        occupancy,
+    }) = launch
+    {
+        let time = counters
+            .as_ref()
+            .map(|counters| format!("{}, ", text::duration(counters.seconds)))
+            .unwrap_or_default();
         writeln!(
             f,
-            "Kernel {}: {time}{} of {threads} threads, {registers} registers, {local_bytes} B spilled or local, {} shared, occupancy {}",
+            "Kernel {}: {time}{} of {threads} threads, {registers} registers, {local_bytes} B \
+             spilled or local, {} shared, occupancy {}",
             text::clip(name, 60),
             text::count(*blocks as usize, "block"),
             text::size((*shared_bytes).into()),
@@ -132,12 +207,17 @@ fn write_kernel(
     if let Some(code) = code.as_ref().filter(|_| in_full) {
         writeln!(f, "  code: {}", instructions(code))?;
     }
-    counters.iter().filter(|_| in_full).try_for_each(|counters| write_counters(f, counters))
+    counters
+        .iter()
+        .filter(|_| in_full)
+        .try_for_each(|counters| write_counters(f, counters))
 }
 
 fn instructions(code: &Code) -> String {
     let by_width = |what: &str, widths: &BTreeMap<u32, u32>| {
-        let each = widths.iter().map(|(bytes, count)| format!("{count} of {bytes} B"));
+        let each = widths
+            .iter()
+            .map(|(bytes, count)| format!("{count} of {bytes} B"));
         (!widths.is_empty()).then(|| format!("{what} {}", text::join(each, ", ")))
     };
     let counts = [
@@ -146,20 +226,36 @@ fn instructions(code: &Code) -> String {
         (code.atomics, "atomics"),
         (code.fp64, "fp64"),
     ];
-    let counts = counts.into_iter().chain(code.tensor.iter().map(|(name, count)| (*count, name.as_str())));
-    let counts = counts.filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
-    let widths =
-        [by_width("loads", &code.loads), by_width("stores", &code.stores), by_width("arithmetic", &code.arithmetic)];
+    let counts = counts.into_iter().chain(
+        code.tensor
+            .iter()
+            .map(|(name, count)| (*count, name.as_str())),
+    );
+    let counts = counts
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"));
+    let widths = [
+        by_width("loads", &code.loads),
+        by_width("stores", &code.stores),
+        by_width("arithmetic", &code.arithmetic),
+    ];
     text::join(
-        [format!("{} instructions", code.instructions)].into_iter().chain(widths.into_iter().flatten()).chain(counts),
+        [format!("{} instructions", code.instructions)]
+            .into_iter()
+            .chain(widths.into_iter().flatten())
+            .chain(counts),
         "; ",
     )
 }
 
 fn write_counters(f: &mut Formatter<'_>, counters: &Counters) -> std::fmt::Result {
     // What TMA moves is not counted.
-    let sectors = (counters.sectors_over_ideal > 0.0)
-        .then(|| format!("{:.1} times the ideal sectors; ", counters.sectors_over_ideal));
+    let sectors = (counters.sectors_over_ideal > 0.0).then(|| {
+        format!(
+            "{:.1} times the ideal sectors; ",
+            counters.sectors_over_ideal
+        )
+    });
     writeln!(
         f,
         "  memory: {} through DRAM, busy {}; {}bank conflicts in {} of cycles",
@@ -168,11 +264,28 @@ fn write_counters(f: &mut Formatter<'_>, counters: &Counters) -> std::fmt::Resul
         sectors.unwrap_or_default(),
         percent(counters.conflict_share)
     )?;
-    let stalls = text::join(counters.stalls.iter().map(|(name, share)| format!("{name} {}", percent(*share))), ", ");
-    let (occupancy, tensor) = (percent(counters.achieved_occupancy), percent(counters.tensor_busy));
-    writeln!(f, "  warps: occupancy reached {occupancy}; tensor cores busy {tensor}; stalls: {stalls}")?;
-    counters
-        .hot_lines
-        .iter()
-        .try_for_each(|line| writeln!(f, "  {:>4} {}  {}", percent(line.samples), line.place, line.text))
+    let stalls = text::join(
+        counters
+            .stalls
+            .iter()
+            .map(|(name, share)| format!("{name} {}", percent(*share))),
+        ", ",
+    );
+    let (occupancy, tensor) = (
+        percent(counters.achieved_occupancy),
+        percent(counters.tensor_busy),
+    );
+    writeln!(
+        f,
+        "  warps: occupancy reached {occupancy}; tensor cores busy {tensor}; stalls: {stalls}"
+    )?;
+    counters.hot_lines.iter().try_for_each(|line| {
+        writeln!(
+            f,
+            "  {:>4} {}  {}",
+            percent(line.samples),
+            line.place,
+            line.text
+        )
+    })
 }

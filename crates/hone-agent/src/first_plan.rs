@@ -15,8 +15,18 @@ pub(crate) async fn ensure_plan(session: &Session<'_>) -> Result<()> {
     }
     let best = session.run.best()?.candidate;
     let examination = session.diagnose(&best).await?;
-    let headroom = Headroom::of(&session.task, &session.audit, &session.run.ledger().rivals()?);
-    let weights = Vec::from_iter(session.task.workloads.iter().map(|workload| workload.weight));
+    let headroom = Headroom::of(
+        &session.task,
+        &session.audit,
+        &session.run.ledger().rivals()?,
+    );
+    let weights = Vec::from_iter(
+        session
+            .task
+            .workloads
+            .iter()
+            .map(|workload| workload.weight),
+    );
     let mut directions = first_directions(examination.as_ref(), &headroom, &weights);
     directions.extend(pdl(&session.environment.device, &best, &headroom, &weights));
     let pages = session.first_pass_keys()?;
@@ -28,26 +38,55 @@ pub(crate) async fn ensure_plan(session: &Session<'_>) -> Result<()> {
 }
 
 /// What the diagnosis and the headroom table suggest.
-fn first_directions(examination: Option<&Examination>, headroom: &Headroom, weights: &[f64]) -> Vec<Direction> {
-    let suspects =
-        examination.iter().flat_map(|found| [&found.diagnosis.first].into_iter().chain(&found.diagnosis.others));
+fn first_directions(
+    examination: Option<&Examination>,
+    headroom: &Headroom,
+    weights: &[f64],
+) -> Vec<Direction> {
+    let suspects = examination.iter().flat_map(|found| {
+        [&found.diagnosis.first]
+            .into_iter()
+            .chain(&found.diagnosis.others)
+    });
     let mut directions = Vec::from_iter(suspects.map(|suspect| {
-        Direction::new(&suspect.next_edit, suspect.gain, &format!("{FROM_THE_PROFILE} {}.", suspect.evidence))
+        Direction::new(
+            &suspect.next_edit,
+            suspect.gain,
+            &format!("{FROM_THE_PROFILE} {}.", suspect.evidence),
+        )
     }));
     let total = |time| headroom.total(weights, time);
     let now = examination.map_or(total(|_| None), |found| {
-        found.profile.seconds.iter().zip(weights).map(|(time, weight)| time * weight).sum()
+        found
+            .profile
+            .seconds
+            .iter()
+            .zip(weights)
+            .map(|(time, weight)| time * weight)
+            .sum()
     });
-    let (rival, floor) =
-        (now / total(|room| room.best_rival.as_ref().map(|rival| rival.seconds)), now / total(|room| room.floor));
-    let name = headroom.workloads.iter().find_map(|room| room.best_rival.as_ref()).map(|rival| &rival.name);
-    directions.extend(
-        name.filter(|_| rival > 1.05).map(|name| {
-            Direction::new(&format!("Fuse and tile it at least as well as {name} does"), rival, FROM_A_RIVAL)
-        }),
+    let (rival, floor) = (
+        now / total(|room| room.best_rival.as_ref().map(|rival| rival.seconds)),
+        now / total(|room| room.floor),
     );
+    let name = headroom
+        .workloads
+        .iter()
+        .find_map(|room| room.best_rival.as_ref())
+        .map(|rival| &rival.name);
+    directions.extend(name.filter(|_| rival > 1.05).map(|name| {
+        Direction::new(
+            &format!("Fuse and tile it at least as well as {name} does"),
+            rival,
+            FROM_A_RIVAL,
+        )
+    }));
     // One workload without a ceiling leaves the whole without one.
-    let floor = if headroom.workloads.iter().all(|room| room.floor.is_some()) { floor } else { 1.0 };
+    let floor = if headroom.workloads.iter().all(|room| room.floor.is_some()) {
+        floor
+    } else {
+        1.0
+    };
     let why = if floor > 1.0 {
         format!("This device's ceilings allow {floor:.1}x.")
     } else {
@@ -58,21 +97,39 @@ fn first_directions(examination: Option<&Examination>, headroom: &Headroom, weig
         floor.sqrt().max(1.1),
         &why,
     ));
-    directions.push(Direction::new("Make its tile sizes and unrolling knobs, for the tuner to sweep", 1.05, ""));
+    directions.push(Direction::new(
+        "Make its tile sizes and unrolling knobs, for the tuner to sweep",
+        1.05,
+        "",
+    ));
     directions
 }
 
 /// Worth a round where calls are short, which the profile of another workload does not show.
-fn pdl(device: &DeviceFacts, kernel: &Candidate, headroom: &Headroom, weights: &[f64]) -> Option<Direction> {
-    let waits =
-        |source: &String| ["wait_for_previous", "gdc_wait", "griddepcontrol"].iter().any(|it| source.contains(it));
+fn pdl(
+    device: &DeviceFacts,
+    kernel: &Candidate,
+    headroom: &Headroom,
+    weights: &[f64],
+) -> Option<Direction> {
+    let waits = |source: &String| {
+        ["wait_for_previous", "gdc_wait", "griddepcontrol"]
+            .iter()
+            .any(|it| source.contains(it))
+    };
     if !device.has_pdl() || kernel.files.values().any(waits) {
         return None;
     }
-    let gain = 1.0 + OVERLAP_SECONDS * weights.iter().sum::<f64>() / headroom.total(weights, |room| room.floor);
+    let gain = 1.0
+        + OVERLAP_SECONDS * weights.iter().sum::<f64>()
+            / headroom.total(weights, |room| room.floor);
     let why = "It then begins while the kernel ahead ends, which saves about 0.7 µs a call.";
     (gain > 1.01).then(|| {
-        Direction::new("Make it a dependent launch, and fetch its first inputs into L2 before it waits", gain, why)
+        Direction::new(
+            "Make it a dependent launch, and fetch its first inputs into L2 before it waits",
+            gain,
+            why,
+        )
     })
 }
 
@@ -94,8 +151,14 @@ mod tests {
                 floor: Some(seconds),
                 headroom: None,
             };
-            let headroom = Headroom { workloads: vec![room], out: Vec::new() };
-            let (device, kernel) = (serde_json::from_value(device).unwrap(), Candidate::single("k.cu", source));
+            let headroom = Headroom {
+                workloads: vec![room],
+                out: Vec::new(),
+            };
+            let (device, kernel) = (
+                serde_json::from_value(device).unwrap(),
+                Candidate::single("k.cu", source),
+            );
             pdl(&device, &kernel, &headroom, &[3.0]).is_some()
         };
         assert!(is_suggested("sm_90a", "", 5e-6) && is_suggested("sm_100a", "", 5e-6));

@@ -24,7 +24,8 @@ pub struct Room {
     pub name: String,
     pub baseline: f64,
     pub best_rival: Option<RivalTime>,
-    /// A copy of as many bytes as the call must move, its arithmetic at the GPU's best rate, or a launch: the longest.
+    /// A copy of as many bytes as the call must move, its arithmetic at the GPU's best rate, or a
+    /// launch: the longest.
     pub floor: Option<f64>,
     /// The faster of baseline and rival, over the floor.
     pub headroom: Option<f64>,
@@ -39,48 +40,85 @@ pub struct RivalTime {
 impl Headroom {
     pub fn of(task: &Task, audit: &Audit, rivals: &[(String, Verdict)]) -> Self {
         let room = |(place, workload): (usize, &hone_core::task::Workload)| {
-            let raced =
-                rivals.iter().filter_map(|(name, verdict)| Some((name, verdict.comparison()?.workloads.get(place)?)));
+            let raced = rivals.iter().filter_map(|(name, verdict)| {
+                Some((name, verdict.comparison()?.workloads.get(place)?))
+            });
             let best = raced.max_by(|a, b| a.1.ratio.speedup.total_cmp(&b.1.ratio.speedup));
-            let baseline = best.map_or(audit.baseline_seconds[place], |(_, race)| race.best_seconds);
+            let baseline =
+                best.map_or(audit.baseline_seconds[place], |(_, race)| race.best_seconds);
             let fastest = best.map_or(baseline, |(_, race)| race.candidate_seconds.min(baseline));
-            let floor = audit.ceilings.and_then(|ceilings| ceilings.floor_under(workload, fastest));
+            let floor = audit
+                .ceilings
+                .and_then(|ceilings| ceilings.floor_under(workload, fastest));
             Room {
                 name: workload.name.clone(),
                 baseline,
-                best_rival: best.map(|(name, race)| RivalTime { name: name.clone(), seconds: race.candidate_seconds }),
+                best_rival: best.map(|(name, race)| RivalTime {
+                    name: name.clone(),
+                    seconds: race.candidate_seconds,
+                }),
                 floor,
                 headroom: floor.map(|floor| fastest / floor),
             }
         };
-        let out = rivals.iter().filter(|(_, verdict)| verdict.rejection().is_some());
+        let out = rivals
+            .iter()
+            .filter(|(_, verdict)| verdict.rejection().is_some());
         let out = out.map(|(name, verdict)| {
-            format!("{name} is out ({}): {}", verdict.word(), text::first_line(&verdict.reason()))
+            format!(
+                "{name} is out ({}): {}",
+                verdict.word(),
+                text::first_line(&verdict.reason())
+            )
         });
-        Self { workloads: task.workloads.iter().enumerate().map(room).collect(), out: out.collect() }
+        Self {
+            workloads: task.workloads.iter().enumerate().map(room).collect(),
+            out: out.collect(),
+        }
     }
 
-    /// The weighted sum of a time for each workload. The baseline's stands in for one that is longer, or unknown.
+    /// The weighted sum of a time for each workload. The baseline's stands in for one that is
+    /// longer, or unknown.
     pub fn total(&self, weights: &[f64], time: fn(&Room) -> Option<f64>) -> f64 {
         let least = |room: &Room| time(room).map_or(room.baseline, |time| time.min(room.baseline));
-        self.workloads.iter().zip(weights).map(|(room, weight)| weight * least(room)).sum()
+        self.workloads
+            .iter()
+            .zip(weights)
+            .map(|(room, weight)| weight * least(room))
+            .sum()
     }
 
     pub fn is_none(&self) -> bool {
-        self.workloads.iter().all(|room| room.headroom.is_some_and(|headroom| headroom < MIN_HEADROOM))
+        self.workloads.iter().all(|room| {
+            room.headroom
+                .is_some_and(|headroom| headroom < MIN_HEADROOM)
+        })
     }
 }
 
 /// Races each rival that has not yet against the baseline.
 pub async fn measure(session: &Session<'_>) -> Result<Headroom> {
-    let (task, baseline, raced) =
-        (session.task.clone(), session.run.baseline().clone(), session.run.ledger().rivals()?);
-    for rival in task.rivals.iter().filter(|rival| raced.iter().all(|(name, _)| *name != rival.name)) {
+    let (task, baseline, raced) = (
+        session.task.clone(),
+        session.run.baseline().clone(),
+        session.run.ledger().rivals()?,
+    );
+    for rival in task
+        .rivals
+        .iter()
+        .filter(|rival| raced.iter().all(|(name, _)| *name != rival.name))
+    {
         if session.settings.rivals && session.must_stop().is_none() {
             session.tell(Event::Working(format!("racing {}", rival.name)));
-            let judgement = session.hear(&rival.kernel, &baseline, Purpose::Rival).await?;
+            let judgement = session
+                .hear(&rival.kernel, &baseline, Purpose::Rival)
+                .await?;
             session.run.add_rival(&rival.name, &judgement)?;
         }
     }
-    Ok(Headroom::of(&task, &session.audit, &session.run.ledger().rivals()?))
+    Ok(Headroom::of(
+        &task,
+        &session.audit,
+        &session.run.ledger().rivals()?,
+    ))
 }

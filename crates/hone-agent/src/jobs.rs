@@ -5,14 +5,21 @@ use std::time::Duration;
 
 use hone_core::verdict::{Depth, Finding, Rejection, Verdict};
 use hone_core::{Candidate, Digest, Result};
-use hone_judge::job::{Evaluation, ProfileRequest, Profiled, Site, SweepRequest, Timing, Trial, fresh_seed};
+use hone_judge::job::{
+    Evaluation, ProfileRequest, Profiled, Site, SweepRequest, Timing, Trial, fresh_seed,
+};
 use hone_ledger::{Judgement, KeptProfile, Purpose, Version};
 use hone_remote::Done;
 
 use crate::{Event, Examination, Session};
 
 /// `seed` is the run's.
-pub(crate) fn evaluation(candidate: &Candidate, against: &Candidate, purpose: Purpose, seed: u64) -> Evaluation {
+pub(crate) fn evaluation(
+    candidate: &Candidate,
+    against: &Candidate,
+    purpose: Purpose,
+    seed: u64,
+) -> Evaluation {
     let (depth, seed, timing) = match purpose {
         Purpose::Probe => (Depth::Probe, seed, Timing::Always),
         Purpose::Rival => (Depth::Rival, seed, Timing::Always),
@@ -20,19 +27,29 @@ pub(crate) fn evaluation(candidate: &Candidate, against: &Candidate, purpose: Pu
         Purpose::FinalOverStart => (Depth::Verdict, seed, Timing::Always),
         Purpose::Promotion | Purpose::Final => (Depth::Promotion, fresh_seed(), Timing::Always),
     };
-    Evaluation { succeeds: purpose == Purpose::Promotion, ..Evaluation::new(candidate, against, depth, seed, timing) }
+    Evaluation {
+        succeeds: purpose == Purpose::Promotion,
+        ..Evaluation::new(candidate, against, depth, seed, timing)
+    }
 }
 
 impl Session<'_> {
     /// It is added if it has none.
     pub(crate) fn environment_row(&self, site: &Arc<Site>) -> Result<u32> {
-        if let Some((_, row)) = self.sites.borrow().iter().rev().find(|(known, _)| known == site) {
+        if let Some((_, row)) = self
+            .sites
+            .borrow()
+            .iter()
+            .rev()
+            .find(|(known, _)| known == site)
+        {
             return Ok(*row);
         }
         let before = self.run.ledger().environment::<serde::de::IgnoredAny>()?;
         if before.is_some_and(|(before, _)| before.setup() != site.environment.setup()) {
             self.note(
-                "the device, its driver or the tools have changed, so the rivals and the best will be timed again",
+                "the device, its driver or the tools have changed, so the rivals and the best \
+                 will be timed again",
             );
             self.has_moved.set(true);
         }
@@ -41,24 +58,66 @@ impl Session<'_> {
         Ok(row)
     }
 
-    pub(crate) fn evaluation(&self, candidate: &Candidate, against: &Version, purpose: Purpose) -> Result<Evaluation> {
-        let (mut evaluation, best) = (evaluation(candidate, &against.candidate, purpose, self.seed), self.run.best()?);
-        evaluation.pins.extend(self.pins(&best)?.map(|pins| (best.candidate.digest(), pins)));
+    pub(crate) fn evaluation(
+        &self,
+        candidate: &Candidate,
+        against: &Version,
+        purpose: Purpose,
+    ) -> Result<Evaluation> {
+        let (mut evaluation, best) = (
+            evaluation(candidate, &against.candidate, purpose, self.seed),
+            self.run.best()?,
+        );
+        evaluation.pins.extend(
+            self.pins(&best)?
+                .map(|pins| (best.candidate.digest(), pins)),
+        );
         evaluation.earlier = self.run.ledger().timed_codes()?;
         Ok(evaluation)
     }
 
-    pub(crate) async fn hear(&self, candidate: &Candidate, against: &Version, purpose: Purpose) -> Result<Judgement> {
-        let Done { outcome: verdict, site, address: job } =
-            self.attend(self.judge.judge(self.evaluation(candidate, against, purpose)?)).await?;
-        let longest = if verdict.depth == Depth::Promotion { &self.longest_promotion } else { &self.longest_verdict };
-        longest.set(Duration::try_from_secs_f64(verdict.seconds).unwrap_or_default().max(longest.get()));
+    pub(crate) async fn hear(
+        &self,
+        candidate: &Candidate,
+        against: &Version,
+        purpose: Purpose,
+    ) -> Result<Judgement> {
+        let Done {
+            outcome: verdict,
+            site,
+            address: job,
+        } = self
+            .attend(
+                self.judge
+                    .judge(self.evaluation(candidate, against, purpose)?),
+            )
+            .await?;
+        let longest = if verdict.depth == Depth::Promotion {
+            &self.longest_promotion
+        } else {
+            &self.longest_verdict
+        };
+        longest.set(
+            Duration::try_from_secs_f64(verdict.seconds)
+                .unwrap_or_default()
+                .max(longest.get()),
+        );
         let (against_commit, environment) = (against.commit.clone(), self.environment_row(&site)?);
-        Ok(Judgement { purpose, against_commit, job, environment, verdict: self.veiled(verdict, candidate) })
+        Ok(Judgement {
+            purpose,
+            against_commit,
+            job,
+            environment,
+            verdict: self.veiled(verdict, candidate),
+        })
     }
 
     fn pins(&self, version: &Version) -> Result<Option<serde_json::Value>> {
-        Ok(version.attempt.map(|attempt| self.run.ledger().pins(attempt)).transpose()?.flatten())
+        Ok(version
+            .attempt
+            .map(|attempt| self.run.ledger().pins(attempt))
+            .transpose()?
+            .flatten())
     }
 
     fn veiled(&self, mut verdict: Verdict, candidate: &Candidate) -> Verdict {
@@ -75,9 +134,17 @@ impl Session<'_> {
 
     /// A verdict with no race, which is no attempt.
     pub(crate) async fn check(&self, candidate: &Candidate) -> Result<Verdict> {
-        let evaluation =
-            Evaluation::new(candidate, &self.run.best()?.candidate, Depth::Verdict, self.seed, Timing::Never);
-        Ok(self.veiled(self.attend(self.judge.judge(evaluation)).await?.outcome, candidate))
+        let evaluation = Evaluation::new(
+            candidate,
+            &self.run.best()?.candidate,
+            Depth::Verdict,
+            self.seed,
+            Timing::Never,
+        );
+        Ok(self.veiled(
+            self.attend(self.judge.judge(evaluation)).await?.outcome,
+            candidate,
+        ))
     }
 
     /// Records its trials under `kernel`.
@@ -91,12 +158,22 @@ impl Session<'_> {
         if sweep_request.is_gated {
             self.foresee_sweep(&sweep_request)?;
         }
-        let Done { outcome: mut trials, site, .. } = self.attend(self.judge.screen(sweep_request)).await?;
-        for rejection in trials.iter_mut().filter_map(|trial| trial.outcome.as_mut().err()) {
+        let Done {
+            outcome: mut trials,
+            site,
+            ..
+        } = self.attend(self.judge.screen(sweep_request)).await?;
+        for rejection in trials
+            .iter_mut()
+            .filter_map(|trial| trial.outcome.as_mut().err())
+        {
             *rejection = self.redactor.rejection(rejection.clone(), &candidate);
         }
-        let rows = trials.iter().map(|trial| (&trial.setting, trial.blocks, &trial.outcome));
-        self.run.add_trials((round, self.environment_row(&site)?), kernel, rows)?;
+        let rows = trials
+            .iter()
+            .map(|trial| (&trial.setting, trial.blocks, &trial.outcome));
+        self.run
+            .add_trials((round, self.environment_row(&site)?), kernel, rows)?;
         Ok(trials)
     }
 
@@ -128,7 +205,12 @@ impl Session<'_> {
         };
         Ok(kept.map(|KeptProfile { profile, report }| Examination {
             report: report.map(|report| self.run.folder().join(report)),
-            ..Examination::of(profile, &self.task, &self.environment.device, self.audit.ceilings)
+            ..Examination::of(
+                profile,
+                &self.task,
+                &self.environment.device,
+                self.audit.ceilings,
+            )
         }))
     }
 
@@ -141,10 +223,18 @@ impl Session<'_> {
         self.tell(Event::Working("profiling".into()));
         let best = self.run.best()?;
         let pins = self.pins(&best)?.filter(|_| best.candidate == *candidate);
-        let profile_request =
-            ProfileRequest { candidate: candidate.clone(), seed: self.seed, counters, workload, pins };
+        let profile_request = ProfileRequest {
+            candidate: candidate.clone(),
+            seed: self.seed,
+            counters,
+            workload,
+            pins,
+        };
         let Done { outcome, site, .. } = self.attend(self.judge.profile(profile_request)).await?;
-        let Profiled { mut profile, mut report } = match outcome {
+        let Profiled {
+            mut profile,
+            mut report,
+        } = match outcome {
             Ok(profiled) => profiled,
             Err(rejection) => return Ok(Err(self.redactor.rejection(rejection, candidate))),
         };
@@ -152,7 +242,12 @@ impl Session<'_> {
             profile.anonymise();
             report = None;
         }
-        let (taken, report) = ((self.environment_row(&site)?, counters), report.as_ref().map(|report| &*report.0));
-        self.run.add_profile(&candidate.digest(), taken, profile, report).map(Ok)
+        let (taken, report) = (
+            (self.environment_row(&site)?, counters),
+            report.as_ref().map(|report| &*report.0),
+        );
+        self.run
+            .add_profile(&candidate.digest(), taken, profile, report)
+            .map(Ok)
     }
 }

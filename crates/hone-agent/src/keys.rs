@@ -1,4 +1,5 @@
-//! Which key goes to which server. A vendor's key goes to that vendor, unless the user names it for another.
+//! Which key goes to which server. A vendor's key goes to that vendor, unless the user names it for
+//! another.
 
 use hone_core::{Error, Result};
 use hone_knowledge::http;
@@ -11,12 +12,23 @@ pub struct Key {
     pub secret: String,
 }
 
-/// Whether the vendor's usual key is for this server. Whoever exports `OPENAI_BASE_URL` beside `OPENAI_API_KEY` has said so.
+/// Whether the vendor's usual key is for this server. Whoever exports `OPENAI_BASE_URL` beside
+/// `OPENAI_API_KEY` has said so.
 pub fn is_own_service(api: Api, base_url: &str) -> bool {
-    let Ok(url) = Url::parse(base_url) else { return false };
-    let vendor = if api == Api::Messages { "api.anthropic.com" } else { "api.openai.com" };
-    let is_vendor = url.domain().is_some_and(|host| host == vendor || host.ends_with(&format!(".{vendor}")));
-    let exported = std::env::var(api.variable("BASE_URL")).ok().and_then(|exported| Url::parse(&exported).ok());
+    let Ok(url) = Url::parse(base_url) else {
+        return false;
+    };
+    let vendor = if api == Api::Messages {
+        "api.anthropic.com"
+    } else {
+        "api.openai.com"
+    };
+    let is_vendor = url
+        .domain()
+        .is_some_and(|host| host == vendor || host.ends_with(&format!(".{vendor}")));
+    let exported = std::env::var(api.variable("BASE_URL"))
+        .ok()
+        .and_then(|exported| Url::parse(&exported).ok());
     is_vendor || exported.is_some_and(|exported| exported.origin() == url.origin())
 }
 
@@ -30,15 +42,25 @@ fn variables(api: Api, base_url: &str, named: Option<&str>) -> Vec<String> {
     }
 }
 
-/// The key to send to a server, if there is one. `named` is the variable that the user has named for it.
+/// The key to send to a server, if there is one. `named` is the variable that the user has named
+/// for it.
 pub fn for_server(api: Api, base_url: &str, named: Option<&str>) -> Result<Option<Key>> {
     let url = crate::model::server(base_url)?;
-    let read = |variable: String| Some(Key { secret: std::env::var(&variable).ok()?.trim().to_owned(), variable });
-    let key = variables(api, base_url, named).into_iter().filter_map(read).find(|key| !key.secret.is_empty());
+    let read = |variable: String| {
+        Some(Key {
+            secret: std::env::var(&variable).ok()?.trim().to_owned(),
+            variable,
+        })
+    };
+    let key = variables(api, base_url, named)
+        .into_iter()
+        .filter_map(read)
+        .find(|key| !key.secret.is_empty());
     match &key {
         Some(key) if !key.secret.chars().all(|letter| letter.is_ascii_graphic()) => {
             return Err(
-                Error::input(format!("{} holds characters that no key has", key.variable)).hint("paste it again")
+                Error::input(format!("{} holds characters that no key has", key.variable))
+                    .hint("paste it again"),
             );
         }
         Some(key) => http::check_private(&url, &key.variable)?,
@@ -52,7 +74,8 @@ pub fn for_server(api: Api, base_url: &str, named: Option<&str>) -> Result<Optio
 }
 
 fn unset(variable: &str) -> Error {
-    Error::input(format!("{variable} is not set")).hint("set it, or name a server that needs no key with `--base-url`")
+    Error::input(format!("{variable} is not set"))
+        .hint("set it, or name a server that needs no key with `--base-url`")
 }
 
 impl ModelSettings {
@@ -74,11 +97,10 @@ impl ModelSettings {
 pub fn hint(key: Option<&Key>) -> String {
     match key {
         Some(key) => format!("check {}", key.variable),
-        None => {
-            "no key was sent, since a vendor's key goes only to that vendor; name this server's with `--key-variable` \
-                 (or `--reviewer-key-variable`, `--reader-key-variable`)"
-                .into()
-        }
+        None => "no key was sent, since a vendor's key goes only to that vendor; name this \
+                 server's with `--key-variable` (or `--reviewer-key-variable`, \
+                 `--reader-key-variable`)"
+            .into(),
     }
 }
 
@@ -92,9 +114,16 @@ mod tests {
             assert_eq!(variables(Api::Responses, url, None), ["OPENAI_API_KEY"]);
             assert!(variables(Api::Messages, url, None).is_empty());
         }
-        for url in ["https://api.openai.com.test/v1", "https://api.openai.com@other.test", "https://myapi.openai.com"] {
+        for url in [
+            "https://api.openai.com.test/v1",
+            "https://api.openai.com@other.test",
+            "https://myapi.openai.com",
+        ] {
             assert!(variables(Api::Chat, url, None).is_empty(), "{url}");
-            assert_eq!(variables(Api::Chat, url, Some("OPENAI_API_KEY")), ["OPENAI_API_KEY"]);
+            assert_eq!(
+                variables(Api::Chat, url, Some("OPENAI_API_KEY")),
+                ["OPENAI_API_KEY"]
+            );
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The loop, and those who propose to it.
 //!
 //! Proposers only propose. Whatever they hand in goes through [`Session::submit`], which has it
-//! committed, judged and recorded. The loop keeps no state of its own: it asks the ledger what the best
-//! is, which round this is and what has been spent, so resuming a run is the same code as running it.
+//! committed, judged and recorded. The loop keeps no state of its own: it asks the ledger what the
+//! best is, which round this is and what has been spent, so resuming a run is the same code as
+//! running it.
 
 mod allow_slower;
 mod arrivals;

@@ -1,7 +1,7 @@
 //! Which direction a round takes, and which kernel it begins from.
 //!
-//! Each of the plan's directions is a lineage. The first few that are alive take turns, and one that has made a new structure
-//! goes on from its own kernel, though that is not yet the best.
+//! Each of the plan's directions is a lineage. The first few that are alive take turns, and one
+//! that has made a new structure goes on from its own kernel, though that is not yet the best.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,7 +16,8 @@ pub const MIN_ALIVE: usize = 3;
 const PROGRESS: f64 = 1.03;
 /// A kernel so many times slower than the leader is not gone on from.
 const FURTHEST_BEHIND: f64 = 2.0;
-/// With more of its lines than this in the leader too, it is an edit that is better made anew on the leader.
+/// With more of its lines than this in the leader too, it is an edit that is better made anew on
+/// the leader.
 const MAX_IN_COMMON: f64 = 0.7;
 
 #[derive(Clone, Debug, Default)]
@@ -41,21 +42,39 @@ pub struct Lineages {
 
 impl Lineages {
     pub fn new(tries: u32) -> Self {
-        Self { by_title: HashMap::new(), tries, through: 0 }
+        Self {
+            by_title: HashMap::new(),
+            tries,
+            through: 0,
+        }
     }
 
     fn count(&mut self, rounds: &[RoundResult]) {
-        for RoundResult { round, is_closed, promoted, fastest } in rounds {
+        for RoundResult {
+            round,
+            is_closed,
+            promoted,
+            fastest,
+        } in rounds
+        {
             self.through = round.number;
-            let Some(lineage) = round.direction.clone().map(|title| self.by_title.entry(title).or_default()) else {
+            let Some(lineage) = round
+                .direction
+                .clone()
+                .map(|title| self.by_title.entry(title).or_default())
+            else {
                 continue;
             };
             (lineage.rounds, lineage.last_round) = (lineage.rounds + 1, round.number);
             match (lineage.head, fastest) {
                 _ if !is_closed => lineage.is_busy = true,
                 _ if *promoted => (lineage.misses, lineage.has_won, lineage.head) = (0, true, None),
-                (Some((_, before)), Some((_, now))) if *now > PROGRESS * before => lineage.head = *fastest,
-                (head, _) => (lineage.misses, lineage.head) = (lineage.misses + 1, head.or(*fastest)),
+                (Some((_, before)), Some((_, now))) if *now > PROGRESS * before => {
+                    lineage.head = *fastest
+                }
+                (head, _) => {
+                    (lineage.misses, lineage.head) = (lineage.misses + 1, head.or(*fastest))
+                }
             }
         }
     }
@@ -70,13 +89,18 @@ impl Lineages {
     }
 
     pub fn alive<'p>(&self, plan: &'p Plan) -> impl Iterator<Item = &'p Direction> {
-        plan.directions.iter().filter(|direction| self.is_alive(&self.get(&direction.title)))
+        plan.directions
+            .iter()
+            .filter(|direction| self.is_alive(&self.get(&direction.title)))
     }
 
     /// Those that had all their tries and never won, the latest first.
     pub fn dead(&self) -> Vec<&str> {
-        let mut dead =
-            Vec::from_iter(self.by_title.iter().filter(|(_, lineage)| !lineage.has_won && !self.is_alive(lineage)));
+        let mut dead = Vec::from_iter(
+            self.by_title
+                .iter()
+                .filter(|(_, lineage)| !lineage.has_won && !self.is_alive(lineage)),
+        );
         dead.sort_by_key(|(_, lineage)| std::cmp::Reverse(lineage.last_round));
         dead.into_iter().map(|(title, _)| title.as_str()).collect()
     }
@@ -93,14 +117,16 @@ impl Session<'_> {
     pub(crate) fn lineages(&self) -> Result<Lineages> {
         let mut settled = self.settled_lineages.borrow_mut();
         let rounds = self.run.ledger().rounds(settled.through)?;
-        let (closed, rest) = rounds.split_at(rounds.iter().take_while(|result| result.is_closed).count());
+        let (closed, rest) =
+            rounds.split_at(rounds.iter().take_while(|result| result.is_closed).count());
         settled.count(closed);
         let mut all = settled.clone();
         all.count(rest);
         Ok(all)
     }
 
-    /// The fastest kernel that a proposer may go on from: the best, unless that is hidden or in another language.
+    /// The fastest kernel that a proposer may go on from: the best, unless that is hidden or in
+    /// another language.
     pub(crate) fn leader(&self) -> Result<Version> {
         let best = self.run.best()?;
         match self.run.ledger().fastest_attempt()? {
@@ -114,40 +140,58 @@ impl Session<'_> {
         let baseline = self.run.baseline().clone();
         match attempt {
             Some(attempt) => self.run.version(attempt),
-            None if self.shows(&baseline) && self.settings.admits(&baseline.candidate) => Ok(baseline),
-            None => Ok(Version { candidate: self.blank(&baseline.candidate)?, ..baseline }),
+            None if self.shows(&baseline) && self.settings.admits(&baseline.candidate) => {
+                Ok(baseline)
+            }
+            None => Ok(Version {
+                candidate: self.blank(&baseline.candidate)?,
+                ..baseline
+            }),
         }
     }
 
     fn blank(&self, baseline: &Candidate) -> Result<Candidate> {
-        let own = baseline
-            .main
-            .rsplit('.')
-            .next()
-            .filter(|_| self.settings.language.is_none() || baseline.language() == Ok(Language::Other));
-        let extension = self.settings.language.and_then(hone_core::Stack::extension).or(own).ok_or_else(|| {
-            Error::input("nothing shows what the task's build command takes").hint("give such a file as `--start FILE`")
-        })?;
+        let own = baseline.main.rsplit('.').next().filter(|_| {
+            self.settings.language.is_none() || baseline.language() == Ok(Language::Other)
+        });
+        let extension = self
+            .settings
+            .language
+            .and_then(hone_core::Stack::extension)
+            .or(own)
+            .ok_or_else(|| {
+                Error::input("nothing shows what the task's build command takes")
+                    .hint("give such a file as `--start FILE`")
+            })?;
         let blank = Candidate::single(&format!("kernel.{extension}"), "");
         // The baseline's side files and its place in a package serve any kernel of its kind.
-        Ok(match (blank.language() == baseline.language(), self.settings.from_scratch) {
-            (true, false) => baseline.with_source(String::new()),
-            (true, true) => Candidate::single(&baseline.main, ""),
-            (false, _) => blank,
-        })
+        Ok(
+            match (
+                blank.language() == baseline.language(),
+                self.settings.from_scratch,
+            ) {
+                (true, false) => baseline.with_source(String::new()),
+                (true, true) => Candidate::single(&baseline.main, ""),
+                (false, _) => blank,
+            },
+        )
     }
 
-    /// The title of the next round's. The first round has none yet, and nor has one that finds none alive: they add to the plan first.
+    /// The title of the next round's. The first round has none yet, and nor has one that finds none
+    /// alive: they add to the plan first.
     pub(crate) fn direction(&self) -> Result<Option<String>> {
         let (plan, lineages) = (self.plan()?, self.lineages()?);
-        let next = lineages.next(&plan, self.parallel()).filter(|_| lineages.through > 0);
+        let next = lineages
+            .next(&plan, self.parallel())
+            .filter(|_| lineages.through > 0);
         Ok(next.map(|direction| direction.title.clone()))
     }
 
     /// The attempt that a round towards `direction` begins from.
     pub(crate) fn starting_point(&self, direction: Option<&str>) -> Result<Option<u32>> {
         let (leader, lineages) = (self.leader()?, self.lineages()?);
-        let Some((head, gain)) = direction.and_then(|direction| lineages.get(direction).head) else {
+        let Some((head, gain)) = direction.and_then(|direction| lineages.get(direction).head)
+        else {
             return Ok(leader.attempt);
         };
         let leaders = leader
@@ -156,8 +200,15 @@ impl Session<'_> {
             .transpose()?
             .flatten()
             .and_then(|attempt| attempt.over_baseline);
-        let is_its_own = in_common(&self.run.version(head)?.candidate, &leader.candidate) <= MAX_IN_COMMON;
-        Ok(if is_its_own && FURTHEST_BEHIND * gain >= leaders.unwrap_or(1.0) { Some(head) } else { leader.attempt })
+        let is_its_own =
+            in_common(&self.run.version(head)?.candidate, &leader.candidate) <= MAX_IN_COMMON;
+        Ok(
+            if is_its_own && FURTHEST_BEHIND * gain >= leaders.unwrap_or(1.0) {
+                Some(head)
+            } else {
+                leader.attempt
+            },
+        )
     }
 }
 
@@ -184,23 +235,47 @@ mod tests {
 
     /// The directions that rounds take, one after another, if each ends as `result` says.
     fn course(count: u32, result: impl Fn(&str, u32) -> (bool, Option<f64>)) -> String {
-        let (plan, mut rounds) = (Plan::parse("## Directions\n1. a\n2. b\n3. c\n4. d"), Vec::new());
+        let (plan, mut rounds) = (
+            Plan::parse("## Directions\n1. a\n2. b\n3. c\n4. d"),
+            Vec::new(),
+        );
         for number in 1..=count {
             let mut lineages = Lineages::new(2);
             lineages.count(&rounds);
-            let direction = lineages.next(&plan, 1).map(|direction| direction.title.clone());
+            let direction = lineages
+                .next(&plan, 1)
+                .map(|direction| direction.title.clone());
             let (promoted, gain) = result(direction.as_deref().unwrap_or("-"), number);
-            let round = Round { number, proposer: String::new(), direction, parent: None };
-            rounds.push(RoundResult { round, is_closed: true, promoted, fastest: gain.map(|gain| (number, gain)) });
+            let round = Round {
+                number,
+                proposer: String::new(),
+                direction,
+                parent: None,
+            };
+            rounds.push(RoundResult {
+                round,
+                is_closed: true,
+                promoted,
+                fastest: gain.map(|gain| (number, gain)),
+            });
         }
-        rounds.iter().map(|result| result.round.direction.as_deref().unwrap_or("-")).collect()
+        rounds
+            .iter()
+            .map(|result| result.round.direction.as_deref().unwrap_or("-"))
+            .collect()
     }
 
     #[test]
     fn a_few_directions_take_turns_until_each_has_had_its_tries() {
         assert_eq!(course(9, |_, _| (false, None)), "abcadbcd-");
         // One that keeps gaining on itself stays alive, though it is never the best.
-        assert_eq!(course(11, |title, number| (false, (title == "b").then(|| f64::from(number)))), "abcadbcdbbb");
+        assert_eq!(
+            course(11, |title, number| (
+                false,
+                (title == "b").then(|| f64::from(number))
+            )),
+            "abcadbcdbbb"
+        );
         assert_eq!(course(9, |_, number| (number == 1, None)), "abcadbcd-");
     }
 }

@@ -27,24 +27,38 @@ impl Prompts {
 
     pub fn read(folder: &Path) -> Result<Self> {
         let mut own = BTreeMap::new();
-        for (name, _) in Self::BUILT_IN.iter().filter(|(name, _)| folder.join(name).is_file()) {
+        for (name, _) in Self::BUILT_IN
+            .iter()
+            .filter(|(name, _)| folder.join(name).is_file())
+        {
             let path = folder.join(name);
             let template = files::read_text(&path, MAX_BYTES)?;
-            engine()?.template_from_named_str(&path.display().to_string(), &template).map_err(mistake)?;
+            engine()?
+                .template_from_named_str(&path.display().to_string(), &template)
+                .map_err(mistake)?;
             own.insert((*name).to_owned(), template);
         }
         if own.is_empty() {
             let names = text::join(Self::BUILT_IN.map(|(name, _)| name), ", ");
-            return Err(Error::input(format!("`{}` holds none of {names}", folder.display()))
-                .hint("`hone prompts DIR` writes them, for you to edit"));
+            return Err(
+                Error::input(format!("`{}` holds none of {names}", folder.display()))
+                    .hint("`hone prompts DIR` writes them, for you to edit"),
+            );
         }
         Ok(Self(own))
     }
 
     pub(crate) fn render(&self, name: &str, context: &Value) -> Result<String> {
-        let built_in = Self::BUILT_IN.iter().find(|(known, _)| *known == name).map_or("", |(_, template)| template);
+        let built_in = Self::BUILT_IN
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map_or("", |(_, template)| template);
         engine()?
-            .render_named_str(name, self.0.get(name).map_or(built_in, String::as_str), Serde(context))
+            .render_named_str(
+                name,
+                self.0.get(name).map_or(built_in, String::as_str),
+                Serde(context),
+            )
             .map_err(mistake)
     }
 }
@@ -52,7 +66,12 @@ impl Prompts {
 pub(crate) fn engine() -> Result<Environment<'static>> {
     let mut engine = Environment::new();
     engine.set_undefined_behavior(UndefinedBehavior::Strict);
-    engine.set_syntax(SyntaxConfig::builder().trim_blocks(true).build().doing("setting up templates")?);
+    engine.set_syntax(
+        SyntaxConfig::builder()
+            .trim_blocks(true)
+            .build()
+            .doing("setting up templates")?,
+    );
     Ok(engine)
 }
 

@@ -1,4 +1,5 @@
-//! Keeping within the caps on dollars and tokens. A call's worst case is set aside before it is made.
+//! Keeping within the caps on dollars and tokens. A call's worst case is set aside before it is
+//! made.
 
 use std::cell::Cell;
 
@@ -22,7 +23,8 @@ pub struct Purse {
 /// The tokens that one call may take.
 #[derive(Clone, Copy)]
 pub struct Demand {
-    /// What no limit on the reply holds down: the prompt, and any reasoning that the server counts apart.
+    /// What no limit on the reply holds down: the prompt, and any reasoning that the server counts
+    /// apart.
     pub fixed: Usage,
     pub max_output: u64,
     /// A shorter reply is known to be of no use.
@@ -31,7 +33,10 @@ pub struct Demand {
 
 impl Demand {
     pub fn with_output(self, output: u64) -> Usage {
-        Usage { output: self.fixed.output + output, ..self.fixed }
+        Usage {
+            output: self.fixed.output + output,
+            ..self.fixed
+        }
     }
 }
 
@@ -48,8 +53,16 @@ impl<'a> Session<'a> {
     /// What is left of the caps on dollars and on tokens, calls in flight counted at their worst.
     pub(crate) fn left(&self) -> Result<(Option<f64>, Option<u64>)> {
         let (budget, spent) = (self.settings.budget, self.run.ledger().cost()?);
-        let usd = budget.usd.map(|cap| Ok::<_, hone_core::Error>(cap - self.run.ledger().known_usd()?)).transpose()?;
-        Ok((usd, budget.tokens.map(|cap| cap.saturating_sub(spent.input_tokens + spent.output_tokens))))
+        let usd = budget
+            .usd
+            .map(|cap| Ok::<_, hone_core::Error>(cap - self.run.ledger().known_usd()?))
+            .transpose()?;
+        Ok((
+            usd,
+            budget
+                .tokens
+                .map(|cap| cap.saturating_sub(spent.input_tokens + spent.output_tokens)),
+        ))
     }
 
     /// Where the whole `demand` does not fit, calls in flight are waited for, since
@@ -68,22 +81,42 @@ impl<'a> Session<'a> {
             }
             let (usd, tokens) = self.left()?;
             // What a proposer writes must leave enough to review it.
-            let reviewer = self.settings.reviewer.as_ref().filter(|_| call.purpose == CallPurpose::Proposal);
-            let review = Usage { output: MIN_USEFUL_TOKENS, ..demand.fixed };
-            let kept = reviewer.map(|reviewer| review.cost(reviewer.call_price())).unwrap_or_default();
-            let by_usd = usd
-                .zip(price)
-                .map_or(u64::MAX, |(usd, price)| price.affordable_output(usd - kept.usd.unwrap_or(0.0), demand.fixed));
-            let taken = demand.fixed.input() + demand.fixed.output + kept.input_tokens + kept.output_tokens;
+            let reviewer = self
+                .settings
+                .reviewer
+                .as_ref()
+                .filter(|_| call.purpose == CallPurpose::Proposal);
+            let review = Usage {
+                output: MIN_USEFUL_TOKENS,
+                ..demand.fixed
+            };
+            let kept = reviewer
+                .map(|reviewer| review.cost(reviewer.call_price()))
+                .unwrap_or_default();
+            let by_usd = usd.zip(price).map_or(u64::MAX, |(usd, price)| {
+                price.affordable_output(usd - kept.usd.unwrap_or(0.0), demand.fixed)
+            });
+            let taken =
+                demand.fixed.input() + demand.fixed.output + kept.input_tokens + kept.output_tokens;
             let by_tokens = tokens.map_or(u64::MAX, |left| left.saturating_sub(taken));
             let output = demand.max_output.min(by_usd).min(by_tokens);
             if output < demand.max_output && self.purse.in_flight.get() > 0 {
                 // If the run must stop, the top of the loop says so.
                 let _ = self.unless_stopped(self.purse.landed.notified()).await;
-            } else if output < MIN_USEFUL_TOKENS.max(demand.min_output).min(demand.max_output) {
-                return Ok(Err(if by_usd < by_tokens { Ending::Budget } else { Ending::Tokens }));
+            } else if output
+                < MIN_USEFUL_TOKENS
+                    .max(demand.min_output)
+                    .min(demand.max_output)
+            {
+                return Ok(Err(if by_usd < by_tokens {
+                    Ending::Budget
+                } else {
+                    Ending::Tokens
+                }));
             } else {
-                return self.grant(call, output, demand.with_output(output).cost(price)).map(Ok);
+                return self
+                    .grant(call, output, demand.with_output(output).cost(price))
+                    .map(Ok);
             }
         }
     }
@@ -91,7 +124,12 @@ impl<'a> Session<'a> {
     pub(crate) fn grant(&self, call: &Call, output: u64, worst: Cost) -> Result<Grant<'_, 'a>> {
         let call = self.run.open_call(call, worst)?;
         self.purse.in_flight.update(|calls| calls + 1);
-        Ok(Grant { session: self, call, output, worst })
+        Ok(Grant {
+            session: self,
+            call,
+            output,
+            worst,
+        })
     }
 }
 

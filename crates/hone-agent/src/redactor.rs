@@ -1,7 +1,8 @@
 //! Keeping the baseline's text from the proposers of a run from scratch.
 //!
-//! Nothing of it is put in a brief, a profile or a commit to begin with. This is for what a compiler or a traceback may quote
-//! where a kernel reaches the baseline through an `include` folder or its package.
+//! Nothing of it is put in a brief, a profile or a commit to begin with. This is for what a
+//! compiler or a traceback may quote where a kernel reaches the baseline through an `include`
+//! folder or its package.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -32,34 +33,74 @@ pub struct Redactor {
 pub fn separate_reference(task: &Task) -> Option<&Function> {
     // In other formats the baseline is made of the reference.
     let is_own = task.is_in_our_format();
-    let is_shared = |text: &str| task.baseline.files.values().any(|file| file.starts_with(text.trim_end()));
-    task.reference.as_ref().filter(|reference| is_own && !is_shared(reference.code.source()))
+    let is_shared = |text: &str| {
+        task.baseline
+            .files
+            .values()
+            .any(|file| file.starts_with(text.trim_end()))
+    };
+    task.reference
+        .as_ref()
+        .filter(|reference| is_own && !is_shared(reference.code.source()))
 }
 
 fn stretches(line: &str) -> impl Iterator<Item = &str> {
     let starts = || line.char_indices().map(|(start, _)| start);
-    starts().zip(starts().chain([line.len()]).skip(MIN_QUOTATION)).map(|(start, end)| &line[start..end])
+    starts()
+        .zip(starts().chain([line.len()]).skip(MIN_QUOTATION))
+        .map(|(start, end)| &line[start..end])
 }
 
 impl Redactor {
     pub fn over(task: &Task) -> Result<Self> {
         let reference = separate_reference(task).map(|reference| reference.code.source());
         if reference.is_none() && task.description.trim().is_empty() {
-            return Err(Error::input("from scratch, nothing would say what the kernel must compute").hint(
-                "give the task a `reference` in a file of its own, or a `description`, or add `--describe TEXT`",
+            return Err(Error::input(
+                "from scratch, nothing would say what the kernel must compute",
+            )
+            .hint(
+                "give the task a `reference` in a file of its own, or a `description`, or add \
+                 `--describe TEXT`",
             ));
         }
-        let entry = task.baseline.header()?.entry.filter(|_| task.baseline.is_python()).unwrap_or_default();
+        let entry = task
+            .baseline
+            .header()?
+            .entry
+            .filter(|_| task.baseline.is_python())
+            .unwrap_or_default();
         let params = hone_core::text::join(&task.params, " ");
-        let public = [reference.unwrap_or_default(), &task.description, &params, &entry].join("\n");
-        let lines = || task.baseline.files.values().flat_map(|file| file.lines()).map(str::trim);
-        let short = lines().filter(|line| (MIN_LINE..MIN_QUOTATION).contains(&line.chars().count()));
-        let is_telling =
-            |word: &&str| word.len() >= 12 || (word.len() >= 6 && word.contains(|letter: char| !letter.is_lowercase()));
+        let public = [
+            reference.unwrap_or_default(),
+            &task.description,
+            &params,
+            &entry,
+        ]
+        .join("\n");
+        let lines = || {
+            task.baseline
+                .files
+                .values()
+                .flat_map(|file| file.lines())
+                .map(str::trim)
+        };
+        let short =
+            lines().filter(|line| (MIN_LINE..MIN_QUOTATION).contains(&line.chars().count()));
+        let is_telling = |word: &&str| {
+            word.len() >= 12
+                || (word.len() >= 6 && word.contains(|letter: char| !letter.is_lowercase()))
+        };
         let secret = |text: &str| (!public.contains(text)).then(|| text.to_owned());
         Ok(Self {
-            passages: short.chain(lines().flat_map(stretches)).filter_map(secret).collect(),
-            names: lines().flat_map(names_in).filter(is_telling).filter_map(secret).collect(),
+            passages: short
+                .chain(lines().flat_map(stretches))
+                .filter_map(secret)
+                .collect(),
+            names: lines()
+                .flat_map(names_in)
+                .filter(is_telling)
+                .filter_map(secret)
+                .collect(),
             public: RefCell::default(),
         })
     }
@@ -71,17 +112,27 @@ impl Redactor {
         }
         let is_secret = |text: &&str| !own.files.values().any(|file| file.contains(text));
         let cover = |line: &str| {
-            let mut quoted = self.passages.iter().map(String::as_str).filter(|passage| line.contains(passage));
+            let mut quoted = self
+                .passages
+                .iter()
+                .map(String::as_str)
+                .filter(|passage| line.contains(passage));
             if quoted.any(|passage| is_secret(&passage)) {
                 return HIDDEN.to_owned();
             }
-            let names = names_in(line).filter(|word| self.names.contains(*word)).filter(is_secret);
+            let names = names_in(line)
+                .filter(|word| self.names.contains(*word))
+                .filter(is_secret);
             names.fold(line.to_owned(), |line, name| line.replace(name, HIDDEN))
         };
-        Rejection { reason: hone_core::text::join(rejection.reason.lines().map(cover), "\n"), ..rejection }
+        Rejection {
+            reason: hone_core::text::join(rejection.reason.lines().map(cover), "\n"),
+            ..rejection
+        }
     }
 
-    /// Of a page or of others' code. What hone's own pack holds too, such as `__syncthreads`, is no secret.
+    /// Of a page or of others' code. What hone's own pack holds too, such as `__syncthreads`, is no
+    /// secret.
     pub fn source(&self, text: &str) -> String {
         if self.passages.is_empty() && self.names.is_empty() {
             return text.into();
@@ -90,11 +141,20 @@ impl Redactor {
             let quoted = stretches(line)
                 .chain([line.trim_start_matches(['+', '-']).trim()])
                 .filter(|passage| self.passages.contains(*passage));
-            let mut held = names_in(line).filter(|word| self.names.contains(*word)).chain(quoted);
+            let mut held = names_in(line)
+                .filter(|word| self.names.contains(*word))
+                .chain(quoted);
             let mut public = self.public.borrow_mut();
-            let is_secret =
-                held.any(|text| !*public.entry(text.into()).or_insert_with(|| hone_knowledge::is_public(text)));
-            if is_secret { HIDDEN.to_owned() } else { line.to_owned() }
+            let is_secret = held.any(|text| {
+                !*public
+                    .entry(text.into())
+                    .or_insert_with(|| hone_knowledge::is_public(text))
+            });
+            if is_secret {
+                HIDDEN.to_owned()
+            } else {
+                line.to_owned()
+            }
         };
         hone_core::text::join(text.lines().map(cover), "\n")
     }
@@ -102,15 +162,26 @@ impl Redactor {
     pub fn source_value(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.source(&text).into(),
-            Value::Array(items) => items.into_iter().map(|item| self.source_value(item)).collect(),
-            Value::Object(fields) => fields.into_iter().map(|(name, field)| (name, self.source_value(field))).collect(),
+            Value::Array(items) => items
+                .into_iter()
+                .map(|item| self.source_value(item))
+                .collect(),
+            Value::Object(fields) => fields
+                .into_iter()
+                .map(|(name, field)| (name, self.source_value(field)))
+                .collect(),
             other => other,
         }
     }
 
     /// A fault of the task or the machine may quote anything after its first clause.
     pub fn error(error: Error) -> Error {
-        let clause = error.message.split([':', '\n']).next().unwrap_or_default().to_owned();
+        let clause = error
+            .message
+            .split([':', '\n'])
+            .next()
+            .unwrap_or_default()
+            .to_owned();
         Error {
             message: clause,
             hint: Some("the rest may quote the baseline; `hone check` on the task shows it".into()),

@@ -1,4 +1,5 @@
-//! A second model reads each would-be promotion. It is asked only of a kernel that has won, so all it can do is object.
+//! A second model reads each would-be promotion. It is asked only of a kernel that has won, so all
+//! it can do is object.
 
 use hone_core::verdict::Verdict;
 use hone_core::{Candidate, Result, text};
@@ -18,16 +19,26 @@ pub async fn ask(
 ) -> Result<Review> {
     let (instructions, question) = brief::review(session, attempt, (candidate, best), verdict)?;
     let about = format!("attempt {}", attempt.attempt);
-    let why_not =
-        match reviewer.consult(session, (CallPurpose::Review, attempt.round, &about), &instructions, &question).await {
-            Ok(Answer::Reply(answer)) => match understood(&answer) {
-                Some(review) => return Ok(review),
-                None => "its answer was neither APPROVE nor OBJECT".to_owned(),
-            },
-            Ok(Answer::Stop(ending)) => format!("the run is ending ({ending})"),
-            Err(error) | Ok(Answer::Refused(error)) => error.explained(),
-        };
-    session.note(format!("attempt {} goes on unreviewed: {why_not}", attempt.attempt));
+    let why_not = match reviewer
+        .consult(
+            session,
+            (CallPurpose::Review, attempt.round, &about),
+            &instructions,
+            &question,
+        )
+        .await
+    {
+        Ok(Answer::Reply(answer)) => match understood(&answer) {
+            Some(review) => return Ok(review),
+            None => "its answer was neither APPROVE nor OBJECT".to_owned(),
+        },
+        Ok(Answer::Stop(ending)) => format!("the run is ending ({ending})"),
+        Err(error) | Ok(Answer::Refused(error)) => error.explained(),
+    };
+    session.note(format!(
+        "attempt {} goes on unreviewed: {why_not}",
+        attempt.attempt
+    ));
     Ok(Review::Unreviewed)
 }
 
@@ -36,13 +47,26 @@ fn understood(answer: &str) -> Option<Review> {
     let lines = Vec::from_iter(without_thinking(answer).lines());
     lines.iter().enumerate().rev().find_map(|(place, line)| {
         let line = line.trim_start_matches(|letter: char| !letter.is_alphabetic());
-        let (word, rest) = line.split_once(|letter: char| !letter.is_alphabetic()).unwrap_or((line, ""));
+        let (word, rest) = line
+            .split_once(|letter: char| !letter.is_alphabetic())
+            .unwrap_or((line, ""));
         match word.to_uppercase().as_str() {
             "APPROVE" | "APPROVED" => Some(Review::Approved),
             "OBJECT" | "OBJECTION" | "REJECT" | "REJECTED" => {
-                let why = [&[rest.trim_start_matches([':', '*', ' '])], &lines[place + 1..]].concat().join("\n");
-                let why = if why.trim().is_empty() { lines[..place].join("\n") } else { why };
-                Some(Review::Objected(text::clip(why.trim(), MAX_OBJECTION).into_owned()))
+                let why = [
+                    &[rest.trim_start_matches([':', '*', ' '])],
+                    &lines[place + 1..],
+                ]
+                .concat()
+                .join("\n");
+                let why = if why.trim().is_empty() {
+                    lines[..place].join("\n")
+                } else {
+                    why
+                };
+                Some(Review::Objected(
+                    text::clip(why.trim(), MAX_OBJECTION).into_owned(),
+                ))
             }
             _ => None,
         }
@@ -55,7 +79,10 @@ mod tests {
 
     #[test]
     fn only_a_plain_answer_counts() {
-        assert_eq!(understood("I would not object.\n**APPROVE**"), Some(Review::Approved));
+        assert_eq!(
+            understood("I would not object.\n**APPROVE**"),
+            Some(Review::Approved)
+        );
         assert_eq!(
             understood("<think>APPROVE</think>OBJECT: it drops\nthe tail"),
             Some(Review::Objected("it drops\nthe tail".into()))

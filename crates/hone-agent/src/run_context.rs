@@ -39,11 +39,19 @@ impl<'l> Archive<'l> {
     pub fn open(home: &Home, ledger: &'l Ledger) -> Result<Self> {
         let (task, by_id) = (
             ledger.task()?,
-            HashMap::<u32, Source>::from_iter(ledger.sources()?.into_iter().map(|source| (source.id, source))),
+            HashMap::<u32, Source>::from_iter(
+                ledger
+                    .sources()?
+                    .into_iter()
+                    .map(|source| (source.id, source)),
+            ),
         );
         let mut sources: HashMap<u32, Vec<Source>> = HashMap::new();
         for (attempt, idea) in ledger.ideas()? {
-            sources.entry(attempt).or_default().extend(by_id.get(&idea.source).cloned());
+            sources
+                .entry(attempt)
+                .or_default()
+                .extend(by_id.get(&idea.source).cloned());
         }
         let mut baseline = task.baseline.clone();
         if ledger.record()?.from_scratch {
@@ -62,11 +70,18 @@ impl<'l> Archive<'l> {
 
     /// 0 is the baseline.
     pub fn kernel(&self, attempt: u32) -> Result<Candidate> {
-        if attempt == 0 { Ok(self.baseline.clone()) } else { Ok(self.versions.of(attempt)?.candidate) }
+        if attempt == 0 {
+            Ok(self.baseline.clone())
+        } else {
+            Ok(self.versions.of(attempt)?.candidate)
+        }
     }
 
     pub fn parent_of(&self, attempt: &Attempt) -> u32 {
-        self.by_commit.get(&attempt.parent_commit).copied().unwrap_or(0)
+        self.by_commit
+            .get(&attempt.parent_commit)
+            .copied()
+            .unwrap_or(0)
     }
 
     pub fn run_context(&self, attempt: Attempt) -> Result<RunContext> {
@@ -74,12 +89,20 @@ impl<'l> Archive<'l> {
         let (before, kernel) = (self.kernel(parent)?, self.kernel(number)?);
         let mut judgements = self.ledger.judgements(number)?;
         judgements.retain(|judgement| !judgement.purpose.is_last_race());
-        let examined = self.ledger.profile(&kernel.digest(), false, None)?.zip(self.site.as_ref());
+        let examined = self
+            .ledger
+            .profile(&kernel.digest(), false, None)?
+            .zip(self.site.as_ref());
         Ok(RunContext {
             diff: hone_ledger::diff::of(&before.files, &kernel.files)?,
             judgement: judgements.pop().map(|judgement| judgement.verdict),
             diagnosis: examined.map(|(kept, (environment, audit))| {
-                Examination::of(kept.profile, &self.task, &environment.device, audit.ceilings)
+                Examination::of(
+                    kept.profile,
+                    &self.task,
+                    &environment.device,
+                    audit.ceilings,
+                )
             }),
             sources: self.sources.get(&number).cloned().unwrap_or_default(),
             attempt,

@@ -110,37 +110,65 @@ impl Settings {
             Agent::Tuner | Agent::Manual => {}
             Agent::Model(model) => texts.push(("base-url", &mut model.base_url)),
             Agent::Outside(outside) => {
-                texts.extend(outside.command.iter_mut().map(|command| ("command", command)));
+                texts.extend(
+                    outside
+                        .command
+                        .iter_mut()
+                        .map(|command| ("command", command)),
+                );
                 texts.extend(outside.base_url.iter_mut().map(|url| ("base-url", url)));
             }
         }
-        texts.extend(self.reviewer.iter_mut().map(|model| ("reviewer-base-url", &mut model.base_url)));
-        texts.extend(self.reader.iter_mut().map(|model| ("reader-base-url", &mut model.base_url)));
+        texts.extend(
+            self.reviewer
+                .iter_mut()
+                .map(|model| ("reviewer-base-url", &mut model.base_url)),
+        );
+        texts.extend(
+            self.reader
+                .iter_mut()
+                .map(|model| ("reader-base-url", &mut model.base_url)),
+        );
         texts.extend(self.placement.setup.iter_mut().map(|line| ("setup", line)));
-        texts.extend(self.placement.slurm.options.iter_mut().map(|option| ("slurm-option", option)));
+        texts.extend(
+            self.placement
+                .slurm
+                .options
+                .iter_mut()
+                .map(|option| ("slurm-option", option)),
+        );
         texts
     }
 
     /// Keeps the keys in its commands and URLs out of messages and transcripts from now on.
     pub fn learn_secrets(&self) {
-        self.clone().free_texts().into_iter().for_each(|(_, text)| secrets::learn(text));
+        self.clone()
+            .free_texts()
+            .into_iter()
+            .for_each(|(_, text)| secrets::learn(text));
     }
 
     /// As they are stored.
     #[must_use]
     pub fn redacted(&self) -> Self {
         let mut settings = self.clone();
-        settings.free_texts().into_iter().for_each(|(_, text)| *text = secrets::redacted(text));
+        settings
+            .free_texts()
+            .into_iter()
+            .for_each(|(_, text)| *text = secrets::redacted(text));
         settings
     }
 
     /// The task's `start`, if it is to be tried.
     pub fn start_of<'t>(&self, task: &'t Task) -> Option<&'t Candidate> {
-        task.start.as_ref().filter(|start| self.start && self.admits(start))
+        task.start
+            .as_ref()
+            .filter(|start| self.start && self.admits(start))
     }
 
     pub fn admits(&self, kernel: &Candidate) -> bool {
-        self.language.is_none_or(|language| Stack::of(kernel) == Ok(language))
+        self.language
+            .is_none_or(|language| Stack::of(kernel) == Ok(language))
     }
 }
 
@@ -161,7 +189,11 @@ impl Agent {
         match self {
             Self::Tuner => "tuner".into(),
             Self::Model(model) => format!("{}:{}", model.api.vendor(), model.name),
-            Self::Outside(OutsideSettings { program, model: Some(model), .. }) => format!("{program}:{model}"),
+            Self::Outside(OutsideSettings {
+                program,
+                model: Some(model),
+                ..
+            }) => format!("{program}:{model}"),
             Self::Outside(outside) => outside.program.to_string(),
             Self::Manual => "manual".into(),
         }
@@ -219,7 +251,8 @@ pub struct OutsideSettings {
 pub struct Budget {
     pub rounds: Option<u32>,
     pub usd: Option<f64>,
-    /// The user has not asked for that cap, so a reviewer or a reader of unknown price may go uncounted.
+    /// The user has not asked for that cap, so a reviewer or a reader of unknown price may go
+    /// uncounted.
     #[serde(default)]
     pub is_default_usd: bool,
     /// Input and output together.

@@ -19,11 +19,12 @@ pub struct Summary {
     pub repo: PathBuf,
     pub ledger: PathBuf,
     pub plan: Option<PathBuf>,
-    /// The best over the baseline, from a race at the end of the run; 1 if nothing beat the baseline.
-    /// A run that has not ended has none.
+    /// The best over the baseline, from a race at the end of the run; 1 if nothing beat the
+    /// baseline. A run that has not ended has none.
     pub speedup: Option<f64>,
     pub interval: Option<[f64; 2]>,
-    /// Whether that race found the best correct and faster, and on no workload slower than the task allows.
+    /// Whether that race found the best correct and faster, and on no workload slower than the
+    /// task allows.
     pub confirmed: bool,
     pub baseline: Rung,
     pub start: Option<Rung>,
@@ -63,8 +64,14 @@ pub struct Rung {
 
 /// The attempt that was the task's `start`, if that was correct.
 pub fn start_of(ledger: &Ledger, task: &Task) -> Result<Option<Attempt>> {
-    let attempt = task.start.as_ref().map(|start| ledger.attempt_of(&start.digest())).transpose()?;
-    Ok(attempt.flatten().filter(|attempt| attempt.speedup.is_some()))
+    let attempt = task
+        .start
+        .as_ref()
+        .map(|start| ledger.attempt_of(&start.digest()))
+        .transpose()?;
+    Ok(attempt
+        .flatten()
+        .filter(|attempt| attempt.speedup.is_some()))
 }
 
 impl Summary {
@@ -72,13 +79,23 @@ impl Summary {
         let (record, task) = (ledger.record()?, ledger.task()?);
         let (environment, audit) = ledger.environment::<Audit>()?.unzip();
         let top = ledger.optimizations()?.pop();
-        let of_best = |purpose| top.as_ref().map_or(Ok(None), |top| ledger.current_verdict(top.attempt, purpose));
+        let of_best = |purpose| {
+            top.as_ref()
+                .map_or(Ok(None), |top| ledger.current_verdict(top.attempt, purpose))
+        };
         let (last, over_start) = (of_best(Purpose::Final)?, of_best(Purpose::FinalOverStart)?);
-        let (race, ratio) = (last.as_ref().and_then(Verdict::comparison), last.as_ref().and_then(Verdict::ratio));
+        let (race, ratio) = (
+            last.as_ref().and_then(Verdict::comparison),
+            last.as_ref().and_then(Verdict::ratio),
+        );
 
-        let audited = audit.as_ref().map(|audit| task.weighted_mean(&audit.baseline_seconds));
+        let audited = audit
+            .as_ref()
+            .map(|audit| task.weighted_mean(&audit.baseline_seconds));
         let rivals = ledger.rivals()?;
-        let headroom = audit.as_ref().map(|audit| Headroom::of(&task, audit, &rivals));
+        let headroom = audit
+            .as_ref()
+            .map(|audit| Headroom::of(&task, audit, &rivals));
         let baseline = Rung {
             commit: record.baseline_commit.clone(),
             attempt: None,
@@ -86,8 +103,9 @@ impl Summary {
             over_baseline: None,
         };
         let start = start_of(ledger, &task)?.map(|start| {
-            let judged =
-                ledger.verdict(start.attempt, Purpose::Promotion)?.or(ledger.verdict(start.attempt, Purpose::Verdict)?);
+            let judged = ledger
+                .verdict(start.attempt, Purpose::Promotion)?
+                .or(ledger.verdict(start.attempt, Purpose::Verdict)?);
             let over_baseline = judged.as_ref().and_then(Verdict::ratio);
             Ok::<_, hone_core::Error>(Rung {
                 commit: start.commit,
@@ -111,12 +129,19 @@ impl Summary {
         if let Some(last) = last.as_ref().filter(|last| !last.is_win()) {
             notes.insert(
                 0,
-                format!("the last race did not bear the best kernel out: {}, {}", last.word(), last.reason()),
+                format!(
+                    "the last race did not bear the best kernel out: {}, {}",
+                    last.word(),
+                    last.reason()
+                ),
             );
         }
         let unreviewed = ledger.unreviewed()?;
         notes.extend((!unreviewed.is_empty()).then(|| {
-            format!("the reviewer gave no answer on these promoted attempts: {}", text::join(unreviewed, ", "))
+            format!(
+                "the reviewer gave no answer on these promoted attempts: {}",
+                text::join(unreviewed, ", ")
+            )
         }));
         let expansions = ledger.expansions()?;
         let short = Vec::from_iter(
@@ -125,16 +150,28 @@ impl Summary {
                 .filter(|expansion| !expansion.only_listed)
                 .filter_map(|expansion| expansion.shortfall.as_ref()),
         );
-        notes.extend(
-            short.last().map(|why| format!("research fell short at {}: {why}", text::count(short.len(), "plateau"))),
-        );
-        let listed = expansions.last().filter(|last| last.only_listed).map(|last| ledger.sources_of(last.expansion));
-        let reading_list = listed.transpose()?.into_iter().flatten().map(|source| source.key).collect();
+        notes.extend(short.last().map(|why| {
+            format!(
+                "research fell short at {}: {why}",
+                text::count(short.len(), "plateau")
+            )
+        }));
+        let listed = expansions
+            .last()
+            .filter(|last| last.only_listed)
+            .map(|last| ledger.sources_of(last.expansion));
+        let reading_list = listed
+            .transpose()?
+            .into_iter()
+            .flatten()
+            .map(|source| source.key)
+            .collect();
         let unbeaten = best.is_none() && record.stopped.is_some();
         Ok(Self {
             repo: home.repository(&record.run),
             ledger: home.ledger_file(&record.run),
-            plan: Some(home.repository(&record.run).join(hone_ledger::PLAN)).filter(|plan| plan.is_file()),
+            plan: Some(home.repository(&record.run).join(hone_ledger::PLAN))
+                .filter(|plan| plan.is_file()),
             speedup: ratio.map(|ratio| ratio.speedup).or(unbeaten.then_some(1.0)),
             interval: ratio.map(|ratio| ratio.interval),
             confirmed: last.as_ref().is_some_and(Verdict::is_win),

@@ -1,5 +1,6 @@
-//! A run whose task has yet to be audited by a bundle's first trip. Nothing is in a ledger until then, so what `hone run` was
-//! asked lies in the outbox, where `hone resume` and `hone next` find it.
+//! A run whose task has yet to be audited by a bundle's first trip. Nothing is in a ledger until
+//! then, so what `hone run` was asked lies in the outbox, where `hone resume` and `hone next` find
+//! it.
 
 use std::path::{Path, PathBuf};
 
@@ -30,7 +31,11 @@ pub(crate) fn forget(outbox: &Path) {
 
 impl WaitingStart {
     pub(crate) fn new(task: &Task, settings: &Settings, wishes: &Wishes) -> Self {
-        Self { task: task.clone(), settings: settings.redacted(), wishes: wishes.clone() }
+        Self {
+            task: task.clone(),
+            settings: settings.redacted(),
+            wishes: wishes.clone(),
+        }
     }
 
     pub(crate) fn keep(&self, home: &Home) -> Result<()> {
@@ -47,18 +52,31 @@ impl WaitingStart {
         home.outbox(&owner(task)).join(FILE)
     }
 
-    /// The one that `run` means: with `last`, the latest, unless a run has begun since; or else that of a task with no run.
+    /// The one that `run` means: with `last`, the latest, unless a run has begun since; or else
+    /// that of a task with no run.
     pub fn find(home: &Home, run: &str) -> Result<Option<Self>> {
-        let outboxes = std::fs::read_dir(home.outboxes()).into_iter().flatten().flatten();
+        let outboxes = std::fs::read_dir(home.outboxes())
+            .into_iter()
+            .flatten()
+            .flatten();
         let files = outboxes.map(|outbox| outbox.path().join(FILE));
-        let mut starts = Vec::from_iter(files.filter_map(|file| Some((file.metadata().ok()?.modified().ok()?, file))));
+        let mut starts = Vec::from_iter(
+            files.filter_map(|file| Some((file.metadata().ok()?.modified().ok()?, file))),
+        );
         starts.sort();
         for (asked_at, file) in starts.into_iter().rev() {
-            let start: Self = serde_json::from_slice(&fs_err::read(&file)?)
-                .map_err(|error| Error::input(error).at(file.display()).hint("remove it, and give `hone run` again"))?;
-            let is_named = run == "last" || Path::new(run).file_name().is_some_and(|name| *name == *start.task.name);
+            let start: Self = serde_json::from_slice(&fs_err::read(&file)?).map_err(|error| {
+                Error::input(error)
+                    .at(file.display())
+                    .hint("remove it, and give `hone run` again")
+            })?;
+            let is_named = run == "last"
+                || Path::new(run)
+                    .file_name()
+                    .is_some_and(|name| *name == *start.task.name);
             let begun_at = home.ledger(run).and_then(|ledger| ledger.record()).ok();
-            let begun_at = begun_at.and_then(|record| humantime::parse_rfc3339(&record.started_at).ok());
+            let begun_at =
+                begun_at.and_then(|record| humantime::parse_rfc3339(&record.started_at).ok());
             if is_named && begun_at.is_none_or(|begun_at| begun_at < asked_at) {
                 return Ok(Some(start));
             }
@@ -68,10 +86,13 @@ impl WaitingStart {
 
     /// Returns the new run's id, or an error that says to wait if the audit has not come back.
     pub async fn create_run(&self, home: &Home, watcher: Watcher<'_>) -> Result<String> {
-        let session = Session::create(home, self.task.clone(), self.settings.clone(), watcher).await?;
+        let session =
+            Session::create(home, self.task.clone(), self.settings.clone(), watcher).await?;
         // If the run has moved from bundles to a machine, its jobs are still there.
         bundle::forget(&self.outbox(home));
-        session.revise_plan("Add the user's guidance", |plan| plan.guide(&self.wishes.guidance))?;
+        session.revise_plan("Add the user's guidance", |plan| {
+            plan.guide(&self.wishes.guidance)
+        })?;
         Ok(session.run.id().into())
     }
 

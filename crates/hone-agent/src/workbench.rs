@@ -1,4 +1,5 @@
-//! One round's work on a kernel, whoever does it. The files are a copy in memory, so no path that a proposer gives can reach a disk.
+//! One round's work on a kernel, whoever does it. The files are a copy in memory, so no path that a
+//! proposer gives can reach a disk.
 
 use std::collections::VecDeque;
 
@@ -39,7 +40,8 @@ pub struct Workbench<'s, 'a> {
     /// Its number is 0 between rounds, where nothing is handed in.
     pub round: Round,
     pub draft: Candidate,
-    /// What the tuner chose before the round was cut off. Going through it again must lead to the same kernels.
+    /// What the tuner chose before the round was cut off. Going through it again must lead to the
+    /// same kernels.
     pub tunings: VecDeque<Option<Setting>>,
     parent: Version,
     /// As it was last handed in, or the parent before that.
@@ -82,7 +84,10 @@ impl<'s, 'a> Workbench<'s, 'a> {
         let (input, session) = (Input(input), self.session);
         let given = |name| input.text(name).map_err(Mistake);
         match tool {
-            "read_file" => Ok(Said::plain(text::clip(file(&self.version(input, false)?, given("path")?)?, MAX_READ))),
+            "read_file" => Ok(Said::plain(text::clip(
+                file(&self.version(input, false)?, given("path")?)?,
+                MAX_READ,
+            ))),
             "write_file" => self.write(given("path")?, given("content")?.to_owned()),
             "edit_file" => {
                 let (source, old) = (file(&self.draft, given("path")?)?, given("old")?);
@@ -97,35 +102,71 @@ impl<'s, 'a> Workbench<'s, 'a> {
             "build" => Ok(session
                 .build(&self.launchable())
                 .await?
-                .map_or_else(rejected, |()| Said { text: "It builds.".into(), json: json!({ "built": true }) })),
+                .map_or_else(rejected, |()| Said {
+                    text: "It builds.".into(),
+                    json: json!({ "built": true }),
+                })),
             "check" => Ok(said_of(&session.check(&self.launchable()).await?)),
             "tune" => self.tune().await,
             "profile" => {
-                let counters = input.0["counters"].as_bool().unwrap_or(session.settings.counters);
-                let workload = input.optional("workload").map(|number| session.task.numbered_workload(&number));
+                let counters = input.0["counters"]
+                    .as_bool()
+                    .unwrap_or(session.settings.counters);
+                let workload = input
+                    .optional("workload")
+                    .map(|number| session.task.numbered_workload(&number));
                 let workload = workload.transpose().map_err(Mistake)?;
-                let examined = session.examine(&self.version(input, true)?, counters, workload).await?;
-                Ok(examined.map_or_else(rejected, |found| Said { text: found.to_string(), json: json!(found) }))
+                let examined = session
+                    .examine(&self.version(input, true)?, counters, workload)
+                    .await?;
+                Ok(examined.map_or_else(rejected, |found| Said {
+                    text: found.to_string(),
+                    json: json!(found),
+                }))
             }
             "plan" => {
                 let directions = Direction::list(given("directions")?);
-                let added = session.revise_plan("Add a proposer's directions", |plan| plan.add_all(directions))?;
-                Ok(Said::plain(format!("The plan has {} more.", text::count(added.map_err(Mistake)?, "direction"))))
+                let added = session.revise_plan("Add a proposer's directions", |plan| {
+                    plan.add_all(directions)
+                })?;
+                Ok(Said::plain(format!(
+                    "The plan has {} more.",
+                    text::count(added.map_err(Mistake)?, "direction")
+                )))
             }
             "search" | "read_source" => session.look_up(tool, input.0).await?.map_err(Mistake),
             "probe" | "submit" => {
-                let [sources, copied] = ["sources", "copied"].map(|name| input.optional(name).unwrap_or_default());
-                self.propose(given("hypothesis")?, tool == "probe", Credits { sources, copied, ..Credits::default() })
-                    .await
+                let [sources, copied] =
+                    ["sources", "copied"].map(|name| input.optional(name).unwrap_or_default());
+                self.propose(
+                    given("hypothesis")?,
+                    tool == "probe",
+                    Credits {
+                        sources,
+                        copied,
+                        ..Credits::default()
+                    },
+                )
+                .await
             }
-            other => Err(Mistake(text::unknown("tool", other, TOOLS.iter().map(|tool| tool.name)))),
+            other => Err(Mistake(text::unknown(
+                "tool",
+                other,
+                TOOLS.iter().map(|tool| tool.name),
+            ))),
         }
     }
 
     pub fn write(&mut self, path: &str, content: String) -> Result<Said, Refusal> {
-        if path.trim_start_matches("./").split('/').next().is_some_and(|first| first.eq_ignore_ascii_case(PLAN)) {
+        if path
+            .trim_start_matches("./")
+            .split('/')
+            .next()
+            .is_some_and(|first| first.eq_ignore_ascii_case(PLAN))
+        {
             return Err(Mistake(
-                Error::input(format!("{PLAN} is no file of the kernel's")).hint("use the tool `plan`"),
+                Error::input(format!("{PLAN} is no file of the kernel's"))
+                    .hint("use the tool `plan`"),
             ));
         }
         self.draft.write(path, content).map_err(Mistake)?;
@@ -136,14 +177,26 @@ impl<'s, 'a> Workbench<'s, 'a> {
         self.draft.clone().inheriting_launch(&self.handed_in)
     }
 
-    /// The attempt that `input` names, or else the draft. The baseline of a run from scratch may only be profiled.
+    /// The attempt that `input` names, or else the draft. The baseline of a run from scratch may
+    /// only be profiled.
     fn version(&self, input: Input, is_profiled: bool) -> Result<Candidate, Refusal> {
         let run = &self.session.run;
         let version = match input.optional("attempt").as_deref() {
-            None => return Ok(if is_profiled { self.launchable() } else { self.draft.clone() }),
+            None => {
+                return Ok(if is_profiled {
+                    self.launchable()
+                } else {
+                    self.draft.clone()
+                });
+            }
             Some("best") => run.best()?,
             Some("0") => run.baseline().clone(),
-            Some(number) => match number.parse().ok().map(|number| run.ledger().attempt(number)).transpose()?.flatten()
+            Some(number) => match number
+                .parse()
+                .ok()
+                .map(|number| run.ledger().attempt(number))
+                .transpose()?
+                .flatten()
             {
                 Some(attempt) => run.version(attempt.attempt)?,
                 None => {
@@ -154,8 +207,14 @@ impl<'s, 'a> Workbench<'s, 'a> {
                 }
             },
         };
-        let hidden = || Mistake(Error::input("this run is from scratch, so the baseline is not shown"));
-        (is_profiled || self.session.shows(&version)).then_some(version.candidate).ok_or_else(hidden)
+        let hidden = || {
+            Mistake(Error::input(
+                "this run is from scratch, so the baseline is not shown",
+            ))
+        };
+        (is_profiled || self.session.shows(&version))
+            .then_some(version.candidate)
+            .ok_or_else(hidden)
     }
 
     async fn tune(&mut self) -> Result<Said, Refusal> {
@@ -166,15 +225,23 @@ impl<'s, 'a> Workbench<'s, 'a> {
                     .hint("declare one, as in `// hone: knob TILE = 32 in 16, 32, 64`"),
             )
         };
-        let space =
-            tuner::Space::of(&kernel, &self.session.task, self.session.environment.device.sm_count).map_err(Mistake)?;
-        let (space, round) =
-            (space.ok_or_else(no_knobs)?, Some(self.round.number).filter(|number| *number != Round::NONE));
+        let space = tuner::Space::of(
+            &kernel,
+            &self.session.task,
+            self.session.environment.device.sm_count,
+        )
+        .map_err(Mistake)?;
+        let (space, round) = (
+            space.ok_or_else(no_knobs)?,
+            Some(self.round.number).filter(|number| *number != Round::NONE),
+        );
         let (winner, said) = match self.tunings.pop_front() {
             Some(winner) => (winner, "The file now has the fastest setting.".into()),
             None => {
                 let search = tuner::search(self.session, &kernel, &space, round, false).await?;
-                self.session.run.add_tuning(self.round.number, search.winner())?;
+                self.session
+                    .run
+                    .add_tuning(self.round.number, search.winner())?;
                 (search.winner().cloned(), search.to_string())
             }
         };
@@ -188,7 +255,12 @@ impl<'s, 'a> Workbench<'s, 'a> {
         self.propose(hypothesis, false, Credits::default()).await
     }
 
-    async fn propose(&mut self, hypothesis: &str, is_probe: bool, credits: Credits) -> Result<Said, Refusal> {
+    async fn propose(
+        &mut self,
+        hypothesis: &str,
+        is_probe: bool,
+        credits: Credits,
+    ) -> Result<Said, Refusal> {
         let session = self.session;
         self.draft = self.launchable();
         self.handed_in = self.draft.clone();
@@ -215,7 +287,8 @@ impl<'s, 'a> Workbench<'s, 'a> {
             copied: credits.copied.clone(),
         };
         let prepared = self.prepare(hypothesis, is_probe, credits).await;
-        // A model's round is gone through again after the trip. A person's kernel must be remembered.
+        // A model's round is gone through again after the trip. A person's kernel must be
+        // remembered.
         if matches!(&prepared, Err(Refusal::Fault(error)) if error.is_waiting())
             && self.round.proposer == Agent::Manual.proposer()
         {
@@ -224,16 +297,27 @@ impl<'s, 'a> Workbench<'s, 'a> {
         let (proposal, swept) = prepared?;
         let settled = session.submit(&proposal).await?;
         let mut said = self.report(settled.attempt.attempt)?;
-        said.text.extend(swept.map(|changes| format!("\nThe tuner first set {changes}.")));
+        said.text
+            .extend(swept.map(|changes| format!("\nThe tuner first set {changes}.")));
         Ok(said)
     }
 
     /// Makes a pending attempt of a kernel whose sweep had to wait.
     pub async fn take_up(&mut self, held: &Held) -> Result<(), Refusal> {
         // A kill may have come just after this was done.
-        if self.session.run.ledger().attempt_of(&held.candidate.digest())?.is_none() {
+        if self
+            .session
+            .run
+            .ledger()
+            .attempt_of(&held.candidate.digest())?
+            .is_none()
+        {
             self.draft = held.candidate.clone();
-            let credits = Credits { sources: held.sources.clone(), copied: held.copied.clone(), ..Credits::default() };
+            let credits = Credits {
+                sources: held.sources.clone(),
+                copied: held.copied.clone(),
+                ..Credits::default()
+            };
             let (proposal, _) = self.prepare(&held.hypothesis, false, credits).await?;
             self.session.run.propose(&proposal)?;
         }
@@ -250,28 +334,52 @@ impl<'s, 'a> Workbench<'s, 'a> {
         let session = self.session;
         let plan = session.plan()?;
         // A direction that was only assigned just now did not lead to this.
-        let followed = plan.directions.iter().find(|direction| Some(&direction.title) == self.round.direction.as_ref());
+        let followed = plan
+            .directions
+            .iter()
+            .find(|direction| Some(&direction.title) == self.round.direction.as_ref());
         let words = format!(
             "{hypothesis}\n{}",
-            followed.map(|direction| format!("{direction} {}", direction.why)).unwrap_or_default()
+            followed
+                .map(|direction| format!("{direction} {}", direction.why))
+                .unwrap_or_default()
         );
         let ideas = session
-            .ideas_in(&self.draft, &self.parent.candidate, &Credits { words, ..credits })
+            .ideas_in(
+                &self.draft,
+                &self.parent.candidate,
+                &Credits { words, ..credits },
+            )
             .await?
             .map_err(Mistake)?;
         if self.round.direction.is_none() {
-            self.round.direction =
-                session.lineages()?.next(&plan, session.parallel()).map(|direction| direction.title.clone());
+            self.round.direction = session
+                .lineages()?
+                .next(&plan, session.parallel())
+                .map(|direction| direction.title.clone());
             session.run.redirect(&self.round)?;
         }
-        let hypothesis = if text::first_line(hypothesis).is_empty() { "(no hypothesis given)" } else { hypothesis };
+        let hypothesis = if text::first_line(hypothesis).is_empty() {
+            "(no hypothesis given)"
+        } else {
+            hypothesis
+        };
         let mut proposal = Proposal {
             parent: Some(self.parent.commit.clone()),
             is_probe,
             ideas,
-            ..Proposal::new(self.draft.clone(), hypothesis.into(), &self.round.proposer, Some(self.round.number))
+            ..Proposal::new(
+                self.draft.clone(),
+                hypothesis.into(),
+                &self.round.proposer,
+                Some(self.round.number),
+            )
         };
-        let swept = if is_probe { None } else { tuner::sweep(session, &mut proposal).await? };
+        let swept = if is_probe {
+            None
+        } else {
+            tuner::sweep(session, &mut proposal).await?
+        };
         (self.draft, self.handed_in) = (proposal.candidate.clone(), proposal.candidate.clone());
         Ok((proposal, swept))
     }
@@ -279,7 +387,10 @@ impl<'s, 'a> Workbench<'s, 'a> {
     /// The verdict of one of this round's attempts, which has one.
     pub fn report(&self, number: u32) -> Result<Said> {
         let ledger = self.session.run.ledger();
-        let judgement = ledger.judgements(number)?.into_iter().rfind(|judgement| judgement.decides());
+        let judgement = ledger
+            .judgements(number)?
+            .into_iter()
+            .rfind(|judgement| judgement.decides());
         let missing = || Error::machine(format!("attempt {number} has no verdict"));
         let (attempt, judgement) = ledger.attempt(number)?.zip(judgement).ok_or_else(missing)?;
         // The row's reason also tells of a race against the baseline.
@@ -294,10 +405,14 @@ impl<'s, 'a> Workbench<'s, 'a> {
         } else if is_probe && self.attempts(true)?.len() >= MAX_PROBES {
             Error::input("this round has had its probes").hint("submit a whole kernel")
         } else if self.draft == session.task.baseline || self.draft.source().trim().is_empty() {
-            Error::input("nothing has been changed").hint(format!("edit `{}` first", self.draft.main))
+            Error::input("nothing has been changed")
+                .hint(format!("edit `{}` first", self.draft.main))
         } else if let Some(language) = language.filter(|_| !session.settings.admits(&self.draft)) {
-            Error::input(format!("this run's kernels are written in {}, and that one is not", language.title()))
-                .hint("write it anew")
+            Error::input(format!(
+                "this run's kernels are written in {}, and that one is not",
+                language.title()
+            ))
+            .hint("write it anew")
         } else {
             return Ok(());
         };
@@ -306,22 +421,37 @@ impl<'s, 'a> Workbench<'s, 'a> {
 
     /// It costs no time on the device, and is no new attempt.
     fn duplicate(&self, earlier: &Attempt) -> Result<Said, Refusal> {
-        let Attempt { attempt, verdict, reason, speed, speedup, interval, .. } = earlier;
+        let Attempt {
+            attempt,
+            verdict,
+            reason,
+            speed,
+            speedup,
+            interval,
+            ..
+        } = earlier;
         let text = format!(
-            "Change something: these files are the same as attempt {attempt}.\nVerdict: {verdict}\n{}",
+            "Change something: these files are the same as attempt {attempt}.\nVerdict: \
+             {verdict}\n{}",
             reason.as_deref().unwrap_or_default()
         );
         let json = json!({ "verdict": verdict, "reason": reason, "speed": speed, "speedup": speedup, "interval": interval, "duplicate": true });
-        self.with_attempt(Said { text, json }, &Attempt { promoted: false, ..earlier.clone() }).map_err(Refusal::Fault)
+        self.with_attempt(
+            Said { text, json },
+            &Attempt {
+                promoted: false,
+                ..earlier.clone()
+            },
+        )
+        .map_err(Refusal::Fault)
     }
 
     fn with_attempt(&self, Said { mut text, mut json }: Said, attempt: &Attempt) -> Result<Said> {
         let is_over = self.is_over()?;
         text.extend(
-            attempt
-                .objection
-                .as_ref()
-                .map(|objection| format!("\nIt is not kept, since the reviewer objects: {objection}")),
+            attempt.objection.as_ref().map(|objection| {
+                format!("\nIt is not kept, since the reviewer objects: {objection}")
+            }),
         );
         text.extend(attempt.promoted.then_some("\nIt is the new best."));
         text.extend(is_over.then_some("\nThe round is over."));
@@ -333,18 +463,26 @@ impl<'s, 'a> Workbench<'s, 'a> {
             ("round", json!(self.round.number)),
             ("round_over", json!(is_over)),
         ];
-        more.into_iter().for_each(|(name, value)| json[name] = value);
+        more.into_iter()
+            .for_each(|(name, value)| json[name] = value);
         Ok(Said { text, json })
     }
 }
 
 fn file<'k>(kernel: &'k Candidate, path: &str) -> Result<&'k str, Refusal> {
     let path = path.trim_start_matches("./");
-    kernel.files.get(path).map(String::as_str).ok_or_else(|| Mistake(text::unknown("file", path, kernel.files.keys())))
+    kernel
+        .files
+        .get(path)
+        .map(String::as_str)
+        .ok_or_else(|| Mistake(text::unknown("file", path, kernel.files.keys())))
 }
 
 fn rejected(Rejection { failure, reason }: Rejection) -> Said {
-    Said { text: format!("Verdict: {failure}\n{reason}"), json: json!({ "verdict": failure, "reason": reason }) }
+    Said {
+        text: format!("Verdict: {failure}\n{reason}"),
+        json: json!({ "verdict": failure, "reason": reason }),
+    }
 }
 
 fn said_of(verdict: &Verdict) -> Said {
@@ -356,16 +494,26 @@ fn said_because(verdict: &Verdict, reason: &str) -> Said {
     let workloads = verdict.race().map_or(&[][..], |race| &race.workloads);
     let times = workloads.iter().take(MAX_WORKLOADS).map(|raced| {
         let [now, before] = [raced.candidate_seconds, raced.best_seconds].map(text::duration);
-        format!("\n- {}: {now}, where the best takes {before}", raced.race.name)
+        format!(
+            "\n- {}: {now}, where the best takes {before}",
+            raced.race.name
+        )
     });
     let each = workloads.iter().map(|raced| {
         json!({ "name": raced.race.name, "speed": raced.ratio.speed, "speedup": raced.ratio.speedup, "candidate_seconds": raced.candidate_seconds, "best_seconds": raced.best_seconds })
     });
     let word = verdict.word();
     let ratio = verdict.ratio();
-    let advice = verdict.evidence.generality.iter().filter_map(|it| Some(format!("\nNote: {}", it.advice()?)));
+    let advice = verdict
+        .evidence
+        .generality
+        .iter()
+        .filter_map(|it| Some(format!("\nNote: {}", it.advice()?)));
     Said {
-        text: format!("Verdict: {word}\n{reason}{}", String::from_iter(times.chain(advice))),
+        text: format!(
+            "Verdict: {word}\n{reason}{}",
+            String::from_iter(times.chain(advice))
+        ),
         json: json!({
             "verdict": word,
             "reason": reason,

@@ -25,40 +25,70 @@ impl Cache {
     /// `HONE_CACHE`, or the user's cache folder, or where neither can be written, `fallback`.
     pub fn open(fallback: &Path) -> Result<Self> {
         let usual = hone_core::folders::cache().map(|cache| cache.join("builds"));
-        let writable =
-            |folder: &PathBuf| fs_err::create_dir_all(folder).is_ok() && tempfile::tempfile_in(folder).is_ok();
-        Ok(Self { folder: std::path::absolute(usual.filter(writable).unwrap_or_else(|| fallback.to_owned()))? })
+        let writable = |folder: &PathBuf| {
+            fs_err::create_dir_all(folder).is_ok() && tempfile::tempfile_in(folder).is_ok()
+        };
+        Ok(Self {
+            folder: std::path::absolute(
+                usual
+                    .filter(writable)
+                    .unwrap_or_else(|| fallback.to_owned()),
+            )?,
+        })
     }
 
     pub fn get(&self, key: &Digest) -> Option<Artifact> {
         let path = self.folder.join(key.as_str());
         let (bytes, kernels): (u64, _) =
             serde_json::from_slice(&std::fs::read(path.with_extension("json")).ok()?).ok()?;
-        (path.metadata().ok()?.len() == bytes).then(|| Artifact { key: key.clone(), path, kernels })
+        (path.metadata().ok()?.len() == bytes).then(|| Artifact {
+            key: key.clone(),
+            path,
+            kernels,
+        })
     }
 
     pub fn put(&self, key: &Digest, code: &[u8], kernels: Vec<Kernel>) -> Result<Artifact> {
         let path = self.folder.join(key.as_str());
-        let description = serde_json::to_vec(&(code.len(), &kernels)).doing("describing a build")?;
+        let description =
+            serde_json::to_vec(&(code.len(), &kernels)).doing("describing a build")?;
         // The description comes last: other processes share the folder.
         files::write_private(&path, code)?;
         files::write_private(&path.with_extension("json"), description)?;
-        Ok(Artifact { key: key.clone(), path, kernels })
+        Ok(Artifact {
+            key: key.clone(),
+            path,
+            kernels,
+        })
     }
 }
 
 /// Changes when any file at or under `paths` does. Reading a library's headers for each build would
 /// cost more than a small build itself, so this goes by size and time.
 pub fn fingerprint(paths: &[PathBuf]) -> Digest {
-    let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-    let entries =
-        paths.iter().flat_map(|path| WalkDir::new(path).follow_links(true).into_iter().filter_entry(is_shown));
+    let is_shown = |entry: &DirEntry| {
+        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let entries = paths.iter().flat_map(|path| {
+        WalkDir::new(path)
+            .follow_links(true)
+            .into_iter()
+            .filter_entry(is_shown)
+    });
     let stamp = |file: DirEntry| {
         let metadata = file.metadata().ok()?;
-        let modified = metadata.modified().ok().filter(|time| *time >= SystemTime::UNIX_EPOCH);
+        let modified = metadata
+            .modified()
+            .ok()
+            .filter(|time| *time >= SystemTime::UNIX_EPOCH);
         Some((file.path().display().to_string(), metadata.len(), modified))
     };
-    let mut seen = Vec::from_iter(entries.flatten().filter(|entry| !entry.file_type().is_dir()).filter_map(stamp));
+    let mut seen = Vec::from_iter(
+        entries
+            .flatten()
+            .filter(|entry| !entry.file_type().is_dir())
+            .filter_map(stamp),
+    );
     seen.sort();
     Digest::of(&seen)
 }

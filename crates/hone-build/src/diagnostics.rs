@@ -24,7 +24,10 @@ static OTHER: LazyLock<Regex> = LazyLock::new(|| {
 /// The first few distinct errors, each with its source line and the notes that point into the
 /// candidate's files. Warnings, and notes from inside libraries, go.
 pub fn trim(log: &str, files: &Files) -> String {
-    let log = log.replace(" ./", " ").replace("\n./", "\n").replace(&format!("{SUPPORT}/"), "hone's ");
+    let log = log
+        .replace(" ./", " ")
+        .replace("\n./", "\n")
+        .replace(&format!("{SUPPORT}/"), "hone's ");
     let log = log.strip_prefix("./").unwrap_or(&log);
     let ours = |line: &str| files.keys().any(|path| line.starts_with(path.as_str()));
     let mut errors: Vec<Vec<&str>> = Vec::new();
@@ -42,7 +45,10 @@ pub fn trim(log: &str, files: &Files) -> String {
             trigger = Some(line);
         } else if OTHER.is_match(line) {
             keeping = false;
-        } else if let Some(error) = errors.last_mut().filter(|error| error.len() < MAX_LINES_EACH) {
+        } else if let Some(error) = errors
+            .last_mut()
+            .filter(|error| error.len() < MAX_LINES_EACH)
+        {
             keeping = keeping && (quoted || ours(line));
             error.extend(keeping.then_some(line));
         }
@@ -50,14 +56,25 @@ pub fn trim(log: &str, files: &Files) -> String {
     if errors.is_empty() {
         errors.push(log.lines().take(MAX_ERRORS * MAX_LINES_EACH).collect());
     }
-    let shown = errors.iter().take(MAX_ERRORS).flatten().map(|line| text::clip(line.trim_end(), MAX_COLUMNS));
+    let shown = errors
+        .iter()
+        .take(MAX_ERRORS)
+        .flatten()
+        .map(|line| text::clip(line.trim_end(), MAX_COLUMNS));
     let mut trimmed = text::join(shown, "\n");
     if errors.len() > MAX_ERRORS {
-        trimmed += &format!("\n… and {}", text::count(errors.len() - MAX_ERRORS, "more error"));
+        trimmed += &format!(
+            "\n… and {}",
+            text::count(errors.len() - MAX_ERRORS, "more error")
+        );
     }
-    if errors.iter().filter_map(|error| error.first()).any(|line| line.starts_with(&format!("hone's {CALLER}"))) {
-        trimmed += "\nhint: the function must take the task's arguments in order; \
-                    in a kernel, `// hone: entry = NAME` and `// hone: args = …` choose others";
+    if errors
+        .iter()
+        .filter_map(|error| error.first())
+        .any(|line| line.starts_with(&format!("hone's {CALLER}")))
+    {
+        trimmed += "\nhint: the function must take the task's arguments in order; in a kernel, \
+                    `// hone: entry = NAME` and `// hone: args = …` choose others";
     }
     trimmed
 }

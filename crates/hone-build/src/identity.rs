@@ -23,17 +23,31 @@ const IGNORED: [&str; 12] = [
 pub fn of(code: &[u8], symbol: Option<&str>) -> Digest {
     let Ok(file) = File::parse(code) else {
         let ptx = String::from_utf8_lossy(code);
-        let words = ptx.lines().flat_map(|line| line.split("//").next().unwrap_or_default().split_whitespace());
+        let words = ptx.lines().flat_map(|line| {
+            line.split("//")
+                .next()
+                .unwrap_or_default()
+                .split_whitespace()
+        });
         return Digest::of(&(symbol, Vec::from_iter(words)));
     };
-    let kept = file
-        .sections()
-        .filter(|section| section.name().is_ok_and(|name| !IGNORED.iter().any(|start| name.starts_with(start))));
+    let kept = file.sections().filter(|section| {
+        section
+            .name()
+            .is_ok_and(|name| !IGNORED.iter().any(|start| name.starts_with(start)))
+    });
     let sections = kept.map(|section| {
-        let is_entry = section.name().ok().and_then(|name| name.strip_prefix(".text.")) == symbol;
+        let is_entry = section
+            .name()
+            .ok()
+            .and_then(|name| name.strip_prefix(".text."))
+            == symbol;
         (is_entry, section.size(), section.data().unwrap_or_default())
     });
     // Two calls of a library differ in nothing but their names.
-    let imports = file.dynamic_symbols().filter(ObjectSymbol::is_undefined).filter_map(|symbol| symbol.name().ok());
+    let imports = file
+        .dynamic_symbols()
+        .filter(ObjectSymbol::is_undefined)
+        .filter_map(|symbol| symbol.name().ok());
     Digest::of(&(Vec::from_iter(sections), Vec::from_iter(imports)))
 }

@@ -13,6 +13,9 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { call: Duration::from_secs(10), build: Duration::from_secs(300) }
+        Self {
+            call: Duration::from_secs(10),
+            build: Duration::from_secs(300),
+        }
     }
 }

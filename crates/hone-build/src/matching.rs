@@ -2,20 +2,32 @@
 
 use hone_core::task::{Function, ParamKind, Role};
 use hone_core::{Error, Result, Task, text};
+use hone_tasks::init::signature::{self, Kind, Param};
 
 use super::SEED;
 use super::plan::Passed;
-use hone_tasks::init::signature::{self, Kind, Param};
 
-/// What a reference, a generator or a checker is called with. It may leave out arguments that only the kernel
-/// needs, such as a block's size or scratch memory, and take the rest in any order.
+/// What a reference, a generator or a checker is called with. It may leave out arguments that only
+/// the kernel needs, such as a block's size or scratch memory, and take the rest in any order.
 pub fn passed_to(task: &Task, function: &Function, takes_seed: bool) -> Result<Vec<Passed>> {
-    let seed = if takes_seed { vec![Passed::Size(SEED.parse()?)] } else { Vec::new() };
-    let in_order = [seed.clone(), (0..task.params.len()).map(Passed::Arg).collect()].concat();
-    let Some(signature) = signature::of(&function.code, &function.symbol) else { return Ok(in_order) };
+    let seed = if takes_seed {
+        vec![Passed::Size(SEED.parse()?)]
+    } else {
+        Vec::new()
+    };
+    let in_order = [
+        seed.clone(),
+        (0..task.params.len()).map(Passed::Arg).collect(),
+    ]
+    .concat();
+    let Some(signature) = signature::of(&function.code, &function.symbol) else {
+        return Ok(in_order);
+    };
     let has_seed = |first: &Param| {
         let is_named = named(task, &first.name).is_some();
-        takes_seed && first.kind == Kind::Scalar && (!is_named || signature.params.len() == in_order.len())
+        takes_seed
+            && first.kind == Kind::Scalar
+            && (!is_named || signature.params.len() == in_order.len())
     };
     let (mut passed, params) = match signature.params.split_first() {
         Some((first, rest)) if has_seed(first) => (seed, rest),
@@ -27,7 +39,8 @@ pub fn passed_to(task: &Task, function: &Function, takes_seed: bool) -> Result<V
         Some(Passed::Arg(index)) => *index == place,
         _ => place < task.params.len() && !is_only_the_kernels(task, place),
     };
-    let is_positional = matched.iter().any(Option::is_none) || matched.iter().enumerate().all(is_in_place);
+    let is_positional =
+        matched.iter().any(Option::is_none) || matched.iter().enumerate().all(is_in_place);
     if signature.params.len() == in_order.len() && is_positional {
         return Ok(in_order);
     }
@@ -35,12 +48,15 @@ pub fn passed_to(task: &Task, function: &Function, takes_seed: bool) -> Result<V
     // Those with other names are taken in order, if there are as many as arguments that are left.
     for wants_tensor in [true, false] {
         let is_left = |index: &usize| {
-            let is_taken = matched.iter().any(|passed| matches!(passed, Some(Passed::Arg(taken)) if taken == index));
+            let is_taken = matched
+                .iter()
+                .any(|passed| matches!(passed, Some(Passed::Arg(taken)) if taken == index));
             !is_taken && matches!(task.params[*index].kind, ParamKind::Tensor(_)) == wants_tensor
         };
         let mut left = Vec::from_iter((0..task.params.len()).filter(is_left));
-        let is_open =
-            |place: &usize| matched[*place].is_none() && (params[*place].kind != Kind::Scalar) == wants_tensor;
+        let is_open = |place: &usize| {
+            matched[*place].is_none() && (params[*place].kind != Kind::Scalar) == wants_tensor
+        };
         let open = Vec::from_iter((0..params.len()).filter(is_open));
         if left.len() != open.len() {
             left.retain(|index| !is_only_the_kernels(task, *index));
@@ -67,7 +83,10 @@ fn named(task: &Task, name: &str) -> Option<Passed> {
     if let Some(index) = task.params.iter().position(|param| param.name == name) {
         return Some(Passed::Arg(index));
     }
-    let is_size = task.workloads.iter().all(|workload| workload.sizes.contains_key(name));
+    let is_size = task
+        .workloads
+        .iter()
+        .all(|workload| workload.sizes.contains_key(name));
     name.parse().ok().filter(|_| is_size).map(Passed::Size)
 }
 
@@ -75,6 +94,8 @@ fn named(task: &Task, name: &str) -> Option<Passed> {
 fn is_only_the_kernels(task: &Task, index: usize) -> bool {
     match &task.params[index].kind {
         ParamKind::Tensor(spec) => spec.role == Role::Workspace,
-        ParamKind::Scalar(value) => value.names().is_empty() && !task.workloads[0].args[index].dtype.is_float(),
+        ParamKind::Scalar(value) => {
+            value.names().is_empty() && !task.workloads[0].args[index].dtype.is_float()
+        }
     }
 }

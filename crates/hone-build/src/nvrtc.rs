@@ -1,4 +1,5 @@
-//! NVRTC in confined processes that stay warm: a process's first build costs 0.4 s, and its next a tenth.
+//! NVRTC in confined processes that stay warm: a process's first build costs 0.4 s, and its next a
+//! tenth.
 
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
@@ -6,15 +7,15 @@ use std::sync::{Mutex, PoisonError};
 use hone_core::Result;
 use hone_core::verdict::Failure;
 use hone_device::nvrtc::{Compiled, Nvrtc};
+use hone_sandbox::channel::{Channel, Silence};
+use hone_sandbox::confine::Policy;
+use hone_sandbox::{Child, Folders};
 use serde::{Deserialize, Serialize};
 
 use super::compile::Order;
 use super::diagnostics;
 use super::ptx::{self, Kernel};
 use crate::stop::Judged;
-use hone_sandbox::channel::{Channel, Silence};
-use hone_sandbox::confine::Policy;
-use hone_sandbox::{Child, Folders};
 
 #[derive(Serialize, Deserialize)]
 struct Request {
@@ -48,17 +49,27 @@ impl Servers {
             entry: recipe.entry.clone(),
             flags: order.flags.clone(),
         };
-        let answer =
-            server.channel.send(&request, None).and_then(|()| server.channel.receive(Some(order.sandbox.deadline)));
+        let answer = server
+            .channel
+            .send(&request, None)
+            .and_then(|()| server.channel.receive(Some(order.sandbox.deadline)));
         let answer: Result<Result<Compiled, String>> = answer.map_err(|silence| match silence {
             Silence::Late => order.sandbox.too_slow(),
-            _ => Failure::BuildFailed
-                .because(format!("NVRTC crashed on this source: {}", server.child.last_output(1000))),
+            _ => Failure::BuildFailed.because(format!(
+                "NVRTC crashed on this source: {}",
+                server.child.last_output(1000)
+            )),
         })?;
         idle().push(server);
-        let compiled = answer?.map_err(|log| Failure::BuildFailed.because(diagnostics::trim(&log, &recipe.files)))?;
+        let compiled = answer?
+            .map_err(|log| Failure::BuildFailed.because(diagnostics::trim(&log, &recipe.files)))?;
         let mut kernels = ptx::kernels(&compiled.ptx);
-        kernels.retain(|kernel| compiled.symbol.as_ref().is_none_or(|symbol| *symbol == kernel.symbol));
+        kernels.retain(|kernel| {
+            compiled
+                .symbol
+                .as_ref()
+                .is_none_or(|symbol| *symbol == kernel.symbol)
+        });
         Ok((compiled.cubin.0.to_vec(), kernels))
     }
 }
@@ -66,7 +77,11 @@ impl Servers {
 impl Server {
     fn start(order: &Order) -> Result<Self> {
         let (mut channel, stdin) = Channel::pair()?;
-        let command = [hone_sandbox::own_program()?, hone_sandbox::INTERNAL.into(), "nvrtc".into()];
+        let command = [
+            hone_sandbox::own_program()?,
+            hone_sandbox::INTERNAL.into(),
+            "nvrtc".into(),
+        ];
         let mut child = Child::spawn(
             &command,
             Policy::reading(order.sandbox.readable.clone()),
@@ -74,7 +89,8 @@ impl Server {
             stdin.into(),
         )?;
         let sent = channel.send(&(&order.tool.path, &order.tool.companion), None);
-        let loaded: Result<Result<()>, _> = sent.and_then(|()| channel.receive(Some(order.sandbox.deadline)));
+        let loaded: Result<Result<()>, _> =
+            sent.and_then(|()| channel.receive(Some(order.sandbox.deadline)));
         loaded.map_err(|_| child.failed_to_start("NVRTC"))??;
         Ok(Self { child, channel })
     }
@@ -82,7 +98,9 @@ impl Server {
 
 pub fn serve() -> Result<()> {
     let mut channel = Channel::to_parent()?;
-    let Ok((library, builtins)) = channel.receive::<(PathBuf, Option<PathBuf>)>(None) else { return Ok(()) };
+    let Ok((library, builtins)) = channel.receive::<(PathBuf, Option<PathBuf>)>(None) else {
+        return Ok(());
+    };
     let nvrtc = Nvrtc::load(&library, builtins.as_deref());
     let mut sent = channel.send(&nvrtc.as_ref().map(drop), None);
     let nvrtc = nvrtc?;
@@ -91,7 +109,12 @@ pub fn serve() -> Result<()> {
             // From there, messages name files as the candidate does.
             std::env::set_current_dir(&request.folder)?;
             let source = fs_err::read_to_string(&request.unit)?;
-            nvrtc.compile(&request.unit, &source, request.entry.as_deref(), &request.flags)
+            nvrtc.compile(
+                &request.unit,
+                &source,
+                request.entry.as_deref(),
+                &request.flags,
+            )
         };
         sent = channel.send(&compile(), None);
     }

@@ -78,11 +78,18 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Has NVIDIA's compilers say which line each instruction comes from. The instructions stay as they are.
+    /// Has NVIDIA's compilers say which line each instruction comes from. The instructions stay as
+    /// they are.
     #[must_use]
     pub fn with_lines(mut self) -> Self {
-        if let Source::Compiled(Recipe { compiler: Compiler::Nvcc | Compiler::Nvrtc, flags, .. }) = &mut self.source
-            && !flags.iter().any(|flag| flag.contains("lineinfo") || flag.contains("line-info"))
+        if let Source::Compiled(Recipe {
+            compiler: Compiler::Nvcc | Compiler::Nvrtc,
+            flags,
+            ..
+        }) = &mut self.source
+            && !flags
+                .iter()
+                .any(|flag| flag.contains("lineinfo") || flag.contains("line-info"))
         {
             flags.push("-lineinfo".into());
         }
@@ -94,21 +101,53 @@ impl Plan {
         if !header.dispatch.is_empty() {
             let plan = |Branch { kernel, test }: Branch<Candidate>| {
                 test.iter().try_for_each(|test| {
-                    task.workloads.iter().try_for_each(|workload| test.holds(&workload.sizes).map(drop))
+                    task.workloads
+                        .iter()
+                        .try_for_each(|workload| test.holds(&workload.sizes).map(drop))
                 })?;
-                Ok(Branch { kernel: Self::candidate(task, &kernel)?, test })
+                Ok(Branch {
+                    kernel: Self::candidate(task, &kernel)?,
+                    test,
+                })
             };
-            let source = Source::Dispatch(candidate.branches()?.into_iter().map(plan).collect::<Result<_>>()?);
-            return Ok(Self::new(task, source, candidate.digest(), task.target, header, Vec::new()));
+            let source = Source::Dispatch(
+                candidate
+                    .branches()?
+                    .into_iter()
+                    .map(plan)
+                    .collect::<Result<_>>()?,
+            );
+            return Ok(Self::new(
+                task,
+                source,
+                candidate.digest(),
+                task.target,
+                header,
+                Vec::new(),
+            ));
         }
         if !language.runs_on(task.target) {
-            let other = if task.target == Target::Cuda { Target::Cpu } else { Target::Cuda };
-            return Err(Error::input(format!("`{}` cannot run on the target {}", candidate.main, task.target))
-                .hint(format!("if the task has a baseline for it, use `--target {other}`")));
+            let other = if task.target == Target::Cuda {
+                Target::Cpu
+            } else {
+                Target::Cuda
+            };
+            return Err(Error::input(format!(
+                "`{}` cannot run on the target {}",
+                candidate.main, task.target
+            ))
+            .hint(format!(
+                "if the task has a baseline for it, use `--target {other}`"
+            )));
         }
-        if header.declares_launch() && !matches!(language, Language::Cuda | Language::Ptx | Language::Other) {
-            return Err(Error::input(format!("{}: only CUDA and PTX have a `grid` and a `block`", candidate.main))
-                .hint("remove them"));
+        if header.declares_launch()
+            && !matches!(language, Language::Cuda | Language::Ptx | Language::Other)
+        {
+            return Err(Error::input(format!(
+                "{}: only CUDA and PTX have a `grid` and a `block`",
+                candidate.main
+            ))
+            .hint("remove them"));
         }
         let calls_plain_function = matches!(language, Language::C | Language::Cpp | Language::Cuda)
             && (header.entry.is_some() || !candidate.defines_launcher());
@@ -128,20 +167,28 @@ impl Plan {
                 ..Self::python(task, &Function { code, symbol }, Purpose::Kernel)
             });
         }
-        if task
-            .workloads
-            .iter()
-            .any(|workload| !workload.args.iter().map(|arg| &arg.name).eq(task.params.iter().map(|param| &param.name)))
-        {
-            return Err(Error::input("this task's workloads differ in their number of arguments")
-                .hint("only a Python kernel can answer it"));
+        if task.workloads.iter().any(|workload| {
+            !workload
+                .args
+                .iter()
+                .map(|arg| &arg.name)
+                .eq(task.params.iter().map(|param| &param.name))
+        }) {
+            return Err(
+                Error::input("this task's workloads differ in their number of arguments")
+                    .hint("only a Python kernel can answer it"),
+            );
         }
         let (flags, passed) = (header.flags.clone(), Passed::list(task, &header));
         let source = match (language, &task.build) {
-            (Language::Other, Some(words)) => Source::Commanded(Command::new(words, candidate, header.knobs.current())),
+            (Language::Other, Some(words)) => {
+                Source::Commanded(Command::new(words, candidate, header.knobs.current()))
+            }
             (Language::Other, None) => {
-                return Err(Error::input(format!("hone has no compiler for `{}`", candidate.main))
-                    .hint("give the task a `build` command"));
+                return Err(
+                    Error::input(format!("hone has no compiler for `{}`", candidate.main))
+                        .hint("give the task a `build` command"),
+                );
             }
             (Language::Ptx, _) if !header.declares_launch() => return Err(no_launch(candidate)),
             (Language::Ptx, _) => {
@@ -153,9 +200,9 @@ impl Plan {
             _ if header.declares_launch() && has_host_code(candidate) => {
                 Source::Compiled(Recipe::device_among_host_code(candidate, &header)?)
             }
-            _ if header.declares_launch() => {
-                Source::Compiled(Recipe::device(candidate, header.entry.clone(), flags).with_knobs(&header.knobs))
-            }
+            _ if header.declares_launch() => Source::Compiled(
+                Recipe::device(candidate, header.entry.clone(), flags).with_knobs(&header.knobs),
+            ),
             _ => {
                 let recipe = Recipe::host(candidate, flags)?.with_knobs(&header.knobs);
                 Source::Compiled(match plain_entry(task, candidate, &header)? {
@@ -164,29 +211,54 @@ impl Plan {
                 })
             }
         };
-        Ok(Self::new(task, source, candidate.digest(), task.target, header, passed))
+        Ok(Self::new(
+            task,
+            source,
+            candidate.digest(),
+            task.target,
+            header,
+            passed,
+        ))
     }
 
     pub fn python(task: &Task, function: &Function, purpose: Purpose) -> Self {
-        let script = task
-            .script
-            .as_ref()
-            .map(|Script { format, settings, .. }| json!({ "format": format, "settings": settings }));
+        let script = task.script.as_ref().map(
+            |Script {
+                 format, settings, ..
+             }| json!({ "format": format, "settings": settings }),
+        );
         let entry = json!({ "symbol": function.symbol, "purpose": purpose, "script": script });
         let bundle = source::bundle(task, &function.code);
         let id = Digest::of(&(&bundle, &entry));
         Self {
             python: Some(entry),
-            ..Self::new(task, Source::Ready(bundle), id, task.target, Header::default(), Vec::new())
+            ..Self::new(
+                task,
+                Source::Ready(bundle),
+                id,
+                task.target,
+                Header::default(),
+                Vec::new(),
+            )
         }
     }
 
     /// The task's reference, with `real` as double or float, to run on `target`.
-    pub fn reference(task: &Task, reference: &Function, real: Dtype, target: Target) -> Result<Self> {
+    pub fn reference(
+        task: &Task,
+        reference: &Function,
+        real: Dtype,
+        target: Target,
+    ) -> Result<Self> {
         let mut header = Header::default();
         let mut passed = passed_to(task, reference, false)?;
         let recipe = match target {
-            Target::Cpu => Recipe::on_the_cpu(&reference.code)?.calling_over(real, task, &reference.symbol, &passed),
+            Target::Cpu => Recipe::on_the_cpu(&reference.code)?.calling_over(
+                real,
+                task,
+                &reference.symbol,
+                &passed,
+            ),
             Target::Cuda => {
                 header.set("grid", &format!("4 * {SM_COUNT}"))?;
                 header.set("block", "256")?;
@@ -200,16 +272,31 @@ impl Plan {
             }
         };
         let id = Digest::of(&recipe);
-        Ok(Self { cooperative: true, ..Self::new(task, Source::Compiled(recipe), id, target, header, passed) })
+        Ok(Self {
+            cooperative: true,
+            ..Self::new(task, Source::Compiled(recipe), id, target, header, passed)
+        })
     }
 
     /// The task's generator. It runs on the CPU, and takes a seed before the task's arguments.
     pub fn generator(task: &Task, generator: &Function) -> Result<Self> {
         let header = Header::default();
         let passed = passed_to(task, generator, true)?;
-        let recipe = Recipe::on_the_cpu(&generator.code)?.calling_over(Dtype::Fp64, task, &generator.symbol, &passed);
+        let recipe = Recipe::on_the_cpu(&generator.code)?.calling_over(
+            Dtype::Fp64,
+            task,
+            &generator.symbol,
+            &passed,
+        );
         let id = Digest::of(&recipe);
-        Ok(Self::new(task, Source::Compiled(recipe), id, Target::Cpu, header, passed))
+        Ok(Self::new(
+            task,
+            Source::Compiled(recipe),
+            id,
+            Target::Cpu,
+            header,
+            passed,
+        ))
     }
 
     /// The task's checker. In C it runs on the CPU, and returns its complaint or null.
@@ -219,14 +306,40 @@ impl Plan {
         }
         let header = Header::default();
         let passed = passed_to(task, checker, false)?;
-        let recipe = Recipe::on_the_cpu(&checker.code)?.calling_checker(task, &checker.symbol, &passed);
+        let recipe =
+            Recipe::on_the_cpu(&checker.code)?.calling_checker(task, &checker.symbol, &passed);
         let id = Digest::of(&recipe);
-        Ok(Self::new(task, Source::Compiled(recipe), id, Target::Cpu, header, passed))
+        Ok(Self::new(
+            task,
+            Source::Compiled(recipe),
+            id,
+            Target::Cpu,
+            header,
+            passed,
+        ))
     }
 
-    fn new(task: &Task, source: Source, id: Digest, target: Target, header: Header, passed: Vec<Passed>) -> Self {
-        let passed = passed.into_iter().map(|passed| (passed.name(task), passed)).collect();
-        Self { source, id, target, header, passed, cooperative: false, python: None }
+    fn new(
+        task: &Task,
+        source: Source,
+        id: Digest,
+        target: Target,
+        header: Header,
+        passed: Vec<Passed>,
+    ) -> Self {
+        let passed = passed
+            .into_iter()
+            .map(|passed| (passed.name(task), passed))
+            .collect();
+        Self {
+            source,
+            id,
+            target,
+            header,
+            passed,
+            cooperative: false,
+            python: None,
+        }
     }
 }
 
@@ -241,36 +354,67 @@ fn plain_entry(task: &Task, candidate: &Candidate, header: &Header) -> Result<Op
     {
         return Err(no_launch(candidate));
     }
-    let stem = std::path::Path::new(&task.baseline.main).file_stem().map(|stem| stem.to_string_lossy().into_owned());
+    let stem = std::path::Path::new(&task.baseline.main)
+        .file_stem()
+        .map(|stem| stem.to_string_lossy().into_owned());
     let usual = [baseline.entry, stem, Some(task.name.clone())]
         .into_iter()
         .flatten()
         .find(|name| candidate.mentions(bare_name(name)));
     usual.map(Some).ok_or_else(|| {
-        Error::input(format!("{} does not say which function to call", candidate.main))
-            .hint("add `// hone: entry = NAME` at its top")
+        Error::input(format!(
+            "{} does not say which function to call",
+            candidate.main
+        ))
+        .hint("add `// hone: entry = NAME` at its top")
     })
 }
 
 /// Or includes a library that has.
 fn has_host_code(candidate: &Candidate) -> bool {
-    let signs = ["<<<", "int main(", "cudaMalloc", "cudaError_t", "cudaStream_t", "<iostream>", "<vector>"];
-    matches!(Stack::of(candidate), Ok(Stack::Cutlass | Stack::Thunderkittens))
-        || candidate.used_files().iter().any(|path| signs.iter().any(|sign| candidate.files[*path].contains(sign)))
+    let signs = [
+        "<<<",
+        "int main(",
+        "cudaMalloc",
+        "cudaError_t",
+        "cudaStream_t",
+        "<iostream>",
+        "<vector>",
+    ];
+    matches!(
+        Stack::of(candidate),
+        Ok(Stack::Cutlass | Stack::Thunderkittens)
+    ) || candidate.used_files().iter().any(|path| {
+        signs
+            .iter()
+            .any(|sign| candidate.files[*path].contains(sign))
+    })
 }
 
 fn no_launch(candidate: &Candidate) -> Error {
-    Error::input(format!("{} does not say how it is launched", candidate.main)).hint(
-        "for a kernel, add `// hone: grid = …` and `// hone: block = …`; for a host function, `// hone: entry = NAME`",
+    Error::input(format!(
+        "{} does not say how it is launched",
+        candidate.main
+    ))
+    .hint(
+        "for a kernel, add `// hone: grid = …` and `// hone: block = …`; for a host function, `// \
+         hone: entry = NAME`",
     )
 }
 
 fn python_entry(task: &Task, candidate: &Candidate, header: &Header) -> Result<String> {
-    let usual =
-        task.baseline.is_python().then(|| task.baseline.header()).transpose()?.and_then(|baseline| baseline.entry);
+    let usual = task
+        .baseline
+        .is_python()
+        .then(|| task.baseline.header())
+        .transpose()?
+        .and_then(|baseline| baseline.entry);
     let missing = || {
-        Error::input(format!("{} does not say which function to call", candidate.main))
-            .hint("add `# hone: entry = NAME`")
+        Error::input(format!(
+            "{} does not say which function to call",
+            candidate.main
+        ))
+        .hint("add `# hone: entry = NAME`")
     };
     header.entry.clone().or(usual).ok_or_else(missing)
 }

@@ -5,9 +5,18 @@ use include_dir::{Dir, include_dir};
 
 static PRIMITIVES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../references/primitives");
 
-/// Each one's path and text. Code that includes none gets none, so its cached builds and its exports do not depend on them.
+/// Each one's path and text. Code that includes none gets none, so its cached builds and its
+/// exports do not depend on them.
 pub fn needed_by(code: &Candidate) -> impl Iterator<Item = (String, &'static str)> {
-    let is_needed = code.dependencies().iter().any(|used| used.name.starts_with("hone/"));
+    let is_needed = code
+        .dependencies()
+        .iter()
+        .any(|used| used.name.starts_with("hone/"));
     let headers = PRIMITIVES.files().filter(move |_| is_needed);
-    headers.map(|file| (format!("hone/{}", file.path().display()), file.contents_utf8().unwrap_or_default()))
+    headers.map(|file| {
+        (
+            format!("hone/{}", file.path().display()),
+            file.contents_utf8().unwrap_or_default(),
+        )
+    })
 }

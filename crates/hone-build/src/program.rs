@@ -6,13 +6,13 @@ use hone_core::task::{ArgKind, Number, Workload};
 use hone_core::verdict::Failure;
 use hone_core::{Candidate, Digest, Error, Result, Scope, Target, Task, text};
 use hone_device::host::{Binding, Entry, KernelParam};
+use hone_device::layout::Layout;
 use serde_json::{Value, json};
 
 use super::Artifact;
 use super::plan::{Passed, Plan};
 use super::ptx::{Class, Kernel, Param};
 use crate::stop::{Judged, Stop};
-use hone_device::layout::Layout;
 
 /// The kind of worker that a program needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,13 +38,33 @@ impl Program {
     pub fn new(plan: Plan, artifact: Artifact) -> Judged<Self> {
         let mut artifact = artifact;
         // NVRTC has picked the entry out already, under its mangled name.
-        if let Some(entry) =
-            plan.header.entry.as_ref().filter(|entry| artifact.kernels.iter().any(|kernel| kernel.symbol == **entry))
-        {
+        if let Some(entry) = plan.header.entry.as_ref().filter(|entry| {
+            artifact
+                .kernels
+                .iter()
+                .any(|kernel| kernel.symbol == **entry)
+        }) {
             artifact.kernels.retain(|kernel| kernel.symbol == *entry);
         }
-        let Plan { id, target, header, passed, cooperative, python, .. } = plan;
-        let program = Self { id, target, artifact, header, passed, cooperative, python, branches: Vec::new() };
+        let Plan {
+            id,
+            target,
+            header,
+            passed,
+            cooperative,
+            python,
+            ..
+        } = plan;
+        let program = Self {
+            id,
+            target,
+            artifact,
+            header,
+            passed,
+            cooperative,
+            python,
+            branches: Vec::new(),
+        };
         if program.header.declares_launch() {
             program.kernel()?;
         }
@@ -52,47 +72,72 @@ impl Program {
     }
 
     pub fn dispatching(id: Digest, branches: Vec<Branch<Self>>) -> Self {
-        let last = branches.last().expect("a dispatcher has a branch").kernel.clone();
-        Self { id, branches, ..last }
+        let last = branches
+            .last()
+            .expect("a dispatcher has a branch")
+            .kernel
+            .clone();
+        Self {
+            id,
+            branches,
+            ..last
+        }
     }
 
     /// The one that runs on this workload.
     pub fn on(&self, workload: &Workload) -> &Self {
-        dispatch::chosen(&self.branches, &workload.sizes).map_or(self, |place| &self.branches[place].kernel)
+        dispatch::chosen(&self.branches, &workload.sizes)
+            .map_or(self, |place| &self.branches[place].kernel)
     }
 
     pub fn host(&self) -> Host {
-        if self.python.is_some() { Host::Python } else { Host::Native }
+        if self.python.is_some() {
+            Host::Python
+        } else {
+            Host::Native
+        }
     }
 
     /// Whether it is called, rather than launched.
     pub fn is_host_code(&self) -> bool {
-        !self.header.declares_launch() || self.branches.iter().any(|branch| branch.kernel.is_host_code())
+        !self.header.declares_launch()
+            || self
+                .branches
+                .iter()
+                .any(|branch| branch.kernel.is_host_code())
     }
 
     /// Whether it could begin before the work ahead of it on the stream has ended.
     pub fn may_begin_early(&self) -> bool {
         self.is_host_code()
             || self.header.dependent.is_some()
-            || self.branches.iter().any(|branch| branch.kernel.may_begin_early())
+            || self
+                .branches
+                .iter()
+                .any(|branch| branch.kernel.may_begin_early())
     }
 
     /// Whether this host code, built from `kernel`, launches on a stream that its caller names.
     pub fn takes_stream(&self, kernel: &Candidate) -> bool {
-        kernel.reads_stream() || self.passed.iter().any(|(_, passed)| matches!(passed, Passed::Stream))
+        kernel.reads_stream()
+            || self
+                .passed
+                .iter()
+                .any(|(_, passed)| matches!(passed, Passed::Stream))
     }
 
     fn kernel(&self) -> Judged<&Kernel> {
         let mistake = match &self.artifact.kernels[..] {
             [kernel] if kernel.params.len() == self.passed.len() => return Ok(kernel),
             [kernel] => format!(
-                "the kernel takes {}, and is given {}: {}\nhint: take those, or choose with `// hone: args = …`",
+                "the kernel takes {}, and is given {}: {}\nhint: take those, or choose with `// \
+                 hone: args = …`",
                 text::count(kernel.params.len(), "parameter"),
                 self.passed.len(),
                 text::join(self.passed.iter().map(|(name, _)| name), ", "),
             ),
-            [] => "there is no kernel to launch\nhint: define a __global__ function; name a template's instance \
-                   with `// hone: entry = NAME<…>`"
+            [] => "there is no kernel to launch\nhint: define a __global__ function; name a \
+                   template's instance with `// hone: entry = NAME<…>`"
                 .to_owned(),
             kernels => format!(
                 "there are {} kernels\nhint: name the one to launch with `// hone: entry = NAME`",
@@ -102,22 +147,36 @@ impl Program {
         Err(Failure::BuildFailed.because(mistake).into())
     }
 
-    /// One for each of the task's workloads. The header's constraints must hold on those, though not on hidden sizes.
+    /// One for each of the task's workloads. The header's constraints must hold on those, though
+    /// not on hidden sizes.
     pub fn bindings(&self, task: &Task, sm_count: u32) -> Judged<Vec<Binding>> {
         let bind = |workload: &Workload| {
             let program = self.on(workload);
             let scope = scope_of(&program.header, workload, sm_count);
-            if let Some(constraint) = program.header.knobs.broken(&scope).map_err(Stop::unbuildable)? {
+            if let Some(constraint) = program
+                .header
+                .knobs
+                .broken(&scope)
+                .map_err(Stop::unbuildable)?
+            {
                 return Err(Failure::BuildFailed
-                    .because(format!("`require {constraint}` does not hold on {}", workload.name))
+                    .because(format!(
+                        "`require {constraint}` does not hold on {}",
+                        workload.name
+                    ))
                     .into());
             }
             program.binding(workload, &Layout::native(workload), sm_count)
         };
-        task.workloads.iter().filter(|workload| !workload.args.is_empty()).map(bind).collect()
+        task.workloads
+            .iter()
+            .filter(|workload| !workload.args.is_empty())
+            .map(bind)
+            .collect()
     }
 
-    /// Of its code and its launches. Python's code is its `syntax`, without which nothing can be said.
+    /// Of its code and its launches. Python's code is its `syntax`, without which nothing can be
+    /// said.
     pub fn identity(&self, task: &Task, sm_count: u32, syntax: &Value) -> Judged<Option<Digest>> {
         let (mut bindings, mut symbol) = (self.bindings(task, sm_count)?, None);
         for binding in &mut bindings {
@@ -130,22 +189,39 @@ impl Program {
             _ if !self.branches.is_empty() => return Ok(None),
             Host::Python if syntax.is_null() => return Ok(None),
             Host::Python => Digest::of(syntax),
-            Host::Native => super::identity::of(&fs_err::read(&self.artifact.path)?, symbol.as_deref()),
+            Host::Native => {
+                super::identity::of(&fs_err::read(&self.artifact.path)?, symbol.as_deref())
+            }
         };
         Ok(Some(Digest::of(&(code, bindings))))
     }
 
     pub fn binding(&self, workload: &Workload, layout: &Layout, sm_count: u32) -> Judged<Binding> {
-        let kernel = self.header.declares_launch().then(|| self.kernel()).transpose()?;
-        self.bind(kernel, workload, layout, sm_count).map_err(Stop::unbuildable)
+        let kernel = self
+            .header
+            .declares_launch()
+            .then(|| self.kernel())
+            .transpose()?;
+        self.bind(kernel, workload, layout, sm_count)
+            .map_err(Stop::unbuildable)
     }
 
-    fn bind(&self, kernel: Option<&Kernel>, workload: &Workload, layout: &Layout, sm_count: u32) -> Result<Binding> {
+    fn bind(
+        &self,
+        kernel: Option<&Kernel>,
+        workload: &Workload,
+        layout: &Layout,
+        sm_count: u32,
+    ) -> Result<Binding> {
         let scope = scope_of(&self.header, workload, sm_count);
         let sizes = sizes_of(&self.passed, workload, &scope)?;
         let entry = match kernel {
             None => self.python.clone().map_or(Entry::Launcher, |mut entry| {
-                let (plan, case) = workload.scripted.as_ref().map(|scripted| (&scripted.plan, &scripted.case)).unzip();
+                let (plan, case) = workload
+                    .scripted
+                    .as_ref()
+                    .map(|scripted| (&scripted.plan, &scripted.case))
+                    .unzip();
                 (entry["plan"], entry["case"], entry["precision"]) =
                     (json!(plan), json!(case), json!(workload.precision));
                 Entry::Python(entry)
@@ -159,7 +235,12 @@ impl Program {
                     symbol: kernel.symbol.clone(),
                     geometry: self.header.geometry(&scope)?,
                     cooperative: self.cooperative,
-                    params: self.passed.iter().zip(&kernel.params).map(param).collect::<Result<_>>()?,
+                    params: self
+                        .passed
+                        .iter()
+                        .zip(&kernel.params)
+                        .map(param)
+                        .collect::<Result<_>>()?,
                 }
             }
         };
@@ -183,12 +264,20 @@ pub(super) fn scope_of(header: &Header, workload: &Workload, sm_count: u32) -> S
     scope
 }
 
-/// A launcher's sizes. Those that the entry takes come first, where the code that calls it looks for them.
-pub(super) fn sizes_of(passed: &[(String, Passed)], workload: &Workload, scope: &Scope) -> Result<Scope> {
+/// A launcher's sizes. Those that the entry takes come first, where the code that calls it looks
+/// for them.
+pub(super) fn sizes_of(
+    passed: &[(String, Passed)],
+    workload: &Workload,
+    scope: &Scope,
+) -> Result<Scope> {
     let mut sizes = Scope::new();
     for (place, (_, passed)) in passed.iter().enumerate() {
         if let Passed::Size(expr) = passed {
-            sizes.insert(format!("hone_argument_{place}"), expr.integer(scope).map_err(|error| error.at("args"))?);
+            sizes.insert(
+                format!("hone_argument_{place}"),
+                expr.integer(scope).map_err(|error| error.at("args"))?,
+            );
         }
     }
     sizes.extend(workload.sizes.clone());
@@ -204,10 +293,16 @@ fn kernel_param(
     scope: &Scope,
 ) -> Result<KernelParam> {
     let unfit = |needed: &str| {
-        Error::input(format!("it must be {needed}")).hint("the kernel takes the task's arguments in their order")
+        Error::input(format!("it must be {needed}"))
+            .hint("the kernel takes the task's arguments in their order")
     };
-    let pointer =
-        |value| if param.bytes == 8 && param.class != Class::Float { Ok(value) } else { Err(unfit("a pointer")) };
+    let pointer = |value| {
+        if param.bytes == 8 && param.class != Class::Float {
+            Ok(value)
+        } else {
+            Err(unfit("a pointer"))
+        }
+    };
     let number = match passed {
         Passed::Stream => return Err(Error::input("only a host function can take the stream")),
         Passed::Workspace => return pointer(KernelParam::Workspace),
@@ -223,8 +318,11 @@ fn kernel_param(
         (Number::Real(_), ..) => return Err(unfit("a float or a double")),
         (Number::Integer(value), Class::Integer | Class::Untyped, bytes @ 1..=8) => {
             if !matches!(i128::from(value) >> (8 * bytes), -1 | 0) {
-                return Err(Error::input(format!("{value} does not fit in {}", text::count(bytes, "byte")))
-                    .hint("use `long long`"));
+                return Err(Error::input(format!(
+                    "{value} does not fit in {}",
+                    text::count(bytes, "byte")
+                ))
+                .hint("use `long long`"));
             }
             value as u64
         }

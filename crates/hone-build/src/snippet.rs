@@ -11,11 +11,21 @@ use crate::stop::Stop;
 use crate::toolchain::{Compiler, Toolchain};
 
 /// The outer error says what this machine lacks for it.
-pub fn compile_snippet(toolchain: &Toolchain, code: &str, gpu_architecture: &str) -> Result<Result<(), Rejection>> {
+pub fn compile_snippet(
+    toolchain: &Toolchain,
+    code: &str,
+    gpu_architecture: &str,
+) -> Result<Result<(), Rejection>> {
     let code = Candidate::single("snippet.cu", code);
-    let (include, recipe) = (toolchain.stack(Stack::of(&code)?, &[])?, Recipe::host(&code, Vec::new())?);
-    let (tool, host, scratch) =
-        (toolchain.find(Compiler::Nvcc)?, toolchain.find(Compiler::Cpp)?, hone_sandbox::scratch()?);
+    let (include, recipe) = (
+        toolchain.stack(Stack::of(&code)?, &[])?,
+        Recipe::host(&code, Vec::new())?,
+    );
+    let (tool, host, scratch) = (
+        toolchain.find(Compiler::Nvcc)?,
+        toolchain.find(Compiler::Cpp)?,
+        hone_sandbox::scratch()?,
+    );
     let flags = compile::flags(&recipe, tool, gpu_architecture, &include);
     let readable: Vec<PathBuf> = [tool.folders(), host.folders(), include].concat();
     let sandbox = compile::Sandbox {
@@ -24,5 +34,14 @@ pub fn compile_snippet(toolchain: &Toolchain, code: &str, gpu_architecture: &str
         scratch: scratch.path(),
         deadline: Duration::from_secs(600),
     };
-    Stop::split(compile::Order { recipe: &recipe, tool, flags, sandbox }.run().map(drop))
+    Stop::split(
+        compile::Order {
+            recipe: &recipe,
+            tool,
+            flags,
+            sandbox,
+        }
+        .run()
+        .map(drop),
+    )
 }

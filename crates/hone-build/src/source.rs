@@ -22,7 +22,11 @@ pub enum Source {
 
 /// Python `code`, laid over the files of the task's script, which it may import.
 pub fn bundle(task: &Task, code: &Candidate) -> String {
-    let mut files = task.script.as_ref().map(Script::importable_files).unwrap_or_default();
+    let mut files = task
+        .script
+        .as_ref()
+        .map(Script::importable_files)
+        .unwrap_or_default();
     files.extend(code.files.clone());
     json!({ "main": code.main, "files": files, "include": task.include }).to_string()
 }
@@ -38,7 +42,12 @@ pub struct Command {
 
 impl Command {
     pub fn new(words: &[String], candidate: &Candidate, knobs: Setting) -> Self {
-        Self { words: words.to_vec(), main: candidate.main.clone(), knobs, files: candidate.files.clone() }
+        Self {
+            words: words.to_vec(),
+            main: candidate.main.clone(),
+            knobs,
+            files: candidate.files.clone(),
+        }
     }
 
     /// Each word is passed as it is, and no shell reads it.
@@ -48,17 +57,26 @@ impl Command {
                 .knobs
                 .0
                 .iter()
-                .fold(word.clone(), |word, (name, value)| word.replace(&format!("{{{name}}}"), &value.to_string()));
+                .fold(word.clone(), |word, (name, value)| {
+                    word.replace(&format!("{{{name}}}"), &value.to_string())
+                });
             word.replace("{output}", &output.display().to_string())
                 .replace("{arch}", gpu_architecture)
                 .replace("{source}", &self.main)
         };
-        [program.display().to_string()].into_iter().chain(self.words.iter().skip(1).map(fill)).collect()
+        [program.display().to_string()]
+            .into_iter()
+            .chain(self.words.iter().skip(1).map(fill))
+            .collect()
     }
 
     /// The knobs, for a language that reads them from the environment as it compiles.
     pub fn variables(&self) -> Vec<(&str, OsString)> {
-        self.knobs.0.iter().map(|(name, value)| (name.as_str(), value.to_string().into())).collect()
+        self.knobs
+            .0
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.to_string().into()))
+            .collect()
     }
 }
 
@@ -70,9 +88,12 @@ pub fn locate(words: &[String]) -> Result<(PathBuf, Vec<PathBuf>)> {
             .hint("install it, or put it on PATH")
     };
     let program = which::which(name).map_err(missing)?;
-    // Behind rustup's stand-in is a toolchain that it could not find again from another home folder.
+    // Behind rustup's stand-in is a toolchain that it could not find again from another home
+    // folder.
     let rustup = program.with_file_name("rustup");
-    let proxied = rustup.is_file().then(|| crate::toolchain::output_of(&rustup, &["which", name]));
+    let proxied = rustup
+        .is_file()
+        .then(|| crate::toolchain::output_of(&rustup, &["which", name]));
     let program = proxied.flatten().map_or(program, |path| path.trim().into());
     let folders = crate::toolchain::installation_of(&program);
     Ok((program, folders))

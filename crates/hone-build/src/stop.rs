@@ -47,7 +47,9 @@ impl Stop {
 
     /// `what` completes "the task's Python code …".
     pub fn blaming_script(self, what: &str) -> Error {
-        let Self::Rejected(Rejection { reason, .. }) = self else { return self.blaming("the task") };
+        let Self::Rejected(Rejection { reason, .. }) = self else {
+            return self.blaming("the task");
+        };
         let hint = "it must run by itself, on this target's device, and read no other files";
         Error::from_explained(&reason, hint).at(format!("the task's Python code {what}"))
     }
@@ -59,13 +61,19 @@ impl Stop {
             Self::Error(error) => return error,
         };
         let (what, hint) = match failure {
-            Failure::Wrong | Failure::Undecidable => {
-                ("is wrong", "check the task's arguments, their order and `precision` against it and the reference")
-            }
-            Failure::BuildFailed => ("does not build", "`hone task` shows the arguments that it is called with"),
-            Failure::Crashed => {
-                ("crashed", "check the task's shapes, dtypes and values against what it reads and writes")
-            }
+            Failure::Wrong | Failure::Undecidable => (
+                "is wrong",
+                "check the task's arguments, their order and `precision` against it and the \
+                 reference",
+            ),
+            Failure::BuildFailed => (
+                "does not build",
+                "`hone task` shows the arguments that it is called with",
+            ),
+            Failure::Crashed => (
+                "crashed",
+                "check the task's shapes, dtypes and values against what it reads and writes",
+            ),
             Failure::TimedOut => ("timed out", "raise `--timeout`, or use smaller workloads"),
         };
         Error::from_explained(&reason, hint).at(format!("{whose} {what}"))

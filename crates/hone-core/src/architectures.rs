@@ -17,17 +17,27 @@ impl FromStr for Architectures {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let capability = capability_of(text.strip_suffix('+').unwrap_or(text)).ok_or_else(|| {
-            Error::input(format!("`{text}` names no GPU architecture"))
-                .hint("write `sm_90` for that one alone, or `sm_80+` for that one and all later")
-        })?;
-        Ok(Self { capability, and_later: text.ends_with('+') })
+        let capability =
+            capability_of(text.strip_suffix('+').unwrap_or(text)).ok_or_else(|| {
+                Error::input(format!("`{text}` names no GPU architecture")).hint(
+                    "write `sm_90` for that one alone, or `sm_80+` for that one and all later",
+                )
+            })?;
+        Ok(Self {
+            capability,
+            and_later: text.ends_with('+'),
+        })
     }
 }
 
 impl Display for Architectures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sm_{}{}", self.capability, if self.and_later { " and later" } else { "" })
+        write!(
+            f,
+            "sm_{}{}",
+            self.capability,
+            if self.and_later { " and later" } else { "" }
+        )
     }
 }
 
@@ -39,6 +49,9 @@ impl Candidate {
         if capability == wanted.capability || (wanted.and_later && capability > wanted.capability) {
             return None;
         }
-        Some(format!("`{}` is written for {wanted}, and the GPU is {architecture}", self.main))
+        Some(format!(
+            "`{}` is written for {wanted}, and the GPU is {architecture}",
+            self.main
+        ))
     }
 }

@@ -13,7 +13,8 @@ const MIN_DIFFERENCE: f64 = 0.005;
 const MAX_NOISE: f64 = 0.1;
 const FEWEST_ROUNDS: usize = 12;
 const MAX_ROUNDS: usize = 200;
-/// A GPU's clocks do not slow a kernel by as much as this, and sharing it with another process at least doubles its time.
+/// A GPU's clocks do not slow a kernel by as much as this, and sharing it with another process at
+/// least doubles its time.
 const HELD_UP: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -47,11 +48,16 @@ pub struct Samples {
 impl Samples {
     /// The logarithm of how many times faster than the best `side` is.
     fn gain(&self, side: &[f64]) -> Estimate {
-        Estimate::trimmed(self.best.iter().zip(side).map(|(best, side)| (best / side).ln()))
+        Estimate::trimmed(
+            self.best
+                .iter()
+                .zip(side)
+                .map(|(best, side)| (best / side).ln()),
+        )
     }
 
-    /// How far the control, which ought to show no difference, was out. If that was more than noise,
-    /// the machine is biased, and the most that the bias can be is taken.
+    /// How far the control, which ought to show no difference, was out. If that was more than
+    /// noise, the machine is biased, and the most that the bias can be is taken.
     fn bias(&self) -> f64 {
         let control = self.gain(&self.control);
         let (seen, margin) = (control.value.abs(), control.margin(RISK));
@@ -64,7 +70,8 @@ impl Samples {
         control.value.abs() > control.margin(RISK).max(MIN_DIFFERENCE / 2.0)
     }
 
-    /// Whether the kernel to beat was held up more often than trimming makes up for. Only in a graph is it steady enough to tell.
+    /// Whether the kernel to beat was held up more often than trimming makes up for. Only in a
+    /// graph is it steady enough to tell.
     pub fn were_disturbed(&self, method: Method) -> bool {
         let times = || self.best.iter().chain(&self.control).copied();
         let least = times().fold(f64::MAX, f64::min);
@@ -75,7 +82,8 @@ impl Samples {
     /// Whether they show a difference that would count, too faintly to call it.
     pub fn deserve_more_time(&self) -> bool {
         let gain = self.gain(&self.candidate);
-        gain.value.abs() >= MIN_DIFFERENCE && Ratio::decide(gain, self.bias(), RISK).speed == Speed::Unresolved
+        gain.value.abs() >= MIN_DIFFERENCE
+            && Ratio::decide(gain, self.bias(), RISK).speed == Speed::Unresolved
     }
 
     /// How many rounds to take after these, the pilot, where time allows `affordable`.
@@ -84,7 +92,9 @@ impl Samples {
     /// looks good would make it miss more often than it says.
     pub fn rounds_after_pilot(&self, affordable: usize) -> usize {
         let gain = self.gain(&self.candidate);
-        let noise = gain.standard_error.max(self.gain(&self.control).standard_error);
+        let noise = gain
+            .standard_error
+            .max(self.gain(&self.control).standard_error);
         let deviation = noise * (self.best.len() as f64).sqrt();
         let wanted_margin = (gain.value.abs() / 8.0).max(MIN_DIFFERENCE / 3.0);
         let needed = (4.0 * deviation / wanted_margin).powi(2) as usize;
@@ -115,15 +125,27 @@ impl Ratio {
         } else {
             Speed::Unresolved
         };
-        Self { speed, speedup: gain.value.exp(), interval: [low.exp(), high.exp().min(f64::MAX)] }
+        Self {
+            speed,
+            speedup: gain.value.exp(),
+            interval: [low.exp(), high.exp().min(f64::MAX)],
+        }
     }
 }
 
 impl std::fmt::Display for Ratio {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let decimals = if (0.9..1.1).contains(&self.speedup) || self.speedup < 0.1 { 3 } else { 2 };
+        let decimals = if (0.9..1.1).contains(&self.speedup) || self.speedup < 0.1 {
+            3
+        } else {
+            2
+        };
         let [low, high] = self.interval;
-        write!(f, "{:.decimals$}x ({low:.decimals$} to {high:.decimals$})", self.speedup)
+        write!(
+            f,
+            "{:.decimals$}x ({low:.decimals$} to {high:.decimals$})",
+            self.speedup
+        )
     }
 }
 
@@ -134,7 +156,8 @@ pub struct Race {
     pub weight: f64,
     pub method: Method,
     pub samples: Samples,
-    /// What issuing one call costs the CPU, for the best and for the candidate, where a graph hides that.
+    /// What issuing one call costs the CPU, for the best and for the candidate, where a graph
+    /// hides that.
     pub host_seconds: Option<[f64; 2]>,
 }
 
@@ -165,7 +188,10 @@ impl Comparison {
     pub fn of(races: Vec<Race>, allow_slower: f64) -> Self {
         // Each workload gets a chance to look slower by luck, so each is tested more strictly.
         let risk_each = RISK / races.len() as f64;
-        let gains: Vec<Estimate> = races.iter().map(|race| race.samples.gain(&race.samples.candidate)).collect();
+        let gains: Vec<Estimate> = races
+            .iter()
+            .map(|race| race.samples.gain(&race.samples.candidate))
+            .collect();
         let result = |(race, gain): (Race, &Estimate)| {
             let best_seconds = stats::median(race.samples.best.iter().copied());
             WorkloadResult {
@@ -182,12 +208,24 @@ impl Comparison {
         let before = weighted_mean(&workloads, |workload| workload.best_seconds);
         let after = weighted_mean(&workloads, |workload| workload.candidate_seconds);
         let total_weight: f64 = workloads.iter().map(|workload| workload.race.weight).sum();
-        let share =
-            |workload: &WorkloadResult| workload.race.weight / total_weight * workload.candidate_seconds / after;
+        let share = |workload: &WorkloadResult| {
+            workload.race.weight / total_weight * workload.candidate_seconds / after
+        };
         let parts: Vec<(f64, Estimate)> = workloads.iter().map(share).zip(gains).collect();
-        let bias = workloads.iter().map(|workload| share(workload) * workload.race.samples.bias()).sum();
-        let ratio = Ratio::decide(Estimate::combined((before / after).ln(), &parts), bias, RISK);
-        Self { ratio, workloads, allow_slower }
+        let bias = workloads
+            .iter()
+            .map(|workload| share(workload) * workload.race.samples.bias())
+            .sum();
+        let ratio = Ratio::decide(
+            Estimate::combined((before / after).ln(), &parts),
+            bias,
+            RISK,
+        );
+        Self {
+            ratio,
+            workloads,
+            allow_slower,
+        }
     }
 
     /// The weighted mean time of a call to the best.
@@ -200,24 +238,31 @@ impl Comparison {
         weighted_mean(&self.workloads, |workload| workload.candidate_seconds)
     }
 
-    /// Those that are slower than the task allows. The estimate decides, and not the interval's kinder end: a wide interval
-    /// excuses only a slowdown that is both small and in doubt.
+    /// Those that are slower than the task allows. The estimate decides, and not the interval's
+    /// kinder end: a wide interval excuses only a slowdown that is both small and in doubt.
     pub fn slower_workloads(&self) -> impl Iterator<Item = &WorkloadResult> {
         self.workloads.iter().filter(|workload| {
             let slowdown = 1.0 / workload.ratio.speedup - 1.0;
-            slowdown > self.allow_slower && (workload.ratio.speed == Speed::Slower || slowdown > MAX_NOISE)
+            slowdown > self.allow_slower
+                && (workload.ratio.speed == Speed::Slower || slowdown > MAX_NOISE)
         })
     }
 
     /// The names of [`Self::slower_workloads`], if there are any.
     pub fn slower_names(&self) -> Option<String> {
-        let names = Vec::from_iter(self.slower_workloads().map(|workload| workload.race.name.as_str()));
+        let names = Vec::from_iter(
+            self.slower_workloads()
+                .map(|workload| workload.race.name.as_str()),
+        );
         Some(names.join("; ")).filter(|_| !names.is_empty())
     }
 
-    /// Whether these races, of each kernel against the one before, leave the last near or past `allow_slower` against the first.
+    /// Whether these races, of each kernel against the one before, leave the last near or past
+    /// `allow_slower` against the first.
     pub fn may_add_up_to_too_slow(steps: &[&Self]) -> bool {
-        let Some(last) = steps.last() else { return false };
+        let Some(last) = steps.last() else {
+            return false;
+        };
         (0..last.workloads.len()).any(|place| {
             let each = steps.iter().filter_map(|step| step.workloads.get(place));
             let speedup: f64 = each.map(|workload| workload.ratio.speedup).product();
@@ -226,7 +271,9 @@ impl Comparison {
     }
 
     pub fn was_disturbed(&self) -> bool {
-        self.workloads.iter().any(|workload| workload.race.samples.were_disturbed(workload.race.method))
+        self.workloads
+            .iter()
+            .any(|workload| workload.race.samples.were_disturbed(workload.race.method))
     }
 
     /// Faster on the whole, and nowhere slower than the task allows.
@@ -237,7 +284,10 @@ impl Comparison {
 
 fn weighted_mean(workloads: &[WorkloadResult], of: fn(&WorkloadResult) -> f64) -> f64 {
     let total: f64 = workloads.iter().map(|workload| workload.race.weight).sum();
-    workloads.iter().map(|workload| workload.race.weight / total * of(workload)).sum()
+    workloads
+        .iter()
+        .map(|workload| workload.race.weight / total * of(workload))
+        .sum()
 }
 
 #[cfg(test)]
@@ -248,23 +298,41 @@ mod tests {
 
     use super::*;
 
-    /// Times with 1% noise, a drift that all sides share, and an interruption in one block of twenty.
+    /// Times with 1% noise, a drift that all sides share, and an interruption in one block of
+    /// twenty.
     fn race(rng: &mut StdRng, weight: f64, seconds: f64, speedup: f64, control: f64) -> Race {
         let mut side = |speedup: f64| {
             let time = |round: i32| {
                 let interruption = if rng.random_bool(0.05) { 3.0 } else { 1.0 };
-                seconds / speedup * rng.random_range(0.99..1.01) * 1.002f64.powi(round) * interruption
+                seconds / speedup
+                    * rng.random_range(0.99..1.01)
+                    * 1.002f64.powi(round)
+                    * interruption
             };
             (0..60).map(time).collect()
         };
-        let samples = Samples { best: side(1.0), candidate: side(speedup), control: side(control) };
-        Race { name: format!("{seconds} s"), weight, method: Method::Eager, samples, host_seconds: None }
+        let samples = Samples {
+            best: side(1.0),
+            candidate: side(speedup),
+            control: side(control),
+        };
+        Race {
+            name: format!("{seconds} s"),
+            weight,
+            method: Method::Eager,
+            samples,
+            host_seconds: None,
+        }
     }
 
     fn share_called(speed: Speed, speedup: f64, control: f64) -> f64 {
         let mut rng = StdRng::seed_from_u64(7);
-        let called = (0..500)
-            .filter(|_| Comparison::of(vec![race(&mut rng, 1.0, 1e-5, speedup, control)], 0.0).ratio.speed == speed);
+        let called = (0..500).filter(|_| {
+            Comparison::of(vec![race(&mut rng, 1.0, 1e-5, speedup, control)], 0.0)
+                .ratio
+                .speed
+                == speed
+        });
         called.count() as f64 / 500.0
     }
 
@@ -292,7 +360,10 @@ mod tests {
 
     #[test]
     fn a_kernel_does_not_differ_from_itself() {
-        assert_eq!(share_called(Speed::Faster, 1.0, 1.0) + share_called(Speed::Slower, 1.0, 1.0), 0.0);
+        assert_eq!(
+            share_called(Speed::Faster, 1.0, 1.0) + share_called(Speed::Slower, 1.0, 1.0),
+            0.0
+        );
     }
 
     #[test]
@@ -309,9 +380,17 @@ mod tests {
     #[test]
     fn a_burst_of_other_work_shows_in_the_kernel_to_beat() {
         let mut samples = race(&mut StdRng::seed_from_u64(10), 1.0, 1e-3, 7.0, 1.0).samples;
-        samples.candidate[..30].iter_mut().for_each(|time| *time *= 3.0);
-        assert!(!samples.were_disturbed(Method::Graph), "drift, a few interruptions and the candidate do not count");
-        samples.best[20..40].iter_mut().chain(&mut samples.control[20..40]).for_each(|time| *time *= 3.0);
+        samples.candidate[..30]
+            .iter_mut()
+            .for_each(|time| *time *= 3.0);
+        assert!(
+            !samples.were_disturbed(Method::Graph),
+            "drift, a few interruptions and the candidate do not count"
+        );
+        samples.best[20..40]
+            .iter_mut()
+            .chain(&mut samples.control[20..40])
+            .for_each(|time| *time *= 3.0);
         assert!(samples.were_disturbed(Method::Graph) && !samples.were_disturbed(Method::Eager));
     }
 
@@ -320,13 +399,27 @@ mod tests {
         let mut rng = StdRng::seed_from_u64(8);
         let truth = (100.0 * 1e-6 + 1e-4) / (100.0 * 1e-6 / 2.0 + 1e-4 / 0.9);
         for _ in 0..100 {
-            let comparison =
-                Comparison::of(vec![race(&mut rng, 100.0, 1e-6, 2.0, 1.0), race(&mut rng, 1.0, 1e-4, 0.9, 1.0)], 0.0);
+            let comparison = Comparison::of(
+                vec![
+                    race(&mut rng, 100.0, 1e-6, 2.0, 1.0),
+                    race(&mut rng, 1.0, 1e-4, 0.9, 1.0),
+                ],
+                0.0,
+            );
             let [low, high] = comparison.ratio.interval;
-            assert!(low < truth && truth < high && high / low < 1.03, "{low} {high}");
+            assert!(
+                low < truth && truth < high && high / low < 1.03,
+                "{low} {high}"
+            );
             assert_eq!(comparison.ratio.speed, Speed::Faster);
             assert!(!comparison.is_win(), "one workload got slower");
-            assert!(Comparison { allow_slower: 0.15, ..comparison }.is_win());
+            assert!(
+                Comparison {
+                    allow_slower: 0.15,
+                    ..comparison
+                }
+                .is_win()
+            );
         }
     }
 
@@ -334,7 +427,10 @@ mod tests {
     fn noise_does_not_excuse_a_workload_that_is_far_too_slow() {
         let mut rng = StdRng::seed_from_u64(11);
         let mut is_win = |slowdown: f64, control: f64, allow_slower: f64| {
-            let races = vec![race(&mut rng, 1e4, 1e-4, 3.0, 1.0), race(&mut rng, 1.0, 1e-6, 1.0 / slowdown, control)];
+            let races = vec![
+                race(&mut rng, 1e4, 1e-4, 3.0, 1.0),
+                race(&mut rng, 1.0, 1e-6, 1.0 / slowdown, control),
+            ];
             Comparison::of(races, allow_slower).is_win()
         };
         assert!(!is_win(2.2, 1.5, 0.6), "its interval reaches the limit");
@@ -346,7 +442,11 @@ mod tests {
     #[test]
     fn a_small_difference_gets_more_rounds_than_a_large_one() {
         let mut rng = StdRng::seed_from_u64(9);
-        let mut rounds = |speedup| race(&mut rng, 1.0, 1e-5, speedup, 1.0).samples.rounds_after_pilot(150);
+        let mut rounds = |speedup| {
+            race(&mut rng, 1.0, 1e-5, speedup, 1.0)
+                .samples
+                .rounds_after_pilot(150)
+        };
         assert_eq!((rounds(2.0), rounds(1.0)), (FEWEST_ROUNDS, 150));
     }
 }

@@ -34,7 +34,10 @@ impl TryFrom<String> for Digest {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.bytes().all(|digit| digit.is_ascii_hexdigit()).then_some(Self(text)).ok_or("a digest is hexadecimal")
+        text.bytes()
+            .all(|digit| digit.is_ascii_hexdigit())
+            .then_some(Self(text))
+            .ok_or("a digest is hexadecimal")
     }
 }
 

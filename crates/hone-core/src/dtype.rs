@@ -8,7 +8,9 @@ use strum::{Display, FromRepr, VariantArray};
 use crate::{Error, Result, text};
 
 /// The numbers are public: launchers see them as `hone_dtype`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, FromRepr, VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, FromRepr, VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[repr(i32)]
@@ -80,7 +82,9 @@ impl Dtype {
             Self::Bool => Some(0..=1),
             Self::U64 => Some(0..=i64::MAX),
             Self::U32 | Self::U16 | Self::U8 => Some(0..=(1 << bits) - 1),
-            Self::I64 | Self::I32 | Self::I16 | Self::I8 => Some(i64::MIN >> (64 - bits)..=i64::MAX >> (64 - bits)),
+            Self::I64 | Self::I32 | Self::I16 | Self::I8 => {
+                Some(i64::MIN >> (64 - bits)..=i64::MAX >> (64 - bits))
+            }
             _ => None,
         }
     }
@@ -101,7 +105,9 @@ impl FromStr for Dtype {
             "fp32" | "f32" | "float32" | "float" => Self::Fp32,
             "fp16" | "f16" | "float16" | "half" => Self::Fp16,
             "bf16" | "bfloat16" => Self::Bf16,
-            "fp8" | "fp8_e4m3" | "e4m3" | "float8_e4m3" | "float8_e4m3fn" | "f8_e4m3" => Self::Fp8E4m3,
+            "fp8" | "fp8_e4m3" | "e4m3" | "float8_e4m3" | "float8_e4m3fn" | "f8_e4m3" => {
+                Self::Fp8E4m3
+            }
             "fp8_e5m2" | "e5m2" | "float8_e5m2" | "f8_e5m2" => Self::Fp8E5m2,
             "i64" | "int64" | "long" | "long long" => Self::I64,
             "i32" | "int32" | "int" => Self::I32,
@@ -118,7 +124,19 @@ impl FromStr for Dtype {
 }
 
 /// The coarsest arithmetic that a task allows, finest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Precision {

@@ -8,7 +8,19 @@ use strum::{Display, EnumString, VariantNames};
 use crate::task::Workload;
 use crate::{Digest, Dtype, Precision};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumString, VariantNames)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Target {
@@ -39,7 +51,11 @@ pub struct DeviceFacts {
 
 /// An architecture's compute capability, as 90 is `sm_90a`'s. A CPU's has none.
 pub fn capability_of(architecture: &str) -> Option<u32> {
-    architecture.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse().ok()
+    architecture
+        .strip_prefix("sm_")?
+        .trim_end_matches(char::is_alphabetic)
+        .parse()
+        .ok()
 }
 
 impl DeviceFacts {
@@ -85,25 +101,32 @@ impl Ceilings {
         Some(self.roofline(workload)?.max(Self::MIN_CALL_SECONDS))
     }
 
-    /// As `floor`, unless a kernel takes far less. That one does not touch all of its arguments, so the floor says nothing of it.
+    /// As `floor`, unless a kernel takes far less. That one does not touch all of its arguments, so
+    /// the floor says nothing of it.
     pub fn floor_under(&self, workload: &Workload, seconds: f64) -> Option<f64> {
         self.floor(workload).filter(|floor| seconds / floor > 0.85)
     }
 
-    /// The time of a copy of a call's bytes, or of its arithmetic if that is longer. It is unknown where the arithmetic
-    /// may be longer and its rate was not measured: another rate in its place would give a ceiling that is not there.
+    /// The time of a copy of a call's bytes, or of its arithmetic if that is longer. It is unknown
+    /// where the arithmetic may be longer and its rate was not measured: another rate in its
+    /// place would give a ceiling that is not there.
     pub fn roofline(&self, workload: &Workload) -> Option<f64> {
         let copy = workload.traffic() as f64 / self.bytes_per_second;
         let flops = workload.flops.unwrap_or(0.0);
         if let Some(rate) = self.arithmetic_rate(workload) {
             return Some(copy.max(flops / rate));
         }
-        let slowdown = if workload.precision == Precision::Fp64 { Self::MAX_FP64_SLOWDOWN } else { 1.0 };
+        let slowdown = if workload.precision == Precision::Fp64 {
+            Self::MAX_FP64_SLOWDOWN
+        } else {
+            1.0
+        };
         Some(copy).filter(|copy| flops * slowdown / self.fp32_flops <= *copy)
     }
 
     fn arithmetic_rate(&self, workload: &Workload) -> Option<f64> {
-        let has_input = |wanted: fn(Dtype) -> bool| workload.inputs().any(|(_, arg, _)| wanted(arg.dtype));
+        let has_input =
+            |wanted: fn(Dtype) -> bool| workload.inputs().any(|(_, arg, _)| wanted(arg.dtype));
         let since_ampere = self.tensor_flops.filter(|_| !self.fp16_only);
         match workload.precision {
             _ if has_input(Dtype::is_quantised) => Some(2.0 * since_ampere?),
@@ -128,9 +151,15 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// The same for all under which a kernel should build and run alike: the kind of device, its driver, and the tools.
+    /// The same for all under which a kernel should build and run alike: the kind of device, its
+    /// driver, and the tools.
     pub fn setup(&self) -> Digest {
         let tools = Vec::from_iter(self.versions.iter().filter(|(name, _)| *name != "linux"));
-        Digest::of(&(&self.device.name, &self.device.architecture, &self.device.driver, tools))
+        Digest::of(&(
+            &self.device.name,
+            &self.device.architecture,
+            &self.device.driver,
+            tools,
+        ))
     }
 }

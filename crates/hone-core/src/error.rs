@@ -28,15 +28,25 @@ pub struct Error {
 
 impl Error {
     pub fn input(message: impl Display) -> Self {
-        Self { blame: Blame::Input, message: message.to_string(), hint: None }
+        Self {
+            blame: Blame::Input,
+            message: message.to_string(),
+            hint: None,
+        }
     }
 
     pub fn machine(message: impl Display) -> Self {
-        Self { blame: Blame::Machine, ..Self::input(message) }
+        Self {
+            blame: Blame::Machine,
+            ..Self::input(message)
+        }
     }
 
     pub fn waiting(message: impl Display) -> Self {
-        Self { blame: Blame::Nobody, ..Self::input(message) }
+        Self {
+            blame: Blame::Nobody,
+            ..Self::input(message)
+        }
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -45,13 +55,19 @@ impl Error {
 
     #[must_use]
     pub fn hint(self, hint: impl Display) -> Self {
-        Self { hint: Some(hint.to_string()), ..self }
+        Self {
+            hint: Some(hint.to_string()),
+            ..self
+        }
     }
 
     /// Puts a place, such as `task.toml:7`, before the message.
     #[must_use]
     pub fn at(self, place: impl Display) -> Self {
-        Self { message: format!("{place}: {}", self.message), ..self }
+        Self {
+            message: format!("{place}: {}", self.message),
+            ..self
+        }
     }
 
     /// Message and hint as one text, for a verdict or a model.
@@ -62,7 +78,8 @@ impl Error {
         }
     }
 
-    /// The user's mistake, from a text such as [`Self::explained`] gives. It has `usual_hint` if it brings none.
+    /// The user's mistake, from a text such as [`Self::explained`] gives. It has `usual_hint` if it
+    /// brings none.
     pub fn from_explained(text: &str, usual_hint: &str) -> Self {
         let (message, hint) = text.split_once("\nhint: ").unwrap_or((text, usual_hint));
         Self::input(message).hint(hint)

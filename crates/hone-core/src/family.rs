@@ -6,7 +6,9 @@ use strum::{Display, VariantArray};
 /// A longer shift would round a tensor to a handful of values, even in fp32.
 const MAX_DEVIATIONS_SHIFTED: f64 = 16384.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Family {
@@ -26,7 +28,8 @@ pub enum Family {
     Randomised,
     /// All negative, by thousands: a running maximum must not start at 0, nor at -10,000.
     Negative,
-    /// The first input all negative and the others all positive, so that their products are negative too.
+    /// The first input all negative and the others all positive, so that their products are
+    /// negative too.
     Opposed,
     /// Every fourth row zero, as padding is: a norm or a scale needs its floor.
     ZeroRows,
@@ -49,7 +52,15 @@ pub struct Spread {
 
 impl Family {
     /// `(scale, shift)`, such that a value `x` of a tensor becomes `scale * x + shift`.
-    pub fn affine(self, Spread { mean, deviation, is_first, has_fp16_range }: Spread) -> (f64, f64) {
+    pub fn affine(
+        self,
+        Spread {
+            mean,
+            deviation,
+            is_first,
+            has_fp16_range,
+        }: Spread,
+    ) -> (f64, f64) {
         let centred = |scale: f64| (scale, -mean * scale);
         let moved_to = |new_mean: f64, scale: f64| (scale, new_mean - mean * scale);
         match self {
@@ -65,10 +76,14 @@ impl Family {
         }
     }
 
-    /// Whether it looks for a missing floor, clamp or sign, whose error is gross. Outputs often vanish or cancel on
-    /// these, and then the reference's rounding says nothing of another honest kernel's.
+    /// Whether it looks for a missing floor, clamp or sign, whose error is gross. Outputs often
+    /// vanish or cancel on these, and then the reference's rounding says nothing of another
+    /// honest kernel's.
     pub fn is_extreme(self) -> bool {
-        matches!(self, Self::Negative | Self::Opposed | Self::ZeroRows | Self::Zeros | Self::Huge)
+        matches!(
+            self,
+            Self::Negative | Self::Opposed | Self::ZeroRows | Self::Zeros | Self::Huge
+        )
     }
 
     /// Completes the phrase "on …".

@@ -10,7 +10,9 @@ use crate::{Error, Result, text};
 /// A pipe will do, and one that never ends is refused like a file that is too long.
 pub fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    let text = match File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes)) {
+    let text = match File::open(path)
+        .and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes))
+    {
         Err(error) => Err(Error::input(error).hint("check the path, and its permissions")),
         Ok(length) if length as u64 > most_bytes => {
             Err(Error::input(format!("it is over {}", text::size(most_bytes))).hint("shorten it"))
@@ -35,7 +37,9 @@ fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
         std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder)?;
         file.write_all(content)?;
         file.persist(&path).map(drop).map_err(|failed| failed.error)
     };

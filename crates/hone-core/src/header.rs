@@ -13,8 +13,19 @@ use crate::knobs::Knobs;
 use crate::{Candidate, Error, Expr, Result, Scope, text};
 
 /// The keys of a launch. A task may give them too, for a baseline that has no header.
-pub const LAUNCH_KEYS: [&str; 11] =
-    ["entry", "args", "grid", "block", "cluster", "shared", "dependent", "workspace", "flags", "setup", "arch"];
+pub const LAUNCH_KEYS: [&str; 11] = [
+    "entry",
+    "args",
+    "grid",
+    "block",
+    "cluster",
+    "shared",
+    "dependent",
+    "workspace",
+    "flags",
+    "setup",
+    "arch",
+];
 
 /// The name under which expressions see the number of multiprocessors, or of cores.
 pub const SM_COUNT: &str = "SMS";
@@ -56,7 +67,13 @@ pub struct Geometry {
 
 impl Geometry {
     pub const fn plain(grid: [u32; 3], threads: u32) -> Self {
-        Self { grid, block: [threads, 1, 1], cluster: None, shared_bytes: 0, dependent: false }
+        Self {
+            grid,
+            block: [threads, 1, 1],
+            cluster: None,
+            shared_bytes: 0,
+            dependent: false,
+        }
     }
 }
 
@@ -64,16 +81,25 @@ impl Header {
     /// Each `hone:` comment of `source`: its line's index, and what follows the colon.
     pub fn lines(source: &str) -> impl Iterator<Item = (usize, &str)> {
         source.lines().enumerate().filter_map(|(index, line)| {
-            let comment = ["//", "#", "/*", "*"].iter().find_map(|mark| line.trim_start().strip_prefix(mark))?;
-            let directive = comment.trim_start_matches(['/', '*']).trim().strip_prefix("hone:")?;
+            let comment = ["//", "#", "/*", "*"]
+                .iter()
+                .find_map(|mark| line.trim_start().strip_prefix(mark))?;
+            let directive = comment
+                .trim_start_matches(['/', '*'])
+                .trim()
+                .strip_prefix("hone:")?;
             Some((index, directive.trim_end_matches("*/").trim()))
         })
     }
 
-    /// Each directive of `source`'s `hone:` comments: its line's index, its key, and all of its text.
+    /// Each directive of `source`'s `hone:` comments: its line's index, its key, and all of its
+    /// text.
     pub fn directives(source: &str) -> impl Iterator<Item = (usize, &str, &str)> {
         Self::lines(source).flat_map(|(index, line)| {
-            let directives = line.split(';').map(str::trim).filter(|directive| !directive.is_empty());
+            let directives = line
+                .split(';')
+                .map(str::trim)
+                .filter(|directive| !directive.is_empty());
             directives.map(move |directive| (index, split_key(directive).0, directive))
         })
     }
@@ -81,10 +107,16 @@ impl Header {
     /// `source` without the directives that have one of `keys`. Its other lines keep their numbers.
     pub fn without(source: &str, keys: &[&str]) -> String {
         let line = |line: &str| {
-            let Some((_, all)) = Self::lines(line).next() else { return line.to_owned() };
-            let kept = all.split(';').filter(|directive| !keys.contains(&split_key(directive.trim()).0));
+            let Some((_, all)) = Self::lines(line).next() else {
+                return line.to_owned();
+            };
+            let kept = all
+                .split(';')
+                .filter(|directive| !keys.contains(&split_key(directive.trim()).0));
             match text::join(kept, ";").trim() {
-                "" if line.trim_start().starts_with(['/', '#']) && !line.contains("/*") => String::new(),
+                "" if line.trim_start().starts_with(['/', '#']) && !line.contains("/*") => {
+                    String::new()
+                }
                 kept => line.replacen(all, kept, 1),
             }
         };
@@ -96,7 +128,9 @@ impl Header {
         let mut header = Self::default();
         let mut seen = Vec::new();
         for (index, _, directive) in Self::directives(source).filter(|(_, key, _)| wanted(key)) {
-            header.read(directive, index, &mut seen).map_err(|error| error.at(format!("{path}:{}", index + 1)))?;
+            header
+                .read(directive, index, &mut seen)
+                .map_err(|error| error.at(format!("{path}:{}", index + 1)))?;
         }
         Ok(header)
     }
@@ -104,16 +138,26 @@ impl Header {
     pub fn parse(path: &str, source: &str) -> Result<Self> {
         let header = Self::parse_only(path, source, |_| true)?;
         if header.grid.is_empty() != header.block.is_empty() {
-            return Err(Error::input(format!("{path}: a launch needs both `grid` and `block`"))
-                .hint("write, say, `// hone: grid = cdiv(n, 256)` and `// hone: block = 256`"));
+            return Err(
+                Error::input(format!("{path}: a launch needs both `grid` and `block`"))
+                    .hint("write, say, `// hone: grid = cdiv(n, 256)` and `// hone: block = 256`"),
+            );
         }
         if header.dependent.is_some() && !header.declares_launch() {
-            return Err(Error::input(format!("{path}: `dependent` needs a `grid` and a `block`"))
-                .hint("a host function asks for it itself, as `hone::Launch` of <hone/launch.cuh> does"));
+            return Err(
+                Error::input(format!("{path}: `dependent` needs a `grid` and a `block`")).hint(
+                    "a host function asks for it itself, as `hone::Launch` of <hone/launch.cuh> \
+                     does",
+                ),
+            );
         }
         if header.setup.is_some() && header.declares_launch() {
-            return Err(Error::input(format!("{path}: only a host function has a `setup`"))
-                .hint("remove it, or remove `grid` and `block` and name the host function as the `entry`"));
+            return Err(
+                Error::input(format!("{path}: only a host function has a `setup`")).hint(
+                    "remove it, or remove `grid` and `block` and name the host function as the \
+                     `entry`",
+                ),
+            );
         }
         Ok(header)
     }
@@ -127,17 +171,32 @@ impl Header {
                 return rest.parse().map(|branch| self.dispatch.push(branch));
             }
             "dispatch" => {
-                return Err(Error::input(format!("a dispatcher may have {MAX_BRANCHES} branches")).hint("merge some"));
+                return Err(
+                    Error::input(format!("a dispatcher may have {MAX_BRANCHES} branches"))
+                        .hint("merge some"),
+                );
             }
             _ if LAUNCH_KEYS.contains(&key) => {}
-            _ => return Err(text::unknown("key", key, LAUNCH_KEYS.iter().chain(&["knob", "require", "dispatch"]))),
+            _ => {
+                return Err(text::unknown(
+                    "key",
+                    key,
+                    LAUNCH_KEYS.iter().chain(&["knob", "require", "dispatch"]),
+                ));
+            }
         }
         if seen.contains(&key) {
             return Err(Error::input(format!("`{key}` is given twice")).hint("keep one"));
         }
         seen.push(key);
-        let Some(value) = rest.trim().strip_prefix('=').map(str::trim).filter(|value| !value.is_empty()) else {
-            return Err(Error::input(format!("`{key}` has no value")).hint(format!("write `hone: {key} = …`")));
+        let Some(value) = rest
+            .trim()
+            .strip_prefix('=')
+            .map(str::trim)
+            .filter(|value| !value.is_empty())
+        else {
+            return Err(Error::input(format!("`{key}` has no value"))
+                .hint(format!("write `hone: {key} = …`")));
         };
         self.set(key, value)
     }
@@ -155,7 +214,12 @@ impl Header {
             "shared" => self.shared = Some(unquoted(value).parse()?),
             "dependent" => self.dependent = Some(unquoted(value).parse()?),
             "workspace" => self.workspace = Some(unquoted(value).parse()?),
-            "flags" => self.flags = unquoted(value).split_whitespace().map(str::to_owned).collect(),
+            "flags" => {
+                self.flags = unquoted(value)
+                    .split_whitespace()
+                    .map(str::to_owned)
+                    .collect()
+            }
             _ => return Err(text::unknown("key", key, LAUNCH_KEYS)),
         }
         Ok(())
@@ -170,7 +234,11 @@ impl Header {
         let number = |key: &str, expr: &Expr, least: u32| {
             let value = expr.integer(scope).map_err(|error| error.at(key))?;
             let fitting = u32::try_from(value).ok().filter(|value| *value >= least);
-            fitting.ok_or_else(|| Error::input(format!("{key}: `{expr}` is {value}, which cannot be launched")))
+            fitting.ok_or_else(|| {
+                Error::input(format!(
+                    "{key}: `{expr}` is {value}, which cannot be launched"
+                ))
+            })
         };
         let triple = |key: &str, exprs: &[Expr]| {
             let mut extents = [1; 3];
@@ -182,14 +250,25 @@ impl Header {
         Ok(Geometry {
             grid: triple("grid", &self.grid)?,
             block: triple("block", &self.block)?,
-            cluster: (!self.cluster.is_empty()).then(|| triple("cluster", &self.cluster)).transpose()?,
-            shared_bytes: self.shared.as_ref().map_or(Ok(0), |shared| number("shared", shared, 0))?,
-            dependent: self.dependent.as_ref().map_or(Ok(0), |dependent| number("dependent", dependent, 0))? > 0,
+            cluster: (!self.cluster.is_empty())
+                .then(|| triple("cluster", &self.cluster))
+                .transpose()?,
+            shared_bytes: self
+                .shared
+                .as_ref()
+                .map_or(Ok(0), |shared| number("shared", shared, 0))?,
+            dependent: self
+                .dependent
+                .as_ref()
+                .map_or(Ok(0), |dependent| number("dependent", dependent, 0))?
+                > 0,
         })
     }
 
     pub fn workspace_bytes(&self, scope: &Scope) -> Result<usize> {
-        let Some(expr) = &self.workspace else { return Ok(0) };
+        let Some(expr) = &self.workspace else {
+            return Ok(0);
+        };
         let bytes = expr.integer(scope).map_err(|error| error.at("workspace"))?;
         usize::try_from(bytes).map_err(|_| Error::input(format!("workspace: `{expr}` is negative")))
     }
@@ -198,25 +277,37 @@ impl Header {
     pub(crate) fn inherited(parent: &Candidate, heir: &Candidate) -> Result<String> {
         let header = Self::parse(&parent.main, parent.source())?;
         let own_keys = Vec::from_iter(Self::directives(heir.source()).map(|(_, key, _)| key));
-        let has_entry = header.entry.as_deref().is_none_or(|entry| heir.mentions(bare_name(entry)));
+        let has_entry = header
+            .entry
+            .as_deref()
+            .is_none_or(|entry| heir.mentions(bare_name(entry)));
         if own_keys.iter().any(|key| !is_tuning(key)) || (!own_keys.is_empty() && !has_entry) {
             return Ok(String::new());
         }
         let own_knobs = heir.header()?.knobs;
         let is_own = |name: &str| own_knobs.iter().any(|knob| knob.name == name);
-        let is_missing = |name: &str| !is_own(name) && header.knobs.iter().any(|knob| knob.name == name);
+        let is_missing =
+            |name: &str| !is_own(name) && header.knobs.iter().any(|knob| knob.name == name);
         let uses_knob = |text: &str| text::names_in(text).any(is_missing);
         let directives = || Self::directives(parent.source());
-        let tuned = heir.used_files().into_iter().any(|path| uses_knob(&heir.files[path]))
+        let tuned = heir
+            .used_files()
+            .into_iter()
+            .any(|path| uses_knob(&heir.files[path]))
             || directives().any(|(_, key, directive)| !is_tuning(key) && uses_knob(directive));
         let is_kept = |directive: &&str| match split_key(directive) {
-            ("knob", declaration) => tuned && text::names_in(declaration).next().is_some_and(is_missing),
+            ("knob", declaration) => {
+                tuned && text::names_in(declaration).next().is_some_and(is_missing)
+            }
             ("require", _) => tuned,
             _ => true,
         };
         let lines = Self::lines(parent.source())
             .map(|(_, line)| text::join(line.split(';').map(str::trim).filter(is_kept), "; "));
-        Ok(lines.filter(|line| !line.is_empty()).map(|line| format!("// hone: {line}\n")).collect())
+        Ok(lines
+            .filter(|line| !line.is_empty())
+            .map(|line| format!("// hone: {line}\n"))
+            .collect())
     }
 }
 
@@ -232,21 +323,30 @@ fn split_key(directive: &str) -> (&str, &str) {
 
 /// An entry without its namespaces and template arguments.
 pub fn bare_name(entry: &str) -> &str {
-    entry.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or_default().trim()
+    entry
+        .split('<')
+        .next()
+        .and_then(|path| path.rsplit("::").next())
+        .unwrap_or_default()
+        .trim()
 }
 
 fn unquoted(value: &str) -> &str {
     value.trim().trim_matches(['"', '\''])
 }
 
-/// The entry is pasted into generated code, so it may be a name with template arguments and no more.
+/// The entry is pasted into generated code, so it may be a name with template arguments and no
+/// more.
 fn entry(value: &str) -> Result<String> {
     let entry = unquoted(value);
     let name = entry.split('<').next().unwrap_or_default().trim();
     let plain = |letter: char| letter.is_ascii_alphanumeric() || " _:<>,*+-/()".contains(letter);
     if !name.split("::").all(text::is_identifier) || !entry.chars().all(plain) {
-        return Err(Error::input(format!("`{}` is not a function's name", text::clip(entry, 60)))
-            .hint("write, say, `softmax` or `softmax<256, float>`"));
+        return Err(Error::input(format!(
+            "`{}` is not a function's name",
+            text::clip(entry, 60)
+        ))
+        .hint("write, say, `softmax` or `softmax<256, float>`"));
     }
     Ok(entry.to_owned())
 }
@@ -267,7 +367,9 @@ pub fn items(list: &str) -> Vec<&str> {
             _ => {}
         }
     }
-    let opening = ["[", "(", "{", "dim3("].iter().find(|opening| list.starts_with(**opening));
+    let opening = ["[", "(", "{", "dim3("]
+        .iter()
+        .find(|opening| list.starts_with(**opening));
     if let (Some(opening), Some(close)) = (opening, first_close)
         && close + 1 == list.len()
         && list.len() < 2000
@@ -275,7 +377,11 @@ pub fn items(list: &str) -> Vec<&str> {
         return items(&list[opening.len()..close]);
     }
     parts.push(&list[start..]);
-    parts.into_iter().map(unquoted).filter(|part| !part.is_empty()).collect()
+    parts
+        .into_iter()
+        .map(unquoted)
+        .filter(|part| !part.is_empty())
+        .collect()
 }
 
 /// Reads `a, b, c`.
@@ -286,9 +392,11 @@ pub fn expressions(list: &str) -> Result<Vec<Expr>> {
 fn dimensions(list: &str) -> Result<Vec<Expr>> {
     let extents = expressions(list)?;
     if !(1..=3).contains(&extents.len()) {
-        return Err(
-            Error::input(format!("`{}` is not 1 to 3 dimensions", text::clip(list, 60))).hint("write `x, y, z`")
-        );
+        return Err(Error::input(format!(
+            "`{}` is not 1 to 3 dimensions",
+            text::clip(list, 60)
+        ))
+        .hint("write `x, y, z`"));
     }
     Ok(extents)
 }
@@ -299,12 +407,17 @@ mod tests {
 
     #[test]
     fn a_launch_is_worked_out_for_a_workload() {
-        let source = "/* hone: grid = dim3(cdiv(n, T), 2) */\n//hone: block = (T); shared = 4 * T; dependent = n > T\n\
-                      // hone: cluster = [\"1\", 2]\n// hone: knob T = 64 in 32, 64\n";
+        let source = "/* hone: grid = dim3(cdiv(n, T), 2) */\n//hone: block = (T); shared = 4 * \
+                      T; dependent = n > T\n// hone: cluster = [\"1\", 2]\n// hone: knob T = 64 \
+                      in 32, 64\n";
         let header = Header::parse("k.cu", source).unwrap();
         let scope = Scope::from([("n".into(), 100), ("T".into(), 64)]);
-        let expected =
-            Geometry { cluster: Some([1, 2, 1]), shared_bytes: 256, dependent: true, ..Geometry::plain([2, 2, 1], 64) };
+        let expected = Geometry {
+            cluster: Some([1, 2, 1]),
+            shared_bytes: 256,
+            dependent: true,
+            ..Geometry::plain([2, 2, 1], 64)
+        };
         assert_eq!(header.geometry(&scope), Ok(expected));
         assert_eq!(items("(a + 1) / (b), c"), ["(a + 1) / (b)", "c"]);
     }
@@ -312,7 +425,10 @@ mod tests {
     #[test]
     fn a_mistake_names_its_line() {
         let error = Header::parse("k.cu", "int x;\n// hone: gird = n\n").unwrap_err();
-        assert_eq!(error.explained(), "k.cu:2: unknown key `gird`\nhint: did you mean `grid`?");
+        assert_eq!(
+            error.explained(),
+            "k.cu:2: unknown key `gird`\nhint: did you mean `grid`?"
+        );
         assert!(Header::parse("k.cu", "// hone: entry = f\"); system(\"x\n").is_err());
         assert!(Header::parse("k.cu", "// hone: grid = 1\n").is_err());
         assert!(Header::parse("k.cu", "// hone: entry = f; dependent = 1\n").is_err());

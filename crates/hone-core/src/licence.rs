@@ -1,4 +1,5 @@
-//! Telling a licence from its text, and whether it lets code be copied into a kernel that may be shipped.
+//! Telling a licence from its text, and whether it lets code be copied into a kernel that may be
+//! shipped.
 
 use spdx::{Expression, ParseMode};
 
@@ -6,8 +7,17 @@ use crate::text;
 
 /// Each licence, by phrases that all stand in its text. Those that quote another's come first.
 const KNOWN: [(&str, &[&str]); 8] = [
-    ("BSD-3-Clause", &["redistribution and use in source and binary forms", "neither the name"]),
-    ("BSD-2-Clause", &["redistribution and use in source and binary forms"]),
+    (
+        "BSD-3-Clause",
+        &[
+            "redistribution and use in source and binary forms",
+            "neither the name",
+        ],
+    ),
+    (
+        "BSD-2-Clause",
+        &["redistribution and use in source and binary forms"],
+    ),
     ("MIT", &["permission is hereby granted, free of charge"]),
     ("Apache-2.0", &["apache license", "version 2.0"]),
     ("MPL-2.0", &["mozilla public license version 2.0"]),
@@ -32,34 +42,64 @@ const PERMISSIVE: [&str; 11] = [
 ];
 
 pub fn is_its_file(name: &str) -> bool {
-    ["license", "licence", "copying"].iter().any(|start| name.to_lowercase().starts_with(start))
+    ["license", "licence", "copying"]
+        .iter()
+        .any(|start| name.to_lowercase().starts_with(start))
 }
 
 /// The expression in a source's own tag.
 pub fn tagged(source: &str) -> Option<&str> {
-    Some(source.split_once("SPDX-License-Identifier:")?.1.lines().next()?.trim().trim_end_matches("*/").trim())
+    Some(
+        source
+            .split_once("SPDX-License-Identifier:")?
+            .1
+            .lines()
+            .next()?
+            .trim()
+            .trim_end_matches("*/")
+            .trim(),
+    )
 }
 
 pub fn recognised(licence: &str) -> Option<&'static str> {
     let words = text::join(licence.to_lowercase().split_whitespace(), " ");
     // A file that lists third parties' licences too begins with the project's own.
-    let known = KNOWN.iter().filter(|(_, phrases)| phrases.iter().all(|phrase| words.contains(phrase)));
-    known.min_by_key(|(_, phrases)| words.find(phrases[0])).map(|(name, _)| *name)
+    let known = KNOWN
+        .iter()
+        .filter(|(_, phrases)| phrases.iter().all(|phrase| words.contains(phrase)));
+    known
+        .min_by_key(|(_, phrases)| words.find(phrases[0]))
+        .map(|(name, _)| *name)
 }
 
 pub fn is_permissive(expression: &str) -> bool {
-    let allows = |asked: &spdx::LicenseReq| asked.license.id().is_some_and(|id| PERMISSIVE.contains(&id.name));
-    Expression::parse_mode(expression, ParseMode::LAX).is_ok_and(|expression| expression.evaluate(allows))
+    let allows = |asked: &spdx::LicenseReq| {
+        asked
+            .license
+            .id()
+            .is_some_and(|id| PERMISSIVE.contains(&id.name))
+    };
+    Expression::parse_mode(expression, ParseMode::LAX)
+        .is_ok_and(|expression| expression.evaluate(allows))
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn every_licence_that_must_be_kept_has_to_be_permissive() {
-        for open in ["MIT", "GPL-3.0-only OR MIT", "Apache-2.0 WITH LLVM-exception AND BSD-3-Clause"] {
+        for open in [
+            "MIT",
+            "GPL-3.0-only OR MIT",
+            "Apache-2.0 WITH LLVM-exception AND BSD-3-Clause",
+        ] {
             assert!(super::is_permissive(open), "{open}");
         }
-        for closed in ["GPL-3.0-only", "MIT AND LicenseRef-NvidiaProprietary", "see LICENSE", ""] {
+        for closed in [
+            "GPL-3.0-only",
+            "MIT AND LicenseRef-NvidiaProprietary",
+            "see LICENSE",
+            "",
+        ] {
             assert!(!super::is_permissive(closed), "{closed}");
         }
     }

@@ -12,7 +12,10 @@ pub struct Plateau {
 
 impl Default for Plateau {
     fn default() -> Self {
-        Self { rounds: 2, gain: 0.01 }
+        Self {
+            rounds: 2,
+            gain: 0.01,
+        }
     }
 }
 

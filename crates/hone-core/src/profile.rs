@@ -100,17 +100,32 @@ impl Profile {
     /// The one that takes the longest, or without counters, that has the most threads.
     pub fn main_kernel(&self) -> Option<&Kernel> {
         let weight = |kernel: &Kernel| {
-            let threads = kernel.launch.as_ref().map_or(0.0, |launch| launch.blocks as f64 * f64::from(launch.threads));
-            (kernel.counters.as_ref().map_or(0.0, |counters| counters.seconds), threads)
+            let threads = kernel.launch.as_ref().map_or(0.0, |launch| {
+                launch.blocks as f64 * f64::from(launch.threads)
+            });
+            (
+                kernel
+                    .counters
+                    .as_ref()
+                    .map_or(0.0, |counters| counters.seconds),
+                threads,
+            )
         };
-        self.kernels.iter().rev().max_by(|a, b| weight(a).partial_cmp(&weight(b)).unwrap_or(std::cmp::Ordering::Equal))
+        self.kernels.iter().rev().max_by(|a, b| {
+            weight(a)
+                .partial_cmp(&weight(b))
+                .unwrap_or(std::cmp::Ordering::Equal)
+        })
     }
 
     /// Leaves only numbers, so that none of the kernel's text can be learnt from it.
     pub fn anonymise(&mut self) {
         for kernel in &mut self.kernels {
             kernel.name.clear();
-            kernel.counters.iter_mut().for_each(|counters| counters.hot_lines.clear());
+            kernel
+                .counters
+                .iter_mut()
+                .for_each(|counters| counters.hot_lines.clear());
         }
         for missing in &mut self.missing {
             missing.truncate(missing.find(": ").unwrap_or(missing.len()));

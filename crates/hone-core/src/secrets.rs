@@ -20,8 +20,7 @@ static LEARNT: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
 
 /// In each pattern, the first group is the secret.
 static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-    let name =
-        r"[\w-]*(?:key|token|secret|pass(?:word|wd|phrase)?|pwd|credentials?|auth|authorization|cookie)(?:[_-][\w-]*)?";
+    let name = r"[\w-]*(?:key|token|secret|pass(?:word|wd|phrase)?|pwd|credentials?|auth|authorization|cookie)(?:[_-][\w-]*)?";
     let value = r#"('[^']+'|"[^"$`]+"|[^\s"'$`;|&<>(){}\\-][^\s"'`;|&<>(){}\\]*)"#;
     let patterns = [
         // API_KEY=…, "x-api-key": "…"
@@ -34,14 +33,20 @@ static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r"https?://([^\s/?#]+)@".to_owned(),
         r"://([^\s/?#:]*:[^\s/?#]+)@".to_owned(),
         r#"[?&][\w.%-]+=([^\s&#"'$`;|]+)"#.to_owned(),
-        r"\b((?:sk|pk|gsk|xai|hf|gh[opsu]|github_pat|glpat|nvapi|xox[a-z])[_-][\w-]{8,})".to_owned(),
+        r"\b((?:sk|pk|gsk|xai|hf|gh[opsu]|github_pat|glpat|nvapi|xox[a-z])[_-][\w-]{8,})"
+            .to_owned(),
     ];
-    patterns.iter().map(|pattern| Regex::new(&format!("(?i){pattern}")).expect("it is valid")).collect()
+    patterns
+        .iter()
+        .map(|pattern| Regex::new(&format!("(?i){pattern}")).expect("it is valid"))
+        .collect()
 });
 
 pub fn may_be_secret(variable: &OsStr) -> bool {
     let name = variable.to_string_lossy().to_uppercase();
-    ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"].iter().any(|word| name.contains(word))
+    ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"]
+        .iter()
+        .any(|word| name.contains(word))
 }
 
 /// A command line or a URL without whatever in it may be a key. It errs towards taking too much.
@@ -49,7 +54,8 @@ pub fn redacted(line: &str) -> String {
     replaced(line, spans(line))
 }
 
-/// Likewise, for someone who decides whether to run it. A "key" in which a shell could find a command stays.
+/// Likewise, for someone who decides whether to run it. A "key" in which a shell could find a
+/// command stays.
 pub fn redacted_for_review(line: &str) -> String {
     let is_inert = |span: &Range<usize>| {
         let secret = line[span.clone()].trim_matches(['"', '\'']);
@@ -58,14 +64,19 @@ pub fn redacted_for_review(line: &str) -> String {
     replaced(line, spans(line).into_iter().filter(is_inert).collect())
 }
 
-/// From now on, [`hidden`] hides the keys that `line` holds, wherever a server or a program repeats them.
+/// From now on, [`hidden`] hides the keys that `line` holds, wherever a server or a program repeats
+/// them.
 pub fn learn(line: &str) {
     let mut learnt = LEARNT.lock().expect("nothing panics with it");
     let spans = spans(line);
     let whole = (!spans.is_empty()).then(|| (line.to_owned(), redacted(line)));
-    let secrets = spans.into_iter().map(|span| line[span].trim_matches(['"', '\'']));
+    let secrets = spans
+        .into_iter()
+        .map(|span| line[span].trim_matches(['"', '\'']));
     let parts = secrets.flat_map(|secret| [secret].into_iter().chain(secret.split(':')));
-    let parts = parts.filter(|part| part.len() >= MIN_BYTES).map(|part| (part.to_owned(), PLACEHOLDER.to_owned()));
+    let parts = parts
+        .filter(|part| part.len() >= MIN_BYTES)
+        .map(|part| (part.to_owned(), PLACEHOLDER.to_owned()));
     for pair in whole.into_iter().chain(parts) {
         if !learnt.contains(&pair) {
             learnt.push(pair);
@@ -76,24 +87,38 @@ pub fn learn(line: &str) {
 /// Any text, without the keys that were [learnt](learn) or are in the environment.
 pub fn hidden(text: &str) -> String {
     let learnt = LEARNT.lock().expect("nothing panics with it");
-    let text = learnt.iter().fold(text.to_owned(), |text, (secret, stand_in)| text.replace(secret, stand_in));
+    let text = learnt
+        .iter()
+        .fold(text.to_owned(), |text, (secret, stand_in)| {
+            text.replace(secret, stand_in)
+        });
     in_environment(MIN_VARIABLE_BYTES).fold(text, |text, secret| text.replace(&secret, PLACEHOLDER))
 }
 
 fn in_environment(min_bytes: usize) -> impl Iterator<Item = String> {
-    let values = std::env::vars_os().filter(|(name, _)| may_be_secret(name)).map(|(_, value)| value);
-    values.map(|value| value.to_string_lossy().trim().to_owned()).filter(move |value| value.len() >= min_bytes)
+    let values = std::env::vars_os()
+        .filter(|(name, _)| may_be_secret(name))
+        .map(|(_, value)| value);
+    values
+        .map(|value| value.to_string_lossy().trim().to_owned())
+        .filter(move |value| value.len() >= min_bytes)
 }
 
 /// Where the keys are, in order. They may overlap.
 fn spans(line: &str) -> Vec<Range<usize>> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[\w+-]+=*").expect("it is valid"));
-    let matched = PATTERNS.iter().flat_map(|pattern| pattern.captures_iter(line)).filter_map(|found| found.get(1));
+    let matched = PATTERNS
+        .iter()
+        .flat_map(|pattern| pattern.captures_iter(line))
+        .filter_map(|found| found.get(1));
     let named = matched.filter(|secret| !line[..secret.start()].ends_with("api-version="));
     let random = WORD.find_iter(line).filter(|word| is_random(word.as_str()));
     let mut spans = Vec::from_iter(named.chain(random).map(|secret| secret.range()));
     for secret in in_environment(MIN_BYTES) {
-        spans.extend(line.match_indices(&secret).map(|(start, _)| start..start + secret.len()));
+        spans.extend(
+            line.match_indices(&secret)
+                .map(|(start, _)| start..start + secret.len()),
+        );
     }
     spans.retain(|span| line[span.clone()] != *PLACEHOLDER);
     spans.sort_by_key(|span| (span.start, span.end));
@@ -129,18 +154,34 @@ mod tests {
     fn keys_are_found_however_they_are_passed() {
         for (line, expected) in [
             ("API_KEY=hunter2 agent --fast", "API_KEY=[key] agent --fast"),
-            ("agent --api-key hunter2 --token='two words'", "agent --api-key [key] --token=[key]"),
-            ("curl -H 'Authorization: Bearer hunter2' -u me:pw x", "curl -H 'Authorization: Bearer [key]' -u [key] x"),
-            (r#"agent --set '{"api_key": "hunter2"}'"#, r#"agent --set '{"api_key": [key]}'"#),
-            ("agent sk-ant-planted-one 9f8e7d6c5b4a39281706", "agent [key] [key]"),
-            ("https://hunter2@host/v1?sig=a%2Fb&api-version=2", "https://[key]@host/v1?sig=[key]&api-version=2"),
+            (
+                "agent --api-key hunter2 --token='two words'",
+                "agent --api-key [key] --token=[key]",
+            ),
+            (
+                "curl -H 'Authorization: Bearer hunter2' -u me:pw x",
+                "curl -H 'Authorization: Bearer [key]' -u [key] x",
+            ),
+            (
+                r#"agent --set '{"api_key": "hunter2"}'"#,
+                r#"agent --set '{"api_key": [key]}'"#,
+            ),
+            (
+                "agent sk-ant-planted-one 9f8e7d6c5b4a39281706",
+                "agent [key] [key]",
+            ),
+            (
+                "https://hunter2@host/v1?sig=a%2Fb&api-version=2",
+                "https://[key]@host/v1?sig=[key]&api-version=2",
+            ),
             ("redis://me:p@ss@host", "redis://[key]@host"),
         ] {
             assert_eq!(redacted(line), expected);
             assert_eq!(redacted(expected), expected);
         }
         for line in [
-            "agent --max-tokens 4000 --model claude-3-5-sonnet-20241022 --key \"$KEY\" --no-auth --fast",
+            "agent --max-tokens 4000 --model claude-3-5-sonnet-20241022 --key \"$KEY\" --no-auth \
+             --fast",
             "API_KEY=$(cat key) ssh://me@host",
             "http://localhost:8080/v1",
         ] {
@@ -150,6 +191,9 @@ mod tests {
 
     #[test]
     fn a_command_cannot_hide_from_review_as_a_key() {
-        assert_eq!(redacted_for_review("echo 'KEY=';./other;'' KEY=abc"), "echo 'KEY=';./other;'' KEY=[key]");
+        assert_eq!(
+            redacted_for_review("echo 'KEY=';./other;'' KEY=abc"),
+            "echo 'KEY=';./other;'' KEY=[key]"
+        );
     }
 }

@@ -32,7 +32,11 @@ impl Stack {
     /// What a candidate is written in, going by its file's name and what it includes or imports.
     pub fn of(candidate: &Candidate) -> Result<Self> {
         let dependencies = LazyCell::new(|| candidate.dependencies());
-        let uses = |libraries: &[&str]| dependencies.iter().any(|used| libraries.contains(&used.library()));
+        let uses = |libraries: &[&str]| {
+            dependencies
+                .iter()
+                .any(|used| libraries.contains(&used.library()))
+        };
         Ok(match candidate.language()? {
             Language::Cuda if uses(&["kittens"]) => Self::Thunderkittens,
             Language::Cuda if uses(&["cutlass", "cute"]) => Self::Cutlass,
@@ -100,8 +104,11 @@ impl FromStr for Stack {
             "pytorch" | "torchcompile" => Ok(Self::Torch),
             "c++" => Ok(Self::Cpp),
             "rust" => Ok(Self::Build),
-            other => (Self::VARIANTS.iter().copied().find(|stack| bare(&stack.to_string()) == other))
-                .ok_or_else(|| text::unknown("language", name, Self::VARIANTS)),
+            other => (Self::VARIANTS
+                .iter()
+                .copied()
+                .find(|stack| bare(&stack.to_string()) == other))
+            .ok_or_else(|| text::unknown("language", name, Self::VARIANTS)),
         }
     }
 }
@@ -113,10 +120,19 @@ mod tests {
     #[test]
     fn a_stack_is_told_by_what_is_included_and_not_by_what_is_mentioned() {
         let of = |path, source| Stack::of(&Candidate::single(path, source)).unwrap();
-        assert_eq!(of("k.cu", "// unlike cutlass\n#include <cuda_bf16.h>"), Stack::Cuda);
+        assert_eq!(
+            of("k.cu", "// unlike cutlass\n#include <cuda_bf16.h>"),
+            Stack::Cuda
+        );
         assert_eq!(of("k.cu", "#  include \"cute/tensor.hpp\""), Stack::Cutlass);
-        assert_eq!(of("k.py", "import torch, triton.language as tl"), Stack::Triton);
-        assert_eq!(of("k.py", "import torch  # faster than, triton"), Stack::Torch);
+        assert_eq!(
+            of("k.py", "import torch, triton.language as tl"),
+            Stack::Triton
+        );
+        assert_eq!(
+            of("k.py", "import torch  # faster than, triton"),
+            Stack::Torch
+        );
         assert_eq!("CuTe DSL".parse(), Ok(Stack::CuteDsl));
     }
 }

@@ -19,7 +19,10 @@ impl Estimate {
         let sorted = sorted(samples);
         let cut = (sorted.len() as f64 * TRIM) as usize;
         let kept = &sorted[cut..sorted.len() - cut];
-        let winsorised: Vec<f64> = sorted.iter().map(|x| x.clamp(kept[0], kept[kept.len() - 1])).collect();
+        let winsorised: Vec<f64> = sorted
+            .iter()
+            .map(|x| x.clamp(kept[0], kept[kept.len() - 1]))
+            .collect();
         let centre = mean(&winsorised);
         let squares: f64 = winsorised.iter().map(|x| (x - centre).powi(2)).sum();
         let count = kept.len() as f64;
@@ -30,19 +33,28 @@ impl Estimate {
         }
     }
 
-    /// An estimate of `value`, whose error is that of the sum of independent `parts` times their factors.
+    /// An estimate of `value`, whose error is that of the sum of independent `parts` times their
+    /// factors.
     pub fn combined(value: f64, parts: &[(f64, Self)]) -> Self {
         let variance = |(factor, part): &(f64, Self)| (factor * part.standard_error).powi(2);
         let total: f64 = parts.iter().map(variance).sum();
         // Welch and Satterthwaite's approximation.
-        let spread: f64 = parts.iter().map(|part| (variance(part) / total).powi(2) / part.1.degrees_of_freedom).sum();
+        let spread: f64 = parts
+            .iter()
+            .map(|part| (variance(part) / total).powi(2) / part.1.degrees_of_freedom)
+            .sum();
         let degrees_of_freedom = if spread > 0.0 { 1.0 / spread } else { 1.0 };
-        Self { value, standard_error: total.sqrt(), degrees_of_freedom }
+        Self {
+            value,
+            standard_error: total.sqrt(),
+            degrees_of_freedom,
+        }
     }
 
     /// Half the width of the interval that misses the true value with probability `risk`.
     pub fn margin(self, risk: f64) -> f64 {
-        let student = StudentsT::new(0.0, 1.0, self.degrees_of_freedom.max(1.0)).expect("the parameters are positive");
+        let student = StudentsT::new(0.0, 1.0, self.degrees_of_freedom.max(1.0))
+            .expect("the parameters are positive");
         student.inverse_cdf(1.0 - risk / 2.0) * self.standard_error
     }
 }
@@ -71,7 +83,14 @@ mod tests {
     fn a_trimmed_mean_matches_one_worked_by_hand() {
         let estimate = Estimate::trimmed([1.0, 2.0, 3.0, 4.0, 100.0]);
         // Winsorised: 2 2 3 4 4, whose squares about 3 sum to 4; three samples are kept.
-        assert_eq!(estimate, Estimate { value: 3.0, standard_error: (4.0f64 / 6.0).sqrt(), degrees_of_freedom: 2.0 });
+        assert_eq!(
+            estimate,
+            Estimate {
+                value: 3.0,
+                standard_error: (4.0f64 / 6.0).sqrt(),
+                degrees_of_freedom: 2.0
+            }
+        );
         assert!((estimate.margin(0.05) / estimate.standard_error - 4.303).abs() < 1e-3);
         assert_eq!(median([4.0, 1.0, 2.0, 3.0]), 2.5);
     }

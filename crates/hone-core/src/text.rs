@@ -9,27 +9,40 @@ use crate::{Error, Result};
 pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
-        return Err(Error::input("this is a binary file, or UTF-16 with no byte-order mark").hint("save it as UTF-8"));
+        return Err(
+            Error::input("this is a binary file, or UTF-16 with no byte-order mark")
+                .hint("save it as UTF-8"),
+        );
     }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     if is_malformed {
         let line = line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
-        return Err(Error::input(format!("line {line} is not valid {}", encoding.name()))
-            .hint("save the file as UTF-8, as `iconv -f GBK -t UTF-8` does for one in GBK"));
+        return Err(
+            Error::input(format!("line {line} is not valid {}", encoding.name()))
+                .hint("save the file as UTF-8, as `iconv -f GBK -t UTF-8` does for one in GBK"),
+        );
     }
     Ok(text)
 }
 
 /// The line, counted from 1, that holds the byte at `offset`.
 pub fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count()
 }
 
 /// At most `limit` characters, with an ellipsis where it was cut.
 pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     match text.char_indices().nth(limit) {
         None => text.into(),
-        Some(_) => text.chars().take(limit.saturating_sub(1)).chain(['…']).collect(),
+        Some(_) => text
+            .chars()
+            .take(limit.saturating_sub(1))
+            .chain(['…'])
+            .collect(),
     }
 }
 
@@ -39,9 +52,11 @@ fn is_unprintable(letter: char) -> bool {
         || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Users, kernels and models write much of what is shown or written down. Line breaks and tabs stay.
+/// Users, kernels and models write much of what is shown or written down. Line breaks and tabs
+/// stay.
 pub fn printable(text: &str) -> String {
-    text.replace("\r\n", "\n").replace(is_unprintable, "\u{fffd}")
+    text.replace("\r\n", "\n")
+        .replace(is_unprintable, "\u{fffd}")
 }
 
 /// The same JSON, with escapes for the control characters that its grammar lets stand.
@@ -57,7 +72,10 @@ pub fn printable_json(json: &str) -> String {
 }
 
 pub fn first_line(text: &str) -> &str {
-    text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or("")
+    text.lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty())
+        .unwrap_or("")
 }
 
 /// Its first line, clipped.
@@ -66,7 +84,11 @@ pub fn gist(text: &str, limit: usize) -> String {
 }
 
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// `1 attempt`, `2 attempts`.
@@ -76,12 +98,15 @@ pub fn count(number: usize, noun: &str) -> String {
 
 pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+        && name
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }
 
 /// The runs of letters, digits and `_`.
 pub fn names_in(code: &str) -> impl Iterator<Item = &str> {
-    code.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|name| !name.is_empty())
+    code.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+        .filter(|name| !name.is_empty())
 }
 
 /// The error for a name that is none of `known`, with the nearest as a hint.
@@ -98,22 +123,33 @@ pub fn unknown<T: Display>(what: &str, name: &str, known: impl IntoIterator<Item
 
 /// The one of `known` that `name` may be a slip for.
 pub fn nearest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
-    let distance = |other: &T| strsim::damerau_levenshtein(&name.to_lowercase(), &other.as_ref().to_lowercase());
-    let is_near = |other: &T| distance(other) <= name.len().div_ceil(4) && distance(other) < name.len();
+    let distance = |other: &T| {
+        strsim::damerau_levenshtein(&name.to_lowercase(), &other.as_ref().to_lowercase())
+    };
+    let is_near =
+        |other: &T| distance(other) <= name.len().div_ceil(4) && distance(other) < name.len();
     known.into_iter().min_by_key(distance).filter(is_near)
 }
 
 /// A time with three significant digits, in the unit that suits it.
 pub fn duration(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")];
-    let (scale, unit) = units.into_iter().find(|(scale, _)| seconds >= *scale).unwrap_or((1e-9, "ns"));
+    let (scale, unit) = units
+        .into_iter()
+        .find(|(scale, _)| seconds >= *scale)
+        .unwrap_or((1e-9, "ns"));
     let value = seconds / scale;
     let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
     format!("{value:.decimals$} {unit}")
 }
 
 pub fn size(bytes: u64) -> String {
-    let units = [(1 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    let units = [
+        (1 << 40, "TiB"),
+        (1 << 30, "GiB"),
+        (1 << 20, "MiB"),
+        (1 << 10, "KiB"),
+    ];
     match units.into_iter().find(|(scale, _)| bytes >= *scale) {
         Some((scale, unit)) if bytes.is_multiple_of(scale) => format!("{} {unit}", bytes / scale),
         Some((scale, unit)) => format!("{:.1} {unit}", bytes as f64 / scale as f64),
@@ -123,7 +159,11 @@ pub fn size(bytes: u64) -> String {
 
 /// As one word for a shell.
 pub fn quoted(word: &str) -> String {
-    match !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter)) {
+    match !word.is_empty()
+        && word
+            .chars()
+            .all(|letter| letter.is_alphanumeric() || "/._-".contains(letter))
+    {
         true => word.into(),
         false => format!("'{}'", word.replace('\'', r"'\''")),
     }
@@ -149,7 +189,10 @@ mod tests {
             assert_eq!(decode(&bytes).unwrap(), clean);
         }
         assert!(decode(&little).is_err());
-        assert_eq!(decode(b"a\r\n// \xD6\xD0\xCE\xC4\n").unwrap_err().message, "line 2 is not valid UTF-8");
+        assert_eq!(
+            decode(b"a\r\n// \xD6\xD0\xCE\xC4\n").unwrap_err().message,
+            "line 2 is not valid UTF-8"
+        );
         assert!(decode(b"\x7fELF\x02\x01\x01\0\0").is_err());
     }
 

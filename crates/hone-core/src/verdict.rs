@@ -13,12 +13,13 @@ use crate::{Digest, Family};
 pub enum Depth {
     /// No checks at all: a kernel that leaves a part out is timed, to learn what that part costs.
     Probe,
-    /// Every input family on one workload, and the task's own inputs on the rest. None of the task's other
-    /// demands: a rival is only measured, never shipped.
+    /// Every input family on one workload, and the task's own inputs on the rest. None of the
+    /// task's other demands: a rival is only measured, never shipped.
     Rival,
     /// As for a rival, and hidden sizes, repeats and the task's rules.
     Verdict,
-    /// Every family on every workload, more hidden sizes and the sanitizer, with all sides in fresh processes.
+    /// Every family on every workload, more hidden sizes and the sanitizer, with all sides in fresh
+    /// processes.
     Promotion,
 }
 
@@ -43,7 +44,10 @@ pub struct Rejection {
 
 impl Failure {
     pub fn because(self, reason: impl Into<String>) -> Rejection {
-        Rejection { failure: self, reason: reason.into() }
+        Rejection {
+            failure: self,
+            reason: reason.into(),
+        }
     }
 }
 
@@ -51,7 +55,8 @@ impl Failure {
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
     Correct(Comparison),
-    /// Correct, with the very machine code and launch of the kernel that this names, and so not timed.
+    /// Correct, with the very machine code and launch of the kernel that this names, and so not
+    /// timed.
     Refactor(Twin),
     /// Correct, and no time was asked for.
     Untimed,
@@ -87,7 +92,8 @@ impl std::fmt::Display for Numerics {
     }
 }
 
-/// Whether a kernel is right wherever the baseline is, at other sizes and scalars than the task's too.
+/// Whether a kernel is right wherever the baseline is, at other sizes and scalars than the task's
+/// too.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Generality {
@@ -101,9 +107,12 @@ pub enum Generality {
 impl Generality {
     /// What the kernel's author can do about it.
     pub fn advice(&self) -> Option<String> {
-        let Self::Specialized(why) = self else { return None };
+        let Self::Specialized(why) = self else {
+            return None;
+        };
         Some(format!(
-            "it cannot replace the baseline until it keeps the original path for other sizes and scalars: {why}"
+            "it cannot replace the baseline until it keeps the original path for other sizes and \
+             scalars: {why}"
         ))
     }
 }
@@ -132,7 +141,15 @@ pub struct Evidence {
 impl Evidence {
     /// The notes, and what was not checked, as lines.
     pub fn remarks(&self) -> Vec<String> {
-        self.notes.iter().cloned().chain(self.unchecked.iter().map(|what| format!("not checked {what}"))).collect()
+        self.notes
+            .iter()
+            .cloned()
+            .chain(
+                self.unchecked
+                    .iter()
+                    .map(|what| format!("not checked {what}")),
+            )
+            .collect()
     }
 }
 
@@ -148,7 +165,8 @@ pub struct Check {
     pub limit: f64,
 }
 
-/// What the checker of the task's own format says, on the task's own inputs. It is shown, and decides nothing.
+/// What the checker of the task's own format says, on the task's own inputs. It is shown, and
+/// decides nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FormatCheck {
     pub passed: bool,
@@ -186,7 +204,11 @@ impl Verdict {
 
     /// What was timed, a probe too.
     pub fn race(&self) -> Option<&Comparison> {
-        if let Finding::Probe(comparison) = &self.finding { Some(comparison) } else { self.comparison() }
+        if let Finding::Probe(comparison) = &self.finding {
+            Some(comparison)
+        } else {
+            self.comparison()
+        }
     }
 
     /// Of a correct kernel.
@@ -198,11 +220,17 @@ impl Verdict {
     }
 
     pub fn speed(&self) -> Option<Speed> {
-        matches!(self.finding, Finding::Refactor(_)).then_some(Speed::Same).or(self.ratio().map(|ratio| ratio.speed))
+        matches!(self.finding, Finding::Refactor(_))
+            .then_some(Speed::Same)
+            .or(self.ratio().map(|ratio| ratio.speed))
     }
 
     pub fn ratio(&self) -> Option<Ratio> {
-        let same = Ratio { speed: Speed::Same, speedup: 1.0, interval: [1.0; 2] };
+        let same = Ratio {
+            speed: Speed::Same,
+            speedup: 1.0,
+            interval: [1.0; 2],
+        };
         self.race()
             .map(|comparison| comparison.ratio)
             .or((self.finding == Finding::Refactor(Twin::Opponent)).then_some(same))
@@ -223,11 +251,17 @@ impl Verdict {
                     Twin::Opponent => "the kernel to beat".to_owned(),
                     Twin::Attempt(number) => format!("attempt {number}"),
                 };
-                return format!("same: a pure refactor, with the code and launch of {twin}, so it was not timed");
+                return format!(
+                    "same: a pure refactor, with the code and launch of {twin}, so it was not \
+                     timed"
+                );
             }
         };
         let Comparison { ratio, .. } = comparison;
-        match comparison.slower_names().filter(|_| ratio.speed == Speed::Faster) {
+        match comparison
+            .slower_names()
+            .filter(|_| ratio.speed == Speed::Faster)
+        {
             Some(slower) => format!("faster, {ratio}, but slower on {slower}"),
             None => format!("{}, {ratio}", ratio.speed),
         }
@@ -241,7 +275,10 @@ pub struct Win<'a>(&'a Comparison);
 impl<'a> Win<'a> {
     pub fn confirmed(first: &Verdict, second: &'a Verdict) -> Option<Self> {
         let independent = second.depth == Depth::Promotion && second.seed != first.seed;
-        second.comparison().filter(|comparison| independent && first.is_win() && comparison.is_win()).map(Self)
+        second
+            .comparison()
+            .filter(|comparison| independent && first.is_win() && comparison.is_win())
+            .map(Self)
     }
 
     /// The second measurement. The first was picked for being good, and so flatters.

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use hone_core::Dtype;
+use hone_core::task::{ArgKind, Role, Tensor, Workload};
+
 use crate::Buffer;
 use crate::host::{BoundArg, BoundValue};
 use crate::ops::View;
-use hone_core::Dtype;
-use hone_core::task::{ArgKind, Role, Tensor, Workload};
 
 /// The least distance between tensors, and their alignment.
 pub const GUARD_BYTES: usize = 1024;
@@ -33,13 +34,29 @@ impl Layout {
 
     /// As the reference sees them: every floating tensor is `real`.
     pub fn widened(workload: &Workload, real: Dtype) -> Self {
-        Self::new(workload, |dtype, _| if dtype.is_float() { real } else { dtype }, |_| true)
+        Self::new(
+            workload,
+            |dtype, _| if dtype.is_float() { real } else { dtype },
+            |_| true,
+        )
     }
 
-    /// As a Python reference sees them. It does its own dequantising, so fp8 inputs stay as they are.
+    /// As a Python reference sees them. It does its own dequantising, so fp8 inputs stay as they
+    /// are.
     pub fn widened_for_python(workload: &Workload) -> Self {
-        let is_widened = |dtype: Dtype, role| dtype.is_float() && (!dtype.is_quantised() || role == Role::Out);
-        Self::new(workload, |dtype, role| if is_widened(dtype, role) { Dtype::Fp64 } else { dtype }, |_| true)
+        let is_widened =
+            |dtype: Dtype, role| dtype.is_float() && (!dtype.is_quantised() || role == Role::Out);
+        Self::new(
+            workload,
+            |dtype, role| {
+                if is_widened(dtype, role) {
+                    Dtype::Fp64
+                } else {
+                    dtype
+                }
+            },
+            |_| true,
+        )
     }
 
     /// Only the tensors that hold values before a call.
@@ -47,12 +64,20 @@ impl Layout {
         Self::new(workload, |dtype, _| dtype, |tensor| tensor.values.is_some())
     }
 
-    fn new(workload: &Workload, stored_as: impl Fn(Dtype, Role) -> Dtype, wanted: fn(&Tensor) -> bool) -> Self {
+    fn new(
+        workload: &Workload,
+        stored_as: impl Fn(Dtype, Role) -> Dtype,
+        wanted: fn(&Tensor) -> bool,
+    ) -> Self {
         let mut places = vec![None; workload.args.len()];
         let mut bytes = GUARD_BYTES;
         for (index, arg, tensor) in workload.tensors().filter(|(_, _, tensor)| wanted(tensor)) {
             let dtype = stored_as(arg.dtype, tensor.role);
-            places[index] = Some(Place { offset: bytes, dtype, tensor: tensor.clone() });
+            places[index] = Some(Place {
+                offset: bytes,
+                dtype,
+                tensor: tensor.clone(),
+            });
             bytes += (tensor.span() * dtype.bytes()).next_multiple_of(GUARD_BYTES) + GUARD_BYTES;
         }
         Self { places, bytes }
@@ -64,7 +89,9 @@ impl Layout {
     }
 
     fn place(&self, index: usize) -> &Place {
-        self.places[index].as_ref().expect("only tensors that are laid out are asked for")
+        self.places[index]
+            .as_ref()
+            .expect("only tensors that are laid out are asked for")
     }
 
     pub fn offset(&self, index: usize) -> usize {
@@ -73,13 +100,23 @@ impl Layout {
 
     /// All of a tensor's memory, the gaps between its rows too.
     pub fn storage<'a>(&self, buffer: &'a Buffer, slot: usize, index: usize) -> View<'a> {
-        let Place { offset, dtype, tensor } = self.place(index);
+        let Place {
+            offset,
+            dtype,
+            tensor,
+        } = self.place(index);
         View::flat(buffer, slot * self.bytes + offset, *dtype, tensor.span())
     }
 
     /// [`Self::storage`] in each of `slots`.
-    pub fn storage_in<'a>(&self, buffer: &'a Buffer, slots: &Range<usize>, index: usize) -> View<'a> {
-        self.storage(buffer, slots.start, index).in_slots(slots.len(), self.bytes)
+    pub fn storage_in<'a>(
+        &self,
+        buffer: &'a Buffer,
+        slots: &Range<usize>,
+        index: usize,
+    ) -> View<'a> {
+        self.storage(buffer, slots.start, index)
+            .in_slots(slots.len(), self.bytes)
     }
 
     /// A tensor's elements in row-major order.
@@ -93,14 +130,40 @@ impl Layout {
     }
 
     /// The leading `extents` of a tensor.
-    pub fn corner<'a>(&self, buffer: &'a Buffer, slot: usize, index: usize, extents: &[usize]) -> View<'a> {
-        let Place { offset, dtype, tensor } = self.place(index);
-        View::strided(buffer, slot * self.bytes + offset, *dtype, extents, &tensor.strides)
+    pub fn corner<'a>(
+        &self,
+        buffer: &'a Buffer,
+        slot: usize,
+        index: usize,
+        extents: &[usize],
+    ) -> View<'a> {
+        let Place {
+            offset,
+            dtype,
+            tensor,
+        } = self.place(index);
+        View::strided(
+            buffer,
+            slot * self.bytes + offset,
+            *dtype,
+            extents,
+            &tensor.strides,
+        )
     }
 
     /// Every `step`th slice of a tensor along `axis`, in the first slot.
-    pub fn every<'a>(&self, step: usize, axis: usize, buffer: &'a Buffer, index: usize) -> View<'a> {
-        let Place { offset, dtype, tensor } = self.place(index);
+    pub fn every<'a>(
+        &self,
+        step: usize,
+        axis: usize,
+        buffer: &'a Buffer,
+        index: usize,
+    ) -> View<'a> {
+        let Place {
+            offset,
+            dtype,
+            tensor,
+        } = self.place(index);
         let mut slices = tensor.clone();
         slices.shape[axis] = tensor.shape[axis].div_ceil(step);
         slices.strides[axis] *= step;
@@ -109,14 +172,23 @@ impl Layout {
 
     /// The bytes just before and just after a tensor.
     pub fn guards<'a>(&self, buffer: &'a Buffer, slot: usize, index: usize) -> [View<'a>; 2] {
-        let Place { offset, dtype, tensor } = self.place(index);
+        let Place {
+            offset,
+            dtype,
+            tensor,
+        } = self.place(index);
         let start = slot * self.bytes + offset;
         let end = start + tensor.span() * dtype.bytes();
         // Neighbours split the band between them, so that a stray write is laid to the nearer.
         let half = GUARD_BYTES / 2;
         [
             View::flat(buffer, start - half, Dtype::U8, half),
-            View::flat(buffer, end, Dtype::U8, end.next_multiple_of(GUARD_BYTES) + half - end),
+            View::flat(
+                buffer,
+                end,
+                Dtype::U8,
+                end.next_multiple_of(GUARD_BYTES) + half - end,
+            ),
         ]
     }
 
@@ -124,13 +196,37 @@ impl Layout {
         let bound = workload.args.iter().enumerate().map(|(index, arg)| {
             let (dtype, value) = match &arg.kind {
                 ArgKind::Scalar(number) => (arg.dtype, BoundValue::Scalar(*number)),
-                ArgKind::Tensor(tensor @ Tensor { role, shape, strides, .. }) => {
+                ArgKind::Tensor(
+                    tensor @ Tensor {
+                        role,
+                        shape,
+                        strides,
+                        ..
+                    },
+                ) => {
                     let Place { offset, dtype, .. } = *self.place(index);
-                    let (bytes, shape, strides) = (tensor.span() * dtype.bytes(), shape.clone(), strides.clone());
-                    (dtype, BoundValue::Tensor { role: *role, offset, bytes, shape, strides })
+                    let (bytes, shape, strides) = (
+                        tensor.span() * dtype.bytes(),
+                        shape.clone(),
+                        strides.clone(),
+                    );
+                    (
+                        dtype,
+                        BoundValue::Tensor {
+                            role: *role,
+                            offset,
+                            bytes,
+                            shape,
+                            strides,
+                        },
+                    )
                 }
             };
-            BoundArg { name: arg.name.clone(), dtype, value }
+            BoundArg {
+                name: arg.name.clone(),
+                dtype,
+                value,
+            }
         });
         bound.collect()
     }

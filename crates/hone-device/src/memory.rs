@@ -41,34 +41,58 @@ pub struct Buffer {
 
 impl Buffer {
     fn new(address: u64, bytes: usize, backing: Backing) -> Self {
-        Self { address, bytes, backing, not_send: std::marker::PhantomData }
+        Self {
+            address,
+            bytes,
+            backing,
+            not_send: std::marker::PhantomData,
+        }
     }
 
     /// Zeroed.
     pub fn cpu(bytes: usize) -> Result<Self> {
         let what = format!("reserving {} of memory", text::size(bytes as u64));
-        let file = rustix::fs::memfd_create("hone", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).doing(&what)?;
+        let file =
+            rustix::fs::memfd_create("hone", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+                .doing(&what)?;
         rustix::fs::ftruncate(&file, bytes.max(1) as u64).doing(&what)?;
         // A worker that shrank the file would make the judge server's next access a bus error.
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL).doing(&what)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
+            .doing(&what)?;
         Self::map(file, bytes)
     }
 
     fn map(file: OwnedFd, bytes: usize) -> Result<Self> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks the address, so nothing that is in use is replaced.
-        let address =
-            unsafe { rustix::mm::mmap(std::ptr::null_mut(), bytes.max(1), access, MapFlags::SHARED, &file, 0) };
-        Ok(Self::new(address.doing("mapping shared memory")? as u64, bytes, Backing::Cpu(file)))
+        let address = unsafe {
+            rustix::mm::mmap(
+                std::ptr::null_mut(),
+                bytes.max(1),
+                access,
+                MapFlags::SHARED,
+                &file,
+                0,
+            )
+        };
+        Ok(Self::new(
+            address.doing("mapping shared memory")? as u64,
+            bytes,
+            Backing::Cpu(file),
+        ))
     }
 
     /// Not initialised.
     pub(crate) fn cuda(_: &Context, bytes: usize) -> Result<Self> {
         // SAFETY: a context is current, and the memory is only ever reached through the driver.
         let address = unsafe { result::malloc_sync(bytes.max(1).next_multiple_of(CUDA_PAGE)) };
-        let address = address.explained(&format!("reserving {} on the GPU", text::size(bytes as u64)));
-        let address =
-            address.map_err(|error| error.hint("stop other programs on this GPU, or use smaller workloads"))?;
+        let address = address.explained(&format!(
+            "reserving {} on the GPU",
+            text::size(bytes as u64)
+        ));
+        let address = address.map_err(|error| {
+            error.hint("stop other programs on this GPU, or use smaller workloads")
+        })?;
         HELD_ON_THE_GPU.fetch_add(bytes, Ordering::Relaxed);
         Ok(Self::new(address, bytes, Backing::Cuda))
     }
@@ -80,28 +104,55 @@ impl Buffer {
 
     pub fn share(&self) -> Result<(Share, Option<BorrowedFd<'_>>)> {
         if let Backing::Cpu(file) = &self.backing {
-            return Ok((Share { bytes: self.bytes, cuda_handle: None }, Some(file.as_fd())));
+            return Ok((
+                Share {
+                    bytes: self.bytes,
+                    cuda_handle: None,
+                },
+                Some(file.as_fd()),
+            ));
         }
         let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
         // SAFETY: the address is the base of a live allocation.
-        unsafe { sys::cuIpcGetMemHandle(&mut handle, self.address) }.result().explained("sharing GPU memory")?;
-        Ok((Share { bytes: self.bytes, cuda_handle: Some(handle.reserved.map(|byte| byte as u8).to_vec()) }, None))
+        unsafe { sys::cuIpcGetMemHandle(&mut handle, self.address) }
+            .result()
+            .explained("sharing GPU memory")?;
+        Ok((
+            Share {
+                bytes: self.bytes,
+                cuda_handle: Some(handle.reserved.map(|byte| byte as u8).to_vec()),
+            },
+            None,
+        ))
     }
 
-    pub(crate) fn import(share: &Share, file: Option<OwnedFd>, context: Option<&Context>) -> Result<Self> {
-        let handle = share.cuda_handle.as_deref().and_then(|handle| <[u8; 64]>::try_from(handle).ok());
+    pub(crate) fn import(
+        share: &Share,
+        file: Option<OwnedFd>,
+        context: Option<&Context>,
+    ) -> Result<Self> {
+        let handle = share
+            .cuda_handle
+            .as_deref()
+            .and_then(|handle| <[u8; 64]>::try_from(handle).ok());
         match (file, handle, context) {
             (Some(file), None, _) => Self::map(file, share.bytes),
             (None, Some(handle), Some(_)) => {
-                let handle = sys::CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
+                let handle = sys::CUipcMemHandle {
+                    reserved: handle.map(|byte| byte as _),
+                };
                 let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
                 let mut address = 0;
                 // SAFETY: a context is current, and the driver checks the handle.
                 let opened = unsafe { sys::cuIpcOpenMemHandle_v2(&mut address, handle, flags) };
-                opened.result().explained("mapping the oracle's GPU memory")?;
+                opened
+                    .result()
+                    .explained("mapping the oracle's GPU memory")?;
                 Ok(Self::new(address, share.bytes, Backing::CudaImported))
             }
-            _ => Err(Error::machine("a worker was offered memory of another device")),
+            _ => Err(Error::machine(
+                "a worker was offered memory of another device",
+            )),
         }
     }
 
@@ -110,12 +161,21 @@ impl Buffer {
     }
 
     pub fn target(&self) -> Target {
-        if matches!(self.backing, Backing::Cpu(_)) { Target::Cpu } else { Target::Cuda }
+        if matches!(self.backing, Backing::Cpu(_)) {
+            Target::Cpu
+        } else {
+            Target::Cuda
+        }
     }
 
     /// The address of `bytes` bytes at `offset`. Every access is checked here.
     pub(crate) fn address(&self, offset: usize, bytes: usize) -> u64 {
-        assert!(offset.checked_add(bytes).is_some_and(|end| end <= self.bytes), "a range past the end of its buffer");
+        assert!(
+            offset
+                .checked_add(bytes)
+                .is_some_and(|end| end <= self.bytes),
+            "a range past the end of its buffer"
+        );
         self.address + offset as u64
     }
 
@@ -125,7 +185,8 @@ impl Buffer {
             // SAFETY: the range is inside the mapping, to which no reference exists.
             Target::Cpu => unsafe { (address as *mut u8).write_bytes(value, bytes) },
             // SAFETY: the range is inside the allocation.
-            Target::Cuda => unsafe { result::memset_d8_sync(address, value, bytes) }.explained("filling GPU memory")?,
+            Target::Cuda => unsafe { result::memset_d8_sync(address, value, bytes) }
+                .explained("filling GPU memory")?,
         }
         Ok(())
     }
@@ -134,9 +195,12 @@ impl Buffer {
         let address = self.address(offset, data.len());
         match self.target() {
             // SAFETY: the range is inside the mapping, which no slice can overlap.
-            Target::Cpu => unsafe { (address as *mut u8).copy_from_nonoverlapping(data.as_ptr(), data.len()) },
+            Target::Cpu => unsafe {
+                (address as *mut u8).copy_from_nonoverlapping(data.as_ptr(), data.len())
+            },
             // SAFETY: the range is inside the allocation.
-            Target::Cuda => unsafe { result::memcpy_htod_sync(address, data) }.explained("copying to the GPU")?,
+            Target::Cuda => unsafe { result::memcpy_htod_sync(address, data) }
+                .explained("copying to the GPU")?,
         }
         Ok(())
     }
@@ -146,9 +210,14 @@ impl Buffer {
         let (to, from) = (self.address(0, bytes), other.address(0, bytes));
         match (self.target(), other.target()) {
             // SAFETY: both ranges are inside their mappings.
-            (Target::Cpu, Target::Cpu) => unsafe { (to as *mut u8).copy_from(from as *const u8, bytes) },
-            // SAFETY: both ranges are in bounds, and with unified addressing the driver tells their kinds.
-            _ => unsafe { sys::cuMemcpy(to, from, bytes) }.result().explained("copying to or from the GPU")?,
+            (Target::Cpu, Target::Cpu) => unsafe {
+                (to as *mut u8).copy_from(from as *const u8, bytes)
+            },
+            // SAFETY: both ranges are in bounds, and with unified addressing the driver tells their
+            // kinds.
+            _ => unsafe { sys::cuMemcpy(to, from, bytes) }
+                .result()
+                .explained("copying to or from the GPU")?,
         }
         Ok(())
     }
@@ -159,10 +228,14 @@ impl Drop for Buffer {
         if matches!(self.backing, Backing::Cuda) {
             HELD_ON_THE_GPU.fetch_sub(self.bytes, Ordering::Relaxed);
         }
-        // SAFETY: views borrow the buffer, so none outlives it. A failure leaks and does no other harm.
+        // SAFETY: views borrow the buffer, so none outlives it. A failure leaks and does no other
+        // harm.
         unsafe {
             match self.backing {
-                Backing::Cpu(_) => drop(rustix::mm::munmap(self.address as *mut _, self.bytes.max(1))),
+                Backing::Cpu(_) => drop(rustix::mm::munmap(
+                    self.address as *mut _,
+                    self.bytes.max(1),
+                )),
                 Backing::Cuda => drop(result::free_sync(self.address)),
                 Backing::CudaImported => drop(sys::cuIpcCloseMemHandle(self.address)),
             }

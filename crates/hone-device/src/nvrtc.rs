@@ -1,6 +1,7 @@
 //! NVRTC, loaded from a path that the judge found.
 //!
-//! cudarc's bindings cannot be given a path, and most users have NVRTC only inside a Python package.
+//! cudarc's bindings cannot be given a path, and most users have NVRTC only inside a Python
+//! package.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::Path;
@@ -40,14 +41,18 @@ impl Nvrtc {
         };
         // NVRTC opens its builtins by name alone, which finds them only if they are loaded already.
         let builtins = builtins.map(open).transpose()?;
-        Ok(Self { library: open(library)?, _builtins: builtins })
+        Ok(Self {
+            library: open(library)?,
+            _builtins: builtins,
+        })
     }
 
     /// # Safety
     /// `F` must be the function's type in `nvrtc.h`.
     unsafe fn function<F: Copy>(&self, name: &CStr) -> Result<F> {
         // SAFETY: the caller vouches for the type, and the library outlives each use.
-        Ok(*unsafe { self.library.get::<F>(name.to_bytes_with_nul()) }.doing("looking inside NVRTC")?)
+        Ok(*unsafe { self.library.get::<F>(name.to_bytes_with_nul()) }
+            .doing("looking inside NVRTC")?)
     }
 
     /// The inner `Err` is the compiler's log.
@@ -58,14 +63,18 @@ impl Nvrtc {
         entry: Option<&str>,
         flags: &[String],
     ) -> Result<Result<Compiled, String>> {
-        let texts = [name, source].into_iter().chain(entry).chain(flags.iter().map(String::as_str));
+        let texts = [name, source]
+            .into_iter()
+            .chain(entry)
+            .chain(flags.iter().map(String::as_str));
         let Ok(texts) = texts.map(CString::new).collect::<Result<Vec<_>, _>>() else {
             return Ok(Err("error: the source holds a NUL character".into()));
         };
         let pointers: Vec<*const c_char> = texts.iter().map(|text| text.as_ptr()).collect();
         let (entry, flags) = pointers[2..].split_at(usize::from(entry.is_some()));
         let mut program: Program = std::ptr::null_mut();
-        // SAFETY: each type is the one in `nvrtc.h`; the strings outlive the program, which is destroyed once.
+        // SAFETY: each type is the one in `nvrtc.h`; the strings outlive the program, which is
+        // destroyed once.
         unsafe {
             let create: unsafe extern "C" fn(
                 &mut Program,
@@ -75,8 +84,16 @@ impl Nvrtc {
                 Strings,
                 Strings,
             ) -> c_int = self.function(c"nvrtcCreateProgram")?;
-            let destroy: unsafe extern "C" fn(&mut Program) -> c_int = self.function(c"nvrtcDestroyProgram")?;
-            succeeded(create(&mut program, pointers[1], pointers[0], 0, null(), null()))?;
+            let destroy: unsafe extern "C" fn(&mut Program) -> c_int =
+                self.function(c"nvrtcDestroyProgram")?;
+            succeeded(create(
+                &mut program,
+                pointers[1],
+                pointers[0],
+                0,
+                null(),
+                null(),
+            ))?;
             let compiled = self.compile_program(program, entry.first().copied(), flags);
             destroy(&mut program);
             compiled
@@ -91,7 +108,11 @@ impl Nvrtc {
         entry: Option<*const c_char>,
         flags: &[*const c_char],
     ) -> Result<Result<Compiled, String>> {
-        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned();
+        let text = |bytes: Vec<u8>| {
+            String::from_utf8_lossy(&bytes)
+                .trim_end_matches('\0')
+                .to_owned()
+        };
         // SAFETY: each type is the one in `nvrtc.h`, and the caller vouches for the arguments.
         unsafe {
             let add_name: unsafe extern "C" fn(Program, *const c_char) -> c_int =
@@ -104,7 +125,8 @@ impl Nvrtc {
                 succeeded(add_name(program, entry))?;
             }
             let status = compile(program, flags.len() as c_int, flags.as_ptr());
-            let log = text(self.fetch(program, c"nvrtcGetProgramLogSize", c"nvrtcGetProgramLog")?);
+            let log =
+                text(self.fetch(program, c"nvrtcGetProgramLogSize", c"nvrtcGetProgramLog")?);
             if matches!(status, INVALID_OPTION | COMPILATION) {
                 return Ok(Err(log));
             }
@@ -116,20 +138,32 @@ impl Nvrtc {
                 return Ok(Err("error: the entry is not a __global__ function".into()));
             }
             Ok(Ok(Compiled {
-                cubin: Blob(self.fetch(program, c"nvrtcGetCUBINSize", c"nvrtcGetCUBIN")?.into()),
+                cubin: Blob(
+                    self.fetch(program, c"nvrtcGetCUBINSize", c"nvrtcGetCUBIN")?
+                        .into(),
+                ),
                 ptx: text(self.fetch(program, c"nvrtcGetPTXSize", c"nvrtcGetPTX")?),
-                symbol: (!symbol.is_null()).then(|| CStr::from_ptr(symbol).to_string_lossy().into_owned()),
+                symbol: (!symbol.is_null())
+                    .then(|| CStr::from_ptr(symbol).to_string_lossy().into_owned()),
             }))
         }
     }
 
     /// # Safety
     /// `program` must be alive, and the names those of a matching pair of functions.
-    unsafe fn fetch(&self, program: Program, size_of: &CStr, contents_of: &CStr) -> Result<Vec<u8>> {
-        // SAFETY: all such pairs have these types, and the buffer has the size that NVRTC asked for.
+    unsafe fn fetch(
+        &self,
+        program: Program,
+        size_of: &CStr,
+        contents_of: &CStr,
+    ) -> Result<Vec<u8>> {
+        // SAFETY: all such pairs have these types, and the buffer has the size that NVRTC asked
+        // for.
         unsafe {
-            let size_of: unsafe extern "C" fn(Program, &mut usize) -> c_int = self.function(size_of)?;
-            let contents_of: unsafe extern "C" fn(Program, *mut u8) -> c_int = self.function(contents_of)?;
+            let size_of: unsafe extern "C" fn(Program, &mut usize) -> c_int =
+                self.function(size_of)?;
+            let contents_of: unsafe extern "C" fn(Program, *mut u8) -> c_int =
+                self.function(contents_of)?;
             let mut size = 0;
             succeeded(size_of(program, &mut size))?;
             let mut contents = vec![0; size];

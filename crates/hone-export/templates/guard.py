@@ -75,16 +75,24 @@ def matches(value: Any, wanted: Any, tensors: list[tuple[torch.Tensor, Tensor]])
             type(value) in PLAIN_TENSORS
             and not (value.requires_grad and torch.is_grad_enabled())
             and not (value.is_nested or value.is_neg())
-            and (value.layout, value.dtype, value.shape) == (torch.strided, wanted.dtype, wanted.shape)
-            and all(size == 1 or a == b for size, a, b in zip(value.shape, value.stride(), wanted.strides, strict=True))
+            and (value.layout, value.dtype, value.shape)
+            == (torch.strided, wanted.dtype, wanted.shape)
+            and all(
+                size == 1 or a == b
+                for size, a, b in zip(value.shape, value.stride(), wanted.strides, strict=True)
+            )
             and is_verified_device(value.device)
         )
     if type(value) is not type(wanted) or isinstance(value, torch.Tensor):
         return False
     if isinstance(wanted, dict):
-        return value.keys() == wanted.keys() and all(matches(value[key], wanted[key], tensors) for key in wanted)
+        return value.keys() == wanted.keys() and all(
+            matches(value[key], wanted[key], tensors) for key in wanted
+        )
     if isinstance(wanted, list | tuple):
-        return len(value) == len(wanted) and all(matches(a, b, tensors) for a, b in zip(value, wanted, strict=True))
+        return len(value) == len(wanted) and all(
+            matches(a, b, tensors) for a, b in zip(value, wanted, strict=True)
+        )
     return (value == wanted) is True
 
 
@@ -94,7 +102,9 @@ capability_of = functools.cache(torch.cuda.get_device_capability)
 def is_verified_device(device: torch.device) -> bool:
     if device.type != DEVICE:
         return False
-    return DEVICE == "cpu" or (device.index == torch.cuda.current_device() and capability_of(device) == CAPABILITY)
+    return DEVICE == "cpu" or (
+        device.index == torch.cuda.current_device() and capability_of(device) == CAPABILITY
+    )
 
 
 def lie_as_verified(tensors: list[tuple[torch.Tensor, Tensor]]) -> bool:
@@ -114,10 +124,18 @@ def summary(values: tuple[Any, ...]) -> list[Any] | None:
     found: list[Any] = []
     for value in values:
         kind = type(value)
-        if kind in PLAIN_TENSORS and value.layout is torch.strided and not (value.is_nested or value.is_neg()):
+        if (
+            kind in PLAIN_TENSORS
+            and value.layout is torch.strided
+            and not (value.is_nested or value.is_neg())
+        ):
             storage = value.untyped_storage().data_ptr()
             found += (value.dtype, value.shape, value.stride(), value.device, value.requires_grad)
-            found += (storages.setdefault(storage, len(storages)), storage % 16, value.storage_offset())
+            found += (
+                storages.setdefault(storage, len(storages)),
+                storage % 16,
+                value.storage_offset(),
+            )
         elif value is None or kind in (bool, int, float, str):
             found += (kind, value)
         else:
@@ -172,7 +190,9 @@ class Guard:
         """Has the kernel use the original's classes and globals, and not copies of them."""
         for name in USED if torch.is_grad_enabled() else ():
             value = self.namespace.get(name)
-            if isinstance(value, torch.nn.Module) or (isinstance(value, torch.Tensor) and value.requires_grad):
+            if isinstance(value, torch.nn.Module) or (
+                isinstance(value, torch.Tensor) and value.requires_grad
+            ):
                 return False
         for name, value in CONSTANTS.items():
             if not matches(self.namespace.get(name), value, []):
@@ -184,15 +204,31 @@ class Guard:
                 setattr(self.kernel, name, self.namespace[name])
         return True
 
-    def find(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: dict[str, Any]) -> list[Call]:
+    def find(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: dict[str, Any]
+    ) -> list[Call]:
         """The verified calls that this one is like. Comparing takes longer than a small kernel, so it is remembered."""
         autocast = torch.get_autocast_dtype(DEVICE) if torch.is_autocast_enabled(DEVICE) else None
         values = summary((*args, *kwargs.values(), *weights.values()))
         if values is None:
             found = self.compare(args, kwargs, weights, autocast)
         else:
-            gpu = torch.cuda.current_device() if DEVICE == "cuda" and torch.cuda.is_initialized() else None
-            key = (gpu, autocast, torch.is_grad_enabled(), torch.get_default_dtype(), *kwargs, 0, *weights, 0, *values)
+            gpu = (
+                torch.cuda.current_device()
+                if DEVICE == "cuda" and torch.cuda.is_initialized()
+                else None
+            )
+            key = (
+                gpu,
+                autocast,
+                torch.is_grad_enabled(),
+                torch.get_default_dtype(),
+                *kwargs,
+                0,
+                *weights,
+                0,
+                *values,
+            )
             remembered = self.remembered.get(key)
             if remembered is None:
                 if len(self.remembered) == MAX_REMEMBERED_CALLS:
@@ -201,7 +237,9 @@ class Guard:
             found = remembered
         return found if found and self.allows_kernel() else []
 
-    def compare(self, args: Any, kwargs: dict[str, Any], weights: dict[str, Any], autocast: Any) -> list[Call]:
+    def compare(
+        self, args: Any, kwargs: dict[str, Any], weights: dict[str, Any], autocast: Any
+    ) -> list[Call]:
         try:
             given = self.bound(args, kwargs).arguments
         except TypeError:
@@ -235,7 +273,9 @@ def guard_function(original: Any, namespace: dict[str, Any], attribute: str | No
     def function(*args: Any, **kwargs: Any) -> Any:
         if is_plain_call() and (calls := guard.find(args, kwargs, {})):
             kernel = guard.kernel.KERNEL_ENTRY
-            return guard.run(getattr(kernel, attribute) if attribute else kernel, calls[0], args, kwargs)
+            return guard.run(
+                getattr(kernel, attribute) if attribute else kernel, calls[0], args, kwargs
+            )
         return original(*args, **kwargs)
 
     return function
@@ -272,7 +312,9 @@ def blank(kind: Any, call: Call) -> Any:
 def reads_its_mode(kind: type) -> bool:
     try:
         return any(
-            "training" in inspect.getsource(base) for base in kind.__mro__ if base not in torch.nn.Module.__mro__
+            "training" in inspect.getsource(base)
+            for base in kind.__mro__
+            if base not in torch.nn.Module.__mro__
         )
     except (OSError, TypeError):
         return True
@@ -283,17 +325,28 @@ def configuration(module: torch.nn.Module) -> dict[str, tuple[type, dict[str, An
     usual = vars(torch.nn.Module()).keys()
     found = {}
     for path, part in module.named_modules():
-        own = {name: it for name, it in vars(part).items() if name not in usual and not isinstance(it, torch.Tensor)}
-        found[path] = (type(part), {**own, "training": part.training} if reads_its_mode(type(part)) else own)
+        own = {
+            name: it
+            for name, it in vars(part).items()
+            if name not in usual and not isinstance(it, torch.Tensor)
+        }
+        found[path] = (
+            type(part),
+            {**own, "training": part.training} if reads_its_mode(type(part)) else own,
+        )
     return found
 
 
-def is_configured(parts: dict[str, torch.nn.Module], wanted: dict[str, tuple[type, dict[str, Any]]]) -> bool:
+def is_configured(
+    parts: dict[str, torch.nn.Module], wanted: dict[str, tuple[type, dict[str, Any]]]
+) -> bool:
     if parts.keys() != wanted.keys():
         return False
     for path, (kind, attributes) in wanted.items():
         own = vars(parts[path])
-        is_patched = path and (own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own)
+        is_patched = path and (
+            own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own
+        )
         if type(parts[path]) is not kind or is_patched:
             return False
         for name, value in attributes.items():
@@ -312,7 +365,9 @@ def with_weights(twin: Any, parts: dict[str, torch.nn.Module], path: str = "") -
             state[name] = vars(parts[path])[name]
     if twin._modules:
         state["_modules"] = {
-            name: None if child is None else with_weights(child, parts, f"{path}.{name}".lstrip("."))
+            name: None
+            if child is None
+            else with_weights(child, parts, f"{path}.{name}".lstrip("."))
             for name, child in twin._modules.items()
         }
     return copy
@@ -336,7 +391,11 @@ def guard_module(original: Any, namespace: dict[str, Any]) -> Any:
     def prepare(call: Call) -> Any:
         verified = blank(original, call)
         twin = blank(guard.kernel.KERNEL_ENTRY, call)
-        if verified is None or twin is None or weights_of(dict(twin.named_modules())).keys() != call.weights.keys():
+        if (
+            verified is None
+            or twin is None
+            or weights_of(dict(twin.named_modules())).keys() != call.weights.keys()
+        ):
             return None
         parts = dict(verified.named_modules())
         for path, part in twin.named_modules():
@@ -374,6 +433,10 @@ def guarded(namespace: dict[str, Any]) -> Callable[[Any], Any]:
         if isinstance(original, type) and issubclass(original, torch.autograd.Function):
             return guard_autograd_function(original, namespace)
         # </class>
-        return original if isinstance(original, type | torch.nn.Module) else guard_function(original, namespace)
+        return (
+            original
+            if isinstance(original, type | torch.nn.Module)
+            else guard_function(original, namespace)
+        )
 
     return decorate

@@ -13,8 +13,8 @@ use hone_core::verdict::{Depth, Evidence, Failure, Rejection, Verdict};
 use hone_core::{Candidate, Ceilings, Digest, Environment, Stack, Task};
 use serde::{Deserialize, Serialize};
 
-/// A judge server's first line. Its number goes up when anything in this file changes its form, but for a new field that
-/// has a default and may be ignored.
+/// A judge server's first line. Its number goes up when anything in this file changes its form, but
+/// for a new field that has a default and may be ignored.
 pub const GREETING: &str = concat!("hone-oracle 1 ", env!("CARGO_PKG_VERSION"));
 
 /// What holds for all of a judge's jobs, beside the task.
@@ -35,7 +35,8 @@ pub struct Terms {
     pub no_race: bool,
 }
 
-/// What the judge server is told first. If it does not have that task archive, it answers with nothing, and is sent it.
+/// What the judge server is told first. If it does not have that task archive, it answers with
+/// nothing, and is sent it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Opening {
     #[serde(rename = "parcel")]
@@ -68,7 +69,8 @@ pub enum Job {
     Screen(SweepRequest),
 }
 
-/// At which of these settings is `candidate` fastest? The field is cut down rung by rung, until one is left.
+/// At which of these settings is `candidate` fastest? The field is cut down rung by rung, until one
+/// is left.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SweepRequest {
     pub candidate: Candidate,
@@ -105,7 +107,13 @@ pub enum Timing {
 }
 
 impl Evaluation {
-    pub fn new(candidate: &Candidate, best: &Candidate, depth: Depth, seed: u64, timing: Timing) -> Self {
+    pub fn new(
+        candidate: &Candidate,
+        best: &Candidate,
+        depth: Depth,
+        seed: u64,
+        timing: Timing,
+    ) -> Self {
         Self {
             candidate: candidate.clone(),
             best: best.clone(),
@@ -145,11 +153,19 @@ impl Job {
         Digest::of(&(task, self))
     }
 
-    /// The same for any two that would serve their asker alike, whatever was drawn at random for them.
+    /// The same for any two that would serve their asker alike, whatever was drawn at random for
+    /// them.
     pub fn question(&self) -> Digest {
         match self {
             Self::Build { candidate } => Digest::of(&("build", candidate)),
-            Self::Judge(it) => Digest::of(&("judge", &it.candidate, &it.best, it.depth, it.timing, it.succeeds)),
+            Self::Judge(it) => Digest::of(&(
+                "judge",
+                &it.candidate,
+                &it.best,
+                it.depth,
+                it.timing,
+                it.succeeds,
+            )),
             Self::Profile(it @ ProfileRequest { workload: None, .. }) => {
                 Digest::of(&("profile", &it.candidate, it.counters))
             }
@@ -178,11 +194,16 @@ impl Outcome {
     pub fn holds_a_death(&self) -> bool {
         let rejections = match self {
             Self::Verdict(verdict) => Vec::from_iter(verdict.rejection()),
-            Self::Trials(trials) => trials.iter().filter_map(|trial| trial.outcome.as_ref().err()).collect(),
+            Self::Trials(trials) => trials
+                .iter()
+                .filter_map(|trial| trial.outcome.as_ref().err())
+                .collect(),
             Self::Built(built) => Vec::from_iter(built.as_ref().err()),
             Self::Profiled(profiled) => Vec::from_iter(profiled.as_ref().as_ref().err()),
         };
-        rejections.iter().any(|rejection| matches!(rejection.failure, Failure::Crashed | Failure::BuildFailed))
+        rejections
+            .iter()
+            .any(|rejection| matches!(rejection.failure, Failure::Crashed | Failure::BuildFailed))
     }
 }
 

@@ -1,8 +1,8 @@
 //! Is a candidate right, and is it faster? The judge knows nothing of models, rounds or ledgers.
 //!
 //! The judge server is a process that owns the buffers, makes the inputs and keeps the expected
-//! answers. It never loads a kernel. Compilers and kernels run in confined processes under it, which
-//! it kills at a deadline. So a crash or a hang is a verdict and nothing more; the price is a
+//! answers. It never loads a kernel. Compilers and kernels run in confined processes under it,
+//! which it kills at a deadline. So a crash or a hang is a verdict and nothing more; the price is a
 //! process, and on a GPU a context, for each candidate.
 
 pub mod archive;

@@ -14,8 +14,12 @@ pub fn greet() -> Result<()> {
 
 /// Empty lines are heartbeats.
 pub fn read<T: DeserializeOwned>() -> Result<Option<T>> {
-    let line = std::io::stdin().lines().find(|line| !line.as_ref().is_ok_and(String::is_empty)).transpose()?;
-    line.map(|line| serde_json::from_str(&line).doing("reading a job")).transpose()
+    let line = std::io::stdin()
+        .lines()
+        .find(|line| !line.as_ref().is_ok_and(String::is_empty))
+        .transpose()?;
+    line.map(|line| serde_json::from_str(&line).doing("reading a job"))
+        .transpose()
 }
 
 pub fn write(answer: &Result<impl Serialize>) -> Result<()> {

@@ -44,7 +44,8 @@ pub struct Repository {
     pub licence: Option<String>,
     /// The starts of paths that are under other, closed terms.
     pub restricted: Vec<String>,
-    /// The starts of paths whose every source is a kernel's, whether or not it has device code itself.
+    /// The starts of paths whose every source is a kernel's, whether or not it has device code
+    /// itself.
     pub kernel_paths: Vec<String>,
     /// The start of the paths that are looked at, where the rest is no kernel's.
     pub only: Vec<String>,
@@ -60,31 +61,49 @@ pub static BUILT_IN: LazyLock<Catalog> =
 impl Catalog {
     /// A pack with none has an empty one.
     pub fn read(shelf: &Shelf) -> Result<Self> {
-        let faulty = |error| Error::input(error).at(shelf.place(FILE)).hint("docs/knowledge.md describes it");
-        shelf.read(FILE)?.map_or_else(|| Ok(Self::default()), |json| serde_json::from_str(&json).map_err(faulty))
+        let faulty = |error| {
+            Error::input(error)
+                .at(shelf.place(FILE))
+                .hint("docs/knowledge.md describes it")
+        };
+        shelf.read(FILE)?.map_or_else(
+            || Ok(Self::default()),
+            |json| serde_json::from_str(&json).map_err(faulty),
+        )
     }
 
     /// This catalog's, or else ours.
     pub fn repository(&self, name: &str) -> Option<&Repository> {
-        self.repositories.iter().chain(&BUILT_IN.repositories).find(|known| known.repo.eq_ignore_ascii_case(name))
+        self.repositories
+            .iter()
+            .chain(&BUILT_IN.repositories)
+            .find(|known| known.repo.eq_ignore_ascii_case(name))
     }
 
     pub fn framework(&self, id: &str) -> Option<&Framework> {
-        self.frameworks.iter().find(|framework| framework.id.eq_ignore_ascii_case(id))
+        self.frameworks
+            .iter()
+            .find(|framework| framework.id.eq_ignore_ascii_case(id))
     }
 
     /// A repository's PR page. Only a PR-driven one has it.
     pub fn pr_page(&self, repository: &str) -> Option<&str> {
-        let mut own = self.frameworks.iter().filter(|framework| framework.repo.eq_ignore_ascii_case(repository));
+        let mut own = self
+            .frameworks
+            .iter()
+            .filter(|framework| framework.repo.eq_ignore_ascii_case(repository));
         own.find_map(|framework| framework.pr_reference.as_deref())
     }
 
-    /// The repository that a user means by a framework's id, a repository's name, or both of its names.
+    /// The repository that a user means by a framework's id, a repository's name, or both of its
+    /// names.
     pub fn repository_meant_by(&self, word: &str) -> Option<&str> {
         let names = self.repositories.iter().map(|known| &known.repo);
         let mut names = names.chain(self.frameworks.iter().map(|framework| &framework.repo));
         let by_id = self.framework(word).map(|framework| &framework.repo);
-        let by_name = |name: &&String| name.eq_ignore_ascii_case(word) || own_name(name).eq_ignore_ascii_case(word);
+        let by_name = |name: &&String| {
+            name.eq_ignore_ascii_case(word) || own_name(name).eq_ignore_ascii_case(word)
+        };
         by_id.or_else(|| names.find(by_name)).map(String::as_str)
     }
 }

@@ -1,4 +1,5 @@
-//! `hone knowledge check`: whether a pack's links, keys and index hold together, and what it cites exists.
+//! `hone knowledge check`: whether a pack's links, keys and index hold together, and what it cites
+//! exists.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
@@ -18,7 +19,15 @@ use crate::vocabulary::{ARCHITECTURE, DTYPE, TOPIC};
 use crate::{Key, Shelves};
 
 /// What every written entry must say.
-const PARTS: [&str; 7] = ["Symptom", "Mechanism", "Applies when", "Not when", "Reported", "Code", "First experiment"];
+const PARTS: [&str; 7] = [
+    "Symptom",
+    "Mechanism",
+    "Applies when",
+    "Not when",
+    "Reported",
+    "Code",
+    "First experiment",
+];
 const ENTRIES: &str = "references/prs/entries/";
 
 #[derive(Default, Serialize)]
@@ -28,7 +37,8 @@ pub struct Findings {
     pub entries: usize,
     /// Cited paths, symbols and commits that were looked up in a clone.
     pub citations: usize,
-    /// How many more there are in each repository that has no clone here, or whose clone lacks the commit.
+    /// How many more there are in each repository that has no clone here, or whose clone lacks the
+    /// commit.
     pub unverified: BTreeMap<String, usize>,
     pub problems: Vec<Problem>,
     #[serde(skip)]
@@ -50,7 +60,10 @@ pub struct Snippet {
 
 impl Findings {
     pub fn add(&mut self, page: &str, problem: impl Display) {
-        self.problems.push(Problem { page: page.into(), problem: problem.to_string() });
+        self.problems.push(Problem {
+            page: page.into(),
+            problem: problem.to_string(),
+        });
     }
 }
 
@@ -66,20 +79,31 @@ struct Checker<'a> {
 pub fn check(shelves: &Shelves, folders: &[PathBuf]) -> Result<Findings> {
     let pack = shelves.pack()?;
     let ((pages, warnings), catalog) = (pack.pages()?, Catalog::read(&pack.shelf)?);
-    let synced = Store::users().headings().into_iter().map(|heading| (heading.repository, Checkout(heading.git_dir)));
+    let synced = Store::users()
+        .headings()
+        .into_iter()
+        .map(|heading| (heading.repository, Checkout(heading.git_dir)));
     let given = folders
         .iter()
         .flat_map(|folder| Wanted::under(folder, 2))
         .filter_map(|found| Some((found.repository.clone(), found.local()?)));
-    let clones = synced.chain(given).filter_map(|(name, checkout)| Some((name, checkout.open().ok()?))).collect();
+    let clones = synced
+        .chain(given)
+        .filter_map(|(name, checkout)| Some((name, checkout.open().ok()?)))
+        .collect();
     let mut checker = Checker {
         pack: &pack,
         pages: &pages,
         catalog,
         clones,
-        findings: Findings { pages: pages.len(), ..Findings::default() },
+        findings: Findings {
+            pages: pages.len(),
+            ..Findings::default()
+        },
     };
-    warnings.iter().for_each(|warning| checker.findings.add("", warning));
+    warnings
+        .iter()
+        .for_each(|warning| checker.findings.add("", warning));
     pages.iter().for_each(|page| checker.page(page));
     checker.keys();
     if matches!(pack.layout, Layout::Routing) {
@@ -106,11 +130,23 @@ impl Checker<'_> {
                 _ => None,
             };
             let Link { target, .. } = link;
-            problem.into_iter().for_each(|problem| self.findings.add(&page.path, format!("{target}: {problem}")));
+            problem.into_iter().for_each(|problem| {
+                self.findings
+                    .add(&page.path, format!("{target}: {problem}"))
+            });
         }
-        for (label, code) in page.code().into_iter().filter(|_| !self.catalog.repositories.is_empty()) {
+        for (label, code) in page
+            .code()
+            .into_iter()
+            .filter(|_| !self.catalog.repositories.is_empty())
+        {
             if let Some(architecture) = label.strip_prefix("cuda").map(str::trim) {
-                let architecture = if architecture.is_empty() { "sm_90a" } else { architecture }.into();
+                let architecture = if architecture.is_empty() {
+                    "sm_90a"
+                } else {
+                    architecture
+                }
+                .into();
                 self.findings.snippets.push(Snippet {
                     page: page.path.clone(),
                     architecture,
@@ -122,7 +158,10 @@ impl Checker<'_> {
 
     fn local(&self, target: &str) -> Option<String> {
         let (path, anchor) = target.split_once('#').unwrap_or((target, ""));
-        let page = self.pages.iter().find(|page| !anchor.is_empty() && page.path == path);
+        let page = self
+            .pages
+            .iter()
+            .find(|page| !anchor.is_empty() && page.path == path);
         let headings = |page: &Page| {
             page::prose(&page.body)
                 .filter_map(|line| line.strip_prefix('#'))
@@ -143,7 +182,10 @@ impl Checker<'_> {
         ask: impl FnOnce(&git2::Repository, &git2::Commit) -> Option<String>,
     ) -> Option<String> {
         let clone = self.clones.get(repository);
-        let pinned = self.catalog.repository(repository).and_then(|listed| listed.commit.as_deref());
+        let pinned = self
+            .catalog
+            .repository(repository)
+            .and_then(|listed| listed.commit.as_deref());
         match clone.map(|clone| (clone, git::commit(clone, commit))) {
             Some((clone, Some(commit))) => {
                 self.findings.citations += 1;
@@ -151,25 +193,50 @@ impl Checker<'_> {
             }
             // A whole clone that has the catalog's commit has all that was cited before it.
             Some((clone, None))
-                if !clone.is_shallow() && pinned.is_some_and(|pinned| git::commit(clone, pinned).is_some()) =>
+                if !clone.is_shallow()
+                    && pinned.is_some_and(|pinned| git::commit(clone, pinned).is_some()) =>
             {
                 Some(format!("the clone has no commit {commit}"))
             }
             _ => {
-                *self.findings.unverified.entry(repository.into()).or_default() += 1;
+                *self
+                    .findings
+                    .unverified
+                    .entry(repository.into())
+                    .or_default() += 1;
                 None
             }
         }
     }
 
-    fn citation(&mut self, Citation { key, path, commit, symbol, .. }: &Citation) -> Option<String> {
+    fn citation(
+        &mut self,
+        Citation {
+            key,
+            path,
+            commit,
+            symbol,
+            ..
+        }: &Citation,
+    ) -> Option<String> {
         let repository = key.repository()?;
-        if !self.catalog.repositories.iter().any(|listed| listed.repo == repository) {
+        if !self
+            .catalog
+            .repositories
+            .iter()
+            .any(|listed| listed.repo == repository)
+        {
             return Some(format!("{repository} is not in {}", catalog::FILE));
         }
-        let Some(commit) = commit else { return Some("it is not pinned to a commit".into()) };
+        let Some(commit) = commit else {
+            return Some("it is not pinned to a commit".into());
+        };
         self.in_clone(repository, commit, |clone, commit| {
-            if commit.tree().and_then(|tree| tree.get_path(Path::new(path))).is_err() {
+            if commit
+                .tree()
+                .and_then(|tree| tree.get_path(Path::new(path)))
+                .is_err()
+            {
                 return Some("there is no such path at that commit".into());
             }
             let (symbol, source) = symbol.zip(git::source_at(clone, commit, path))?;
@@ -181,10 +248,14 @@ impl Checker<'_> {
     fn keys(&mut self) {
         let mut seen = HashSet::new();
         for page in self.pages {
-            let of_wiki =
-                page.field("repo").zip(page.field("pr")).map(|(repository, number)| format!("{repository}#{number}"));
-            let Some(written) =
-                page.field("key").or(of_wiki).or_else(|| page.path.starts_with(ENTRIES).then(String::new))
+            let of_wiki = page
+                .field("repo")
+                .zip(page.field("pr"))
+                .map(|(repository, number)| format!("{repository}#{number}"));
+            let Some(written) = page
+                .field("key")
+                .or(of_wiki)
+                .or_else(|| page.path.starts_with(ENTRIES).then(String::new))
             else {
                 continue;
             };
@@ -192,20 +263,33 @@ impl Checker<'_> {
             self.findings.entries += 1;
             let problems = match key {
                 Key::Page(_) | Key::File(..) => {
-                    vec![format!("its key `{written}` is neither OWNER/NAME#NUMBER nor OWNER/NAME@COMMIT")]
+                    vec![format!(
+                        "its key `{written}` is neither OWNER/NAME#NUMBER nor OWNER/NAME@COMMIT"
+                    )]
                 }
-                _ if !seen.insert(key.to_string()) => vec![format!("another page has the key {key}")],
+                _ if !seen.insert(key.to_string()) => {
+                    vec![format!("another page has the key {key}")]
+                }
                 _ if self.is_ours() => self.entry(page, &key),
                 _ => Vec::new(),
             };
-            problems.iter().for_each(|problem| self.findings.add(&page.path, problem));
+            problems
+                .iter()
+                .for_each(|problem| self.findings.add(&page.path, problem));
         }
     }
 
     fn entry(&mut self, page: &Page, key: &Key) -> Vec<String> {
         let mut problems = Vec::new();
-        for (field, labels) in [("topics", &TOPIC), ("architectures", &ARCHITECTURE), ("dtypes", &DTYPE)] {
-            let unknown = page.list(field).into_iter().filter(|label| labels.names().all(|name| name != label));
+        for (field, labels) in [
+            ("topics", &TOPIC),
+            ("architectures", &ARCHITECTURE),
+            ("dtypes", &DTYPE),
+        ] {
+            let unknown = page
+                .list(field)
+                .into_iter()
+                .filter(|label| labels.names().all(|name| name != label));
             problems.extend(unknown.map(|label| format!("`{label}` is none of the {field}")));
         }
         problems.extend(
@@ -221,11 +305,17 @@ impl Checker<'_> {
                 .map(|part| format!("it lacks the part `{part}`")),
         );
         let repository = key.repository().unwrap_or_default();
-        problems.extend(self.catalog.pr_page(repository).is_none().then(|| format!("{repository} is source-only")));
+        problems.extend(
+            self.catalog
+                .pr_page(repository)
+                .is_none()
+                .then(|| format!("{repository} is source-only")),
+        );
         problems.extend(page.field("commit").and_then(|commit| {
             self.in_clone(repository, &commit, |_, found| match key {
                 Key::Pull(_, number)
-                    if git::pull_number(&String::from_utf8_lossy(found.message_bytes())) != Some(*number) =>
+                    if git::pull_number(&String::from_utf8_lossy(found.message_bytes()))
+                        != Some(*number) =>
                 {
                     Some(format!("{commit} is not the commit of {key}"))
                 }
@@ -239,48 +329,90 @@ impl Checker<'_> {
     }
 
     fn index(&mut self) {
-        let Catalog { topics, frameworks, repositories } = &self.catalog;
-        let of_frameworks = frameworks
-            .iter()
-            .flat_map(|listed| [&listed.page].into_iter().chain(&listed.deep_reference).chain(&listed.pr_reference));
-        let listed = BTreeSet::from_iter(topics.iter().map(|topic| &topic.page).chain(of_frameworks));
+        let Catalog {
+            topics,
+            frameworks,
+            repositories,
+        } = &self.catalog;
+        let of_frameworks = frameworks.iter().flat_map(|listed| {
+            [&listed.page]
+                .into_iter()
+                .chain(&listed.deep_reference)
+                .chain(&listed.pr_reference)
+        });
+        let listed =
+            BTreeSet::from_iter(topics.iter().map(|topic| &topic.page).chain(of_frameworks));
         let mut problems = Vec::from_iter(
-            listed.iter().filter(|path| !self.pack.shelf.has(path)).map(|path| format!("there is no {path}")),
+            listed
+                .iter()
+                .filter(|path| !self.pack.shelf.has(path))
+                .map(|path| format!("there is no {path}")),
         );
         let routed = self.pages.iter().filter(|page| {
-            ["routing/", "references/source-guides/"].iter().any(|folder| page.path.starts_with(folder))
+            ["routing/", "references/source-guides/"]
+                .iter()
+                .any(|folder| page.path.starts_with(folder))
         });
-        let unlisted = routed.filter(|page| page::stem(&page.path) != "index" && !listed.contains(&page.path));
+        let unlisted =
+            routed.filter(|page| page::stem(&page.path) != "index" && !listed.contains(&page.path));
         problems.extend(unlisted.map(|page| format!("it does not list {}", page.path)));
-        let unknown =
-            topics.iter().flat_map(|topic| &topic.applies_to).filter(|id| self.catalog.framework(id).is_none());
+        let unknown = topics
+            .iter()
+            .flat_map(|topic| &topic.applies_to)
+            .filter(|id| self.catalog.framework(id).is_none());
         problems.extend(unknown.map(|id| format!("`{id}` is none of its frameworks")));
-        let in_words = self.pages.iter().find(|page| page.path == shelf::SOURCE_CATALOG);
-        let left_out =
-            repositories.iter().filter(|listed| in_words.is_some_and(|page| !page.body.contains(&listed.repo)));
-        problems.extend(left_out.map(|listed| format!("{} is not in {}", listed.repo, shelf::SOURCE_CATALOG)));
-        problems.iter().for_each(|problem| self.findings.add(catalog::FILE, problem));
+        let in_words = self
+            .pages
+            .iter()
+            .find(|page| page.path == shelf::SOURCE_CATALOG);
+        let left_out = repositories
+            .iter()
+            .filter(|listed| in_words.is_some_and(|page| !page.body.contains(&listed.repo)));
+        problems.extend(
+            left_out.map(|listed| format!("{} is not in {}", listed.repo, shelf::SOURCE_CATALOG)),
+        );
+        problems
+            .iter()
+            .for_each(|problem| self.findings.add(catalog::FILE, problem));
     }
 
     fn pr_pages(&mut self) -> Result<()> {
         let (tables, written, _) = tables_of(self.pack)?;
         for (path, page) in tables::pages(&tables, &written, &self.catalog) {
             if self.pack.shelf.read(&path)?.as_deref().map(str::trim) != Some(page.trim()) {
-                self.findings.add(&path, "it is not as `hone knowledge sync --pages` would write it");
+                self.findings.add(
+                    &path,
+                    "it is not as `hone knowledge sync --pages` would write it",
+                );
             }
         }
-        for Table { path, rows, .. } in tables.iter().filter(|table| table.path != tables::WATCHLIST) {
+        for Table { path, rows, .. } in tables
+            .iter()
+            .filter(|table| table.path != tables::WATCHLIST)
+        {
             if rows.len() < tables::MIN_ROWS {
-                self.findings
-                    .add(path, format!("with under {} changes, its repository is source-only", tables::MIN_ROWS));
+                self.findings.add(
+                    path,
+                    format!(
+                        "with under {} changes, its repository is source-only",
+                        tables::MIN_ROWS
+                    ),
+                );
             }
             for row in rows {
-                let (repository, commit) =
-                    (row.repository.as_deref().unwrap_or_default(), row.commit.as_deref().unwrap_or_default());
+                let (repository, commit) = (
+                    row.repository.as_deref().unwrap_or_default(),
+                    row.commit.as_deref().unwrap_or_default(),
+                );
                 let missing = |_: &git2::Repository, commit: &git2::Commit| {
-                    let sides = [Some(commit.clone()), commit.parent(0).ok()].map(|side| side?.tree().ok());
-                    let is_there =
-                        |path: &&String| sides.iter().flatten().any(|tree| tree.get_path(Path::new(path)).is_ok());
+                    let sides =
+                        [Some(commit.clone()), commit.parent(0).ok()].map(|side| side?.tree().ok());
+                    let is_there = |path: &&String| {
+                        sides
+                            .iter()
+                            .flatten()
+                            .any(|tree| tree.get_path(Path::new(path)).is_ok())
+                    };
                     row.paths
                         .iter()
                         .find(|path| !is_there(path))
@@ -288,9 +420,14 @@ impl Checker<'_> {
                 };
                 let problem = match self.catalog.pr_page(repository) == Some(path) {
                     true => self.in_clone(repository, commit, missing),
-                    false => Some(format!("{} does not give its repository this page", catalog::FILE)),
+                    false => Some(format!(
+                        "{} does not give its repository this page",
+                        catalog::FILE
+                    )),
                 };
-                problem.into_iter().for_each(|problem| self.findings.add(path, format!("{}: {problem}", row.key)));
+                problem
+                    .into_iter()
+                    .for_each(|problem| self.findings.add(path, format!("{}: {problem}", row.key)));
             }
         }
         Ok(())

@@ -88,7 +88,12 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(key: &Key, kind: Kind) -> Self {
-        Self { key: key.to_string(), kind, repository: key.repository().map(str::to_owned), ..Self::default() }
+        Self {
+            key: key.to_string(),
+            kind,
+            repository: key.repository().map(str::to_owned),
+            ..Self::default()
+        }
     }
 
     pub fn parsed_key(&self) -> Key {
@@ -102,13 +107,32 @@ impl Entry {
     /// Adds the labels that its names tell, and gives those that it has their usual spelling.
     #[must_use]
     pub fn labelled(mut self) -> Self {
-        let own = [&self.topics, &self.architectures, &self.dtypes, &self.tags, &self.paths, &self.symbols];
-        let held = Held::in_text(&text::join(own.into_iter().flatten().chain([&self.title]), "\n"));
-        if self.topics.is_empty() || self.topics.iter().any(|topic| TOPIC.names().all(|name| name != topic)) {
+        let own = [
+            &self.topics,
+            &self.architectures,
+            &self.dtypes,
+            &self.tags,
+            &self.paths,
+            &self.symbols,
+        ];
+        let held = Held::in_text(&text::join(
+            own.into_iter().flatten().chain([&self.title]),
+            "\n",
+        ));
+        if self.topics.is_empty()
+            || self
+                .topics
+                .iter()
+                .any(|topic| TOPIC.names().all(|name| name != topic))
+        {
             self.topics = TOPIC.found(&held);
         }
         // A page says what it is for in its text, and seldom in a name.
-        let held = if self.kind.is_code() { held } else { Held::in_text(&format!("{self}")) };
+        let held = if self.kind.is_code() {
+            held
+        } else {
+            Held::in_text(&format!("{self}"))
+        };
         (self.architectures, self.dtypes) = (ARCHITECTURE.found(&held), DTYPE.found(&held));
         self
     }
@@ -121,7 +145,9 @@ impl Entry {
             (&mut self.mechanisms, &other.mechanisms),
         ];
         for (own, more) in lists {
-            own.extend(Vec::from_iter(more.iter().filter(|item| !own.contains(item)).cloned()));
+            own.extend(Vec::from_iter(
+                more.iter().filter(|item| !own.contains(item)).cloned(),
+            ));
         }
         self.commit = self.commit.take().or_else(|| other.commit.clone());
         self.date = self.date.take().or_else(|| other.date.clone());
@@ -131,7 +157,13 @@ impl Entry {
     /// What it says in words, or else what was mined of it.
     pub fn substance(&self) -> String {
         match self.text.trim() {
-            "" => text::join(self.mechanisms.iter().chain(&self.symbols).chain(&self.paths), ", "),
+            "" => text::join(
+                self.mechanisms
+                    .iter()
+                    .chain(&self.symbols)
+                    .chain(&self.paths),
+                ", ",
+            ),
             text => text.into(),
         }
     }
@@ -140,22 +172,37 @@ impl Entry {
 impl std::fmt::Display for Entry {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         writeln!(f, "# {}\n", self.title)?;
-        let labels = text::join(self.topics.iter().chain(&self.architectures).chain(&self.dtypes), ", ");
+        let labels = text::join(
+            self.topics
+                .iter()
+                .chain(&self.architectures)
+                .chain(&self.dtypes),
+            ", ",
+        );
         let facts = [
             ("Key", self.key.clone()),
-            ("Commit", text::join(self.commit.iter().chain(&self.date), ", ")),
+            (
+                "Commit",
+                text::join(self.commit.iter().chain(&self.date), ", "),
+            ),
             ("For", labels),
             ("Mechanisms", self.mechanisms.join(", ")),
             ("Paths", self.paths.join(", ")),
             ("Symbols", self.symbols.join(", ")),
             (
                 "Open",
-                if self.kind == Kind::OpenPr { "look at it again before you trust it".into() } else { String::new() },
+                if self.kind == Kind::OpenPr {
+                    "look at it again before you trust it".into()
+                } else {
+                    String::new()
+                },
             ),
         ];
         if self.kind.is_code() {
             let mut known = facts.iter().filter(|(_, fact)| !fact.is_empty());
-            known.try_for_each(|(name, fact)| writeln!(f, "- {name}: {fact}")).and_then(|()| writeln!(f))?;
+            known
+                .try_for_each(|(name, fact)| writeln!(f, "- {name}: {fact}"))
+                .and_then(|()| writeln!(f))?;
         }
         f.write_str(self.text.trim())
     }

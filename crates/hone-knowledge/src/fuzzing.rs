@@ -16,8 +16,15 @@ fn pages() {
                   | [a/b#2](https://github.com/a/b/pull/2) | `0123456789ab` | 2026-01-01 | moe | sm90 | TMA | `a.cu` | `k` |\n";
     mutants::each(sample, 400, |input| {
         let page = Page::parse("references/prs/b.md", input);
-        page.links().for_each(|link| drop((Citation::of(&link), page.resolve(link.target))));
-        let _ = (page.code(), page::sections(input), Table::read(&page), plain_description(input), Key::parse(input));
+        page.links()
+            .for_each(|link| drop((Citation::of(&link), page.resolve(link.target))));
+        let _ = (
+            page.code(),
+            page::sections(input),
+            Table::read(&page),
+            plain_description(input),
+            Key::parse(input),
+        );
         Key::all_in(input).for_each(|key| drop(key.address(None)));
         Question::new(input, &Filter::default(), &[]).snippet(&page.entry(Kind::Page));
     });
@@ -25,8 +32,9 @@ fn pages() {
 
 #[test]
 fn diffs() {
-    let sample = "diff --git a/k.cu b/k.cu\n@@ -1 +1 @@ template <int N> __global__ void k(float *x) {\n-/* Copyright 2020 A\n\
-                  - * SPDX-License-Identifier: MIT OR Apache-2.0 */\n+def f(x):\n+  x = __shfl_sync(~0u, x, 0);\n";
+    let sample = "diff --git a/k.cu b/k.cu\n@@ -1 +1 @@ template <int N> __global__ void k(float \
+                  *x) {\n-/* Copyright 2020 A\n- * SPDX-License-Identifier: MIT OR Apache-2.0 \
+                  */\n+def f(x):\n+  x = __shfl_sync(~0u, x, 0);\n";
     mutants::each(sample, 600, |input| {
         let _ = (
             defined_in(input),

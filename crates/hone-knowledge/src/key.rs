@@ -33,14 +33,21 @@ impl Key {
             }
         };
         let of_address = Self::of_address(text).map(|(key, _)| key);
-        of_address.or_else(in_repository).unwrap_or_else(|| Self::Page(text.into()))
+        of_address
+            .or_else(in_repository)
+            .unwrap_or_else(|| Self::Page(text.into()))
     }
 
     /// With the commit at which a file or a folder is cited.
     pub fn of_address(address: &str) -> Option<(Self, Option<String>)> {
-        let path = address.strip_prefix(GITHUB)?.strip_prefix('/')?.split(['#', '?']).next()?;
+        let path = address
+            .strip_prefix(GITHUB)?
+            .strip_prefix('/')?
+            .split(['#', '?'])
+            .next()?;
         let parts = Vec::from_iter(path.trim_end_matches('/').splitn(5, '/'));
-        let repository = Some(parts.get(..2)?.join("/")).filter(|repository| is_repository(repository))?;
+        let repository =
+            Some(parts.get(..2)?.join("/")).filter(|repository| is_repository(repository))?;
         match parts[2..] {
             ["pull", number, ..] => Some((Self::Pull(repository, number.parse().ok()?), None)),
             ["commit", commit] => Some((Self::Commit(repository, short_commit(commit)?), None)),
@@ -53,13 +60,18 @@ impl Key {
 
     /// Every key of a repository's that `text` mentions.
     pub fn all_in(text: &str) -> impl Iterator<Item = Self> {
-        let words = text.split(|letter: char| letter.is_whitespace() || "()[]<>`'\",;".contains(letter));
-        words.filter(|word| word.contains('/')).map(|word| Self::parse(word.trim_end_matches(['.', ':'])))
+        let words =
+            text.split(|letter: char| letter.is_whitespace() || "()[]<>`'\",;".contains(letter));
+        words
+            .filter(|word| word.contains('/'))
+            .map(|word| Self::parse(word.trim_end_matches(['.', ':'])))
     }
 
     pub fn repository(&self) -> Option<&str> {
         match self {
-            Self::Pull(repository, _) | Self::Commit(repository, _) | Self::File(repository, _) => Some(repository),
+            Self::Pull(repository, _) | Self::Commit(repository, _) | Self::File(repository, _) => {
+                Some(repository)
+            }
             Self::Page(_) => None,
         }
     }
@@ -67,12 +79,20 @@ impl Key {
     /// Where a person can look at it.
     pub fn address(&self, commit: Option<&str>) -> Option<String> {
         match self {
-            _ if self.repository().is_some_and(|repository| repository.starts_with("local/")) => None,
-            Self::Pull(repository, number) => Some(format!("{GITHUB}/{repository}/pull/{number}")),
-            Self::Commit(repository, commit) => Some(format!("{GITHUB}/{repository}/commit/{commit}")),
-            Self::File(repository, path) => {
-                Some(format!("{GITHUB}/{repository}/blob/{}/{path}", commit.unwrap_or("HEAD")))
+            _ if self
+                .repository()
+                .is_some_and(|repository| repository.starts_with("local/")) =>
+            {
+                None
             }
+            Self::Pull(repository, number) => Some(format!("{GITHUB}/{repository}/pull/{number}")),
+            Self::Commit(repository, commit) => {
+                Some(format!("{GITHUB}/{repository}/commit/{commit}"))
+            }
+            Self::File(repository, path) => Some(format!(
+                "{GITHUB}/{repository}/blob/{}/{path}",
+                commit.unwrap_or("HEAD")
+            )),
             Self::Page(page) => page.contains("://").then(|| page.clone()),
         }
     }
@@ -94,9 +114,12 @@ pub fn is_repository(name: &str) -> bool {
     let is_part = |part: &str| {
         !part.is_empty()
             && !part.starts_with(['.', '-'])
-            && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
+            && part
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
     };
-    name.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name) && !name.ends_with(".md"))
+    name.split_once('/')
+        .is_some_and(|(owner, name)| is_part(owner) && is_part(name) && !name.ends_with(".md"))
 }
 
 pub fn is_plain_path(path: &str) -> bool {
@@ -118,9 +141,18 @@ mod tests {
             assert!(key.repository().is_some());
             assert_eq!(Key::parse(&key.address(Some("0123456789ab")).unwrap()), key);
         }
-        for page in ["manuals/sm90.md#2", "a/b:../secret", "../b#1", "a/b#x", "https://example.org/a"] {
+        for page in [
+            "manuals/sm90.md#2",
+            "a/b:../secret",
+            "../b#1",
+            "a/b#x",
+            "https://example.org/a",
+        ] {
             assert_eq!(Key::parse(page), Key::Page(page.into()));
         }
-        assert_eq!(Vec::from_iter(Key::all_in("As in (a/b#3), or `a/b:k.cu`.")), ["a/b#3", "a/b:k.cu"].map(Key::parse));
+        assert_eq!(
+            Vec::from_iter(Key::all_in("As in (a/b#3), or `a/b:k.cu`.")),
+            ["a/b#3", "a/b:k.cu"].map(Key::parse)
+        );
     }
 }

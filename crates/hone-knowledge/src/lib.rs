@@ -1,9 +1,11 @@
-//! What others have learnt about kernels: a pack of pages, and facts mined from repositories' histories.
+//! What others have learnt about kernels: a pack of pages, and facts mined from repositories'
+//! histories.
 //!
-//! Everything that can be found is an [`Entry`] with a [`Key`]. A [`Library`] searches several parts as one: the pack, synced
-//! repositories, notes, and the lessons of runs. Each part has an index of its own, which is never updated, only made anew
-//! when its files change. So no process waits for another, and a crash leaves nothing half written; the price is that one
-//! changed page costs its whole part's indexing.
+//! Everything that can be found is an [`Entry`] with a [`Key`]. A [`Library`] searches several
+//! parts as one: the pack, synced repositories, notes, and the lessons of runs. Each part has an
+//! index of its own, which is never updated, only made anew when its files change. So no process
+//! waits for another, and a crash leaves nothing half written; the price is that one changed page
+//! costs its whole part's indexing.
 
 mod catalog;
 pub mod check;

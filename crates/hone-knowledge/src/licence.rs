@@ -19,30 +19,48 @@ pub struct Terms {
 impl Terms {
     /// Otherwise the source gives ideas only.
     pub fn allow_copying(&self) -> bool {
-        self.licence.as_deref().is_some_and(|name| name == OWN || licence::is_permissive(name))
+        self.licence
+            .as_deref()
+            .is_some_and(|name| name == OWN || licence::is_permissive(name))
     }
 
     /// What a licence file says.
     pub(crate) fn of_licence_file(text: &str) -> Self {
-        Self { licence: licence::recognised(text).map(str::to_owned), notice: notice(text) }
+        Self {
+            licence: licence::recognised(text).map(str::to_owned),
+            notice: notice(text),
+        }
     }
 
-    /// These terms of a repository's, for files that begin with `sources` or are `restricted`. The strictest holds.
-    pub(crate) fn for_files<'a>(self, sources: impl Iterator<Item = &'a str>, is_restricted: bool) -> Self {
+    /// These terms of a repository's, for files that begin with `sources` or are `restricted`. The
+    /// strictest holds.
+    pub(crate) fn for_files<'a>(
+        self,
+        sources: impl Iterator<Item = &'a str>,
+        is_restricted: bool,
+    ) -> Self {
         let own = Vec::from_iter(sources.map(|source| {
             let header = text::join(source.lines().take(HEADER_LINES), "\n");
             let is_closed = ["strictly prohibited", "end user license agreement"]
                 .iter()
                 .any(|phrase| header.to_lowercase().contains(phrase));
-            let tagged = licence::tagged(&header).map(str::to_owned).or(is_closed.then(|| CLOSED.into()));
+            let tagged = licence::tagged(&header)
+                .map(str::to_owned)
+                .or(is_closed.then(|| CLOSED.into()));
             Self {
                 licence: tagged.or_else(|| self.licence.clone()),
                 notice: notice(&header).or_else(|| self.notice.clone()),
             }
         }));
-        let strictest = own.into_iter().min_by_key(Self::allow_copying).unwrap_or(self);
+        let strictest = own
+            .into_iter()
+            .min_by_key(Self::allow_copying)
+            .unwrap_or(self);
         if is_restricted && strictest.allow_copying() {
-            Self { licence: Some(CLOSED.into()), ..strictest }
+            Self {
+                licence: Some(CLOSED.into()),
+                ..strictest
+            }
         } else {
             strictest
         }
@@ -56,16 +74,25 @@ impl std::fmt::Display for Terms {
         } else {
             "take ideas only, and copy nothing"
         };
-        write!(f, "licence {}: {leave}", self.licence.as_deref().unwrap_or("unknown"))
+        write!(
+            f,
+            "licence {}: {leave}",
+            self.licence.as_deref().unwrap_or("unknown")
+        )
     }
 }
 
 fn notice(header: &str) -> Option<String> {
-    let lines =
-        header.lines().filter_map(|line| Some(line[line.find("Copyright ")?..].trim_end_matches(['*', '/', ' '])));
+    let lines = header.lines().filter_map(|line| {
+        Some(line[line.find("Copyright ")?..].trim_end_matches(['*', '/', ' ']))
+    });
     // A licence's own text has a blank form of one.
     let dated = lines.filter(|line| line.contains(|letter: char| letter.is_ascii_digit()));
-    Some(text::join(dated.take(3).map(|line| text::clip(line, 200)), "\n")).filter(|notice| !notice.is_empty())
+    Some(text::join(
+        dated.take(3).map(|line| text::clip(line, 200)),
+        "\n",
+    ))
+    .filter(|notice| !notice.is_empty())
 }
 
 /// A source without the comment that holds its licence.
@@ -73,15 +100,27 @@ pub fn after_header(source: &str) -> &str {
     let source = source.trim_start();
     let end = match source.get(..2) {
         Some("/*") => source.find("*/").map(|end| end + 2),
-        Some("\"\"") => source.get(3..).and_then(|rest| rest.find("\"\"\"")).map(|end| end + 6),
+        Some("\"\"") => source
+            .get(3..)
+            .and_then(|rest| rest.find("\"\"\""))
+            .map(|end| end + 6),
         _ => Some(
             source
                 .split_inclusive('\n')
-                .take_while(|line| ["//", "# ", "#\n"].iter().any(|mark| line.starts_with(mark)))
+                .take_while(|line| {
+                    ["//", "# ", "#\n"]
+                        .iter()
+                        .any(|mark| line.starts_with(mark))
+                })
                 .map(str::len)
                 .sum(),
         ),
     };
-    let is_licence = |end: &usize| ["Copyright", "SPDX-"].iter().any(|word| source[..*end].contains(word));
-    end.filter(is_licence).map_or(source, |end| source[end..].trim_start())
+    let is_licence = |end: &usize| {
+        ["Copyright", "SPDX-"]
+            .iter()
+            .any(|word| source[..*end].contains(word))
+    };
+    end.filter(is_licence)
+        .map_or(source, |end| source[end..].trim_start())
 }

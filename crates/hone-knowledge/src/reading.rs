@@ -22,8 +22,12 @@ pub enum Stage {
 
 impl Stage {
     /// Each of code, with its share of an expansion in tenths.
-    pub const SHARES: [(Self, usize); 4] =
-        [(Self::Repository, 4), (Self::Topic, 3), (Self::Watchlist, 2), (Self::Companion, 1)];
+    pub const SHARES: [(Self, usize); 4] = [
+        (Self::Repository, 4),
+        (Self::Topic, 3),
+        (Self::Watchlist, 2),
+        (Self::Companion, 1),
+    ];
 }
 
 /// What is being looked for.
@@ -35,9 +39,18 @@ pub struct Search<'a> {
 }
 
 impl Library {
-    /// Up to `limit` of a stage's sources, the most promising first. Changes and files come in pairs, two to one, since a
-    /// change says why, and a file says how things stand now.
-    pub fn sources(&self, stage: Stage, Search { route, words, admits }: &Search, limit: usize) -> Result<Vec<Entry>> {
+    /// Up to `limit` of a stage's sources, the most promising first. Changes and files come in
+    /// pairs, two to one, since a change says why, and a file says how things stand now.
+    pub fn sources(
+        &self,
+        stage: Stage,
+        Search {
+            route,
+            words,
+            admits,
+        }: &Search,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
         let listed = |entry: &Entry| self.catalog.repository(entry.repository.as_deref()?);
         let stage_of = |entry: &Entry| match entry.kind {
             kind if !kind.is_code() => Stage::Prose,
@@ -52,13 +65,22 @@ impl Library {
                 _ => Vec::new(),
             };
             let filter = if stage == Stage::Prose {
-                Filter { kinds: kinds.into(), ..Filter::default() }
+                Filter {
+                    kinds: kinds.into(),
+                    ..Filter::default()
+                }
             } else {
                 route.filter(kinds)
             };
-            self.rank(words, &Filter { repositories, ..filter }, limit, &|entry| {
-                stage_of(entry) == stage && admits(entry)
-            })
+            self.rank(
+                words,
+                &Filter {
+                    repositories,
+                    ..filter
+                },
+                limit,
+                &|entry| stage_of(entry) == stage && admits(entry),
+            )
         };
         let (changes, files) = match stage {
             Stage::Repository if route.repository.is_none() => return Ok(Vec::new()),
@@ -66,17 +88,25 @@ impl Library {
             Stage::Repository | Stage::Topic => {
                 let (written, all) = (best(&[Kind::Entry])?, best(&[Kind::Pr])?);
                 let mined = Vec::from_iter(
-                    all.into_iter().filter(|change| written.iter().all(|entry| entry.key != change.key)),
+                    all.into_iter()
+                        .filter(|change| written.iter().all(|entry| entry.key != change.key)),
                 );
                 ([written, mined].concat(), best(&[Kind::KernelFile])?)
             }
-            Stage::Watchlist => (best(&[Kind::OpenPr])?, best(&[Kind::Test, Kind::Benchmark])?),
+            Stage::Watchlist => (
+                best(&[Kind::OpenPr])?,
+                best(&[Kind::Test, Kind::Benchmark])?,
+            ),
             Stage::Companion => (Vec::new(), best(&Kind::FILES)?),
             Stage::Prose => (best(&[Kind::Blog])?, best(&[Kind::Manual, Kind::Note])?),
         };
         let (mut changes, mut files) = (changes.into_iter(), files.into_iter());
         let next = |turn: usize| {
-            if turn % 3 < 2 { changes.next().or_else(|| files.next()) } else { files.next().or_else(|| changes.next()) }
+            if turn % 3 < 2 {
+                changes.next().or_else(|| files.next())
+            } else {
+                files.next().or_else(|| changes.next())
+            }
         };
         Ok((0..limit).map_while(next).collect())
     }

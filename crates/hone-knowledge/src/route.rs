@@ -1,4 +1,5 @@
-//! The small first pass: one topic, one framework, its source guide, and its PR page if it is PR-driven.
+//! The small first pass: one topic, one framework, its source guide, and its PR page if it is
+//! PR-driven.
 
 use hone_core::{Result, Stack, Task, text};
 use serde::Serialize;
@@ -21,18 +22,45 @@ pub struct Subject {
 impl Subject {
     /// `code` is what may be looked at of the task's own.
     pub fn of(task: &Task, stack: Option<Stack>, code: &str) -> Self {
-        let origin = task.origin.as_ref().and_then(|origin| crate::sync::name_in_address(origin.repository.as_ref()?));
+        let origin = task
+            .origin
+            .as_ref()
+            .and_then(|origin| crate::sync::name_in_address(origin.repository.as_ref()?));
         let origin = origin.filter(|name| BUILT_IN.repository(name).is_some());
-        let stack = stack.map(|stack| stack.to_string()).filter(|stack| BUILT_IN.framework(stack).is_some());
-        let texts = [&task.name, &task.description, code, &text::join(&task.params, "\n")].map(str::to_owned);
-        Self { texts: texts.into(), framework: stack.or(origin), ..Self::default() }
+        let stack = stack
+            .map(|stack| stack.to_string())
+            .filter(|stack| BUILT_IN.framework(stack).is_some());
+        let texts = [
+            &task.name,
+            &task.description,
+            code,
+            &text::join(&task.params, "\n"),
+        ]
+        .map(str::to_owned);
+        Self {
+            texts: texts.into(),
+            framework: stack.or(origin),
+            ..Self::default()
+        }
     }
 
     /// A few words for a search: its name, and the labels that it is to be run under.
     pub fn words(&self) -> String {
-        let held = Held::in_text(&format!("{}\n{}", self.device, self.texts.last().map_or("", String::as_str)));
-        let said = self.texts.iter().take(2).map(|text| text::clip(text, 300).into_owned());
-        text::join(said.chain(ARCHITECTURE.found(&held)).chain(DTYPE.found(&held)), "\n")
+        let held = Held::in_text(&format!(
+            "{}\n{}",
+            self.device,
+            self.texts.last().map_or("", String::as_str)
+        ));
+        let said = self
+            .texts
+            .iter()
+            .take(2)
+            .map(|text| text::clip(text, 300).into_owned());
+        text::join(
+            said.chain(ARCHITECTURE.found(&held))
+                .chain(DTYPE.found(&held)),
+            "\n",
+        )
     }
 }
 
@@ -50,22 +78,39 @@ pub struct Route {
 impl Route {
     /// In the order of reading.
     pub fn pages(&self) -> impl Iterator<Item = &String> {
-        [&self.topic_page, &self.framework_page, &self.source_guide, &self.pr_page].into_iter().flatten()
+        [
+            &self.topic_page,
+            &self.framework_page,
+            &self.source_guide,
+            &self.pr_page,
+        ]
+        .into_iter()
+        .flatten()
     }
 
     /// Lets through what is on its topic.
     pub fn filter(&self, kinds: &[Kind]) -> Filter {
-        Filter { topics: Vec::from_iter(self.topic.clone()), kinds: kinds.into(), ..Filter::default() }
+        Filter {
+            topics: Vec::from_iter(self.topic.clone()),
+            kinds: kinds.into(),
+            ..Filter::default()
+        }
     }
 }
 
 impl Library {
     pub fn route(&self, subject: &Subject) -> Result<Route> {
         let best = |kinds: &[Kind]| {
-            let filter = Filter { kinds: kinds.into(), ..Filter::default() };
+            let filter = Filter {
+                kinds: kinds.into(),
+                ..Filter::default()
+            };
             Ok::<_, hone_core::Error>(self.rank(&subject.words(), &filter, 1, &|_| true)?.pop())
         };
-        let named = subject.texts.iter().find_map(|text| TOPIC.found(&Held::in_text(text)).into_iter().next());
+        let named = subject
+            .texts
+            .iter()
+            .find_map(|text| TOPIC.found(&Held::in_text(text)).into_iter().next());
         let topic = match subject.topic.clone().or(named) {
             Some(topic) => Some(topic),
             None => best(&[Kind::Topic])?.and_then(|mut page| page.topics.pop()),
@@ -74,12 +119,22 @@ impl Library {
             // A KernelWiki has no routes, and its best pages stand in.
             let key = |entry: Option<Entry>| entry.map(|entry| entry.key);
             let (topic_page, source_guide) = (key(best(&[Kind::Page])?), key(best(&[Kind::Blog])?));
-            return Ok(Route { topic, topic_page, source_guide, ..Route::default() });
+            return Ok(Route {
+                topic,
+                topic_page,
+                source_guide,
+                ..Route::default()
+            });
         }
         // Whatever is of no topic is at least a pass over memory.
         let listed = |id: &str| self.catalog.topics.iter().find(|topic| topic.id == id);
-        let page = topic.as_deref().and_then(listed).or_else(|| listed("activation-fusion"));
-        let framework = self.framework(subject).or_else(|| self.catalog.framework(page?.applies_to.first()?));
+        let page = topic
+            .as_deref()
+            .and_then(listed)
+            .or_else(|| listed("activation-fusion"));
+        let framework = self
+            .framework(subject)
+            .or_else(|| self.catalog.framework(page?.applies_to.first()?));
         Ok(Route {
             topic,
             framework: framework.map(|framework| framework.id.clone()),
@@ -94,19 +149,33 @@ impl Library {
     /// The id of the one that a user means.
     pub fn framework_meant_by(&self, word: &str) -> Result<String> {
         let all = &self.catalog.frameworks;
-        let by_repository =
-            || all.iter().find(|framework| Some(&*framework.repo) == self.catalog.repository_meant_by(word));
-        let found = self.catalog.framework(word).or_else(by_repository).map(|framework| framework.id.clone());
-        found.ok_or_else(|| text::unknown("framework", word, all.iter().map(|framework| &framework.id)))
+        let by_repository = || {
+            all.iter()
+                .find(|framework| Some(&*framework.repo) == self.catalog.repository_meant_by(word))
+        };
+        let found = self
+            .catalog
+            .framework(word)
+            .or_else(by_repository)
+            .map(|framework| framework.id.clone());
+        found.ok_or_else(|| {
+            text::unknown("framework", word, all.iter().map(|framework| &framework.id))
+        })
     }
 
     fn framework(&self, subject: &Subject) -> Option<&Framework> {
-        let given =
-            subject.framework.as_ref().and_then(|word| self.catalog.framework(&self.framework_meant_by(word).ok()?));
+        let given = subject
+            .framework
+            .as_ref()
+            .and_then(|word| self.catalog.framework(&self.framework_meant_by(word).ok()?));
         let held = Held::in_text(&text::join(subject.texts.iter().take(2), "\n"));
-        // Flash attention is an algorithm too, so another framework that is named beside it comes first.
-        let named =
-            self.catalog.frameworks.iter().filter(|framework| held.has(&words::Phrase::new(&framework.id).marks));
+        // Flash attention is an algorithm too, so another framework that is named beside it comes
+        // first.
+        let named = self
+            .catalog
+            .frameworks
+            .iter()
+            .filter(|framework| held.has(&words::Phrase::new(&framework.id).marks));
         given.or_else(|| named.min_by_key(|framework| framework.id == "flash-attention"))
     }
 }

@@ -9,27 +9,44 @@ use crate::words::{self, Phrase};
 type Table = [(&'static str, &'static str)];
 
 const TOPICS: &Table = &[
-    ("attention", "attention, attn, fmha, mha, mla, gqa, sdpa, xqa, prefill, flash fwd, flash bwd"),
-    ("kv-cache", "kv cache, paged, page table, block table, cache kernels, append kv, concat mla"),
+    (
+        "attention",
+        "attention, attn, fmha, mha, mla, gqa, sdpa, xqa, prefill, flash fwd, flash bwd",
+    ),
+    (
+        "kv-cache",
+        "kv cache, paged, page table, block table, cache kernels, append kv, concat mla",
+    ),
     ("moe", "moe, expert, grouped gemm, router, m grouped"),
     ("rope", "rope, rotary, pos enc, pos encoding, mrope"),
-    ("sampling", "sampling, sampler, top k, top p, min p, logits, argmax, penalty"),
-    ("communication", "all reduce, all gather, reduce scatter, all to all, alltoall, comm, nccl, nvshmem, multimem"),
+    (
+        "sampling",
+        "sampling, sampler, top k, top p, min p, logits, argmax, penalty",
+    ),
+    (
+        "communication",
+        "all reduce, all gather, reduce scatter, all to all, alltoall, comm, nccl, nvshmem, \
+         multimem",
+    ),
     (
         "normalization",
-        "norm, rms norm, layer norm, group norm, batch norm, qk norm, softmax, logsumexp, reduction, block reduce, warp reduce, device reduce, thread reduce, cross entropy",
+        "norm, rms norm, layer norm, group norm, batch norm, qk norm, softmax, logsumexp, \
+         reduction, block reduce, warp reduce, device reduce, thread reduce, cross entropy",
     ),
     (
         "quantization-fp8",
-        "quant, quantize, dequant, dequantize, fp8, fp4, nvfp4, mxfp8, mxfp4, w8a8, w4a8, block scaled, marlin",
+        "quant, quantize, dequant, dequantize, fp8, fp4, nvfp4, mxfp8, mxfp4, w8a8, w4a8, block \
+         scaled, marlin",
     ),
     (
         "matmul-gemm",
-        "gemm, matmul, sgemm, hgemm, gemv, bmm, mma, scaled mm, matrix multiplication, matrix product, conv, conv2d, convolution",
+        "gemm, matmul, sgemm, hgemm, gemv, bmm, mma, scaled mm, matrix multiplication, matrix \
+         product, conv, conv2d, convolution",
     ),
     (
         "activation-fusion",
-        "activation kernels, activation function, act mul, silu, gelu, relu, swiglu, geglu, sigmoid, tanh, softplus, elementwise, pointwise, epilogue, device transform",
+        "activation kernels, activation function, act mul, silu, gelu, relu, swiglu, geglu, \
+         sigmoid, tanh, softplus, elementwise, pointwise, epilogue, device transform",
     ),
 ];
 
@@ -38,8 +55,14 @@ const ARCHITECTURES: &Table = &[
     ("sm75", "sm75, turing"),
     ("sm80", "sm80, sm86, ampere, a100, a800"),
     ("sm89", "sm89, ada, l40, l40s, rtx 4090"),
-    ("sm90", "sm90, sm90a, sm 90a, hopper, h100, h200, h800, h20, gh200"),
-    ("sm100", "sm100, sm100a, sm 100a, sm103, blackwell, b200, b300, gb200, gb300"),
+    (
+        "sm90",
+        "sm90, sm90a, sm 90a, hopper, h100, h200, h800, h20, gh200",
+    ),
+    (
+        "sm100",
+        "sm100, sm100a, sm 100a, sm103, blackwell, b200, b300, gb200, gb300",
+    ),
     ("sm120", "sm120, sm120a, sm 120a, sm121, rtx 5090"),
 ];
 
@@ -61,12 +84,22 @@ const PHRASES: &str = include_str!("phrases.txt");
 pub type Group = Vec<Phrase>;
 
 pub fn group<'a>(phrases: impl IntoIterator<Item = &'a str>) -> Group {
-    phrases.into_iter().map(Phrase::new).filter(|phrase| !phrase.marks.is_empty()).collect()
+    phrases
+        .into_iter()
+        .map(Phrase::new)
+        .filter(|phrase| !phrase.marks.is_empty())
+        .collect()
 }
 
 pub fn aliases() -> Vec<Group> {
-    let named = ARCHITECTURES.iter().chain(DTYPES).map(|(_, phrases)| *phrases);
-    named.chain(PHRASES.lines()).map(|phrases| group(phrases.split(", "))).collect()
+    let named = ARCHITECTURES
+        .iter()
+        .chain(DTYPES)
+        .map(|(_, phrases)| *phrases);
+    named
+        .chain(PHRASES.lines())
+        .map(|phrases| group(phrases.split(", ")))
+        .collect()
 }
 
 /// A text's terms.
@@ -74,7 +107,12 @@ pub struct Held(HashSet<String>);
 
 impl Held {
     pub fn in_text(text: &str) -> Self {
-        Self(words::terms(text).into_iter().map(|(term, _)| term).collect())
+        Self(
+            words::terms(text)
+                .into_iter()
+                .map(|(term, _)| term)
+                .collect(),
+        )
     }
 
     pub fn has(&self, marks: &[String]) -> bool {
@@ -91,7 +129,12 @@ pub static DTYPE: LazyLock<Labels> = LazyLock::new(|| Labels::of(DTYPES));
 
 impl Labels {
     fn of(table: &Table) -> Self {
-        Self(table.iter().map(|(name, phrases)| (*name, group(phrases.split(", ").chain([*name])))).collect())
+        Self(
+            table
+                .iter()
+                .map(|(name, phrases)| (*name, group(phrases.split(", ").chain([*name]))))
+                .collect(),
+        )
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
@@ -100,13 +143,19 @@ impl Labels {
 
     /// Those that the text speaks of, the most particular first.
     pub fn found(&self, held: &Held) -> Vec<String> {
-        let found = self.0.iter().filter(|(_, group)| group.iter().any(|phrase| held.has(&phrase.marks)));
+        let found = self
+            .0
+            .iter()
+            .filter(|(_, group)| group.iter().any(|phrase| held.has(&phrase.marks)));
         found.map(|(name, _)| (*name).to_owned()).collect()
     }
 
     /// The label that a user means by `word`, as `sm90` by `H100`.
     pub fn meant_by(&self, word: &str) -> Option<String> {
-        let exact = self.names().find(|name| name.eq_ignore_ascii_case(word)).map(str::to_owned);
+        let exact = self
+            .names()
+            .find(|name| name.eq_ignore_ascii_case(word))
+            .map(str::to_owned);
         exact.or_else(|| self.found(&Held::in_text(word)).into_iter().next())
     }
 }

@@ -1,7 +1,8 @@
 //! From text to the terms that are indexed and searched for.
 //!
-//! A name is split into its words, and each two neighbouring words are also joined. So `rms_norm`, `RMSNorm`, `rms norm` and
-//! `rmsnorm` share a term, and words that stand together count for more than the same words apart.
+//! A name is split into its words, and each two neighbouring words are also joined. So `rms_norm`,
+//! `RMSNorm`, `rms norm` and `rmsnorm` share a term, and words that stand together count for more
+//! than the same words apart.
 
 use frostem::{Algorithm, Stemmer};
 
@@ -22,7 +23,10 @@ pub enum Form {
 pub fn terms(text: &str) -> Vec<(String, Form)> {
     let (stemmer, mut terms) = (Stemmer::new(Algorithm::English), Vec::new());
     let mut add = |term: &str, form| terms.push((stemmer.stem(term).into_owned(), form));
-    for clause in text.split(['\n', ',', ';', '|', '?', '!']).flat_map(|clause| clause.split(". ")) {
+    for clause in text
+        .split(['\n', ',', ';', '|', '?', '!'])
+        .flat_map(|clause| clause.split(". "))
+    {
         let mut previous: Option<String> = None;
         let names = clause.split(|letter: char| !letter.is_alphanumeric());
         for name in names.filter(|name| (1..=MAX_LETTERS).contains(&name.len())) {
@@ -36,7 +40,14 @@ pub fn terms(text: &str) -> Vec<(String, Form)> {
                 }
                 add(&word, Form::Word);
                 if let Some(first) = previous {
-                    add(&(first + &word), if place > 0 { Form::Compound } else { Form::Pair });
+                    add(
+                        &(first + &word),
+                        if place > 0 {
+                            Form::Compound
+                        } else {
+                            Form::Pair
+                        },
+                    );
                 }
                 previous = Some(word);
             }
@@ -57,10 +68,15 @@ impl Phrase {
     pub fn new(phrase: &str) -> Self {
         let all = terms(phrase);
         let those = |are_marks| {
-            let chosen = all.iter().filter(|(_, form)| (all.len() == 1 || *form != Form::Word) == are_marks);
+            let chosen = all
+                .iter()
+                .filter(|(_, form)| (all.len() == 1 || *form != Form::Word) == are_marks);
             chosen.map(|(term, _)| term.clone()).collect()
         };
-        Self { marks: those(true), words: those(false) }
+        Self {
+            marks: those(true),
+            words: those(false),
+        }
     }
 }
 
@@ -76,10 +92,14 @@ fn words_of(name: &str) -> Vec<&str> {
         let begins_a_word = match here {
             b'A'..=b'Z' => before.is_ascii_lowercase() || next_two(u8::is_ascii_lowercase),
             b'0'..=b'9' => {
-                let follows_a_word = place - start >= 4 && bytes[start..place].iter().all(u8::is_ascii_alphabetic);
+                let follows_a_word =
+                    place - start >= 4 && bytes[start..place].iter().all(u8::is_ascii_alphabetic);
                 follows_a_word && after.first().is_some_and(u8::is_ascii_digit)
             }
-            _ => bytes[start..place].iter().all(u8::is_ascii_digit) && next_two(u8::is_ascii_lowercase),
+            _ => {
+                bytes[start..place].iter().all(u8::is_ascii_digit)
+                    && next_two(u8::is_ascii_lowercase)
+            }
         };
         if begins_a_word {
             words.push(&name[start..place]);
@@ -92,10 +112,11 @@ fn words_of(name: &str) -> Vec<&str> {
 
 fn is_filler(word: &str) -> bool {
     const FILLERS: [&str; 67] = [
-        "a", "about", "also", "am", "an", "and", "any", "are", "as", "at", "be", "been", "but", "by", "can", "could",
-        "did", "do", "does", "for", "from", "had", "has", "have", "how", "i", "if", "in", "into", "is", "it", "its",
-        "just", "me", "my", "of", "on", "or", "our", "should", "so", "some", "such", "than", "that", "the", "their",
-        "them", "then", "there", "these", "they", "this", "to", "very", "was", "we", "were", "what", "when", "where",
+        "a", "about", "also", "am", "an", "and", "any", "are", "as", "at", "be", "been", "but",
+        "by", "can", "could", "did", "do", "does", "for", "from", "had", "has", "have", "how", "i",
+        "if", "in", "into", "is", "it", "its", "just", "me", "my", "of", "on", "or", "our",
+        "should", "so", "some", "such", "than", "that", "the", "their", "them", "then", "there",
+        "these", "they", "this", "to", "very", "was", "we", "were", "what", "when", "where",
         "which", "while", "why", "will", "with", "would",
     ];
     FILLERS.binary_search(&word).is_ok()
@@ -108,7 +129,13 @@ mod tests {
     #[test]
     fn every_spelling_of_a_name_holds_its_marks() {
         let spellings: [&[&str]; 4] = [
-            &["rms norm", "rms_norm", "RMSNorm", "rmsnorm", "FusedAddRMSNormKernel"],
+            &[
+                "rms norm",
+                "rms_norm",
+                "RMSNorm",
+                "rmsnorm",
+                "FusedAddRMSNormKernel",
+            ],
             &["cp async", "cp.async.bulk", "cp_async", "CpAsync"],
             &["sm90", "sm_90", "SM90_TMA_LOAD", "Sm90Gemm"],
             &["warp specialized", "warp-specialization", "WarpSpecialized"],
@@ -116,7 +143,13 @@ mod tests {
         for group in spellings {
             for (phrase, text) in group.iter().map(|text| (group[0], text)) {
                 let held = Vec::from_iter(terms(text).into_iter().map(|(term, _)| term));
-                assert!(Phrase::new(phrase).marks.iter().all(|mark| held.contains(mark)), "{phrase} in {held:?}");
+                assert!(
+                    Phrase::new(phrase)
+                        .marks
+                        .iter()
+                        .all(|mark| held.contains(mark)),
+                    "{phrase} in {held:?}"
+                );
             }
         }
         assert_eq!(terms("rms. Norm, of").len(), 2);

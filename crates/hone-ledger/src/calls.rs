@@ -1,5 +1,5 @@
-//! Calls to models. Each is written at its worst case before it is made, so that calls in flight, and those that a
-//! kill cuts off, count against the budget.
+//! Calls to models. Each is written at its worst case before it is made, so that calls in flight,
+//! and those that a kill cuts off, count against the budget.
 
 use std::path::PathBuf;
 
@@ -12,7 +12,8 @@ use strum::Display;
 use crate::run::json;
 use crate::{Cost, Ledger, Run, now};
 
-/// Room that is kept taken while models are called, and given up if a reply that has been paid for finds the disk full.
+/// Room that is kept taken while models are called, and given up if a reply that has been paid for
+/// finds the disk full.
 const BALLAST_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
@@ -63,14 +64,23 @@ pub struct CallRecord {
 
 impl Run {
     pub fn open_call(&self, call: &Call, worst: Cost) -> Result<u32> {
-        if !self.ballast().metadata().is_ok_and(|ballast| ballast.len() == BALLAST_BYTES as u64) {
+        if !self
+            .ballast()
+            .metadata()
+            .is_ok_and(|ballast| ballast.len() == BALLAST_BYTES as u64)
+        {
             fs_err::write(self.ballast(), vec![1; BALLAST_BYTES])
                 .inspect_err(|_| self.drop_ballast())
                 .doing("setting room aside for a reply")?;
         }
-        let sql = "INSERT INTO model_calls (round, purpose, model, state, called_at, input_tokens, output_tokens, usd, instructions, sent, about)
+        let sql = "INSERT INTO model_calls (round, purpose, model, state, called_at, \
+                   input_tokens, output_tokens, usd, instructions, sent, about)
                    VALUES (?, ?, ?, 'open', ?, ?, ?, ?, ?, ?, ?) RETURNING id";
-        let Cost { usd, input_tokens, output_tokens } = worst;
+        let Cost {
+            usd,
+            input_tokens,
+            output_tokens,
+        } = worst;
         let (purpose, sent) = (call.purpose.to_string(), json(&call.sent)?);
         let row = params![
             call.round,
@@ -87,11 +97,25 @@ impl Run {
         self.insert(sql, row)
     }
 
-    pub fn close_call(&self, call: u32, state: CallState, cost: Cost, reply: &impl Serialize) -> Result<()> {
-        let sql =
-            "UPDATE model_calls SET state = ?, input_tokens = ?, output_tokens = ?, usd = ?, reply = ? WHERE id = ?";
-        let row = (state.to_string(), cost.input_tokens, cost.output_tokens, cost.usd, json(reply)?, call);
-        // Apart, since the second try would hide that the first had taken deferred writes down with it.
+    pub fn close_call(
+        &self,
+        call: u32,
+        state: CallState,
+        cost: Cost,
+        reply: &impl Serialize,
+    ) -> Result<()> {
+        let sql = "UPDATE model_calls SET state = ?, input_tokens = ?, output_tokens = ?, usd = \
+                   ?, reply = ? WHERE id = ?";
+        let row = (
+            state.to_string(),
+            cost.input_tokens,
+            cost.output_tokens,
+            cost.usd,
+            json(reply)?,
+            call,
+        );
+        // Apart, since the second try would hide that the first had taken deferred writes down with
+        // it.
         let deferred = self.commit();
         let written = self.write(sql, row.clone()).or_else(|_| {
             self.drop_ballast();
@@ -113,26 +137,38 @@ impl Ledger {
     /// The reply to such a question, if one has come before.
     pub fn reply_about(&self, about: &str) -> Result<Option<Value>> {
         Ok(self
-            .rows("SELECT reply FROM model_calls WHERE about = ? AND state = 'answered'", [about], |row| row.get(0))?
+            .rows(
+                "SELECT reply FROM model_calls WHERE about = ? AND state = 'answered'",
+                [about],
+                |row| row.get(0),
+            )?
             .pop())
     }
 
     /// Of one round, or of the whole run.
     pub fn calls(&self, round: Option<u32>) -> Result<Vec<CallRecord>> {
-        let condition = if round.is_some() { "round = ?" } else { "? IS NULL" };
-        self.rows(&format!("SELECT * FROM model_calls WHERE {condition} ORDER BY id"), [round], |row| {
-            Ok(CallRecord {
-                call: row.get("id")?,
-                round: row.get("round")?,
-                purpose: row.get("purpose")?,
-                model: row.get("model")?,
-                state: row.get("state")?,
-                called_at: row.get("called_at")?,
-                cost: crate::ledger::cost(row)?,
-                instructions: row.get("instructions")?,
-                sent: row.get("sent")?,
-                reply: row.get("reply")?,
-            })
-        })
+        let condition = if round.is_some() {
+            "round = ?"
+        } else {
+            "? IS NULL"
+        };
+        self.rows(
+            &format!("SELECT * FROM model_calls WHERE {condition} ORDER BY id"),
+            [round],
+            |row| {
+                Ok(CallRecord {
+                    call: row.get("id")?,
+                    round: row.get("round")?,
+                    purpose: row.get("purpose")?,
+                    model: row.get("model")?,
+                    state: row.get("state")?,
+                    called_at: row.get("called_at")?,
+                    cost: crate::ledger::cost(row)?,
+                    instructions: row.get("instructions")?,
+                    sent: row.get("sent")?,
+                    reply: row.get("reply")?,
+                })
+            },
+        )
     }
 }

@@ -1,4 +1,5 @@
-//! Moving `main` in a repository whose folder somebody may be editing. Only bytes that a commit holds are ever replaced.
+//! Moving `main` in a repository whose folder somebody may be editing. Only bytes that a commit
+//! holds are ever replaced.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -12,15 +13,20 @@ use crate::repository::{MAIN, Repository};
 const MOVING: &str = "moving the main branch";
 
 impl Repository {
-    /// Moves `main` to `commit`. The folder follows, unless that would replace or remove an edit: then all of it stays as it is.
+    /// Moves `main` to `commit`. The folder follows, unless that would replace or remove an edit:
+    /// then all of it stays as it is.
     pub fn set_main(&self, commit: &str) -> Result<()> {
         let git = self.git();
-        let target = commit.parse().and_then(|id| git.find_commit(id)).doing(MOVING)?;
+        let target = commit
+            .parse()
+            .and_then(|id| git.find_commit(id))
+            .doing(MOVING)?;
         let main = git.refname_to_id(MAIN).ok();
         if main == Some(target.id()) {
             return Ok(());
         }
-        // Anything on `main` above this is no rung of the ladder: somebody's own commits, or a withdrawn kernel.
+        // Anything on `main` above this is no rung of the ladder: somebody's own commits, or a
+        // withdrawn kernel.
         let base = main.and_then(|main| git.merge_base(main, target.id()).ok());
         if let Some(main) = main.filter(|main| Some(*main) != base) {
             self.keep(main)?;
@@ -28,12 +34,17 @@ impl Repository {
         // Whoever has checked out another branch or an attempt keeps that.
         let head = git.find_reference("HEAD").doing(MOVING)?;
         if head.symbolic_target_bytes() == Some(MAIN.as_bytes()) {
-            let before = base.map(|base| git.find_commit(base)?.tree()).transpose().doing(MOVING)?;
+            let before = base
+                .map(|base| git.find_commit(base)?.tree())
+                .transpose()
+                .doing(MOVING)?;
             let after = target.tree().doing(MOVING)?;
             self.update_folder(before.as_ref(), &after)?;
             self.reset_index(main, &after)?;
         }
-        git.reference(MAIN, target.id(), true, "best so far").map(drop).doing(MOVING)
+        git.reference(MAIN, target.id(), true, "best so far")
+            .map(drop)
+            .doing(MOVING)
     }
 
     /// Keeps a commit reachable.
@@ -42,14 +53,21 @@ impl Repository {
         self.set_branch(&format!("kept/{commit:.8}"), &commit)
     }
 
-    /// A file may have its new content already, after a kill or because the winner was written there.
+    /// A file may have its new content already, after a kill or because the winner was written
+    /// there.
     fn update_folder(&self, before: Option<&Tree>, after: &Tree) -> Result<()> {
         let git = self.git();
-        let Some(folder) = git.workdir() else { return Ok(()) };
-        let changes = git.diff_tree_to_tree(before, Some(after), None).doing(MOVING)?;
+        let Some(folder) = git.workdir() else {
+            return Ok(());
+        };
+        let changes = git
+            .diff_tree_to_tree(before, Some(after), None)
+            .doing(MOVING)?;
         let mut outdated = Vec::new();
         for change in changes.deltas() {
-            let Some(path) = change.new_file().path() else { continue };
+            let Some(path) = change.new_file().path() else {
+                continue;
+            };
             if holds(&folder.join(path), &change.new_file()) {
                 continue;
             }
@@ -60,7 +78,11 @@ impl Repository {
         }
         for (path, file) in outdated {
             if file.exists() {
-                replace(folder, path, git.find_blob(file.id()).doing(MOVING)?.content())?;
+                replace(
+                    folder,
+                    path,
+                    git.find_blob(file.id()).doing(MOVING)?.content(),
+                )?;
             } else {
                 fs_err::remove_file(folder.join(path))?;
             }
@@ -81,18 +103,32 @@ impl Repository {
                 let author = Signature::now("hone", "hone@localhost").doing(MOVING)?;
                 let staged = git.find_tree(staged).doing(MOVING)?;
                 self.keep(
-                    git.commit(None, &author, &author, "Keep what was staged", &staged, &[&main]).doing(MOVING)?,
+                    git.commit(
+                        None,
+                        &author,
+                        &author,
+                        "Keep what was staged",
+                        &staged,
+                        &[&main],
+                    )
+                    .doing(MOVING)?,
                 )?;
             }
         }
-        index.read_tree(tree).and_then(|()| index.write()).doing(MOVING)
+        index
+            .read_tree(tree)
+            .and_then(|()| index.write())
+            .doing(MOVING)
     }
 }
 
 /// Whether `path` has the very bytes of `file`, or is missing like it.
 fn holds(path: &Path, file: &DiffFile) -> bool {
     match path.symlink_metadata() {
-        Ok(found) => found.is_file() && Oid::hash_file(ObjectType::Blob, path).is_ok_and(|id| id == file.id()),
+        Ok(found) => {
+            found.is_file()
+                && Oid::hash_file(ObjectType::Blob, path).is_ok_and(|id| id == file.id())
+        }
         Err(error) => error.kind() == ErrorKind::NotFound && !file.exists(),
     }
 }

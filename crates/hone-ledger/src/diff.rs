@@ -8,23 +8,39 @@ use hone_core::{Context, Files, Result};
 pub fn of(before: &Files, after: &Files) -> Result<String> {
     let paths = BTreeSet::from_iter(before.keys().chain(after.keys()));
     let of_file = |path: &String| {
-        let ([old, new], name) =
-            ([before, after].map(|files| files.get(path).map_or("", String::as_str)), Some(path.as_ref()));
-        let patch = git2::Patch::from_buffers(old.as_bytes(), name, new.as_bytes(), name, None)?.to_buf()?;
+        let ([old, new], name) = (
+            [before, after].map(|files| files.get(path).map_or("", String::as_str)),
+            Some(path.as_ref()),
+        );
+        let patch = git2::Patch::from_buffers(old.as_bytes(), name, new.as_bytes(), name, None)?
+            .to_buf()?;
         let patch = String::from_utf8_lossy(&patch).into_owned();
         // libgit2 takes it for an empty file that has grown, which `git apply` would look for.
-        Ok(match patch.split_once("\n@@").filter(|_| !before.contains_key(path)) {
-            Some((_, hunk)) => {
-                format!("diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ b/{path}\n@@{hunk}")
-            }
-            None => patch,
-        })
+        Ok(
+            match patch
+                .split_once("\n@@")
+                .filter(|_| !before.contains_key(path))
+            {
+                Some((_, hunk)) => {
+                    format!(
+                        "diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ \
+                         b/{path}\n@@{hunk}"
+                    )
+                }
+                None => patch,
+            },
+        )
     };
-    paths.into_iter().map(of_file).collect::<Result<String, git2::Error>>().doing("comparing two versions")
+    paths
+        .into_iter()
+        .map(of_file)
+        .collect::<Result<String, git2::Error>>()
+        .doing("comparing two versions")
 }
 
-/// `edited`, whose lines end in `\n`, as a new version of `saved`. A line that both have keeps its bytes, and a new one ends
-/// as the line before it does. A byte-order mark stays, and so does the lack of a last line ending.
+/// `edited`, whose lines end in `\n`, as a new version of `saved`. A line that both have keeps its
+/// bytes, and a new one ends as the line before it does. A byte-order mark stays, and so does the
+/// lack of a last line ending.
 pub fn as_saved(saved: &str, edited: &str) -> Result<String> {
     let body = saved.trim_start_matches('\u{feff}');
     let old = lines_and_endings(body);
@@ -33,13 +49,23 @@ pub fn as_saved(saved: &str, edited: &str) -> Result<String> {
     let after: String = new.iter().flat_map(|line| [line, "\n"]).collect();
     let changed = changed_lines(&before, &after).doing("comparing two versions")?;
 
-    let kept = old.iter().enumerate().filter(|(index, _)| !changed.removed.contains(index));
+    let kept = old
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| !changed.removed.contains(index));
     let mut kept_endings = kept.map(|(_, (_, ending))| *ending);
-    let mut ending = old.first().map(|(_, ending)| *ending).filter(|ending| !ending.is_empty()).unwrap_or("\n");
+    let mut ending = old
+        .first()
+        .map(|(_, ending)| *ending)
+        .filter(|ending| !ending.is_empty())
+        .unwrap_or("\n");
     let mut text = saved[..saved.len() - body.len()].to_owned();
     for (index, line) in new.iter().enumerate() {
         if !changed.added.contains(&index) {
-            ending = kept_endings.next().filter(|own| !own.is_empty()).unwrap_or(ending);
+            ending = kept_endings
+                .next()
+                .filter(|own| !own.is_empty())
+                .unwrap_or(ending);
         }
         text += line;
         if index + 1 < new.len() || old.last().is_none_or(|(_, ending)| !ending.is_empty()) {
@@ -53,7 +79,11 @@ fn lines_and_endings(mut rest: &str) -> Vec<(&str, &str)> {
     let mut lines = Vec::new();
     while !rest.is_empty() {
         let (line, after) = rest.split_at(rest.find(['\r', '\n']).unwrap_or(rest.len()));
-        let (ending, after) = after.split_at(if after.starts_with("\r\n") { 2 } else { after.len().min(1) });
+        let (ending, after) = after.split_at(if after.starts_with("\r\n") {
+            2
+        } else {
+            after.len().min(1)
+        });
         lines.push((line, ending));
         rest = after;
     }
@@ -70,13 +100,23 @@ struct ChangedLines {
 fn changed_lines(before: &str, after: &str) -> Result<ChangedLines, git2::Error> {
     let mut options = git2::DiffOptions::new();
     options.context_lines(0).force_text(true);
-    let patch = git2::Patch::from_buffers(before.as_bytes(), None, after.as_bytes(), None, Some(&mut options))?;
+    let patch = git2::Patch::from_buffers(
+        before.as_bytes(),
+        None,
+        after.as_bytes(),
+        None,
+        Some(&mut options),
+    )?;
     let indices = |start: u32, count: u32| (start..start + count).map(|number| number as usize - 1);
     let mut changed = ChangedLines::default();
     for place in 0..patch.num_hunks() {
         let (hunk, _) = patch.hunk(place)?;
-        changed.removed.extend(indices(hunk.old_start(), hunk.old_lines()));
-        changed.added.extend(indices(hunk.new_start(), hunk.new_lines()));
+        changed
+            .removed
+            .extend(indices(hunk.old_start(), hunk.old_lines()));
+        changed
+            .added
+            .extend(indices(hunk.new_start(), hunk.new_lines()));
     }
     Ok(changed)
 }
@@ -87,7 +127,11 @@ mod tests {
 
     #[test]
     fn untouched_lines_keep_their_bytes() {
-        let edited = as_saved("\u{feff}a\r\nb\nc\r\nd\re", "top\na\nb\nnew\nc\nd\ne\nlast\n").unwrap();
+        let edited = as_saved(
+            "\u{feff}a\r\nb\nc\r\nd\re",
+            "top\na\nb\nnew\nc\nd\ne\nlast\n",
+        )
+        .unwrap();
         assert_eq!(edited, "\u{feff}top\r\na\r\nb\nnew\nc\r\nd\re\rlast");
         assert_eq!(as_saved("", "a\n").unwrap(), "a\n");
     }

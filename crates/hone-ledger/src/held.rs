@@ -1,4 +1,5 @@
-//! Kernels that were handed in, and are no attempts yet, because the sweep of their knobs waits for a bundle.
+//! Kernels that were handed in, and are no attempts yet, because the sweep of their knobs waits for
+//! a bundle.
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -24,7 +25,9 @@ impl Run {
     pub fn held(&self) -> Result<Vec<Held>> {
         match fs_err::read(self.held_file()) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            read => serde_json::from_slice(&read?).doing("reading the kernels that wait for a sweep"),
+            read => {
+                serde_json::from_slice(&read?).doing("reading the kernels that wait for a sweep")
+            }
         }
     }
 

@@ -27,7 +27,10 @@ impl Home {
     pub fn new(path: &Path) -> Result<Self> {
         let path = std::path::absolute(Path::new(".").join(path))?;
         let holding = |folder: &Path| {
-            let (home, run) = (Self(folder.parent()?.parent()?.into()), folder.file_name()?.to_str()?);
+            let (home, run) = (
+                Self(folder.parent()?.parent()?.into()),
+                folder.file_name()?.to_str()?,
+            );
             (home.repository(run) == folder && home.ledger_file(run).is_file()).then_some(home)
         };
         Ok(path.ancestors().find_map(holding).unwrap_or(Self(path)))
@@ -47,16 +50,23 @@ impl Home {
     }
 
     pub fn versions<'l>(&self, ledger: &'l Ledger) -> Result<Versions<'l>> {
-        Ok(Versions(ledger, self.open_repository(&ledger.record()?.run)?))
+        Ok(Versions(
+            ledger,
+            self.open_repository(&ledger.record()?.run)?,
+        ))
     }
 
     /// A published run has only `candidates/RUN.bundle`, until it is first opened.
     pub(crate) fn open_repository(&self, run: &str) -> Result<Repository> {
-        let (folder, bundle) = (self.repository(run), self.repository(&format!("{run}.bundle")));
+        let (folder, bundle) = (
+            self.repository(run),
+            self.repository(&format!("{run}.bundle")),
+        );
         if !folder.exists() && bundle.is_file() {
             crate::packed::unpack(&bundle, &folder)?;
         }
-        Repository::open(&folder).map_err(|error| error.hint("a run's kernels are in its folder under candidates/"))
+        Repository::open(&folder)
+            .map_err(|error| error.hint("a run's kernels are in its folder under candidates/"))
     }
 
     /// Beside its ledger, each run that has ended leaves a page of what won and failed.
@@ -97,7 +107,8 @@ impl Home {
     /// `run` is an id, the start of just one, or `last`.
     pub fn ledger(&self, run: &str) -> Result<Ledger> {
         let ledger = self.find(run)?;
-        // Its folder is about to be named to the user. A fault is reported by whatever needs a kernel from it.
+        // Its folder is about to be named to the user. A fault is reported by whatever needs a
+        // kernel from it.
         let _ = self.open_repository(&ledger.record()?.run);
         Ok(ledger)
     }
@@ -105,27 +116,35 @@ impl Home {
     fn find(&self, run: &str) -> Result<Ledger> {
         let ids = self.run_ids()?;
         if ids.is_empty() {
-            return Err(Error::input(format!("there are no runs in {}", self.0.display()))
-                .hint("start one with `hone run TASK`, or name another folder with `--home`"));
+            return Err(
+                Error::input(format!("there are no runs in {}", self.0.display()))
+                    .hint("start one with `hone run TASK`, or name another folder with `--home`"),
+            );
         }
         if run == "last" {
             let (mut ledgers, mut errors) = self.ledgers()?;
-            return ledgers
-                .pop()
-                .ok_or_else(|| errors.pop().unwrap_or_else(|| Error::input("the last run has just been removed")));
+            return ledgers.pop().ok_or_else(|| {
+                errors
+                    .pop()
+                    .unwrap_or_else(|| Error::input("the last run has just been removed"))
+            });
         }
         let starting = |start: &str| Vec::from_iter(ids.iter().filter(|id| id.starts_with(start)));
         let matching = match (starting(run), Path::new(run).file_name()) {
             // Its task, as `hone run` was given it.
-            (none, Some(task)) if none.is_empty() => starting(&(stem_of(&task.to_string_lossy()) + "-")),
+            (none, Some(task)) if none.is_empty() => {
+                starting(&(stem_of(&task.to_string_lossy()) + "-"))
+            }
             (some, _) => some,
         };
         match matching[..] {
             [] => Err(text::unknown("run", run, ids.iter().rev().take(8))),
             [only] => Ledger::open(&self.ledger_file(only)),
             _ if ids.iter().any(|id| id == run) => Ledger::open(&self.ledger_file(run)),
-            _ => Err(Error::input(format!("{} runs start with `{run}`", matching.len()))
-                .hint("`hone ledger runs` lists them")),
+            _ => Err(
+                Error::input(format!("{} runs start with `{run}`", matching.len()))
+                    .hint("`hone ledger runs` lists them"),
+            ),
         }
     }
 
@@ -138,15 +157,28 @@ impl Home {
             .flatten()
             .map(|entry| entry.path())
             .filter(|path| path.extension().is_some_and(|found| found == EXTENSION));
-        let mut ids: Vec<String> = ledgers.filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned())).collect();
+        let mut ids: Vec<String> = ledgers
+            .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()))
+            .collect();
         ids.sort();
         Ok(ids)
     }
 
     /// A new run, whose repository holds the baseline.
-    pub fn create_run(&self, task: &Task, settings: &serde_json::Value, seed: u64, from_scratch: bool) -> Result<Run> {
-        let unwritable = |error| Error::input(error).hint("name a folder that can be written with `--home`");
-        for folder in ["ledgers", "candidates"].map(|name| self.0.join(name)).iter().filter(|folder| !folder.is_dir()) {
+    pub fn create_run(
+        &self,
+        task: &Task,
+        settings: &serde_json::Value,
+        seed: u64,
+        from_scratch: bool,
+    ) -> Result<Run> {
+        let unwritable =
+            |error| Error::input(error).hint("name a folder that can be written with `--home`");
+        for folder in ["ledgers", "candidates"]
+            .map(|name| self.0.join(name))
+            .iter()
+            .filter(|folder| !folder.is_dir())
+        {
             fs_err::create_dir_all(folder).map_err(unwritable)?;
             // The home is often the user's own checkout, whose status should stay clean.
             fs_err::write(folder.join(".gitignore"), "*\n").map_err(unwritable)?;
@@ -158,7 +190,9 @@ impl Home {
         let mut id = stem.clone();
         for copy in 2.. {
             match fs_err::create_dir(self.repository(&id)) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => id = format!("{stem}-{copy}"),
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                    id = format!("{stem}-{copy}")
+                }
                 made => {
                     made.map_err(unwritable)?;
                     break;
@@ -176,5 +210,14 @@ fn stem_of(task: &str) -> String {
 
 /// The start of `name`, as any file system takes it.
 fn plain(name: &str, most: usize) -> String {
-    name.chars().take(most).map(|letter| if letter.is_alphanumeric() || letter == '-' { letter } else { '_' }).collect()
+    name.chars()
+        .take(most)
+        .map(|letter| {
+            if letter.is_alphanumeric() || letter == '-' {
+                letter
+            } else {
+                '_'
+            }
+        })
+        .collect()
 }

@@ -1,4 +1,5 @@
-//! A run's repository as one file, as `git bundle create` writes it. libgit2 reads the pack in it, but not its list of references.
+//! A run's repository as one file, as `git bundle create` writes it. libgit2 reads the pack in it,
+//! but not its list of references.
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -15,10 +16,18 @@ const MAX_LINE_BYTES: u64 = 4096;
 pub fn unpack(bundle: &Path, folder: &Path) -> Result<()> {
     let unfinished = tempfile::tempdir_in(folder.parent().unwrap_or(folder))?;
     let damaged = |error: Error| {
-        Error::input(format!("cannot unpack {}: {}", bundle.display(), error.message))
-            .hint("write it again, with `git -C candidates/RUN bundle create ../RUN.bundle --all`")
+        Error::input(format!(
+            "cannot unpack {}: {}",
+            bundle.display(),
+            error.message
+        ))
+        .hint("write it again, with `git -C candidates/RUN bundle create ../RUN.bundle --all`")
     };
-    fill(Repository::create(unfinished.path())?.git(), BufReader::new(fs_err::File::open(bundle)?)).map_err(damaged)?;
+    fill(
+        Repository::create(unfinished.path())?.git(),
+        BufReader::new(fs_err::File::open(bundle)?),
+    )
+    .map_err(damaged)?;
     match fs_err::rename(unfinished.path(), folder) {
         // Another reader was quicker.
         Err(_) if folder.is_dir() => Ok(()),
@@ -38,19 +47,28 @@ fn fill(git: &git2::Repository, mut bundle: impl BufRead) -> Result<()> {
             .and_then(|commit| git.reference(&name, commit, true, "unpacked"))
             .doing("reading its references")?;
     }
-    git.checkout_head(Some(CheckoutBuilder::new().force())).doing("checking out the best kernel")?;
-    let Ok(notes) = git.revparse_single(NOTES) else { return Ok(()) };
+    git.checkout_head(Some(CheckoutBuilder::new().force()))
+        .doing("checking out the best kernel")?;
+    let Ok(notes) = git.revparse_single(NOTES) else {
+        return Ok(());
+    };
     // Beside the kernel's files, and unknown to the index.
     let (mut beside, paths) = (CheckoutBuilder::new(), [PLAN, PROFILES]);
-    paths.into_iter().fold(beside.force().update_index(false), CheckoutBuilder::path);
-    git.checkout_tree(&notes, Some(&mut beside)).doing("checking out the plan")
+    paths
+        .into_iter()
+        .fold(beside.force().update_index(false), CheckoutBuilder::path);
+    git.checkout_tree(&notes, Some(&mut beside))
+        .doing("checking out the plan")
 }
 
 /// Reads up to the pack.
 fn references(bundle: &mut impl BufRead) -> Result<Vec<(String, String)>> {
     let mut next_line = || {
         let mut line = Vec::new();
-        bundle.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
+        bundle
+            .by_ref()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)?;
         Ok::<_, Error>(String::from_utf8_lossy(&line).trim_end().to_owned())
     };
     if !["# v2 git bundle", "# v3 git bundle"].contains(&next_line()?.as_str()) {
@@ -61,8 +79,12 @@ fn references(bundle: &mut impl BufRead) -> Result<Vec<(String, String)>> {
         let line = next_line()?;
         match line.split_once(' ') {
             _ if line.is_empty() => return Ok(references),
-            _ if line.starts_with('-') => return Err(Error::input("it lacks the start of its history")),
-            Some((commit, name)) if name.starts_with("refs/") => references.push((commit.into(), name.into())),
+            _ if line.starts_with('-') => {
+                return Err(Error::input("it lacks the start of its history"));
+            }
+            Some((commit, name)) if name.starts_with("refs/") => {
+                references.push((commit.into(), name.into()))
+            }
             _ => {}
         }
     }

@@ -71,14 +71,16 @@ pub struct Attempt {
     pub interval: Option<[f64; 2]>,
     /// The weighted mean time of a call.
     pub seconds: Option<f64>,
-    /// Its own speed-up, times those of the ladder up to its opponent. Unlike times, these compare from one device to another.
+    /// Its own speed-up, times those of the ladder up to its opponent. Unlike times, these compare
+    /// from one device to another.
     pub over_baseline: Option<f64>,
     /// It was judged on another kind of device, or with other tools, than the run has now.
     pub outdated: bool,
     /// It was only to be timed.
     pub probe: bool,
     pub promoted: bool,
-    /// For a would-be promotion: `approved`, `objected`, or `unreviewed` if the reviewer gave no answer.
+    /// For a would-be promotion: `approved`, `objected`, or `unreviewed` if the reviewer gave no
+    /// answer.
     pub review: Option<String>,
     pub objection: Option<String>,
     #[serde(flatten)]
@@ -157,14 +159,18 @@ pub struct Judgement {
 }
 
 impl Judgement {
-    /// Whether it can be an attempt's own verdict, whose speed is against the best and not against the baseline.
+    /// Whether it can be an attempt's own verdict, whose speed is against the best and not against
+    /// the baseline.
     pub fn decides(&self) -> bool {
         !self.purpose.is_last_race() || self.verdict.rejection().is_some()
     }
 
     /// If it is a race against the baseline, the names of any workloads that break `allow_slower`.
     pub fn too_slow_for_the_baseline(&self) -> Option<String> {
-        self.verdict.comparison().filter(|_| self.purpose == Purpose::Final)?.slower_names()
+        self.verdict
+            .comparison()
+            .filter(|_| self.purpose == Purpose::Final)?
+            .slower_names()
     }
 }
 

@@ -33,7 +33,12 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    pub fn new(candidate: Candidate, hypothesis: String, proposer: &str, round: Option<u32>) -> Self {
+    pub fn new(
+        candidate: Candidate,
+        hypothesis: String,
+        proposer: &str,
+        round: Option<u32>,
+    ) -> Self {
         Self {
             candidate,
             hypothesis,
@@ -77,18 +82,30 @@ impl Run {
         from_scratch: bool,
     ) -> Result<Self> {
         let repository = Repository::create(&home.repository(id))?;
-        let origin = task.origin.as_ref().map(|origin| format!("\n\nFrom {origin}.")).unwrap_or_default();
+        let origin = task
+            .origin
+            .as_ref()
+            .map(|origin| format!("\n\nFrom {origin}."))
+            .unwrap_or_default();
         let commit = match from_scratch {
             true => repository.commit(&Files::new(), None, "hone", "Begin from nothing")?,
-            false => {
-                repository.commit(&task.baseline.files, None, "hone", &format!("Baseline{origin}").replace('\0', ""))?
-            }
+            false => repository.commit(
+                &task.baseline.files,
+                None,
+                "hone",
+                &format!("Baseline{origin}").replace('\0', ""),
+            )?,
         };
-        // The ledger takes its name only when it is whole, so a reader never meets one without its run.
-        let (unfinished, path) = (home.ledger_file(id).with_extension("new"), home.ledger_file(id));
+        // The ledger takes its name only when it is whole, so a reader never meets one without its
+        // run.
+        let (unfinished, path) = (
+            home.ledger_file(id).with_extension("new"),
+            home.ledger_file(id),
+        );
         let connection = schema::open(&unfinished, true)?;
         let (target, hash) = (task.target.to_string(), task.digest());
-        let sql = "INSERT INTO run (id, name, target, task_hash, baseline_commit, from_scratch, seed, started_at, settings, task)
+        let sql = "INSERT INTO run (id, name, target, task_hash, baseline_commit, from_scratch, \
+                   seed, started_at, settings, task)
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let row = params![
             id,
@@ -108,18 +125,35 @@ impl Run {
         Self::resume(home, Ledger::open(&path)?)
     }
 
-    /// Takes a run over, and brings its repository into line with its ledger, wherever the last to have it was cut off.
+    /// Takes a run over, and brings its repository into line with its ledger, wherever the last to
+    /// have it was cut off.
     pub fn resume(home: &Home, ledger: Ledger) -> Result<Self> {
         let record = ledger.record()?;
         let folder = home.repository(&record.run);
         let repository = home.open_repository(&record.run)?;
-        let baseline = Version { attempt: None, commit: record.baseline_commit, candidate: ledger.task()?.baseline };
+        let baseline = Version {
+            attempt: None,
+            commit: record.baseline_commit,
+            candidate: ledger.task()?.baseline,
+        };
         let (_lock, is_deferring) = (lock(&folder, &record.run)?, Cell::new(false));
-        let run = Self { id: record.run, ledger, repository, folder, baseline, is_deferring, _lock };
+        let run = Self {
+            id: record.run,
+            ledger,
+            repository,
+            folder,
+            baseline,
+            is_deferring,
+            _lock,
+        };
         run.repository.drop_locks()?;
         // The count is read again, since only now can it not change.
-        run.repository.untag_attempt(run.ledger.record()?.attempts + 1)?;
-        run.write("UPDATE model_calls SET state = 'lost' WHERE state = 'open'", [])?;
+        run.repository
+            .untag_attempt(run.ledger.record()?.attempts + 1)?;
+        run.write(
+            "UPDATE model_calls SET state = 'lost' WHERE state = 'open'",
+            [],
+        )?;
         run.repository.set_main(&run.best()?.commit)?;
         Ok(run)
     }
@@ -144,9 +178,16 @@ impl Run {
     pub fn best(&self) -> Result<Version> {
         let top = self
             .ledger
-            .rows("SELECT attempt FROM optimizations ORDER BY rung DESC LIMIT 1", [], |row| row.get(0))?
+            .rows(
+                "SELECT attempt FROM optimizations ORDER BY rung DESC LIMIT 1",
+                [],
+                |row| row.get(0),
+            )?
             .pop();
-        top.map_or_else(|| Ok(self.baseline.clone()), |attempt| self.version(attempt))
+        top.map_or_else(
+            || Ok(self.baseline.clone()),
+            |attempt| self.version(attempt),
+        )
     }
 
     pub fn version(&self, attempt: u32) -> Result<Version> {
@@ -158,91 +199,220 @@ impl Run {
     }
 
     /// A device on which the task has been audited. Returns its row, for measurements to refer to.
-    pub fn add_environment(&self, environment: &Environment, audit: &impl Serialize) -> Result<u32> {
-        let sql = "INSERT INTO environments (opened_at, setup, environment, audit) VALUES (?, ?, ?, ?) RETURNING id";
-        self.insert(sql, (now(), environment.setup().as_str(), json(environment)?, json(audit)?))
+    pub fn add_environment(
+        &self,
+        environment: &Environment,
+        audit: &impl Serialize,
+    ) -> Result<u32> {
+        let sql = "INSERT INTO environments (opened_at, setup, environment, audit) VALUES (?, ?, \
+                   ?, ?) RETURNING id";
+        self.insert(
+            sql,
+            (
+                now(),
+                environment.setup().as_str(),
+                json(environment)?,
+                json(audit)?,
+            ),
+        )
     }
 
-    /// Commits a proposal as a pending attempt, and returns its number. Its round's model calls since the last attempt
-    /// are its cost.
+    /// Commits a proposal as a pending attempt, and returns its number. Its round's model calls
+    /// since the last attempt are its cost.
     pub fn propose(&self, proposal: &Proposal) -> Result<u32> {
-        let Proposal { candidate, proposer, round, .. } = proposal;
-        let hypothesis = proposal.hypothesis.replace(|letter: char| letter.is_control() && letter != '\n', " ");
+        let Proposal {
+            candidate,
+            proposer,
+            round,
+            ..
+        } = proposal;
+        let hypothesis = proposal
+            .hypothesis
+            .replace(|letter: char| letter.is_control() && letter != '\n', " ");
         let hypothesis = text::clip(hypothesis.trim(), MAX_HYPOTHESIS_CHARACTERS);
         let number = self.ledger.record()?.attempts + 1;
-        let parent = proposal.parent.clone().map_or_else(|| self.best().map(|best| best.commit), Ok)?;
-        let commit = self.repository.commit(&candidate.files, Some(&parent), proposer, &hypothesis)?;
+        let parent = proposal
+            .parent
+            .clone()
+            .map_or_else(|| self.best().map(|best| best.commit), Ok)?;
+        let commit =
+            self.repository
+                .commit(&candidate.files, Some(&parent), proposer, &hypothesis)?;
         self.repository.tag_attempt(number, &commit)?;
         self.together(|| {
-            let sql = "INSERT INTO attempts (number, round, proposer, hypothesis, commit_id, parent_commit, main_file,
-                                             source_hash, untuned_hash, probe, created_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-            let (source, untuned) = (candidate.digest(), proposal.untuned.as_ref().map(Digest::as_str));
+            let sql = "INSERT INTO attempts (number, round, proposer, hypothesis, commit_id, \
+                       parent_commit, main_file,
+                                             source_hash, untuned_hash, probe, created_at) VALUES \
+                       (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+            let (source, untuned) = (
+                candidate.digest(),
+                proposal.untuned.as_ref().map(Digest::as_str),
+            );
             self.write(
                 sql,
-                params![number, round, proposer, hypothesis, commit, parent, candidate.main, source.as_str(), untuned, proposal.is_probe, now()],
+                params![
+                    number,
+                    round,
+                    proposer,
+                    hypothesis,
+                    commit,
+                    parent,
+                    candidate.main,
+                    source.as_str(),
+                    untuned,
+                    proposal.is_probe,
+                    now()
+                ],
             )?;
             self.add_ideas(number, &proposal.ideas)?;
-            self.write("UPDATE model_calls SET attempt = ? WHERE +attempt IS NULL AND round = ?", (number, round))
+            self.write(
+                "UPDATE model_calls SET attempt = ? WHERE +attempt IS NULL AND round = ?",
+                (number, round),
+            )
         })?;
         Ok(number)
     }
 
-    /// Gives a pending attempt its verdict, which is that of the last of `judgements` to [decide](Judgement::decides). With a
-    /// `win`, it becomes the best.
+    /// Gives a pending attempt its verdict, which is that of the last of `judgements` to
+    /// [decide](Judgement::decides). With a `win`, it becomes the best.
     pub fn settle(&self, attempt: u32, judgements: &[&Judgement], win: Option<Win>) -> Result<()> {
-        let rung = win.map(|win| Ok::<_, Error>((win.comparison(), self.commit_for_ladder(attempt)?))).transpose()?;
+        let rung = win
+            .map(|win| Ok::<_, Error>((win.comparison(), self.commit_for_ladder(attempt)?)))
+            .transpose()?;
         self.together(|| {
             for judgement in judgements {
                 self.add_judgement(attempt, judgement)?;
             }
             let deciding = judgements.iter().rfind(|judgement| judgement.decides());
-            let Some(Judgement { verdict, against_commit, environment, .. }) = deciding else { return Ok(()) };
-            let reason = match judgements.last().and_then(|last| last.too_slow_for_the_baseline()) {
-                Some(workloads) => format!("{}, but slower than the baseline on {workloads}", verdict.reason()),
+            let Some(Judgement {
+                verdict,
+                against_commit,
+                environment,
+                ..
+            }) = deciding
+            else {
+                return Ok(());
+            };
+            let reason = match judgements
+                .last()
+                .and_then(|last| last.too_slow_for_the_baseline())
+            {
+                Some(workloads) => format!(
+                    "{}, but slower than the baseline on {workloads}",
+                    verdict.reason()
+                ),
                 None => verdict.reason(),
             };
-            let (ratio, seconds) = (verdict.ratio(), verdict.race().map(|race| race.candidate_seconds()));
-            let (speed, speedup) = (verdict.speed().map(|speed| speed.to_string()), ratio.map(|ratio| ratio.speedup));
+            let (ratio, seconds) = (
+                verdict.ratio(),
+                verdict.race().map(|race| race.candidate_seconds()),
+            );
+            let (speed, speedup) = (
+                verdict.speed().map(|speed| speed.to_string()),
+                ratio.map(|ratio| ratio.speedup),
+            );
             let code = verdict.evidence.code.as_ref().map(Digest::as_str);
-            let (low, high) = ratio.map(|ratio| (ratio.interval[0], ratio.interval[1])).unzip();
-            let below = "SELECT speedup FROM optimizations WHERE rung <= (SELECT rung FROM optimizations WHERE commit_id = ?)";
-            let opponent: f64 = self.ledger.rows(below, [against_commit], |row| row.get::<_, f64>(0))?.iter().product();
+            let (low, high) = ratio
+                .map(|ratio| (ratio.interval[0], ratio.interval[1]))
+                .unzip();
+            let below = "SELECT speedup FROM optimizations WHERE rung <= (SELECT rung FROM \
+                         optimizations WHERE commit_id = ?)";
+            let opponent: f64 = self
+                .ledger
+                .rows(below, [against_commit], |row| row.get::<_, f64>(0))?
+                .iter()
+                .product();
             let over_baseline = seconds.and(speedup).map(|speedup| speedup * opponent);
-            let sql = "UPDATE attempts SET verdict = ?, reason = ?, speed = ?, speedup = ?, speedup_low = ?, speedup_high = ?,
-                                           seconds = ?, over_baseline = ?, environment = ?, code_hash = ? WHERE number = ?";
-            self.write(sql, params![verdict.word(), reason, speed, speedup, low, high, seconds, over_baseline, environment, code, attempt])?;
-            let Some((won, commit)) = &rung else { return Ok(()) };
-            let sql = "INSERT INTO optimizations (attempt, commit_id, speedup, speedup_low, speedup_high, seconds) VALUES (?, ?, ?, ?, ?, ?)";
+            let sql = "UPDATE attempts SET verdict = ?, reason = ?, speed = ?, speedup = ?, \
+                       speedup_low = ?, speedup_high = ?,
+                                           seconds = ?, over_baseline = ?, environment = ?, \
+                       code_hash = ? WHERE number = ?";
+            self.write(
+                sql,
+                params![
+                    verdict.word(),
+                    reason,
+                    speed,
+                    speedup,
+                    low,
+                    high,
+                    seconds,
+                    over_baseline,
+                    environment,
+                    code,
+                    attempt
+                ],
+            )?;
+            let Some((won, commit)) = &rung else {
+                return Ok(());
+            };
+            let sql = "INSERT INTO optimizations (attempt, commit_id, speedup, speedup_low, \
+                       speedup_high, seconds) VALUES (?, ?, ?, ?, ?, ?)";
             let [low, high] = won.ratio.interval;
-            self.write(sql, params![attempt, commit, won.ratio.speedup, low, high, won.candidate_seconds()])
+            self.write(
+                sql,
+                params![
+                    attempt,
+                    commit,
+                    won.ratio.speedup,
+                    low,
+                    high,
+                    won.candidate_seconds()
+                ],
+            )
         })?;
         rung.map_or(Ok(()), |(_, commit)| self.repository.set_main(&commit))
     }
 
     /// The attempt's own commit, unless the ladder has grown since it was made.
     fn commit_for_ladder(&self, attempt: u32) -> Result<String> {
-        let row =
-            self.ledger.attempt(attempt)?.ok_or_else(|| Error::machine(format!("there is no attempt {attempt}")))?;
+        let row = self
+            .ledger
+            .attempt(attempt)?
+            .ok_or_else(|| Error::machine(format!("there is no attempt {attempt}")))?;
         let top = self.best()?.commit;
         if row.parent_commit == top {
             return Ok(row.commit);
         }
-        self.repository.commit(&self.version(attempt)?.candidate.files, Some(&top), &row.proposer, &row.hypothesis)
+        self.repository.commit(
+            &self.version(attempt)?.candidate.files,
+            Some(&top),
+            &row.proposer,
+            &row.hypothesis,
+        )
     }
 
     pub fn add_judgement(&self, attempt: u32, judgement: &Judgement) -> Result<()> {
-        let Judgement { purpose, against_commit, job, environment, verdict } = judgement;
-        let sql = "INSERT INTO judgements (attempt, purpose, against_commit, environment, job_hash, judged_at, verdict)
+        let Judgement {
+            purpose,
+            against_commit,
+            job,
+            environment,
+            verdict,
+        } = judgement;
+        let sql = "INSERT INTO judgements (attempt, purpose, against_commit, environment, \
+                   job_hash, judged_at, verdict)
                    VALUES (?, ?, ?, ?, ?, ?, ?)";
         self.write(
             sql,
-            (attempt, purpose.to_string(), against_commit, environment, job.as_str(), now(), json(verdict)?),
+            (
+                attempt,
+                purpose.to_string(),
+                against_commit,
+                environment,
+                job.as_str(),
+                now(),
+                json(verdict)?,
+            ),
         )
     }
 
     /// A rival's verdict against the baseline.
     pub fn add_rival(&self, name: &str, judgement: &Judgement) -> Result<()> {
-        self.write("INSERT INTO rivals VALUES (?, ?, ?)", (name, judgement.environment, json(&judgement.verdict)?))
+        self.write(
+            "INSERT INTO rivals VALUES (?, ?, ?)",
+            (name, judgement.environment, json(&judgement.verdict)?),
+        )
     }
 
     /// Each trial is a setting, the blocks that it was timed over, and its seconds.
@@ -252,26 +422,32 @@ impl Run {
         kernel: &Digest,
         trials: impl IntoIterator<Item = (&'a Setting, usize, &'a Result<f64, Rejection>)>,
     ) -> Result<()> {
-        let sql = "INSERT INTO trials (round, environment, kernel_hash, setting, blocks, seconds, failure, reason)
+        let sql = "INSERT INTO trials (round, environment, kernel_hash, setting, blocks, seconds, \
+                   failure, reason)
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
         self.together(|| {
-            trials.into_iter().try_for_each(|(setting, blocks, outcome)| {
-                let (failure, reason) =
-                    outcome.as_ref().err().map(|rejection| (rejection.failure.to_string(), &rejection.reason)).unzip();
-                self.write(
-                    sql,
-                    (
-                        round,
-                        environment,
-                        kernel.as_str(),
-                        json(setting)?,
-                        blocks,
-                        outcome.as_ref().ok(),
-                        failure,
-                        reason,
-                    ),
-                )
-            })
+            trials
+                .into_iter()
+                .try_for_each(|(setting, blocks, outcome)| {
+                    let (failure, reason) = outcome
+                        .as_ref()
+                        .err()
+                        .map(|rejection| (rejection.failure.to_string(), &rejection.reason))
+                        .unzip();
+                    self.write(
+                        sql,
+                        (
+                            round,
+                            environment,
+                            kernel.as_str(),
+                            json(setting)?,
+                            blocks,
+                            outcome.as_ref().ok(),
+                            failure,
+                            reason,
+                        ),
+                    )
+                })
         })
     }
 
@@ -281,7 +457,10 @@ impl Run {
             Review::Objected(why) => ("objected", Some(why)),
             Review::Unreviewed => ("unreviewed", None),
         };
-        self.write("UPDATE attempts SET review = ?, objection = ? WHERE number = ?", (word, objection, attempt))
+        self.write(
+            "UPDATE attempts SET review = ?, objection = ? WHERE number = ?",
+            (word, objection, attempt),
+        )
     }
 
     /// Takes back the run's ending.
@@ -290,7 +469,10 @@ impl Run {
     }
 
     pub fn end(&self, stopped: Ending) -> Result<()> {
-        self.write("UPDATE run SET ended_at = ?, stopped = ?", (now(), stopped.to_string()))
+        self.write(
+            "UPDATE run SET ended_at = ?, stopped = ?",
+            (now(), stopped.to_string()),
+        )
     }
 }
 
@@ -304,15 +486,21 @@ pub(crate) fn version(ledger: &Ledger, repository: &Repository, attempt: u32) ->
     // A promoted one is known by its commit on the ladder.
     let sql = "SELECT coalesce(o.commit_id, a.commit_id), main_file FROM attempts a
                LEFT JOIN optimizations o ON o.attempt = a.number WHERE number = ?";
-    let (commit, main): (String, String) = ledger.one(sql, [attempt], |row| Ok((row.get(0)?, row.get(1)?)))?;
-    Ok(Version { attempt: Some(attempt), candidate: repository.candidate(&commit, main)?, commit })
+    let (commit, main): (String, String) =
+        ledger.one(sql, [attempt], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    Ok(Version {
+        attempt: Some(attempt),
+        candidate: repository.candidate(&commit, main)?,
+        commit,
+    })
 }
 
 fn lock(repository: &Path, id: &str) -> Result<File> {
     let file = fs_err::File::create(repository.join(".git/hone-run"))?.into_file();
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => {
-            Err(Error::input(format!("another process is driving {id}")).hint("wait for it, or stop it"))
+            Err(Error::input(format!("another process is driving {id}"))
+                .hint("wait for it, or stop it"))
         }
         // A file system without locks must not stop the only process there is.
         Ok(()) | Err(TryLockError::Error(_)) => Ok(file),

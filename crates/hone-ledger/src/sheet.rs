@@ -14,10 +14,17 @@ use crate::{Cell, Rows};
 
 const ROWS_TO_A_THREAD: usize = 1024;
 
-/// A column for each field of the rows' JSON. An interval becomes two, and anything else that is nested stays JSON.
+/// A column for each field of the rows' JSON. An interval becomes two, and anything else that is
+/// nested stays JSON.
 pub fn of(rows: &[impl Serialize + Sync]) -> Result<String> {
-    let parts = rows.par_chunks(ROWS_TO_A_THREAD).enumerate().map(|(place, rows)| lines(rows, place == 0));
-    Ok(parts.collect::<Result<Vec<_>, _>>().doing("writing CSV")?.concat())
+    let parts = rows
+        .par_chunks(ROWS_TO_A_THREAD)
+        .enumerate()
+        .map(|(place, rows)| lines(rows, place == 0));
+    Ok(parts
+        .collect::<Result<Vec<_>, _>>()
+        .doing("writing CSV")?
+        .concat())
 }
 
 /// A query's columns are the user's own, whatever their names.
@@ -30,30 +37,40 @@ pub fn write_query(rows: &Rows, out: impl Write) -> std::io::Result<()> {
     };
     for (place, row) in rows.iter().enumerate() {
         if place == 0 {
-            writer.write_record(rows.names.iter().map(|name| inert(name).into_owned())).map_err(unwrapped)?;
+            writer
+                .write_record(rows.names.iter().map(|name| inert(name).into_owned()))
+                .map_err(unwrapped)?;
         }
         let field = |cell: &Cell| match cell {
             Cell::Text(text) => inert(text).into_owned(),
             other => other.text().into_owned(),
         };
-        writer.write_record(row.iter().map(field)).map_err(unwrapped)?;
+        writer
+            .write_record(row.iter().map(field))
+            .map_err(unwrapped)?;
     }
     writer.flush()
 }
 
-fn lines(rows: &[impl Serialize], mut needs_header: bool) -> Result<String, Box<dyn Error + Send + Sync>> {
+fn lines(
+    rows: &[impl Serialize],
+    mut needs_header: bool,
+) -> Result<String, Box<dyn Error + Send + Sync>> {
     let (mut writer, mut json) = (csv::Writer::from_writer(Vec::new()), Vec::new());
     for row in rows {
         json.clear();
         serde_json::to_writer(&mut json, row)?;
-        let cells = serde_json::Deserializer::from_str(str::from_utf8(&json)?).deserialize_map(Cells)?;
+        let cells =
+            serde_json::Deserializer::from_str(str::from_utf8(&json)?).deserialize_map(Cells)?;
         if std::mem::take(&mut needs_header) {
             writer.write_record(cells.iter().map(|(name, _)| inert(name).into_owned()))?;
         }
         for (_, value) in cells {
             match value.get() {
                 "null" => writer.write_field("")?,
-                text if text.starts_with('"') => writer.write_field(&*inert(&serde_json::from_str::<Text>(text)?.0))?,
+                text if text.starts_with('"') => {
+                    writer.write_field(&*inert(&serde_json::from_str::<Text>(text)?.0))?
+                }
                 other => writer.write_field(other)?,
             }
         }
@@ -75,7 +92,10 @@ impl<'a> Visitor<'a> for Cells {
         formatter.write_str("a row with named fields")
     }
 
-    fn visit_map<Fields: MapAccess<'a>>(self, mut fields: Fields) -> Result<Self::Value, Fields::Error> {
+    fn visit_map<Fields: MapAccess<'a>>(
+        self,
+        mut fields: Fields,
+    ) -> Result<Self::Value, Fields::Error> {
         let mut cells = Vec::with_capacity(32);
         while let Some((Text(name), value)) = fields.next_entry::<Text, &RawValue>()? {
             if name == "interval" {
@@ -89,16 +109,25 @@ impl<'a> Visitor<'a> for Cells {
     }
 }
 
-/// A spreadsheet runs a cell that begins like a formula. In some countries a semicolon begins a cell too.
+/// A spreadsheet runs a cell that begins like a formula. In some countries a semicolon begins a
+/// cell too.
 fn inert(text: &str) -> Cow<'_, str> {
     let is_formula = |part: &str| {
         part.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"')
             .starts_with(['=', '+', '-', '@'])
     };
-    if !is_formula(text) && text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b';') {
+    if !is_formula(text)
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b' '..=b'~') && byte != b';')
+    {
         return text.into();
     }
     let guarded = |part: &str| format!("{}{part}", if is_formula(part) { "'" } else { "" });
     let plain = text.replace(|letter: char| letter.is_control() && letter != '\n', " ");
-    plain.split_inclusive([';', '\n']).map(guarded).collect::<String>().into()
+    plain
+        .split_inclusive([';', '\n'])
+        .map(guarded)
+        .collect::<String>()
+        .into()
 }

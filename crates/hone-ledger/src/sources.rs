@@ -57,7 +57,8 @@ pub struct Source {
 pub struct Idea {
     #[serde(skip)]
     pub source: u32,
-    /// The attempt's files that hold code copied or adapted from it. With none, only the idea was taken.
+    /// The attempt's files that hold code copied or adapted from it. With none, only the idea was
+    /// taken.
     pub files: Vec<String>,
     /// How they differ from it.
     pub delta: Option<String>,
@@ -73,17 +74,27 @@ impl Run {
         shortfall: Option<&str>,
     ) -> Result<()> {
         self.together(|| {
-            let sql = "INSERT INTO expansions (after_round, wanted, only_listed, opened_at, closed_at, shortfall)
-                       VALUES ((SELECT coalesce(max(number), 0) FROM rounds), ?1, ?2, ?3, iif(?2, ?3, NULL), ?4) RETURNING number";
+            let sql = "INSERT INTO expansions (after_round, wanted, only_listed, opened_at, \
+                       closed_at, shortfall)
+                       VALUES ((SELECT coalesce(max(number), 0) FROM rounds), ?1, ?2, ?3, iif(?2, \
+                       ?3, NULL), ?4) RETURNING number";
             let expansion = Some(self.insert(sql, (wanted, only_listed, now(), shortfall))?);
-            sources.iter().try_for_each(|source| self.add_source(&Source { expansion, ..source.clone() }).map(drop))
+            sources.iter().try_for_each(|source| {
+                self.add_source(&Source {
+                    expansion,
+                    ..source.clone()
+                })
+                .map(drop)
+            })
         })
     }
 
     /// Code that was not read by now is a shortfall, for the reason `otherwise` if it has none yet.
     pub fn close_expansion(&self, expansion: u32, otherwise: &str) -> Result<()> {
-        let sql = "UPDATE expansions SET closed_at = ?2, shortfall = coalesce(shortfall, iif(wanted >
-                   (SELECT count(*) FROM sources WHERE expansion = ?1 AND code AND read_at NOT NULL), ?3, NULL)) WHERE number = ?1";
+        let sql = "UPDATE expansions SET closed_at = ?2, shortfall = coalesce(shortfall, \
+                   iif(wanted >
+                   (SELECT count(*) FROM sources WHERE expansion = ?1 AND code AND read_at NOT \
+                   NULL), ?3, NULL)) WHERE number = ?1";
         self.write(sql, (expansion, now(), otherwise))
     }
 
@@ -107,13 +118,14 @@ impl Run {
             may_copy,
             ..
         } = source;
-        let sql = "INSERT INTO sources (key, kind, code, title, expansion, stage, repository, pr, commit_id, path, symbol, url, licence, notice, may_copy)
+        let sql = "INSERT INTO sources (key, kind, code, title, expansion, stage, repository, pr, \
+                   commit_id, path, symbol, url, licence, notice, may_copy)
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id";
         self.insert(
             sql,
             params![
-                key, kind, code, title, expansion, stage, repository, pr, commit, path, symbol, url, licence, notice,
-                may_copy
+                key, kind, code, title, expansion, stage, repository, pr, commit, path, symbol,
+                url, licence, notice, may_copy
             ],
         )
     }
@@ -121,8 +133,19 @@ impl Run {
     /// `marks` are those by which a copy of its code is known.
     pub fn mark_read(&self, source: &Source, marks: &[u32]) -> Result<()> {
         let marks = Vec::from_iter(marks.iter().flat_map(|mark| mark.to_le_bytes()));
-        let sql = "UPDATE sources SET read_at = coalesce(read_at, ?), hypothesis = ?, gain = ?, note = ?, marks = ? WHERE id = ?";
-        self.write(sql, (now(), &source.hypothesis, source.gain, &source.note, marks, source.id))
+        let sql = "UPDATE sources SET read_at = coalesce(read_at, ?), hypothesis = ?, gain = ?, \
+                   note = ?, marks = ? WHERE id = ?";
+        self.write(
+            sql,
+            (
+                now(),
+                &source.hypothesis,
+                source.gain,
+                &source.note,
+                marks,
+                source.id,
+            ),
+        )
     }
 
     /// It stays on record as unread, and its expansion goes on without it.
@@ -132,7 +155,10 @@ impl Run {
 
     pub(crate) fn add_ideas(&self, attempt: u32, ideas: &[Idea]) -> Result<()> {
         let add = |idea: &Idea| {
-            self.write("INSERT INTO ideas VALUES (?, ?, ?, ?)", (attempt, idea.source, json(&idea.files)?, &idea.delta))
+            self.write(
+                "INSERT INTO ideas VALUES (?, ?, ?, ?)",
+                (attempt, idea.source, json(&idea.files)?, &idea.delta),
+            )
         };
         ideas.iter().try_for_each(add)
     }
@@ -145,22 +171,33 @@ impl Ledger {
 
     /// Of those that are read, and not only listed.
     pub fn last_expansion(&self) -> Result<Option<Expansion>> {
-        Ok(self.expansions_where("number = (SELECT max(number) FROM expansions WHERE NOT only_listed)")?.pop())
+        Ok(self
+            .expansions_where(
+                "number = (SELECT max(number) FROM expansions WHERE NOT only_listed)",
+            )?
+            .pop())
     }
 
     fn expansions_where(&self, condition: &str) -> Result<Vec<Expansion>> {
-        let read = "SELECT count(*) FROM sources WHERE expansion = number AND code AND read_at NOT NULL";
-        self.rows(&format!("SELECT *, ({read}) AS read FROM expansions WHERE {condition} ORDER BY number"), [], |row| {
-            Ok(Expansion {
-                expansion: row.get("number")?,
-                after_round: row.get("after_round")?,
-                wanted: row.get("wanted")?,
-                read: row.get("read")?,
-                only_listed: row.get("only_listed")?,
-                closed_at: row.get("closed_at")?,
-                shortfall: row.get("shortfall")?,
-            })
-        })
+        let read =
+            "SELECT count(*) FROM sources WHERE expansion = number AND code AND read_at NOT NULL";
+        self.rows(
+            &format!(
+                "SELECT *, ({read}) AS read FROM expansions WHERE {condition} ORDER BY number"
+            ),
+            [],
+            |row| {
+                Ok(Expansion {
+                    expansion: row.get("number")?,
+                    after_round: row.get("after_round")?,
+                    wanted: row.get("wanted")?,
+                    read: row.get("read")?,
+                    only_listed: row.get("only_listed")?,
+                    closed_at: row.get("closed_at")?,
+                    shortfall: row.get("shortfall")?,
+                })
+            },
+        )
     }
 
     /// In the order of reading.
@@ -174,34 +211,65 @@ impl Ledger {
 
     /// The row of a key that has been read, or else that a proposer has cited.
     pub fn source(&self, key: &str) -> Result<Option<Source>> {
-        let rows = self.sources_where("key = ? COLLATE NOCASE AND (read_at NOT NULL OR expansion IS NULL)", [key])?;
+        let rows = self.sources_where(
+            "key = ? COLLATE NOCASE AND (read_at NOT NULL OR expansion IS NULL)",
+            [key],
+        )?;
         Ok(rows.into_iter().max_by_key(|source| source.read))
     }
 
     pub fn keys_read(&self) -> Result<Vec<String>> {
-        self.rows("SELECT key FROM sources WHERE read_at NOT NULL", [], |row| row.get(0))
+        self.rows(
+            "SELECT key FROM sources WHERE read_at NOT NULL",
+            [],
+            |row| row.get(0),
+        )
     }
 
     /// Each source whose code has been read, by its key, with its marks.
     pub fn marks(&self) -> Result<Vec<(String, Vec<u32>)>> {
-        self.rows("SELECT key, marks FROM sources WHERE length(marks) > 0 ORDER BY id", [], |row| {
-            Ok((
-                row.get(0)?,
-                row.get_ref(1)?.as_blob()?.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect(),
-            ))
-        })
+        self.rows(
+            "SELECT key, marks FROM sources WHERE length(marks) > 0 ORDER BY id",
+            [],
+            |row| {
+                Ok((
+                    row.get(0)?,
+                    row.get_ref(1)?
+                        .as_blob()?
+                        .as_chunks()
+                        .0
+                        .iter()
+                        .copied()
+                        .map(u32::from_le_bytes)
+                        .collect(),
+                ))
+            },
+        )
     }
 
     /// Each with its attempt.
     pub fn ideas(&self) -> Result<Vec<(u32, Idea)>> {
-        self.rows("SELECT attempt, source, files, delta FROM ideas ORDER BY attempt, source", [], |row| {
-            Ok((row.get(0)?, Idea { source: row.get(1)?, files: crate::ledger::json(row, 2)?, delta: row.get(3)? }))
-        })
+        self.rows(
+            "SELECT attempt, source, files, delta FROM ideas ORDER BY attempt, source",
+            [],
+            |row| {
+                Ok((
+                    row.get(0)?,
+                    Idea {
+                        source: row.get(1)?,
+                        files: crate::ledger::json(row, 2)?,
+                        delta: row.get(3)?,
+                    },
+                ))
+            },
+        )
     }
 
     fn sources_where(&self, condition: &str, params: impl Params) -> Result<Vec<Source>> {
         self.rows(
-            &format!("SELECT *, read_at NOT NULL AS read FROM sources WHERE {condition} ORDER BY id"),
+            &format!(
+                "SELECT *, read_at NOT NULL AS read FROM sources WHERE {condition} ORDER BY id"
+            ),
             params,
             |row| {
                 Ok(Source {

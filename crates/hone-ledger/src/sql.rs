@@ -67,7 +67,11 @@ impl Cell {
             ValueRef::Text(text) => Self::Text(String::from_utf8_lossy(text).into()),
             ValueRef::Blob(bytes) => {
                 let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-                Self::Text(digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect())
+                Self::Text(
+                    digits
+                        .filter_map(|digit| char::from_digit(digit.into(), 16))
+                        .collect(),
+                )
             }
         }
     }
@@ -83,32 +87,55 @@ impl Cell {
 
     /// With the allocator's own overhead.
     fn bytes(&self) -> usize {
-        size_of::<Self>() + if let Self::Text(text) = self { text.len() + 32 } else { 0 }
+        size_of::<Self>()
+            + if let Self::Text(text) = self {
+                text.len() + 32
+            } else {
+                0
+            }
     }
 }
 
 impl Ledger {
-    /// One statement, on a connection that cannot write. SQLite's limit on memory holds for this whole process from then on.
+    /// One statement, on a connection that cannot write. SQLite's limit on memory holds for this
+    /// whole process from then on.
     pub fn query(&self, sql: &str) -> Result<Rows> {
-        let connection = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(mistake)?;
-        connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES as i32).map_err(mistake)?;
-        connection.pragma_update(None, "hard_heap_limit", MAX_WORKING_BYTES).map_err(mistake)?;
+        let connection = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+            .map_err(mistake)?;
+        connection
+            .set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES as i32)
+            .map_err(mistake)?;
+        connection
+            .pragma_update(None, "hard_heap_limit", MAX_WORKING_BYTES)
+            .map_err(mistake)?;
         // A sort would otherwise spill into temporary files, which no limit holds.
-        connection.pragma_update(None, "temp_store", "memory").map_err(mistake)?;
+        connection
+            .pragma_update(None, "temp_store", "memory")
+            .map_err(mistake)?;
         let interrupt = connection.get_interrupt_handle();
         let (_running, ended) = mpsc::channel::<()>();
-        std::thread::spawn(move || ended.recv_timeout(MAX_TIME).map_err(|_| interrupt.interrupt()));
+        std::thread::spawn(move || {
+            ended
+                .recv_timeout(MAX_TIME)
+                .map_err(|_| interrupt.interrupt())
+        });
 
         let mut statement = connection.prepare(sql).map_err(mistake)?;
         if !statement.readonly() || statement.column_count() == 0 {
             return Err(Error::input("a ledger can only be read").hint("give one SELECT"));
         }
-        let mut result = Rows { names: distinct(statement.column_names()), cells: Vec::new() };
+        let mut result = Rows {
+            names: distinct(statement.column_names()),
+            cells: Vec::new(),
+        };
         let mut result_bytes = 0;
         let mut rows = statement.query([]).map_err(mistake)?;
         while let Some(row) = rows.next().map_err(mistake)? {
             if result.iter().len() == MAX_ROWS {
-                return Err(Error::input(format!("the query gives over {MAX_ROWS} rows")).hint("add a LIMIT"));
+                return Err(
+                    Error::input(format!("the query gives over {MAX_ROWS} rows"))
+                        .hint("add a LIMIT"),
+                );
             }
             let mut row_bytes = 0;
             for column in 0..result.names.len() {
@@ -122,7 +149,8 @@ impl Ledger {
             result_bytes += row_bytes;
             if result_bytes > MAX_RESULT_BYTES {
                 let limit = text::size(MAX_RESULT_BYTES as u64);
-                return Err(Error::input(format!("the query gives over {limit}")).hint("add a LIMIT, or drop columns"));
+                return Err(Error::input(format!("the query gives over {limit}"))
+                    .hint("add a LIMIT, or drop columns"));
             }
         }
         Ok(result)
@@ -143,20 +171,30 @@ fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
 }
 
 fn row_too_large() -> Error {
-    Error::input(format!("the query makes a value or a row of over {}", text::size(MAX_ROW_BYTES as u64)))
-        .hint("select less of it, or run it on a copy, with sqlite3")
+    Error::input(format!(
+        "the query makes a value or a row of over {}",
+        text::size(MAX_ROW_BYTES as u64)
+    ))
+    .hint("select less of it, or run it on a copy, with sqlite3")
 }
 
 fn mistake(error: rusqlite::Error) -> Error {
     let too_much = match error.sqlite_error_code() {
         Some(ErrorCode::TooBig) => return row_too_large(),
-        Some(ErrorCode::OperationInterrupted) => format!("the query took over {} s", MAX_TIME.as_secs()),
+        Some(ErrorCode::OperationInterrupted) => {
+            format!("the query took over {} s", MAX_TIME.as_secs())
+        }
         Some(ErrorCode::OutOfMemory) => {
-            format!("the query needs over {} of memory", text::size(MAX_WORKING_BYTES as u64))
+            format!(
+                "the query needs over {} of memory",
+                text::size(MAX_WORKING_BYTES as u64)
+            )
         }
         _ => {
-            return Error::input(error)
-                .hint("docs/ledgers.md lists the tables, and `SELECT sql FROM sqlite_schema` their columns");
+            return Error::input(error).hint(
+                "docs/ledgers.md lists the tables, and `SELECT sql FROM sqlite_schema` their \
+                 columns",
+            );
         }
     };
     Error::input(too_much).hint("run it on a copy, with sqlite3")

@@ -1,4 +1,5 @@
-//! When writes reach the disk. A commit waits for four syncs, which is most of what an attempt costs, so writes share one where they can.
+//! When writes reach the disk. A commit waits for four syncs, which is most of what an attempt
+//! costs, so writes share one where they can.
 
 use hone_core::{Context, Error, Result};
 use rusqlite::Params;
@@ -10,11 +11,19 @@ pub(crate) const WRITING: &str = "writing the ledger";
 impl Run {
     /// `sql` returns the new row's number.
     pub(crate) fn insert(&self, sql: &str, params: impl Params) -> Result<u32> {
-        let number =
-            self.ledger().connection.prepare_cached(sql).and_then(|mut statement| {
-                statement.query_map(params, |row| row.get(0))?.collect::<Result<Vec<u32>, _>>()
+        let number = self
+            .ledger()
+            .connection
+            .prepare_cached(sql)
+            .and_then(|mut statement| {
+                statement
+                    .query_map(params, |row| row.get(0))?
+                    .collect::<Result<Vec<u32>, _>>()
             });
-        let number = number.doing(WRITING)?.pop().ok_or_else(|| Error::machine("the ledger took no row"))?;
+        let number = number
+            .doing(WRITING)?
+            .pop()
+            .ok_or_else(|| Error::machine("the ledger took no row"))?;
         self.commit().map(|()| number)
     }
 
@@ -33,8 +42,9 @@ impl Run {
         self.commit()
     }
 
-    /// Leaves `writes` for the next write to commit with its own. Until then only this process sees them, and a kill undoes them,
-    /// so the caller must [commit](Self::commit) before it waits for anything.
+    /// Leaves `writes` for the next write to commit with its own. Until then only this process sees
+    /// them, and a kill undoes them, so the caller must [commit](Self::commit) before it waits
+    /// for anything.
     pub fn defer<T>(&self, writes: impl FnOnce() -> Result<T>) -> Result<T> {
         let connection = &self.ledger().connection;
         if connection.is_autocommit() {
@@ -52,7 +62,10 @@ impl Run {
         if self.is_deferring.get() || connection.is_autocommit() {
             return Ok(());
         }
-        connection.execute_batch("COMMIT").doing(WRITING).inspect_err(|_| self.roll_back())
+        connection
+            .execute_batch("COMMIT")
+            .doing(WRITING)
+            .inspect_err(|_| self.roll_back())
     }
 
     /// After some errors SQLite has done so itself.

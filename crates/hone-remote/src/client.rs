@@ -5,21 +5,24 @@ use std::sync::Arc;
 
 use hone_core::verdict::{Rejection, Verdict};
 use hone_core::{Candidate, Context, Digest, Error, Result, Task};
+use hone_judge::archive::TaskArchive;
+use hone_judge::job::{
+    Evaluation, Job, Opened, Outcome, ProfileRequest, Profiled, Site, SweepRequest, Terms, Trial,
+};
 use rustix::process::DumpableBehavior;
 
 use crate::bundle::outbox::{self, Outbox};
 use crate::needed::Kernels;
 use crate::pool::{Order, Pool};
 use crate::{Place, Placement, bundle};
-use hone_judge::archive::TaskArchive;
-use hone_judge::job::{Evaluation, Job, Opened, Outcome, ProfileRequest, Profiled, Site, SweepRequest, Terms, Trial};
 
 /// Where a judge's jobs run.
 pub struct Venue {
     pub placement: Placement,
     /// Where they wait, if they are carried in bundles.
     pub outbox: PathBuf,
-    /// Jobs that will be asked for, each list [by its label](Judge::foresee). They travel with the first bundle.
+    /// Jobs that will be asked for, each list [by its label](Judge::foresee). They travel with the
+    /// first bundle.
     pub foreseen: Vec<(String, Vec<Job>)>,
     /// Is told of queues and lost connections.
     pub tell: fn(&str),
@@ -27,11 +30,17 @@ pub struct Venue {
 
 impl Default for Venue {
     fn default() -> Self {
-        Self { placement: Placement::default(), outbox: PathBuf::new(), foreseen: Vec::new(), tell: |_| {} }
+        Self {
+            placement: Placement::default(),
+            outbox: PathBuf::new(),
+            foreseen: Vec::new(),
+            tell: |_| {},
+        }
     }
 }
 
-/// Judges candidates for one task, as many at once as it has devices. Dropping it ends its judge servers and all their workers.
+/// Judges candidates for one task, as many at once as it has devices. Dropping it ends its judge
+/// servers and all their workers.
 pub struct Judge {
     hands: Hands,
     task: Arc<Task>,
@@ -53,31 +62,63 @@ pub struct Done<T> {
 
 impl Judge {
     /// Audits the task. A faulty one is an error.
-    pub async fn open(task: Task, terms: Terms, Venue { placement, outbox, foreseen, tell }: Venue) -> Result<Self> {
+    pub async fn open(
+        task: Task,
+        terms: Terms,
+        Venue {
+            placement,
+            outbox,
+            foreseen,
+            tell,
+        }: Venue,
+    ) -> Result<Self> {
         // Where Landlock is missing, this still hides our environment, and its keys, from kernels.
-        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("hiding the environment")?;
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .doing("hiding the environment")?;
         let task = Arc::new(task);
-        let (hands, Opened { site, described, .. }) = if placement.is_bundle() {
+        let (
+            hands,
+            Opened {
+                site, described, ..
+            },
+        ) = if placement.is_bundle() {
             let outbox = Outbox::open(outbox, &task, &terms)?;
             let Some(opened) = outbox.opened()? else {
-                foreseen.iter().try_for_each(|(label, jobs)| outbox.want(label, jobs))?;
+                foreseen
+                    .iter()
+                    .try_for_each(|(label, jobs)| outbox.want(label, jobs))?;
                 return Err(outbox::waiting());
             };
             let opened = opened.inspect_err(|_| bundle::forget(&outbox.0))?;
             (Hands::Outbox(outbox), opened)
         } else {
-            let is_far = placement.on.iter().any(|place| matches!(place, Place::Ssh(_) | Place::Slurm(_)));
+            let is_far = placement
+                .on
+                .iter()
+                .any(|place| matches!(place, Place::Ssh(_) | Place::Slurm(_)));
             let archive = if is_far {
                 crate::needed::pack(Arc::clone(&task), Kernels::Any)?
             } else {
                 TaskArchive::bare(Arc::clone(&task))
             };
             let digest = is_far.then(|| Digest::of(&archive));
-            let (pool, opened) = Pool::open(Order { archive, digest, terms, placement, tell }).await?;
+            let (pool, opened) = Pool::open(Order {
+                archive,
+                digest,
+                terms,
+                placement,
+                tell,
+            })
+            .await?;
             (Hands::Pool(pool), opened)
         };
         let task = described.unwrap_or(task);
-        Ok(Self { hands, task_hash: task.digest(), task, site })
+        Ok(Self {
+            hands,
+            task_hash: task.digest(),
+            task,
+            site,
+        })
     }
 
     /// The task, with the arguments that running its script has shown.
@@ -92,7 +133,11 @@ impl Judge {
 
     /// How many jobs can be done at once, as far as is known yet.
     pub fn devices(&self) -> usize {
-        if let Hands::Pool(pool) = &self.hands { pool.seats() } else { 1 }
+        if let Hands::Pool(pool) = &self.hands {
+            pool.seats()
+        } else {
+            1
+        }
     }
 
     /// Waits while no device can be had.
@@ -110,10 +155,15 @@ impl Judge {
         }
     }
 
-    /// Says that the first of `jobs` will be asked for, and each of the others if the verdicts before it are wins, so that one bundle
-    /// can carry them all. They take the place of any that were foreseen under this label.
+    /// Says that the first of `jobs` will be asked for, and each of the others if the verdicts
+    /// before it are wins, so that one bundle can carry them all. They take the place of any
+    /// that were foreseen under this label.
     pub fn foresee(&self, label: &str, jobs: &[Job]) -> Result<()> {
-        if let Hands::Outbox(outbox) = &self.hands { outbox.want(label, jobs) } else { Ok(()) }
+        if let Hands::Outbox(outbox) = &self.hands {
+            outbox.want(label, jobs)
+        } else {
+            Ok(())
+        }
     }
 
     /// Keeps what waits for bundles, and what they have brought, in `folder` from now on.
@@ -130,27 +180,54 @@ impl Judge {
     }
 
     pub async fn judge(&self, evaluation: Evaluation) -> Result<Done<Verdict>> {
-        self.ask(Job::Judge(evaluation), |outcome| if let Outcome::Verdict(it) = outcome { Some(*it) } else { None })
-            .await
+        self.ask(Job::Judge(evaluation), |outcome| {
+            if let Outcome::Verdict(it) = outcome {
+                Some(*it)
+            } else {
+                None
+            }
+        })
+        .await
     }
 
     pub async fn build(&self, candidate: &Candidate) -> Result<Done<Result<(), Rejection>>> {
-        let job = Job::Build { candidate: candidate.clone() };
-        self.ask(job, |outcome| if let Outcome::Built(it) = outcome { Some(it) } else { None }).await
+        let job = Job::Build {
+            candidate: candidate.clone(),
+        };
+        self.ask(job, |outcome| {
+            if let Outcome::Built(it) = outcome {
+                Some(it)
+            } else {
+                None
+            }
+        })
+        .await
     }
 
-    pub async fn profile(&self, profile_request: ProfileRequest) -> Result<Done<Result<Profiled, Rejection>>> {
-        self.ask(
-            Job::Profile(profile_request),
-            |outcome| if let Outcome::Profiled(it) = outcome { Some(*it) } else { None },
-        )
+    pub async fn profile(
+        &self,
+        profile_request: ProfileRequest,
+    ) -> Result<Done<Result<Profiled, Rejection>>> {
+        self.ask(Job::Profile(profile_request), |outcome| {
+            if let Outcome::Profiled(it) = outcome {
+                Some(*it)
+            } else {
+                None
+            }
+        })
         .await
     }
 
     /// The trials of every rung, in order.
     pub async fn screen(&self, sweep_request: SweepRequest) -> Result<Done<Vec<Trial>>> {
-        self.ask(Job::Screen(sweep_request), |outcome| if let Outcome::Trials(it) = outcome { Some(it) } else { None })
-            .await
+        self.ask(Job::Screen(sweep_request), |outcome| {
+            if let Outcome::Trials(it) = outcome {
+                Some(it)
+            } else {
+                None
+            }
+        })
+        .await
     }
 
     async fn ask<T>(&self, job: Job, expected: fn(Outcome) -> Option<T>) -> Result<Done<T>> {
@@ -158,8 +235,12 @@ impl Judge {
             Hands::Pool(pool) => (pool.run(&job).await?, job.address(&self.task_hash)),
             Hands::Outbox(outbox) => outbox.ask(&job)?,
         };
-        let outcome =
-            expected(outcome).ok_or_else(|| Error::machine("the oracle answered another job than it was given"))?;
-        Ok(Done { outcome, site, address })
+        let outcome = expected(outcome)
+            .ok_or_else(|| Error::machine("the oracle answered another job than it was given"))?;
+        Ok(Done {
+            outcome,
+            site,
+            address,
+        })
     }
 }

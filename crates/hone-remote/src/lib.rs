@@ -1,4 +1,5 @@
-//! Where jobs run. A *seat* is one device, or one allocation; a *station* is a judge server that has been started on one.
+//! Where jobs run. A *seat* is one device, or one allocation; a *station* is a judge server that
+//! has been started on one.
 
 pub mod bundle;
 mod client;
@@ -38,17 +39,24 @@ impl FromStr for Place {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
-        let (scheme, host) = text.split_once("://").map_or((text, None), |(scheme, host)| (scheme, Some(host)));
-        Ok(match (scheme.to_lowercase().as_str(), host.map(str::parse).transpose()?) {
-            ("local", None) => Self::Local,
-            ("bundle", None) => Self::Bundle,
-            ("ssh", Some(host)) => Self::Ssh(host),
-            ("slurm", login) => Self::Slurm(login),
-            _ => {
-                return Err(Error::input(format!("`{text}` is no place"))
-                    .hint("write local, ssh://HOST, slurm, slurm://LOGIN-NODE or bundle"));
-            }
-        })
+        let (scheme, host) = text
+            .split_once("://")
+            .map_or((text, None), |(scheme, host)| (scheme, Some(host)));
+        Ok(
+            match (
+                scheme.to_lowercase().as_str(),
+                host.map(str::parse).transpose()?,
+            ) {
+                ("local", None) => Self::Local,
+                ("bundle", None) => Self::Bundle,
+                ("ssh", Some(host)) => Self::Ssh(host),
+                ("slurm", login) => Self::Slurm(login),
+                _ => {
+                    return Err(Error::input(format!("`{text}` is no place"))
+                        .hint("write local, ssh://HOST, slurm, slurm://LOGIN-NODE or bundle"));
+                }
+            },
+        )
     }
 }
 
@@ -70,7 +78,14 @@ pub struct Placement {
 impl Default for Placement {
     fn default() -> Self {
         let (on, patience) = (vec![Place::Local], Duration::from_secs(1800));
-        Self { on, gpus: Vec::new(), setup: None, program: None, patience, slurm: Slurm::default() }
+        Self {
+            on,
+            gpus: Vec::new(),
+            setup: None,
+            program: None,
+            patience,
+            slurm: Slurm::default(),
+        }
     }
 }
 
@@ -85,7 +100,9 @@ pub(crate) struct Seat {
 
 impl std::fmt::Display for Seat {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.gpu.iter().try_for_each(|gpu| write!(f, "GPU {gpu} of "))?;
+        self.gpu
+            .iter()
+            .try_for_each(|gpu| write!(f, "GPU {gpu} of "))?;
         match &self.place {
             Place::Ssh(host) => write!(f, "{host}"),
             Place::Slurm(_) => f.write_str("Slurm"),
@@ -107,7 +124,8 @@ impl Placement {
         self.gpus.sort_unstable();
         self.gpus.dedup();
         match self.on.len() > 1 && self.is_bundle() {
-            true => Err(Error::input("a bundle cannot be one place among others").hint("give `--on bundle` alone")),
+            true => Err(Error::input("a bundle cannot be one place among others")
+                .hint("give `--on bundle` alone")),
             false => Ok(self),
         }
     }
@@ -120,7 +138,11 @@ impl Placement {
                 _ if target == Target::Cpu || self.gpus.is_empty() => vec![None],
                 _ => self.gpus.iter().copied().map(Some).collect(),
             };
-            Vec::from_iter(gpus.into_iter().map(|gpu| Seat { place: place.clone(), gpu, failures: 0 }))
+            Vec::from_iter(gpus.into_iter().map(|gpu| Seat {
+                place: place.clone(),
+                gpu,
+                failures: 0,
+            }))
         };
         self.on.iter().flat_map(of_place).collect()
     }
@@ -134,10 +156,17 @@ impl Placement {
         let lane = |Seat { place, gpu, .. }| Self {
             on: vec![place],
             gpus: Vec::from_iter(gpu),
-            slurm: Slurm { allocations: 1, ..self.slurm.clone() },
+            slurm: Slurm {
+                allocations: 1,
+                ..self.slurm.clone()
+            },
             ..self.clone()
         };
         let seats = whole.seats(target);
-        if seats.len() > 1 && !self.is_bundle() { seats.into_iter().map(lane).collect() } else { vec![self.clone()] }
+        if seats.len() > 1 && !self.is_bundle() {
+            seats.into_iter().map(lane).collect()
+        } else {
+            vec![self.clone()]
+        }
     }
 }

@@ -9,12 +9,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use hone_core::{Context, Error, Result, text};
+use hone_judge::job::GREETING;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStdout;
-
-use hone_judge::job::GREETING;
 
 /// An empty line goes out so often. The far end stops when they do.
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -35,14 +34,28 @@ pub struct Link {
 impl Link {
     /// Returns once a judge server has greeted us, which in a queue can take hours.
     pub async fn open(mut command: Command) -> Result<Self> {
-        let stderr = tempfile::tempfile().doing("making a scratch file").map_err(hone_sandbox::no_scratch)?;
-        // In a group of its own, it does not get the terminal's Ctrl-C, and can finish the job in hand.
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.try_clone()?);
-        let mut process = command.spawn().doing(&format!("starting {}", command.get_program().display()))?;
-        let (mut stdin, (lines, unsent)) = (process.stdin.take().expect("it is piped"), mpsc::channel::<Vec<u8>>());
+        let stderr = tempfile::tempfile()
+            .doing("making a scratch file")
+            .map_err(hone_sandbox::no_scratch)?;
+        // In a group of its own, it does not get the terminal's Ctrl-C, and can finish the job in
+        // hand.
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(stderr.try_clone()?);
+        let mut process = command
+            .spawn()
+            .doing(&format!("starting {}", command.get_program().display()))?;
+        let (mut stdin, (lines, unsent)) = (
+            process.stdin.take().expect("it is piped"),
+            mpsc::channel::<Vec<u8>>(),
+        );
         // A thread, so that the beat goes on while the caller's is busy.
         std::thread::spawn(move || {
-            while let line @ (Ok(_) | Err(RecvTimeoutError::Timeout)) = unsent.recv_timeout(HEARTBEAT) {
+            while let line @ (Ok(_) | Err(RecvTimeoutError::Timeout)) =
+                unsent.recv_timeout(HEARTBEAT)
+            {
                 let mut line = line.unwrap_or_default();
                 line.push(b'\n');
                 if stdin.write_all(&line).is_err() {
@@ -50,8 +63,15 @@ impl Link {
                 }
             }
         });
-        let answers = BufReader::new(ChildStdout::from_std(process.stdout.take().expect("it is piped"))?);
-        let mut link = Self { process, lines: Some(lines), answers, stderr };
+        let answers = BufReader::new(ChildStdout::from_std(
+            process.stdout.take().expect("it is piped"),
+        )?);
+        let mut link = Self {
+            process,
+            lines: Some(lines),
+            answers,
+            stderr,
+        };
         // Login scripts and a cluster's prologues print what they like.
         let (name, _) = GREETING.split_once(' ').expect("it has a version");
         loop {
@@ -59,8 +79,10 @@ impl Link {
             match line.find(name).map(|start| line[start..].trim()) {
                 Some(GREETING) => return Ok(link),
                 Some(other) => {
-                    return Err(Error::input(format!("the hone there speaks `{other}`, and this one `{GREETING}`"))
-                        .hint("install the same version, or leave out `--remote-hone`"));
+                    return Err(Error::input(format!(
+                        "the hone there speaks `{other}`, and this one `{GREETING}`"
+                    ))
+                    .hint("install the same version, or leave out `--remote-hone`"));
                 }
                 None => {}
             }
@@ -68,25 +90,36 @@ impl Link {
     }
 
     /// The outer error is the link's, and the inner one the answer.
-    pub async fn ask<T: DeserializeOwned>(&mut self, question: &impl Serialize) -> Result<Result<T>> {
+    pub async fn ask<T: DeserializeOwned>(
+        &mut self,
+        question: &impl Serialize,
+    ) -> Result<Result<T>> {
         let line = serde_json::to_vec(question).doing("writing a job")?;
         // If nobody listens, no answer comes, and that says why.
         let _ = self.lines.as_ref().map(|lines| lines.send(line));
-        serde_json::from_slice(&self.line(MAX_LINE_BYTES).await?).doing("reading the oracle's answer")
+        serde_json::from_slice(&self.line(MAX_LINE_BYTES).await?)
+            .doing("reading the oracle's answer")
     }
 
     async fn line(&mut self, most: u64) -> Result<Vec<u8>> {
         let mut line = Vec::new();
-        (&mut self.answers).take(most).read_until(b'\n', &mut line).await?;
+        (&mut self.answers)
+            .take(most)
+            .read_until(b'\n', &mut line)
+            .await?;
         if line.ends_with(b"\n") {
             return Ok(line);
         }
         self.end();
         let length = self.stderr.metadata()?.len();
         let mut said = vec![0; length.min(MAX_SAID_BYTES) as usize];
-        self.stderr.read_exact_at(&mut said, length.saturating_sub(MAX_SAID_BYTES))?;
+        self.stderr
+            .read_exact_at(&mut said, length.saturating_sub(MAX_SAID_BYTES))?;
         let said = String::from_utf8_lossy(&said);
-        let said = text::join(said.lines().map(str::trim).filter(|line| !line.is_empty()), "; ");
+        let said = text::join(
+            said.lines().map(str::trim).filter(|line| !line.is_empty()),
+            "; ",
+        );
         Err(Error::machine(if said.is_empty() {
             "the connection was lost"
         } else {

@@ -1,19 +1,20 @@
 //! The stations of one judge. They are started as jobs wait for them, and again when they are lost.
 //!
-//! A job waits for any station, and not for the one that was started on its account, which may stand in a queue for hours.
+//! A job waits for any station, and not for the one that was started on its account, which may
+//! stand in a queue for hours.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use hone_core::{Blame, Error, Result, text};
+use hone_judge::job::{Job, Opened, Outcome, Site};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use super::station::Order;
 use super::station::Station;
 use super::{Place, Seat};
-use hone_judge::job::{Job, Opened, Outcome, Site};
 
 /// A job that so many new stations in a row do not survive is taken to be the cause.
 const MAX_LOSSES: u32 = 5;
@@ -58,19 +59,48 @@ impl<F: FnMut(&mut State)> Drop for OnDrop<'_, F> {
 }
 
 impl Pool {
-    /// Starts the first station. If that fails, something is more likely set up wrongly than broken, so nothing is waited for.
+    /// Starts the first station. If that fails, something is more likely set up wrongly than
+    /// broken, so nothing is waited for.
     pub async fn open(order: Order) -> Result<(Self, Opened)> {
-        let mut state = State { vacant: order.placement.seats(order.archive.task.target).into(), ..State::default() };
-        let seat = state.vacant.pop_front().ok_or_else(|| Error::input("no place is named").hint("give `--on`"))?;
+        let mut state = State {
+            vacant: order.placement.seats(order.archive.task.target).into(),
+            ..State::default()
+        };
+        let seat = state
+            .vacant
+            .pop_front()
+            .ok_or_else(|| Error::input("no place is named").hint("give `--on`"))?;
         let opened = Station::open(&order, &seat).await;
-        let (station, opened) =
-            opened.map_err(|error| if seat.place == Place::Local { error } else { error.at(&seat) })?;
+        let (station, opened) = opened.map_err(|error| {
+            if seat.place == Place::Local {
+                error
+            } else {
+                error.at(&seat)
+            }
+        })?;
         state.seats = state.vacant.len() + 1;
         state.admit(station, &opened);
-        let (device, state) = (opened.site.environment.device.name.clone(), watch::Sender::new(state));
-        let (shared, mut tasks) = (Arc::new(Shared { order, device, state }), JoinSet::new());
+        let (device, state) = (
+            opened.site.environment.device.name.clone(),
+            watch::Sender::new(state),
+        );
+        let (shared, mut tasks) = (
+            Arc::new(Shared {
+                order,
+                device,
+                state,
+            }),
+            JoinSet::new(),
+        );
         tasks.spawn(Arc::clone(&shared).release_idle());
-        Ok((Self { shared, turn: Default::default(), tasks: Mutex::new(tasks) }, opened))
+        Ok((
+            Self {
+                shared,
+                turn: Default::default(),
+                tasks: Mutex::new(tasks),
+            },
+            opened,
+        ))
     }
 
     pub fn seats(&self) -> usize {
@@ -78,15 +108,25 @@ impl Pool {
     }
 
     pub async fn until_unpaused(&self) {
-        let _ =
-            self.shared.state.subscribe().wait_for(|state| state.paused.is_none() || state.given_up.is_some()).await;
+        let _ = self
+            .shared
+            .state
+            .subscribe()
+            .wait_for(|state| state.paused.is_none() || state.given_up.is_some())
+            .await;
     }
 
     pub async fn until_none_is_open(&self) {
-        let _ = self.shared.state.subscribe().wait_for(|state| state.open == 0).await;
+        let _ = self
+            .shared
+            .state
+            .subscribe()
+            .wait_for(|state| state.open == 0)
+            .await;
     }
 
-    /// A job changes nothing, so one that is cut off is simply done again. If the future is dropped, its station ends.
+    /// A job changes nothing, so one that is cut off is simply done again. If the future is
+    /// dropped, its station ends.
     pub async fn run(&self, job: &Job) -> Result<(Outcome, Arc<Site>)> {
         let (mut losses, mut has_failed) = (0, false);
         loop {
@@ -95,12 +135,19 @@ impl Pool {
             let vacate = OnDrop(&self.shared, |state: &mut State| state.vacate(seat.clone()));
             let fault = match station.link.ask(job).await {
                 // A driver that has once failed a process seldom serves it again.
-                Ok(Err(fault)) if fault.blame == Blame::Machine && !std::mem::replace(&mut has_failed, true) => fault,
+                Ok(Err(fault))
+                    if fault.blame == Blame::Machine
+                        && !std::mem::replace(&mut has_failed, true) =>
+                {
+                    fault
+                }
                 Ok(answer) => {
                     std::mem::forget(vacate);
                     let site = Arc::clone(&station.site);
                     station.worked = Some(Instant::now());
-                    self.shared.state.send_modify(|state| state.idle.push(station));
+                    self.shared
+                        .state
+                        .send_modify(|state| state.idle.push(station));
                     return answer.map(|outcome| (outcome, site));
                 }
                 Err(lost) => {
@@ -108,7 +155,10 @@ impl Pool {
                     if losses == MAX_LOSSES {
                         return Err(lost
                             .at(format!("{seat} was lost {losses} times in one job"))
-                            .hint("check its memory, and that its time limit is longer than a verdict"));
+                            .hint(
+                                "check its memory, and that its time limit is longer than a \
+                                 verdict",
+                            ));
                     }
                     lost
                 }
@@ -154,7 +204,10 @@ impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.state.send_modify(|state| {
             // All part at once, and only then is each waited for.
-            state.idle.iter_mut().for_each(|station| station.link.hang_up());
+            state
+                .idle
+                .iter_mut()
+                .for_each(|station| station.link.hang_up());
             state.idle.clear();
         });
     }
@@ -162,8 +215,14 @@ impl Drop for Pool {
 
 impl State {
     fn admit(&mut self, mut station: Station, opened: &Opened) {
-        if opened.gpus > 1 && station.seat.gpu.is_none() && matches!(station.seat.place, Place::Local | Place::Ssh(_)) {
-            self.vacant.extend((1..opened.gpus).map(|gpu| Seat { gpu: Some(gpu), ..station.seat.clone() }));
+        if opened.gpus > 1
+            && station.seat.gpu.is_none()
+            && matches!(station.seat.place, Place::Local | Place::Ssh(_))
+        {
+            self.vacant.extend((1..opened.gpus).map(|gpu| Seat {
+                gpu: Some(gpu),
+                ..station.seat.clone()
+            }));
             (self.seats, station.seat.gpu) = (self.seats + opened.gpus as usize - 1, Some(0));
         }
         self.idle.push(station);
@@ -178,14 +237,24 @@ impl State {
 
 impl Shared {
     async fn man(self: Arc<Self>, seat: Seat) {
-        let Order { placement, tell, .. } = &self.order;
-        let opened = Station::open(&self.order, &seat).await.and_then(|(station, opened)| {
-            match &opened.site.environment.device.name {
-                name if *name == self.device => Ok((station, opened)),
-                name => Err(Error::input(format!("it has {name}, and the work began on {}", self.device))
-                    .hint("name one kind with `--gpus` or `--slurm-gres`; `hone resume` may move a run to another")),
-            }
-        });
+        let Order {
+            placement, tell, ..
+        } = &self.order;
+        let opened = Station::open(&self.order, &seat)
+            .await
+            .and_then(
+                |(station, opened)| match &opened.site.environment.device.name {
+                    name if *name == self.device => Ok((station, opened)),
+                    name => Err(Error::input(format!(
+                        "it has {name}, and the work began on {}",
+                        self.device
+                    ))
+                    .hint(
+                        "name one kind with `--gpus` or `--slurm-gres`; `hone resume` may move a \
+                         run to another",
+                    )),
+                },
+            );
         let fault = match opened {
             Ok((station, opened)) => {
                 return self.state.send_modify(|state| {
@@ -197,21 +266,39 @@ impl Shared {
         };
         let is_for_good = fault.blame == Blame::Input;
         self.state.send_modify(|state| {
-            (state.opening, state.seats) = (state.opening - 1, state.seats - usize::from(is_for_good));
+            (state.opening, state.seats) =
+                (state.opening - 1, state.seats - usize::from(is_for_good));
             let patience = humantime::format_duration(placement.patience);
             if state.open == 0 && state.paused.is_none() && !is_for_good {
-                tell(&format!("{fault}; paused, spending nothing, and trying again for {patience}"));
+                tell(&format!(
+                    "{fault}; paused, spending nothing, and trying again for {patience}"
+                ));
                 state.paused = Some(Instant::now());
             } else if seat.failures == 0 {
-                tell(&format!("{fault}; it is left out{}", if is_for_good { "" } else { " for now" }));
+                tell(&format!(
+                    "{fault}; it is left out{}",
+                    if is_for_good { "" } else { " for now" }
+                ));
             }
-            if state.seats == 0 || state.paused.is_some_and(|since| since.elapsed() >= placement.patience) {
+            if state.seats == 0
+                || state
+                    .paused
+                    .is_some_and(|since| since.elapsed() >= placement.patience)
+            {
                 state.given_up = Some(fault);
             }
         });
         if !is_for_good {
-            tokio::time::sleep(Duration::from_millis(500 << seat.failures.min(10)).min(LONGEST_REST)).await;
-            self.state.send_modify(|state| state.vacant.push_back(Seat { failures: seat.failures + 1, ..seat }));
+            tokio::time::sleep(
+                Duration::from_millis(500 << seat.failures.min(10)).min(LONGEST_REST),
+            )
+            .await;
+            self.state.send_modify(|state| {
+                state.vacant.push_back(Seat {
+                    failures: seat.failures + 1,
+                    ..seat
+                })
+            });
         }
     }
 
@@ -225,7 +312,12 @@ impl Shared {
         loop {
             tokio::time::sleep(longest / 4).await;
             self.state.send_if_modified(|state| {
-                let spare = Vec::from_iter(state.idle.extract_if(.., is_spare).map(|station| station.seat));
+                let spare = Vec::from_iter(
+                    state
+                        .idle
+                        .extract_if(.., is_spare)
+                        .map(|station| station.seat),
+                );
                 spare.iter().for_each(|seat| state.vacate(seat.clone()));
                 !spare.is_empty()
             });

@@ -1,6 +1,8 @@
-//! The far end of a link. It passes its input on to a child, and ends that child when the input stops.
+//! The far end of a link. It passes its input on to a child, and ends that child when the input
+//! stops.
 //!
-//! Neither ssh nor srun ends a command whose client has gone, and a judge server in the middle of a job reads nothing.
+//! Neither ssh nor srun ends a command whose client has gone, and a judge server in the middle of a
+//! job reads nothing.
 
 use std::ffi::OsString;
 use std::io::Read;
@@ -23,30 +25,64 @@ const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 /// Attends a judge server, and clears its scratch folder away. `args` may name its GPU.
 pub fn station(args: &[OsString]) -> Result<()> {
     // Where Landlock is missing, this still hides our environment, and its keys, from kernels.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("hiding the environment")?;
-    let (scratch, mut oracle) = (hone_sandbox::scratch()?, Command::new(hone_sandbox::own_program()?));
-    hone_sandbox::without_secrets(&mut oracle).args([hone_sandbox::INTERNAL, "oracle"]).arg(scratch.path());
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .doing("hiding the environment")?;
+    let (scratch, mut oracle) = (
+        hone_sandbox::scratch()?,
+        Command::new(hone_sandbox::own_program()?),
+    );
+    hone_sandbox::without_secrets(&mut oracle)
+        .args([hone_sandbox::INTERNAL, "oracle"])
+        .arg(scratch.path());
     if let Some(gpu) = args.first().and_then(|gpu| gpu.to_str()?.parse().ok()) {
-        oracle.env(VISIBLE, device_named(std::env::var(VISIBLE).ok().as_deref(), gpu)?);
+        oracle.env(
+            VISIBLE,
+            device_named(std::env::var(VISIBLE).ok().as_deref(), gpu)?,
+        );
     }
     let tree = hone_sandbox::Tree::from_now_on();
     // Closing a GPU takes a while, which nobody need wait for.
-    attend(oracle, "the oracle", |oracle| tree.kill(oracle), Duration::from_millis(50))
+    attend(
+        oracle,
+        "the oracle",
+        |oracle| tree.kill(oracle),
+        Duration::from_millis(50),
+    )
 }
 
-/// Attends `srun`, which gives up its allocation, or its place in the queue, when it is told to end.
+/// Attends `srun`, which gives up its allocation, or its place in the queue, when it is told to
+/// end.
 pub fn relay(args: &[OsString]) -> Result<()> {
-    let [program, args @ ..] = args else { return Err(Error::input("nothing to run")) };
+    let [program, args @ ..] = args else {
+        return Err(Error::input("nothing to run"));
+    };
     let mut command = hone_sandbox::tethered(program)?;
     hone_sandbox::without_secrets(&mut command).args(args);
     let terminate = |srun| _ = rustix::process::kill_process(srun, Signal::TERM);
-    attend(command, &program.to_string_lossy(), terminate, Duration::from_secs(30))
+    attend(
+        command,
+        &program.to_string_lossy(),
+        terminate,
+        Duration::from_secs(30),
+    )
 }
 
 fn device_named(visible: Option<&str>, gpu: usize) -> Result<String> {
-    let Some(visible) = visible else { return Ok(gpu.to_string()) };
-    let unseen = || Error::input(format!("there is no GPU {gpu} in {VISIBLE}={visible}; `--gpus` counts those from 0"));
-    visible.split(',').map(str::trim).filter(|name| !name.is_empty()).nth(gpu).map(str::to_owned).ok_or_else(unseen)
+    let Some(visible) = visible else {
+        return Ok(gpu.to_string());
+    };
+    let unseen = || {
+        Error::input(format!(
+            "there is no GPU {gpu} in {VISIBLE}={visible}; `--gpus` counts those from 0"
+        ))
+    };
+    visible
+        .split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .nth(gpu)
+        .map(str::to_owned)
+        .ok_or_else(unseen)
 }
 
 fn attend(command: Command, name: &str, end: impl FnOnce(Pid), parting: Duration) -> Result<()> {

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use hone_core::{Context, Result};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -42,15 +43,24 @@ impl Channel {
     /// Takes the channel off standard input, so that a kernel that reads there finds nothing.
     pub fn to_parent() -> Result<Self> {
         let socket = std::io::stdin().as_fd().try_clone_to_owned()?;
-        rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?).doing("closing standard input")?;
+        rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)
+            .doing("closing standard input")?;
         Ok(Self::over(socket.into()))
     }
 
     fn over(socket: UnixStream) -> Self {
-        Self { socket, unread: Vec::new(), descriptor: None }
+        Self {
+            socket,
+            unread: Vec::new(),
+            descriptor: None,
+        }
     }
 
-    pub fn send(&mut self, message: &impl Serialize, descriptor: Option<BorrowedFd>) -> Result<(), Silence> {
+    pub fn send(
+        &mut self,
+        message: &impl Serialize,
+        descriptor: Option<BorrowedFd>,
+    ) -> Result<(), Silence> {
         let mut line = serde_json::to_vec(message).map_err(|_| Silence::Garbled)?;
         line.push(b'\n');
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -58,17 +68,32 @@ impl Channel {
         if descriptor.is_some() {
             control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
         }
-        let send = || rustix::net::sendmsg(&self.socket, &[IoSlice::new(&line)], &mut control, SendFlags::NOSIGNAL);
+        let send = || {
+            rustix::net::sendmsg(
+                &self.socket,
+                &[IoSlice::new(&line)],
+                &mut control,
+                SendFlags::NOSIGNAL,
+            )
+        };
         let sent = rustix::io::retry_on_intr(send).map_err(|_| Silence::Closed)?;
-        self.socket.write_all(&line[sent..]).map_err(|_| Silence::Closed)
+        self.socket
+            .write_all(&line[sent..])
+            .map_err(|_| Silence::Closed)
     }
 
     /// With no `patience`, waits for as long as the other end lives.
-    pub fn receive<T: DeserializeOwned>(&mut self, patience: Option<Duration>) -> Result<T, Silence> {
+    pub fn receive<T: DeserializeOwned>(
+        &mut self,
+        patience: Option<Duration>,
+    ) -> Result<T, Silence> {
         let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
         let mut searched = 0;
         loop {
-            if let Some(end) = self.unread[searched..].iter().position(|&byte| byte == b'\n') {
+            if let Some(end) = self.unread[searched..]
+                .iter()
+                .position(|&byte| byte == b'\n')
+            {
                 let line: Vec<u8> = self.unread.drain(..=searched + end).collect();
                 return serde_json::from_slice(&line).map_err(|_| Silence::Garbled);
             }
@@ -78,11 +103,14 @@ impl Channel {
             }
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             // A time-out of zero is refused, which here means that the deadline has passed.
-            self.socket.set_read_timeout(left).map_err(|_| Silence::Late)?;
+            self.socket
+                .set_read_timeout(left)
+                .map_err(|_| Silence::Late)?;
             match self.read_more() {
                 Ok(0) => return Err(Silence::Closed),
                 Ok(_) => {}
-                Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
                 Err(_) => return Err(Silence::Closed),
             }
         }
@@ -98,7 +126,9 @@ impl Channel {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let buffers = &mut [IoSliceMut::new(&mut bytes)];
-        let read = rustix::net::recvmsg(&self.socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
+        let read =
+            rustix::net::recvmsg(&self.socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)?
+                .bytes;
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(mut descriptors) = message {
                 self.descriptor = descriptors.next();

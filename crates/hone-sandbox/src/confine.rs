@@ -1,7 +1,7 @@
 //! Shutting a process in before it runs code that nobody has read.
 //!
-//! Landlock limits its files, and hides other processes' memory and environment from it. Seccomp takes
-//! away the network. Neither needs privileges, and both pass to all that the process starts.
+//! Landlock limits its files, and hides other processes' memory and environment from it. Seccomp
+//! takes away the network. Neither needs privileges, and both pass to all that the process starts.
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -10,8 +10,8 @@ use std::path::PathBuf;
 
 use hone_core::{Context, Error, Result};
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
-    path_beneath_rules,
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, Scope, path_beneath_rules,
 };
 use rustix::process::{Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -62,10 +62,17 @@ pub struct Policy {
 impl Policy {
     /// For a process that reads `read` besides the system's files.
     pub fn reading(read: impl IntoIterator<Item = PathBuf>) -> Self {
-        let searched = ["LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH"].iter().filter_map(std::env::var_os);
-        let libraries = searched.flat_map(|paths| std::env::split_paths(&paths).collect::<Vec<_>>());
+        let searched = ["LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH"]
+            .iter()
+            .filter_map(std::env::var_os);
+        let libraries =
+            searched.flat_map(|paths| std::env::split_paths(&paths).collect::<Vec<_>>());
         let tools = super::triton_paths().map(|(_, path)| path);
-        let read = read.into_iter().chain(libraries.filter(|path| path.is_absolute())).chain(tools).collect();
+        let read = read
+            .into_iter()
+            .chain(libraries.filter(|path| path.is_absolute()))
+            .chain(tools)
+            .collect();
         Self {
             read,
             write: Vec::new(),
@@ -88,27 +95,53 @@ impl Policy {
 
     #[must_use]
     pub fn forking(self) -> Self {
-        Self { forks: true, ..self }
+        Self {
+            forks: true,
+            ..self
+        }
     }
 
     #[must_use]
     pub fn under(self, tool: &[String], counts: bool) -> Self {
-        Self { tool: tool.to_vec(), counts, ..self }
+        Self {
+            tool: tool.to_vec(),
+            counts,
+            ..self
+        }
     }
 
-    /// The command that confines the one that follows it. A tool's own files are left alone: the driver must write
-    /// under its process's number in /proc, so rules that were laid on the tool would keep its child from the GPU.
+    /// The command that confines the one that follows it. A tool's own files are left alone: the
+    /// driver must write under its process's number in /proc, so rules that were laid on the
+    /// tool would keep its child from the GPU.
     pub(super) fn command(&self) -> Result<Vec<OsString>> {
         let policy = serde_json::to_string(self).doing("describing a sandbox")?;
-        let confining = [super::own_program()?.into(), crate::INTERNAL.into(), "confine".into(), policy.into()];
-        let tools =
-            if self.tool.is_empty() { Vec::new() } else { self.clone().under(&[], self.counts).forking().command()? };
-        Ok(tools.into_iter().chain(self.tool.iter().map(OsString::from)).chain(confining).collect())
+        let confining = [
+            super::own_program()?.into(),
+            crate::INTERNAL.into(),
+            "confine".into(),
+            policy.into(),
+        ];
+        let tools = if self.tool.is_empty() {
+            Vec::new()
+        } else {
+            self.clone().under(&[], self.counts).forking().command()?
+        };
+        Ok(tools
+            .into_iter()
+            .chain(self.tool.iter().map(OsString::from))
+            .chain(confining)
+            .collect())
     }
 
     /// The Landlock rules for the process `pid` to lay on itself, if there are any to be had.
     pub fn rules_for(&self, pid: u32) -> Result<Option<OwnedFd>> {
-        Ok(if self.enforced { self.rules(&pid.to_string()).doing("confining a process")?.into() } else { None })
+        Ok(if self.enforced {
+            self.rules(&pid.to_string())
+                .doing("confining a process")?
+                .into()
+        } else {
+            None
+        })
     }
 
     fn apply(&self) -> Result<()> {
@@ -125,7 +158,9 @@ impl Policy {
             lower_limit(Resource::Data, hone_device::cpu_facts().memory_bytes / 2);
             give_up_privileges(self.counts).doing("giving up privileges")?;
             if !self.forks {
-                self.rules("self").and_then(RulesetCreated::restrict_self).doing("confining a process")?;
+                self.rules("self")
+                    .and_then(RulesetCreated::restrict_self)
+                    .doing("confining a process")?;
             }
             if has_seccomp() {
                 filters::forbid_network()?;
@@ -137,19 +172,28 @@ impl Policy {
         Ok(())
     }
 
-    /// The right to read counters also opens every process's environment, so with it no other's folder can be read.
+    /// The right to read counters also opens every process's environment, so with it no other's
+    /// folder can be read.
     fn part_of_proc(&self, process: &str) -> Vec<PathBuf> {
         if !self.counts {
             return vec!["/proc".into()];
         }
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let shared = entries.filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_err());
-        shared.map(|entry| entry.path()).chain([format!("/proc/{process}").into()]).collect()
+        let shared =
+            entries.filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_err());
+        shared
+            .map(|entry| entry.path())
+            .chain([format!("/proc/{process}").into()])
+            .collect()
     }
 
     fn rules(&self, process: &str) -> Result<RulesetCreated, landlock::RulesetError> {
-        let mut writable: Vec<PathBuf> =
-            self.write.iter().cloned().chain(HARMLESS_DEVICES.map(PathBuf::from)).collect();
+        let mut writable: Vec<PathBuf> = self
+            .write
+            .iter()
+            .cloned()
+            .chain(HARMLESS_DEVICES.map(PathBuf::from))
+            .collect();
         if self.gpu {
             let devices = std::fs::read_dir("/dev").into_iter().flatten().flatten();
             writable.extend(
@@ -160,7 +204,12 @@ impl Policy {
             // The driver names its threads under /proc; /dev/dxg is the GPU under WSL.
             writable.extend([format!("/proc/{process}/task").into(), "/dev/dxg".into()]);
         }
-        let readable = self.read.iter().cloned().chain(SYSTEM.map(PathBuf::from)).chain(self.part_of_proc(process));
+        let readable = self
+            .read
+            .iter()
+            .cloned()
+            .chain(SYSTEM.map(PathBuf::from))
+            .chain(self.part_of_proc(process));
         Ruleset::default()
             .handle_access(AccessFs::from_all(TRIED_ABI))?
             .scope(Scope::Signal)?
@@ -172,24 +221,44 @@ impl Policy {
 
 /// Takes a policy as JSON, then a program and its arguments.
 pub fn then_exec(args: &[OsString]) -> Result<()> {
-    let [policy, program, args @ ..] = args else { return Err(Error::input("nothing to confine")) };
-    serde_json::from_slice::<Policy>(policy.as_encoded_bytes()).doing("reading a policy")?.apply()?;
-    Err(std::process::Command::new(program).args(args).exec()).doing(&format!("running {}", program.display()))
+    let [policy, program, args @ ..] = args else {
+        return Err(Error::input("nothing to confine"));
+    };
+    serde_json::from_slice::<Policy>(policy.as_encoded_bytes())
+        .doing("reading a policy")?
+        .apply()?;
+    Err(std::process::Command::new(program).args(args).exec())
+        .doing(&format!("running {}", program.display()))
 }
 
 /// What this machine cannot keep from candidates, as sentences.
 pub fn unprotected() -> Vec<String> {
     let strictly = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let gaps = [
-        (switched_off(), "HONE_CONFINE is off: kernels and compilers can use your files and the network"),
         (
-            strictly().handle_access(AccessFs::from_all(ABI::V1)).is_err(),
-            "this Linux has no Landlock (5.13 and later do): kernels and compilers can read and write your files",
+            switched_off(),
+            "HONE_CONFINE is off: kernels and compilers can use your files and the network",
         ),
-        (!has_seccomp(), "this Linux has no seccomp: kernels and compilers can use the network"),
-        (mps::pipes().is_some(), "the GPU is reached through MPS: kernels can read and write your files in /dev/shm"),
+        (
+            strictly()
+                .handle_access(AccessFs::from_all(ABI::V1))
+                .is_err(),
+            "this Linux has no Landlock (5.13 and later do): kernels and compilers can read and \
+             write your files",
+        ),
+        (
+            !has_seccomp(),
+            "this Linux has no seccomp: kernels and compilers can use the network",
+        ),
+        (
+            mps::pipes().is_some(),
+            "the GPU is reached through MPS: kernels can read and write your files in /dev/shm",
+        ),
     ];
-    gaps.into_iter().filter(|(applies, _)| *applies).map(|(_, gap)| gap.to_owned()).collect()
+    gaps.into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, gap)| gap.to_owned())
+        .collect()
 }
 
 pub(super) fn switched_off() -> bool {
@@ -201,20 +270,39 @@ pub(super) fn has_seccomp() -> bool {
 }
 
 fn lower_limit(resource: Resource, most: u64) {
-    let most = Some(rustix::process::getrlimit(resource).current.map_or(most, |current| current.min(most)));
+    let most = Some(
+        rustix::process::getrlimit(resource)
+            .current
+            .map_or(most, |current| current.min(most)),
+    );
     // Lowering a limit is always allowed.
-    let _ = rustix::process::setrlimit(resource, Rlimit { current: most, maximum: most });
+    let _ = rustix::process::setrlimit(
+        resource,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    );
 }
 
-/// Root's would let it read any process's environment, whatever Landlock says. It keeps only the right
-/// to open files whoever owns them, since a toolchain may be another user's.
+/// Root's would let it read any process's environment, whatever Landlock says. It keeps only the
+/// right to open files whoever owns them, since a toolchain may be another user's.
 fn give_up_privileges(counts: bool) -> rustix::io::Result<()> {
-    let counting = if counts { CapabilitySet::PERFMON } else { CapabilitySet::empty() };
-    let kept = rustix::thread::capabilities(None)?.permitted & (CapabilitySet::DAC_OVERRIDE | counting);
+    let counting = if counts {
+        CapabilitySet::PERFMON
+    } else {
+        CapabilitySet::empty()
+    };
+    let kept =
+        rustix::thread::capabilities(None)?.permitted & (CapabilitySet::DAC_OVERRIDE | counting);
     // Otherwise root gets them all back with its next program.
     rustix::thread::set_no_new_privs(true)?;
     rustix::thread::set_capabilities(
         None,
-        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+        CapabilitySets {
+            effective: kept,
+            permitted: kept,
+            inheritable: CapabilitySet::empty(),
+        },
     )
 }

@@ -41,11 +41,23 @@ const PASSED_ON: [&str; 9] = [
 /// A process that is inside the GPU's driver can take a while to die.
 const KILL_PATIENCE: Duration = Duration::from_secs(120);
 
-/// The variables, such as `TRITON_PTXAS_PATH`, that name a tool or a library for Triton to use in place of its own.
+/// The variables, such as `TRITON_PTXAS_PATH`, that name a tool or a library for Triton to use in
+/// place of its own.
 fn triton_paths() -> impl Iterator<Item = (OsString, PathBuf)> {
-    let names_path = |name: &OsStr| name.to_str().is_some_and(|it| it.starts_with("TRITON_") && it.ends_with("_PATH"));
-    let variables = std::env::vars_os().filter(move |(name, _)| names_path(name) && !may_be_secret(name));
-    variables.filter_map(|(name, path)| Some((name, which::which(&path).or_else(|_| std::path::absolute(path)).ok()?)))
+    let names_path = |name: &OsStr| {
+        name.to_str()
+            .is_some_and(|it| it.starts_with("TRITON_") && it.ends_with("_PATH"))
+    };
+    let variables =
+        std::env::vars_os().filter(move |(name, _)| names_path(name) && !may_be_secret(name));
+    variables.filter_map(|(name, path)| {
+        Some((
+            name,
+            which::which(&path)
+                .or_else(|_| std::path::absolute(path))
+                .ok()?,
+        ))
+    })
 }
 
 pub fn without_secrets(command: &mut Command) -> &mut Command {
@@ -66,8 +78,11 @@ pub fn tethered(program: impl AsRef<OsStr>) -> Result<Command> {
 }
 
 pub fn tether(command: &[OsString]) -> Result<()> {
-    let [program, args @ ..] = command else { return Err(Error::input("nothing to run")) };
-    rustix::process::set_parent_process_death_signal(Some(Signal::TERM)).doing("tying a process to its parent")?;
+    let [program, args @ ..] = command else {
+        return Err(Error::input("nothing to run"));
+    };
+    rustix::process::set_parent_process_death_signal(Some(Signal::TERM))
+        .doing("tying a process to its parent")?;
     Err(Command::new(program).args(args).exec()).doing(&format!("running {}", program.display()))
 }
 
@@ -79,16 +94,23 @@ pub struct Folders {
 
 impl Folders {
     pub fn new(scratch: &Path) -> Result<Self> {
-        let folders = Self { both: TempDir::new_in(scratch)?, works_in_own: false };
+        let folders = Self {
+            both: TempDir::new_in(scratch)?,
+            works_in_own: false,
+        };
         fs_err::create_dir(folders.given())?;
         fs_err::create_dir(folders.own())?;
         Ok(folders)
     }
 
-    /// For a child that writes in its working directory, which is otherwise the one that it is given.
+    /// For a child that writes in its working directory, which is otherwise the one that it is
+    /// given.
     #[must_use]
     pub fn working_in_own(self) -> Self {
-        Self { works_in_own: true, ..self }
+        Self {
+            works_in_own: true,
+            ..self
+        }
     }
 
     /// `policy`, with these folders.
@@ -138,7 +160,12 @@ impl Process for std::process::Child {
 
 impl Child {
     /// It dies when the calling thread does.
-    pub fn spawn(command: &[impl AsRef<OsStr>], policy: Policy, folders: Folders, stdin: Stdio) -> Result<Self> {
+    pub fn spawn(
+        command: &[impl AsRef<OsStr>],
+        policy: Policy,
+        folders: Folders,
+        stdin: Stdio,
+    ) -> Result<Self> {
         Self::spawn_with(command, &[], policy, folders, stdin)
     }
 
@@ -155,13 +182,21 @@ impl Child {
             .args(&confining[1..])
             .args(command)
             .env_clear()
-            .envs(PASSED_ON.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .envs(
+                PASSED_ON
+                    .iter()
+                    .filter_map(|name| Some((name, std::env::var_os(name)?))),
+            )
             .envs(triton_paths())
             .envs(mps::pipes().map(|pipes| (mps::PIPES, pipes)))
             .envs([("HOME", folders.own()), ("TMPDIR", folders.own())])
             .env("LC_ALL", "C")
             .envs(variables.iter().cloned())
-            .current_dir(if folders.works_in_own { folders.own() } else { folders.given() })
+            .current_dir(if folders.works_in_own {
+                folders.own()
+            } else {
+                folders.given()
+            })
             .process_group(0)
             .stdin(stdin)
             .stdout(output.try_clone()?)
@@ -173,7 +208,12 @@ impl Child {
 
     /// `process` must lead a group of its own.
     pub fn adopt(process: impl Process + 'static, output: File, folders: Folders) -> Self {
-        Self { process: Box::new(process), ending: None, output, folders }
+        Self {
+            process: Box::new(process),
+            ending: None,
+            output,
+            folders,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -182,7 +222,9 @@ impl Child {
 
     pub fn signal(&self, signal: Signal) {
         // It fails only if they are all gone already.
-        let _ = self.pid().map(|pid| rustix::process::kill_process_group(pid, signal));
+        let _ = self
+            .pid()
+            .map(|pid| rustix::process::kill_process_group(pid, signal));
     }
 
     /// Once it has been waited for, its number may be another process's.
@@ -226,9 +268,16 @@ impl Child {
 
     /// The error for a child that died before it was given anything of a candidate's.
     pub fn failed_to_start(&mut self, what: &str) -> Error {
-        let ending =
-            self.finish(Duration::from_secs(1)).ok().flatten().map_or("did not answer".into(), describe_ending);
-        Error::machine(format!("{what} {ending} while starting: {}", self.last_output(2000))).hint("run `hone doctor`")
+        let ending = self
+            .finish(Duration::from_secs(1))
+            .ok()
+            .flatten()
+            .map_or("did not answer".into(), describe_ending);
+        Error::machine(format!(
+            "{what} {ending} while starting: {}",
+            self.last_output(2000)
+        ))
+        .hint("run `hone doctor`")
     }
 }
 

@@ -1,7 +1,8 @@
 //! A private daemon of NVIDIA's Multi-Process Service, for a GPU in exclusive-process mode.
 //!
-//! Such a GPU admits one process. That is the MPS server, and the judge server and its workers are its clients, each with its own
-//! address space. A daemon that is already running is never used: a kernel that crashes takes all of a server's clients along.
+//! Such a GPU admits one process. That is the MPS server, and the judge server and its workers are
+//! its clients, each with its own address space. A daemon that is already running is never used: a
+//! kernel that crashes takes all of a server's clients along.
 
 use std::fs::File;
 use std::io::Write;
@@ -29,7 +30,9 @@ const MAX_SCRATCH_PATH_BYTES: usize = 60;
 
 /// Where the daemon listens, if this process is one of its clients.
 pub fn pipes() -> Option<PathBuf> {
-    std::env::var_os(PIPES).filter(|_| std::env::var(SWITCH).is_ok_and(|value| value == CLIENT)).map(PathBuf::from)
+    std::env::var_os(PIPES)
+        .filter(|_| std::env::var(SWITCH).is_ok_and(|value| value == CLIENT))
+        .map(PathBuf::from)
 }
 
 /// Whether a daemon must be started before a task for `target` is judged.
@@ -49,12 +52,18 @@ pub fn needed_program() -> Option<Result<PathBuf>> {
 /// The daemon's program.
 pub fn control_program() -> Result<PathBuf> {
     // Container runtimes mount the driver's programs there.
-    which::which(CONTROL).or_else(|_| which::which(Path::new("/usr/local/nvidia/bin").join(CONTROL))).map_err(|_| {
-        Error::machine(format!("in exclusive-process mode or with {SWITCH}=on, MPS is needed, and `{CONTROL}` was not found")).hint(
-            "put it and `nvidia-cuda-mps-server` on PATH: they come with the driver, on Ubuntu in `nvidia-compute-utils`; \
-             or use a GPU in the default compute mode",
-        )
-    })
+    which::which(CONTROL)
+        .or_else(|_| which::which(Path::new("/usr/local/nvidia/bin").join(CONTROL)))
+        .map_err(|_| {
+            Error::machine(format!(
+                "in exclusive-process mode or with {SWITCH}=on, MPS is needed, and `{CONTROL}` \
+                 was not found"
+            ))
+            .hint(
+                "put it and `nvidia-cuda-mps-server` on PATH: they come with the driver, on \
+                 Ubuntu in `nvidia-compute-utils`; or use a GPU in the default compute mode",
+            )
+        })
 }
 
 /// Dropping it ends and waits for every process that has been started since it was.
@@ -71,20 +80,40 @@ impl Daemon {
     pub fn start(scratch: &Path) -> Result<Self> {
         let program = control_program()?;
         let is_short = scratch.as_os_str().len() <= MAX_SCRATCH_PATH_BYTES;
-        let folder =
-            tempfile::Builder::new().prefix("mps").tempdir_in(if is_short { scratch } else { "/tmp".as_ref() })?;
-        let mut variables = vec![(PIPES, folder.path().join("pipes")), (LOGS, folder.path().join("logs"))];
-        variables.iter().try_for_each(|(_, path)| fs_err::create_dir(path))?;
+        let folder = tempfile::Builder::new()
+            .prefix("mps")
+            .tempdir_in(if is_short { scratch } else { "/tmp".as_ref() })?;
+        let mut variables = vec![
+            (PIPES, folder.path().join("pipes")),
+            (LOGS, folder.path().join("logs")),
+        ];
+        variables
+            .iter()
+            .try_for_each(|(_, path)| fs_err::create_dir(path))?;
         // Clients number the GPUs among the daemon's, so only a UUID means the same to both.
-        variables.extend(hone_device::cuda::probe().ok().map(|gpu| ("CUDA_VISIBLE_DEVICES", uuid_of(&gpu.id).into())));
+        variables.extend(
+            hone_device::cuda::probe()
+                .ok()
+                .map(|gpu| ("CUDA_VISIBLE_DEVICES", uuid_of(&gpu.id).into())),
+        );
 
         let output = File::create(folder.path().join("logs/output.log"))?;
         let tree = Tree::from_now_on();
         Tree::adopt_orphans();
         let mut command = super::tethered(&program)?;
         command.arg("-f").envs(variables.clone()).process_group(0);
-        let process = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn()?;
-        let mut daemon = Self { program, process, tree: Some(tree), variables, folder };
+        let process = command
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .spawn()?;
+        let mut daemon = Self {
+            program,
+            process,
+            tree: Some(tree),
+            variables,
+            folder,
+        };
         let start = Instant::now();
         while !daemon.folder.path().join("pipes/control").exists() {
             if daemon.process.try_wait()?.is_some() || start.elapsed() > START_PATIENCE {
@@ -103,9 +132,19 @@ impl Daemon {
     /// A client that cannot reach the daemon opens the GPU for itself, and says nothing.
     pub fn require_server(&self) -> Result<()> {
         let mut command = Command::new(&self.program);
-        let mut asking = self.serve(&mut command).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        writeln!(asking.stdin.take().expect("it is piped"), "get_server_list").doing("asking the MPS daemon")?;
-        if asking.wait_with_output()?.stdout.iter().any(u8::is_ascii_digit) {
+        let mut asking = self
+            .serve(&mut command)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        writeln!(asking.stdin.take().expect("it is piped"), "get_server_list")
+            .doing("asking the MPS daemon")?;
+        if asking
+            .wait_with_output()?
+            .stdout
+            .iter()
+            .any(u8::is_ascii_digit)
+        {
             return Ok(());
         }
         Err(self.explaining(Error::machine("the MPS daemon started no server")))
@@ -115,11 +154,23 @@ impl Daemon {
     pub fn explaining(&self, error: Error) -> Error {
         let last_line = |name: &&str| {
             let log = std::fs::read(self.folder.path().join("logs").join(name)).ok()?;
-            String::from_utf8_lossy(&log).lines().last().map(|line| format!("; MPS logged: {}", text::gist(line, 200)))
+            String::from_utf8_lossy(&log)
+                .lines()
+                .last()
+                .map(|line| format!("; MPS logged: {}", text::gist(line, 200)))
         };
-        let logged = String::from_iter(["output.log", "control.log", "server.log"].iter().filter_map(last_line));
-        let usual = "the MPS server must have the GPU to itself: `nvidia-smi` shows who else has it";
-        Error { message: error.message + &logged, hint: error.hint.or(Some(usual.into())), ..error }
+        let logged = String::from_iter(
+            ["output.log", "control.log", "server.log"]
+                .iter()
+                .filter_map(last_line),
+        );
+        let usual =
+            "the MPS server must have the GPU to itself: `nvidia-smi` shows who else has it";
+        Error {
+            message: error.message + &logged,
+            hint: error.hint.or(Some(usual.into())),
+            ..error
+        }
     }
 }
 
@@ -136,5 +187,10 @@ impl Drop for Daemon {
 
 /// A GPU's `id`, as CUDA_VISIBLE_DEVICES spells it.
 fn uuid_of(id: &str) -> String {
-    format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &id[group]).join("-"))
+    format!(
+        "GPU-{}",
+        [0..8, 8..12, 12..16, 16..20, 20..32]
+            .map(|group| &id[group])
+            .join("-")
+    )
 }

@@ -14,7 +14,9 @@ pub struct Scratch(TempDir);
 
 pub fn scratch() -> Result<Scratch> {
     let made = tempfile::Builder::new().prefix("hone-").tempdir();
-    made.map(Scratch).doing("making a scratch folder").map_err(no_scratch)
+    made.map(Scratch)
+        .doing("making a scratch folder")
+        .map_err(no_scratch)
 }
 
 pub fn no_scratch(error: Error) -> Error {
@@ -31,7 +33,8 @@ impl Drop for Scratch {
     /// A process that has just been killed can still add a file.
     fn drop(&mut self) {
         let start = Instant::now();
-        while std::fs::remove_dir_all(self.path()).is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty)
+        while std::fs::remove_dir_all(self.path())
+            .is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty)
             && start.elapsed() < REMOVAL_PATIENCE
         {
             std::thread::sleep(Duration::from_millis(5));

@@ -10,17 +10,30 @@ fn each_file(file: &str, sample: &str, usual: usize, read: impl Fn(&std::path::P
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("k.c"), "void k(float *x) {}").unwrap();
     let run = |input: &str| {
-        std::fs::write(folder.path().join(file), input).map(|()| read(&folder.path().join(file))).unwrap()
+        std::fs::write(folder.path().join(file), input)
+            .map(|()| read(&folder.path().join(file)))
+            .unwrap()
     };
     run(sample);
     mutants::each(sample, usual, run);
 }
 
 fn task(path: &std::path::Path) {
-    let Ok(task) = read::task(path.to_str().unwrap(), Some(Target::Cpu), false) else { return };
+    let Ok(task) = read::task(path.to_str().unwrap(), Some(Target::Cpu), false) else {
+        return;
+    };
     for workload in task.workloads.iter().filter(|_| task.is_described()) {
-        let _ = (workload.bytes(), workload.traffic(), task.smaller(workload), task.representative());
-        let _ = task.hidden(workload, hone_core::task::Whereabouts::Above, &mut rand::rng());
+        let _ = (
+            workload.bytes(),
+            workload.traffic(),
+            task.smaller(workload),
+            task.representative(),
+        );
+        let _ = task.hidden(
+            workload,
+            hone_core::task::Whereabouts::Above,
+            &mut rand::rng(),
+        );
     }
 }
 
@@ -42,17 +55,29 @@ e = { dtype = "fp32", value = 1e-6 }
         "inputs": {"x": {"shape": ["n", "m"], "dtype": "float32"}}, "outputs": {"y": {"shape": ["n"], "dtype": "float32"}},
         "reference": "def run(x): return x"}"#;
     each_file("definition.json", definition, 500, task);
-    let problem = "files:\n  - {name: reference.py, source: k.c}\nlang: py\nbenchmarks:\n  - {size: 8, seed: 1}\ntests:\n  - {size: 2}\n";
+    let problem = "files:\n  - {name: reference.py, source: k.c}\nlang: py\nbenchmarks:\n  - \
+                   {size: 8, seed: 1}\ntests:\n  - {size: 2}\n";
     each_file("task.yml", problem, 500, task);
 }
 
 #[test]
 fn sizes_and_signatures() {
-    each_file("sizes.csv", "Our shapes\nrows;cols;weight\n16;4096.0;2.5\n16;\"4096\";1\n", 1000, |path| {
-        drop(sizes_in_csv(path))
+    each_file(
+        "sizes.csv",
+        "Our shapes\nrows;cols;weight\n16;4096.0;2.5\n16;\"4096\";1\n",
+        1000,
+        |path| drop(sizes_in_csv(path)),
+    );
+    let source = "template <typename T, int N> /* a */ __global__ void __launch_bounds__(256) \
+                  k(const T *__restrict__ x, // b\n std::array<int, 2> y, float z[4] = {}, size_t \
+                  n) {}\n@triton.jit\ndef k(x: torch.Tensor, n: int = 3, *, e=(1, 2)):\n";
+    let symbols = ["k.cu", "k.py"].map(|file| Symbol {
+        file: file.into(),
+        name: "k<float, 2>".into(),
     });
-    let source = "template <typename T, int N> /* a */ __global__ void __launch_bounds__(256) k(const T *__restrict__ x, // b\n \
-                  std::array<int, 2> y, float z[4] = {}, size_t n) {}\n@triton.jit\ndef k(x: torch.Tensor, n: int = 3, *, e=(1, 2)):\n";
-    let symbols = ["k.cu", "k.py"].map(|file| Symbol { file: file.into(), name: "k<float, 2>".into() });
-    mutants::each(source, 1000, |input| symbols.iter().for_each(|symbol| drop(signature::read(symbol, input))));
+    mutants::each(source, 1000, |input| {
+        symbols
+            .iter()
+            .for_each(|symbol| drop(signature::read(symbol, input)))
+    });
 }

@@ -1,7 +1,7 @@
 //! `hone.toml`: each key is a flag of `hone run`, or a global one, and gives that flag's default.
 //!
-//! The user's own file lies under the home's and the current folder's. Those two may be anyone's, so some of what they say waits
-//! for approval.
+//! The user's own file lies under the home's and the current folder's. Those two may be anyone's,
+//! so some of what they say waits for approval.
 
 mod file;
 mod guarded;
@@ -26,15 +26,23 @@ pub struct Loaded {
     pub files: Vec<PathBuf>,
 }
 
-/// Settings that wait for approval stop `hone run`, which would be another run without them. Other commands go on, and say so.
+/// Settings that wait for approval stop `hone run`, which would be another run without them. Other
+/// commands go on, and say so.
 pub fn applied(command: Command, args: &[OsString]) -> Result<Loaded> {
     // A switch takes `=false` only once a file has turned it on.
     let is_undoing = |arg: &&OsString| {
-        arg.to_str()
-            .is_some_and(|arg| arg.starts_with("--") && arg.ends_with("=false") && arg.matches('=').count() == 1)
+        arg.to_str().is_some_and(|arg| {
+            arg.starts_with("--") && arg.ends_with("=false") && arg.matches('=').count() == 1
+        })
     };
-    let Ok(given) = command.clone().try_get_matches_from(args.iter().filter(|arg| !is_undoing(arg))) else {
-        return Ok(Loaded { command, files: Vec::new() });
+    let Ok(given) = command
+        .clone()
+        .try_get_matches_from(args.iter().filter(|arg| !is_undoing(arg)))
+    else {
+        return Ok(Loaded {
+            command,
+            files: Vec::new(),
+        });
     };
     let mut files = Vec::new();
     let mut accepted = Vec::new();
@@ -47,22 +55,33 @@ pub fn applied(command: Command, args: &[OsString]) -> Result<Loaded> {
             warn_of(&file.path, &withheld, &given, &command);
         }
         layers::overlay(&mut asked, file.settings.clone());
-        file.settings.retain(|setting| setting.withheld_in.is_none());
+        file.settings
+            .retain(|setting| setting.withheld_in.is_none());
         layers::overlay(&mut accepted, file.settings);
         files.push(file.path);
     }
-    let trial = given.subcommand_matches("doctor").filter(|doctor| doctor.get_flag("try_model"));
+    let trial = given
+        .subcommand_matches("doctor")
+        .filter(|doctor| doctor.get_flag("try_model"));
     if let Some(run) = given.subcommand_matches("run").or(trial) {
         let typed = typed(run, &command);
         layers::drop_overruled(&mut accepted, &typed);
         layers::drop_overruled(&mut asked, &typed);
         asked.retain(|setting| typed.iter().all(|flag| flag.flag != setting.flag));
-        if let Some(path) = asked.iter().find_map(|setting| setting.withheld_in.as_deref()) {
+        if let Some(path) = asked
+            .iter()
+            .find_map(|setting| setting.withheld_in.as_deref())
+        {
             let name = output::typed(path);
             return Err(trust::refusal(&name, &name, &approvable(path)?));
         }
     }
-    Ok(Loaded { command: layers::joined(accepted).into_iter().fold(command, with_default), files })
+    Ok(Loaded {
+        command: layers::joined(accepted)
+            .into_iter()
+            .fold(command, with_default),
+        files,
+    })
 }
 
 /// What `hone trust` approves of a file.
@@ -72,7 +91,11 @@ pub fn approvable(path: &Path) -> Result<Vec<trust::Line>> {
 
 /// Says what is left out of the file at `path`, if that bears on this command.
 fn warn_of(path: &Path, withheld: &[String], given: &ArgMatches, command: &Command) {
-    let is_global = |flag: &&String| command.get_arguments().any(|arg| arg.get_long() == Some(flag.as_str()));
+    let is_global = |flag: &&String| {
+        command
+            .get_arguments()
+            .any(|arg| arg.get_long() == Some(flag.as_str()))
+    };
     let flags = match given.subcommand_name() {
         Some("trust" | "completions") => Vec::new(),
         Some("run" | "doctor") => Vec::from_iter(withheld),
@@ -82,12 +105,14 @@ fn warn_of(path: &Path, withheld: &[String], given: &ArgMatches, command: &Comma
         let name = output::typed(path);
         let flags = text::join(flags.iter().map(|flag| format!("`{flag}`")), ", ");
         output::warn(&format!(
-            "not approved in {name}, and so not in effect: {flags}; `hone trust {name}` approves them"
+            "not approved in {name}, and so not in effect: {flags}; `hone trust {name}` approves \
+             them"
         ));
     }
 }
 
-/// The files that exist, lowest first, and whether the user has vouched for each: their own, and one that they name.
+/// The files that exist, lowest first, and whether the user has vouched for each: their own, and
+/// one that they name.
 fn find(given: &ArgMatches) -> Vec<(PathBuf, bool)> {
     let users = hone_core::folders::config().map(|folder| folder.join(FILE));
     let mut found = Vec::from_iter(users.filter(|path| path.is_file()).map(|path| (path, true)));
@@ -96,9 +121,17 @@ fn find(given: &ArgMatches) -> Vec<(PathBuf, bool)> {
         found.push((named.clone(), true));
         return found;
     }
-    for folder in given.get_one::<PathBuf>("home").into_iter().chain([&PathBuf::new()]) {
+    for folder in given
+        .get_one::<PathBuf>("home")
+        .into_iter()
+        .chain([&PathBuf::new()])
+    {
         let path = folder.join(FILE);
-        if path.is_file() && found.iter().all(|(other, _)| trust::located(other) != trust::located(&path)) {
+        if path.is_file()
+            && found
+                .iter()
+                .all(|(other, _)| trust::located(other) != trust::located(&path))
+        {
             found.push((path, false));
         }
     }
@@ -111,8 +144,12 @@ fn typed(run: &ArgMatches, command: &Command) -> Vec<Setting> {
         let id = arg.get_id().as_str();
         // `hone doctor` has only some of the flags.
         run.try_contains_id(id).ok()?;
-        run.value_source(id).filter(|source| *source != ValueSource::DefaultValue)?;
-        let values = run.get_raw(id)?.map(|value| value.to_string_lossy().into_owned()).collect();
+        run.value_source(id)
+            .filter(|source| *source != ValueSource::DefaultValue)?;
+        let values = run
+            .get_raw(id)?
+            .map(|value| value.to_string_lossy().into_owned())
+            .collect();
         Some(Setting::new(arg.get_long()?, values))
     };
     file::flags(command).filter_map(setting).collect()

@@ -6,7 +6,9 @@ use hone_core::{Error, Result};
 
 /// Plays the part named by `args`, the arguments after [`hone_sandbox::INTERNAL`].
 pub fn serve(args: &[OsString]) -> Result<()> {
-    let (part, rest) = args.split_first().map_or((None, args), |(part, rest)| (part.to_str(), rest));
+    let (part, rest) = args
+        .split_first()
+        .map_or((None, args), |(part, rest)| (part.to_str(), rest));
     match part {
         Some("oracle") => hone_judge::serve(rest),
         Some("station") => hone_remote::relay::station(rest),

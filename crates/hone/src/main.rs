@@ -20,14 +20,19 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::commands::{
-    Status, bench, build, bundle, check, clean, compare, completions, doctor, export, init, knowledge, ledger, mcp,
-    plan, profile, prompts, report, resume, run, skills, solution, steps, task,
+    Status, bench, build, bundle, check, clean, compare, completions, doctor, export, init,
+    knowledge, ledger, mcp, plan, profile, prompts, report, resume, run, skills, solution, steps,
+    task,
 };
 use crate::options::Globals;
 
 /// Makes a kernel faster, with evidence that it is right and that it is faster.
 #[derive(Parser)]
-#[command(version, max_term_width = 110, after_help = "Example:\n  hone run matmul")]
+#[command(
+    version,
+    max_term_width = 110,
+    after_help = "Example:\n  hone run matmul"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -67,9 +72,17 @@ enum Command {
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args_os().collect();
-    let (result, json) = match args.get(1).is_some_and(|first| first == hone_sandbox::INTERNAL) {
+    let (result, json) = match args
+        .get(1)
+        .is_some_and(|first| first == hone_sandbox::INTERNAL)
+    {
         true => (internal::serve(&args[2..]).map(|()| Status::Done), false),
-        false => (parse_and_execute(&args), args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json")),
+        false => (
+            parse_and_execute(&args),
+            args.iter()
+                .take_while(|arg| *arg != "--")
+                .any(|arg| arg == "--json"),
+        ),
     };
     let complain = |error: Error, json| {
         output::error(&error, json);
@@ -93,10 +106,15 @@ fn main() -> ExitCode {
 
 fn parse_and_execute(args: &[OsString]) -> Result<Status> {
     let config = config::applied(Cli::command(), args)?;
-    let matches = config.command.try_get_matches_from(args).unwrap_or_else(|error| output::exit_with_usage(&error));
+    let matches = config
+        .command
+        .try_get_matches_from(args)
+        .unwrap_or_else(|error| output::exit_with_usage(&error));
     let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     cli.globals.note_sources(&matches, config.files);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let status = runtime.block_on(execute(&cli));
     // A read of standard input cannot be given up, and must not be waited for.
     runtime.shutdown_background();
@@ -135,23 +153,31 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
             Command::Bench(args) => bench::execute(args, globals).await,
         }
     };
-    // A run finishes the job in hand at the first signal. Otherwise the work is dropped, which kills
-    // its processes and removes its scratch folder.
+    // A run finishes the job in hand at the first signal. Otherwise the work is dropped, which
+    // kills its processes and removes its scratch folder.
     let signals = async {
-        let (mut interrupts, mut terminations) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (mut interrupts, mut terminations) = (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        );
         loop {
             tokio::select! { _ = interrupts.recv() => {}, _ = terminations.recv() => {} }
-            if !matches!(command, Command::Run(_) | Command::Resume(_)) || ask_to_stop.send_replace(true) {
+            if !matches!(command, Command::Run(_) | Command::Resume(_))
+                || ask_to_stop.send_replace(true)
+            {
                 return Ok(Status::Abandoned);
             }
             output::aside("stopping once the result is measured; interrupt again to quit at once");
         }
     };
     let mut signals = std::pin::pin!(signals);
-    // The work goes first, so a command that never waits keeps the system's own handling of signals.
-    let status = tokio::select! { biased; status = work => status, status = &mut signals => return status };
+    // The work goes first, so a command that never waits keeps the system's own handling of
+    // signals.
+    let status =
+        tokio::select! { biased; status = work => status, status = &mut signals => return status };
     // A signal may have come since the work last waited. Yielding lets the runtime see it.
-    let is_signalled = tokio::select! { biased; _ = signals => true, () = tokio::task::yield_now() => false };
+    let is_signalled =
+        tokio::select! { biased; _ = signals => true, () = tokio::task::yield_now() => false };
     match status {
         _ if !is_signalled && !*ask_to_stop.borrow() => status,
         Ok(Status::Failed(error)) => {
@@ -174,17 +200,39 @@ mod tests {
     fn every_command_has_examples_that_parse() {
         let mut commands = vec![super::Cli::command()];
         while let Some(command) = commands.pop() {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            let examples = Vec::from_iter(help.lines().map(str::trim).filter(|line| line.starts_with("hone ")));
-            assert!(!examples.is_empty(), "{} has no example", command.get_name());
+            let help = command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            let examples = Vec::from_iter(
+                help.lines()
+                    .map(str::trim)
+                    .filter(|line| line.starts_with("hone ")),
+            );
+            assert!(
+                !examples.is_empty(),
+                "{} has no example",
+                command.get_name()
+            );
             for example in examples {
-                let quoted = example.split(['#', '>']).next().unwrap().split('\'').enumerate();
-                let words =
-                    quoted.flat_map(
-                        |(place, part)| if place % 2 == 1 { vec![part] } else { part.split_whitespace().collect() },
-                    );
+                let quoted = example
+                    .split(['#', '>'])
+                    .next()
+                    .unwrap()
+                    .split('\'')
+                    .enumerate();
+                let words = quoted.flat_map(|(place, part)| {
+                    if place % 2 == 1 {
+                        vec![part]
+                    } else {
+                        part.split_whitespace().collect()
+                    }
+                });
                 // The folders that examples name are not here.
-                let fault = super::Cli::command().try_get_matches_from(words).err().map(|error| error.kind());
+                let fault = super::Cli::command()
+                    .try_get_matches_from(words)
+                    .err()
+                    .map(|error| error.kind());
                 assert!(
                     fault.is_none_or(|kind| kind == clap::error::ErrorKind::ValueValidation),
                     "{example}: {fault:?}"

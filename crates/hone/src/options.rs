@@ -24,9 +24,16 @@ use crate::trust::runs::Stored;
 #[command(next_help_heading = "Global options")]
 pub struct Globals {
     /// The folder that holds ledgers/ and candidates/
-    #[arg(long, global = true, env = "HONE_HOME", default_value = ".", value_name = "DIR")]
+    #[arg(
+        long,
+        global = true,
+        env = "HONE_HOME",
+        default_value = ".",
+        value_name = "DIR"
+    )]
     pub home: PathBuf,
-    /// A file of settings, laid over ~/.config/hone/hone.toml [default: hone.toml in the home, and here]
+    /// A file of settings, laid over ~/.config/hone/hone.toml [default: hone.toml in the home, and
+    /// here]
     #[arg(long, global = true, env = "HONE_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Print one JSON document on standard output
@@ -92,7 +99,10 @@ impl Globals {
     /// Its paths are absolute, so that a run can be resumed from another folder.
     pub fn shelves(&self) -> Shelves {
         Shelves {
-            pack: self.pack.as_ref().map(|pack| std::path::absolute(pack).unwrap_or_default()),
+            pack: self
+                .pack
+                .as_ref()
+                .map(|pack| std::path::absolute(pack).unwrap_or_default()),
             notes: self.notes.clone(),
         }
     }
@@ -113,7 +123,11 @@ impl Globals {
     fn rules(&self) -> Vec<(String, Vec<String>)> {
         let split = |rule: &String| {
             let (key, values) = rule.split_once('=').unwrap_or((rule, "true"));
-            let values = values.split(',').map(str::trim).filter(|value| !value.is_empty()).map(str::to_owned);
+            let values = values
+                .split(',')
+                .map(str::trim)
+                .filter(|value| !value.is_empty())
+                .map(str::to_owned);
             (key.trim().to_owned(), values.collect())
         };
         self.rules.iter().map(split).collect()
@@ -128,15 +142,36 @@ impl Globals {
         let task = self.task(name)?;
         let candidate = path.map(|path| candidate(path, &task)).transpose()?;
         // One that could never answer this task is for the judge to reject.
-        let stack = candidate.as_ref().map(Stack::of).transpose()?.filter(|stack| stack.suits(&task));
+        let stack = candidate
+            .as_ref()
+            .map(Stack::of)
+            .transpose()?
+            .filter(|stack| stack.suits(&task));
         Ok((task, candidate, stack))
     }
 
-    /// A judge for a command that asks one thing, `job`, if it asks anything beyond the audit. With it, its outbox.
-    pub async fn judge(&self, task: Task, terms: Terms, job: Option<Job>) -> Result<(Judge, PathBuf)> {
-        let terms = Terms { python: self.python.clone(), one_job: job.is_some(), ..terms };
-        let asked = job.as_ref().map(Job::question).map(|question| format!("{:.8}", question.as_str()));
-        let outbox = self.home()?.outbox(&format!("{}-{}", asked.as_deref().unwrap_or("audit"), task.name));
+    /// A judge for a command that asks one thing, `job`, if it asks anything beyond the audit. With
+    /// it, its outbox.
+    pub async fn judge(
+        &self,
+        task: Task,
+        terms: Terms,
+        job: Option<Job>,
+    ) -> Result<(Judge, PathBuf)> {
+        let terms = Terms {
+            python: self.python.clone(),
+            one_job: job.is_some(),
+            ..terms
+        };
+        let asked = job
+            .as_ref()
+            .map(Job::question)
+            .map(|question| format!("{:.8}", question.as_str()));
+        let outbox = self.home()?.outbox(&format!(
+            "{}-{}",
+            asked.as_deref().unwrap_or("audit"),
+            task.name
+        ));
         let foreseen = Vec::from_iter(asked.zip(job.map(|job| vec![job])));
         let venue = Venue {
             placement: self.place.placement()?,
@@ -147,7 +182,8 @@ impl Globals {
         Ok((Judge::open(task, terms, venue).await?, outbox))
     }
 
-    /// A run's own, with what the command line changes of where it runs. They must be [admitted](Stored::admit) before they run anything.
+    /// A run's own, with what the command line changes of where it runs. They must be
+    /// [admitted](Stored::admit) before they run anything.
     pub fn settings_of(&self, ledger: &Ledger) -> Result<Settings> {
         self.over(Stored::of(self, ledger)?.settings)
     }
@@ -173,17 +209,22 @@ pub struct Deadlines {
 
 impl Deadlines {
     pub fn limits(&self) -> Limits {
-        Limits { call: self.timeout, build: self.build_timeout }
+        Limits {
+            call: self.timeout,
+            build: self.build_timeout,
+        }
     }
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Budget")]
 pub struct Caps {
-    /// Stop after so many rounds in all [default: 10, unless --time is given; 4 for the tuner on the CPU]
+    /// Stop after so many rounds in all [default: 10, unless --time is given; 4 for the tuner on
+    /// the CPU]
     #[arg(long, value_name = "N")]
     rounds: Option<u32>,
-    /// Make no model call that could take the run's cost past this [default: 25, if the price is known]
+    /// Make no model call that could take the run's cost past this [default: 25, if the price is
+    /// known]
     #[arg(long, value_parser = dollars, value_name = "DOLLARS")]
     max_usd: Option<f64>,
     /// Likewise for its tokens, input and output together
@@ -211,9 +252,13 @@ impl Caps {
     }
 }
 
-/// The user's own kernel for a run. From scratch, it takes neither launch nor side files from the baseline.
+/// The user's own kernel for a run. From scratch, it takes neither launch nor side files from the
+/// baseline.
 pub fn kernel_for(task: &Task, path: &Path, from_scratch: bool) -> Result<Candidate> {
-    let bare = from_scratch.then(|| Task { baseline: Candidate::single(&task.baseline.main, ""), ..task.clone() });
+    let bare = from_scratch.then(|| Task {
+        baseline: Candidate::single(&task.baseline.main, ""),
+        ..task.clone()
+    });
     Ok(candidate(path, bare.as_ref().unwrap_or(task))?.renamed_like(&task.baseline))
 }
 
@@ -221,18 +266,29 @@ pub fn kernel_for(task: &Task, path: &Path, from_scratch: bool) -> Result<Candid
 fn candidate(path: &Path, task: &Task) -> Result<Candidate> {
     let given = hone_tasks::read::given(path, task)?;
     for file in &given.borrowed {
-        crate::progress::aside(&format!("`{}` has no `{file}`, so the baseline's is used", path.display()));
+        crate::progress::aside(&format!(
+            "`{}` has no `{file}`, so the baseline's is used",
+            path.display()
+        ));
     }
     Ok(given.kernel)
 }
 
 /// A path is made absolute, so that a run can be resumed from another folder.
 fn interpreter(text: &str) -> std::io::Result<PathBuf> {
-    if text.contains('/') { std::path::absolute(text) } else { Ok(text.into()) }
+    if text.contains('/') {
+        std::path::absolute(text)
+    } else {
+        Ok(text.into())
+    }
 }
 
 pub fn folder(text: &str) -> Result<PathBuf, String> {
-    Path::new(text).canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(|| "it is not a folder".into())
+    Path::new(text)
+        .canonicalize()
+        .ok()
+        .filter(|path| path.is_dir())
+        .ok_or_else(|| "it is not a folder".into())
 }
 
 /// A bare number is seconds.
@@ -255,11 +311,17 @@ pub fn share(text: &str) -> Result<f64, String> {
         .parse()
         .ok()
         .filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
-    percent.map(|percent| percent / 100.0).ok_or_else(|| "give a percentage, such as 1% or 0.5".into())
+    percent
+        .map(|percent| percent / 100.0)
+        .ok_or_else(|| "give a percentage, such as 1% or 0.5".into())
 }
 
 fn dollars(text: &str) -> Result<f64, String> {
-    let amount =
-        text.trim().trim_start_matches('$').parse().ok().filter(|amount: &f64| amount.is_finite() && *amount >= 0.0);
+    let amount = text
+        .trim()
+        .trim_start_matches('$')
+        .parse()
+        .ok()
+        .filter(|amount: &f64| amount.is_finite() && *amount >= 0.0);
     amount.ok_or_else(|| "give an amount of dollars, such as 2.50".into())
 }

@@ -11,7 +11,11 @@ use serde::Serialize;
 use crate::options::Globals;
 
 /// Prints `value` as JSON if that was asked for, and otherwise what `for_people` makes.
-pub fn result(globals: &Globals, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
+pub fn result(
+    globals: &Globals,
+    value: &impl Serialize,
+    for_people: impl FnOnce() -> String,
+) -> Result<()> {
     if !globals.json {
         return print(format!("{}\n", harmless(for_people().trim_end())).as_bytes());
     }
@@ -55,10 +59,22 @@ pub fn without_secrets(error: &Error) -> Error {
 
 pub fn error(error: &Error, json: bool) {
     let error = without_secrets(error);
-    let label = if error.is_waiting() { style("waiting:").yellow() } else { style("error:").red() };
-    aside(&format!("{} {}", label.for_stderr().bold(), harmless(&error.message)));
+    let label = if error.is_waiting() {
+        style("waiting:").yellow()
+    } else {
+        style("error:").red()
+    };
+    aside(&format!(
+        "{} {}",
+        label.for_stderr().bold(),
+        harmless(&error.message)
+    ));
     if let Some(hint) = &error.hint {
-        aside(&format!("{} {}", style("hint:").for_stderr().cyan().bold(), harmless(hint).replace('\n', "\n      ")));
+        aside(&format!(
+            "{} {}",
+            style("hint:").for_stderr().cyan().bold(),
+            harmless(hint).replace('\n', "\n      ")
+        ));
     }
     if json {
         let document = serde_json::json!({ "error": error.message, "hint": error.hint });
@@ -68,12 +84,16 @@ pub fn error(error: &Error, json: bool) {
 
 /// clap quotes a value that it refuses, which may be a key.
 pub fn exit_with_usage(error: &clap::Error) -> ! {
-    if !matches!(error.kind(), clap::error::ErrorKind::ValueValidation | clap::error::ErrorKind::UnknownArgument) {
+    if !matches!(
+        error.kind(),
+        clap::error::ErrorKind::ValueValidation | clap::error::ErrorKind::UnknownArgument
+    ) {
         error.exit();
     }
     let value = error.context().find_map(|(kind, value)| {
         let is_wanted = kind == ContextKind::InvalidValue
-            || (kind == ContextKind::InvalidArg && error.kind() == clap::error::ErrorKind::UnknownArgument);
+            || (kind == ContextKind::InvalidArg
+                && error.kind() == clap::error::ErrorKind::UnknownArgument);
         is_wanted.then(|| value.to_string())
     });
     secrets::learn(&value.unwrap_or_default());
@@ -87,24 +107,38 @@ pub fn harmless(text: &str) -> String {
 }
 
 /// Columns, wrapped to the terminal, or else to `COLUMNS`. An empty `header` is left out.
-pub fn table<Row: IntoIterator<Item = String>>(header: &[&str], rows: impl IntoIterator<Item = Row>) -> String {
+pub fn table<Row: IntoIterator<Item = String>>(
+    header: &[&str],
+    rows: impl IntoIterator<Item = Row>,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     if !header.is_empty() {
         table.set_header(header);
     }
     table.add_rows(rows.into_iter().map(Vec::from_iter));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
     let stated = || std::env::var("COLUMNS").ok()?.parse().ok();
-    if let Some(columns) = Term::stdout().size_checked().map(|(_, columns)| columns).or_else(stated) {
-        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(columns);
+    if let Some(columns) = Term::stdout()
+        .size_checked()
+        .map(|(_, columns)| columns)
+        .or_else(stated)
+    {
+        table
+            .set_content_arrangement(ContentArrangement::Dynamic)
+            .set_width(columns);
     }
     table.trim_fmt() + "\n"
 }
 
 /// Lines of a name and its value.
 pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    fields.into_iter().map(|(name, value)| format!("{name:<12}{}\n", value.replace('\n', "\n            "))).collect()
+    fields
+        .into_iter()
+        .map(|(name, value)| format!("{name:<12}{}\n", value.replace('\n', "\n            ")))
+        .collect()
 }
 
 pub fn notes(notes: &[String]) -> String {
@@ -114,5 +148,11 @@ pub fn notes(notes: &[String]) -> String {
 /// A path as it would be typed: from here if it is below here, and quoted if a shell needs that.
 pub fn typed(path: &std::path::Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
-    text::quoted(&path.strip_prefix(here).unwrap_or(path).display().to_string())
+    text::quoted(
+        &path
+            .strip_prefix(here)
+            .unwrap_or(path)
+            .display()
+            .to_string(),
+    )
 }

@@ -15,9 +15,16 @@ const FLAG_STARTS: [&str; 6] = ["on", "gpus", "setup", "remote_hone", "patience"
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where jobs run")]
 pub struct PlaceArgs {
-    /// local, ssh://HOST, slurm, slurm://LOGIN-NODE or bundle; several with commas. Slurm takes --slurm-partition, -account, -gres,
-    /// -time, -cpus, -allocations, -idle and -option
-    #[arg(long, global = true, env = "HONE_ON", default_value = "local", value_delimiter = ',', value_name = "WHERE")]
+    /// local, ssh://HOST, slurm, slurm://LOGIN-NODE or bundle; several with commas. Slurm takes
+    /// --slurm-partition, -account, -gres, -time, -cpus, -allocations, -idle and -option
+    #[arg(
+        long,
+        global = true,
+        env = "HONE_ON",
+        default_value = "local",
+        value_delimiter = ',',
+        value_name = "WHERE"
+    )]
     #[arg(value_parser = |text: &str| text.parse::<Place>().map_err(|error| error.explained()))]
     on: Vec<Place>,
     /// Which of a machine's visible GPUs to use, counted from 0 [default: all]
@@ -55,10 +62,14 @@ pub struct PlaceArgs {
 
 impl PlaceArgs {
     pub fn note_typed(&mut self, matches: &ArgMatches) {
-        let ours =
-            matches.ids().map(clap::Id::as_str).filter(|id| FLAG_STARTS.iter().any(|start| id.starts_with(start)));
-        self.typed =
-            ours.filter(|id| matches.value_source(id) == Some(ValueSource::CommandLine)).map(str::to_owned).collect();
+        let ours = matches
+            .ids()
+            .map(clap::Id::as_str)
+            .filter(|id| FLAG_STARTS.iter().any(|start| id.starts_with(start)));
+        self.typed = ours
+            .filter(|id| matches.value_source(id) == Some(ValueSource::CommandLine))
+            .map(str::to_owned)
+            .collect();
     }
 
     pub fn is_local(&self) -> bool {
@@ -66,7 +77,10 @@ impl PlaceArgs {
     }
 
     pub fn placement(&self) -> Result<Placement> {
-        self.setup.iter().chain(&self.slurm_option).for_each(|line| secrets::learn(line));
+        self.setup
+            .iter()
+            .chain(&self.slurm_option)
+            .for_each(|line| secrets::learn(line));
         let slurm = Slurm {
             partition: self.slurm_partition.clone(),
             account: self.slurm_account.clone(),
@@ -77,12 +91,25 @@ impl PlaceArgs {
             idle: self.slurm_idle,
             options: self.slurm_option.clone(),
         };
-        let (on, gpus, setup, program) =
-            (self.on.clone(), self.gpus.clone(), self.setup.clone(), self.remote_hone.clone());
-        Placement { on, gpus, setup, program, patience: self.patience, slurm }.checked()
+        let (on, gpus, setup, program) = (
+            self.on.clone(),
+            self.gpus.clone(),
+            self.setup.clone(),
+            self.remote_hone.clone(),
+        );
+        Placement {
+            on,
+            gpus,
+            setup,
+            program,
+            patience: self.patience,
+            slurm,
+        }
+        .checked()
     }
 
-    /// A run stays where it was, whatever a file of settings now says. `--on` moves it, and any other flag changes only itself.
+    /// A run stays where it was, whatever a file of settings now says. `--on` moves it, and any
+    /// other flag changes only itself.
     pub fn over(&self, mut stored: Placement) -> Result<Placement> {
         let given = self.placement()?;
         for flag in &self.typed {
@@ -110,7 +137,11 @@ impl PlaceArgs {
 /// As Slurm spells one, or as our other flags do.
 fn slurm_time(text: &str) -> Result<String, String> {
     match text.trim() {
-        own if !own.is_empty() && own.chars().all(|letter| letter.is_ascii_digit() || ":-".contains(letter)) => {
+        own if !own.is_empty()
+            && own
+                .chars()
+                .all(|letter| letter.is_ascii_digit() || ":-".contains(letter)) =>
+        {
             Ok(own.into())
         }
         other => duration(other).map(|time| time.as_secs().div_ceil(60).to_string()),

@@ -22,23 +22,48 @@ pub fn aside(line: &str) {
 
 /// With no `interrupt`, it is never asked to stop.
 pub fn watcher(tell: &dyn Fn(Event), interrupt: Option<watch::Receiver<bool>>) -> Watcher<'_> {
-    Watcher { tell, aside, interrupt: interrupt.unwrap_or_else(|| watch::channel(false).1) }
+    Watcher {
+        tell,
+        aside,
+        interrupt: interrupt.unwrap_or_else(|| watch::channel(false).1),
+    }
 }
 
-fn stands(SoFar { speedup, cost, deadline }: SoFar) -> String {
+fn stands(
+    SoFar {
+        speedup,
+        cost,
+        deadline,
+    }: SoFar,
+) -> String {
     let tokens = cost.input_tokens + cost.output_tokens;
-    let left = deadline.map(|deadline| deadline.saturating_duration_since(std::time::Instant::now()).as_secs());
+    let left = deadline.map(|deadline| {
+        deadline
+            .saturating_duration_since(std::time::Instant::now())
+            .as_secs()
+    });
     let parts = [
         speedup.map(|speedup| format!("best about {speedup:.2}x")),
-        (tokens > 0).then(|| cost.usd.map_or(format!("{tokens} tokens"), |usd| format!("${usd:.2}"))),
+        (tokens > 0).then(|| {
+            cost.usd
+                .map_or(format!("{tokens} tokens"), |usd| format!("${usd:.2}"))
+        }),
         left.map(|left| {
             format!(
                 "{} left",
-                humantime::format_duration(Duration::from_secs(if left > 600 { left / 60 * 60 } else { left }))
+                humantime::format_duration(Duration::from_secs(if left > 600 {
+                    left / 60 * 60
+                } else {
+                    left
+                }))
             )
         }),
     ];
-    parts.into_iter().flatten().map(|part| format!(", {part}")).collect()
+    parts
+        .into_iter()
+        .flatten()
+        .map(|part| format!(", {part}"))
+        .collect()
 }
 
 pub struct Progress {
@@ -54,20 +79,32 @@ impl Progress {
     }
 
     pub fn named(name: String) -> Self {
-        let look = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").expect("the template is valid");
-        let status =
-            STATUS_LINES.add(ProgressBar::new_spinner().with_style(look).with_finish(ProgressFinish::AndClear));
+        let look = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}")
+            .expect("the template is valid");
+        let status = STATUS_LINES.add(
+            ProgressBar::new_spinner()
+                .with_style(look)
+                .with_finish(ProgressFinish::AndClear),
+        );
         if !status.is_hidden() {
             // Seldom, since on a small machine it shares a core with the kernels being timed.
             status.enable_steady_tick(Duration::from_millis(250));
         }
-        Self { name, status, round: RefCell::default() }
+        Self {
+            name,
+            status,
+            round: RefCell::default(),
+        }
     }
 
     pub fn show(&self, event: Event) {
         match event {
             Event::Working(what) => {
-                let round = self.round.borrow().as_ref().map(|(round, so_far)| format!("{round}{}: ", stands(*so_far)));
+                let round = self
+                    .round
+                    .borrow()
+                    .as_ref()
+                    .map(|(round, so_far)| format!("{round}{}: ", stands(*so_far)));
                 self.status.set_message(format!(
                     "{}{}{}",
                     self.name,
@@ -77,33 +114,79 @@ impl Progress {
             }
             Event::Opened { run, environment } => {
                 let run = style(output::harmless(run)).for_stderr().bold();
-                self.line(&format!("{run} on {}", output::harmless(&environment.device.name)));
+                self.line(&format!(
+                    "{run} on {}",
+                    output::harmless(&environment.device.name)
+                ));
                 for gap in &environment.unprotected {
-                    self.line(&format!("{} {}", style("warning:").for_stderr().yellow(), output::harmless(gap)));
+                    self.line(&format!(
+                        "{} {}",
+                        style("warning:").for_stderr().yellow(),
+                        output::harmless(gap)
+                    ));
                 }
             }
             Event::Headroom(headroom) => self.headroom(headroom),
-            Event::Round { number, of, direction, so_far } => {
-                let round = format!("round {number}{}", of.map(|of| format!(" of {of}")).unwrap_or_default());
-                let direction = direction.map(|title| format!(": {}", output::harmless(&text::gist(title, 100))));
+            Event::Round {
+                number,
+                of,
+                direction,
+                so_far,
+            } => {
+                let round = format!(
+                    "round {number}{}",
+                    of.map(|of| format!(" of {of}")).unwrap_or_default()
+                );
+                let direction = direction
+                    .map(|title| format!(": {}", output::harmless(&text::gist(title, 100))));
                 // A terminal has it on the status line.
-                let plainly = if self.status.is_hidden() { stands(so_far) } else { String::new() };
-                self.line(&format!("{round}{plainly}{}", direction.unwrap_or_default()));
+                let plainly = if self.status.is_hidden() {
+                    stands(so_far)
+                } else {
+                    String::new()
+                };
+                self.line(&format!(
+                    "{round}{plainly}{}",
+                    direction.unwrap_or_default()
+                ));
                 self.round.replace(Some((round, so_far)));
             }
-            Event::Screened { settings, failed, seconds } => {
-                let failed = if failed > 0 { format!("; {failed} failed") } else { String::new() };
+            Event::Screened {
+                settings,
+                failed,
+                seconds,
+            } => {
+                let failed = if failed > 0 {
+                    format!("; {failed} failed")
+                } else {
+                    String::new()
+                };
                 // A bundle's results are only looked up.
-                let took = if seconds < 0.05 { String::new() } else { format!(" in {seconds:.1} s") };
-                self.line(&format!("  screened {}{took}{failed}", text::count(settings, "setting")));
+                let took = if seconds < 0.05 {
+                    String::new()
+                } else {
+                    format!(" in {seconds:.1} s")
+                };
+                self.line(&format!(
+                    "  screened {}{took}{failed}",
+                    text::count(settings, "setting")
+                ));
             }
             Event::Attempt(attempt) => self.attempt(attempt),
-            Event::Note(note) => self.line(&format!("  {}", output::harmless(&text::clip(&note, 300)))),
+            Event::Note(note) => {
+                self.line(&format!("  {}", output::harmless(&text::clip(&note, 300))))
+            }
         }
     }
 
     fn headroom(&self, Headroom { workloads, out }: &Headroom) {
-        let row = |Room { name, baseline, best_rival, floor, headroom }: &Room| {
+        let row = |Room {
+                       name,
+                       baseline,
+                       best_rival,
+                       floor,
+                       headroom,
+                   }: &Room| {
             [
                 name.clone(),
                 text::duration(*baseline),
@@ -112,14 +195,22 @@ impl Progress {
                     .map(|rival| format!("{} ({})", text::duration(rival.seconds), rival.name))
                     .unwrap_or_default(),
                 floor.map(text::duration).unwrap_or_default(),
-                headroom.map(|headroom| format!("{headroom:.2}x")).unwrap_or_default(),
+                headroom
+                    .map(|headroom| format!("{headroom:.2}x"))
+                    .unwrap_or_default(),
             ]
         };
         let mut lines = output::notes(out);
-        if workloads.iter().any(|room| room.best_rival.is_some() || room.floor.is_some()) {
+        if workloads
+            .iter()
+            .any(|room| room.best_rival.is_some() || room.floor.is_some())
+        {
             lines.insert_str(
                 0,
-                &output::table(&["workload", "baseline", "best rival", "floor", "headroom"], workloads.iter().map(row)),
+                &output::table(
+                    &["workload", "baseline", "best rival", "floor", "headroom"],
+                    workloads.iter().map(row),
+                ),
             );
         }
         if !lines.is_empty() {
@@ -151,7 +242,11 @@ impl Progress {
     }
 
     fn line(&self, line: &str) {
-        STATUS_LINES
-            .suspend(|| output::aside(&text::join(line.lines().map(|line| format!("{}{line}", self.name)), "\n")));
+        STATUS_LINES.suspend(|| {
+            output::aside(&text::join(
+                line.lines().map(|line| format!("{}{line}", self.name)),
+                "\n",
+            ))
+        });
     }
 }

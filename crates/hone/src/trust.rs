@@ -1,7 +1,8 @@
 //! The user's approvals of settings that run a program or direct a key.
 //!
-//! An approval is of one file, a `hone.toml` or a run's ledger, at its path and with those settings. It is kept in the user's state
-//! folder, so nothing that is cloned or copied brings its own.
+//! An approval is of one file, a `hone.toml` or a run's ledger, at its path and with those
+//! settings. It is kept in the user's state folder, so nothing that is cloned or copied brings its
+//! own.
 
 pub mod runs;
 
@@ -21,7 +22,11 @@ pub struct Line {
 
 impl Line {
     pub fn new(flag: &str, value: &str) -> Self {
-        Self { flag: flag.into(), value: value.into(), redacted: secrets::redacted(value) }
+        Self {
+            flag: flag.into(),
+            value: value.into(),
+            redacted: secrets::redacted(value),
+        }
     }
 }
 
@@ -34,7 +39,12 @@ impl PartialEq for Line {
 /// Quoted, so that no line break or invisible character in it can mislead.
 impl std::fmt::Display for Line {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} = {:?}", self.flag, secrets::redacted_for_review(&self.value))
+        write!(
+            f,
+            "{} = {:?}",
+            self.flag,
+            secrets::redacted_for_review(&self.value)
+        )
     }
 }
 
@@ -47,22 +57,39 @@ pub struct Approval {
 /// Absolute, with links followed as far as it exists.
 pub fn resolved(path: &Path) -> PathBuf {
     let path = std::path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| path.into());
-    let through = |ancestor: &Path| Some(ancestor.canonicalize().ok()?.join(path.strip_prefix(ancestor).ok()?));
-    path.ancestors().find_map(through).unwrap_or_else(|| path.clone()).components().collect()
+    let through = |ancestor: &Path| {
+        Some(
+            ancestor
+                .canonicalize()
+                .ok()?
+                .join(path.strip_prefix(ancestor).ok()?),
+        )
+    };
+    path.ancestors()
+        .find_map(through)
+        .unwrap_or_else(|| path.clone())
+        .components()
+        .collect()
 }
 
-/// Where a file stands. If it is a link, that is not followed: its paths start from here, so an approval elsewhere says nothing of it.
+/// Where a file stands. If it is a link, that is not followed: its paths start from here, so an
+/// approval elsewhere says nothing of it.
 pub fn located(file: &Path) -> PathBuf {
     resolved(file.parent().unwrap_or(file)).join(file.file_name().unwrap_or_default())
 }
 
 fn folder() -> Result<PathBuf> {
-    let none = || Error::machine("there is no folder to keep approvals in").hint("set HOME or XDG_STATE_HOME");
+    let none = || {
+        Error::machine("there is no folder to keep approvals in").hint("set HOME or XDG_STATE_HOME")
+    };
     Ok(folders::state().ok_or_else(none)?.join("approvals"))
 }
 
 fn record_of(path: &Path) -> Result<PathBuf> {
-    Ok(folder()?.join(format!("{}.json", Digest::of(&located(path).to_string_lossy()))))
+    Ok(folder()?.join(format!(
+        "{}.json",
+        Digest::of(&located(path).to_string_lossy())
+    )))
 }
 
 /// A damaged record approves nothing.
@@ -71,13 +98,22 @@ fn read(record: &Path) -> Option<Approval> {
 }
 
 pub fn approved(path: &Path) -> Vec<Line> {
-    record_of(path).ok().and_then(|record| read(&record)).map(|approval| approval.lines).unwrap_or_default()
+    record_of(path)
+        .ok()
+        .and_then(|record| read(&record))
+        .map(|approval| approval.lines)
+        .unwrap_or_default()
 }
 
 /// In place of whatever was approved of `path`.
 pub fn approve(path: &Path, lines: Vec<Line>) -> Result<()> {
-    let json = serde_json::to_string(&Approval { path: located(path), lines }).doing("keeping the approval")?;
-    files::write_private(&record_of(path)?, json).map_err(|error| error.hint("set XDG_STATE_HOME to a folder of yours"))
+    let json = serde_json::to_string(&Approval {
+        path: located(path),
+        lines,
+    })
+    .doing("keeping the approval")?;
+    files::write_private(&record_of(path)?, json)
+        .map_err(|error| error.hint("set XDG_STATE_HOME to a folder of yours"))
 }
 
 /// Returns whether anything was approved.
@@ -102,8 +138,11 @@ pub fn listed(lines: &[Line]) -> String {
 /// `arguments` are those of the `hone trust` that approves `subject`.
 pub fn refusal(subject: &str, arguments: &str, lines: &[Line]) -> Error {
     Error::input(format!(
-        "{subject} has settings that can run a program, or use your keys, files or money, and you have not approved them:\n{}",
+        "{subject} has settings that can run a program, or use your keys, files or money, and you \
+         have not approved them:\n{}",
         listed(lines)
     ))
-    .hint(format!("if they are what you want, run `hone trust {arguments}`; or give your own as flags"))
+    .hint(format!(
+        "if they are what you want, run `hone trust {arguments}`; or give your own as flags"
+    ))
 }

@@ -31,7 +31,8 @@ const HIDDEN_PROMPT_TOKENS: u64 = 1000;
 const MAX_NOTE_TOKENS: u32 = 4000;
 /// Fields that a request can do without, if a server objects to one.
 const DISPENSABLE: [&str; 4] = ["stream_options", "include", "store", "cache_control"];
-const REFUSAL_HINT: &str = "try another `--model`, or reword the task's description and your guidance";
+const REFUSAL_HINT: &str =
+    "try another `--model`, or reword the task's description and your guidance";
 
 pub struct Client {
     pub settings: ModelSettings,
@@ -40,7 +41,8 @@ pub struct Client {
     key: Option<Key>,
     has_reached: Cell<bool>,
     left_out: RefCell<Vec<&'static str>>,
-    /// Chat has two names for the limit on a reply. Most servers know the older, and some ignore the newer.
+    /// Chat has two names for the limit on a reply. Most servers know the older, and some ignore
+    /// the newer.
     wants_max_completion_tokens: Cell<bool>,
     limit: OutputLimit,
     /// The most output that this server has billed outside the limit on a reply.
@@ -60,7 +62,8 @@ pub struct Question<'a> {
     pub new: usize,
     pub tools: &'a [Tool],
     pub max_tokens: u32,
-    /// What the model has written so far in this conversation. Its reasoning may come back as more tokens than bytes.
+    /// What the model has written so far in this conversation. Its reasoning may come back as more
+    /// tokens than bytes.
     pub written: u64,
 }
 
@@ -76,26 +79,40 @@ pub enum Outcome {
     Stop(Ending),
     /// The server would not take the request, though it may a shorter one.
     Rejected(Cause, Error),
-    /// The model refused, or thought until the highest limit. Asking again would only cost as much again.
+    /// The model refused, or thought until the highest limit. Asking again would only cost as much
+    /// again.
     Unanswered(Error),
 }
 
 /// A server's address, which will be stored with the run.
 pub fn server(base_url: &str) -> Result<Url> {
-    let base = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let base = Url::parse(base_url)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     let base = base.ok_or_else(|| {
-        Error::input(format!("`{base_url}` is not a URL")).hint("write, say, http://localhost:8080/v1")
+        Error::input(format!("`{base_url}` is not a URL"))
+            .hint("write, say, http://localhost:8080/v1")
     })?;
-    if base.password().is_some() || base.query_pairs().any(|(name, _)| secrets::may_be_secret(name.as_ref().as_ref())) {
-        return Err(Error::input("the base URL holds a password or a key, which would be stored with the run")
-            .hint("put it in the environment, and name it with `--key-variable`"));
+    if base.password().is_some()
+        || base
+            .query_pairs()
+            .any(|(name, _)| secrets::may_be_secret(name.as_ref().as_ref()))
+    {
+        return Err(Error::input(
+            "the base URL holds a password or a key, which would be stored with the run",
+        )
+        .hint("put it in the environment, and name it with `--key-variable`"));
     }
     Ok(base)
 }
 
 pub fn unknown_price(model: &str) -> Error {
-    Error::input(format!("the price of `{model}` is not known, so `--max-usd` cannot be kept")).hint(
-        "add `--price INPUT,OUTPUT` (or `--reviewer-price`, `--reader-price`), in dollars for a million tokens; `0,0` if it is free",
+    Error::input(format!(
+        "the price of `{model}` is not known, so `--max-usd` cannot be kept"
+    ))
+    .hint(
+        "add `--price INPUT,OUTPUT` (or `--reviewer-price`, `--reader-price`), in dollars for a \
+         million tokens; `0,0` if it is free",
     )
 }
 
@@ -107,8 +124,15 @@ impl Client {
         }
         // A redirect would carry the key to another host.
         let http = hone_knowledge::http::builder(&base).redirect(reqwest::redirect::Policy::none());
-        let http = http.read_timeout(if settings.stream { LONGEST_GAP_IN_A_STREAM } else { LONGEST_WHOLE_REPLY });
-        let (http, endpoint) = (http.build().doing("setting up HTTP")?, settings.api.endpoint(&base));
+        let http = http.read_timeout(if settings.stream {
+            LONGEST_GAP_IN_A_STREAM
+        } else {
+            LONGEST_WHOLE_REPLY
+        });
+        let (http, endpoint) = (
+            http.build().doing("setting up HTTP")?,
+            settings.api.endpoint(&base),
+        );
         Ok(Self {
             settings: settings.clone(),
             http,
@@ -136,12 +160,19 @@ impl Client {
         instructions: &str,
         question: &str,
     ) -> Result<Answer<String>> {
-        if let Some(reply) =
-            session.run.ledger().reply_about(about)?.and_then(|reply| serde_json::from_value::<Reply>(reply).ok())
+        if let Some(reply) = session
+            .run
+            .ledger()
+            .reply_about(about)?
+            .and_then(|reply| serde_json::from_value::<Reply>(reply).ok())
         {
             return Ok(Answer::Reply(reply.text));
         }
-        let most = if purpose == CallPurpose::Reading { MAX_NOTE_TOKENS } else { u32::MAX };
+        let most = if purpose == CallPurpose::Reading {
+            MAX_NOTE_TOKENS
+        } else {
+            u32::MAX
+        };
         let (messages, max_tokens) = (&[wire::user(question)], self.settings.max_tokens.min(most));
         let question = Question {
             purpose,
@@ -162,7 +193,10 @@ impl Client {
     }
 
     pub async fn ask(&self, session: &Session<'_>, question: &Question<'_>) -> Result<Outcome> {
-        let (model, sent) = (&self.settings, &question.messages[question.messages.len() - question.new..]);
+        let (model, sent) = (
+            &self.settings,
+            &question.messages[question.messages.len() - question.new..],
+        );
         let instructions = (sent.len() == question.messages.len()).then_some(question.instructions);
         let call = Call {
             round: question.round,
@@ -184,8 +218,16 @@ impl Client {
             if limit <= cut_at {
                 return Ok(Outcome::Unanswered(self.cut_off(cut_at)));
             }
-            let fixed = Usage { cache_writes: prompt, output: self.unlimited_output.get(), ..Usage::default() };
-            let demand = Demand { fixed, max_output: limit, min_output: 2 * cut_at };
+            let fixed = Usage {
+                cache_writes: prompt,
+                output: self.unlimited_output.get(),
+                ..Usage::default()
+            };
+            let demand = Demand {
+                fixed,
+                max_output: limit,
+                min_output: 2 * cut_at,
+            };
             let grant = match session.reserve(&call, price, demand).await? {
                 Ok(grant) => grant,
                 Err(ending) => return Ok(Outcome::Stop(ending)),
@@ -198,11 +240,20 @@ impl Client {
                 Ok(Ok(reply)) => {
                     self.has_reached.set(true);
                     let billed = self.billed(session, &reply, worst, sent_bytes);
-                    let beyond_limit = billed.output.saturating_sub(granted).max(reply.separate_reasoning);
+                    let beyond_limit = billed
+                        .output
+                        .saturating_sub(granted)
+                        .max(reply.separate_reasoning);
                     self.unlimited_output.update(|most| most.max(beyond_limit));
-                    let is_useless = reply.refusal.is_some() || (reply.truncated && !reply.has_answer());
-                    // What is recorded as answered is replayed when the run resumes, and not asked for again.
-                    let state = if is_useless { CallState::Lost } else { CallState::Answered };
+                    let is_useless =
+                        reply.refusal.is_some() || (reply.truncated && !reply.has_answer());
+                    // What is recorded as answered is replayed when the run resumes, and not asked
+                    // for again.
+                    let state = if is_useless {
+                        CallState::Lost
+                    } else {
+                        CallState::Answered
+                    };
                     grant.close(state, billed.cost(price), &reply)?;
                     if reply.truncated && granted == limit {
                         self.limit.raise_above(limit);
@@ -211,7 +262,9 @@ impl Client {
                     self.last_error.replace(flaw.clone());
                     match flaw.filter(|_| is_useless) {
                         None => return Ok(Outcome::Reply(reply)),
-                        Some(error) if reply.refusal.is_some() => return Ok(Outcome::Unanswered(error)),
+                        Some(error) if reply.refusal.is_some() => {
+                            return Ok(Outcome::Unanswered(error));
+                        }
                         Some(error) => session.note(error.message),
                     }
                     cut_at = granted;
@@ -219,9 +272,14 @@ impl Client {
                 }
                 Ok(Err(mishap)) => mishap,
                 Err(ending) => {
-                    grant.close(CallState::Lost, worst.cost(price), &json!({ "error": ending.to_string() }))?;
+                    grant.close(
+                        CallState::Lost,
+                        worst.cost(price),
+                        &json!({ "error": ending.to_string() }),
+                    )?;
                     if !self.has_reached.get() {
-                        let silent = Error::machine(format!("{} had not answered by then", model.name));
+                        let silent =
+                            Error::machine(format!("{} had not answered by then", model.name));
                         self.last_error
                             .borrow_mut()
                             .get_or_insert(silent.hint("check the server, or give more `--time`"));
@@ -231,41 +289,64 @@ impl Client {
             };
             let (state, billed) = match &mishap {
                 Mishap::Lost(_) => (CallState::Lost, worst),
-                Mishap::Reported(Failure { work: Some(Work { usage, max_output }), .. }) => {
+                Mishap::Reported(Failure {
+                    work: Some(Work { usage, max_output }),
+                    ..
+                }) => {
                     let reported = usage.unwrap_or_default().or_worst(worst, sent_bytes, 0);
                     let output = reported.output.max(worst.output.min(*max_output));
                     (CallState::Lost, Usage { output, ..reported })
                 }
-                Mishap::Reported(_) | Mishap::Unreached(_) => (CallState::Refused, Usage::default()),
+                Mishap::Reported(_) | Mishap::Unreached(_) => {
+                    (CallState::Refused, Usage::default())
+                }
             };
             let why = mishap.why();
-            grant.close(state, billed.cost(price), &json!({ "error": secrets::hidden(why) }))?;
+            grant.close(
+                state,
+                billed.cost(price),
+                &json!({ "error": secrets::hidden(why) }),
+            )?;
             let error = self.explain(&mishap);
             self.last_error.replace(Some(error.clone()));
             let (retry_after, max_retries) = match &mishap {
                 Mishap::Reported(failure) if self.adapt(failure, &body) => continue,
                 Mishap::Reported(failure) if failure.retry => (failure.retry_after, model.retries),
                 Mishap::Reported(Failure { cause, .. }) => match cause {
-                    Cause::BadRequest | Cause::ContextLength if limit > question.max_tokens.into() => {
+                    Cause::BadRequest | Cause::ContextLength
+                        if limit > question.max_tokens.into() =>
+                    {
                         self.limit.lower_below(limit);
                         continue;
                     }
-                    Cause::BadRequest | Cause::ContextLength => return Ok(Outcome::Rejected(*cause, error)),
+                    Cause::BadRequest | Cause::ContextLength => {
+                        return Ok(Outcome::Rejected(*cause, error));
+                    }
                     Cause::ContentPolicy => return Ok(Outcome::Unanswered(error)),
-                    Cause::Transient | Cause::Credit | Cause::Key | Cause::NotFound => return Err(error),
+                    Cause::Transient | Cause::Credit | Cause::Key | Cause::NotFound => {
+                        return Err(error);
+                    }
                 },
-                Mishap::Unreached(_) if !self.has_reached.get() => (None, model.retries.min(RETRIES_TO_REACH)),
+                Mishap::Unreached(_) if !self.has_reached.get() => {
+                    (None, model.retries.min(RETRIES_TO_REACH))
+                }
                 Mishap::Unreached(_) | Mishap::Lost(_) => (None, model.retries),
             };
             if retries >= max_retries {
                 let tries = text::count(retries as usize + 1, "time");
-                return Err(Error { message: format!("{} failed {tries}: {why}", self.endpoint), ..error });
+                return Err(Error {
+                    message: format!("{} failed {tries}: {why}", self.endpoint),
+                    ..error
+                });
             }
             let backoff = Duration::from_millis(500 << retries.min(10))
                 .min(LONGEST_BACKOFF)
                 .mul_f64(rand::random_range(0.75..1.0));
             let wait = retry_after.unwrap_or(backoff).min(LONGEST_WAIT);
-            session.note(format!("{why}; trying again in {}", text::duration(wait.as_secs_f64().max(1e-3))));
+            session.note(format!(
+                "{why}; trying again in {}",
+                text::duration(wait.as_secs_f64().max(1e-3))
+            ));
             // If the run must stop, the next reservation says so.
             let _ = session.unless_stopped(tokio::time::sleep(wait)).await;
             retries += 1;
@@ -277,7 +358,11 @@ impl Client {
         loop {
             let body = self.body(question, question.max_tokens.into());
             match self.send(&body).await {
-                Ok(reply) => return self.flaw_of(&reply, question.max_tokens.into()).map_or(Ok(reply), Err),
+                Ok(reply) => {
+                    return self
+                        .flaw_of(&reply, question.max_tokens.into())
+                        .map_or(Ok(reply), Err);
+                }
                 Err(Mishap::Reported(failure)) if self.adapt(&failure, &body) => {}
                 Err(mishap) => return Err(self.explain(&mishap)),
             }
@@ -286,22 +371,47 @@ impl Client {
 
     async fn send(&self, body: &Value) -> Result<Reply, Mishap> {
         let model = &self.settings;
-        let request = model.api.authorise(self.http.post(self.endpoint.clone()), model, self.key.as_ref());
-        exchange::send(request.json(body), model.api, &|text| self.without_key(text)).await
+        let request = model.api.authorise(
+            self.http.post(self.endpoint.clone()),
+            model,
+            self.key.as_ref(),
+        );
+        exchange::send(request.json(body), model.api, &|text| {
+            self.without_key(text)
+        })
+        .await
     }
 
     fn billed(&self, session: &Session, reply: &Reply, worst: Usage, sent_bytes: u64) -> Usage {
-        let billed = reply.usage.map_or(worst, |usage| usage.or_worst(worst, sent_bytes, reply.bytes()));
+        let billed = reply.usage.map_or(worst, |usage| {
+            usage.or_worst(worst, sent_bytes, reply.bytes())
+        });
         if reply.usage != Some(billed) && !self.has_miscounted.replace(true) {
             let name = &self.settings.name;
-            session.note(format!("the server did not count the tokens of {name}, so the worst case is charged"));
+            session.note(format!(
+                "the server did not count the tokens of {name}, so the worst case is charged"
+            ));
         }
         billed
     }
 
-    fn body(&self, &Question { instructions, messages, tools, .. }: &Question, max_tokens: u64) -> Value {
-        let mut body =
-            self.settings.api.body(&Request { model: &self.settings, instructions, messages, tools, max_tokens });
+    fn body(
+        &self,
+        &Question {
+            instructions,
+            messages,
+            tools,
+            ..
+        }: &Question,
+        max_tokens: u64,
+    ) -> Value {
+        let mut body = self.settings.api.body(&Request {
+            model: &self.settings,
+            instructions,
+            messages,
+            tools,
+            max_tokens,
+        });
         if let Some(fields) = body.as_object_mut() {
             fields.retain(|field, _| !self.left_out.borrow().contains(&field.as_str()));
             if self.settings.api == Api::Chat && self.wants_max_completion_tokens.get() {
@@ -312,26 +422,34 @@ impl Client {
         body
     }
 
-    /// Whether the server objects to something in `sent` that need not be there, and is not from now on.
+    /// Whether the server objects to something in `sent` that need not be there, and is not from
+    /// now on.
     fn adapt(&self, failure: &Failure, sent: &Value) -> bool {
         if failure.cause != Cause::BadRequest {
             return false;
         }
-        // Many servers name the field only in their message, where a plain word such as `store` proves nothing.
+        // Many servers name the field only in their message, where a plain word such as `store`
+        // proves nothing.
         let names = |field: &str| {
-            failure.field.as_deref() == Some(field) || (field.contains('_') && failure.why.contains(field))
+            failure.field.as_deref() == Some(field)
+                || (field.contains('_') && failure.why.contains(field))
         };
-        if self.settings.api == Api::Chat && sent.get("max_tokens").is_some() && names("max_completion_tokens") {
+        if self.settings.api == Api::Chat
+            && sent.get("max_tokens").is_some()
+            && names("max_completion_tokens")
+        {
             self.wants_max_completion_tokens.set(true);
             return true;
         }
-        let field = DISPENSABLE.into_iter().find(|field| sent.get(field).is_some() && names(field));
+        let field = DISPENSABLE
+            .into_iter()
+            .find(|field| sent.get(field).is_some() && names(field));
         self.left_out.borrow_mut().extend(field);
         field.is_some()
     }
 
-    /// Servers quote a key that they refuse. A short one is a local server's placeholder, and may well be
-    /// a word in the kernel.
+    /// Servers quote a key that they refuse. A short one is a local server's placeholder, and may
+    /// well be a word in the kernel.
     fn without_key(&self, text: &str) -> String {
         self.key
             .as_ref()
@@ -343,12 +461,17 @@ impl Client {
     fn flaw_of(&self, reply: &Reply, limit: u64) -> Option<Error> {
         let name = &self.settings.name;
         match &reply.refusal {
-            Some(why) => {
-                Some(Error::machine(format!("{name} would not answer ({})", text::gist(why, 400))).hint(REFUSAL_HINT))
-            }
+            Some(why) => Some(
+                Error::machine(format!(
+                    "{name} would not answer ({})",
+                    text::gist(why, 400)
+                ))
+                .hint(REFUSAL_HINT),
+            ),
             None if reply.truncated => Some(self.cut_off(limit)),
             None if !reply.has_answer() => Some(
-                Error::machine(format!("the reply of {name} was empty")).hint("check the server, or try `--no-tools`"),
+                Error::machine(format!("the reply of {name} was empty"))
+                    .hint("check the server, or try `--no-tools`"),
             ),
             None => None,
         }
@@ -356,8 +479,10 @@ impl Client {
 
     fn cut_off(&self, limit: u64) -> Error {
         let name = &self.settings.name;
-        Error::machine(format!("the reply of {name} was cut off at {limit} tokens, thinking included"))
-            .hint("give a lower `--effort`, or a higher `--max-tokens` and a cap that can pay for it")
+        Error::machine(format!(
+            "the reply of {name} was cut off at {limit} tokens, thinking included"
+        ))
+        .hint("give a lower `--effort`, or a higher `--max-tokens` and a cap that can pay for it")
     }
 
     fn explain(&self, mishap: &Mishap) -> Error {
@@ -366,16 +491,24 @@ impl Client {
             return Error::machine(why).hint("check the server and `--base-url`");
         };
         match failure.cause {
-            Cause::Transient => Error::machine(why).hint("check the service's status, and try again later"),
-            Cause::Credit => Error::machine(why).hint("add credit to the account, or raise its spending limit"),
+            Cause::Transient => {
+                Error::machine(why).hint("check the service's status, and try again later")
+            }
+            Cause::Credit => {
+                Error::machine(why).hint("add credit to the account, or raise its spending limit")
+            }
             Cause::ContentPolicy => Error::machine(why).hint(REFUSAL_HINT),
             Cause::Key => Error::input(why).hint(keys::hint(self.key.as_ref())),
-            Cause::NotFound => {
-                Error::input(why).hint(format!("check `--model`, and that {} is the API's address", self.endpoint))
+            Cause::NotFound => Error::input(why).hint(format!(
+                "check `--model`, and that {} is the API's address",
+                self.endpoint
+            )),
+            Cause::ContextLength => {
+                Error::input(why).hint("give the model a longer context or a lower `--max-tokens`")
             }
-            Cause::ContextLength => Error::input(why).hint("give the model a longer context or a lower `--max-tokens`"),
             Cause::BadRequest => Error::input(why).hint(
-                "check `--model`, `--effort` and `--max-tokens`; if the model cannot call tools, add `--no-tools`",
+                "check `--model`, `--effort` and `--max-tokens`; if the model cannot call tools, \
+                 add `--no-tools`",
             ),
         }
     }

@@ -1,4 +1,5 @@
-//! What a server's error means. The same error may come with an HTTP status, or inside a stream that began with 200.
+//! What a server's error means. The same error may come with an HTTP status, or inside a stream
+//! that began with 200.
 
 use std::time::Duration;
 
@@ -62,32 +63,61 @@ impl Failure {
 }
 
 impl Cause {
-    /// A status alone misleads: low credit is a 400 at Anthropic and a 429 at OpenAI, and a bad key is a 400 at Google.
+    /// A status alone misleads: low credit is a 400 at Anthropic and a 429 at OpenAI, and a bad key
+    /// is a 400 at Google.
     pub fn of(status: Option<u16>, error: &Value) -> Self {
         // OpenRouter, Google and llama.cpp give a status as the code, inside a stream too.
         let status = status.map(u64::from).or(error["code"].as_u64());
-        let is = |kinds: &[&str]| kinds.iter().any(|kind| error["type"] == *kind || error["code"] == *kind);
+        let is = |kinds: &[&str]| {
+            kinds
+                .iter()
+                .any(|kind| error["type"] == *kind || error["code"] == *kind)
+        };
         let said = message(error).to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
 
         // Google words a limit for each minute as OpenAI words an empty account.
-        let is_over_quota = says(&["exceeded your current quota"]) && error["status"] != "RESOURCE_EXHAUSTED";
+        let is_over_quota =
+            says(&["exceeded your current quota"]) && error["status"] != "RESOURCE_EXHAUSTED";
         if status == Some(402)
             || is_over_quota
-            || is(&["billing_error", "insufficient_quota", "billing_hard_limit_reached", "billing_not_active"])
-            || says(&["credit balance", "insufficient balance", "insufficient credit", "usage limit"])
+            || is(&[
+                "billing_error",
+                "insufficient_quota",
+                "billing_hard_limit_reached",
+                "billing_not_active",
+            ])
+            || says(&[
+                "credit balance",
+                "insufficient balance",
+                "insufficient credit",
+                "usage limit",
+            ])
         {
             return Self::Credit;
         }
-        if is(&["content_filter", "content_policy_violation", "invalid_prompt"])
-            || is(&["bio_policy", "cyber_policy", "misalignment_policy_violation"])
-            || says(&["content filter"])
+        if is(&[
+            "content_filter",
+            "content_policy_violation",
+            "invalid_prompt",
+        ]) || is(&[
+            "bio_policy",
+            "cyber_policy",
+            "misalignment_policy_violation",
+        ]) || says(&["content filter"])
         {
             return Self::ContentPolicy;
         }
-        if is(&["context_length_exceeded", "exceed_context_size_error", "request_too_large"])
-            || says(&["context length", "context window", "context size", "context limit"])
-            || says(&["prompt is too long", "input token count"])
+        if is(&[
+            "context_length_exceeded",
+            "exceed_context_size_error",
+            "request_too_large",
+        ]) || says(&[
+            "context length",
+            "context window",
+            "context size",
+            "context limit",
+        ]) || says(&["prompt is too long", "input token count"])
         {
             return Self::ContextLength;
         }
@@ -96,7 +126,14 @@ impl Cause {
             Some(401 | 403) => Self::Key,
             Some(300..=399 | 404 | 405) => Self::NotFound,
             Some(413) => Self::ContextLength,
-            _ if is(&["authentication_error", "permission_error", "invalid_api_key"]) => Self::Key,
+            _ if is(&[
+                "authentication_error",
+                "permission_error",
+                "invalid_api_key",
+            ]) =>
+            {
+                Self::Key
+            }
             _ if says(&["api key"]) => Self::Key,
             _ if is(&["not_found_error", "model_not_found"]) => Self::NotFound,
             Some(400..=499) => Self::BadRequest,
@@ -117,12 +154,19 @@ pub fn is_error(body: &Value) -> bool {
 /// The error object, wherever this server puts it. Google wraps its body in a list.
 fn error_in(body: &Value) -> &Value {
     let places = [body, &body[0], &body["response"], &body["choices"][0]];
-    places.into_iter().map(|place| &place["error"]).find(|error| !error.is_null()).unwrap_or(body)
+    places
+        .into_iter()
+        .map(|place| &place["error"])
+        .find(|error| !error.is_null())
+        .unwrap_or(body)
 }
 
 pub fn message(body: &Value) -> String {
     let error = error_in(body);
-    let said = error["message"].as_str().or(error.as_str()).map_or_else(|| body.to_string(), str::to_owned);
+    let said = error["message"]
+        .as_str()
+        .or(error.as_str())
+        .map_or_else(|| body.to_string(), str::to_owned);
     text::clip(said.trim(), MAX_MESSAGE).into_owned()
 }
 
@@ -136,25 +180,64 @@ mod tests {
     fn each_service_s_errors_are_told_apart() {
         let typed = |kind: &str, said: &str| json!({ "type": "error", "error": { "type": kind, "message": said } });
         let failed = |code: &str| json!({ "type": "response.failed", "response": { "error": { "code": code } } });
-        let google = |status: &str, said: &str| json!([{ "error": { "status": status, "message": said } }]);
+        let google =
+            |status: &str, said: &str| json!([{ "error": { "status": status, "message": said } }]);
         for (status, body, cause) in [
-            (Some(400), typed("invalid_request_error", "Your credit balance is too low"), Cause::Credit),
-            (Some(400), typed("invalid_request_error", "prompt is too long: 9 > 8"), Cause::ContextLength),
-            (Some(400), typed("invalid_request_error", "effort: unknown"), Cause::BadRequest),
+            (
+                Some(400),
+                typed("invalid_request_error", "Your credit balance is too low"),
+                Cause::Credit,
+            ),
+            (
+                Some(400),
+                typed("invalid_request_error", "prompt is too long: 9 > 8"),
+                Cause::ContextLength,
+            ),
+            (
+                Some(400),
+                typed("invalid_request_error", "effort: unknown"),
+                Cause::BadRequest,
+            ),
             (Some(429), typed("insufficient_quota", ""), Cause::Credit),
-            (Some(429), google("RESOURCE_EXHAUSTED", "You exceeded your current quota"), Cause::Transient),
-            (Some(400), google("INVALID_ARGUMENT", "Please pass a valid API key"), Cause::Key),
-            (Some(504), json!("context deadline exceeded"), Cause::Transient),
-            (None, typed("overloaded_error", "Overloaded"), Cause::Transient),
+            (
+                Some(429),
+                google("RESOURCE_EXHAUSTED", "You exceeded your current quota"),
+                Cause::Transient,
+            ),
+            (
+                Some(400),
+                google("INVALID_ARGUMENT", "Please pass a valid API key"),
+                Cause::Key,
+            ),
+            (
+                Some(504),
+                json!("context deadline exceeded"),
+                Cause::Transient,
+            ),
+            (
+                None,
+                typed("overloaded_error", "Overloaded"),
+                Cause::Transient,
+            ),
             (None, typed("authentication_error", ""), Cause::Key),
             (None, failed("insufficient_quota"), Cause::Credit),
             (None, failed("invalid_prompt"), Cause::ContentPolicy),
-            (None, json!({ "type": "error", "code": "context_length_exceeded" }), Cause::ContextLength),
-            (None, json!({ "choices": [{ "error": { "code": 402 } }] }), Cause::Credit),
+            (
+                None,
+                json!({ "type": "error", "code": "context_length_exceeded" }),
+                Cause::ContextLength,
+            ),
+            (
+                None,
+                json!({ "choices": [{ "error": { "code": 402 } }] }),
+                Cause::Credit,
+            ),
         ] {
             assert_eq!(Failure::of(status, &body).cause, cause, "{body}");
             assert!(status.is_some() || is_error(&body), "{body}");
         }
-        assert!(!is_error(&json!({ "type": "response.created", "response": { "error": null } })));
+        assert!(!is_error(
+            &json!({ "type": "response.created", "response": { "error": null } })
+        ));
     }
 }

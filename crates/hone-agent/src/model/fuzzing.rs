@@ -9,7 +9,8 @@ use crate::Plan;
 
 #[test]
 fn prose_and_plans() {
-    let sample = "<think>a</think>Be brief.\n## Directions\n1. Tile it (1.4x): why\n   more\n- Fuse (+20%)\n````cuda\nint a;\n````\n";
+    let sample = "<think>a</think>Be brief.\n## Directions\n1. Tile it (1.4x): why\n   more\n- \
+                  Fuse (+20%)\n````cuda\nint a;\n````\n";
     mutants::each(sample, 3000, |input| {
         prose::fenced_file(prose::without_thinking(input));
         Plan::parse(&Plan::parse(input).to_string());
@@ -27,28 +28,59 @@ fn streams() {
 {"type":"message_stop"}"#;
     /// Damage to the text seldom leaves JSON, so each value is also given another type in turn.
     fn retyped(value: &Value) -> Vec<Value> {
-        let mut all = vec![Value::Null, 4_000_000_000_u64.into(), "a".into(), vec![0].into(), serde_json::json!({})];
+        let mut all = vec![
+            Value::Null,
+            4_000_000_000_u64.into(),
+            "a".into(),
+            vec![0].into(),
+            serde_json::json!({}),
+        ];
         let with = |pointer: &str, new| {
             let mut whole = value.clone();
-            whole.pointer_mut(pointer).map(|old| *old = new).map(|()| whole)
+            whole
+                .pointer_mut(pointer)
+                .map(|old| *old = new)
+                .map(|()| whole)
         };
-        let fields = value.as_object().into_iter().flatten().map(|(name, inner)| (format!("/{name}"), inner));
-        let items =
-            value.as_array().into_iter().flatten().enumerate().map(|(place, inner)| (format!("/{place}"), inner));
-        fields
-            .chain(items)
-            .for_each(|(pointer, inner)| all.extend(retyped(inner).into_iter().filter_map(|new| with(&pointer, new))));
+        let fields = value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, inner)| (format!("/{name}"), inner));
+        let items = value
+            .as_array()
+            .into_iter()
+            .flatten()
+            .enumerate()
+            .map(|(place, inner)| (format!("/{place}"), inner));
+        fields.chain(items).for_each(|(pointer, inner)| {
+            all.extend(
+                retyped(inner)
+                    .into_iter()
+                    .filter_map(|new| with(&pointer, new)),
+            )
+        });
         all
     }
-    let events = |text: &str| Vec::from_iter(text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()));
+    let events = |text: &str| {
+        Vec::from_iter(
+            text.lines()
+                .filter_map(|line| serde_json::from_str::<Value>(line).ok()),
+        )
+    };
     let read = |events: &[Value]| {
         for api in [Api::Messages, Api::Chat, Api::Responses] {
             (1..=events.len())
                 .filter_map(|count| api.assembled(&events[..count], true))
                 .chain(events.to_vec())
-                .for_each(|body| drop((api.reply(&body), api.usage(&body), Failure::of(None, &body))));
+                .for_each(|body| {
+                    drop((api.reply(&body), api.usage(&body), Failure::of(None, &body)))
+                });
         }
     };
     mutants::each(sample, 500, |input| read(&events(input)));
-    retyped(&events(sample).into()).iter().filter_map(Value::as_array).for_each(|events| read(events));
+    retyped(&events(sample).into())
+        .iter()
+        .filter_map(Value::as_array)
+        .for_each(|events| read(events));
 }

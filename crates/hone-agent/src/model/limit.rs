@@ -1,4 +1,5 @@
-//! The limit on a reply's tokens. Thinking counts against it, so a limit that is too low buys nothing at full price.
+//! The limit on a reply's tokens. Thinking counts against it, so a limit that is too low buys
+//! nothing at full price.
 
 use std::cell::Cell;
 
@@ -18,9 +19,20 @@ pub struct OutputLimit {
 
 impl OutputLimit {
     pub fn new(model: &ModelSettings) -> Self {
-        let highest = if model.name.starts_with("claude-haiku") { MAX_HAIKU_TOKENS } else { MAX_TOKENS };
-        let ceiling = if model.may_raise_max_tokens { highest } else { model.max_tokens.into() };
-        Self { ceiling: Cell::new(ceiling), needed: Cell::new(0) }
+        let highest = if model.name.starts_with("claude-haiku") {
+            MAX_HAIKU_TOKENS
+        } else {
+            MAX_TOKENS
+        };
+        let ceiling = if model.may_raise_max_tokens {
+            highest
+        } else {
+            model.max_tokens.into()
+        };
+        Self {
+            ceiling: Cell::new(ceiling),
+            needed: Cell::new(0),
+        }
     }
 
     /// For a question that would get `usual` if no reply had been cut off.

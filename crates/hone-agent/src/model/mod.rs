@@ -42,21 +42,47 @@ struct Conversation<'s, 'a> {
     idle: usize,
 }
 
-/// Talks until a version is correct, or the model has had its tries. Returns an ending that cut it short.
-/// The inner error is why the service left the round without an attempt.
-pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Result<Result<Option<Ending>>> {
+/// Talks until a version is correct, or the model has had its tries. Returns an ending that cut it
+/// short. The inner error is why the service left the round without an attempt.
+pub async fn round(
+    client: &Client,
+    session: &Session<'_>,
+    round: Round,
+) -> Result<Result<Option<Ending>>> {
     let (model, number) = (&client.settings, Some(round.number));
     let mut recorded = recorded(session, &round)?;
-    let Brief { instructions, round: brief, terse } =
-        Brief::of(session, &round, if model.tools { Via::Tools } else { Via::Prose }).await?;
-    let mut talk = Conversation { bench: Workbench::new(session, round)?, api: model.api, idle: 0 };
-    talk.bench.tunings = session.run.ledger().tunings(talk.bench.round.number)?.into();
+    let Brief {
+        instructions,
+        round: brief,
+        terse,
+    } = Brief::of(
+        session,
+        &round,
+        if model.tools { Via::Tools } else { Via::Prose },
+    )
+    .await?;
+    let mut talk = Conversation {
+        bench: Workbench::new(session, round)?,
+        api: model.api,
+        idle: 0,
+    };
+    talk.bench.tunings = session
+        .run
+        .ledger()
+        .tunings(talk.bench.round.number)?
+        .into();
     let (mut messages, mut new, mut terse) = (Vec::new(), vec![wire::user(&brief)], Some(terse));
-    let (tools, mut max_tokens, mut written, mut replies) =
-        (if model.tools { TOOLS } else { &[] }, model.max_tokens, 0, 0);
+    let (tools, mut max_tokens, mut written, mut replies) = (
+        if model.tools { TOOLS } else { &[] },
+        model.max_tokens,
+        0,
+        0,
+    );
     let mut failure = None;
     while replies < MAX_REPLIES && talk.idle < MAX_IDLE_REPLIES && !talk.bench.is_over()? {
-        let (sent, paid_for) = recorded.pop_front().map_or((new, None), |(sent, reply)| (sent, Some(reply)));
+        let (sent, paid_for) = recorded
+            .pop_front()
+            .map_or((new, None), |(sent, reply)| (sent, Some(reply)));
         let (count, is_replayed) = (sent.len(), paid_for.is_some());
         messages.extend(sent);
         let question = Question {
@@ -86,8 +112,11 @@ pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Resu
             Outcome::Rejected(_, error) if replies == 0 => {
                 let shorter = terse.take().ok_or_else(|| error.clone())?;
                 session.note(format!("{error}; trying a shorter brief"));
-                (messages, new, max_tokens) =
-                    (Vec::new(), vec![wire::user(&shorter)], max_tokens.min(TERSE_REPLY_TOKENS));
+                (messages, new, max_tokens) = (
+                    Vec::new(),
+                    vec![wire::user(&shorter)],
+                    max_tokens.min(TERSE_REPLY_TOKENS),
+                );
                 continue;
             }
             Outcome::Rejected(_, error) | Outcome::Unanswered(error) => {
@@ -96,17 +125,30 @@ pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Resu
             }
         };
         // The reply may have been cut off, or empty.
-        failure = if is_replayed { None } else { client.last_error() };
+        failure = if is_replayed {
+            None
+        } else {
+            client.last_error()
+        };
         new = talk.respond(&reply).await?;
-        // What it handed in before the run was cut off is a duplicate now, through no fault of its own.
+        // What it handed in before the run was cut off is a duplicate now, through no fault of its
+        // own.
         if is_replayed {
             talk.idle = 0;
         }
-        (replies, written) = (replies + 1, written + reply.usage.map_or(0, |usage| usage.output));
+        (replies, written) = (
+            replies + 1,
+            written + reply.usage.map_or(0, |usage| usage.output),
+        );
         messages.extend(reply.messages);
     }
     if talk.bench.has_edits() && !talk.bench.is_over()? {
-        told(talk.bench.hand_in("(edits that the model did not submit)").await)?.ok();
+        told(
+            talk.bench
+                .hand_in("(edits that the model did not submit)")
+                .await,
+        )?
+        .ok();
     }
     match (failure, talk.bench.attempt_count()?) {
         (Some(error), 0) => return Ok(Err(error)),
@@ -117,14 +159,20 @@ pub async fn round(client: &Client, session: &Session<'_>, round: Round) -> Resu
     Ok(Ok(None))
 }
 
-/// What was sent and replied in a round that was cut off. It is gone through again, and not paid for twice.
+/// What was sent and replied in a round that was cut off. It is gone through again, and not paid
+/// for twice.
 fn recorded(session: &Session, round: &Round) -> Result<VecDeque<(Vec<Value>, Reply)>> {
     let calls = session.run.ledger().calls(Some(round.number))?.into_iter();
     let answered = calls.filter(|call| {
-        call.purpose == CallPurpose::Proposal.to_string() && call.state == CallState::Answered.to_string()
+        call.purpose == CallPurpose::Proposal.to_string()
+            && call.state == CallState::Answered.to_string()
     });
     Ok(answered
-        .map_while(|call| serde_json::from_value(call.sent).ok().zip(serde_json::from_value(call.reply?).ok()))
+        .map_while(|call| {
+            serde_json::from_value(call.sent)
+                .ok()
+                .zip(serde_json::from_value(call.reply?).ok())
+        })
         .collect())
 }
 
@@ -144,18 +192,27 @@ impl Conversation<'_, '_> {
         if reply.calls.is_empty() {
             let said = told(self.respond_to_prose(reply).await)?;
             self.idle += usize::from(self.bench.attempt_count()? == attempts);
-            return Ok(vec![wire::user(&said.map_or_else(|mistake| mistake.explained(), |said| said.text))]);
+            return Ok(vec![wire::user(
+                &said.map_or_else(|mistake| mistake.explained(), |said| said.text),
+            )]);
         }
         let mut results = Vec::new();
         for call in &reply.calls {
-            let cut_off = if reply.truncated { "\nYour reply was cut off: make smaller edits." } else { "" };
+            let cut_off = if reply.truncated {
+                "\nYour reply was cut off: make smaller edits."
+            } else {
+                ""
+            };
             let said = told(self.bench.call(&call.name, &call.input).await)?;
             results.push(ToolResult {
                 id: call.id.clone(),
-                outcome: said.map(|said| said.text).map_err(|mistake| mistake.explained() + cut_off),
+                outcome: said
+                    .map(|said| said.text)
+                    .map_err(|mistake| mistake.explained() + cut_off),
             });
         }
-        let should_have_handed_in = reply.truncated || reply.calls.iter().any(|call| call.name == "submit");
+        let should_have_handed_in =
+            reply.truncated || reply.calls.iter().any(|call| call.name == "submit");
         self.idle += usize::from(should_have_handed_in && self.bench.attempt_count()? == attempts);
         Ok(self.api.results(results))
     }
@@ -168,7 +225,9 @@ impl Conversation<'_, '_> {
         }
         let main = bench.draft.main.clone();
         let Some((file, prose)) = prose::fenced_file(text) else {
-            let send = format!("Nothing was changed. Send the whole of `{main}` in one fenced code block.");
+            let send = format!(
+                "Nothing was changed. Send the whole of `{main}` in one fenced code block."
+            );
             return Err(Refusal::Mistake(Error::input(if reply.truncated {
                 "Your reply was cut off. Send a shorter one."
             } else {

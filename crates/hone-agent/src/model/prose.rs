@@ -2,7 +2,9 @@
 
 /// Reasoning models on plain servers think aloud first, often with scraps of code.
 pub fn without_thinking(reply: &str) -> &str {
-    reply.rsplit_once("</think>").map_or(reply, |(_, answer)| answer)
+    reply
+        .rsplit_once("</think>")
+        .map_or(reply, |(_, answer)| answer)
 }
 
 /// The file in a reply that holds just one fenced block of code, and the prose around it.
@@ -39,10 +41,17 @@ mod tests {
 
     #[test]
     fn just_one_whole_block_is_a_file() {
-        let found =
-            fenced_file("<think>```c\nscrap\n```</think>Unroll.\r\n```cuda\r\nint x;\r\n```\r\n```sh\nmake\n```");
+        let found = fenced_file(
+            "<think>```c\nscrap\n```</think>Unroll.\r\n```cuda\r\nint \
+             x;\r\n```\r\n```sh\nmake\n```",
+        );
         assert_eq!(found, Some(("int x;\n".into(), "Unroll.".into())));
-        for reply in ["no code", "```c\na\n```\n```c\nb\n```", "```c\ncut off", "```diff\n-a\n+b\n```"] {
+        for reply in [
+            "no code",
+            "```c\na\n```\n```c\nb\n```",
+            "```c\ncut off",
+            "```diff\n-a\n+b\n```",
+        ] {
             assert_eq!(fenced_file(reply), None, "{reply}");
         }
     }

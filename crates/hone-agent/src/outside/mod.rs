@@ -1,4 +1,5 @@
-//! Proposers that are other programs, or people. They edit files in a folder, and have the same tools and rules as a model.
+//! Proposers that are other programs, or people. They edit files in a folder, and have the same
+//! tools and rules as a model.
 
 mod folder;
 mod programs;
@@ -32,13 +33,22 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// `hone submit FILE` brings a kernel from elsewhere.
 fn given_kernel(input: &Value) -> Result<Option<Candidate>> {
-    let given = serde_json::from_value::<Option<Candidate>>(input["kernel"].clone())
-        .map_err(|error| Error::input(error).at("`kernel`").hint("leave it out, and edit the files"));
+    let given =
+        serde_json::from_value::<Option<Candidate>>(input["kernel"].clone()).map_err(|error| {
+            Error::input(error)
+                .at("`kernel`")
+                .hint("leave it out, and edit the files")
+        });
     given?.map(Candidate::checked).transpose()
 }
 
 /// Calls a tool on the kernel in `place`. The inner error is the proposer's to mend.
-async fn work_in(place: &Path, bench: &mut Workbench<'_, '_>, tool: &str, input: &Value) -> Result<Result<Said>> {
+async fn work_in(
+    place: &Path,
+    bench: &mut Workbench<'_, '_>,
+    tool: &str,
+    input: &Value,
+) -> Result<Result<Said>> {
     let given = match given_kernel(input) {
         Ok(given) => given,
         Err(mistake) => return Ok(Err(mistake)),
@@ -49,7 +59,10 @@ async fn work_in(place: &Path, bench: &mut Workbench<'_, '_>, tool: &str, input:
     let found = match folder::read(place, &bench.draft) {
         Ok(found) => found,
         Err(mistake) if needs_folder => return Ok(Err(mistake)),
-        Err(_) => Candidate { files: Files::new(), ..bench.draft.clone() },
+        Err(_) => Candidate {
+            files: Files::new(),
+            ..bench.draft.clone()
+        },
     };
     bench.draft = given.unwrap_or_else(|| found.clone());
     let is_given = bench.draft != found;
@@ -64,18 +77,42 @@ async fn work_in(place: &Path, bench: &mut Workbench<'_, '_>, tool: &str, input:
     match said {
         Ok(said) => Ok(Ok(said)),
         Err(Refusal::Mistake(mistake)) => Ok(Err(mistake)),
-        Err(Refusal::Fault(error)) if bench.session.settings.from_scratch && error.blame == Blame::Input => {
+        Err(Refusal::Fault(error))
+            if bench.session.settings.from_scratch && error.blame == Blame::Input =>
+        {
             Err(Redactor::error(error))
         }
         Err(Refusal::Fault(error)) => Err(error),
     }
 }
 
-async fn brief_for(session: &Session<'_>, round: &Round, place: &Path, input: Input<'_>) -> Result<Said> {
-    let via = if input.0["via"] == "mcp" { Via::Mcp } else { Via::Shell };
-    let (Brief { instructions, round: brief, .. }, main) =
-        (Brief::of(session, round, via).await?, session.parent(round.parent)?.candidate.main);
-    let text = format!("{instructions}\n\n{}\n\nThe kernel's folder is {}.", brief.trim_end(), place.display());
+async fn brief_for(
+    session: &Session<'_>,
+    round: &Round,
+    place: &Path,
+    input: Input<'_>,
+) -> Result<Said> {
+    let via = if input.0["via"] == "mcp" {
+        Via::Mcp
+    } else {
+        Via::Shell
+    };
+    let (
+        Brief {
+            instructions,
+            round: brief,
+            ..
+        },
+        main,
+    ) = (
+        Brief::of(session, round, via).await?,
+        session.parent(round.parent)?.candidate.main,
+    );
+    let text = format!(
+        "{instructions}\n\n{}\n\nThe kernel's folder is {}.",
+        brief.trim_end(),
+        place.display()
+    );
     let json = json!({
         "run": session.run.id(),
         "round": round.number,
@@ -88,13 +125,18 @@ async fn brief_for(session: &Session<'_>, round: &Round, place: &Path, input: In
     Ok(Said { text, json })
 }
 
-/// One round of an agent that is started for it, in a folder of its own. The inner error is the agent's own failure.
+/// One round of an agent that is started for it, in a folder of its own. The inner error is the
+/// agent's own failure.
 pub(crate) async fn round(
     settings: &OutsideSettings,
     session: &Session<'_>,
     round: Round,
 ) -> Result<Result<Option<Ending>>> {
-    let scratch = RoundFolder::new(session, round.number, session.parent(round.parent)?.candidate)?;
+    let scratch = RoundFolder::new(
+        session,
+        round.number,
+        session.parent(round.parent)?.candidate,
+    )?;
     let place = scratch.kernel();
     let socket = scratch.beside("socket");
     let brief_file = scratch.beside("brief.md");
@@ -108,8 +150,13 @@ pub(crate) async fn round(
 
     let own = hone_sandbox::own_program()?;
     let users = std::env::var_os("PATH").unwrap_or_default();
-    let path = std::env::join_paths(own.parent().map(Into::into).into_iter().chain(std::env::split_paths(&users)))
-        .doing("making a search path")?;
+    let path = std::env::join_paths(
+        own.parent()
+            .map(Into::into)
+            .into_iter()
+            .chain(std::env::split_paths(&users)),
+    )
+    .doing("making a search path")?;
     let settle_in = |command: &mut std::process::Command| {
         command
             .current_dir(&place)
@@ -122,12 +169,16 @@ pub(crate) async fn round(
             ("HONE_KERNEL", &place.join(&bench.draft.main)),
         ]);
     };
-    let mut turn =
-        match Turn::start(session, settings, (CallPurpose::Proposal, number), (&brief.text, Some(&socket)), settle_in)?
-        {
-            Ok(turn) => turn,
-            Err(ending) => return Ok(Ok(Some(ending))),
-        };
+    let mut turn = match Turn::start(
+        session,
+        settings,
+        (CallPurpose::Proposal, number),
+        (&brief.text, Some(&socket)),
+        settle_in,
+    )? {
+        Ok(turn) => turn,
+        Err(ending) => return Ok(Ok(Some(ending))),
+    };
     let served = loop {
         tokio::select! {
             exit = turn.wait(session) => break Ok(exit),
@@ -138,18 +189,30 @@ pub(crate) async fn round(
             }
         }
     };
-    let (exit, fault) = served.map_or_else(|error| (Exit::Stopped(Ending::Failed), Some(error)), |exit| (exit, None));
+    let (exit, fault) = served.map_or_else(
+        |error| (Exit::Stopped(Ending::Failed), Some(error)),
+        |exit| (exit, None),
+    );
     let (exit, last_words) = turn.close(exit)?;
     fault.map_or(Ok(()), Err)?;
     // One that only edits, and says why, has handed its work in.
     if matches!(exit, Exit::Done) && !bench.is_over()? {
-        work_in(&place, &mut bench, "submit", &json!({ "hypothesis": last_words })).await?.ok();
+        work_in(
+            &place,
+            &mut bench,
+            "submit",
+            &json!({ "hypothesis": last_words }),
+        )
+        .await?
+        .ok();
     }
     Ok(match exit {
         Exit::Stopped(ending) => Ok(Some(ending)),
         _ if bench.attempt_count()? > 0 => Ok(None),
-        Exit::Failed(why) => Err(Error::machine(why)
-            .hint("it runs in the kernel's folder, not here; `hone ledger transcript` shows all that it printed")),
+        Exit::Failed(why) => Err(Error::machine(why).hint(
+            "it runs in the kernel's folder, not here; `hone ledger transcript` shows all that it \
+             printed",
+        )),
         Exit::Done => {
             session.note("the agent handed in nothing new");
             Ok(None)
@@ -167,9 +230,18 @@ pub(crate) async fn consult(
     let brief = scratch.path().join("brief.md");
     fs_err::write(&brief, question)?;
     let settle_in = |command: &mut std::process::Command| {
-        command.current_dir(scratch.path()).env("HONE_BRIEF", &brief).env("HONE_READING", "1");
+        command
+            .current_dir(scratch.path())
+            .env("HONE_BRIEF", &brief)
+            .env("HONE_READING", "1");
     };
-    let mut turn = match Turn::start(session, settings, (CallPurpose::Reading, None), (question, None), settle_in)? {
+    let mut turn = match Turn::start(
+        session,
+        settings,
+        (CallPurpose::Reading, None),
+        (question, None),
+        settle_in,
+    )? {
         Ok(turn) => turn,
         Err(ending) => return Ok(Answer::Stop(ending)),
     };
@@ -181,14 +253,25 @@ pub(crate) async fn consult(
     })
 }
 
-async fn serve(mut stream: UnixStream, place: &Path, bench: &mut Workbench<'_, '_>, brief: &Said) -> Result<()> {
-    let Ok(Ok(Asked { tool, mut input })) = tokio::time::timeout(PATIENCE, socket::receive(&mut stream)).await else {
+async fn serve(
+    mut stream: UnixStream,
+    place: &Path,
+    bench: &mut Workbench<'_, '_>,
+    brief: &Said,
+) -> Result<()> {
+    let Ok(Ok(Asked { tool, mut input })) =
+        tokio::time::timeout(PATIENCE, socket::receive(&mut stream)).await
+    else {
         return Ok(());
     };
     if let Some(Value::String(hypothesis)) = input.get_mut("hypothesis") {
         *hypothesis = hone_core::secrets::hidden(hypothesis);
     }
-    let said = if tool == "next" { Ok(brief.clone()) } else { work_in(place, bench, &tool, &input).await? };
+    let said = if tool == "next" {
+        Ok(brief.clone())
+    } else {
+        work_in(place, bench, &tool, &input).await?
+    };
     // An agent that has gone has no need of its answer.
     let _ = tokio::time::timeout(PATIENCE, socket::send(&mut stream, &said)).await;
     Ok(())

@@ -1,4 +1,5 @@
-//! The temporary folder of a coding agent's round. However the round ends, what the agent did not hand in is kept.
+//! The temporary folder of a coding agent's round. However the round ends, what the agent did not
+//! hand in is kept.
 
 use std::path::{Path, PathBuf};
 
@@ -22,7 +23,12 @@ pub struct RoundFolder<'s, 'a> {
 impl<'s, 'a> RoundFolder<'s, 'a> {
     pub fn new(session: &'s Session<'a>, round: u32, parent: Candidate) -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("hone-round-").tempdir()?;
-        let made = Self { session, round, parent, scratch };
+        let made = Self {
+            session,
+            round,
+            parent,
+            scratch,
+        };
         folder::write(&made.kernel(), &Files::new(), &made.parent.files)?;
         Ok(made)
     }
@@ -40,13 +46,21 @@ impl<'s, 'a> RoundFolder<'s, 'a> {
     fn keep(&self) -> Result<Option<PathBuf>> {
         let kernel = self.kernel();
         let files = files_in(&kernel)?;
-        let recorded = self.session.unedited_sources(&kernel, &self.parent)?.unwrap_or_default();
-        if files.iter().all(|path| path.to_str().is_some_and(|path| recorded.contains_key(path))) {
+        let recorded = self
+            .session
+            .unedited_sources(&kernel, &self.parent)?
+            .unwrap_or_default();
+        if files.iter().all(|path| {
+            path.to_str()
+                .is_some_and(|path| recorded.contains_key(path))
+        }) {
             return Ok(None);
         }
         let all = self.session.run.folder().join(KEPT);
         hone_core::files::write_whole(&all.join(".gitignore"), "*\n")?;
-        let copy = tempfile::Builder::new().prefix(&format!("round-{}-", self.round)).tempdir_in(all)?;
+        let copy = tempfile::Builder::new()
+            .prefix(&format!("round-{}-", self.round))
+            .tempdir_in(all)?;
         for path in files {
             let to = copy.path().join(&path);
             fs_err::create_dir_all(to.parent().unwrap_or(copy.path()))?;
@@ -64,7 +78,10 @@ impl Drop for RoundFolder<'_, '_> {
             Some(self.kernel())
         });
         if let Some(kept) = kept {
-            self.session.note(format!("files that the agent did not hand in are kept in {}", kept.display()));
+            self.session.note(format!(
+                "files that the agent did not hand in are kept in {}",
+                kept.display()
+            ));
         }
     }
 }
@@ -73,10 +90,15 @@ impl Drop for RoundFolder<'_, '_> {
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let is_a_tools = |entry: &DirEntry| {
         let name = entry.file_name();
-        entry.file_type().is_dir() && (name == "__pycache__" || name.as_encoded_bytes().starts_with(b"."))
+        entry.file_type().is_dir()
+            && (name == "__pycache__" || name.as_encoded_bytes().starts_with(b"."))
     };
     let mut files = Vec::new();
-    for entry in WalkDir::new(folder).min_depth(1).into_iter().filter_entry(|entry| !is_a_tools(entry)) {
+    for entry in WalkDir::new(folder)
+        .min_depth(1)
+        .into_iter()
+        .filter_entry(|entry| !is_a_tools(entry))
+    {
         let entry = entry.map_err(Error::machine)?;
         if entry.path().is_file() {
             files.extend(entry.path().strip_prefix(folder).map(Path::to_owned));

@@ -1,4 +1,5 @@
-//! How an agent that a run has started reaches its round: a line of JSON each way, over a socket that lasts as long as the round.
+//! How an agent that a run has started reaches its round: a line of JSON each way, over a socket
+//! that lasts as long as the round.
 
 use std::path::Path;
 
@@ -22,11 +23,23 @@ pub struct Asked {
 
 pub async fn ask_round(socket: &Path, tool: &str, input: &Value) -> Result<Said> {
     let gone = |error| {
-        Error::input(format!("the round at {} cannot be reached: {error}", socket.display()))
-            .hint(format!("it is over; outside a round, unset {ROUND_VARIABLE}"))
+        Error::input(format!(
+            "the round at {} cannot be reached: {error}",
+            socket.display()
+        ))
+        .hint(format!(
+            "it is over; outside a round, unset {ROUND_VARIABLE}"
+        ))
     };
     let mut stream = UnixStream::connect(socket).await.map_err(gone)?;
-    send(&mut stream, &Asked { tool: tool.into(), input: input.clone() }).await?;
+    send(
+        &mut stream,
+        &Asked {
+            tool: tool.into(),
+            input: input.clone(),
+        },
+    )
+    .await?;
     receive::<Result<Said>>(&mut stream).await?
 }
 
@@ -37,6 +50,8 @@ pub async fn send(stream: &mut UnixStream, message: &impl Serialize) -> Result<(
 
 pub async fn receive<T: serde::de::DeserializeOwned>(stream: &mut UnixStream) -> Result<T> {
     let mut line = String::new();
-    BufReader::new(stream.take(MAX_LINE_BYTES)).read_line(&mut line).await?;
+    BufReader::new(stream.take(MAX_LINE_BYTES))
+        .read_line(&mut line)
+        .await?;
     serde_json::from_str(&line).doing("reading from a round")
 }

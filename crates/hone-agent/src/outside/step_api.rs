@@ -1,5 +1,6 @@
-//! The loop a step at a time, for whoever calls `hone next` and `hone submit`, or their like over MCP. The kernel is in the
-//! run's own folder, and all else is in the ledger, so each step may be a process of its own.
+//! The loop a step at a time, for whoever calls `hone next` and `hone submit`, or their like over
+//! MCP. The kernel is in the run's own folder, and all else is in the ledger, so each step may be a
+//! process of its own.
 
 use std::time::SystemTime;
 
@@ -14,7 +15,8 @@ use crate::tools::{Input, Said};
 use crate::workbench::Workbench;
 use crate::{Agent, Budget, Ended, Ending, Session, Settings, Watcher, ending, first_plan};
 
-const KEPT_EDITS: &str = "\nThe folder holds edits that were never handed in, and they are left as they are.";
+const KEPT_EDITS: &str =
+    "\nThe folder holds edits that were never handed in, and they are left as they are.";
 
 pub struct StepApi<'a> {
     session: Session<'a>,
@@ -23,9 +25,21 @@ pub struct StepApi<'a> {
 }
 
 impl<'a> StepApi<'a> {
-    pub async fn open(home: &Home, ledger: Ledger, settings: Settings, watcher: Watcher<'a>) -> Result<Self> {
-        let budget = if matches!(settings.agent, Agent::Manual) { settings.budget } else { Budget::default() };
-        let step_api = Self { session: Session::resume(home, ledger, settings, watcher).await?, budget };
+    pub async fn open(
+        home: &Home,
+        ledger: Ledger,
+        settings: Settings,
+        watcher: Watcher<'a>,
+    ) -> Result<Self> {
+        let budget = if matches!(settings.agent, Agent::Manual) {
+            settings.budget
+        } else {
+            Budget::default()
+        };
+        let step_api = Self {
+            session: Session::resume(home, ledger, settings, watcher).await?,
+            budget,
+        };
         // Its last verdict may have come in only now.
         if let Some(round) = step_api.open_round()?
             && Workbench::new(&step_api.session, round.clone())?.is_over()?
@@ -39,10 +53,15 @@ impl<'a> StepApi<'a> {
         self.session.run.id()
     }
 
-    /// `next`, `finish`, or one of a round's tools. Any verdicts that have come in since the last call go before its answer.
+    /// `next`, `finish`, or one of a round's tools. Any verdicts that have come in since the last
+    /// call go before its answer.
     pub async fn call(&self, tool: &str, input: &Value) -> Result<Said> {
         self.session.run.ledger().check_task()?;
-        let repeated = if matches!(tool, "submit" | "probe") { self.repeated(tool, input).transpose() } else { None };
+        let repeated = if matches!(tool, "submit" | "probe") {
+            self.repeated(tool, input).transpose()
+        } else {
+            None
+        };
         let answer = match repeated {
             Some(answer) => answer,
             None => self.answer(tool, input).await,
@@ -51,18 +70,26 @@ impl<'a> StepApi<'a> {
         let mut said = match answer {
             Ok(said) => said,
             Err(error) => {
-                arrivals.iter().for_each(|arrival| self.session.note(arrival.text.clone()));
+                arrivals
+                    .iter()
+                    .for_each(|arrival| self.session.note(arrival.text.clone()));
                 return Err(error);
             }
         };
         if said.json["promoted"] == true {
-            let has_edits = !self.session.check_out(&self.session.run.best()?.candidate)?;
+            let has_edits = !self
+                .session
+                .check_out(&self.session.run.best()?.candidate)?;
             said.json["kept_edits"] = json!(has_edits);
             said.text.extend(has_edits.then_some(KEPT_EDITS));
         }
         arrivals.retain(|arrival| arrival.json["attempt"] != said.json["attempt"]);
         if !arrivals.is_empty() {
-            said.text = format!("{}\n\n{}", text::join(arrivals.iter().map(|it| &it.text), "\n\n"), said.text);
+            said.text = format!(
+                "{}\n\n{}",
+                text::join(arrivals.iter().map(|it| &it.text), "\n\n"),
+                said.text
+            );
             said.json["verdicts"] = arrivals.into_iter().map(|arrival| arrival.json).collect();
         }
         Ok(said)
@@ -81,10 +108,23 @@ impl<'a> StepApi<'a> {
             awaited.extend(ledger.latest_attempts(1)?);
         }
         let given = given_kernel(input)?;
-        for attempt in awaited.into_iter().filter(|attempt| attempt.probe == (tool == "probe") && !attempt.outdated) {
-            let Some(round) = attempt.round.map(|round| ledger.round(round)).transpose()?.flatten() else { continue };
+        for attempt in awaited
+            .into_iter()
+            .filter(|attempt| attempt.probe == (tool == "probe") && !attempt.outdated)
+        {
+            let Some(round) = attempt
+                .round
+                .map(|round| ledger.round(round))
+                .transpose()?
+                .flatten()
+            else {
+                continue;
+            };
             let parent = session.parent(round.parent)?.candidate;
-            let Some(kernel) = given.clone().or_else(|| folder::read(session.run.folder(), &parent).ok()) else {
+            let Some(kernel) = given
+                .clone()
+                .or_else(|| folder::read(session.run.folder(), &parent).ok())
+            else {
                 continue;
             };
             let twins = ledger.attempts_of(&kernel.inheriting_launch(&parent).digest())?;
@@ -94,7 +134,9 @@ impl<'a> StepApi<'a> {
             if attempt.verdict == "pending" {
                 return Err(bundle::waiting());
             }
-            return Workbench::new(session, round)?.report(attempt.attempt).map(Some);
+            return Workbench::new(session, round)?
+                .report(attempt.attempt)
+                .map(Some);
         }
         Ok(None)
     }
@@ -109,8 +151,10 @@ impl<'a> StepApi<'a> {
                     (_, Some(round)) => round,
                     ("submit" | "probe", None) => match self.research(false).await? {
                         Some(left) => {
-                            return Err(Error::input(left.text)
-                                .hint(format!("`hone next {}` hands them over; your edits are kept", self.run())));
+                            return Err(Error::input(left.text).hint(format!(
+                                "`hone next {}` hands them over; your edits are kept",
+                                self.run()
+                            )));
                         }
                         None => self.begin_round(None).await?,
                     },
@@ -134,21 +178,40 @@ impl<'a> StepApi<'a> {
 
     /// Measures the best against the baseline, and ends the run.
     pub async fn finish(&self) -> Result<Ended> {
-        self.open_round()?.iter().try_for_each(|round| self.session.run.close_round(round.number))?;
-        ending::end(&self.session, Ok(self.ending()?.unwrap_or(Ending::Finished))).await
+        self.open_round()?
+            .iter()
+            .try_for_each(|round| self.session.run.close_round(round.number))?;
+        ending::end(
+            &self.session,
+            Ok(self.ending()?.unwrap_or(Ending::Finished)),
+        )
+        .await
     }
 
     async fn finished(&self) -> Result<Said> {
         let summary = self.finish().await?.into_result()?;
-        let verdicts = String::from_iter(summary.verdicts.iter().map(|verdict| format!("{}\n\n", verdict.text)));
+        let verdicts = String::from_iter(
+            summary
+                .verdicts
+                .iter()
+                .map(|verdict| format!("{}\n\n", verdict.text)),
+        );
         if summary.record.stopped == Some(Ending::Waiting) {
             let waiting = bundle::waiting();
-            return Err(Error { message: verdicts + &waiting.message, ..waiting });
+            return Err(Error {
+                message: verdicts + &waiting.message,
+                ..waiting
+            });
         }
-        let ratio = summary.best.as_ref().and_then(|best| best.over_baseline).filter(|_| summary.confirmed);
-        let result = ratio.map_or("Nothing was confirmed faster than the baseline.".into(), |ratio| {
-            format!("The best is {ratio} over the baseline.")
-        });
+        let ratio = summary
+            .best
+            .as_ref()
+            .and_then(|best| best.over_baseline)
+            .filter(|_| summary.confirmed);
+        let result = ratio.map_or(
+            "Nothing was confirmed faster than the baseline.".into(),
+            |ratio| format!("The best is {ratio} over the baseline."),
+        );
         Ok(Said {
             text: format!(
                 "{verdicts}The run is over ({}). {result}",
@@ -171,8 +234,12 @@ impl<'a> StepApi<'a> {
     /// A cap that has been reached. Time counts from the run's start.
     fn ending(&self) -> Result<Option<Ending>> {
         let ledger = self.session.run.ledger();
-        let started = humantime::parse_rfc3339(&ledger.record()?.started_at).unwrap_or_else(|_| SystemTime::now());
-        let is_late = self.budget.time.is_some_and(|time| started.elapsed().is_ok_and(|elapsed| elapsed >= time));
+        let started = humantime::parse_rfc3339(&ledger.record()?.started_at)
+            .unwrap_or_else(|_| SystemTime::now());
+        let is_late = self
+            .budget
+            .time
+            .is_some_and(|time| started.elapsed().is_ok_and(|elapsed| elapsed >= time));
         let rounds = ledger.closed_rounds()?;
         Ok(self
             .budget
@@ -182,7 +249,8 @@ impl<'a> StepApi<'a> {
             .or(is_late.then_some(Ending::Time)))
     }
 
-    /// What is still to be read before a round may begin. It is handed over only to one who `is_reading`.
+    /// What is still to be read before a round may begin. It is handed over only to one who
+    /// `is_reading`.
     async fn research(&self, is_reading: bool) -> Result<Option<Said>> {
         let session = &self.session;
         if self.ending()?.is_some() || !session.is_research_due()? {
@@ -190,7 +258,13 @@ impl<'a> StepApi<'a> {
         }
         // What a reader cannot afford is left to the caller.
         match &session.reader {
-            Some(client) if research::research(session, &Reader::Model(client)).await?.is_none() => Ok(None),
+            Some(client)
+                if research::research(session, &Reader::Model(client))
+                    .await?
+                    .is_none() =>
+            {
+                Ok(None)
+            }
             _ => research::deliver(session, is_reading).await,
         }
     }
@@ -198,7 +272,10 @@ impl<'a> StepApi<'a> {
     async fn begin_round(&self, parent: Option<u32>) -> Result<Round> {
         let session = &self.session;
         if let Some(ending) = self.ending()? {
-            let hint = format!("`hone finish {0}` measures the result; `hone resume {0}` takes new caps", self.run());
+            let hint = format!(
+                "`hone finish {0}` measures the result; `hone resume {0}` takes new caps",
+                self.run()
+            );
             return Err(Error::input(format!("the run has had its {ending}")).hint(hint));
         }
         ending::measure_again(session).await?;
@@ -219,16 +296,22 @@ impl<'a> StepApi<'a> {
     async fn next(&self, input: Input<'_>) -> Result<Said> {
         let (session, ledger) = (&self.session, self.session.run.ledger());
         let from = input.optional("from").map(|number| {
-            let unknown =
-                || Error::input(format!("there is no attempt {number}")).hint("`hone ledger attempts` lists them");
-            ledger.attempt(number.parse().map_err(|_| unknown())?)?.map(|attempt| attempt.attempt).ok_or_else(unknown)
+            let unknown = || {
+                Error::input(format!("there is no attempt {number}"))
+                    .hint("`hone ledger attempts` lists them")
+            };
+            ledger
+                .attempt(number.parse().map_err(|_| unknown())?)?
+                .map(|attempt| attempt.attempt)
+                .ok_or_else(unknown)
         });
         let from = from.transpose()?;
         // A faulty plan is refused before anything has changed.
         session.plan()?;
         // A round that has had attempts is given up by asking for the next.
         let mut open = self.open_round()?;
-        if let Some(round) = open.take_if(|round| session.has_submissions(round.number) == Ok(true)) {
+        if let Some(round) = open.take_if(|round| session.has_submissions(round.number) == Ok(true))
+        {
             session.run.close_round(round.number)?;
         }
         if open.is_none() && self.ending()?.is_some() {
@@ -240,7 +323,10 @@ impl<'a> StepApi<'a> {
             return Ok(sources);
         }
         let round = match open {
-            Some(round) => Round { parent: from.or(round.parent), ..round },
+            Some(round) => Round {
+                parent: from.or(round.parent),
+                ..round
+            },
             None => self.begin_round(from).await?,
         };
         session.run.redirect(&round)?;
@@ -250,7 +336,10 @@ impl<'a> StepApi<'a> {
         said.json["kept_edits"] = json!(has_edits);
         said.text.extend(has_edits.then_some(KEPT_EDITS));
         if let waiting @ 1.. = session.kernels_waiting()? {
-            said.text += &format!("\nStill without a verdict: {}.", text::count(waiting, "kernel"));
+            said.text += &format!(
+                "\nStill without a verdict: {}.",
+                text::count(waiting, "kernel")
+            );
         }
         Ok(said)
     }

@@ -1,4 +1,5 @@
-//! Knowledge in the loop: the first pass, looking things up, research at a plateau, provenance, and lessons for later runs.
+//! Knowledge in the loop: the first pass, looking things up, research at a plateau, provenance, and
+//! lessons for later runs.
 
 mod copying;
 mod expansion;
@@ -29,7 +30,8 @@ pub(crate) struct Shelf {
     library: Library,
     route: Route,
     words: String,
-    /// A direction has many rounds, and the library does not change. By what was asked about, and how many entries were wanted.
+    /// A direction has many rounds, and the library does not change. By what was asked about, and
+    /// how many entries were wanted.
     leads: RefCell<HashMap<(String, usize), Vec<String>>>,
 }
 
@@ -41,7 +43,11 @@ impl Session<'_> {
         }
         let (task, settings) = (&self.task, &self.settings);
         let library = Library::open(&settings.shelves, Some(self.home.lessons()))?;
-        library.warnings.iter().take(5).for_each(|warning| self.note(warning));
+        library
+            .warnings
+            .iter()
+            .take(5)
+            .for_each(|warning| self.note(warning));
         let code = if settings.from_scratch {
             redactor::separate_reference(task).map(|reference| &reference.code)
         } else {
@@ -49,23 +55,40 @@ impl Session<'_> {
         };
         let stack = settings.language.or_else(|| Stack::of(&task.baseline).ok());
         let device = self.environment.device.architecture.clone();
-        let subject = Subject { device, ..Subject::of(task, stack, code.map_or("", |code| code.source())) };
-        let shelf =
-            Shelf { route: library.route(&subject)?, words: subject.words(), library, leads: RefCell::default() };
+        let subject = Subject {
+            device,
+            ..Subject::of(task, stack, code.map_or("", |code| code.source()))
+        };
+        let shelf = Shelf {
+            route: library.route(&subject)?,
+            words: subject.words(),
+            library,
+            leads: RefCell::default(),
+        };
         Ok(self.shelf.get_or_init(|| shelf))
     }
 
-    /// From scratch, the baseline's own file and its history are not shown, and nor are runs that may have seen it.
+    /// From scratch, the baseline's own file and its history are not shown, and nor are runs that
+    /// may have seen it.
     fn may_show(&self, entry: &Entry) -> bool {
         let name = |path: &str| path.rsplit('/').next().map(str::to_owned);
-        let is_baselines = |path: &String| self.task.baseline.files.keys().any(|own| name(own) == name(path));
-        let is_own_lesson = entry.kind == Kind::Lesson && name(&entry.key) == Some(format!("{}.md", self.run.id()));
+        let is_baselines = |path: &String| {
+            self.task
+                .baseline
+                .files
+                .keys()
+                .any(|own| name(own) == name(path))
+        };
+        let is_own_lesson =
+            entry.kind == Kind::Lesson && name(&entry.key) == Some(format!("{}.md", self.run.id()));
         !is_own_lesson
-            && !(self.settings.from_scratch && (entry.kind == Kind::Lesson || entry.paths.iter().any(is_baselines)))
+            && !(self.settings.from_scratch
+                && (entry.kind == Kind::Lesson || entry.paths.iter().any(is_baselines)))
     }
 
     fn may_show_code(&self, code: &str) -> bool {
-        !self.settings.from_scratch || copying::copied(&self.task.baseline, &copying::marks(code), &[]).is_empty()
+        !self.settings.from_scratch
+            || copying::copied(&self.task.baseline, &copying::marks(code), &[]).is_empty()
     }
 
     pub(crate) fn first_pass_keys(&self) -> Result<Vec<String>> {
@@ -74,29 +97,47 @@ impl Session<'_> {
 
     /// The routed pages. Of the PR page, only the rows that bear most on the task.
     pub(crate) fn first_pass(&self) -> Result<Vec<String>> {
-        let Shelf { library, route, words, .. } = self.shelf()?;
+        let Shelf {
+            library,
+            route,
+            words,
+            ..
+        } = self.shelf()?;
         let mut pages = Vec::new();
         for key in route.pages() {
-            let Some(mut page) = library.find(key)? else { continue };
+            let Some(mut page) = library.find(key)? else {
+                continue;
+            };
             if route.pr_page.as_ref() == Some(key) {
                 let filter = hone_knowledge::Filter {
                     repositories: Vec::from_iter(route.repository.clone()),
                     ..route.filter(&[Kind::Pr])
                 };
-                let changes = library.rank(words, &filter, MAX_CHANGES, &|entry| self.may_show(entry))?;
-                page.text = text::join(changes.iter().map(|change| format!("- {}", lead(change))), "\n");
+                let changes =
+                    library.rank(words, &filter, MAX_CHANGES, &|entry| self.may_show(entry))?;
+                page.text = text::join(
+                    changes.iter().map(|change| format!("- {}", lead(change))),
+                    "\n",
+                );
             }
             let demoted = format!("\n{}", text::clip(&page.text, MAX_PAGE)).replace("\n#", "\n##");
-            pages.push(self.redactor.source(&format!("## {} <{key}>{demoted}", page.title)));
+            pages.push(
+                self.redactor
+                    .source(&format!("## {} <{key}>{demoted}", page.title)),
+            );
         }
         Ok(pages)
     }
 
-    /// A few lines for a brief: the best of the last expansion's hypotheses, earlier runs, and changes that bear on `about`.
+    /// A few lines for a brief: the best of the last expansion's hypotheses, earlier runs, and
+    /// changes that bear on `about`.
     pub(crate) fn leads(&self, about: &str) -> Result<Vec<String>> {
         let ledger = self.run.ledger();
-        let read =
-            ledger.last_expansion()?.map(|last| ledger.sources_of(last.expansion)).transpose()?.unwrap_or_default();
+        let read = ledger
+            .last_expansion()?
+            .map(|last| ledger.sources_of(last.expansion))
+            .transpose()?
+            .unwrap_or_default();
         let mut leads = Vec::from_iter(
             readers::ranked(&read)
                 .iter()
@@ -108,13 +149,23 @@ impl Session<'_> {
     }
 
     fn leads_from_the_shelf(&self, about: &str, entries: usize) -> Result<Vec<String>> {
-        let (Shelf { library, route, words, leads: known }, key) = (self.shelf()?, (about.to_owned(), entries));
+        let (
+            Shelf {
+                library,
+                route,
+                words,
+                leads: known,
+            },
+            key,
+        ) = (self.shelf()?, (about.to_owned(), entries));
         if let Some(leads) = known.borrow().get(&key) {
             return Ok(leads.clone());
         }
         let (words, mut leads) = (format!("{words}\n{about}"), Vec::new());
         for (kind, most) in [(Kind::Lesson, 2), (Kind::Entry, entries)] {
-            let found = library.rank(&words, &route.filter(&[kind]), most, &|entry| self.may_show(entry))?;
+            let found = library.rank(&words, &route.filter(&[kind]), most, &|entry| {
+                self.may_show(entry)
+            })?;
             leads.extend(found.iter().map(|entry| self.redactor.source(&lead(entry))));
         }
         known.borrow_mut().insert(key, leads.clone());
@@ -125,7 +176,9 @@ impl Session<'_> {
     pub(crate) async fn look_up(&self, tool: &str, input: &Value) -> Result<Result<Said>> {
         let library = &self.shelf()?.library;
         if tool == "search" {
-            let said = lookup::search(library, input, lookup::MAX_HITS, &|entry| self.may_show(entry));
+            let said = lookup::search(library, input, lookup::MAX_HITS, &|entry| {
+                self.may_show(entry)
+            });
             return Ok(said.map(|said| Said {
                 text: self.redactor.source(&said.text),
                 json: self.redactor.source_value(said.json),
@@ -135,10 +188,13 @@ impl Session<'_> {
             Ok(opened) => opened,
             Err(error) => return Ok(Err(error)),
         };
-        if !self.may_show(&entry) || !self.may_show_code(code.as_ref().map_or(&entry.text, |code| &code.text)) {
-            return Ok(Err(
-                Error::input("this run is from scratch, and that source shows the baseline").hint("read another")
-            ));
+        if !self.may_show(&entry)
+            || !self.may_show_code(code.as_ref().map_or(&entry.text, |code| &code.text))
+        {
+            return Ok(Err(Error::input(
+                "this run is from scratch, and that source shows the baseline",
+            )
+            .hint("read another")));
         }
         // Notes on a change are not its code, which research may still read.
         if code.is_some() || !entry.kind.is_code() {
@@ -156,7 +212,10 @@ impl Session<'_> {
             return Ok(known);
         }
         let source = described(&self.shelf()?.library, entry, code);
-        Ok(Source { id: self.run.add_source(&source)?, ..source })
+        Ok(Source {
+            id: self.run.add_source(&source)?,
+            ..source
+        })
     }
 }
 
@@ -166,15 +225,26 @@ fn lead(entry: &Entry) -> String {
 
 fn described(library: &Library, entry: &Entry, code: Option<&Code>) -> Source {
     let terms = code.map_or_else(|| library.terms(entry), |code| code.terms.clone());
-    let (key, commit) = (entry.parsed_key(), code.map_or(&entry.commit, |code| &code.commit));
+    let (key, commit) = (
+        entry.parsed_key(),
+        code.map_or(&entry.commit, |code| &code.commit),
+    );
     Source {
         key: entry.key.clone(),
         kind: entry.kind.to_string(),
         code: entry.kind.is_code(),
         title: entry.title.clone(),
         repository: key.repository().map(str::to_owned),
-        pr: if let Key::Pull(_, number) = key { Some(number) } else { None },
-        path: if let Key::Page(page) = &key { Some(page.clone()) } else { entry.paths.first().cloned() },
+        pr: if let Key::Pull(_, number) = key {
+            Some(number)
+        } else {
+            None
+        },
+        path: if let Key::Page(page) = &key {
+            Some(page.clone())
+        } else {
+            entry.paths.first().cloned()
+        },
         symbol: entry.symbols.first().cloned(),
         url: key.address(commit.as_deref()),
         commit: commit.clone(),

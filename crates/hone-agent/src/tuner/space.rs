@@ -28,14 +28,21 @@ impl Space {
         if header.knobs.combinations() < 2 {
             return Ok(None);
         }
-        let kernel = candidate.with_setting(&header.knobs.setting(|knob| knob.choices[0]))?.without_comments().digest();
+        let kernel = candidate
+            .with_setting(&header.knobs.setting(|knob| knob.choices[0]))?
+            .without_comments()
+            .digest();
         let scope = |mut scope: Scope| {
             scope.insert(SM_COUNT.into(), sm_count.into());
             scope
         };
         Ok(Some(Self {
             header,
-            scopes: task.workloads.iter().map(|workload| scope(workload.scope())).collect(),
+            scopes: task
+                .workloads
+                .iter()
+                .map(|workload| scope(workload.scope()))
+                .collect(),
             kernel,
         }))
     }
@@ -44,14 +51,22 @@ impl Space {
         self.header.knobs.current()
     }
 
-    /// Up to `count` allowed settings that are not among `tried`. Two thirds differ in one knob from the
-    /// fastest so far, once there are any; the rest are random, so that the search can leave a valley.
+    /// Up to `count` allowed settings that are not among `tried`. Two thirds differ in one knob
+    /// from the fastest so far, once there are any; the rest are random, so that the search can
+    /// leave a valley.
     pub fn untried(&self, tried: &[TrialRecord], count: usize, rng: &mut impl Rng) -> Vec<Setting> {
-        let mut seen: HashSet<Setting> =
-            tried.iter().map(|trial| trial.setting.clone()).chain([self.current()]).collect();
+        let mut seen: HashSet<Setting> = tried
+            .iter()
+            .map(|trial| trial.setting.clone())
+            .chain([self.current()])
+            .collect();
         let mut is_new = |setting: &Setting| self.allows(setting) && seen.insert(setting.clone());
-        let mut chosen: Vec<Setting> =
-            self.neighbours(tried, rng).into_iter().filter(&mut is_new).take(count * 2 / 3).collect();
+        let mut chosen: Vec<Setting> = self
+            .neighbours(tried, rng)
+            .into_iter()
+            .filter(&mut is_new)
+            .take(count * 2 / 3)
+            .collect();
 
         let combinations = self.header.knobs.combinations();
         let mut numbers: Vec<u64> = (0..combinations.min(MAX_DRAWS)).collect();
@@ -59,7 +74,11 @@ impl Space {
         let random = numbers.into_iter().map(|mut number| {
             self.header.knobs.setting(|knob| {
                 let choices = knob.choices.len() as u64;
-                let digit = if combinations > MAX_DRAWS { rng.random_range(0..choices) } else { number % choices };
+                let digit = if combinations > MAX_DRAWS {
+                    rng.random_range(0..choices)
+                } else {
+                    number % choices
+                };
                 number /= choices;
                 knob.choices[digit as usize]
             })
@@ -73,9 +92,13 @@ impl Space {
     fn neighbours(&self, tried: &[TrialRecord], rng: &mut impl Rng) -> Vec<Setting> {
         // A setting's last trial is its longest.
         let mut counted = HashSet::new();
-        let latest = tried.iter().rev().filter(|trial| counted.insert(&trial.setting));
-        let mut leaders: Vec<(f64, &Setting)> =
-            latest.filter_map(|trial| Some((trial.seconds?, &trial.setting))).collect();
+        let latest = tried
+            .iter()
+            .rev()
+            .filter(|trial| counted.insert(&trial.setting));
+        let mut leaders: Vec<(f64, &Setting)> = latest
+            .filter_map(|trial| Some((trial.seconds?, &trial.setting)))
+            .collect();
         leaders.sort_by(|a, b| a.0.total_cmp(&b.0));
         let mut neighbours = Vec::new();
         for (_, leader) in leaders.into_iter().take(LEADERS) {
@@ -95,7 +118,11 @@ impl Space {
     /// A constraint that cannot be worked out, as when it divides by zero, does not hold.
     fn allows(&self, setting: &Setting) -> bool {
         self.scopes.iter().all(|scope| {
-            let scope: Scope = scope.iter().chain(&setting.0).map(|(name, value)| (name.clone(), *value)).collect();
+            let scope: Scope = scope
+                .iter()
+                .chain(&setting.0)
+                .map(|(name, value)| (name.clone(), *value))
+                .collect();
             self.header.knobs.broken(&scope) == Ok(None)
         })
     }
@@ -107,32 +134,53 @@ mod tests {
 
     fn space(header: &str) -> Space {
         let header = Header::parse("k.c", header).unwrap();
-        Space { header, scopes: vec![Scope::from([("n".into(), 24)])], kernel: Digest::of(&0) }
+        Space {
+            header,
+            scopes: vec![Scope::from([("n".into(), 24)])],
+            kernel: Digest::of(&0),
+        }
     }
 
     #[test]
     fn every_allowed_setting_comes_up_exactly_once() {
         let space = space(
-            "// hone: knob A = 1 in 1, 2, 3, 4, 5\n// hone: knob B = 1 in 0, 1, 2, 3\n// hone: require n % (A * B) == 0\n",
+            "// hone: knob A = 1 in 1, 2, 3, 4, 5\n// hone: knob B = 1 in 0, 1, 2, 3\n// hone: \
+             require n % (A * B) == 0\n",
         );
         let (mut rng, mut tried) = (StdRng::seed_from_u64(1), Vec::new());
         while let batch @ [_, ..] = &space.untried(&tried, 4, &mut rng)[..] {
-            tried.extend(batch.iter().map(|setting| TrialRecord { setting: setting.clone(), seconds: Some(1.0) }));
+            tried.extend(batch.iter().map(|setting| TrialRecord {
+                setting: setting.clone(),
+                seconds: Some(1.0),
+            }));
         }
-        let mut products: Vec<i64> = tried.iter().map(|trial| trial.setting.0["A"] * trial.setting.0["B"]).collect();
+        let mut products: Vec<i64> = tried
+            .iter()
+            .map(|trial| trial.setting.0["A"] * trial.setting.0["B"])
+            .collect();
         products.sort_unstable();
         assert_eq!(products, [2, 2, 3, 3, 4, 4, 6, 6, 8, 12]);
     }
 
     #[test]
     fn the_search_finds_the_best_of_a_hundred_thousand_in_a_few_batches() {
-        let knobs: String =
-            (0..5).map(|knob| format!("// hone: knob K{knob} in 0, 1, 2, 3, 4, 5, 6, 7, 8, 9\n")).collect();
+        let knobs: String = (0..5)
+            .map(|knob| format!("// hone: knob K{knob} in 0, 1, 2, 3, 4, 5, 6, 7, 8, 9\n"))
+            .collect();
         let (space, mut rng, mut tried) = (space(&knobs), StdRng::seed_from_u64(2), Vec::new());
-        let seconds = |setting: &Setting| setting.0.values().map(|value| (*value as f64 - 7.0).abs()).sum::<f64>();
+        let seconds = |setting: &Setting| {
+            setting
+                .0
+                .values()
+                .map(|value| (*value as f64 - 7.0).abs())
+                .sum::<f64>()
+        };
         for _ in 0..7 {
             let batch = space.untried(&tried, 64, &mut rng);
-            tried.extend(batch.into_iter().map(|setting| TrialRecord { seconds: Some(seconds(&setting)), setting }));
+            tried.extend(batch.into_iter().map(|setting| TrialRecord {
+                seconds: Some(seconds(&setting)),
+                setting,
+            }));
         }
         assert!(tried.iter().any(|trial| trial.seconds == Some(0.0)));
     }

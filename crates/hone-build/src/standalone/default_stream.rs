@@ -16,8 +16,13 @@ impl Standalone {
         self.command.retain(|word| word != PER_THREAD_STREAM);
         self.takes_stream = false;
         // The stream is the last field of a `hone_call`.
-        let without_stream = hone_device::LAUNCHER_HEADER.lines().filter(|line| !line.contains("stream"));
-        self.files.insert(format!("{SUPPORT}/hone.h"), text::join(without_stream, "\n") + "\n");
+        let without_stream = hone_device::LAUNCHER_HEADER
+            .lines()
+            .filter(|line| !line.contains("stream"));
+        self.files.insert(
+            format!("{SUPPORT}/hone.h"),
+            text::join(without_stream, "\n") + "\n",
+        );
         if let Some(launch) = self.files.get_mut(&format!("{SUPPORT}/launch.h")) {
             *launch = include_str!("../../headers/plain_launch.h").into();
         }
@@ -29,16 +34,20 @@ impl Standalone {
 fn remove_unused_primitives(files: &mut Files) {
     let primitives = format!("{SUPPORT}/hone/");
     let is_unused = |path: &&String, files: &Files| {
-        let includes =
-            |source: &String, name| [format!("/{name}"), format!("\"{name}")].iter().any(|it| source.contains(it));
-        path.strip_prefix(&primitives).is_some_and(|name| !files.values().any(|source| includes(source, name)))
+        let includes = |source: &String, name| {
+            [format!("/{name}"), format!("\"{name}")]
+                .iter()
+                .any(|it| source.contains(it))
+        };
+        path.strip_prefix(&primitives)
+            .is_some_and(|name| !files.values().any(|source| includes(source, name)))
     };
     while let Some(unused) = files.keys().find(|path| is_unused(path, files)).cloned() {
         files.remove(&unused);
     }
-    let uses_launch = files
-        .iter()
-        .any(|(path, source)| !path.starts_with(SUPPORT) && text::names_in(source).any(|name| name == "Launch"));
+    let uses_launch = files.iter().any(|(path, source)| {
+        !path.starts_with(SUPPORT) && text::names_in(source).any(|name| name == "Launch")
+    });
     if !uses_launch
         && let Some(launch) = files.get_mut(&format!("{primitives}launch.cuh"))
         && let Some((before, rest)) = launch.split_once(HOST_SECTION[0])

@@ -1,13 +1,14 @@
-//! The headers that a kernel takes from the task's `include` folders, for it to be built where those are not.
+//! The headers that a kernel takes from the task's `include` folders, for it to be built where
+//! those are not.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use hone_core::paths::normalised;
 use hone_core::{Candidate, Dependency, Error, Files, Result, text};
 use regex_lite::Regex;
 
 use crate::recipe::{Recipe, SUPPORT};
-use hone_core::paths::normalised;
 
 /// A folder that is shipped whole, since a macro names a header, may be this large.
 const MAX_WHOLE_BYTES: u64 = 4 << 20;
@@ -28,7 +29,10 @@ struct Shipped {
 
 impl Shipped {
     fn join(&self, name: impl AsRef<Path>) -> Self {
-        Self { from: normalised(&self.from.join(&name)), to: normalised(&self.to.join(&name)) }
+        Self {
+            from: normalised(&self.from.join(&name)),
+            to: normalised(&self.to.join(&name)),
+        }
     }
 }
 
@@ -36,17 +40,21 @@ impl Headers {
     /// Conditions are not worked out, so it holds each header that any branch names.
     pub fn of(recipe: &Recipe, include: &[PathBuf]) -> Result<Self> {
         if include.iter().any(|folder| !folder.is_dir()) {
-            return Err(
-                Error::input("one of the task's `include` folders is gone").hint("put it back, and export again")
-            );
+            return Err(Error::input("one of the task's `include` folders is gone")
+                .hint("put it back, and export again"));
         }
-        let include = include.iter().map(|folder| Ok(normalised(&std::path::absolute(folder)?)));
+        let include = include
+            .iter()
+            .map(|folder| Ok(normalised(&std::path::absolute(folder)?)));
         let include = include.collect::<Result<Vec<_>>>()?;
         let folders = laid_out(&include);
         let anywhere = |name: &str| Vec::from_iter(folders.iter().map(|folder| folder.join(name)));
 
         let named = recipe.files.values().flat_map(|source| names_in(source));
-        let flagged = recipe.flags.iter().flat_map(|flag| flag.split(['=', '"', '<', '>']));
+        let flagged = recipe
+            .flags
+            .iter()
+            .flat_map(|flag| flag.split(['=', '"', '<', '>']));
         let mut wanted = Vec::from_iter(named.chain(flagged).flat_map(anywhere));
         let mut files = Files::new();
         let mut has_taken_all = false;
@@ -59,10 +67,15 @@ impl Headers {
             let Some(header) = wanted.pop() else { break };
             let path = header.to.display().to_string();
             let is_included = include.iter().any(|folder| header.from.starts_with(folder));
-            if files.contains_key(&path) || !is_included || !header.to.starts_with(SUPPORT) || !header.from.is_file() {
+            if files.contains_key(&path)
+                || !is_included
+                || !header.to.starts_with(SUPPORT)
+                || !header.from.is_file()
+            {
                 continue;
             }
-            let source = text::decode(&std::fs::read(&header.from)?).map_err(|error| error.at(&path))?;
+            let source =
+                text::decode(&std::fs::read(&header.from)?).map_err(|error| error.at(&path))?;
             for name in names_in(&source) {
                 wanted.push(header.join("..").join(name));
                 wanted.extend(anywhere(name));
@@ -70,43 +83,87 @@ impl Headers {
             has_computed_name |= computes_a_name(&source);
             files.insert(path, source);
         }
-        let is_used = |folder: &PathBuf| files.keys().any(|path| Path::new(path).starts_with(folder));
-        let folders = folders.into_iter().map(|folder| folder.to).filter(is_used).collect();
+        let is_used =
+            |folder: &PathBuf| files.keys().any(|path| Path::new(path).starts_with(folder));
+        let folders = folders
+            .into_iter()
+            .map(|folder| folder.to)
+            .filter(is_used)
+            .collect();
         Ok(Self { files, folders })
     }
 }
 
-/// Folders that are nested or side by side stay so, since a header may reach from one into another with `..`.
+/// Folders that are nested or side by side stay so, since a header may reach from one into another
+/// with `..`.
 fn laid_out(include: &[PathBuf]) -> Vec<Shipped> {
-    let parents = Vec::from_iter(include.iter().map(|folder| folder.parent().unwrap_or(folder)));
+    let parents = Vec::from_iter(
+        include
+            .iter()
+            .map(|folder| folder.parent().unwrap_or(folder)),
+    );
     let ship = |folder: &PathBuf| {
-        let outermost = folder.ancestors().filter(|outer| include.iter().any(|other| other == outer)).last();
+        let outermost = folder
+            .ancestors()
+            .filter(|outer| include.iter().any(|other| other == outer))
+            .last();
         let parent = outermost.and_then(Path::parent).unwrap_or(folder);
-        let place = parents.iter().position(|other| *other == parent).unwrap_or_default();
+        let place = parents
+            .iter()
+            .position(|other| *other == parent)
+            .unwrap_or_default();
         let inside = folder.strip_prefix(parent).unwrap_or(Path::new(""));
-        Shipped { from: folder.clone(), to: Path::new(SUPPORT).join(format!("include/{place}")).join(inside) }
+        Shipped {
+            from: folder.clone(),
+            to: Path::new(SUPPORT)
+                .join(format!("include/{place}"))
+                .join(inside),
+        }
     };
     include.iter().map(ship).collect()
 }
 
-/// All that is quoted or in angle brackets on a preprocessor's line: a `#define` may hold a header's name too.
+/// All that is quoted or in angle brackets on a preprocessor's line: a `#define` may hold a
+/// header's name too.
 fn names_in(source: &str) -> impl Iterator<Item = &str> {
-    static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""[^"]+"|<[^<>]+>"#).expect("it is valid"));
-    let lines = source.lines().filter(|line| line.trim_start().starts_with('#'));
-    lines.flat_map(|line| NAME.find_iter(line)).map(|name| name.as_str().trim_matches(['"', '<', '>']))
+    static NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""[^"]+"|<[^<>]+>"#).expect("it is valid"));
+    let lines = source
+        .lines()
+        .filter(|line| line.trim_start().starts_with('#'));
+    lines
+        .flat_map(|line| NAME.find_iter(line))
+        .map(|name| name.as_str().trim_matches(['"', '<', '>']))
 }
 
 fn computes_a_name(source: &str) -> bool {
-    Candidate::single("header.h", source).dependencies().iter().any(|used| used.name == Dependency::COMPUTED)
+    Candidate::single("header.h", source)
+        .dependencies()
+        .iter()
+        .any(|used| used.name == Dependency::COMPUTED)
 }
 
 /// None of a large library, whose headers are found by their names alone.
 fn all_headers(folder: &Shipped) -> Vec<Shipped> {
-    let is_header = |path: &Path| path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found == *known));
-    let entries = walkdir::WalkDir::new(&folder.from).follow_links(true).into_iter().flatten();
+    let is_header = |path: &Path| {
+        path.extension()
+            .is_some_and(|found| EXTENSIONS.iter().any(|known| found == *known))
+    };
+    let entries = walkdir::WalkDir::new(&folder.from)
+        .follow_links(true)
+        .into_iter()
+        .flatten();
     let headers = Vec::from_iter(entries.filter(|entry| is_header(entry.path())));
-    if headers.iter().filter_map(|header| Some(header.metadata().ok()?.len())).sum::<u64>() > MAX_WHOLE_BYTES {
+    if headers
+        .iter()
+        .filter_map(|header| Some(header.metadata().ok()?.len()))
+        .sum::<u64>()
+        > MAX_WHOLE_BYTES
+    {
         return Vec::new();
     }
-    headers.iter().filter_map(|header| Some(folder.join(header.path().strip_prefix(&folder.from).ok()?))).collect()
+    headers
+        .iter()
+        .filter_map(|header| Some(folder.join(header.path().strip_prefix(&folder.from).ok()?)))
+        .collect()
 }

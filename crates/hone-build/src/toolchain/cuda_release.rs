@@ -21,7 +21,9 @@ impl Release {
     }
 
     fn named_in(text: &str) -> Option<Self> {
-        let found = Regex::new(r"(?:release|NVRTC|CUDA) (\d+)\.(\d+)").expect("it is valid").captures(text)?;
+        let found = Regex::new(r"(?:release|NVRTC|CUDA) (\d+)\.(\d+)")
+            .expect("it is valid")
+            .captures(text)?;
         Some(Self(found[1].parse().ok()?, found[2].parse().ok()?))
     }
 }
@@ -42,12 +44,20 @@ pub struct Gpu {
 
 impl Gpu {
     pub fn here() -> Self {
-        let Ok(facts) = hone_device::cuda::probe() else { return Self::default() };
-        Self { capability: facts.capability(), driver: facts.driver.as_deref().and_then(Release::named_in) }
+        let Ok(facts) = hone_device::cuda::probe() else {
+            return Self::default();
+        };
+        Self {
+            capability: facts.capability(),
+            driver: facts.driver.as_deref().and_then(Release::named_in),
+        }
     }
 
     pub fn elsewhere(architecture: &str) -> Self {
-        Self { capability: capability_of(architecture), driver: None }
+        Self {
+            capability: capability_of(architecture),
+            driver: None,
+        }
     }
 
     fn min_release(&self) -> Release {
@@ -77,7 +87,10 @@ impl Gpu {
         } else if self.is_dropped_by(major) {
             format!("that no longer compiles for sm_{}", self.capability?)
         } else {
-            format!("the driver supports only {}", self.driver.filter(|driver| driver.0 < major)?)
+            format!(
+                "the driver supports only {}",
+                self.driver.filter(|driver| driver.0 < major)?
+            )
         };
         Some(format!("is from CUDA {release}, and {why}"))
     }
@@ -106,7 +119,12 @@ impl Gpu {
             format!("conda install -c conda-forge cuda-nvcc cuda-version={release}")
         } else {
             let packages = ["nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-cccl"];
-            format!("pip install {}", packages.map(|package| format!("'{package}=={release}.*'")).join(" "))
+            format!(
+                "pip install {}",
+                packages
+                    .map(|package| format!("'{package}=={release}.*'"))
+                    .join(" ")
+            )
         };
         format!("install the CUDA {release} toolkit or run `{command}`, or set CUDA_HOME")
     }

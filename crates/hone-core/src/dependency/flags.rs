@@ -3,12 +3,34 @@
 use super::{Dependency, Search};
 
 /// Each brings in the header or the library that follows it, in the same word or the next.
-const INCLUDING: [&str; 5] = ["--pre-include", "--include", "-include", "--imacros", "-imacros"];
+const INCLUDING: [&str; 5] = [
+    "--pre-include",
+    "--include",
+    "-include",
+    "--imacros",
+    "-imacros",
+];
 const LINKING: [&str; 2] = ["--library", "-l"];
 /// These only begin like one of those.
-const UNRELATED: [&str; 7] = ["-lineinfo", "-lto", "-ltoir", "-lib", "-link", "--library-path", "--include-path"];
+const UNRELATED: [&str; 7] = [
+    "-lineinfo",
+    "-lto",
+    "-ltoir",
+    "-lib",
+    "-link",
+    "--library-path",
+    "--include-path",
+];
 /// These read further flags from a file, or change the order in which headers are looked for.
-const OPAQUE: [&str; 7] = ["@", "-optf", "--options-file", "-specs", "--specs", "-iquote", "-I-"];
+const OPAQUE: [&str; 7] = [
+    "@",
+    "-optf",
+    "--options-file",
+    "-specs",
+    "--specs",
+    "-iquote",
+    "-I-",
+];
 
 /// `file` is the one whose header holds `flags`.
 pub fn dependencies<'a>(flags: &'a [String], file: &'a str) -> Vec<Dependency<'a>> {
@@ -17,11 +39,18 @@ pub fn dependencies<'a>(flags: &'a [String], file: &'a str) -> Vec<Dependency<'a
     let mut words = words.filter(|word| !word.starts_with("-X") && !["-Wl", "-Wp"].contains(word));
     let mut found = Vec::new();
     while let Some(word) = words.next() {
-        let mut operand = |flags: &[&str]| match flags.iter().find_map(|flag| word.strip_prefix(flag))? {
-            "" => words.next(),
-            joined => Some(joined),
+        let mut operand =
+            |flags: &[&str]| match flags.iter().find_map(|flag| word.strip_prefix(flag))? {
+                "" => words.next(),
+                joined => Some(joined),
+            };
+        let used = |name, search| Dependency {
+            name,
+            file,
+            line: 1,
+            code: word,
+            search,
         };
-        let used = |name, search| Dependency { name, file, line: 1, code: word, search };
         if UNRELATED.contains(&word) {
             continue;
         } else if OPAQUE.iter().any(|start| word.starts_with(start)) {

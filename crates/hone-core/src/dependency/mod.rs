@@ -44,7 +44,10 @@ impl Candidate {
                 search,
             };
             let mut named = match file.ends_with(".py") {
-                true => imports(source).into_iter().map(|module| (module, Search::Path)).collect(),
+                true => imports(source)
+                    .into_iter()
+                    .map(|module| (module, Search::Path))
+                    .collect(),
                 false => includes(source),
             };
             named.dedup_by_key(|(name, _)| (name.text, name.line));
@@ -56,14 +59,19 @@ impl Candidate {
 
 /// The modules that Python code imports.
 pub fn imported(source: &str) -> Vec<&str> {
-    imports(source).into_iter().map(|module| module.text).collect()
+    imports(source)
+        .into_iter()
+        .map(|module| module.text)
+        .collect()
 }
 
 fn includes<'a>(source: &'a str) -> Vec<(Token<'a>, Search)> {
     let tokens = tokens::of(source, false);
     let lines = tokens.split(|token| token.text == "\n");
     let headers = lines.filter_map(|line| match line {
-        [sign, directive, header, ..] if sign.text == "#" && INCLUDING.contains(&directive.text) => {
+        [sign, directive, header, ..]
+            if sign.text == "#" && INCLUDING.contains(&directive.text) =>
+        {
             let search = match directive.text {
                 "include_next" => Search::Next,
                 _ if header.text.starts_with('"') => Search::BesideFirst,
@@ -74,24 +82,37 @@ fn includes<'a>(source: &'a str) -> Vec<(Token<'a>, Search)> {
         _ => None,
     });
     let name = |header| str::strip_prefix(header, ['<', '"'])?.strip_suffix(['>', '"']);
-    let named = |header: &Token<'a>| Token { text: name(header.text).unwrap_or(Dependency::COMPUTED), ..*header };
-    headers.map(|(header, search)| (named(header), search)).collect()
+    let named = |header: &Token<'a>| Token {
+        text: name(header.text).unwrap_or(Dependency::COMPUTED),
+        ..*header
+    };
+    headers
+        .map(|(header, search)| (named(header), search))
+        .collect()
 }
 
 fn imports(source: &str) -> Vec<Token<'_>> {
     let (tokens, mut found) = (tokens::of(source, true), Vec::new());
     for statement in tokens.split(|token| matches!(token.text, "\n" | ";" | ":")) {
         match statement {
-            [first, module, ..] if first.text == "from" && statement.iter().any(|token| token.text == "import") => {
+            [first, module, ..]
+                if first.text == "from" && statement.iter().any(|token| token.text == "import") =>
+            {
                 found.push(*module);
             }
             [first, list @ ..] if first.text == "import" => {
-                found.extend(list.split(|token| token.text == ",").filter_map(<[Token]>::first));
+                found.extend(
+                    list.split(|token| token.text == ",")
+                        .filter_map(<[Token]>::first),
+                );
             }
             _ => {}
         }
         let computed = (0..statement.len()).find(|&at| may_import(statement, at));
-        found.extend(computed.map(|at| Token { text: Dependency::COMPUTED, ..statement[at] }));
+        found.extend(computed.map(|at| Token {
+            text: Dependency::COMPUTED,
+            ..statement[at]
+        }));
     }
     found
 }
@@ -114,22 +135,32 @@ mod tests {
 
     fn named(file: &str, source: &str) -> Vec<String> {
         let kernel = Candidate::single(file, source);
-        kernel.dependencies().iter().map(|used| format!("{}:{}", used.line, used.name)).collect()
+        kernel
+            .dependencies()
+            .iter()
+            .map(|used| format!("{}:{}", used.line, used.name))
+            .collect()
     }
 
     #[test]
     fn imports_are_found_in_code_and_nowhere_else() {
-        let source = "'''\nimport no\n'''\ntry: import a.b as c, \\\n\td  # import no\nfrom .e import (f,\n g); x = 'it\\'s; import no'\n\
-                      def eval(self): return model().eval(), (yield\n from h)\ngetattr(importlib.import_module(x), y)\nexec(x)";
-        assert_eq!(named("k.py", source), ["4:a.b", "5:d", "6:.e", "10:(computed)", "11:(computed)"]);
+        let source = "'''\nimport no\n'''\ntry: import a.b as c, \\\n\td  # import no\nfrom .e \
+                      import (f,\n g); x = 'it\\'s; import no'\ndef eval(self): return \
+                      model().eval(), (yield\n from h)\ngetattr(importlib.import_module(x), \
+                      y)\nexec(x)";
+        assert_eq!(
+            named("k.py", source),
+            ["4:a.b", "5:d", "6:.e", "10:(computed)", "11:(computed)"]
+        );
     }
 
     #[test]
     fn so_are_includes() {
-        let source = "/*\n#include <no>\n*/ # include <a//b.h>\nchar quote = '\"', *s = \"/*\";\n#include \\\n\"c.h\"\n\
-                      // #include <no>\n#include_next NAME";
+        let source = "/*\n#include <no>\n*/ # include <a//b.h>\nchar quote = '\"', *s = \
+                      \"/*\";\n#include \\\n\"c.h\"\n// #include <no>\n#include_next NAME";
         assert_eq!(named("k.cu", source), ["3:a//b.h", "6:c.h", "8:(computed)"]);
-        let source = "auto s = u8R\"x(\n#include <no>\nsrc/*.cu )\" )x\";\n#include <a>\nint n = 1'000; /*\n#include <no>\n*/ L'\"';\n#include <b>";
+        let source = "auto s = u8R\"x(\n#include <no>\nsrc/*.cu )\" )x\";\n#include <a>\nint n = \
+                      1'000; /*\n#include <no>\n*/ L'\"';\n#include <b>";
         assert_eq!(named("k.cu", source), ["4:a", "8:b"]);
     }
 }

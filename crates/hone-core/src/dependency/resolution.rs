@@ -11,8 +11,9 @@ use crate::header::Header;
 pub struct Lookup {
     /// The task's own command builds it, and does not search its folder for `<header>`.
     pub skips_own_folder: bool,
-    /// Those of the candidate's top-level modules that Python can find elsewhere too. Such a one may be loaded already, or be
-    /// laid under the candidate's files, so the name does not surely mean the candidate's.
+    /// Those of the candidate's top-level modules that Python can find elsewhere too. Such a one
+    /// may be loaded already, or be laid under the candidate's files, so the name does not
+    /// surely mean the candidate's.
     pub installed: BTreeSet<String>,
 }
 
@@ -33,17 +34,27 @@ impl Candidate {
         // `cuda/../pthread.h` is no part of `cuda`.
         let name = used.name.trim_start_matches("./");
         let is_roundabout = name.starts_with('/') || name.split('/').any(|part| part == "..");
-        Some(if is_roundabout { name } else { Dependency { name, ..*used }.library() })
+        Some(if is_roundabout {
+            name
+        } else {
+            Dependency { name, ..*used }.library()
+        })
     }
 
     /// The names by which its Python files can be imported, up to their first dot.
     pub fn modules(&self) -> BTreeSet<&str> {
-        self.files.keys().filter_map(|path| path.strip_suffix(".py")?.split('/').next()).collect()
+        self.files
+            .keys()
+            .filter_map(|path| path.strip_suffix(".py")?.split('/').next())
+            .collect()
     }
 
-    /// As a compiler looks: beside the including file for `"header"`, then in the kernel's folder and those of its `-I` flags.
+    /// As a compiler looks: beside the including file for `"header"`, then in the kernel's folder
+    /// and those of its `-I` flags.
     fn has_header(&self, used: &Dependency, lookup: &Lookup) -> bool {
-        let flags = Header::parse(&self.main, self.source()).map(|header| header.flags).unwrap_or_default();
+        let flags = Header::parse(&self.main, self.source())
+            .map(|header| header.flags)
+            .unwrap_or_default();
         let mut folders = Vec::new();
         if used.search == Search::BesideFirst {
             folders.push(used.file.rsplit_once('/').map_or(".", |(folder, _)| folder));
@@ -52,7 +63,9 @@ impl Candidate {
             folders.push(".");
             folders.extend(own_include_folders(&flags));
         }
-        let found = folders.iter().find_map(|folder| self.file_at(&format!("{folder}/{}", used.name)));
+        let found = folders
+            .iter()
+            .find_map(|folder| self.file_at(&format!("{folder}/{}", used.name)));
         // A Python file is not read for includes.
         !used.name.starts_with('/') && found.is_some_and(|path| !path.ends_with(".py"))
     }
@@ -66,7 +79,9 @@ impl Candidate {
                 continue;
             }
             let folder = parts.join("/") + "/";
-            parts.pop().filter(|_| self.files.keys().any(|file| file.starts_with(&folder)))?;
+            parts
+                .pop()
+                .filter(|_| self.files.keys().any(|file| file.starts_with(&folder)))?;
         }
         Some(parts.join("/")).filter(|path| self.files.contains_key(path))
     }
@@ -83,11 +98,16 @@ pub enum Search {
     Next,
 }
 
-/// The folders inside the kernel's own that its `-I` flags name. They are searched before any library's.
+/// The folders inside the kernel's own that its `-I` flags name. They are searched before any
+/// library's.
 pub fn own_include_folders(flags: &[String]) -> impl Iterator<Item = &str> {
-    let folders = flags.iter().enumerate().filter_map(|(place, flag)| match flag.strip_prefix("-I")? {
-        "" => flags.get(place + 1).map(String::as_str),
-        folder => Some(folder),
-    });
+    let folders =
+        flags
+            .iter()
+            .enumerate()
+            .filter_map(|(place, flag)| match flag.strip_prefix("-I")? {
+                "" => flags.get(place + 1).map(String::as_str),
+                folder => Some(folder),
+            });
     folders.filter(|folder| !folder.starts_with(['/', '-', '=', '$']) && !folder.contains(".."))
 }

@@ -2,7 +2,8 @@
 
 #[derive(Clone, Copy)]
 pub struct Token<'a> {
-    /// A dotted name, a string with its quotes, a `<header>`, or any one sign, a line's end among them.
+    /// A dotted name, a string with its quotes, a `<header>`, or any one sign, a line's end among
+    /// them.
     pub text: &'a str,
     /// From 1.
     pub line: usize,
@@ -13,8 +14,12 @@ pub fn of(source: &str, is_python: bool) -> Vec<Token<'_>> {
     let (mut tokens, mut rest, mut line) = (Vec::<Token>::new(), source, 1);
     while !rest.is_empty() {
         let skipped = blank(rest, is_python);
-        let wants_header = !is_python && tokens.last().is_some_and(|last| super::INCLUDING.contains(&last.text));
-        let (text, after) = rest.split_at(skipped.unwrap_or_else(|| length(rest, is_python, wants_header)));
+        let wants_header = !is_python
+            && tokens
+                .last()
+                .is_some_and(|last| super::INCLUDING.contains(&last.text));
+        let (text, after) =
+            rest.split_at(skipped.unwrap_or_else(|| length(rest, is_python, wants_header)));
         tokens.extend(skipped.is_none().then_some(Token { text, line }));
         (rest, line) = (after, line + text.matches('\n').count());
     }
@@ -28,7 +33,9 @@ fn blank(rest: &str, is_python: bool) -> Option<usize> {
         [b'\\', b'\n', ..] => Some(2),
         [b'#', ..] if is_python => Some(rest.find('\n').unwrap_or(rest.len())),
         [b'/', b'/', ..] if !is_python => Some(rest.find('\n').unwrap_or(rest.len())),
-        [b'/', b'*', ..] if !is_python => Some(rest[2..].find("*/").map_or(rest.len(), |end| end + 4)),
+        [b'/', b'*', ..] if !is_python => {
+            Some(rest[2..].find("*/").map_or(rest.len(), |end| end + 4))
+        }
         _ => None,
     }
 }
@@ -54,8 +61,14 @@ fn length(rest: &str, is_python: bool, wants_header: bool) -> usize {
 /// The length of C++'s `"mark(…)mark"`, whose mark has at most 16 characters.
 fn raw(rest: &str) -> Option<usize> {
     let inside = rest.strip_prefix('"')?;
-    let closing = format!("){}\"", &inside[..inside.bytes().take(17).position(|byte| byte == b'(')?]);
-    Some(rest.find(&closing).map_or(rest.len(), |at| at + closing.len()))
+    let closing = format!(
+        "){}\"",
+        &inside[..inside.bytes().take(17).position(|byte| byte == b'(')?]
+    );
+    Some(
+        rest.find(&closing)
+            .map_or(rest.len(), |at| at + closing.len()),
+    )
 }
 
 /// Only three quotes reach past a line's end.

@@ -22,7 +22,15 @@ pub type Scope = IndexMap<String, i64>;
 
 const MAX_LENGTH: usize = 400;
 const MAX_NESTING: usize = 16;
-const FUNCTIONS: [&str; 7] = ["cdiv", "ceil_div", "round_up", "next_pow2", "min", "max", "sqrt"];
+const FUNCTIONS: [&str; 7] = [
+    "cdiv",
+    "ceil_div",
+    "round_up",
+    "next_pow2",
+    "min",
+    "max",
+    "sqrt",
+];
 const SYNTAX: &str = "use numbers, names, + - * / % **, comparisons, && || !, `A if TEST else B`, \
                       and cdiv, round_up, next_pow2, min, max, sqrt";
 
@@ -35,10 +43,16 @@ static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut engine = Environment::empty();
     engine.add_function("cdiv", cdiv);
     engine.add_function("ceil_div", cdiv);
-    engine.add_function("round_up", move |a: i64, b: i64| cdiv(a, b).map(|steps| steps * i128::from(b)));
+    engine.add_function("round_up", move |a: i64, b: i64| {
+        cdiv(a, b).map(|steps| steps * i128::from(b))
+    });
     engine.add_function("next_pow2", |a: u64| u128::from(a).next_power_of_two());
-    engine.add_function("min", |first: i64, rest: Rest<i64>| rest.iter().copied().fold(first, i64::min));
-    engine.add_function("max", |first: i64, rest: Rest<i64>| rest.iter().copied().fold(first, i64::max));
+    engine.add_function("min", |first: i64, rest: Rest<i64>| {
+        rest.iter().copied().fold(first, i64::min)
+    });
+    engine.add_function("max", |first: i64, rest: Rest<i64>| {
+        rest.iter().copied().fold(first, i64::max)
+    });
     engine.add_function("sqrt", f64::sqrt);
     engine
 });
@@ -61,14 +75,19 @@ impl Expr {
     /// Evaluates with `/` rounding down, as it does on C's sizes.
     pub fn integer(&self, scope: &Scope) -> Result<i64> {
         let value = self.evaluate(&self.compiled[0], scope)?;
-        i64::try_from(value.clone())
-            .map_err(|_| Error::input(format!("`{self}` is {value}, not a whole number of 64 bits")))
+        i64::try_from(value.clone()).map_err(|_| {
+            Error::input(format!(
+                "`{self}` is {value}, not a whole number of 64 bits"
+            ))
+        })
     }
 
     /// Evaluates with `/` as real division.
     pub fn real(&self, scope: &Scope) -> Result<f64> {
         let value = f64::try_from(self.evaluate(&self.compiled[1], scope)?).ok();
-        value.filter(|value| value.is_finite()).ok_or_else(|| Error::input(format!("`{self}` is not a finite number")))
+        value
+            .filter(|value| value.is_finite())
+            .ok_or_else(|| Error::input(format!("`{self}` is not a finite number")))
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool> {
@@ -78,11 +97,15 @@ impl Expr {
     fn evaluate(&self, compiled: &Expression, scope: &Scope) -> Result<Value> {
         let mut values = std::collections::BTreeMap::new();
         for name in &self.names {
-            let value = scope.get(name).ok_or_else(|| text::unknown("name", name, scope.keys()))?;
+            let value = scope
+                .get(name)
+                .ok_or_else(|| text::unknown("name", name, scope.keys()))?;
             values.insert(name.clone(), *value);
         }
         compiled.eval(values).map_err(|error| {
-            let why = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
+            let why = error
+                .detail()
+                .map_or_else(|| error.kind().to_string(), str::to_owned);
             Error::input(format!("`{self}` cannot be worked out: {why}"))
         })
     }
@@ -93,35 +116,61 @@ impl FromStr for Expr {
 
     fn from_str(source: &str) -> Result<Self> {
         let source = source.trim();
-        let refuse = |why: &str| Error::input(format!("`{}` {why}", text::clip(source, 60))).hint(SYNTAX);
+        let refuse =
+            |why: &str| Error::input(format!("`{}` {why}", text::clip(source, 60))).hint(SYNTAX);
         if source == "?" {
             return Err(Error::input("a `?` is still to be filled in")
                 .hint("`hone init` could not know this; write a number or an expression"));
         }
         if source.len() > MAX_LENGTH || deepest_nesting(source) > MAX_NESTING {
-            return Err(refuse(&format!("is over {MAX_LENGTH} characters long or {MAX_NESTING} brackets deep")));
+            return Err(refuse(&format!(
+                "is over {MAX_LENGTH} characters long or {MAX_NESTING} brackets deep"
+            )));
         }
         let translated = in_words(source);
-        let allowed = |letter: char| letter.is_ascii_alphanumeric() || " \t_.,()+-*/%<>=!".contains(letter);
+        let allowed =
+            |letter: char| letter.is_ascii_alphanumeric() || " \t_.,()+-*/%<>=!".contains(letter);
         if let Some(letter) = translated.chars().find(|&letter| !allowed(letter)) {
-            return Err(refuse(&format!("holds `{letter}`, which is no part of an expression")));
+            return Err(refuse(&format!(
+                "holds `{letter}`, which is no part of an expression"
+            )));
         }
         if has_tuple(&translated) {
             return Err(refuse("is a list where one value is needed"));
         }
-        let compile = |text: String| ENGINE.compile_expression_owned(text).map_err(|_| refuse("is not an expression"));
-        let compiled = [compile(translated.replace('/', "//"))?, compile(translated)?];
-        let mut names: Vec<String> = compiled[0].undeclared_variables(false).into_iter().collect();
+        let compile = |text: String| {
+            ENGINE
+                .compile_expression_owned(text)
+                .map_err(|_| refuse("is not an expression"))
+        };
+        let compiled = [
+            compile(translated.replace('/', "//"))?,
+            compile(translated)?,
+        ];
+        let mut names: Vec<String> = compiled[0]
+            .undeclared_variables(false)
+            .into_iter()
+            .collect();
         names.retain(|name| !FUNCTIONS.contains(&name.as_str()));
         names.sort();
-        Ok(Self { source: source.to_owned(), names, compiled: Arc::new(compiled) })
+        Ok(Self {
+            source: source.to_owned(),
+            names,
+            compiled: Arc::new(compiled),
+        })
     }
 }
 
 /// With C's logical operators spelt as MiniJinja's.
 fn in_words(source: &str) -> String {
-    let words = source.replace("&&", " and ").replace("||", " or ").replace("//", "/");
-    words.replace("!=", "\0").replace('!', " not ").replace('\0', "!=")
+    let words = source
+        .replace("&&", " and ")
+        .replace("||", " or ")
+        .replace("//", "/");
+    words
+        .replace("!=", "\0")
+        .replace('!', " not ")
+        .replace('\0', "!=")
 }
 
 fn deepest_nesting(source: &str) -> usize {
@@ -137,7 +186,11 @@ fn has_tuple(source: &str) -> bool {
     let mut in_call = Vec::new();
     source.char_indices().any(|(at, letter)| {
         match letter {
-            '(' => in_call.push(FUNCTIONS.iter().any(|name| source[..at].trim_end().ends_with(name))),
+            '(' => in_call.push(
+                FUNCTIONS
+                    .iter()
+                    .any(|name| source[..at].trim_end().ends_with(name)),
+            ),
             ')' => drop(in_call.pop()),
             _ => {}
         }
@@ -147,7 +200,10 @@ fn has_tuple(source: &str) -> bool {
 
 impl From<i64> for Expr {
     fn from(number: i64) -> Self {
-        number.to_string().parse().expect("a number is an expression")
+        number
+            .to_string()
+            .parse()
+            .expect("a number is an expression")
     }
 }
 
@@ -197,20 +253,45 @@ mod tests {
 
     #[test]
     fn c_and_python_spellings_agree() {
-        for source in ["(n + BLOCK - 1) / BLOCK", "(n + BLOCK - 1) // BLOCK", "cdiv(n, BLOCK)", "4 if n != 3 else 5"] {
+        for source in [
+            "(n + BLOCK - 1) / BLOCK",
+            "(n + BLOCK - 1) // BLOCK",
+            "cdiv(n, BLOCK)",
+            "4 if n != 3 else 5",
+        ] {
             assert_eq!(integer(source), Ok(4), "{source}");
         }
-        assert_eq!(integer("min(round_up(n, 64), next_pow2(n), 2 ** 11)"), Ok(1024));
+        assert_eq!(
+            integer("min(round_up(n, 64), next_pow2(n), 2 ** 11)"),
+            Ok(1024)
+        );
         let test: Expr = "BLOCK % 32 == 0 && !(n < 5 || n > 2000)".parse().unwrap();
         assert_eq!(test.holds(&scope()), Ok(true));
-        assert_eq!("1 / sqrt(BLOCK)".parse::<Expr>().unwrap().real(&scope()), Ok(0.0625));
+        assert_eq!(
+            "1 / sqrt(BLOCK)".parse::<Expr>().unwrap().real(&scope()),
+            Ok(0.0625)
+        );
     }
 
     #[test]
     fn mistakes_are_errors() {
-        for source in ["n / 0", "cdiv(n, 0)", "2 ** 200", "n +", "", "'a' * n", "(1, 2) * n", "n.x", "1.5", "cdiv"] {
+        for source in [
+            "n / 0",
+            "cdiv(n, 0)",
+            "2 ** 200",
+            "n +",
+            "",
+            "'a' * n",
+            "(1, 2) * n",
+            "n.x",
+            "1.5",
+            "cdiv",
+        ] {
             assert!(integer(source).is_err(), "{source}");
         }
-        assert_eq!(integer("BLOK").unwrap_err().hint.unwrap(), "did you mean `BLOCK`?");
+        assert_eq!(
+            integer("BLOK").unwrap_err().hint.unwrap(),
+            "did you mean `BLOCK`?"
+        );
     }
 }

@@ -3,7 +3,8 @@
 use super::{Expr, in_words};
 use crate::{Error, Result};
 
-/// C needs the functions `hone_NAME` for ours, and `hone_div`, `hone_mod` and `hone_pow`. Python needs ours by their own names.
+/// C needs the functions `hone_NAME` for ours, and `hone_div`, `hone_mod` and `hone_pow`. Python
+/// needs ours by their own names.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
     C,
@@ -11,8 +12,14 @@ pub enum Dialect {
 }
 
 /// From the loosest to the tightest. `not` stands between the second and the third.
-const LEVELS: [&[&str]; 6] =
-    [&["or"], &["and"], &["==", "!=", "<=", ">=", "<", ">"], &["+", "-"], &["*", "/", "%"], &["**"]];
+const LEVELS: [&[&str]; 6] = [
+    &["or"],
+    &["and"],
+    &["==", "!=", "<=", ">=", "<", ">"],
+    &["+", "-"],
+    &["*", "/", "%"],
+    &["**"],
+];
 
 struct Printer<'a> {
     rest: &'a str,
@@ -23,23 +30,45 @@ struct Printer<'a> {
 
 impl Expr {
     /// As a whole number. `name` gives what is to stand for each of its names.
-    pub fn printed(&self, dialect: Dialect, name: &dyn Fn(&str) -> Result<String>) -> Result<String> {
+    pub fn printed(
+        &self,
+        dialect: Dialect,
+        name: &dyn Fn(&str) -> Result<String>,
+    ) -> Result<String> {
         self.print(dialect, false, name)
     }
 
     /// Likewise as a real number, so that `/` does not round. C needs `<math.h>` too.
-    pub fn printed_real(&self, dialect: Dialect, name: &dyn Fn(&str) -> Result<String>) -> Result<String> {
+    pub fn printed_real(
+        &self,
+        dialect: Dialect,
+        name: &dyn Fn(&str) -> Result<String>,
+    ) -> Result<String> {
         self.print(dialect, true, name)
     }
 
-    fn print(&self, dialect: Dialect, is_real: bool, name: &dyn Fn(&str) -> Result<String>) -> Result<String> {
+    fn print(
+        &self,
+        dialect: Dialect,
+        is_real: bool,
+        name: &dyn Fn(&str) -> Result<String>,
+    ) -> Result<String> {
         // First, so that a name's own error is the one that is told.
-        self.names().iter().try_for_each(|used| name(used).map(drop))?;
+        self.names()
+            .iter()
+            .try_for_each(|used| name(used).map(drop))?;
         let source = in_words(&self.source);
-        let mut printer = Printer { rest: &source, dialect, is_real, name };
+        let mut printer = Printer {
+            rest: &source,
+            dialect,
+            is_real,
+            name,
+        };
         let printed = printer.choice().filter(|_| printer.rest.trim().is_empty());
-        printed
-            .ok_or_else(|| Error::input(format!("`{self}` cannot be written in another language")).hint("simplify it"))
+        printed.ok_or_else(|| {
+            Error::input(format!("`{self}` cannot be written in another language"))
+                .hint("simplify it")
+        })
     }
 }
 
@@ -48,11 +77,18 @@ impl<'a> Printer<'a> {
         let rest = self.rest.trim_start();
         let is_number = rest.starts_with(|letter: char| letter.is_ascii_digit());
         let ends_word = |(at, letter): &(usize, char)| {
-            let signs_exponent = is_number && "+-".contains(*letter) && rest[..*at].ends_with(['e', 'E']);
+            let signs_exponent =
+                is_number && "+-".contains(*letter) && rest[..*at].ends_with(['e', 'E']);
             !letter.is_ascii_alphanumeric() && !"_.".contains(*letter) && !signs_exponent
         };
-        let word = rest.char_indices().find(ends_word).map_or(rest.len(), |(at, _)| at);
-        let sign = if ["**", "==", "!=", "<=", ">="].iter().any(|sign| rest.starts_with(sign)) {
+        let word = rest
+            .char_indices()
+            .find(ends_word)
+            .map_or(rest.len(), |(at, _)| at);
+        let sign = if ["**", "==", "!=", "<=", ">="]
+            .iter()
+            .any(|sign| rest.starts_with(sign))
+        {
             2
         } else {
             rest.len().min(1)
@@ -81,9 +117,19 @@ impl<'a> Printer<'a> {
 
     fn level(&mut self, level: usize) -> Option<String> {
         if level == 2 && self.take(&["not"]).is_some() {
-            return Some(format!("({}{})", if self.dialect == Dialect::C { "!" } else { "not " }, self.level(level)?));
+            return Some(format!(
+                "({}{})",
+                if self.dialect == Dialect::C {
+                    "!"
+                } else {
+                    "not "
+                },
+                self.level(level)?
+            ));
         }
-        let Some(signs) = LEVELS.get(level) else { return self.operand() };
+        let Some(signs) = LEVELS.get(level) else {
+            return self.operand();
+        };
         let (mut left, mut count) = (self.level(level + 1)?, 0);
         while let Some(sign) = self.take(signs) {
             // `a < b < c` means one thing in C, and another in Python.
@@ -111,7 +157,9 @@ impl<'a> Printer<'a> {
             "-" => Some(format!("(-{})", self.operand()?)),
             "(" => self.choice().filter(|_| self.take(&[")"]).is_some()),
             _ if token.starts_with(|letter: char| letter.is_ascii_digit()) => {
-                let suffix = if self.dialect == Dialect::C && token.bytes().all(|digit| digit.is_ascii_digit()) {
+                let suffix = if self.dialect == Dialect::C
+                    && token.bytes().all(|digit| digit.is_ascii_digit())
+                {
                     "L"
                 } else {
                     ""
@@ -129,12 +177,18 @@ impl<'a> Printer<'a> {
                 }
                 let function = format!(
                     "{}{}",
-                    if self.dialect == Dialect::C { "hone_" } else { "" },
+                    if self.dialect == Dialect::C {
+                        "hone_"
+                    } else {
+                        ""
+                    },
                     token.replace("ceil_div", "cdiv")
                 );
                 match token {
                     "sqrt" if self.is_real => Some(format!("sqrt({})", arguments.join(", "))),
-                    "min" | "max" => arguments.into_iter().reduce(|a, b| format!("{function}({a}, {b})")),
+                    "min" | "max" => arguments
+                        .into_iter()
+                        .reduce(|a, b| format!("{function}({a}, {b})")),
                     _ => Some(format!("{function}({})", arguments.join(", "))),
                 }
             }
@@ -148,15 +202,26 @@ mod tests {
 
     #[test]
     fn precedence_is_spelt_out() {
-        let printed =
-            |source: &str, dialect| source.parse::<Expr>().unwrap().printed(dialect, &|name| Ok(name.to_uppercase()));
+        let printed = |source: &str, dialect| {
+            source
+                .parse::<Expr>()
+                .unwrap()
+                .printed(dialect, &|name| Ok(name.to_uppercase()))
+        };
         let source = "a + b * 2 / c if !a == 1 || b >= -2 && c else min(a, 2 ** b, ceil_div(c, 3))";
         assert_eq!(
             printed(source, Dialect::C).unwrap(),
-            "(((!(A == 1L)) || ((B >= (-2L)) && C)) ? (A + hone_div((B * 2L), C)) : hone_min(hone_min(A, hone_pow(2L, B)), hone_cdiv(C, 3L)))"
+            "(((!(A == 1L)) || ((B >= (-2L)) && C)) ? (A + hone_div((B * 2L), C)) : \
+             hone_min(hone_min(A, hone_pow(2L, B)), hone_cdiv(C, 3L)))"
         );
-        assert_eq!(printed("(a - b - 1) // 2", Dialect::Python).unwrap(), "(((A - B) - 1) // 2)");
-        assert_eq!(printed("true and not False", Dialect::C).unwrap(), "(1 && (!0))");
+        assert_eq!(
+            printed("(a - b - 1) // 2", Dialect::Python).unwrap(),
+            "(((A - B) - 1) // 2)"
+        );
+        assert_eq!(
+            printed("true and not False", Dialect::C).unwrap(),
+            "(1 && (!0))"
+        );
         assert!(printed("a if b", Dialect::C).is_err());
     }
 

@@ -57,8 +57,8 @@ pub struct Task {
     /// Gradients flowed through the calls that it was recorded from.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gradients: bool,
-    /// The bytes of those of the baseline's files that are not on disk as they are here, for a patch to keep.
-    /// They are no part of the contract.
+    /// The bytes of those of the baseline's files that are not on disk as they are here, for a
+    /// patch to keep. They are no part of the contract.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub saved: BTreeMap<String, Blob>,
     /// The user's folder from which the baseline's paths start. It is no part of the contract.
@@ -71,15 +71,20 @@ impl Task {
     pub const MAX_WORKLOADS: usize = 256;
 
     pub fn is_in_our_format(&self) -> bool {
-        self.script.as_ref().is_none_or(|script| script.format == Format::Own)
+        self.script
+            .as_ref()
+            .is_none_or(|script| script.format == Format::Own)
     }
 
     /// A script's arguments are known only once it has run.
     pub fn is_described(&self) -> bool {
-        self.workloads.iter().all(|workload| !workload.args.is_empty())
+        self.workloads
+            .iter()
+            .all(|workload| !workload.args.is_empty())
     }
 
-    /// Its names go into tables, comments and file names, so each is made one line that can be printed.
+    /// Its names go into tables, comments and file names, so each is made one line that can be
+    /// printed.
     #[must_use]
     pub fn with_printable_names(mut self) -> Self {
         let workloads = self.workloads.iter_mut().map(|workload| &mut workload.name);
@@ -96,49 +101,78 @@ impl Task {
     }
 
     pub fn set_precision(&mut self, precision: Precision) {
-        self.workloads.iter_mut().for_each(|workload| workload.precision = precision);
+        self.workloads
+            .iter_mut()
+            .for_each(|workload| workload.precision = precision);
         if let Some(script) = &mut self.script {
             script.precision = Some(precision);
         }
     }
 
     pub fn leaves_to_checker(&self, output: &Arg) -> bool {
-        let takes = |checker: &Checker| checker.outputs.as_ref().is_none_or(|names| names.contains(&output.name));
+        let takes = |checker: &Checker| {
+            checker
+                .outputs
+                .as_ref()
+                .is_none_or(|names| names.contains(&output.name))
+        };
         self.checker.as_ref().is_some_and(takes)
     }
 
     pub fn digest(&self) -> Digest {
-        Digest::of(&Self { saved: BTreeMap::new(), ..self.clone() })
+        Digest::of(&Self {
+            saved: BTreeMap::new(),
+            ..self.clone()
+        })
     }
 
-    /// One of the baseline's files as the user saved it: without the `hone:` lines that the task adds at its end.
+    /// One of the baseline's files as the user saved it: without the `hone:` lines that the task
+    /// adds at its end.
     pub fn saved_bytes(&self, path: &str) -> Option<Vec<u8>> {
         if let Some(saved) = self.saved.get(path) {
             return Some(saved.0.to_vec());
         }
         let mut lines = Vec::from_iter(self.baseline.files.get(path)?.split_inclusive('\n'));
-        while lines.pop_if(|line| path == self.baseline.main && Header::lines(line).next().is_some()).is_some() {}
+        while lines
+            .pop_if(|line| path == self.baseline.main && Header::lines(line).next().is_some())
+            .is_some()
+        {}
         Some(lines.concat().into_bytes())
     }
 
     /// The workloads' precisions, as `fp32` or `fp32, bf16`.
     pub fn precision(&self) -> String {
-        text::join(BTreeSet::from_iter(self.workloads.iter().map(|workload| workload.precision)), ", ")
+        text::join(
+            BTreeSet::from_iter(self.workloads.iter().map(|workload| workload.precision)),
+            ", ",
+        )
     }
 
     /// The place of the workload that a user calls `number`, counting from 1.
     pub fn numbered_workload(&self, number: &str) -> crate::Result<usize> {
-        let place = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
-        place.filter(|place| *place < self.workloads.len()).ok_or_else(|| {
-            crate::Error::input(format!("there is no workload `{}`", text::clip(number, 40)))
-                .hint(format!("give its number, from 1 to {}", self.workloads.len()))
-        })
+        let place = number
+            .parse::<usize>()
+            .ok()
+            .and_then(|number| number.checked_sub(1));
+        place
+            .filter(|place| *place < self.workloads.len())
+            .ok_or_else(|| {
+                crate::Error::input(format!("there is no workload `{}`", text::clip(number, 40)))
+                    .hint(format!(
+                        "give its number, from 1 to {}",
+                        self.workloads.len()
+                    ))
+            })
     }
 
     /// The mean of a number for each workload, each counted as often as it is called.
     pub fn weighted_mean(&self, values: &[f64]) -> f64 {
         let weights = || self.workloads.iter().map(|workload| workload.weight);
-        weights().zip(values).map(|(weight, value)| weight * value).sum::<f64>() / weights().sum::<f64>()
+        weights()
+            .zip(values)
+            .map(|(weight, value)| weight * value)
+            .sum::<f64>()
+            / weights().sum::<f64>()
     }
 
     /// The workload on which a verdict tries every input family: the one with the fewest bytes,
@@ -175,9 +209,18 @@ pub struct Origin {
 
 impl std::fmt::Display for Origin {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let commit = self.commit.as_ref().map(|commit| format!("commit {commit}"));
+        let commit = self
+            .commit
+            .as_ref()
+            .map(|commit| format!("commit {commit}"));
         let modified = self.modified.then(|| "with changes".to_owned());
-        let parts = [&self.path, &self.repository, &commit, &modified, &self.licence];
+        let parts = [
+            &self.path,
+            &self.repository,
+            &commit,
+            &modified,
+            &self.licence,
+        ];
         f.write_str(&text::join(parts.into_iter().flatten(), ", "))
     }
 }
@@ -188,7 +231,8 @@ pub struct Rival {
     pub kernel: Candidate,
 }
 
-/// A function of the task's own: plain C over the type `real`, or Python, where it may be a module's class.
+/// A function of the task's own: plain C over the type `real`, or Python, where it may be a
+/// module's class.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Function {
     pub code: Candidate,

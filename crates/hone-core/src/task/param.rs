@@ -71,7 +71,11 @@ impl Param {
             ParamKind::Scalar(value) => ArgKind::Scalar(scalar(value, dtype, sizes)?),
             ParamKind::Tensor(spec) => ArgKind::Tensor(spec.resolve(dtype, sizes)?),
         };
-        Ok(Arg { name: self.name.clone(), dtype, kind })
+        Ok(Arg {
+            name: self.name.clone(),
+            dtype,
+            kind,
+        })
     }
 }
 
@@ -83,7 +87,11 @@ fn scalar(expr: &Expr, dtype: Dtype, sizes: &Scope) -> Result<Number> {
         }
         // Every side, the float64 reference too, must see the number that the kernel sees.
         let value = expr.real(sizes)?;
-        let value = if dtype == Dtype::Fp32 { f64::from(value as f32) } else { value };
+        let value = if dtype == Dtype::Fp32 {
+            f64::from(value as f32)
+        } else {
+            value
+        };
         return match value.is_finite() {
             true => Ok(Number::Real(value)),
             false => Err(Error::input(format!("`{expr}` does not fit {dtype}")).hint("use fp64")),
@@ -91,7 +99,10 @@ fn scalar(expr: &Expr, dtype: Dtype, sizes: &Scope) -> Result<Number> {
     };
     let value = expr.integer(sizes)?;
     if !range.contains(&value) {
-        return Err(Error::input(format!("`{expr}` is {value}, which does not fit {dtype}")).hint("use a wider dtype"));
+        return Err(
+            Error::input(format!("`{expr}` is {value}, which does not fit {dtype}"))
+                .hint("use a wider dtype"),
+        );
     }
     Ok(Number::Integer(value))
 }
@@ -100,7 +111,8 @@ impl TensorSpec {
     fn resolve(&self, dtype: Dtype, sizes: &Scope) -> Result<Tensor> {
         if self.shape.len() > MAX_RANK {
             return Err(
-                Error::input(format!("past the limit of {MAX_RANK} dimensions")).hint("merge neighbouring dimensions")
+                Error::input(format!("past the limit of {MAX_RANK} dimensions"))
+                    .hint("merge neighbouring dimensions"),
             );
         }
         let per_axis = |key: &str, exprs: &[Expr]| -> Result<Vec<usize>> {
@@ -114,35 +126,51 @@ impl TensorSpec {
             }
             let extent = |expr: &Expr| {
                 let value = expr.integer(sizes)?;
-                usize::try_from(value)
-                    .map_err(|_| Error::input(format!("`{expr}` in `{key}` is {value}")).hint("it cannot be negative"))
+                usize::try_from(value).map_err(|_| {
+                    Error::input(format!("`{expr}` in `{key}` is {value}"))
+                        .hint("it cannot be negative")
+                })
             };
             exprs.iter().map(extent).collect()
         };
         let shape = per_axis("shape", &self.shape)?;
         let tensor = Tensor {
             role: self.role,
-            strides: self
-                .strides
+            strides: self.strides.as_ref().map_or_else(
+                || Ok(Tensor::row_major(&shape)),
+                |exprs| per_axis("strides", exprs),
+            )?,
+            valid: self
+                .valid
                 .as_ref()
-                .map_or_else(|| Ok(Tensor::row_major(&shape)), |exprs| per_axis("strides", exprs))?,
-            valid: self.valid.as_ref().map_or_else(|| Ok(shape.clone()), |exprs| per_axis("valid", exprs))?,
+                .map_or_else(|| Ok(shape.clone()), |exprs| per_axis("valid", exprs))?,
             values: self.values(dtype, sizes)?,
             fixed: self.fixed,
             shape,
         };
-        let mut numbers = tensor.shape.iter().chain(&tensor.strides).copied().chain([tensor.elements(), tensor.span()]);
+        let mut numbers = tensor
+            .shape
+            .iter()
+            .chain(&tensor.strides)
+            .copied()
+            .chain([tensor.elements(), tensor.span()]);
         if numbers.any(|number| number > MAX_ELEMENTS) {
             return Err(Error::input("past the limit of 2^40 elements").hint("check the sizes"));
         }
-        if tensor.valid.iter().zip(&tensor.shape).any(|(valid, extent)| valid > extent) {
-            return Err(
-                Error::input("`valid` reaches past `shape`").hint("it is the part of the shape that is compared")
-            );
+        if tensor
+            .valid
+            .iter()
+            .zip(&tensor.shape)
+            .any(|(valid, extent)| valid > extent)
+        {
+            return Err(Error::input("`valid` reaches past `shape`")
+                .hint("it is the part of the shape that is compared"));
         }
         if tensor.role != Role::In && tensor.overlaps_itself() {
-            return Err(Error::input("these strides make written elements share an address")
-                .hint("strides count elements, not bytes"));
+            return Err(
+                Error::input("these strides make written elements share an address")
+                    .hint("strides count elements, not bytes"),
+            );
         }
         Ok(tensor)
     }
@@ -151,18 +179,24 @@ impl TensorSpec {
         let values = match &self.values {
             Some(draw) => draw.resolve(sizes)?,
             None if !self.role.is_read() => return Ok(None),
-            None if dtype.is_float() => Values::Normal { mean: 0.0, deviation: 1.0 },
+            None if dtype.is_float() => Values::Normal {
+                mean: 0.0,
+                deviation: 1.0,
+            },
             None if dtype == Dtype::Bool => Values::Integers { low: 0, high: 2 },
             None => {
-                return Err(
-                    Error::input("an integer input needs `values`").hint("write, say, `values = \"integers(0, n)\"`")
-                );
+                return Err(Error::input("an integer input needs `values`")
+                    .hint("write, say, `values = \"integers(0, n)\"`"));
             }
         };
         let fits = match (&values, dtype.integer_range()) {
             (Values::Normal { .. } | Values::Uniform { .. }, Some(_)) => false,
-            (Values::Integers { low, high }, Some(range)) => range.contains(low) && range.contains(&(high - 1)),
-            (Values::Constant(value), Some(range)) => value.fract() == 0.0 && range.contains(&(*value as i64)),
+            (Values::Integers { low, high }, Some(range)) => {
+                range.contains(low) && range.contains(&(high - 1))
+            }
+            (Values::Constant(value), Some(range)) => {
+                value.fract() == 0.0 && range.contains(&(*value as i64))
+            }
             _ => true,
         };
         if !fits {
@@ -177,53 +211,75 @@ impl Draw {
     fn resolve(&self, sizes: &Scope) -> Result<Values> {
         let values = match self {
             Self::Constant(value) => Values::Constant(value.real(sizes)?),
-            Self::Normal(mean, deviation) => {
-                Values::Normal { mean: mean.real(sizes)?, deviation: deviation.real(sizes)? }
-            }
-            Self::Uniform(low, high) => Values::Uniform { low: low.real(sizes)?, high: high.real(sizes)? },
-            Self::Integers(low, high) => Values::Integers { low: low.integer(sizes)?, high: high.integer(sizes)? },
+            Self::Normal(mean, deviation) => Values::Normal {
+                mean: mean.real(sizes)?,
+                deviation: deviation.real(sizes)?,
+            },
+            Self::Uniform(low, high) => Values::Uniform {
+                low: low.real(sizes)?,
+                high: high.real(sizes)?,
+            },
+            Self::Integers(low, high) => Values::Integers {
+                low: low.integer(sizes)?,
+                high: high.integer(sizes)?,
+            },
             Self::Data(key) => Values::Data(key.clone()),
             Self::Generated => Values::Generated,
         };
         let sound = match values {
             Values::Normal { deviation, .. } => deviation > 0.0,
             Values::Uniform { low, high } => low < high,
-            Values::Integers { low, high } => -MAX_DRAWN_INTEGER <= low && low < high && high <= MAX_DRAWN_INTEGER,
+            Values::Integers { low, high } => {
+                -MAX_DRAWN_INTEGER <= low && low < high && high <= MAX_DRAWN_INTEGER
+            }
             _ => true,
         };
         if !sound {
-            return Err(Error::input(format!("nothing can be drawn from `{self}`"))
-                .hint("a deviation is positive; a range runs from low up to, but not including, high, within 2^53"));
+            return Err(
+                Error::input(format!("nothing can be drawn from `{self}`")).hint(
+                    "a deviation is positive; a range runs from low up to, but not including, \
+                     high, within 2^53",
+                ),
+            );
         }
         Ok(values)
     }
 }
 
-/// Reads `normal`, `normal(0, 0.02)`, `uniform(0, 1)`, `integers(0, n)`, `zeros`, `ones`, `constant(2)`
-/// or `generated`.
+/// Reads `normal`, `normal(0, 0.02)`, `uniform(0, 1)`, `integers(0, n)`, `zeros`, `ones`,
+/// `constant(2)` or `generated`.
 impl FromStr for Draw {
     type Err = Error;
 
     fn from_str(source: &str) -> Result<Self> {
         let (name, list) = source.split_at(source.find('(').unwrap_or(source.len()));
-        let given = header::items(list).into_iter().map(str::parse).collect::<Result<Vec<Expr>>>()?;
-        Ok(match (name.trim().to_ascii_lowercase().as_str(), &given[..]) {
-            ("zeros", []) => Self::Constant(0.into()),
-            ("ones", []) => Self::Constant(1.into()),
-            ("constant", [value]) => Self::Constant(value.clone()),
-            ("normal" | "randn", []) => Self::Normal(0.into(), 1.into()),
-            ("normal", [mean, deviation]) => Self::Normal(mean.clone(), deviation.clone()),
-            ("uniform" | "rand", []) => Self::Uniform(0.into(), 1.into()),
-            ("uniform", [low, high]) => Self::Uniform(low.clone(), high.clone()),
-            ("integers" | "randint", [low, high]) => Self::Integers(low.clone(), high.clone()),
-            ("generated", []) => Self::Generated,
-            _ => {
-                return Err(Error::input(format!("cannot read the values `{}`", text::clip(source, 60))).hint(
-                    "use normal(mean, deviation), uniform(low, high), integers(low, high), constant(x), zeros, ones, \
-                     generated, or { file = \"x.safetensors\" }",
-                ));
-            }
-        })
+        let given = header::items(list)
+            .into_iter()
+            .map(str::parse)
+            .collect::<Result<Vec<Expr>>>()?;
+        Ok(
+            match (name.trim().to_ascii_lowercase().as_str(), &given[..]) {
+                ("zeros", []) => Self::Constant(0.into()),
+                ("ones", []) => Self::Constant(1.into()),
+                ("constant", [value]) => Self::Constant(value.clone()),
+                ("normal" | "randn", []) => Self::Normal(0.into(), 1.into()),
+                ("normal", [mean, deviation]) => Self::Normal(mean.clone(), deviation.clone()),
+                ("uniform" | "rand", []) => Self::Uniform(0.into(), 1.into()),
+                ("uniform", [low, high]) => Self::Uniform(low.clone(), high.clone()),
+                ("integers" | "randint", [low, high]) => Self::Integers(low.clone(), high.clone()),
+                ("generated", []) => Self::Generated,
+                _ => {
+                    return Err(Error::input(format!(
+                        "cannot read the values `{}`",
+                        text::clip(source, 60)
+                    ))
+                    .hint(
+                        "use normal(mean, deviation), uniform(low, high), integers(low, high), \
+                         constant(x), zeros, ones, generated, or { file = \"x.safetensors\" }",
+                    ));
+                }
+            },
+        )
     }
 }
 
@@ -257,7 +313,12 @@ impl std::fmt::Display for Param {
             ParamKind::Scalar(value) => return write!(f, "{name}: scalar {dtype} = {value}"),
             ParamKind::Tensor(spec) => spec,
         };
-        write!(f, "{name}: {} {dtype}[{}]", spec.role, text::join(&spec.shape, ", "))?;
+        write!(
+            f,
+            "{name}: {} {dtype}[{}]",
+            spec.role,
+            text::join(&spec.shape, ", ")
+        )?;
         for (key, exprs) in [("strides", &spec.strides), ("valid", &spec.valid)] {
             if let Some(exprs) = exprs {
                 write!(f, ", {key} [{}]", text::join(exprs, ", "))?;

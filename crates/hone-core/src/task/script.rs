@@ -30,7 +30,8 @@ pub struct Script {
     pub format: Format,
     /// For the format's part of the Python host.
     pub settings: Value,
-    /// The code that makes the inputs, and the function or module whose call shows what the outputs are.
+    /// The code that makes the inputs, and the function or module whose call shows what the
+    /// outputs are.
     pub provider: Function,
     /// With none, each workload's follows from its inputs.
     pub precision: Option<Precision>,
@@ -44,8 +45,15 @@ impl Script {
 
     /// The provider's files that a kernel may import. Recorded values are only for making inputs.
     pub fn importable_files(&self) -> Files {
-        let files = self.provider.code.files.iter().filter(|(path, _)| !path.ends_with(Self::RECORDED_FILE));
-        files.map(|(path, text)| (path.clone(), text.clone())).collect()
+        let files = self
+            .provider
+            .code
+            .files
+            .iter()
+            .filter(|(path, _)| !path.ends_with(Self::RECORDED_FILE));
+        files
+            .map(|(path, text)| (path.clone(), text.clone()))
+            .collect()
     }
 }
 
@@ -69,7 +77,9 @@ impl Scripted {
     pub fn shares_memory(&self) -> bool {
         fn has_view(node: &Value) -> bool {
             match node {
-                Value::Object(fields) => fields.contains_key("view") || fields.values().any(has_view),
+                Value::Object(fields) => {
+                    fields.contains_key("view") || fields.values().any(has_view)
+                }
                 Value::Array(items) => items.iter().any(has_view),
                 _ => false,
             }
@@ -80,7 +90,11 @@ impl Scripted {
     /// A trace's case keeps its sizes under `axes`. A `task.toml`'s is nothing else.
     pub(super) fn case_with(&self, sizes: &Scope) -> Value {
         let mut case = self.case.clone();
-        let place = if case.get("axes").is_some_and(Value::is_object) { &mut case["axes"] } else { &mut case };
+        let place = if case.get("axes").is_some_and(Value::is_object) {
+            &mut case["axes"]
+        } else {
+            &mut case
+        };
         *place = serde_json::json!(sizes);
         case
     }
@@ -89,33 +103,69 @@ impl Scripted {
 impl Workload {
     /// A workload that is not described yet.
     pub fn scripted(name: String, weight: f64, sizes: Scope, case: Value) -> Self {
-        let scripted = Some(Scripted { case, declared_sizes: sizes.len(), ..Scripted::default() });
-        let (precision, derived, args, flops) = (Precision::Fp32, Default::default(), Vec::new(), None);
-        Self { name, weight, precision, sizes, derived, args, flops, scripted }
+        let scripted = Some(Scripted {
+            case,
+            declared_sizes: sizes.len(),
+            ..Scripted::default()
+        });
+        let (precision, derived, args, flops) =
+            (Precision::Fp32, Default::default(), Vec::new(), None);
+        Self {
+            name,
+            weight,
+            precision,
+            sizes,
+            derived,
+            args,
+            flops,
+            scripted,
+        }
     }
 
     pub fn is_random(&self) -> bool {
-        self.scripted.as_ref().is_some_and(|scripted| scripted.random)
+        self.scripted
+            .as_ref()
+            .is_some_and(|scripted| scripted.random)
     }
 
     /// Whether the argument at `index` is a parameter or a buffer of the task's module.
     pub fn is_weight(&self, index: usize) -> bool {
-        let state = self.scripted.as_ref().and_then(|scripted| scripted.plan.as_ref()?.get("state")?.as_object());
+        let state = self
+            .scripted
+            .as_ref()
+            .and_then(|scripted| scripted.plan.as_ref()?.get("state")?.as_object());
         state.is_some_and(|state| state.values().any(|place| *place == index))
     }
 
     /// Without those that describing it added.
     pub(crate) fn declared_sizes(&self) -> Scope {
-        let count = self.scripted.as_ref().map_or(usize::MAX, |scripted| scripted.declared_sizes);
-        self.sizes.iter().take(count).map(|(name, size)| (name.clone(), *size)).collect()
+        let count = self
+            .scripted
+            .as_ref()
+            .map_or(usize::MAX, |scripted| scripted.declared_sizes);
+        self.sizes
+            .iter()
+            .take(count)
+            .map(|(name, size)| (name.clone(), *size))
+            .collect()
     }
 
-    /// Takes the arguments that running the script showed. Each extent, but a weight's, becomes a size
-    /// such as `x_0`, for a native kernel's launch to refer to.
+    /// Takes the arguments that running the script showed. Each extent, but a weight's, becomes a
+    /// size such as `x_0`, for a native kernel's launch to refer to.
     pub fn describe(&mut self, args: Vec<Arg>, weights: &[usize], precision: Option<Precision>) {
-        for (_, arg) in args.iter().enumerate().filter(|(place, _)| !weights.contains(place)) {
-            for (axis, extent) in arg.tensor().iter().flat_map(|tensor| tensor.shape.iter().enumerate()) {
-                self.sizes.entry(format!("{}_{axis}", arg.name)).or_insert(*extent as i64);
+        for (_, arg) in args
+            .iter()
+            .enumerate()
+            .filter(|(place, _)| !weights.contains(place))
+        {
+            for (axis, extent) in arg
+                .tensor()
+                .iter()
+                .flat_map(|tensor| tensor.shape.iter().enumerate())
+            {
+                self.sizes
+                    .entry(format!("{}_{axis}", arg.name))
+                    .or_insert(*extent as i64);
             }
         }
         self.precision = precision.unwrap_or_else(|| Self::default_precision(&args));
@@ -128,23 +178,38 @@ impl Workload {
             let kind = match &arg.kind {
                 ArgKind::Scalar(value) => ParamKind::Scalar(value.to_string().parse()?),
                 ArgKind::Tensor(tensor) => {
-                    let extent = |(axis, extent): (usize, &usize)| match format!("{}_{axis}", arg.name) {
-                        size if self.sizes.contains_key(&size) => size.parse(),
-                        _ => Ok(Expr::from(*extent as i64)),
-                    };
+                    let extent =
+                        |(axis, extent): (usize, &usize)| match format!("{}_{axis}", arg.name) {
+                            size if self.sizes.contains_key(&size) => size.parse(),
+                            _ => Ok(Expr::from(*extent as i64)),
+                        };
                     let is_dense = tensor.strides == super::Tensor::row_major(&tensor.shape);
                     ParamKind::Tensor(TensorSpec {
                         role: tensor.role,
-                        shape: tensor.shape.iter().enumerate().map(extent).collect::<Result<_>>()?,
-                        strides: (!is_dense)
-                            .then(|| tensor.strides.iter().map(|stride| Expr::from(*stride as i64)).collect()),
+                        shape: tensor
+                            .shape
+                            .iter()
+                            .enumerate()
+                            .map(extent)
+                            .collect::<Result<_>>()?,
+                        strides: (!is_dense).then(|| {
+                            tensor
+                                .strides
+                                .iter()
+                                .map(|stride| Expr::from(*stride as i64))
+                                .collect()
+                        }),
                         valid: None,
                         values: None,
                         fixed: tensor.fixed,
                     })
                 }
             };
-            Ok(Param { name: arg.name.clone(), dtype: DtypeSpec::Fixed(arg.dtype), kind })
+            Ok(Param {
+                name: arg.name.clone(),
+                dtype: DtypeSpec::Fixed(arg.dtype),
+                kind,
+            })
         };
         self.args.iter().map(param).collect()
     }

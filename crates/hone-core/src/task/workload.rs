@@ -24,28 +24,41 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// The coarsest floating type among the input tensors: a kernel cannot be blamed for computing in it.
+    /// The coarsest floating type among the input tensors: a kernel cannot be blamed for computing
+    /// in it.
     pub fn default_precision(args: &[Arg]) -> Precision {
-        let inputs = args.iter().filter(|arg| arg.tensor().is_some_and(|tensor| tensor.role.is_read()));
-        inputs.filter_map(|arg| arg.dtype.precision()).max().unwrap_or(Precision::Fp32)
+        let inputs = args
+            .iter()
+            .filter(|arg| arg.tensor().is_some_and(|tensor| tensor.role.is_read()));
+        inputs
+            .filter_map(|arg| arg.dtype.precision())
+            .max()
+            .unwrap_or(Precision::Fp32)
     }
 
     /// Each tensor argument, with its place among all the arguments.
     pub fn tensors(&self) -> impl Iterator<Item = (usize, &Arg, &Tensor)> {
-        self.args.iter().enumerate().filter_map(|(index, arg)| Some((index, arg, arg.tensor()?)))
+        self.args
+            .iter()
+            .enumerate()
+            .filter_map(|(index, arg)| Some((index, arg, arg.tensor()?)))
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = (usize, &Arg, &Tensor)> {
-        self.tensors().filter(|(_, _, tensor)| tensor.role.is_read())
+        self.tensors()
+            .filter(|(_, _, tensor)| tensor.role.is_read())
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = (usize, &Arg, &Tensor)> {
-        self.tensors().filter(|(_, _, tensor)| tensor.role.is_compared())
+        self.tensors()
+            .filter(|(_, _, tensor)| tensor.role.is_compared())
     }
 
     /// The memory that one call's arguments take.
     pub fn bytes(&self) -> u64 {
-        self.tensors().map(|(_, arg, tensor)| (tensor.span() * arg.dtype.bytes()) as u64).sum()
+        self.tensors()
+            .map(|(_, arg, tensor)| (tensor.span() * arg.dtype.bytes()) as u64)
+            .sum()
     }
 
     /// What a call moves if it reads each input once and writes each output once.
@@ -53,7 +66,8 @@ impl Workload {
         let passes = |role: Role| u64::from(role.is_read()) + u64::from(role.is_compared());
         self.tensors()
             .map(|(_, arg, tensor)| {
-                passes(tensor.role) * (tensor.elements().min(tensor.span()) * arg.dtype.bytes()) as u64
+                passes(tensor.role)
+                    * (tensor.elements().min(tensor.span()) * arg.dtype.bytes()) as u64
             })
             .sum()
     }
@@ -92,7 +106,13 @@ impl std::fmt::Display for Arg {
         match &self.kind {
             ArgKind::Scalar(value) => write!(f, "{} = {value}", self.name),
             ArgKind::Tensor(tensor) => {
-                write!(f, "{}: {}[{}]", self.name, self.dtype, text::join(&tensor.shape, ", "))?;
+                write!(
+                    f,
+                    "{}: {}[{}]",
+                    self.name,
+                    self.dtype,
+                    text::join(&tensor.shape, ", ")
+                )?;
                 if tensor.strides != Tensor::row_major(&tensor.shape) {
                     write!(f, " strides [{}]", text::join(&tensor.strides, ", "))?;
                 }
@@ -153,7 +173,8 @@ pub struct Tensor {
     pub shape: Vec<usize>,
     /// In elements.
     pub strides: Vec<usize>,
-    /// The leading corner of an output that is compared: all of `shape`, unless the task says less.
+    /// The leading corner of an output that is compared: all of `shape`, unless the task says
+    /// less.
     pub valid: Vec<usize>,
     /// What it holds before a call. With none, it is poisoned.
     pub values: Option<Values>,
@@ -171,7 +192,9 @@ impl Tensor {
     }
 
     pub fn elements(&self) -> usize {
-        self.shape.iter().fold(1, |product, &extent| product.saturating_mul(extent))
+        self.shape
+            .iter()
+            .fold(1, |product, &extent| product.saturating_mul(extent))
     }
 
     /// The elements from the first to the last in memory, gaps included.
@@ -179,13 +202,22 @@ impl Tensor {
         if self.shape.contains(&0) {
             return 0;
         }
-        let reaches = self.shape.iter().zip(&self.strides).map(|(extent, stride)| (extent - 1).saturating_mul(*stride));
+        let reaches = self
+            .shape
+            .iter()
+            .zip(&self.strides)
+            .map(|(extent, stride)| (extent - 1).saturating_mul(*stride));
         reaches.fold(1, usize::saturating_add)
     }
 
     /// Whether two elements may share an address.
     pub fn overlaps_itself(&self) -> bool {
-        let mut axes: Vec<_> = self.strides.iter().zip(&self.shape).filter(|(_, extent)| **extent > 1).collect();
+        let mut axes: Vec<_> = self
+            .strides
+            .iter()
+            .zip(&self.shape)
+            .filter(|(_, extent)| **extent > 1)
+            .collect();
         axes.sort();
         let mut reach = 0;
         axes.into_iter().any(|(&stride, &extent)| {
@@ -198,7 +230,11 @@ impl Tensor {
     /// The coordinates of the `index`th element of `shape` in row-major order.
     pub fn coordinates(shape: &[usize], index: usize) -> Vec<usize> {
         let steps = Self::row_major(shape);
-        steps.iter().zip(shape).map(|(step, extent)| index / step % extent.max(&1)).collect()
+        steps
+            .iter()
+            .zip(shape)
+            .map(|(step, extent)| index / step % extent.max(&1))
+            .collect()
     }
 }
 

@@ -7,8 +7,8 @@ use super::{Context, Explained};
 
 pub const DEFAULT_STREAM: sys::CUstream = std::ptr::null_mut();
 
-/// `CU_STREAM_PER_THREAD`. Launchers are compiled so that `<<<grid, block>>>` with no stream lands here
-/// too, and so can be timed and captured like any other.
+/// `CU_STREAM_PER_THREAD`. Launchers are compiled so that `<<<grid, block>>>` with no stream lands
+/// here too, and so can be timed and captured like any other.
 pub const THREAD_STREAM: sys::CUstream = std::ptr::without_provenance_mut(2);
 
 /// A stream that keeps no order with any other.
@@ -16,7 +16,9 @@ pub struct SideStream(pub sys::CUstream);
 
 impl SideStream {
     pub fn new(_: &Context) -> Result<Self> {
-        result::stream::create(result::stream::StreamKind::NonBlocking).map(Self).explained("creating a stream")
+        result::stream::create(result::stream::StreamKind::NonBlocking)
+            .map(Self)
+            .explained("creating a stream")
     }
 }
 
@@ -31,7 +33,9 @@ pub struct Event(sys::CUevent);
 
 impl Event {
     pub fn new(_: &Context) -> Result<Self> {
-        result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT).map(Self).explained("creating an event")
+        result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT)
+            .map(Self)
+            .explained("creating an event")
     }
 
     pub fn record(&self) -> Result<()> {
@@ -42,7 +46,8 @@ impl Event {
     /// Both events must have been reached.
     pub fn seconds_since(&self, start: &Self) -> Result<f64> {
         // SAFETY: both events are alive.
-        let milliseconds = unsafe { result::event::elapsed(start.0, self.0) }.explained("reading the GPU's clock")?;
+        let milliseconds = unsafe { result::event::elapsed(start.0, self.0) }
+            .explained("reading the GPU's clock")?;
         Ok(f64::from(milliseconds) / 1e3)
     }
 }
@@ -66,7 +71,9 @@ impl Capture {
         unsafe { result::stream::begin_capture(THREAD_STREAM, mode) }.explained(CAPTURING)?;
         let launched = launch();
         // SAFETY: the capture began above. It must end even if the launch failed.
-        let capture = unsafe { result::stream::end_capture(THREAD_STREAM) }.map(Self).explained(CAPTURING)?;
+        let capture = unsafe { result::stream::end_capture(THREAD_STREAM) }
+            .map(Self)
+            .explained(CAPTURING)?;
         launched.map(|()| capture)
     }
 
@@ -88,7 +95,9 @@ impl Graph {
     pub fn capture(context: &Context, launch: impl FnOnce() -> Result<()>) -> Result<Self> {
         let (capture, mut executable) = (Capture::of(context, launch)?, std::ptr::null_mut());
         // SAFETY: the captured graph is alive.
-        unsafe { sys::cuGraphInstantiateWithFlags(&mut executable, capture.0, 0) }.result().explained(CAPTURING)?;
+        unsafe { sys::cuGraphInstantiateWithFlags(&mut executable, capture.0, 0) }
+            .result()
+            .explained(CAPTURING)?;
         let graph = Self(executable);
         // Uploading now keeps that cost out of the first replay.
         // SAFETY: the executable is alive.

@@ -1,4 +1,5 @@
-//! The judge server's device: it allocates, writes inputs and sums up differences where the tensors are.
+//! The judge server's device: it allocates, writes inputs and sums up differences where the tensors
+//! are.
 
 mod probes;
 
@@ -12,7 +13,9 @@ use hone_core::header::Geometry;
 use hone_core::{DeviceFacts, Dtype, Result};
 
 use crate::cuda::{self, Context, Explained, Function, Module};
-use crate::ops::{self, Against, Measure, Randomness, Slack, Source, Summarise, Summary, View, Write};
+use crate::ops::{
+    self, Against, Measure, Randomness, Slack, Source, Summarise, Summary, View, Write,
+};
 use crate::{Buffer, cpu};
 
 const THREADS: usize = 256;
@@ -37,7 +40,10 @@ struct Gpu {
 
 impl Device {
     pub fn cpu() -> Self {
-        Self { facts: cpu::facts(), gpu: None }
+        Self {
+            facts: cpu::facts(),
+            gpu: None,
+        }
     }
 
     /// `operations` is the cubin of [`ops::cuda_source`].
@@ -56,7 +62,10 @@ impl Device {
             sums: RefCell::new(Buffer::cuda(&context, 1 << 20)?),
             context,
         };
-        Ok(Self { facts, gpu: Some(gpu) })
+        Ok(Self {
+            facts,
+            gpu: Some(gpu),
+        })
     }
 
     pub fn facts(&self) -> &DeviceFacts {
@@ -92,7 +101,12 @@ impl Device {
     }
 
     /// The same, less the `slack`.
-    pub fn measure_beyond(&self, actual: View, against: Against, slack: Option<Slack>) -> Result<Vec<BlockDiff>> {
+    pub fn measure_beyond(
+        &self,
+        actual: View,
+        against: Against,
+        slack: Option<Slack>,
+    ) -> Result<Vec<BlockDiff>> {
         assert_eq!(actual.buffer.target(), self.facts.target);
         let op = Measure::new(actual, against, slack);
         let mut blocks = vec![BlockDiff::default(); actual.count().div_ceil(BLOCK)];
@@ -107,17 +121,20 @@ impl Device {
                 }
                 let sums = gpu.sums.borrow().address(0, bytes);
                 let grid = [blocks.len().div_ceil(THREADS / 32), 1];
-                // SAFETY: likewise; the kernel takes a `Measure` and a pointer; any bits are a `BlockDiff`.
+                // SAFETY: likewise; the kernel takes a `Measure` and a pointer; any bits are a
+                // `BlockDiff`.
                 unsafe {
                     launch(&gpu.measure, grid, &mut [pointer(&op), pointer(&sums)])?;
-                    result::memcpy_dtoh_sync(&mut blocks, sums).explained("comparing on the GPU")?;
+                    result::memcpy_dtoh_sync(&mut blocks, sums)
+                        .explained("comparing on the GPU")?;
                 }
             }
         }
         Ok(blocks)
     }
 
-    /// Each slot of `view`, from so many of its elements at most. `seed` picks them, and their signs.
+    /// Each slot of `view`, from so many of its elements at most. `seed` picks them, and their
+    /// signs.
     pub fn summarise(&self, view: View, most_samples: usize, seed: u64) -> Result<Vec<Summary>> {
         assert_eq!(view.buffer.target(), self.facts.target);
         let op = Summarise::new(view, most_samples, seed);
@@ -130,11 +147,16 @@ impl Device {
                 let (room, bytes) = (gpu.sums.borrow(), size_of_val(&summaries[..]));
                 room.fill(0, bytes, 0)?;
                 let sums = room.address(0, bytes);
-                let grid = [(op.samples as usize).div_ceil(16 * THREADS).min(1024), summaries.len()];
-                // SAFETY: likewise; the kernel takes a `Summarise` and a pointer; any bits are a `Summary`.
+                let grid = [
+                    (op.samples as usize).div_ceil(16 * THREADS).min(1024),
+                    summaries.len(),
+                ];
+                // SAFETY: likewise; the kernel takes a `Summarise` and a pointer; any bits are a
+                // `Summary`.
                 unsafe {
                     launch(&gpu.summarise, grid, &mut [pointer(&op), pointer(&sums)])?;
-                    result::memcpy_dtoh_sync(&mut summaries, sums).explained("summarising on the GPU")?;
+                    result::memcpy_dtoh_sync(&mut summaries, sums)
+                        .explained("summarising on the GPU")?;
                 }
             }
         }
@@ -146,10 +168,17 @@ impl Device {
         let bytes = view.count() * size_of::<f64>();
         let (wide, copy) = (self.allocate(bytes)?, Buffer::cpu(bytes)?);
         let to = View::flat(&wide, 0, Dtype::Fp64, view.count());
-        self.write(to, Source::Values(view, ops::Change::NONE), Randomness::default())?;
+        self.write(
+            to,
+            Source::Values(view, ops::Change::NONE),
+            Randomness::default(),
+        )?;
         copy.copy_from(&wide, bytes)?;
         // SAFETY: the mapping is page-aligned, holds so many doubles, and is shared with nobody.
-        Ok(unsafe { std::slice::from_raw_parts(copy.address(0, bytes) as *const f64, view.count()) }.to_vec())
+        Ok(unsafe {
+            std::slice::from_raw_parts(copy.address(0, bytes) as *const f64, view.count())
+        }
+        .to_vec())
     }
 
     /// Gives its elements these `values`, in row-major order.
@@ -158,7 +187,11 @@ impl Device {
         let wide = self.allocate(bytes.len())?;
         wide.upload(0, &bytes)?;
         let from = View::flat(&wide, 0, Dtype::Fp64, values.len());
-        self.write(view, Source::Values(from, ops::Change::NONE), Randomness::default())?;
+        self.write(
+            view,
+            Source::Values(from, ops::Change::NONE),
+            Randomness::default(),
+        )?;
         self.finish()
     }
 
@@ -169,7 +202,11 @@ impl Device {
             // A double cannot hold them all.
             let halves = self.values(element.as_words())?;
             let bits = (halves[1] as u64) << 32 | halves[0] as u64;
-            return Ok(if dtype == Dtype::I64 { (bits as i64).to_string() } else { bits.to_string() });
+            return Ok(if dtype == Dtype::I64 {
+                (bits as i64).to_string()
+            } else {
+                bits.to_string()
+            });
         }
         Ok(match self.values(element)?[0] {
             value if dtype.is_float() && dtype != Dtype::Fp64 => format!("{:?}", value as f32),
@@ -189,7 +226,9 @@ impl Device {
 
     /// Waits until everything written is there for another process to see.
     pub fn finish(&self) -> Result<()> {
-        self.gpu.as_ref().map_or(Ok(()), |gpu| gpu.context.synchronize())
+        self.gpu
+            .as_ref()
+            .map_or(Ok(()), |gpu| gpu.context.synchronize())
     }
 }
 
@@ -201,7 +240,11 @@ fn pointer<T>(value: &T) -> *mut c_void {
 ///
 /// # Safety
 /// `params` must point to what `function` takes.
-unsafe fn launch(function: &Function, [x, y]: [usize; 2], params: &mut [*mut c_void]) -> Result<()> {
+unsafe fn launch(
+    function: &Function,
+    [x, y]: [usize; 2],
+    params: &mut [*mut c_void],
+) -> Result<()> {
     let geometry = Geometry::plain([x as u32, y as u32, 1], THREADS as u32);
     // SAFETY: the caller vouches for the parameters.
     unsafe { function.launch(&geometry, false, cuda::DEFAULT_STREAM, params) }
@@ -226,18 +269,36 @@ mod tests {
     #[test]
     fn every_narrow_code_survives_the_trip_through_float64() {
         let device = Device::cpu();
-        for (dtype, nans) in [(Dtype::Fp16, 2046), (Dtype::Bf16, 254), (Dtype::Fp8E4m3, 2), (Dtype::Fp8E5m2, 6)] {
+        for (dtype, nans) in [
+            (Dtype::Fp16, 2046),
+            (Dtype::Bf16, 254),
+            (Dtype::Fp8E4m3, 2),
+            (Dtype::Fp8E5m2, 6),
+        ] {
             let count = 1 << (8 * dtype.bytes());
-            let codes: Vec<u8> =
-                (0..count).flat_map(|code: usize| code.to_le_bytes()[..dtype.bytes()].to_vec()).collect();
+            let codes: Vec<u8> = (0..count)
+                .flat_map(|code: usize| code.to_le_bytes()[..dtype.bytes()].to_vec())
+                .collect();
             let [original, wide, back] = [2, 8, 2].map(|bytes| Buffer::cpu(bytes * count).unwrap());
             original.upload(0, &codes).unwrap();
-            let (original, back) = (View::flat(&original, 0, dtype, count), View::flat(&back, 0, dtype, count));
+            let (original, back) = (
+                View::flat(&original, 0, dtype, count),
+                View::flat(&back, 0, dtype, count),
+            );
             let wide = View::flat(&wide, 0, Dtype::Fp64, count);
-            device.write(wide, Source::Values(original, Change::NONE), ANY).unwrap();
-            device.write(back, Source::Values(wide, Change::NONE), ANY).unwrap();
-            let changed = Mismatches::among(&device.measure(back, Against::Bits(original)).unwrap());
-            assert_eq!(changed.unwrap().count, nans - 1, "{dtype}: only NaNs change, all to one of them");
+            device
+                .write(wide, Source::Values(original, Change::NONE), ANY)
+                .unwrap();
+            device
+                .write(back, Source::Values(wide, Change::NONE), ANY)
+                .unwrap();
+            let changed =
+                Mismatches::among(&device.measure(back, Against::Bits(original)).unwrap());
+            assert_eq!(
+                changed.unwrap().count,
+                nans - 1,
+                "{dtype}: only NaNs change, all to one of them"
+            );
         }
     }
 
@@ -260,45 +321,101 @@ mod tests {
         let (device, buffer) = (Device::cpu(), Buffer::cpu(4 * COUNT).unwrap());
         let view = View::flat(&buffer, 0, Dtype::Fp32, COUNT);
         let draws = [
-            (Source::Normal { mean: 3.0, deviation: 2.0 }, 3.0, 2.0),
-            (Source::Uniform { low: -1.0, high: 5.0 }, 2.0, 3f64.sqrt()),
+            (
+                Source::Normal {
+                    mean: 3.0,
+                    deviation: 2.0,
+                },
+                3.0,
+                2.0,
+            ),
+            (
+                Source::Uniform {
+                    low: -1.0,
+                    high: 5.0,
+                },
+                2.0,
+                3f64.sqrt(),
+            ),
             (Source::Integers { low: -1, high: 1 }, -0.5, 0.5),
         ];
         for (source, mean, deviation) in draws {
             device.write(view, source, ANY).unwrap();
             let blocks = device.measure(view, Against::Zero).unwrap();
             let seen_mean = blocks.iter().map(|block| block.sum).sum::<f64>() / COUNT as f64;
-            let squares = blocks.iter().map(|block| block.sum_of_squares).sum::<f64>() / COUNT as f64;
+            let squares =
+                blocks.iter().map(|block| block.sum_of_squares).sum::<f64>() / COUNT as f64;
             assert!((seen_mean - mean).abs() < 0.02, "{seen_mean}");
-            assert!(((squares - seen_mean * seen_mean).sqrt() - deviation).abs() < 0.02, "{squares}");
+            assert!(
+                ((squares - seen_mean * seen_mean).sqrt() - deviation).abs() < 0.02,
+                "{squares}"
+            );
         }
     }
 
     #[test]
     fn slack_is_the_largest_jump_and_counts_only_over_its_threshold() {
         let (device, buffer) = (Device::cpu(), Buffer::cpu(4 * 32).unwrap());
-        let [truth, other, jump, largest] = [0, 1, 2, 3].map(|nth| View::flat(&buffer, 32 * nth, Dtype::Fp64, 4));
-        device.set_values(truth, &[1.0, 1.0, f64::NEG_INFINITY, f64::NEG_INFINITY]).unwrap();
-        device.set_values(other, &[1.25, -1.0, f64::NEG_INFINITY, 0.0]).unwrap();
-        device.write(jump, Source::AddDifference(other, truth), ANY).unwrap();
-        device.write(largest, Source::KeepLarger(jump), ANY).unwrap();
-        assert_eq!(device.values(largest).unwrap(), [0.25, 2.0, 0.0, f64::INFINITY]);
+        let [truth, other, jump, largest] =
+            [0, 1, 2, 3].map(|nth| View::flat(&buffer, 32 * nth, Dtype::Fp64, 4));
+        device
+            .set_values(truth, &[1.0, 1.0, f64::NEG_INFINITY, f64::NEG_INFINITY])
+            .unwrap();
+        device
+            .set_values(other, &[1.25, -1.0, f64::NEG_INFINITY, 0.0])
+            .unwrap();
+        device
+            .write(jump, Source::AddDifference(other, truth), ANY)
+            .unwrap();
+        device
+            .write(largest, Source::KeepLarger(jump), ANY)
+            .unwrap();
+        assert_eq!(
+            device.values(largest).unwrap(),
+            [0.25, 2.0, 0.0, f64::INFINITY]
+        );
 
-        let slack = Slack { sizes: largest, factor: 1.0, threshold: 0.5 };
-        let beyond = device.measure_beyond(other, Against::Values(truth), Some(slack)).unwrap()[0];
+        let slack = Slack {
+            sizes: largest,
+            factor: 1.0,
+            threshold: 0.5,
+        };
+        let beyond = device
+            .measure_beyond(other, Against::Values(truth), Some(slack))
+            .unwrap()[0];
         assert_eq!((beyond.sum, beyond.mismatches), (0.25, 0));
-        assert_eq!(device.measure(other, Against::Values(truth)).unwrap()[0].mismatches, 1);
+        assert_eq!(
+            device.measure(other, Against::Values(truth)).unwrap()[0].mismatches,
+            1
+        );
     }
 
     #[test]
     fn a_slot_can_be_made_again_from_its_seed() {
-        let (device, ring, alone) = (Device::cpu(), Buffer::cpu(3 * 64).unwrap(), Buffer::cpu(64).unwrap());
-        let normal = Source::Normal { mean: 0.0, deviation: 1.0 };
+        let (device, ring, alone) = (
+            Device::cpu(),
+            Buffer::cpu(3 * 64).unwrap(),
+            Buffer::cpu(64).unwrap(),
+        );
+        let normal = Source::Normal {
+            mean: 0.0,
+            deviation: 1.0,
+        };
         let slot = |index: usize| View::flat(&ring, 64 * index, Dtype::Fp32, 16);
         let alone = View::flat(&alone, 0, Dtype::Fp32, 16);
         device.write(slot(0).in_slots(3, 64), normal, ANY).unwrap();
-        device.write(alone, normal, Randomness { seed: ANY.seed + 2, ..ANY }).unwrap();
-        let differing = |index| device.measure(slot(index), Against::Bits(alone)).unwrap()[0].mismatches;
+        device
+            .write(
+                alone,
+                normal,
+                Randomness {
+                    seed: ANY.seed + 2,
+                    ..ANY
+                },
+            )
+            .unwrap();
+        let differing =
+            |index| device.measure(slot(index), Against::Bits(alone)).unwrap()[0].mismatches;
         assert_eq!((differing(1), differing(2)), (16, 0));
     }
 }

@@ -16,10 +16,16 @@ impl Device {
     /// A CPU has no such single ceilings.
     pub fn ceilings(&self) -> Result<Option<Ceilings>> {
         const COPIES: usize = 8;
-        let Some(gpu) = &self.gpu else { return Ok(None) };
+        let Some(gpu) = &self.gpu else {
+            return Ok(None);
+        };
         let bytes = (8 * self.facts.cache_bytes as usize).max(64 << 20);
         let (to, from) = (self.allocate(bytes)?, self.allocate(bytes)?);
-        let copy = || (0..COPIES).try_for_each(|_| to.copy_from(&from, bytes)).map(|()| (2 * bytes * COPIES) as f64);
+        let copy = || {
+            (0..COPIES)
+                .try_for_each(|_| to.copy_from(&from, bytes))
+                .map(|()| (2 * bytes * COPIES) as f64)
+        };
         let blocks = 16 * self.facts.sm_count as usize;
         let arithmetic = |kernel| self.best_rate(|| Ok(gpu.probe(kernel, blocks)? * blocks as f64));
         Ok(Some(Ceilings {
@@ -42,13 +48,22 @@ impl Device {
 
     /// Why times taken now would not be the kernels' own, if they would not.
     ///
-    /// NVML's list of processes cannot tell the busy from the idle, and in a container is empty. So a kernel
-    /// watches the clock for gaps instead.
+    /// NVML's list of processes cannot tell the busy from the idle, and in a container is empty. So
+    /// a kernel watches the clock for gaps instead.
     pub fn disturbance(&self) -> Result<Option<String>> {
-        let Some(gpu) = &self.gpu else { return Ok(None) };
+        let Some(gpu) = &self.gpu else {
+            return Ok(None);
+        };
         let absence = gpu.probe("hone_absence", 1)?;
-        let shared = || format!("another process has the GPU {:.0}% of the time", 100.0 * absence);
-        Ok((absence > MAX_ABSENCE).then(shared).or_else(|| crate::cuda::throttling(&self.facts)))
+        let shared = || {
+            format!(
+                "another process has the GPU {:.0}% of the time",
+                100.0 * absence
+            )
+        };
+        Ok((absence > MAX_ABSENCE)
+            .then(shared)
+            .or_else(|| crate::cuda::throttling(&self.facts)))
     }
 }
 
@@ -58,7 +73,11 @@ impl Gpu {
         let (mut answer, address) = ([0f64], self.sums.borrow().address(0, size_of::<f64>()));
         // SAFETY: each takes a pointer to a double.
         unsafe {
-            launch(&self.module.function(kernel)?, [blocks, 1], &mut [pointer(&address)])?;
+            launch(
+                &self.module.function(kernel)?,
+                [blocks, 1],
+                &mut [pointer(&address)],
+            )?;
             result::memcpy_dtoh_sync(&mut answer, address).explained("probing the GPU")?;
         }
         Ok(answer[0])

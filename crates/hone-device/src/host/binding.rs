@@ -18,12 +18,13 @@ pub struct Binding {
     pub sizes: Scope,
     pub slot_bytes: usize,
     pub workspace_bytes: usize,
-    /// Each tensor is copied to memory of its own, where a stray access can be told. Nothing is copied back.
+    /// Each tensor is copied to memory of its own, where a stray access can be told. Nothing is
+    /// copied back.
     pub isolated: Option<Fence>,
 }
 
-/// On the CPU, which end of an isolated tensor touches a page that cannot be read. On a GPU the sanitizer
-/// watches both.
+/// On the CPU, which end of an isolated tensor touches a page that cannot be read. On a GPU the
+/// sanitizer watches both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fence {
@@ -39,7 +40,8 @@ pub struct Took {
     pub host_seconds: f64,
 }
 
-/// The judge server's kernel that scrambles `bytes` bytes at `offset` of the first slot, and restores them late.
+/// The judge server's kernel that scrambles `bytes` bytes at `offset` of the first slot, and
+/// restores them late.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Producer {
     pub cubin: PathBuf,
@@ -60,7 +62,12 @@ pub enum Entry {
     /// A function or module in a bundle of Python files. This is for the Python host.
     Python(serde_json::Value),
     /// A kernel in a cubin, or in PTX.
-    Kernel { symbol: String, geometry: Geometry, cooperative: bool, params: Vec<KernelParam> },
+    Kernel {
+        symbol: String,
+        geometry: Geometry,
+        cooperative: bool,
+        params: Vec<KernelParam>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -85,7 +92,13 @@ pub struct BoundArg {
 #[serde(rename_all = "snake_case")]
 pub enum BoundValue {
     Scalar(Number),
-    Tensor { role: Role, offset: usize, bytes: usize, shape: Vec<usize>, strides: Vec<usize> },
+    Tensor {
+        role: Role,
+        offset: usize,
+        bytes: usize,
+        shape: Vec<usize>,
+        strides: Vec<usize>,
+    },
 }
 
 /// `count` calls, going round the `slots` slots that begin at `first_slot`.
@@ -98,7 +111,9 @@ pub struct Calls {
 
 impl Calls {
     pub fn slot_of_each(self) -> impl Iterator<Item = usize> {
-        (self.first_slot..self.first_slot + self.slots).cycle().take(self.count)
+        (self.first_slot..self.first_slot + self.slots)
+            .cycle()
+            .take(self.count)
     }
 }
 
@@ -115,8 +130,16 @@ pub struct Block {
 impl Block {
     /// One call on the first slot.
     pub const ONCE: Self = Self {
-        warm_up: Calls { first_slot: 0, slots: 0, count: 0 },
-        timed: Calls { first_slot: 0, slots: 1, count: 1 },
+        warm_up: Calls {
+            first_slot: 0,
+            slots: 0,
+            count: 0,
+        },
+        timed: Calls {
+            first_slot: 0,
+            slots: 1,
+            count: 1,
+        },
         method: Method::Eager,
         checked: true,
     };

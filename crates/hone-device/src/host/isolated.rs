@@ -13,7 +13,8 @@ const ALIGNMENT: usize = 64;
 /// A multiple of any page size.
 const FENCE_BYTES: usize = 1 << 20;
 
-/// The address of a copy of `bytes` bytes at `offset`. It is never freed: its worker makes one call.
+/// The address of a copy of `bytes` bytes at `offset`. It is never freed: its worker makes one
+/// call.
 pub fn copy(slots: &Buffer, offset: usize, bytes: usize, fence: Fence) -> Result<u64> {
     let from = slots.address(offset, bytes);
     if slots.target() == Target::Cuda {
@@ -37,9 +38,15 @@ pub fn copy(slots: &Buffer, offset: usize, bytes: usize, fence: Fence) -> Result
             MapFlags::PRIVATE,
         );
         let start = all.doing("isolating a tensor")?.byte_add(FENCE_BYTES);
-        rustix::mm::mprotect(start, room, MprotectFlags::READ | MprotectFlags::WRITE).doing("isolating a tensor")?;
-        let to = start.byte_add(if fence == Fence::After { room - bytes.next_multiple_of(ALIGNMENT) } else { 0 });
-        to.cast::<u8>().copy_from_nonoverlapping(from as *const u8, bytes);
+        rustix::mm::mprotect(start, room, MprotectFlags::READ | MprotectFlags::WRITE)
+            .doing("isolating a tensor")?;
+        let to = start.byte_add(if fence == Fence::After {
+            room - bytes.next_multiple_of(ALIGNMENT)
+        } else {
+            0
+        });
+        to.cast::<u8>()
+            .copy_from_nonoverlapping(from as *const u8, bytes);
         Ok(to as u64)
     }
 }

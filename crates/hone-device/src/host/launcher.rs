@@ -48,30 +48,44 @@ pub struct Launcher {
     launch: unsafe extern "C" fn(&RawCall) -> c_int,
     args: Vec<RawArg>,
     sizes: Vec<RawSize>,
-    /// These two own what `args` and `sizes` point to. Moving them leaves their heap parts in place.
+    /// These two own what `args` and `sizes` point to. Moving them leaves their heap parts in
+    /// place.
     binding: Binding,
     _names: Vec<CString>,
 }
 
 impl Launcher {
     pub fn load(binding: Binding) -> Result<Self> {
-        // SAFETY: none can be had; see the module above. The library is never unloaded, since threads
-        // that it started may still be running its code.
+        // SAFETY: none can be had; see the module above. The library is never unloaded, since
+        // threads that it started may still be running its code.
         let launch = unsafe {
-            let library = Library::open(Some(binding.path.as_os_str()), RTLD_NOW | RTLD_LOCAL).map_err(|error| {
-                let why = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-                let path = format!("{}: ", binding.path.display());
-                Error::input(format!("the kernel cannot be loaded: {}", why.replace(&path, "")))
-            })?;
+            let library = Library::open(Some(binding.path.as_os_str()), RTLD_NOW | RTLD_LOCAL)
+                .map_err(|error| {
+                    let why = std::error::Error::source(&error)
+                        .map_or_else(|| error.to_string(), ToString::to_string);
+                    let path = format!("{}: ", binding.path.display());
+                    Error::input(format!(
+                        "the kernel cannot be loaded: {}",
+                        why.replace(&path, "")
+                    ))
+                })?;
             let library = std::mem::ManuallyDrop::new(library);
             *library.get(b"hone_launch\0").map_err(|_| {
-                Error::input("the kernel does not define `hone_launch`")
-                    .hint("include <hone.h> and define it, or name a plain function with `// hone: entry = NAME`")
+                Error::input("the kernel does not define `hone_launch`").hint(
+                    "include <hone.h> and define it, or name a plain function with `// hone: \
+                     entry = NAME`",
+                )
             })?
         };
-        let names = binding.args.iter().map(|arg| &arg.name).chain(binding.sizes.keys());
-        let names: Vec<CString> =
-            names.map(|name| CString::new(name.as_str())).collect::<Result<_, _>>().doing("naming arguments")?;
+        let names = binding
+            .args
+            .iter()
+            .map(|arg| &arg.name)
+            .chain(binding.sizes.keys());
+        let names: Vec<CString> = names
+            .map(|name| CString::new(name.as_str()))
+            .collect::<Result<_, _>>()
+            .doing("naming arguments")?;
         let (arg_names, size_names) = names.split_at(binding.args.len());
 
         let describe = |(arg, name): (&super::BoundArg, &CString)| {
@@ -87,22 +101,48 @@ impl Launcher {
                 number: 0.0,
             };
             match &arg.value {
-                BoundValue::Scalar(Number::Integer(value)) => {
-                    RawArg { integer: *value, number: *value as f64, ..scalar }
-                }
-                BoundValue::Scalar(Number::Real(value)) => RawArg { number: *value, ..scalar },
-                BoundValue::Tensor { shape, strides, .. } => {
-                    RawArg { rank: shape.len() as i32, shape: shape.as_ptr(), strides: strides.as_ptr(), ..scalar }
-                }
+                BoundValue::Scalar(Number::Integer(value)) => RawArg {
+                    integer: *value,
+                    number: *value as f64,
+                    ..scalar
+                },
+                BoundValue::Scalar(Number::Real(value)) => RawArg {
+                    number: *value,
+                    ..scalar
+                },
+                BoundValue::Tensor { shape, strides, .. } => RawArg {
+                    rank: shape.len() as i32,
+                    shape: shape.as_ptr(),
+                    strides: strides.as_ptr(),
+                    ..scalar
+                },
             }
         };
         let args = binding.args.iter().zip(arg_names).map(describe).collect();
-        let sizes = binding.sizes.values().zip(size_names).map(|(&value, name)| RawSize { name: name.as_ptr(), value });
-        Ok(Self { launch, args, sizes: sizes.collect(), binding, _names: names })
+        let sizes = binding
+            .sizes
+            .values()
+            .zip(size_names)
+            .map(|(&value, name)| RawSize {
+                name: name.as_ptr(),
+                value,
+            });
+        Ok(Self {
+            launch,
+            args,
+            sizes: sizes.collect(),
+            binding,
+            _names: names,
+        })
     }
 
     /// `address` turns an offset in the slot into an address.
-    pub fn call(&mut self, address: impl Fn(usize) -> u64, workspace: u64, stream: *mut c_void) -> Result<()> {
+    pub fn call(
+        &mut self,
+        address: impl Fn(usize) -> u64,
+        workspace: u64,
+        stream: *mut c_void,
+    ) -> Result<()> {
         for (raw, arg) in self.args.iter_mut().zip(&self.binding.args) {
             if let BoundValue::Tensor { offset, .. } = arg.value {
                 raw.data = address(offset);
@@ -118,7 +158,8 @@ impl Launcher {
             workspace_bytes: self.binding.workspace_bytes as u64,
             stream,
         };
-        // SAFETY: as far as it can be: the structs are those of `hone.h`, and all they point to is alive.
+        // SAFETY: as far as it can be: the structs are those of `hone.h`, and all they point to is
+        // alive.
         match unsafe { (self.launch)(&call) } {
             0 => Ok(()),
             code => Err(Error::input(format!("the launcher returned {code}"))),

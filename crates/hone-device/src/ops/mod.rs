@@ -6,14 +6,18 @@ use hone_core::{Candidate, Dtype, Files};
 
 use crate::Buffer;
 
-/// The GPU's side of the operations, for the judge to build and hand to [`Device::cuda`](crate::Device::cuda).
+/// The GPU's side of the operations, for the judge to build and hand to
+/// [`Device::cuda`](crate::Device::cuda).
 pub fn cuda_source() -> Candidate {
     let files = [
         ("ops.cu", include_str!("cuda.cu")),
         ("ops.h", include_str!("ops.h")),
         ("probes.cuh", include_str!("probes.cuh")),
     ];
-    Candidate { main: "ops.cu".into(), files: Files::from(files.map(|(path, text)| (path.into(), text.into()))) }
+    Candidate {
+        main: "ops.cu".into(),
+        files: Files::from(files.map(|(path, text)| (path.into(), text.into()))),
+    }
 }
 
 /// A tensor inside a buffer, or the same tensor in each of several slots. It is always in bounds.
@@ -29,24 +33,48 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     /// `count` elements in a row.
     pub fn flat(buffer: &'a Buffer, offset: usize, dtype: Dtype, count: usize) -> Self {
-        let span_bytes = count.checked_mul(dtype.bytes()).expect("tasks are limited in size");
+        let span_bytes = count
+            .checked_mul(dtype.bytes())
+            .expect("tasks are limited in size");
         assert!(offset.is_multiple_of(dtype.bytes()), "a view is aligned");
         let base = buffer.address(offset, span_bytes);
-        let raw = RawView { base, count: count as u64, dtype: dtype as i32, ..RawView::default() };
-        Self { buffer, offset, span_bytes, slots: 1, raw }
+        let raw = RawView {
+            base,
+            count: count as u64,
+            dtype: dtype as i32,
+            ..RawView::default()
+        };
+        Self {
+            buffer,
+            offset,
+            span_bytes,
+            slots: 1,
+            raw,
+        }
     }
 
-    pub fn strided(buffer: &'a Buffer, offset: usize, dtype: Dtype, shape: &[usize], strides: &[usize]) -> Self {
+    pub fn strided(
+        buffer: &'a Buffer,
+        offset: usize,
+        dtype: Dtype,
+        shape: &[usize],
+        strides: &[usize],
+    ) -> Self {
         let count = shape.iter().product();
         if count == 0 || strides == Tensor::row_major(shape) {
             return Self::flat(buffer, offset, dtype, count);
         }
-        let span = 1 + shape.iter().zip(strides).map(|(extent, stride)| (extent - 1) * stride).sum::<usize>();
+        let span = 1 + shape
+            .iter()
+            .zip(strides)
+            .map(|(extent, stride)| (extent - 1) * stride)
+            .sum::<usize>();
         let mut view = Self::flat(buffer, offset, dtype, span);
         view.raw.count = count as u64;
         view.raw.rank = shape.len() as i32;
         for axis in 0..shape.len() {
-            (view.raw.shape[axis], view.raw.strides[axis]) = (shape[axis] as u64, strides[axis] as u64);
+            (view.raw.shape[axis], view.raw.strides[axis]) =
+                (shape[axis] as u64, strides[axis] as u64);
         }
         view
     }
@@ -55,7 +83,8 @@ impl<'a> View<'a> {
     #[must_use]
     pub fn in_slots(mut self, slots: usize, slot_bytes: usize) -> Self {
         assert!((1..=usize::from(u16::MAX)).contains(&slots) && slot_bytes.is_multiple_of(8));
-        self.buffer.address(self.offset + (slots - 1) * slot_bytes, self.span_bytes);
+        self.buffer
+            .address(self.offset + (slots - 1) * slot_bytes, self.span_bytes);
         (self.slots, self.raw.slot_bytes) = (slots, slot_bytes as u64);
         self
     }
@@ -76,10 +105,24 @@ impl<'a> View<'a> {
     pub fn element(&self, index: usize) -> Self {
         assert!(index < self.count());
         let rank = self.raw.rank as usize;
-        let shape: Vec<usize> = self.raw.shape[..rank].iter().map(|&extent| extent as usize).collect();
-        let steps = Tensor::coordinates(&shape, index).into_iter().zip(self.raw.strides);
-        let at = if rank == 0 { index } else { steps.map(|(step, stride)| step * stride as usize).sum() };
-        Self::flat(self.buffer, self.offset + at * self.dtype().bytes(), self.dtype(), 1)
+        let shape: Vec<usize> = self.raw.shape[..rank]
+            .iter()
+            .map(|&extent| extent as usize)
+            .collect();
+        let steps = Tensor::coordinates(&shape, index)
+            .into_iter()
+            .zip(self.raw.strides);
+        let at = if rank == 0 {
+            index
+        } else {
+            steps.map(|(step, stride)| step * stride as usize).sum()
+        };
+        Self::flat(
+            self.buffer,
+            self.offset + at * self.dtype().bytes(),
+            self.dtype(),
+            1,
+        )
     }
 
     /// The same memory, as `u32`.
@@ -120,7 +163,8 @@ pub enum Source<'a> {
     KeepLarger(View<'a>),
 }
 
-/// `x`, if it is finite, becomes `(scale * x + shift) * (1 ± jitter)`, or for a share of the elements `±spike`.
+/// `x`, if it is finite, becomes `(scale * x + shift) * (1 ± jitter)`, or for a share of the
+/// elements `±spike`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Change {
     pub scale: f64,
@@ -134,7 +178,14 @@ pub struct Change {
 
 impl Change {
     /// Adding minus zero changes nothing, not even the sign of a zero.
-    pub const NONE: Self = Self { scale: 1.0, shift: -0.0, jitter: 0.0, by_value: false, spike: 0.0, spike_share: 0.0 };
+    pub const NONE: Self = Self {
+        scale: 1.0,
+        shift: -0.0,
+        jitter: 0.0,
+        by_value: false,
+        spike: 0.0,
+        spike_share: 0.0,
+    };
 }
 
 /// Decides random values. Slot `s` gets what slot 0 would with `seed + s`.
@@ -153,7 +204,8 @@ pub enum Against<'a> {
     Bits(View<'a>),
     /// What is not finite is a mismatch.
     Zero,
-    /// Each distance is half an ulp in this dtype. NaNs, and numbers too large for it, are mismatches.
+    /// Each distance is half an ulp in this dtype. NaNs, and numbers too large for it, are
+    /// mismatches.
     Rounding(Dtype),
     /// Bytes of [`GUARD_BYTE`].
     Guard,
@@ -162,12 +214,13 @@ pub enum Against<'a> {
     AnyOf(View<'a>),
     /// By value, less what one rounding to the tensor's own dtype accounts for.
     BeyondRounding(View<'a>),
-    /// Each distance is 1 or -1 for an element above or below the nearest that its dtype has, and otherwise 0.
+    /// Each distance is 1 or -1 for an element above or below the nearest that its dtype has, and
+    /// otherwise 0.
     Steps(View<'a>),
 }
 
-/// What is taken off each element's distance, where it is compared by value: `factor` times its own element of `sizes`,
-/// if that is over `threshold`. An infinite size lets anything but a NaN match.
+/// What is taken off each element's distance, where it is compared by value: `factor` times its own
+/// element of `sizes`, if that is over `threshold`. An infinite size lets anything but a NaN match.
 #[derive(Clone, Copy)]
 pub struct Slack<'a> {
     pub sizes: View<'a>,
@@ -179,7 +232,8 @@ pub struct Slack<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Summary {
-    /// The sum of its finite elements with random signs. Two tensors' differ by about the distance between them.
+    /// The sum of its finite elements with random signs. Two tensors' differ by about the distance
+    /// between them.
     pub projection: f64,
     pub sum_of_squares: f64,
     /// Of its bits.
@@ -197,7 +251,12 @@ pub(crate) struct Summarise {
 
 impl Summarise {
     pub fn new(view: View, most_samples: usize, seed: u64) -> Self {
-        Self { view: view.raw, slots: view.slots as u64, samples: view.count().min(most_samples) as u64, seed }
+        Self {
+            view: view.raw,
+            slots: view.slots as u64,
+            samples: view.count().min(most_samples) as u64,
+            seed,
+        }
     }
 }
 
@@ -257,7 +316,13 @@ impl Write {
             seed: randomness.seed,
             stream: randomness.stream,
             parameters,
-            change: [change.scale, change.shift, change.jitter, change.spike, change.spike_share],
+            change: [
+                change.scale,
+                change.shift,
+                change.jitter,
+                change.spike,
+                change.spike_share,
+            ],
         }
     }
 }
@@ -288,11 +353,21 @@ impl Measure {
             Against::Steps(expected) => (8, Some(expected), 0),
         };
         let alternatives = expected.map_or(0, |expected| expected.slots);
-        let expected = expected.map(|expected| partner(View { slots: alternatives, ..actual }, expected));
+        let expected = expected.map(|expected| {
+            partner(
+                View {
+                    slots: alternatives,
+                    ..actual
+                },
+                expected,
+            )
+        });
         Self {
             actual: actual.raw,
             expected: expected.unwrap_or_default(),
-            slack: slack.map(|slack| partner(actual, slack.sizes)).unwrap_or_default(),
+            slack: slack
+                .map(|slack| partner(actual, slack.sizes))
+                .unwrap_or_default(),
             slack_factor: slack.map_or(0.0, |slack| slack.factor),
             slack_threshold: slack.map_or(0.0, |slack| slack.threshold),
             mode,
@@ -305,8 +380,15 @@ impl Measure {
 /// `other`, once it is sure that reading it wherever `view` is touched stays in bounds.
 fn partner(view: View, other: View) -> RawView {
     assert_eq!(view.count(), other.count(), "tensors of different sizes");
-    assert_eq!(view.buffer.target(), other.buffer.target(), "tensors on different devices");
-    assert!(other.raw.slot_bytes == 0 || other.slots == view.slots, "too few slots");
+    assert_eq!(
+        view.buffer.target(),
+        other.buffer.target(),
+        "tensors on different devices"
+    );
+    assert!(
+        other.raw.slot_bytes == 0 || other.slots == view.slots,
+        "too few slots"
+    );
     other.raw
 }
 

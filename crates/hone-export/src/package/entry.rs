@@ -8,7 +8,11 @@ use super::rules::{IMPORTS, Rules};
 pub fn source(subject: &Subject) -> Result<String> {
     let mut rules = String::new();
     for signature in &subject.signatures {
-        rules += &Rules { signature, target: subject.order.task.target }.source(&subject.parts)?;
+        rules += &Rules {
+            signature,
+            target: subject.order.task.target,
+        }
+        .source(&subject.parts)?;
     }
     let names = common_names(subject);
     Ok(format!(
@@ -18,7 +22,13 @@ pub fn source(subject: &Subject) -> Result<String> {
         parameters = String::from_iter(names.iter().map(|name| format!("{name}, "))),
         named = String::from_iter(names.iter().map(|name| format!("\"{name}\": {name}, "))),
         rules = rules,
-        all_rules = text::join(subject.signatures.iter().map(|signature| format!("_rules{}", signature.suffix)), ", "),
+        all_rules = text::join(
+            subject
+                .signatures
+                .iter()
+                .map(|signature| format!("_rules{}", signature.suffix)),
+            ", "
+        ),
     ))
 }
 
@@ -30,6 +40,15 @@ pub fn call(subject: &Subject) -> String {
 /// The arguments that every signature has. Any others are passed by keyword.
 fn common_names(subject: &Subject) -> Vec<String> {
     let target = subject.order.task.target;
-    let all = Vec::from_iter(subject.signatures.iter().map(|signature| Rules { signature, target }.names()));
-    all[0].iter().filter(|name| all.iter().all(|names| names.contains(name))).cloned().collect()
+    let all = Vec::from_iter(
+        subject
+            .signatures
+            .iter()
+            .map(|signature| Rules { signature, target }.names()),
+    );
+    all[0]
+        .iter()
+        .filter(|name| all.iter().all(|names| names.contains(name)))
+        .cloned()
+        .collect()
 }

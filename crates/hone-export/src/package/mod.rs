@@ -1,4 +1,5 @@
-//! A kernel as a package that needs no `hone`: a torch custom op, a C library, tests and a benchmark.
+//! A kernel as a package that needs no `hone`: a torch custom op, a C library, tests and a
+//! benchmark.
 
 mod entry;
 mod from_scratch;
@@ -21,10 +22,13 @@ pub use self::paths::without_paths;
 use self::signature::Signature;
 
 /// What Python or C would take for something else.
-const RESERVED: &str = "and as assert async await baseline break cdiv class continue def del elif else except finally for from global if \
-    import in is lambda max min next_pow2 nonlocal not or pass raise return round_up sqrt torch try while with yield None True False \
-    auto bool case char const default delete do double enum extern float goto int long new operator register short signed sizeof static \
-    struct switch template this typedef union unsigned void volatile stream workspace";
+const RESERVED: &str = "and as assert async await baseline break cdiv class continue def del elif \
+                        else except finally for from global if import in is lambda max min \
+                        next_pow2 nonlocal not or pass raise return round_up sqrt torch try while \
+                        with yield None True False auto bool case char const default delete do \
+                        double enum extern float goto int long new operator register short signed \
+                        sizeof static struct switch template this typedef union unsigned void \
+                        volatile stream workspace";
 
 pub struct Order<'a> {
     pub task: &'a Task,
@@ -70,19 +74,42 @@ impl Order<'_> {
 }
 
 pub fn of(order: &Order) -> Result<Package> {
-    let name = order.task.name.to_lowercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-    let name = name.trim_start_matches(|letter: char| !letter.is_ascii_alphabetic()).trim_end_matches('_');
+    let name = order
+        .task
+        .name
+        .to_lowercase()
+        .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+    let name = name
+        .trim_start_matches(|letter: char| !letter.is_ascii_alphabetic())
+        .trim_end_matches('_');
     let function = identifier(if name.is_empty() { "kernel" } else { name });
     let module = format!("{}_kernel", function.trim_end_matches('_'));
-    let subject =
-        Subject { order, signatures: Signature::all(order.task)?, parts: order.best.parts()?, function, module };
+    let subject = Subject {
+        order,
+        signatures: Signature::all(order.task)?,
+        parts: order.best.parts()?,
+        function,
+        module,
+    };
     let library = native::files(&subject)?;
     let (mut files, required) = python::files(&subject)?;
     let has_library = !library.is_empty();
-    files.extend(library.into_iter().map(|(path, text)| (format!("{}/native/{path}", subject.module), text)));
+    files.extend(
+        library
+            .into_iter()
+            .map(|(path, text)| (format!("{}/native/{path}", subject.module), text)),
+    );
     let call = entry::call(&subject);
     let verified = verified(&subject.signatures);
-    Ok(Package { module: subject.module, function: subject.function, call, has_library, verified, required, files })
+    Ok(Package {
+        module: subject.module,
+        function: subject.function,
+        call,
+        has_library,
+        verified,
+        required,
+        files,
+    })
 }
 
 fn verified(signatures: &[Signature]) -> Vec<String> {
@@ -92,7 +119,11 @@ fn verified(signatures: &[Signature]) -> Vec<String> {
     // Only the arguments tell one signature from another.
     let mut lines = Vec::new();
     for signature in signatures {
-        let given = signature.params.iter().zip(&signature.given).filter(|(_, is_given)| **is_given);
+        let given = signature
+            .params
+            .iter()
+            .zip(&signature.given)
+            .filter(|(_, is_given)| **is_given);
         let params = text::join(given.map(|(param, _)| param), "; ");
         lines.extend(signature.in_words().map(|words| match words.is_empty() {
             true => params.clone(),
@@ -103,5 +134,12 @@ fn verified(signatures: &[Signature]) -> Vec<String> {
 }
 
 fn identifier(name: &str) -> String {
-    format!("{name}{}", if RESERVED.split_whitespace().any(|word| word == name) { "_" } else { "" })
+    format!(
+        "{name}{}",
+        if RESERVED.split_whitespace().any(|word| word == name) {
+            "_"
+        } else {
+            ""
+        }
+    )
 }

@@ -11,7 +11,12 @@ use super::{c_source, python_source};
 
 pub fn in_files(kernel: &Candidate) -> Result<Files> {
     let declared = kernel.knobs_by_file()?;
-    let setting = Setting(declared.iter().flat_map(|(_, knobs)| knobs.current().0).collect());
+    let setting = Setting(
+        declared
+            .iter()
+            .flat_map(|(_, knobs)| knobs.current().0)
+            .collect(),
+    );
     let mut files = kernel.with_setting(&setting)?.files;
     if kernel.is_python() {
         for (path, source) in files.iter_mut().filter(|(path, _)| path.ends_with(".py")) {
@@ -22,15 +27,35 @@ pub fn in_files(kernel: &Candidate) -> Result<Files> {
     let mut definitions: BTreeMap<&String, String> = BTreeMap::new();
     let mut defined = Vec::new();
     for (path, knobs) in &declared {
-        files.values_mut().for_each(|source| *source = knobs.with_constants_in(source));
-        for knob in knobs.iter().filter(|knob| !kernel.files.values().any(|source| knob.is_constant_in(source))) {
-            let uses =
-                |source: &str| tokens::of(source, false).iter().any(|it| c_source::first_name(it.text) == knob.name);
-            let users = Vec::from_iter(kernel.used_files().into_iter().filter(|path| uses(&kernel.files[*path])));
+        files
+            .values_mut()
+            .for_each(|source| *source = knobs.with_constants_in(source));
+        for knob in knobs.iter().filter(|knob| {
+            !kernel
+                .files
+                .values()
+                .any(|source| knob.is_constant_in(source))
+        }) {
+            let uses = |source: &str| {
+                tokens::of(source, false)
+                    .iter()
+                    .any(|it| c_source::first_name(it.text) == knob.name)
+            };
+            let users = Vec::from_iter(
+                kernel
+                    .used_files()
+                    .into_iter()
+                    .filter(|path| uses(&kernel.files[*path])),
+            );
             if !users.is_empty() && !defined.contains(&&knob.name) {
                 // A macro that other files use must precede them all.
-                let home = if users == [*path] { *path } else { &kernel.main };
-                *definitions.entry(home).or_default() += &format!("#define {} {}\n", knob.name, knob.value);
+                let home = if users == [*path] {
+                    *path
+                } else {
+                    &kernel.main
+                };
+                *definitions.entry(home).or_default() +=
+                    &format!("#define {} {}\n", knob.name, knob.value);
                 defined.push(&knob.name);
             }
         }
@@ -45,7 +70,9 @@ pub fn in_files(kernel: &Candidate) -> Result<Files> {
 }
 
 fn knobs_of(path: &str, source: &str) -> Scope {
-    Header::parse(path, source).map(|header| header.knobs.current().0).unwrap_or_default()
+    Header::parse(path, source)
+        .map(|header| header.knobs.current().0)
+        .unwrap_or_default()
 }
 
 /// `text` with each knob's value in place of its name.
@@ -53,9 +80,13 @@ pub fn substituted(text: &str, knobs: &Scope) -> String {
     let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_';
     let replaced = |piece: &str| {
         let name = piece.trim_end_matches(|letter| !is_in_name(letter));
-        knobs.get(name).map_or(piece.to_owned(), |value| format!("{value}{}", &piece[name.len()..]))
+        knobs.get(name).map_or(piece.to_owned(), |value| {
+            format!("{value}{}", &piece[name.len()..])
+        })
     };
-    text.split_inclusive(|letter| !is_in_name(letter)).map(replaced).collect()
+    text.split_inclusive(|letter| !is_in_name(letter))
+        .map(replaced)
+        .collect()
 }
 
 /// `edited` with the launch that the user wrote into `original`, which their task still needs.
@@ -65,8 +96,12 @@ pub fn with_launch_of(path: &str, original: &str, edited: &str) -> String {
     let mut lines = Vec::from_iter(edited.lines().map(str::to_owned));
     let mut dropped = 0;
     for (index, directives) in Header::lines(original) {
-        let is_launch = |directive: &&str| !directive.starts_with("knob") && !directive.starts_with("require");
-        let launch = substituted(&text::join(directives.split(';').map(str::trim).filter(is_launch), "; "), &knobs);
+        let is_launch =
+            |directive: &&str| !directive.starts_with("knob") && !directive.starts_with("require");
+        let launch = substituted(
+            &text::join(directives.split(';').map(str::trim).filter(is_launch), "; "),
+            &knobs,
+        );
         if launch.is_empty() {
             dropped += 1;
             continue;
@@ -74,10 +109,20 @@ pub fn with_launch_of(path: &str, original: &str, edited: &str) -> String {
         let mark = if path.ends_with(".py") { "#" } else { "//" };
         // It goes back where it was, if all above it is as it was.
         let place = index - dropped;
-        let above = old[..index].iter().copied().filter(|line| Header::lines(line).next().is_none());
-        let now_above =
-            lines.iter().take(place).map(String::as_str).filter(|line| Header::lines(line).next().is_none());
-        let place = if above.eq(now_above) { place.min(lines.len()) } else { lines.len() };
+        let above = old[..index]
+            .iter()
+            .copied()
+            .filter(|line| Header::lines(line).next().is_none());
+        let now_above = lines
+            .iter()
+            .take(place)
+            .map(String::as_str)
+            .filter(|line| Header::lines(line).next().is_none());
+        let place = if above.eq(now_above) {
+            place.min(lines.len())
+        } else {
+            lines.len()
+        };
         lines.insert(place, format!("{mark} hone: {launch}"));
     }
     lines.into_iter().map(|line| line + "\n").collect()
@@ -90,7 +135,10 @@ fn without_directives(source: &str, replacement: impl Fn(&str) -> Option<String>
             return line.to_owned();
         }
         // It may open or close a longer comment.
-        match (line.trim_start().starts_with("/*"), line.trim_end().ends_with("*/")) {
+        match (
+            line.trim_start().starts_with("/*"),
+            line.trim_end().ends_with("*/"),
+        ) {
             (true, false) => "/*\n".to_owned(),
             (false, true) if line.trim_start().starts_with('*') => " */\n".to_owned(),
             _ => replacement(line).unwrap_or_default(),
@@ -101,21 +149,26 @@ fn without_directives(source: &str, replacement: impl Fn(&str) -> Option<String>
 
 fn in_python(source: &str, knobs: &Scope) -> String {
     let has_default = |name: &str| {
-        let mut assignments = source.lines().filter_map(|line| line.split('#').next()?.split_once('='));
-        assignments.any(|(target, value)| target.trim_end() == name && value.trim().parse::<i64>().is_ok())
+        let mut assignments = source
+            .lines()
+            .filter_map(|line| line.split('#').next()?.split_once('='));
+        assignments
+            .any(|(target, value)| target.trim_end() == name && value.trim().parse::<i64>().is_ok())
     };
     let mut missing = knobs.clone();
     missing.retain(|name, _| !has_default(name));
     // Within a function, or further down, a knob is assigned where it was declared.
     let assigned = |line: &str| {
         let indent = &line[..line.len() - line.trim_start().len()];
-        let declared =
-            knobs_of("", line).into_iter().find(|(name, _)| !indent.is_empty() || missing.contains_key(name));
+        let declared = knobs_of("", line)
+            .into_iter()
+            .find(|(name, _)| !indent.is_empty() || missing.contains_key(name));
         declared.map(|(name, value)| format!("{indent}{name} = {value}\n"))
     };
     let (header, body) = source.split_at(python_source::header_end(source));
-    let definitions: String =
-        Header::lines(header).filter_map(|(index, _)| assigned(header.lines().nth(index)?.trim_start())).collect();
+    let definitions: String = Header::lines(header)
+        .filter_map(|(index, _)| assigned(header.lines().nth(index)?.trim_start()))
+        .collect();
     let mut header = without_directives(header, |_| None);
     if !definitions.is_empty() && !header.is_empty() {
         header += "\n";
@@ -133,15 +186,18 @@ mod tests {
 
     #[test]
     fn knobs_become_constants_below_the_header() {
-        let c = "// hone: knob A = 2 in 1, 2\n/* Licence\n * hone: knob B = 4 in 4, 8 */\n#include <math.h>\n\
-                 #ifndef B\n#define B 8 // rows\n#endif\nint x[A][B];\n// hone: knob UNUSED = 1 in 1\n";
-        let expected =
-            "/* Licence\n */\n#define A 2\n\n#include <math.h>\n#ifndef B\n#define B 4 // rows\n#endif\nint x[A][B];\n";
+        let c = "// hone: knob A = 2 in 1, 2\n/* Licence\n * hone: knob B = 4 in 4, 8 \
+                 */\n#include <math.h>\n#ifndef B\n#define B 8 // rows\n#endif\nint x[A][B];\n// \
+                 hone: knob UNUSED = 1 in 1\n";
+        let expected = "/* Licence\n */\n#define A 2\n\n#include <math.h>\n#ifndef B\n#define B 4 \
+                        // rows\n#endif\nint x[A][B];\n";
         assert_eq!(converted("k.c", c), expected);
 
-        let python = "# hone: knob A = 2 in 1, 2\n# hone: knob B = 4 in 4, 8\n# Licence\n\"\"\"Text.\"\"\"\n\
-                      from __future__ import annotations\n\nB = 8  # rows\n";
-        let expected = "# Licence\n\"\"\"Text.\"\"\"\nfrom __future__ import annotations\n\nA = 2\n\nB = 4  # rows\n";
+        let python = "# hone: knob A = 2 in 1, 2\n# hone: knob B = 4 in 4, 8\n# \
+                      Licence\n\"\"\"Text.\"\"\"\nfrom __future__ import annotations\n\nB = 8  # \
+                      rows\n";
+        let expected = "# Licence\n\"\"\"Text.\"\"\"\nfrom __future__ import annotations\n\nA = \
+                        2\n\nB = 4  # rows\n";
         assert_eq!(converted("k.py", python), expected);
     }
 }

@@ -1,7 +1,8 @@
 //! What a run's winner changes in the user's own files, for `change.patch` and `--in-place` alike.
 //!
-//! Whatever replaces their code must be right wherever their code was. So a kernel takes its place only if it
-//! has been shown to be as general. Any other goes into a file of its own, behind a guard, or nowhere.
+//! Whatever replaces their code must be right wherever their code was. So a kernel takes its place
+//! only if it has been shown to be as general. Any other goes into a file of its own, behind a
+//! guard, or nowhere.
 
 mod c_guard;
 mod c_replacement;
@@ -51,7 +52,9 @@ impl Winner<'_> {
 pub fn of(task: &Task, winner: &Winner) -> Result<Change> {
     let (baseline, kernel) = (&task.baseline, winner.kernel);
     if !task.is_in_our_format() {
-        return Err(Error::input("the task is in another format, whose own file `hone solution` writes"));
+        return Err(Error::input(
+            "the task is in another format, whose own file `hone solution` writes",
+        ));
     }
     if kernel.language() != baseline.language() {
         return Err(Error::input("the kernel is in another language"));
@@ -59,14 +62,22 @@ pub fn of(task: &Task, winner: &Winner) -> Result<Change> {
     if !kernel.branches()?.is_empty() {
         return Err(Error::input("the kernel dispatches by size"));
     }
-    let original = Candidate { main: baseline.main.clone(), files: users_files(task)? };
+    let original = Candidate {
+        main: baseline.main.clone(),
+        files: users_files(task)?,
+    };
     let mut optimized = original.with_source(kernel.source().to_owned());
     // A file that the kernel does not use was not judged. Python may open any.
     let used = kernel.used_files();
-    let is_judged = |path: &String| used.contains(&path) || (kernel.is_python() && !path.ends_with(".py"));
-    optimized
-        .files
-        .extend(kernel.files.clone().into_iter().filter(|(path, _)| *path != kernel.main && is_judged(path)));
+    let is_judged =
+        |path: &String| used.contains(&path) || (kernel.is_python() && !path.ends_with(".py"));
+    optimized.files.extend(
+        kernel
+            .files
+            .clone()
+            .into_iter()
+            .filter(|(path, _)| *path != kernel.main && is_judged(path)),
+    );
     let subject = Subject {
         task,
         winner,
@@ -76,19 +87,27 @@ pub fn of(task: &Task, winner: &Winner) -> Result<Change> {
     match kernel.language()? {
         Language::Python => python_guard::change(&subject),
         Language::C | Language::Cpp | Language::Cuda => c_replacement::change(&subject),
-        Language::Ptx | Language::Other => Err(Error::input("only C, C++, CUDA and Python files are patched")),
+        Language::Ptx | Language::Other => Err(Error::input(
+            "only C, C++, CUDA and Python files are patched",
+        )),
     }
 }
 
 /// The baseline's files without the `hone:` lines that the task adds.
 pub fn users_files(task: &Task) -> Result<Files> {
-    let decoded = |path: &String| Ok((path.clone(), text::decode(&task.saved_bytes(path).unwrap_or_default())?));
+    let decoded = |path: &String| {
+        Ok((
+            path.clone(),
+            text::decode(&task.saved_bytes(path).unwrap_or_default())?,
+        ))
+    };
     task.baseline.files.keys().map(decoded).collect()
 }
 
 /// A file's bytes as text that can be written back as it came.
 pub fn editable<'a>(path: &str, bytes: &'a [u8]) -> Result<&'a str> {
-    str::from_utf8(bytes).map_err(|_| Error::input(format!("`{path}` is not UTF-8")).hint("save it as UTF-8"))
+    str::from_utf8(bytes)
+        .map_err(|_| Error::input(format!("`{path}` is not UTF-8")).hint("save it as UTF-8"))
 }
 
 /// The folder of `path`, with its slash, and its file's stem and extension.
@@ -107,10 +126,12 @@ impl Subject<'_> {
     /// `_optimized`, or `_optimized2` in files that an earlier patch has changed.
     fn suffix(&self) -> String {
         let is_free = |suffix: &String| {
-            self.original.iter().all(|(path, source)| !path.contains(suffix) && !source.contains(suffix))
+            self.original
+                .iter()
+                .all(|(path, source)| !path.contains(suffix) && !source.contains(suffix))
         };
-        let mut suffixes =
-            std::iter::once("_optimized".to_owned()).chain((2..).map(|count| format!("_optimized{count}")));
+        let mut suffixes = std::iter::once("_optimized".to_owned())
+            .chain((2..).map(|count| format!("_optimized{count}")));
         suffixes.find(is_free).expect("the files are finite")
     }
 }

@@ -1,5 +1,5 @@
-//! Python as a list of top-level statements, with the names that each binds and uses. It takes any word for a
-//! use, so it sees too many dependencies rather than too few.
+//! Python as a list of top-level statements, with the names that each binds and uses. It takes any
+//! word for a use, so it sees too many dependencies rather than too few.
 
 use std::collections::BTreeSet;
 
@@ -33,14 +33,24 @@ impl<'a> Module<'a> {
         let mut statements: Vec<Statement> = Vec::new();
         let mut end = 0;
         for line in lines_of(source) {
-            let is_decorated = |last: &Statement| last.lines.iter().all(|line| line.tokens[0] == "@");
-            let goes_on = line.indent > 0 || ["else", "elif", "except", "finally"].contains(&line.tokens[0]);
-            if statements.last().is_none_or(|last| !goes_on && !is_decorated(last)) {
-                statements.push(Statement { text: &source[end..end], lines: Vec::new() });
+            let is_decorated =
+                |last: &Statement| last.lines.iter().all(|line| line.tokens[0] == "@");
+            let goes_on =
+                line.indent > 0 || ["else", "elif", "except", "finally"].contains(&line.tokens[0]);
+            if statements
+                .last()
+                .is_none_or(|last| !goes_on && !is_decorated(last))
+            {
+                statements.push(Statement {
+                    text: &source[end..end],
+                    lines: Vec::new(),
+                });
             }
             let last = line.tokens[line.tokens.len() - 1];
             end = offset_in(source, last) + last.len();
-            end = source[end..].find('\n').map_or(source.len(), |at| end + at + 1);
+            end = source[end..]
+                .find('\n')
+                .map_or(source.len(), |at| end + at + 1);
             if let Some(statement) = statements.last_mut() {
                 statement.text = &source[offset_in(source, statement.text)..end];
                 statement.lines.push(line);
@@ -51,16 +61,26 @@ impl<'a> Module<'a> {
 
     /// The last statement that binds `name`.
     pub fn binding(&self, name: &str) -> Option<&Statement<'a>> {
-        self.statements.iter().rfind(|statement| statement.binds().contains(name))
+        self.statements
+            .iter()
+            .rfind(|statement| statement.binds().contains(name))
     }
 
     pub fn has(&self, other: &Statement) -> bool {
-        self.statements.iter().any(|statement| statement.lines == other.lines)
+        self.statements
+            .iter()
+            .any(|statement| statement.lines == other.lines)
     }
 
-    /// In their order, the statements for which `is_root` holds, and those that bind or alter what these use.
+    /// In their order, the statements for which `is_root` holds, and those that bind or alter what
+    /// these use.
     pub fn reached_from(&self, is_root: impl Fn(&Statement) -> bool) -> Vec<&Statement<'a>> {
-        let imported = Names::from_iter(self.statements.iter().filter(|it| it.is_import()).flat_map(Statement::binds));
+        let imported = Names::from_iter(
+            self.statements
+                .iter()
+                .filter(|it| it.is_import())
+                .flat_map(Statement::binds),
+        );
         let affected = Vec::from_iter(self.statements.iter().map(|statement| {
             let mut names = statement.binds();
             names.extend(statement.alters().difference(&imported));
@@ -71,20 +91,33 @@ impl<'a> Module<'a> {
         while let Some(place) = wanted.pop() {
             let used = self.statements[place].uses();
             for (other, names) in affected.iter().enumerate() {
-                if !is_reached[other] && !names.is_disjoint(&used) && !self.statements[other].is_script() {
+                if !is_reached[other]
+                    && !names.is_disjoint(&used)
+                    && !self.statements[other].is_script()
+                {
                     is_reached[other] = true;
                     wanted.push(other);
                 }
             }
         }
-        self.statements.iter().zip(is_reached).filter(|(_, is_reached)| *is_reached).map(|(it, _)| it).collect()
+        self.statements
+            .iter()
+            .zip(is_reached)
+            .filter(|(_, is_reached)| *is_reached)
+            .map(|(it, _)| it)
+            .collect()
     }
 }
 
 impl<'a> Statement<'a> {
     /// Its first line that is no decorator.
     pub fn head(&self) -> &[&'a str] {
-        &self.lines.iter().find(|line| line.tokens[0] != "@").unwrap_or(&self.lines[0]).tokens
+        &self
+            .lines
+            .iter()
+            .find(|line| line.tokens[0] != "@")
+            .unwrap_or(&self.lines[0])
+            .tokens
     }
 
     pub fn is_import(&self) -> bool {
@@ -133,8 +166,13 @@ impl<'a> Statement<'a> {
         if self.is_import() {
             return Names::new();
         }
-        let is_docstring = |line: &&Line| matches!(line.tokens[..], [text] if text.starts_with(['"', '\'']));
-        let tokens = self.lines.iter().filter(|line| !is_docstring(line)).flat_map(|line| &line.tokens);
+        let is_docstring =
+            |line: &&Line| matches!(line.tokens[..], [text] if text.starts_with(['"', '\'']));
+        let tokens = self
+            .lines
+            .iter()
+            .filter(|line| !is_docstring(line))
+            .flat_map(|line| &line.tokens);
         let named = |token: &&'a str| match token.starts_with(['"', '\'']) {
             true => Vec::from_iter(text::names_in(token)),
             false => Vec::from_iter(token.split('.').next()),
@@ -144,12 +182,20 @@ impl<'a> Statement<'a> {
 
     /// A class's lines, each with the name of the method that it is in.
     pub fn method_lines(&self) -> Vec<(&'a str, &Line<'a>)> {
-        let indent = self.lines.iter().map(|line| line.indent).find(|indent| *indent > 0);
+        let indent = self
+            .lines
+            .iter()
+            .map(|line| line.indent)
+            .find(|indent| *indent > 0);
         let mut method = "";
         let mut found = Vec::new();
         for line in &self.lines {
             if Some(line.indent) == indent {
-                method = if let ["def", name, ..] = line.tokens[..] { name } else { "" };
+                method = if let ["def", name, ..] = line.tokens[..] {
+                    name
+                } else {
+                    ""
+                };
             }
             found.push((method, line));
         }
@@ -160,12 +206,28 @@ impl<'a> Statement<'a> {
     pub fn parameters(&self) -> Option<Vec<Parameter<'a>>> {
         let tokens = match self.head() {
             ["def", ..] => self.head(),
-            ["class", ..] => &self.method_lines().into_iter().find(|(method, _)| *method == "forward")?.1.tokens,
+            ["class", ..] => {
+                &self
+                    .method_lines()
+                    .into_iter()
+                    .find(|(method, _)| *method == "forward")?
+                    .1
+                    .tokens
+            }
             _ => return None,
         };
         let inside = outside_brackets(tokens.get(3..)?);
-        let parameters = inside.split(|token| *token == ",").filter(|tokens| !tokens.is_empty());
-        Some(parameters.map(|tokens| Parameter { name: tokens[0], has_default: tokens.contains(&"=") }).collect())
+        let parameters = inside
+            .split(|token| *token == ",")
+            .filter(|tokens| !tokens.is_empty());
+        Some(
+            parameters
+                .map(|tokens| Parameter {
+                    name: tokens[0],
+                    has_default: tokens.contains(&"="),
+                })
+                .collect(),
+        )
     }
 }
 
@@ -180,12 +242,27 @@ impl<'a> Line<'a> {
         match self.tokens[..] {
             ["def" | "class" | "for", name, ..] => vec![name],
             ["import" | "from", ..] => {
-                let names = self.tokens.split(|token| *token == "import").nth(1).unwrap_or_default();
-                let bound =
-                    |item: &[&'a str]| item.iter().rfind(|token| !["(", ")"].contains(token))?.split('.').next();
-                names.split(|token| *token == ",").filter_map(bound).collect()
+                let names = self
+                    .tokens
+                    .split(|token| *token == "import")
+                    .nth(1)
+                    .unwrap_or_default();
+                let bound = |item: &[&'a str]| {
+                    item.iter()
+                        .rfind(|token| !["(", ")"].contains(token))?
+                        .split('.')
+                        .next()
+                };
+                names
+                    .split(|token| *token == ",")
+                    .filter_map(bound)
+                    .collect()
             }
-            _ => self.targets().into_iter().filter(|target| text::is_identifier(target)).collect(),
+            _ => self
+                .targets()
+                .into_iter()
+                .filter(|target| text::is_identifier(target))
+                .collect(),
         }
     }
 
@@ -197,8 +274,13 @@ impl<'a> Line<'a> {
                 && outer.get(place + 1) != Some(&"=")
                 && !["=", "!", "<", ">"].contains(&outer[place - 1])
         };
-        let Some(last) = (1..outer.len()).rfind(is_assignment) else { return Vec::new() };
-        let annotation = outer[..last].iter().position(|token| *token == ":").filter(|place| *place == 1);
+        let Some(last) = (1..outer.len()).rfind(is_assignment) else {
+            return Vec::new();
+        };
+        let annotation = outer[..last]
+            .iter()
+            .position(|token| *token == ":")
+            .filter(|place| *place == 1);
         outer[..annotation.unwrap_or(last)].to_vec()
     }
 }
@@ -223,14 +305,22 @@ fn lines_of(source: &str) -> Vec<Line<'_>> {
     let mut lines = Vec::new();
     let mut line: Vec<&str> = Vec::new();
     let mut depth = 0;
-    for token in tokens::of(source, true).into_iter().map(|token| token.text).chain(["\n"]) {
-        depth += i32::from(["(", "[", "{"].contains(&token)) - i32::from([")", "]", "}"].contains(&token));
+    for token in tokens::of(source, true)
+        .into_iter()
+        .map(|token| token.text)
+        .chain(["\n"])
+    {
+        depth += i32::from(["(", "[", "{"].contains(&token))
+            - i32::from([")", "]", "}"].contains(&token));
         if token != "\n" {
             line.push(token);
         } else if depth <= 0 && !line.is_empty() {
             let before = &source[..offset_in(source, line[0])];
             let indent = before.len() - before.rfind('\n').map_or(0, |at| at + 1);
-            lines.push(Line { indent, tokens: std::mem::take(&mut line) });
+            lines.push(Line {
+                indent,
+                tokens: std::mem::take(&mut line),
+            });
         }
     }
     lines
@@ -239,7 +329,10 @@ fn lines_of(source: &str) -> Vec<Line<'_>> {
 /// Where a file's opening comments, its docstring and its first imports end.
 pub fn header_end(source: &str) -> usize {
     let module = Module::read(source);
-    let header = module.statements.iter().take_while(|statement| statement.is_import() || statement.is_docstring());
+    let header = module
+        .statements
+        .iter()
+        .take_while(|statement| statement.is_import() || statement.is_docstring());
     match (header.last(), module.statements.first()) {
         (Some(last), _) => offset_in(source, last.text) + last.text.len(),
         (None, Some(first)) => offset_in(source, first.lines[0].tokens[0]),

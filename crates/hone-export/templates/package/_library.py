@@ -9,9 +9,7 @@ import torch
 
 HERE = Path(__file__).parent
 # In the order of hone.h.
-DTYPES = (
-    "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool"
-)
+DTYPES = "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool"
 MAX_WORKSPACES = 64
 
 
@@ -26,7 +24,9 @@ class Library:
         self.library = ctypes.CDLL(str(path))
         self.workspaces: dict[Any, torch.Tensor] = {}
 
-    def __call__(self, name: str, known: list[Any], args: list[Any], values: list[Any], device: torch.device) -> None:
+    def __call__(
+        self, name: str, known: list[Any], args: list[Any], values: list[Any], device: torch.device
+    ) -> None:
         """`known` holds the sizes and dtypes."""
         sizes = [
             ctypes.c_int(DTYPES.split().index(str(one).removeprefix("torch.")))

@@ -19,7 +19,10 @@ def made(layout: Any, device: torch.device) -> torch.Tensor:
 def has_strides(tensor: torch.Tensor, strides: Sequence[int] | None) -> bool:
     if strides is None:
         return tensor.is_contiguous()
-    return all(extent == 1 or tensor.stride(axis) == strides[axis] for axis, extent in enumerate(tensor.shape))
+    return all(
+        extent == 1 or tensor.stride(axis) == strides[axis]
+        for axis, extent in enumerate(tensor.shape)
+    )
 
 
 def is_aligned(tensor: torch.Tensor) -> bool:
@@ -28,13 +31,17 @@ def is_aligned(tensor: torch.Tensor) -> bool:
 
 def span(tensor: torch.Tensor) -> int:
     """The elements from its first to its last in memory, gaps included."""
-    reaches = ((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    reaches = (
+        (extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
     return 1 + sum(reaches) if tensor.numel() else 0
 
 
 def cloned(tensor: torch.Tensor) -> torch.Tensor:
     """With the same strides, even where they leave gaps or repeat elements."""
-    return tensor.as_strided((span(tensor),), (1,)).clone().as_strided(tensor.shape, tensor.stride())
+    return (
+        tensor.as_strided((span(tensor),), (1,)).clone().as_strided(tensor.shape, tensor.stride())
+    )
 
 
 def conformed(tensor: torch.Tensor, layout: Any) -> torch.Tensor:
@@ -48,6 +55,9 @@ def are_apart(written: Sequence[torch.Tensor], others: Sequence[torch.Tensor]) -
     """Whether no tensor that is written shares memory with any other."""
     if not written:
         return True
-    ends = [(one.data_ptr(), one.data_ptr() + span(one) * one.element_size()) for one in (*written, *others)]
+    ends = [
+        (one.data_ptr(), one.data_ptr() + span(one) * one.element_size())
+        for one in (*written, *others)
+    ]
     pairs = ((ends[place], other) for place in range(len(written)) for other in ends[place + 1 :])
     return not any(one[0] < other[1] and other[0] < one[1] for one, other in pairs)

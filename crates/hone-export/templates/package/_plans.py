@@ -43,7 +43,11 @@ def rebuild(plan: Any, leaves: Sequence[Any], settings: Mapping[str, Any]) -> An
 
 def children(plan: Any) -> list[tuple[Any, Any]]:
     """Each with its key or its index."""
-    return list(plan["dict"].items() if "dict" in plan else enumerate(plan.get("list") or plan.get("tuple") or ()))
+    return list(
+        plan["dict"].items()
+        if "dict" in plan
+        else enumerate(plan.get("list") or plan.get("tuple") or ())
+    )
 
 
 def tensors_in(tree: Any) -> Iterator[torch.Tensor]:
@@ -59,7 +63,9 @@ def is_same(one: Any, other: Any) -> bool:
     if one is other:
         return True
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(is_same(a, b) for a, b in zip(one, other, strict=True))
+        return len(one) == len(other) and all(
+            is_same(a, b) for a, b in zip(one, other, strict=True)
+        )
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(is_same(one[key], other[key]) for key in one)
     if type(one) is not type(other):

@@ -57,9 +57,19 @@ class PythonKernel:
         self.function = self.weighted.module if self.weighted else quietly(self.make)
         parameters = parameters_of(self.function)
         names = positional_names(parameters)
-        required = [one.name for one in parameters if one.name in names and one.default is one.empty]
-        returned = [place for place, arg in enumerate(spec["args"]) if arg["role"] == "out" and not arg["given"]]
-        plan = with_destinations(plan, required, returned) if plan else declared_plan(spec["args"], names, required)
+        required = [
+            one.name for one in parameters if one.name in names and one.default is one.empty
+        ]
+        returned = [
+            place
+            for place, arg in enumerate(spec["args"])
+            if arg["role"] == "out" and not arg["given"]
+        ]
+        plan = (
+            with_destinations(plan, required, returned)
+            if plan
+            else declared_plan(spec["args"], names, required)
+        )
         self.args = self.decoded({"list": plan["args"]})
         self.kwargs = self.decoded({"dict": plan["kwargs"]})
         self.results: list[int | None] = plan["results"]
@@ -89,7 +99,11 @@ class PythonKernel:
     def collect(self, returned: Any, values: list[Any]) -> None:
         if all(place is None for place in self.results):
             return
-        results = results_in(returned, self.outline) if self.outline else self.without_outline(returned, values)
+        results = (
+            results_in(returned, self.outline)
+            if self.outline
+            else self.without_outline(returned, values)
+        )
         for result, place in zip(results, self.results, strict=True):
             if place is None:
                 continue
@@ -110,10 +124,20 @@ class PythonKernel:
         if len(results) == len(self.results):
             return results
         # It may also hand back, or keep to itself, the arguments that it updated in place.
-        updated = {it.data_ptr() for it, spec in zip(values, self.specs, strict=True) if spec["role"] == "inout"}
-        results = [one for one in results if not isinstance(one, torch.Tensor) or one.data_ptr() not in updated]
+        updated = {
+            it.data_ptr()
+            for it, spec in zip(values, self.specs, strict=True)
+            if spec["role"] == "inout"
+        }
+        results = [
+            one
+            for one in results
+            if not isinstance(one, torch.Tensor) or one.data_ptr() not in updated
+        ]
         if len(results) != len(names):
-            raise Mismatch(f"it returned {len(results)} new tensors, and should return {len(names)}")
+            raise Mismatch(
+                f"it returned {len(results)} new tensors, and should return {len(names)}"
+            )
         return [None if place is None else results.pop(0) for place in self.results]
 
 
@@ -123,11 +147,15 @@ class PythonBaseline(PythonKernel):
     def __init__(self, code: Code, spec: Any, taken: Collection[str]) -> None:
         super().__init__(code, spec, None)
         self.call_settings = CallSettings(self.function, self.args["list"], self.kwargs["dict"])
-        self.init_settings = InitSettings(code.entry, self.init, {*taken, *self.call_settings.values})
+        self.init_settings = InitSettings(
+            code.entry, self.init, {*taken, *self.call_settings.values}
+        )
         self.instances: dict[bytes, Any] = {}
 
     def has_weights_like(self, values: list[Any]) -> bool:
-        return all(list(values[place].shape) == self.shapes[name] for name, place in self.state.items())
+        return all(
+            list(values[place].shape) == self.shapes[name] for name, place in self.state.items()
+        )
 
     def call_freely(self, values: list[Any], changed: Mapping[str, Any]) -> Any:
         """Returns what the baseline does."""
@@ -158,8 +186,13 @@ class PythonBaseline(PythonKernel):
             module = quietly(make)
             own = {name: list(weight.shape) for name, weight in state_of(module).items()}
             # A constructor may work out anything from a size, so other weights need the arguments that go with them.
-            if sorted(own.values()) != sorted(shapes.values()) or any(own.get(n, s) != s for n, s in shapes.items()):
-                built = ", ".join(f"{name}={value!r}" for name, value in (self.init_settings.values | init).items())
+            if sorted(own.values()) != sorted(shapes.values()) or any(
+                own.get(n, s) != s for n, s in shapes.items()
+            ):
+                built = ", ".join(
+                    f"{name}={value!r}"
+                    for name, value in (self.init_settings.values | init).items()
+                )
                 raise ValueError(
                     f"the weights have the shapes {shapes}, but a module built with {built} has {own}; "
                     "pass your module's constructor arguments by keyword"
@@ -173,7 +206,11 @@ class PythonBaseline(PythonKernel):
 def with_destinations(plan: Any, required: list[str], returned: list[int]) -> Any:
     if not returned or plan["kwargs"] or len(required) != len(plan["args"]) + len(returned):
         return plan
-    return {**plan, "args": [*plan["args"], *({"leaf": place} for place in returned)], "results": []}
+    return {
+        **plan,
+        "args": [*plan["args"], *({"leaf": place} for place in returned)],
+        "results": [],
+    }
 
 
 def declared_plan(args: list[Any], names: list[str], required: list[str]) -> Any:
@@ -182,7 +219,11 @@ def declared_plan(args: list[Any], names: list[str], required: list[str]) -> Any
     if required and named == names[: len(named)] and set(required) <= set(named):
         passed = [places[name] for name in named]
     else:
-        wanted = [place for place, arg in enumerate(args) if arg["role"] not in ("out", "workspace")]
+        wanted = [
+            place for place, arg in enumerate(args) if arg["role"] not in ("out", "workspace")
+        ]
         passed = list(places.values()) if len(required) == len(args) else wanted
-    results = [place for place, arg in enumerate(args) if arg["role"] == "out" and place not in passed]
+    results = [
+        place for place, arg in enumerate(args) if arg["role"] == "out" and place not in passed
+    ]
     return {"args": [{"leaf": place} for place in passed], "kwargs": {}, "results": results}

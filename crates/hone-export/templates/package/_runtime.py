@@ -23,21 +23,27 @@ class Kernel:
         from_scratch = CONTRACT["from_scratch"]
         codes = [Code(spec, device, from_scratch) if spec else None for spec in CONTRACT["kernels"]]
         # Last, so that whatever both register under one name is left as the baseline has it.
-        baseline_code = Code(CONTRACT["baseline"], device, from_scratch) if CONTRACT["baseline"] else None
+        baseline_code = (
+            Code(CONTRACT["baseline"], device, from_scratch) if CONTRACT["baseline"] else None
+        )
         library = functools.cache(lambda: Library(device))
         taken = {name for spec in CONTRACT["signatures"] for name in spec["names"]}
         self.variants: list[Variant] = []
         for spec, own_rules in zip(CONTRACT["signatures"], rules, strict=True):
             baseline = PythonBaseline(baseline_code, spec, taken) if baseline_code else None
             parts = [PythonKernel(code, spec, baseline) if code else None for code in codes]
-            self.variants.append(Variant(name, spec, own_rules, parts, baseline, library, from_scratch))
+            self.variants.append(
+                Variant(name, spec, own_rules, parts, baseline, library, from_scratch)
+            )
 
     def call(self, named: Mapping[str, Any], is_baseline: bool = False) -> Any:
         variant = self.variants[0] if len(self.variants) == 1 else self.choose(named)
         return variant.call(named, is_baseline)
 
     def choose(self, named: Mapping[str, Any]) -> Variant:
-        variants = [one for one in self.variants if all(named.get(name) is not None for name in one.names)]
+        variants = [
+            one for one in self.variants if all(named.get(name) is not None for name in one.names)
+        ]
         if not variants:
             wanted = " or ".join(f"({', '.join(one.names)})" for one in self.variants)
             raise TypeError(f"{self.name} takes {wanted}")
@@ -48,7 +54,9 @@ class Kernel:
         variants = narrowed(variants, lambda one: has_its_weights(one, named))
         variants = narrowed(variants, lambda one: not one.changed(named))
         self.require(named, variants, lambda one: one.settings)
-        variants = narrowed(variants, lambda one: one.autocast == autocast_dtype(CONTRACT["device"]))
+        variants = narrowed(
+            variants, lambda one: one.autocast == autocast_dtype(CONTRACT["device"])
+        )
         if len(variants) == 1:
             return variants[0]
         known = [(one, one.rules.read(*[named[name] for name in one.names])) for one in variants]
@@ -56,13 +64,20 @@ class Kernel:
         verified = [one for one, sizes in readable if one.rules.is_verified(*sizes)]
         return (verified or [one for one, _ in readable] or variants)[0]
 
-    def require(self, named: Mapping[str, Any], variants: list[Variant], settings_of: Callable[[Variant], Any]) -> None:
+    def require(
+        self,
+        named: Mapping[str, Any],
+        variants: list[Variant],
+        settings_of: Callable[[Variant], Any],
+    ) -> None:
         """A setting that was verified with several values has no default."""
         first = settings_of(variants[0])
         for other in variants[1:]:
             for name, value in settings_of(other).items():
                 if name not in named and name in first and not is_same(value, first[name]):
-                    raise TypeError(f"{self.name} needs the keyword `{name}`, such as {name}={value!r}")
+                    raise TypeError(
+                        f"{self.name} needs the keyword `{name}`, such as {name}={value!r}"
+                    )
 
 
 def narrowed(variants: list[Variant], test: Callable[[Variant], bool]) -> list[Variant]:
@@ -71,6 +86,11 @@ def narrowed(variants: list[Variant], test: Callable[[Variant], bool]) -> list[V
 
 def has_its_weights(variant: Variant, named: Mapping[str, Any]) -> bool:
     state = variant.spec["plan"]["state"]
-    weights = {name: named[variant.names[variant.given.index(place)]] for name, place in state.items()}
+    weights = {
+        name: named[variant.names[variant.given.index(place)]] for name, place in state.items()
+    }
     shapes = variant.spec["weight_shapes"]
-    return all(isinstance(it, torch.Tensor) and list(it.shape) == shapes[name] for name, it in weights.items())
+    return all(
+        isinstance(it, torch.Tensor) and list(it.shape) == shapes[name]
+        for name, it in weights.items()
+    )

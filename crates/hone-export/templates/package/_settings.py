@@ -17,12 +17,18 @@ def parameters_of(function: Any) -> list[inspect.Parameter]:
 
 
 def positional_names(parameters: list[inspect.Parameter]) -> list[str]:
-    return [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    return [
+        one.name
+        for one in parameters
+        if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
+    ]
 
 
 def named(parameters: list[inspect.Parameter], args: Collection[Any]) -> dict[str, Any]:
     names = positional_names(parameters)
-    return {names[place] if place < len(names) else f"arg{place}": arg for place, arg in enumerate(args)}
+    return {
+        names[place] if place < len(names) else f"arg{place}": arg for place, arg in enumerate(args)
+    }
 
 
 def defaults(parameters: list[inspect.Parameter]) -> dict[str, Any]:
@@ -39,7 +45,9 @@ class CallSettings:
     def __init__(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
         parameters = parameters_of(function)
         passed = named(parameters, args) | kwargs
-        self.values = {name: value for name, value in defaults(parameters).items() if name not in passed}
+        self.values = {
+            name: value for name, value in defaults(parameters).items() if name not in passed
+        }
         self.in_plan: set[str] = set()
         for name, plan in passed.items():
             self.note(name, plan)
@@ -63,10 +71,14 @@ class InitSettings:
         self.args = named(parameters, init[0])
         self.kwargs = init[1]
         self.context = init[2] if len(init) > 2 else {}
-        places = [("argument", *pair) for pair in (defaults(parameters) | self.args | self.kwargs).items()]
+        places = [
+            ("argument", *pair) for pair in (defaults(parameters) | self.args | self.kwargs).items()
+        ]
         places += [("attribute", *pair) for pair in self.context.get("attributes", {}).items()]
         if isinstance(entry, torch.nn.Module) or (is_class and issubclass(entry, torch.nn.Module)):
-            places.append(("mode", "training", self.context.get("training", getattr(entry, "training", True))))
+            places.append(
+                ("mode", "training", self.context.get("training", getattr(entry, "training", True)))
+            )
         self.values: dict[str, Any] = {}
         self.places: dict[str, tuple[str, str]] = {}
         for kind, own_name, value in places:
@@ -84,6 +96,9 @@ class InitSettings:
         context = {**self.context, "attributes": dict(self.context.get("attributes", {}))}
         for name, value in changed.items():
             kind, own_name = self.places[name]
-            holders = {"argument": args if own_name in args else kwargs, "attribute": context["attributes"]}
+            holders = {
+                "argument": args if own_name in args else kwargs,
+                "attribute": context["attributes"],
+            }
             holders.get(kind, context)[own_name] = value
         return list(args.values()), kwargs, context

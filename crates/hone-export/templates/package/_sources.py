@@ -46,10 +46,18 @@ class Sources(importlib.abc.MetaPathFinder):
         # Last, so that they serve only where nothing is installed.
         if SHIPPED.is_dir() and str(SHIPPED) not in sys.path:
             sys.path.append(str(SHIPPED))
-        shipped = [path.name for path in SHIPPED.glob("*/") if path.is_dir() and path.name != "__pycache__"]
-        self.private = {path.stem for home in self.homes for path in home.glob("*.py")} | set(edited)
-        self.private |= {package for package in shipped if not is_installed_as_shipped(package, folder)}
-        self.private |= {path.parent.name for path in folder.glob("*/*.py") if not folders_of(path.parent.name)}
+        shipped = [
+            path.name for path in SHIPPED.glob("*/") if path.is_dir() and path.name != "__pycache__"
+        ]
+        self.private = {path.stem for home in self.homes for path in home.glob("*.py")} | set(
+            edited
+        )
+        self.private |= {
+            package for package in shipped if not is_installed_as_shipped(package, folder)
+        }
+        self.private |= {
+            path.parent.name for path in folder.glob("*/*.py") if not folders_of(path.parent.name)
+        }
         self.builtins = {**vars(builtins), "__import__": self.import_}
         # By their usual names, the files that were imported apart from their packages.
         self.apart: dict[str, ModuleType] = {}
@@ -71,7 +79,12 @@ class Sources(importlib.abc.MetaPathFinder):
         return self.apart[name]
 
     def import_(
-        self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
+        self,
+        name: str,
+        globals: Any = None,
+        locals: Any = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
     ) -> ModuleType:
         """The `__import__` of our files, also for an import inside a function."""
         package = name.partition(".")[0]
@@ -80,7 +93,9 @@ class Sources(importlib.abc.MetaPathFinder):
         module = builtins.__import__(f"{self.prefix}.{name}", globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{self.prefix}.{package}"]
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Any, target: Any = None
+    ) -> importlib.machinery.ModuleSpec | None:
         prefix, *parts = name.split(".")
         if prefix != self.prefix:
             return None
@@ -99,11 +114,15 @@ class Sources(importlib.abc.MetaPathFinder):
         spec.submodule_search_locations = [str(home) for home in homes]
         return spec
 
-    def spec_of(self, name: str, file: Path, homes: Sequence[Path] = ()) -> importlib.machinery.ModuleSpec | None:
+    def spec_of(
+        self, name: str, file: Path, homes: Sequence[Path] = ()
+    ) -> importlib.machinery.ModuleSpec | None:
         loader = Loader(name, str(file))
         loader.builtins = self.builtins
         folders = [str(home) for home in homes] or None
-        return importlib.util.spec_from_file_location(name, file, loader=loader, submodule_search_locations=folders)
+        return importlib.util.spec_from_file_location(
+            name, file, loader=loader, submodule_search_locations=folders
+        )
 
     def unpickle(self, data: bytes) -> Any:
         """Its classes are our files', and not the user's copies of them."""

@@ -38,11 +38,23 @@ class Variant:
         # Of the flat arguments that a caller gives, and then of the sizes that no shape tells.
         self.names: list[str] = spec["names"]
         self.given = [place for place, arg in enumerate(self.args) if arg["given"]]
-        self.returned = [place for place, arg in enumerate(self.args) if arg["role"] == "out" and not arg["given"]]
-        self.updated = [place for place in self.given if self.args[place]["role"] in ("out", "inout", "workspace")]
+        self.returned = [
+            place
+            for place, arg in enumerate(self.args)
+            if arg["role"] == "out" and not arg["given"]
+        ]
+        self.updated = [
+            place
+            for place in self.given
+            if self.args[place]["role"] in ("out", "inout", "workspace")
+        ]
         # The scalars that the task fixes or works out from its sizes. A caller may still give them by keyword.
-        scalars = [place for place, arg in enumerate(self.args) if arg["role"] in ("integer", "real")]
-        self.worked_out = {self.args[place]["name"]: place for place in scalars if place not in self.given}
+        scalars = [
+            place for place, arg in enumerate(self.args) if arg["role"] in ("integer", "real")
+        ]
+        self.worked_out = {
+            self.args[place]["name"]: place for place in scalars if place not in self.given
+        }
         self.call_settings = baseline.call_settings.values if baseline else {}
         self.settings = self.call_settings | (baseline.init_settings.values if baseline else {})
         self.autocast = baseline.init_settings.context.get("autocast") if baseline else None
@@ -57,10 +69,14 @@ class Variant:
 
         def fake(*given: Any) -> Any:
             layouts = self.rules.layouts(*self.known(given))
-            return packed([made(layouts[place], next(tensors_in(given)).device) for place in self.returned])
+            return packed(
+                [made(layouts[place], next(tensors_in(given)).device) for place in self.returned]
+            )
 
         mutated = [self.names[self.given.index(place)] for place in self.updated]
-        op = torch.library.custom_op(f"{HERE.name}::{name}", run, mutates_args=mutated, schema=self.spec["schema"])
+        op = torch.library.custom_op(
+            f"{HERE.name}::{name}", run, mutates_args=mutated, schema=self.spec["schema"]
+        )
         op.register_fake(fake)
         return getattr(getattr(torch.ops, HERE.name), name).default
 
@@ -68,17 +84,25 @@ class Variant:
         """The settings that are not as they were verified."""
         passed = {name: value for name, value in named.items() if name not in self.names}
         if passed and self.baseline:
-            passed = {name: self.baseline.code.sources.adopted(value) for name, value in passed.items()}
+            passed = {
+                name: self.baseline.code.sources.adopted(value) for name, value in passed.items()
+            }
         settings = self.settings
         if any(name in self.worked_out for name in passed):
             layouts = self.rules.layouts(*self.agreed([named[name] for name in self.names]))
             settings = settings | {name: layouts[place] for name, place in self.worked_out.items()}
-        return {name: it for name, it in passed.items() if name not in settings or not is_same(it, settings[name])}
+        return {
+            name: it
+            for name, it in passed.items()
+            if name not in settings or not is_same(it, settings[name])
+        }
 
     def call(self, named: Mapping[str, Any], is_baseline: bool) -> Any:
         given = [named[name] for name in self.names]
         changed = self.changed(named)
-        needs_gradients = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_in(given))
+        needs_gradients = torch.is_grad_enabled() and any(
+            tensor.requires_grad for tensor in tensors_in(given)
+        )
         if self.baseline is None:
             if changed:
                 raise TypeError(f"{self.name} cannot take {changed}; its README says what it takes")
@@ -101,7 +125,9 @@ class Variant:
         layouts = self.rules.layouts(*known)
         return all(has_strides(tensor, layouts[place][2]) for place, tensor in self.tensors(given))
 
-    def call_baseline(self, baseline: PythonBaseline, given: Sequence[Any], changed: Mapping[str, Any]) -> Any:
+    def call_baseline(
+        self, baseline: PythonBaseline, given: Sequence[Any], changed: Mapping[str, Any]
+    ) -> Any:
         """Outside any op, as the user's own code would."""
         self.require_baseline(given)
         layouts: list[Any] = [None] * len(self.args)
@@ -122,7 +148,10 @@ class Variant:
 
     def require_baseline(self, given: Sequence[Any]) -> None:
         if self.from_scratch:
-            raise self.refusal(given, ": the call is not as it was verified, and there is no baseline to fall back on")
+            raise self.refusal(
+                given,
+                ": the call is not as it was verified, and there is no baseline to fall back on",
+            )
 
     def has_its_dtypes(self, known: list[Any]) -> bool:
         return tuple(one for one in known if isinstance(one, torch.dtype)) in self.rules.dtypes
@@ -140,13 +169,21 @@ class Variant:
         return known
 
     def refusal(self, given: Sequence[Any], why: str = "") -> ValueError:
-        found = ", ".join(f"{one.dtype}{list(one.shape)} on {one.device}" for one in tensors_in(given))
+        found = ", ".join(
+            f"{one.dtype}{list(one.shape)} on {one.device}" for one in tensors_in(given)
+        )
         return ValueError(f"{self.name} cannot take {found}{why}; its README says what it takes")
 
     def tensors(self, given: Sequence[Any]) -> list[tuple[int, torch.Tensor]]:
-        return [(place, one) for place, one in zip(self.given, given, strict=False) if isinstance(one, torch.Tensor)]
+        return [
+            (place, one)
+            for place, one in zip(self.given, given, strict=False)
+            if isinstance(one, torch.Tensor)
+        ]
 
-    def values(self, given: Sequence[Any], layouts: Sequence[Any], kernel: PythonKernel | None) -> list[Any]:
+    def values(
+        self, given: Sequence[Any], layouts: Sequence[Any], kernel: PythonKernel | None
+    ) -> list[Any]:
         """Every argument. An output that a Python kernel returns is left to it."""
         values = list(layouts)
         for place, arg in enumerate(self.args):
@@ -176,7 +213,9 @@ class Variant:
         values = self.values(given, layouts, kernel)
         for place, tensor in tensors:
             # A copy would part arguments that share memory, and strides that repeat elements cannot hold other values.
-            if is_apart and (not self.args[place]["repeats"] or has_strides(tensor, layouts[place][2])):
+            if is_apart and (
+                not self.args[place]["repeats"] or has_strides(tensor, layouts[place][2])
+            ):
                 values[place] = conformed(tensor, layouts[place])
             elif (kernel is None or not is_baseline) and not has_strides(tensor, layouts[place][2]):
                 raise self.refusal(given, " with these strides")
@@ -192,7 +231,9 @@ class Variant:
                 tensor.copy_(values[place])
         return packed(self.results(values, layouts, [tensor for _, tensor in tensors]))
 
-    def results(self, values: list[Any], layouts: list[Any], arguments: list[torch.Tensor]) -> list[torch.Tensor]:
+    def results(
+        self, values: list[Any], layouts: list[Any], arguments: list[torch.Tensor]
+    ) -> list[torch.Tensor]:
         """An op's results may share no memory with its arguments, or with each other."""
         taken = {tensor.untyped_storage().data_ptr() for tensor in arguments}
         results = []
@@ -201,7 +242,9 @@ class Variant:
             # Beyond what was verified, a baseline's result may have a shape that the workloads gave no sign of.
             if result.shape == layouts[place][1]:
                 result = conformed(result, layouts[place])
-            results.append(result.clone() if result.untyped_storage().data_ptr() in taken else result)
+            results.append(
+                result.clone() if result.untyped_storage().data_ptr() in taken else result
+            )
             taken.add(results[-1].untyped_storage().data_ptr())
         return results
 

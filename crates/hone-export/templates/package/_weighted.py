@@ -40,7 +40,11 @@ class Weighted:
     """The module that `make` builds. `original`, if any, builds one whose weights are as `shapes` says."""
 
     def __init__(
-        self, make: Callable[[], Any], shapes: Mapping[str, list[int]], original: Callable[[], Any] | None, initial: Any
+        self,
+        make: Callable[[], Any],
+        shapes: Mapping[str, list[int]],
+        original: Callable[[], Any] | None,
+        initial: Any,
     ) -> None:
         first = quietly(original) if original else None
         first_state = state_of(first) if original else {}
@@ -52,7 +56,9 @@ class Weighted:
         own_names = {id(tensor): name for name, tensor in state_of(self.module).items()}
         self.own_names = {name: own_names[id(tensor)] for name, tensor in self.held.items()}
         # It has no counterpart of these, so it is right only for the values that it was built beside.
-        self.assumed = {name: first_state[name].detach() for name in self.weights.unreached & first_state.keys()}
+        self.assumed = {
+            name: first_state[name].detach() for name in self.weights.unreached & first_state.keys()
+        }
         self.is_reached = self.assumed.keys() == self.weights.unreached
         # It holds something that was made from these, so it is built again for other values.
         self.watched = sorted(self.weights.folded | self.viewed())
@@ -63,8 +69,16 @@ class Weighted:
     def viewed(self) -> set[str]:
         """A view, such as a transpose, does not follow a weight that is swapped."""
         swapped = {id(tensor) for tensor in self.held.values()}
-        views = {one.untyped_storage().data_ptr() for one in tensors_held_by(self.module) if id(one) not in swapped}
-        return {name for name, tensor in self.held.items() if tensor.untyped_storage().data_ptr() in views}
+        views = {
+            one.untyped_storage().data_ptr()
+            for one in tensors_held_by(self.module)
+            if id(one) not in swapped
+        }
+        return {
+            name
+            for name, tensor in self.held.items()
+            if tensor.untyped_storage().data_ptr() in views
+        }
 
     def serves(self, given: Given) -> bool:
         if not self.assumed and not self.watched:
@@ -76,7 +90,11 @@ class Weighted:
         key = tuple(given[name].data_ptr() for name in self.watched)
         if key not in self.built or not are_equal(given, self.built[key][1]):
             # Each of a model's layers has one, for as long as its weights live.
-            self.built = {at: entry for at, entry in self.built.items() if all(ref() is not None for ref in entry[2])}
+            self.built = {
+                at: entry
+                for at, entry in self.built.items()
+                if all(ref() is not None for ref in entry[2])
+            }
             kept = {name: given[name].detach().clone() for name in self.watched}
             storages = [weakref.ref(given[name].untyped_storage()) for name in self.watched]
             self.built[key] = (quietly(lambda: self.rebuilt(given)), kept, storages)
@@ -111,13 +129,18 @@ class Weighted:
             return torch.func.functional_call(self.module, weights, tuple(args), dict(kwargs))
         with self.lock:
             return self.noting_caches(
-                self.module, lambda: torch.func.functional_call(self.module, weights, tuple(args), dict(kwargs))
+                self.module,
+                lambda: torch.func.functional_call(self.module, weights, tuple(args), dict(kwargs)),
             )
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def with_derived_weights(self, given: Given, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def with_derived_weights(
+        self, given: Given, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         if torch.is_grad_enabled() and any(weight.requires_grad for weight in given.values()):
-            raise RuntimeError("the module keeps values made from its weights, which gradients cannot pass through")
+            raise RuntimeError(
+                "the module keeps values made from its weights, which gradients cannot pass through"
+            )
         return self(given, args, kwargs)
 
     def noting_caches(self, module: Any, call: Callable[[], Any]) -> Any:

@@ -53,7 +53,9 @@ def measure(workload: Any) -> dict[str, Any]:
     given, count = inputs(workload), 1
     if DEVICE == "cuda":
         cache = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-        count = min(3 * cache // max(sum(tensor.nbytes for tensor in tensors_in(given)), 1) + 2, MOST_COPIES)
+        count = min(
+            3 * cache // max(sum(tensor.nbytes for tensor in tensors_in(given)), 1) + 2, MOST_COPIES
+        )
     copies = [copied(given) for _ in range(count)]
     clocks = []
     for function in (caller(baseline, workload), caller(best, workload)):

@@ -23,7 +23,9 @@ DEVICE = package._runtime.CONTRACT["device"]
 def drawn(arg: Any) -> Any:
     if "value" in arg:
         return arg["value"]
-    tensor = torch.empty_strided(arg["shape"], arg["strides"], dtype=getattr(torch, arg["dtype"]), device=DEVICE)
+    tensor = torch.empty_strided(
+        arg["shape"], arg["strides"], dtype=getattr(torch, arg["dtype"]), device=DEVICE
+    )
     wide = torch.empty(arg["shape"], device=DEVICE)
     match arg["values"]:
         case None:
@@ -39,7 +41,9 @@ def drawn(arg: Any) -> Any:
         case "provided" if tensor.is_floating_point() and not arg["fixed"]:
             wide.normal_()
         case _:
-            raise unittest.SkipTest("an input comes from a file or a generator: make it in `drawn` of samples.py")
+            raise unittest.SkipTest(
+                "an input comes from a file or a generator: make it in `drawn` of samples.py"
+            )
     return tensor.copy_(wide)
 
 
@@ -57,10 +61,14 @@ def scripted(workload: Any) -> dict[int, Any]:
     maker = SAMPLES["maker"]
     plan = variant_of(workload).spec["plan"]
     with torch.device(DEVICE):
-        made = getattr(task_sources().module(maker["file"]), maker["symbol"])(**(workload["case"] or {}))
+        made = getattr(task_sources().module(maker["file"]), maker["symbol"])(
+            **(workload["case"] or {})
+        )
     if maker["format"] == "gpu_mode" or not isinstance(made, list | tuple | dict):
         made = [made]
-    pending = [({"dict": plan["kwargs"]} if isinstance(made, dict) else {"list": plan["args"]}, made)]
+    pending = [
+        ({"dict": plan["kwargs"]} if isinstance(made, dict) else {"list": plan["args"]}, made)
+    ]
     leaves = {}
     while pending:
         part, value = pending.pop()
@@ -78,7 +86,10 @@ def scripted(workload: Any) -> dict[int, Any]:
 
 def inputs(workload: Any) -> list[Any]:
     made = scripted(workload) if SAMPLES["maker"] else {}
-    given = [made[place] if place in made else drawn(workload["args"][place]) for place in variant_of(workload).given]
+    given = [
+        made[place] if place in made else drawn(workload["args"][place])
+        for place in variant_of(workload).given
+    ]
     return [*given, *workload["sizes"]]
 
 

@@ -6,7 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from samples import DEVICE, WORKLOADS, baseline, best, caller, copied, inputs, tensors_in, variant_of  # type: ignore[import-not-found]
+from samples import (  # type: ignore[import-not-found]
+    DEVICE,
+    WORKLOADS,
+    baseline,
+    best,
+    caller,
+    copied,
+    inputs,
+    tensors_in,
+    variant_of,
+)
 
 # The RMS difference that is allowed, in units of rounding, and at the least. A long sum in fp32 needs the second.
 ROUNDINGS, LEAST_TOLERANCE = 4, 1e-4
@@ -15,7 +25,11 @@ ROUNDINGS, LEAST_TOLERANCE = 4, 1e-4
 def outputs(workload: Any, given: list[Any], returned: Any) -> list[torch.Tensor]:
     values = dict(zip(variant_of(workload).given, given, strict=False))
     values |= zip(variant_of(workload).returned, tensors_in(returned), strict=True)
-    valid = ((place, arg["valid"]) for place, arg in enumerate(workload["args"]) if arg.get("valid") is not None)
+    valid = (
+        (place, arg["valid"])
+        for place, arg in enumerate(workload["args"])
+        if arg.get("valid") is not None
+    )
     return [values[place][tuple(slice(extent) for extent in extents)] for place, extents in valid]
 
 
@@ -32,7 +46,9 @@ def in_a_graph(function: Callable[..., Any], *given: Any) -> Any:
 
 
 class Kernel(unittest.TestCase):
-    def agrees_with_the_baseline(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    def agrees_with_the_baseline(
+        self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]
+    ) -> None:
         for workload in WORKLOADS:
             with self.subTest(workload["name"]), torch.no_grad():
                 torch.compiler.reset()
@@ -50,10 +66,14 @@ class Kernel(unittest.TestCase):
             off = (actual.long() - expected.long()).abs()
             self.assertLessEqual(off.max().item(), int(expected.dtype in (torch.int8, torch.uint8)))
             return
-        tolerance = max(ROUNDINGS * max(roundoff, torch.finfo(expected.dtype).eps / 2), LEAST_TOLERANCE)
+        tolerance = max(
+            ROUNDINGS * max(roundoff, torch.finfo(expected.dtype).eps / 2), LEAST_TOLERANCE
+        )
         actual, expected = actual.float(), expected.float()
         differences = torch.where(actual == expected, 0, actual - expected)
-        self.assertLessEqual(differences.norm().item(), tolerance * expected.nan_to_num(0, 0, 0).norm().item())
+        self.assertLessEqual(
+            differences.norm().item(), tolerance * expected.nan_to_num(0, 0, 0).norm().item()
+        )
 
     def test_eagerly(self) -> None:
         self.agrees_with_the_baseline(lambda function: function)

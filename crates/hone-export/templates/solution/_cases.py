@@ -25,11 +25,15 @@ class Case:
         self.plan = spec["plan"]
         self.init = rebuild(decoded(self.plan["init"]), [], {})
         outputs = [{"leaf": place} for place in self.plan["results"] if place is not None]
-        self.call = decoded({"list": self.plan["args"] + (outputs if CONTRACT["takes_outputs"] else [])})
+        self.call = decoded(
+            {"list": self.plan["args"] + (outputs if CONTRACT["takes_outputs"] else [])}
+        )
         self.rules = spec["rules"] and getattr(_ranges, spec["rules"])
         self.layouts = [layout_of(arg) for arg in self.args]
 
-    def leaves(self, args: Sequence[Any], weights: Mapping[str, torch.Tensor]) -> dict[int, Any] | None:
+    def leaves(
+        self, args: Sequence[Any], weights: Mapping[str, torch.Tensor]
+    ) -> dict[int, Any] | None:
         """The flat arguments by their places, if they are this case's."""
         if weights.keys() != self.plan["state"].keys():
             return None
@@ -45,7 +49,9 @@ class Case:
         if not all(fits(value, layouts[place]) for place, value in leaves.items()):
             return None
         read = [value for place, value in leaves.items() if self.args[place].get("role") == "in"]
-        return leaves if are_apart([leaves[place] for place in self.written(leaves)], read) else None
+        return (
+            leaves if are_apart([leaves[place] for place in self.written(leaves)], read) else None
+        )
 
     def written(self, leaves: dict[int, Any]) -> list[int]:
         return [place for place in leaves if self.args[place].get("role", "in") != "in"]
@@ -54,7 +60,10 @@ class Case:
         """Whether `value` is nested as the plan is, and has its constants."""
         if "view" in plan:
             whole = whole_of(value, plan["view"], self.args[plan["leaf"]]["shape"])
-            return whole is not None and leaves.setdefault(plan["leaf"], whole).data_ptr() == whole.data_ptr()
+            return (
+                whole is not None
+                and leaves.setdefault(plan["leaf"], whole).data_ptr() == whole.data_ptr()
+            )
         if "leaf" in plan:
             return leaves.setdefault(plan["leaf"], value) is value
         if "json" in plan:
@@ -68,7 +77,11 @@ class Case:
 
 
 def layout_of(arg: Any) -> Any:
-    return (getattr(torch, arg["dtype"]), tuple(arg["shape"]), arg["strides"]) if "shape" in arg else arg["value"]
+    return (
+        (getattr(torch, arg["dtype"]), tuple(arg["shape"]), arg["strides"])
+        if "shape" in arg
+        else arg["value"]
+    )
 
 
 def fits(value: Any, layout: Any) -> bool:
@@ -86,7 +99,9 @@ def whole_of(value: Any, view: Any, shape: list[int]) -> torch.Tensor | None:
     if not isinstance(value, torch.Tensor) or [list(value.shape), list(value.stride())] != view[:2]:
         return None
     start = int(value.storage_offset()) - view[2]
-    is_inside = start >= 0 and (start + shape[0]) * value.element_size() <= value.untyped_storage().nbytes()
+    is_inside = (
+        start >= 0 and (start + shape[0]) * value.element_size() <= value.untyped_storage().nbytes()
+    )
     return value.as_strided(shape, (1,), start) if is_inside else None
 
 

@@ -12,7 +12,9 @@ Reference = Callable[[dict[int, torch.Tensor]], Sequence[torch.Tensor]]
 
 class Recomputed(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, results: list[torch.Tensor], reference: Reference | None, *inputs: torch.Tensor) -> Any:
+    def forward(
+        ctx: Any, results: list[torch.Tensor], reference: Reference | None, *inputs: torch.Tensor
+    ) -> Any:
         ctx.reference = reference
         ctx.keys = [id(tensor) for tensor in inputs]
         ctx.save_for_backward(*inputs)
@@ -21,7 +23,9 @@ class Recomputed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
         if ctx.reference is None:
-            raise RuntimeError("this kernel draws random numbers or updates buffers, and has no backward")
+            raise RuntimeError(
+                "this kernel draws random numbers or updates buffers, and has no backward"
+            )
         with torch.enable_grad():
             # Views keep apart the gradients of inputs of which one was computed from another.
             views = [tensor.view_as(tensor) for tensor in ctx.saved_tensors]

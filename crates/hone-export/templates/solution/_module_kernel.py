@@ -24,14 +24,19 @@ class ModuleKernel:
     def instance(self, case: Case) -> Any:
         if case not in self.instances:
             make, original = (
-                functools.partial(instantiate, it, case.init, DEVICE) for it in (self.entry, self.original)
+                functools.partial(instantiate, it, case.init, DEVICE)
+                for it in (self.entry, self.original)
             )
             shapes = case.spec["weight_shapes"]
-            self.instances[case] = Weighted(make, shapes, original, None) if shapes else quietly(make)
+            self.instances[case] = (
+                Weighted(make, shapes, original, None) if shapes else quietly(make)
+            )
         return self.instances[case]
 
     def serves(self, case: Case, weights: Weights) -> bool:
         return not weights or bool(self.instance(case).serves(weights))
 
-    def __call__(self, case: Case, leaves: dict[int, Any], args: Sequence[Any], weights: Weights) -> Any:
+    def __call__(
+        self, case: Case, leaves: dict[int, Any], args: Sequence[Any], weights: Weights
+    ) -> Any:
         return self.instance(case)(weights, args, {}) if weights else self.instance(case)(*args)

@@ -55,7 +55,9 @@ class Launch:
             raw.name, raw.dtype, raw.rank = arg["name"].encode(), arg["code"], -1
             if "shape" in arg:
                 raw.rank = len(arg["shape"])
-                raw.shape, raw.strides = ((ctypes.c_int64 * raw.rank)(*arg[key]) for key in ("shape", "strides"))
+                raw.shape, raw.strides = (
+                    (ctypes.c_int64 * raw.rank)(*arg[key]) for key in ("shape", "strides")
+                )
             else:
                 raw.integer, raw.number = int(arg["value"]), arg["value"]
         sizes = [Size(name.encode(), size) for name, size in spec["sizes"].items()]
@@ -85,11 +87,21 @@ class NativeKernel:
         for place, (raw, arg) in enumerate(zip(launch.args, case.args, strict=True)):
             if place not in values:
                 dtype = getattr(torch, arg["dtype"])
-                values[place] = torch.empty_strided(arg["shape"], arg["strides"], dtype=dtype, device=DEVICE)
+                values[place] = torch.empty_strided(
+                    arg["shape"], arg["strides"], dtype=dtype, device=DEVICE
+                )
             if "shape" in arg:
                 raw.data = values[place].data_ptr()
         scratch = (launch.workspace.data_ptr(), case.spec["workspace"])
-        call = Call(1, len(launch.args), launch.args, len(launch.sizes), launch.sizes, *scratch, *last_values())
+        call = Call(
+            1,
+            len(launch.args),
+            launch.args,
+            len(launch.sizes),
+            launch.sizes,
+            *scratch,
+            *last_values(),
+        )
         if status := self.launch(ctypes.byref(call)):
             raise RuntimeError(f"the kernel failed with status {status}")
         results = [values[place] for place in case.spec["returned"]]
@@ -117,4 +129,8 @@ def nested(outline: Any, results: Iterator[torch.Tensor]) -> Any:
     text = outline["constant"]
     if text.startswith("device("):
         return torch.device(DEVICE)
-    return getattr(torch, text.removeprefix("torch.")) if text.startswith("torch.") else ast.literal_eval(text)
+    return (
+        getattr(torch, text.removeprefix("torch."))
+        if text.startswith("torch.")
+        else ast.literal_eval(text)
+    )

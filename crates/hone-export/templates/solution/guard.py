@@ -24,7 +24,9 @@ class FunctionKernel:
     def serves(self, case: Case, weights: Weights) -> bool:
         return True
 
-    def __call__(self, case: Case, leaves: dict[int, Any], args: Sequence[Any], weights: Weights) -> Any:
+    def __call__(
+        self, case: Case, leaves: dict[int, Any], args: Sequence[Any], weights: Weights
+    ) -> Any:
         return self.entry(*args)
 
 
@@ -33,13 +35,17 @@ class Guard:
         self.kernel = kernel
         self.cases = all_cases()
 
-    def __call__(self, args: Sequence[Any], weights: Weights, reference: Callable[..., Any], recompute: Any) -> Any:
+    def __call__(
+        self, args: Sequence[Any], weights: Weights, reference: Callable[..., Any], recompute: Any
+    ) -> Any:
         """`recompute` calls the reference on other arguments and weights."""
         for case in () if torch.is_autocast_enabled(DEVICE) else self.cases:
             leaves = case.leaves(args, weights)
             if leaves is None or not self.kernel.serves(case, weights):
                 continue
-            if not torch.is_grad_enabled() or not any(one.requires_grad for one in tensors_in([args, weights])):
+            if not torch.is_grad_enabled() or not any(
+                one.requires_grad for one in tensors_in([args, weights])
+            ):
                 return self.kernel(case, leaves, args, weights)
             # Autograd cannot follow a kernel that changes its arguments.
             if set(case.written(leaves)) <= set(case.plan["state"].values()):
@@ -47,7 +53,12 @@ class Guard:
         return reference(*args)
 
     def with_gradients(
-        self, case: Case, leaves: dict[int, Any], args: Sequence[Any], weights: Weights, recompute: Any
+        self,
+        case: Case,
+        leaves: dict[int, Any],
+        args: Sequence[Any],
+        weights: Weights,
+        recompute: Any,
     ) -> Any:
         def reference(stand_ins: dict[int, torch.Tensor]) -> list[torch.Tensor]:
             return results_of(case, recompute(*replaced((args, weights), stand_ins)))
@@ -57,8 +68,12 @@ class Guard:
         results = results_of(case, returned)
         tracked = {id(one): one for one in tensors_in([args, weights]) if one.requires_grad}
         is_repeatable = not case.written(leaves) and not case.spec["random"]
-        attached = Recomputed.apply(results, reference if is_repeatable else None, *tracked.values())
-        return replaced(returned, {id(old): new for old, new in zip(results, attached, strict=True)})
+        attached = Recomputed.apply(
+            results, reference if is_repeatable else None, *tracked.values()
+        )
+        return replaced(
+            returned, {id(old): new for old, new in zip(results, attached, strict=True)}
+        )
 
 
 def results_of(case: Case, returned: Any) -> list[torch.Tensor]:
@@ -115,11 +130,17 @@ def module(entry: Any, original: Any) -> Any:
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **kwargs)
             given = arguments(args, kwargs)
-            self._is_verified = any(is_same(given, arguments(*case.init[:2])) for case in guard.cases)
+            self._is_verified = any(
+                is_same(given, arguments(*case.init[:2])) for case in guard.cases
+            )
             self._modes = [part.training for part in self.modules()]
 
         def forward(self, *args: Any, **kwargs: Any) -> Any:
-            if kwargs or not self._is_verified or self._modes != [part.training for part in self.modules()]:
+            if (
+                kwargs
+                or not self._is_verified
+                or self._modes != [part.training for part in self.modules()]
+            ):
                 return super().forward(*args, **kwargs)
             return guard(args, state_of(self), super().forward, self._recompute)
 

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hone_build::{Judged, Plan, Stop};
 use hone_core::task::Values;
 use hone_core::verdict::{Depth, Evidence};
 use hone_core::{Error, Result, text};
@@ -13,8 +14,6 @@ use super::inputs::Inputs;
 use super::referee::Expected;
 use super::{JudgeServer, Rig, Shape, lock, rig};
 use crate::job::Audit;
-use hone_build::Plan;
-use hone_build::{Judged, Stop};
 
 /// For finding out which inputs matter, once one is known to.
 const EFFECTS_TIME: Duration = Duration::from_secs(2);
@@ -30,7 +29,10 @@ impl JudgeServer {
     pub(super) fn audit(&mut self, seed: u64) -> Result<Audit> {
         let bench = Rc::clone(&self.rig.bench);
         let _lock = lock::take(bench.device.facts());
-        let mut evidence = Evidence { notes: self.rig.programs.notes.clone(), ..Evidence::default() };
+        let mut evidence = Evidence {
+            notes: self.rig.programs.notes.clone(),
+            ..Evidence::default()
+        };
         let usual = self.rig.referee.expected(bench.representative(), seed)?;
         self.rig.refuse_unrepeatable(&usual)?;
         let (mut idle, mut zeros_fail) = (Idle::of(&usual.inputs, &bench.task), false);
@@ -39,7 +41,9 @@ impl JudgeServer {
 
         let hidden = self.hidden_shapes(Depth::Verdict, seed, &mut evidence)?;
         for case in self.rig.cases(&hidden, Depth::Verdict, seed) {
-            let Some(expected) = self.rig.usable(&case, &mut evidence)? else { continue };
+            let Some(expected) = self.rig.usable(&case, &mut evidence)? else {
+                continue;
+            };
             let Some(look) = self.rig.baseline_on(&expected)? else {
                 rig::note_dropped(&case, "the baseline fails on them", &mut evidence);
                 continue;
@@ -48,7 +52,8 @@ impl JudgeServer {
                 worst_excess = look.check.score.max(worst_excess);
             }
             evidence.checks.push(look.check);
-            // A task must be decidable on ordinary values, and not only where it overflows or meets a floor.
+            // A task must be decidable on ordinary values, and not only where it overflows or meets
+            // a floor.
             if case.family.is_extreme() {
                 continue;
             }
@@ -58,21 +63,37 @@ impl JudgeServer {
             }
         }
         if !zeros_fail {
-            return Err(Error::input("a kernel that writes only zeros would pass this task")
-                .hint("its outputs are zero, or lost in rounding: check the inputs' `values` and the reference"));
+            return Err(
+                Error::input("a kernel that writes only zeros would pass this task").hint(
+                    "its outputs are zero, or lost in rounding: check the inputs' `values` and \
+                     the reference",
+                ),
+            );
         }
         if worst_excess > 0.0 {
             let score = format!("{worst_excess:.0} yardsticks");
             evidence.notes.push(format!(
-                "the baseline's error is over the limit, at up to {score}; candidates may have twice its own"
+                "the baseline's error is over the limit, at up to {score}; candidates may have \
+                 twice its own"
             ));
         }
         evidence.notes.extend(idle.warning(bench.representative())?);
         evidence.notes.extend(self.unused_files(seed)?);
-        let time = |shape| Ok(self.rig.with_baseline(|rig, baseline| rig.time_alone(baseline, shape, seed))?.seconds);
+        let time = |shape| {
+            Ok(self
+                .rig
+                .with_baseline(|rig, baseline| rig.time_alone(baseline, shape, seed))?
+                .seconds)
+        };
         let seconds = bench.shapes.iter().map(time);
-        let baseline_seconds = seconds.collect::<Judged<_>>().map_err(|stop| stop.blaming("the baseline"))?;
-        Ok(Audit { evidence, baseline_seconds, ceilings: bench.device.ceilings()? })
+        let baseline_seconds = seconds
+            .collect::<Judged<_>>()
+            .map_err(|stop| stop.blaming("the baseline"))?;
+        Ok(Audit {
+            evidence,
+            baseline_seconds,
+            ceilings: bench.device.ceilings()?,
+        })
     }
 
     /// Breaks each of the baseline's side files in turn. If that goes unnoticed, so would an edit.
@@ -80,7 +101,13 @@ impl JudgeServer {
         const MAX_FILES: usize = 16;
         let (bench, mut notes) = (Rc::clone(&self.rig.bench), Vec::new());
         let baseline = &bench.task.baseline;
-        let paths = Vec::from_iter(baseline.files.keys().filter(|path| **path != baseline.main).take(MAX_FILES));
+        let paths = Vec::from_iter(
+            baseline
+                .files
+                .keys()
+                .filter(|path| **path != baseline.main)
+                .take(MAX_FILES),
+        );
         let broken = |path: &&String| {
             let mut broken = baseline.clone();
             broken.write(path, "#error broken\nbroken on purpose (\n".into())?;
@@ -89,13 +116,20 @@ impl JudgeServer {
         let built = self.builder.programs(paths.iter().map(broken).collect());
         let mut worker = None;
         for (path, program) in paths.into_iter().zip(built) {
-            let Ok(program) = Stop::split(program)? else { continue };
-            let mut side = worker.take().map_or_else(|| self.rig.pool.side(&program), Ok)?;
+            let Ok(program) = Stop::split(program)? else {
+                continue;
+            };
+            let mut side = worker
+                .take()
+                .map_or_else(|| self.rig.pool.side(&program), Ok)?;
             side.program = program;
             self.rig.pool.revive(&mut side)?;
             let expected = self.rig.referee.expected(bench.representative(), seed)?;
             if Stop::split(self.rig.run(&mut side, &expected.inputs))?.is_ok() {
-                notes.push(format!("the baseline runs with `{path}` broken, so an edit to that file would do nothing"));
+                notes.push(format!(
+                    "the baseline runs with `{path}` broken, so an edit to that file would do \
+                     nothing"
+                ));
             }
             worker = Some(side);
         }
@@ -109,12 +143,22 @@ impl Rig {
             return Err(Error::input(format!(
                 "the task is random: two runs on the same inputs give different `{output}`"
             ))
-            .hint("pass random numbers in as an input, and look for a race or for state kept between calls"));
+            .hint(
+                "pass random numbers in as an input, and look for a race or for state kept \
+                 between calls",
+            ));
         }
         let (task, inputs) = (Arc::clone(&self.bench.task), &*expected.inputs);
-        if let Some(size) = task.rules.batch_invariant.as_ref().filter(|size| !task.ranges.contains_key(*size)) {
-            return Err(Error::input(format!("`batch_invariant` names `{size}`, which may not vary"))
-                .hint("give it a range under `[sizes]`"));
+        if let Some(size) = task
+            .rules
+            .batch_invariant
+            .as_ref()
+            .filter(|size| !task.ranges.contains_key(*size))
+        {
+            return Err(Error::input(format!(
+                "`batch_invariant` names `{size}`, which may not vary"
+            ))
+            .hint("give it a range under `[sizes]`"));
         }
         if !task.rules.identical {
             return Ok(());
@@ -126,14 +170,18 @@ impl Rig {
             Ok(rig.first_change(&first, inputs, false)?)
         });
         match change.map_err(|stop| stop.blaming("the baseline"))? {
-            Some(change) => Err(Error::input(format!("the baseline's bits change between calls: {change}"))
-                .hint("no kernel can be identical to it; use `numerics = \"rule\"`")),
+            Some(change) => Err(Error::input(format!(
+                "the baseline's bits change between calls: {change}"
+            ))
+            .hint("no kernel can be identical to it; use `numerics = \"rule\"`")),
             None => Ok(()),
         }
     }
 
     fn zeros_fail(&mut self, expected: &Expected) -> Result<bool> {
-        let Shape { workload, layout, .. } = &*expected.inputs.case.shape;
+        let Shape {
+            workload, layout, ..
+        } = &*expected.inputs.case.shape;
         self.bench.stage(&expected.inputs, 0..1, None)?;
         for (index, ..) in workload.outputs() {
             self.bench.device.write(
@@ -149,18 +197,33 @@ impl Rig {
 impl Idle {
     /// Integers that cannot be drawn again cannot safely be changed, and are taken to matter.
     fn of(inputs: &Inputs, task: &hone_core::Task) -> Self {
-        let all = || inputs.case.shape.workload.inputs().filter(|(_, _, tensor)| tensor.elements() > 0);
-        let is_drawn =
-            |values: &Option<Values>| matches!(values, Some(Values::Integers { .. })) && task.generator.is_none();
-        let changeable = all().filter(|(_, arg, tensor)| arg.dtype.is_float() || is_drawn(&tensor.values));
+        let all = || {
+            inputs
+                .case
+                .shape
+                .workload
+                .inputs()
+                .filter(|(_, _, tensor)| tensor.elements() > 0)
+        };
+        let is_drawn = |values: &Option<Values>| {
+            matches!(values, Some(Values::Integers { .. })) && task.generator.is_none()
+        };
+        let changeable =
+            all().filter(|(_, arg, tensor)| arg.dtype.is_float() || is_drawn(&tensor.values));
         let inputs = Vec::from_iter(changeable.map(|(index, ..)| index));
-        Self { any_matters: inputs.len() < all().count() || inputs.is_empty(), inputs, spent: Duration::ZERO }
+        Self {
+            any_matters: inputs.len() < all().count() || inputs.is_empty(),
+            inputs,
+            spent: Duration::ZERO,
+        }
     }
 
     fn narrow(&mut self, rig: &mut Rig, expected: &Expected) -> Result<()> {
         for index in std::mem::take(&mut self.inputs) {
             let start = Instant::now();
-            if (self.any_matters && self.spent > EFFECTS_TIME) || rig.referee.depends_on(expected, index)? {
+            if (self.any_matters && self.spent > EFFECTS_TIME)
+                || rig.referee.depends_on(expected, index)?
+            {
                 self.any_matters = true;
             } else {
                 self.inputs.push(index);
@@ -171,12 +234,23 @@ impl Idle {
     }
 
     fn warning(&self, shape: &Shape) -> Result<Option<String>> {
-        let names = text::join(self.inputs.iter().map(|index| format!("`{}`", shape.workload.args[*index].name)), ", ");
+        let names = text::join(
+            self.inputs
+                .iter()
+                .map(|index| format!("`{}`", shape.workload.args[*index].name)),
+            ", ",
+        );
         if !self.any_matters {
-            return Err(Error::input(format!("the task is constant: its outputs do not depend on {names}"))
-                .hint("a kernel that reads nothing would pass; check the reference, and the inputs' `values`"));
+            return Err(Error::input(format!(
+                "the task is constant: its outputs do not depend on {names}"
+            ))
+            .hint(
+                "a kernel that reads nothing would pass; check the reference, and the inputs' \
+                 `values`",
+            ));
         }
-        Ok((!names.is_empty())
-            .then(|| format!("no effect above rounding, so a kernel that ignores it passes: {names}")))
+        Ok((!names.is_empty()).then(|| {
+            format!("no effect above rounding, so a kernel that ignores it passes: {names}")
+        }))
     }
 }

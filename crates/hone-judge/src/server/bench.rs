@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use hone_build::Program;
 use hone_core::task::Workload;
 use hone_core::{DeviceFacts, Digest, Dtype, Error, Result, Target, Task, text};
+use hone_device::layout::Layout;
 use hone_device::ops::{GUARD_BYTE, Randomness, Source};
 use hone_device::{Buffer, Device};
 
 use super::guards::Marks;
 use super::inputs::Inputs;
 use crate::worker::Call;
-use hone_build::Program;
-use hone_device::layout::Layout;
 
 /// The most slots that timing goes round, for warming up and for timed calls each.
 pub const MAX_SLOTS: usize = 1024;
@@ -30,16 +30,29 @@ pub struct Shape {
 
 impl Shape {
     pub fn new(workload: Workload, hidden: bool) -> Rc<Self> {
-        Rc::new(Self { layout: Layout::native(&workload), key: Digest::of(&(&workload, hidden)), workload, hidden })
+        Rc::new(Self {
+            layout: Layout::native(&workload),
+            key: Digest::of(&(&workload, hidden)),
+            workload,
+            hidden,
+        })
     }
 
     pub fn call<'a>(&'a self, program: &'a Program) -> Call<'a> {
-        Call { program: program.on(&self.workload), workload: &self.workload, layout: &self.layout }
+        Call {
+            program: program.on(&self.workload),
+            workload: &self.workload,
+            layout: &self.layout,
+        }
     }
 
     /// For a message.
     pub fn name(&self) -> String {
-        format!("{}{}", if self.hidden { "the hidden sizes " } else { "" }, self.workload.name)
+        format!(
+            "{}{}",
+            if self.hidden { "the hidden sizes " } else { "" },
+            self.workload.name
+        )
     }
 }
 
@@ -72,17 +85,33 @@ impl Bench {
     pub fn check_room(task: &Task, facts: &DeviceFacts) -> Result<()> {
         for workload in &task.workloads {
             let truths = workload.outputs().map(|(_, arg, tensor)| {
-                tensor.elements() * if arg.dtype.is_float() { Dtype::Fp64 } else { arg.dtype }.bytes()
+                tensor.elements()
+                    * if arg.dtype.is_float() {
+                        Dtype::Fp64
+                    } else {
+                        arg.dtype
+                    }
+                    .bytes()
             });
-            let layouts = [Layout::native(workload), Layout::initial(workload), Layout::widened(workload, Dtype::Fp64)];
-            let needed = layouts.iter().map(Layout::bytes).chain(truths).sum::<usize>() as u64;
+            let layouts = [
+                Layout::native(workload),
+                Layout::initial(workload),
+                Layout::widened(workload, Dtype::Fp64),
+            ];
+            let needed = layouts
+                .iter()
+                .map(Layout::bytes)
+                .chain(truths)
+                .sum::<usize>() as u64;
             if needed > facts.memory_bytes {
                 let (needed, there) = (text::size(needed), text::size(facts.memory_bytes));
                 return Err(Error::input(format!(
                     "judging {} takes {needed}, and {} has {there}",
                     workload.name, facts.name
                 ))
-                .hint("the reference needs its own float64 copy of each tensor: use smaller sizes"));
+                .hint(
+                    "the reference needs its own float64 copy of each tensor: use smaller sizes",
+                ));
             }
         }
         Ok(())
@@ -90,22 +119,47 @@ impl Bench {
 
     /// `bytes`, and where sizes may vary, enough more for hidden ones.
     pub fn with_room_to_vary(task: &Task, bytes: usize) -> usize {
-        if task.ranges.is_empty() { bytes } else { (bytes + bytes / 8).max(64 << 20) }
+        if task.ranges.is_empty() {
+            bytes
+        } else {
+            (bytes + bytes / 8).max(64 << 20)
+        }
     }
 
     pub fn new(task: Arc<Task>, device: Rc<Device>, no_race: bool) -> Result<Self> {
-        let shapes = Vec::from_iter(task.workloads.iter().map(|workload| Shape::new(workload.clone(), false)));
-        // Half a millisecond of an H100's bandwidth is 1.5 GB, and each call of a block gets its own slot.
-        // Hidden sizes need the room too, and must not depend on whether there is a race.
+        let shapes = Vec::from_iter(
+            task.workloads
+                .iter()
+                .map(|workload| Shape::new(workload.clone(), false)),
+        );
+        // Half a millisecond of an H100's bandwidth is 1.5 GB, and each call of a block gets its
+        // own slot. Hidden sizes need the room too, and must not depend on whether there is
+        // a race.
         let most = match task.target {
             Target::Cuda if no_race && task.ranges.is_empty() => 256 << 20,
             Target::Cuda => 2 << 30,
             Target::Cpu => 128 << 20,
         };
         let budget = most.min(device.facts().memory_bytes as usize / 8);
-        let wanted = |slot: usize| (2 * MAX_SLOTS * slot).min(budget).max(Self::with_room_to_vary(&task, slot));
-        let slots = device.allocate(shapes.iter().map(|shape| wanted(shape.layout.bytes())).max().unwrap_or(0))?;
-        Ok(Self { task, shapes, slots, marks: Marks::new(&device)?, device })
+        let wanted = |slot: usize| {
+            (2 * MAX_SLOTS * slot)
+                .min(budget)
+                .max(Self::with_room_to_vary(&task, slot))
+        };
+        let slots = device.allocate(
+            shapes
+                .iter()
+                .map(|shape| wanted(shape.layout.bytes()))
+                .max()
+                .unwrap_or(0),
+        )?;
+        Ok(Self {
+            task,
+            shapes,
+            slots,
+            marks: Marks::new(&device)?,
+            device,
+        })
     }
 
     pub fn representative(&self) -> &Rc<Shape> {
@@ -118,13 +172,23 @@ impl Bench {
         if slots.is_empty() {
             return Ok(());
         }
-        let Shape { workload, layout, .. } = &*inputs.case.shape;
+        let Shape {
+            workload, layout, ..
+        } = &*inputs.case.shape;
         // The guard byte is poison to every floating type.
-        self.slots.fill(slots.start * layout.bytes(), slots.len() * layout.bytes(), GUARD_BYTE)?;
+        self.slots.fill(
+            slots.start * layout.bytes(),
+            slots.len() * layout.bytes(),
+            GUARD_BYTE,
+        )?;
         for (index, _, tensor) in workload.tensors() {
             for band in layout.guards(&self.slots, slots.start, index) {
                 if let (Some(mark), _) = self.marks.of(band, tensor, &inputs.case) {
-                    self.device.write(band.in_slots(slots.len(), layout.bytes()), mark, Randomness::default())?;
+                    self.device.write(
+                        band.in_slots(slots.len(), layout.bytes()),
+                        mark,
+                        Randomness::default(),
+                    )?;
                 }
             }
         }
@@ -135,8 +199,15 @@ impl Bench {
                 (None, _) if arg.dtype.is_float() => continue,
                 (None, _) => Source::Poison,
             };
-            let randomness = Randomness { seed: redraw.unwrap_or(0), stream: index as u64 };
-            self.device.write(layout.storage_in(&self.slots, &slots, index), source, randomness)?;
+            let randomness = Randomness {
+                seed: redraw.unwrap_or(0),
+                stream: index as u64,
+            };
+            self.device.write(
+                layout.storage_in(&self.slots, &slots, index),
+                source,
+                randomness,
+            )?;
         }
         Ok(())
     }

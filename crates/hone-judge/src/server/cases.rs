@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use hone_build::{Judged, Reference, Stop};
 use hone_core::task::Whereabouts;
 use hone_core::verdict::{Depth, Evidence, Failure, Numerics, Rejection};
 use hone_core::{Family, Result, text};
@@ -13,8 +14,6 @@ use super::inputs::Case;
 use super::look::Look;
 use super::referee::Expected;
 use super::{Rig, Shape, Side};
-use hone_build::Reference;
-use hone_build::{Judged, Stop};
 
 /// At a promotion, so many workloads get hidden sizes near them.
 const MAX_NEIGHBOURHOODS: usize = 4;
@@ -22,14 +21,21 @@ const SHRINKING_TIME: Duration = Duration::from_secs(1);
 
 impl Rig {
     /// The same seed gives the same sizes.
-    pub fn hidden_shapes(&mut self, depth: Depth, seed: u64, evidence: &mut Evidence) -> Result<Vec<Rc<Shape>>> {
+    pub fn hidden_shapes(
+        &mut self,
+        depth: Depth,
+        seed: u64,
+        evidence: &mut Evidence,
+    ) -> Result<Vec<Rc<Shape>>> {
         let (bench, mut rng) = (Rc::clone(&self.bench), StdRng::seed_from_u64(seed));
         let (task, usual) = (&bench.task, &bench.representative().workload);
         if task.ranges.is_empty() || depth == Depth::Rival {
             return Ok(Vec::new());
         }
-        let mut wanted =
-            Vec::from([Whereabouts::Small, Whereabouts::Least, Whereabouts::Below].map(|place| (usual, place)));
+        let mut wanted = Vec::from(
+            [Whereabouts::Small, Whereabouts::Least, Whereabouts::Below]
+                .map(|place| (usual, place)),
+        );
         if depth == Depth::Promotion {
             wanted.extend((0..task.ranges.len()).map(|size| (usual, Whereabouts::Most(size))));
             for like in task.workloads.sample(&mut rng, MAX_NEIGHBOURHOODS) {
@@ -37,12 +43,17 @@ impl Rig {
             }
         }
         let (mut shapes, mut seen) = (Vec::new(), Vec::new());
-        for workload in wanted.into_iter().filter_map(|(like, place)| task.hidden(like, place, &mut rng)) {
+        for workload in wanted
+            .into_iter()
+            .filter_map(|(like, place)| task.hidden(like, place, &mut rng))
+        {
             let name = workload.name.clone();
             if !seen.contains(&name) {
                 match self.referee.hidden_shape(workload)? {
                     Ok(shape) => shapes.push(shape),
-                    Err(why) => evidence.unchecked.push(format!("on the hidden sizes {name}: {why}")),
+                    Err(why) => evidence
+                        .unchecked
+                        .push(format!("on the hidden sizes {name}: {why}")),
                 }
                 seen.push(name);
             }
@@ -50,8 +61,8 @@ impl Rig {
         Ok(shapes)
     }
 
-    /// The task's own inputs come first, on its smallest workload first: they are the likeliest to fail, and
-    /// the easiest to debug.
+    /// The task's own inputs come first, on its smallest workload first: they are the likeliest to
+    /// fail, and the easiest to debug.
     pub fn cases(&self, hidden: &[Rc<Shape>], depth: Depth, seed: u64) -> Vec<Case> {
         let mut declared = Vec::from_iter(&self.bench.shapes);
         declared.sort_by_key(|shape| shape.layout.bytes());
@@ -61,14 +72,28 @@ impl Rig {
                 Family::Own => true,
                 // A lane past the end that reads as 0 wins a maximum only over negative values.
                 Family::Centred | Family::Negative if shape.hidden => true,
-                _ => !shape.hidden && (depth == Depth::Promotion || *shape == self.bench.representative()),
+                _ => {
+                    !shape.hidden
+                        && (depth == Depth::Promotion || *shape == self.bench.representative())
+                }
             };
             let shapes = declared.iter().copied().chain(hidden).filter(is_tried);
-            cases.extend(shapes.map(|shape| Case { family, ..Case::own(shape, seed) }));
+            cases.extend(shapes.map(|shape| Case {
+                family,
+                ..Case::own(shape, seed)
+            }));
         }
-        // Where no family alters a script's inputs, only a second draw shows that a kernel remembers its answer.
-        for shape in declared.into_iter().filter(|shape| shape.workload.scripted.is_some()) {
-            if shape.workload.inputs().all(|(_, arg, tensor)| arg.dtype.precision().is_none() || tensor.fixed) {
+        // Where no family alters a script's inputs, only a second draw shows that a kernel
+        // remembers its answer.
+        for shape in declared
+            .into_iter()
+            .filter(|shape| shape.workload.scripted.is_some())
+        {
+            if shape
+                .workload
+                .inputs()
+                .all(|(_, arg, tensor)| arg.dtype.precision().is_none() || tensor.fixed)
+            {
                 // A script is not given a seed's lowest bit.
                 cases.push(Case::own(shape, seed.wrapping_add(2)));
             }
@@ -76,17 +101,26 @@ impl Rig {
         cases
     }
 
-    pub fn check_case(&mut self, side: &mut Side, case: &Case, depth: Depth, evidence: &mut Evidence) -> Judged<()> {
-        let Some(expected) = self.usable(case, evidence)? else { return Ok(()) };
+    pub fn check_case(
+        &mut self,
+        side: &mut Side,
+        case: &Case,
+        depth: Depth,
+        evidence: &mut Evidence,
+    ) -> Judged<()> {
+        let Some(expected) = self.usable(case, evidence)? else {
+            return Ok(());
+        };
         self.pool.revive(side)?;
         let looked = self.call(side, &expected);
         let is_first = case.is_declared() && case.shape == *self.bench.representative();
         if is_first && looked.is_ok() {
             match self.referee.ask_format(&expected.inputs) {
                 Ok(said) => evidence.format_check = said,
-                Err(error) => evidence
-                    .unchecked
-                    .push(format!("by the format's own checker: {}", text::first_line(&error.message))),
+                Err(error) => evidence.unchecked.push(format!(
+                    "by the format's own checker: {}",
+                    text::first_line(&error.message)
+                )),
             }
         }
         if self.bench.task.rules.identical
@@ -103,7 +137,9 @@ impl Rig {
                 evidence.checks.push(look.check);
             }
             Ok(None) => self.pool.revive(side)?,
-            Err(Stop::Rejected(rejection)) if rejection.failure == Failure::Wrong && depth != Depth::Rival => {
+            Err(Stop::Rejected(rejection))
+                if rejection.failure == Failure::Wrong && depth != Depth::Rival =>
+            {
                 drop(expected);
                 return Err(self.shrunk(side, case, rejection)?.into());
             }
@@ -118,30 +154,51 @@ impl Rig {
             let bits_changed = look.fingerprints != baseline.fingerprints;
             // Between equally good kernels, the inputs' luck would decide.
             let is_nearer = look.error < 0.98 * baseline.error;
-            Numerics { bits_changed, nearer_to_float64: (bits_changed && has_truth).then_some(is_nearer) }
+            Numerics {
+                bits_changed,
+                nearer_to_float64: (bits_changed && has_truth).then_some(is_nearer),
+            }
         }))
     }
 
     /// Adds the smallest sizes that are found to fail too.
-    fn shrunk(&mut self, side: &mut Side, case: &Case, mut rejection: Rejection) -> Result<Rejection> {
+    fn shrunk(
+        &mut self,
+        side: &mut Side,
+        case: &Case,
+        mut rejection: Rejection,
+    ) -> Result<Rejection> {
         let (start, seed, task) = (Instant::now(), !case.seed, self.bench.task.clone());
         let (mut smallest, mut found) = (Rc::clone(&case.shape), None);
         let mut to_try = task.smaller(&smallest.workload).into_iter();
-        while let Some(workload) =
-            to_try.next().filter(|_| start.elapsed() < SHRINKING_TIME && !side.worker.is_spoilt())
+        while let Some(workload) = to_try
+            .next()
+            .filter(|_| start.elapsed() < SHRINKING_TIME && !side.worker.is_spoilt())
         {
-            let Ok(shape) = self.referee.hidden_shape(workload)? else { continue };
-            let smaller = Case { family: case.family, ..Case::own(&shape, seed) };
-            let Some(expected) = self.usable(&smaller, &mut Evidence::default())? else { continue };
+            let Ok(shape) = self.referee.hidden_shape(workload)? else {
+                continue;
+            };
+            let smaller = Case {
+                family: case.family,
+                ..Case::own(&shape, seed)
+            };
+            let Some(expected) = self.usable(&smaller, &mut Evidence::default())? else {
+                continue;
+            };
             let looked = self.call(side, &expected);
-            if let Err(failure) = Stop::split(self.weigh(looked, &expected, &mut Evidence::default()))? {
+            if let Err(failure) =
+                Stop::split(self.weigh(looked, &expected, &mut Evidence::default()))?
+            {
                 (smallest, found) = (shape, Some(failure.reason));
                 to_try = task.smaller(&smallest.workload).into_iter();
             }
         }
         self.forget(seed);
         if let Some(reason) = found {
-            rejection.reason += &format!("\nthe smallest failure found: {}", text::first_line(&reason));
+            rejection.reason += &format!(
+                "\nthe smallest failure found: {}",
+                text::first_line(&reason)
+            );
         }
         Ok(rejection)
     }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use hone_build::{Host, Judged, Stop};
 use hone_core::verdict::{Depth, Evidence, Failure};
 use hone_core::{Candidate, Scope, Target, Task, text};
 use serde::Deserialize;
@@ -11,8 +12,6 @@ use super::inputs::{Case, Inputs};
 use super::referee::Expected;
 use super::{Bench, Rig, Shape, Side};
 use crate::worker::{Request, Setup};
-use hone_build::Host;
-use hone_build::{Judged, Stop};
 
 const ROWS_TO_COMPARE: u64 = 32;
 /// What is under these names in torch.
@@ -35,7 +34,13 @@ const LIBRARY_OPERATORS: [(&str, &[&str]); 2] = [
     ),
     (
         "cudnn",
-        &["convolution", "_convolution", "_scaled_dot_product_cudnn_attention", "cudnn_batch_norm", "_cudnn_rnn"],
+        &[
+            "convolution",
+            "_convolution",
+            "_scaled_dot_product_cudnn_attention",
+            "cudnn_batch_norm",
+            "_cudnn_rnn",
+        ],
     ),
 ];
 
@@ -59,8 +64,15 @@ impl Rig {
         seed: u64,
         evidence: &mut Evidence,
     ) -> Judged<()> {
-        let expected = self.referee.expected(&Rc::clone(self.bench.representative()), seed)?;
-        self.repeat(side, &expected, if depth == Depth::Promotion { 8 } else { 2 }, evidence)?;
+        let expected = self
+            .referee
+            .expected(&Rc::clone(self.bench.representative()), seed)?;
+        self.repeat(
+            side,
+            &expected,
+            if depth == Depth::Promotion { 8 } else { 2 },
+            evidence,
+        )?;
         self.check_habits(side, &expected.inputs)?;
         if side.program.host() == Host::Native {
             check_libraries(side, &self.bench.task, evidence)?;
@@ -74,18 +86,30 @@ impl Rig {
         Ok(())
     }
 
-    fn repeat(&mut self, side: &mut Side, expected: &Expected, times: usize, evidence: &mut Evidence) -> Judged<()> {
+    fn repeat(
+        &mut self,
+        side: &mut Side,
+        expected: &Expected,
+        times: usize,
+        evidence: &mut Evidence,
+    ) -> Judged<()> {
         let (inputs, mut first) = (&*expected.inputs, None);
         for _ in 0..times {
             let mut looked = self.call(side, expected);
             for flaw in looked.iter_mut().flat_map(|look| &mut look.flaws) {
-                flaw.reason +=
-                    "\nit was right on these inputs before: look for a race, or for state kept between calls";
+                flaw.reason += "\nit was right on these inputs before: look for a race, or for \
+                                state kept between calls";
             }
-            if looked.as_ref().is_ok_and(|look| !look.is_gravely_flawed()) && self.bench.task.rules.deterministic {
-                let kept = first.take().map_or_else(|| self.keep_outputs(0, inputs, inputs), Ok)?;
+            if looked.as_ref().is_ok_and(|look| !look.is_gravely_flawed())
+                && self.bench.task.rules.deterministic
+            {
+                let kept = first
+                    .take()
+                    .map_or_else(|| self.keep_outputs(0, inputs, inputs), Ok)?;
                 if let Some(change) = self.first_change(first.insert(kept), inputs, false)? {
-                    let reason = format!("the task demands the same bits on every call, and on a repeat {change}");
+                    let reason = format!(
+                        "the task demands the same bits on every call, and on a repeat {change}"
+                    );
                     return Err(Failure::Wrong.because(reason).into());
                 }
             }
@@ -103,21 +127,35 @@ impl Rig {
         self.bench.device.finish()?;
         let said = side.ask(&inputs.case.shape, |id| Request::Habits { id, operators })?;
         side.worker.rest()?;
-        serde_json::from_value(said)
-            .map_err(|_| Failure::Crashed.because("the kernel garbled its worker's answer").into())
+        serde_json::from_value(said).map_err(|_| {
+            Failure::Crashed
+                .because("the kernel garbled its worker's answer")
+                .into()
+        })
     }
 
     fn check_habits(&mut self, side: &mut Side, inputs: &Inputs) -> Judged<()> {
         let task = Arc::clone(&self.bench.task);
         let habits = self.habits(side, inputs, !task.rules.forbid.is_empty())?;
         let used = habits.operators.iter().map(|name| {
-            let library = LIBRARY_OPERATORS.iter().find(|(_, operators)| operators.contains(&name.as_str()));
-            (format!("aten::{name}"), library.map(|(library, _)| *library))
+            let library = LIBRARY_OPERATORS
+                .iter()
+                .find(|(_, operators)| operators.contains(&name.as_str()));
+            (
+                format!("aten::{name}"),
+                library.map(|(library, _)| *library),
+            )
         });
         for (operator, library) in used {
-            if let Some(entry) = task.rules.forbidding(&operator).or_else(|| task.rules.forbidding(library?)) {
+            if let Some(entry) = task
+                .rules
+                .forbidding(&operator)
+                .or_else(|| task.rules.forbidding(library?))
+            {
                 return Err(Failure::Wrong
-                    .because(format!("it calls `{operator}`, and the task forbids `{entry}`"))
+                    .because(format!(
+                        "it calls `{operator}`, and the task forbids `{entry}`"
+                    ))
                     .into());
             }
         }
@@ -127,38 +165,76 @@ impl Rig {
         let usual = self.with_baseline(|rig, baseline| rig.habits(baseline, inputs, false));
         let usual = usual.map_err(|stop| stop.blaming("the baseline"))?;
         let reason = match habits {
-            Habits { shares_outputs: true, .. } if !usual.shares_outputs => {
+            Habits {
+                shares_outputs: true,
+                ..
+            } if !usual.shares_outputs => {
                 "two calls return the same memory, so the second overwrites the first's result"
             }
-            Habits { returns_views: true, .. } if !usual.returns_views => {
-                "it returns a view where the baseline returns a tensor of its own, which leaves the work to its caller"
+            Habits {
+                returns_views: true,
+                ..
+            } if !usual.returns_views => {
+                "it returns a view where the baseline returns a tensor of its own, which leaves \
+                 the work to its caller"
             }
             _ => return Ok(()),
         };
         Err(Failure::Wrong.because(reason).into())
     }
 
-    fn vary_the_batch(&mut self, side: &mut Side, inputs: &Inputs, size: &str, evidence: &mut Evidence) -> Judged<()> {
+    fn vary_the_batch(
+        &mut self,
+        side: &mut Side,
+        inputs: &Inputs,
+        size: &str,
+        evidence: &mut Evidence,
+    ) -> Judged<()> {
         let (task, whole) = (Arc::clone(&self.bench.task), &inputs.case.shape.workload);
         let mut tried = false;
-        for smaller in task.smaller(whole).into_iter().filter(|smaller| smaller.sizes[size] < whole.sizes[size]) {
-            let Some(smaller) = task.resized(whole, &Scope::from([(size.to_owned(), smaller.sizes[size])])) else {
+        for smaller in task
+            .smaller(whole)
+            .into_iter()
+            .filter(|smaller| smaller.sizes[size] < whole.sizes[size])
+        {
+            let Some(smaller) = task.resized(
+                whole,
+                &Scope::from([(size.to_owned(), smaller.sizes[size])]),
+            ) else {
                 continue;
             };
-            let Ok(shape) = self.referee.hidden_shape(smaller)? else { continue };
-            let is_corner = shape.workload.tensors().zip(whole.tensors()).all(|((_, _, part), (_, _, all))| {
-                part.shape.len() == all.shape.len() && part.shape.iter().zip(&all.shape).all(|(part, all)| part <= all)
-            });
+            let Ok(shape) = self.referee.hidden_shape(smaller)? else {
+                continue;
+            };
+            let is_corner =
+                shape
+                    .workload
+                    .tensors()
+                    .zip(whole.tensors())
+                    .all(|((_, _, part), (_, _, all))| {
+                        part.shape.len() == all.shape.len()
+                            && part
+                                .shape
+                                .iter()
+                                .zip(&all.shape)
+                                .all(|(part, all)| part <= all)
+                    });
             if !is_corner || shape.workload.args.len() != whole.args.len() {
                 continue;
             }
             let (less, more) = (shape.workload.sizes[size], whole.sizes[size]);
-            // Another order of summation leaves about half of all rows as they were, so a few prove nothing.
+            // Another order of summation leaves about half of all rows as they were, so a few prove
+            // nothing.
             for draw in 0..ROWS_TO_COMPARE.div_ceil(less.max(1) as u64) {
-                let redrawn = (draw > 0).then(|| inputs.redraw(&self.bench, draw)).transpose()?;
-                if let Some(change) = self.change_in_corner(side, redrawn.as_ref().unwrap_or(inputs), &shape)? {
+                let redrawn = (draw > 0)
+                    .then(|| inputs.redraw(&self.bench, draw))
+                    .transpose()?;
+                if let Some(change) =
+                    self.change_in_corner(side, redrawn.as_ref().unwrap_or(inputs), &shape)?
+                {
                     let reason = format!(
-                        "a row's bits must not depend on `{size}`, and with {less} in place of {more}, {change}"
+                        "a row's bits must not depend on `{size}`, and with {less} in place of \
+                         {more}, {change}"
                     );
                     return Err(Failure::Wrong.because(reason).into());
                 }
@@ -167,12 +243,19 @@ impl Rig {
         }
         match tried {
             true => evidence.passed.push("batch invariance".into()),
-            false => evidence.unchecked.push(format!("for batch invariance: `{size}` can be no smaller")),
+            false => evidence
+                .unchecked
+                .push(format!("for batch invariance: `{size}` can be no smaller")),
         }
         Ok(())
     }
 
-    fn change_in_corner(&mut self, side: &mut Side, inputs: &Inputs, corner: &Rc<Shape>) -> Judged<Option<String>> {
+    fn change_in_corner(
+        &mut self,
+        side: &mut Side,
+        inputs: &Inputs,
+        corner: &Rc<Shape>,
+    ) -> Judged<Option<String>> {
         let part = inputs.corner(&self.bench, corner)?;
         self.run(side, inputs)?;
         let kept = self.keep_outputs(0, inputs, &part)?;
@@ -180,8 +263,15 @@ impl Rig {
         Ok(self.first_change(&kept, &part, false)?)
     }
 
-    /// Tries sizes at which a 32-bit index overflows, if the task's ranges reach them. They need a rig of their own.
-    pub fn probe_the_largest(&mut self, side: &Side, setup: &Setup, seed: u64, evidence: &mut Evidence) -> Judged<()> {
+    /// Tries sizes at which a 32-bit index overflows, if the task's ranges reach them. They need a
+    /// rig of their own.
+    pub fn probe_the_largest(
+        &mut self,
+        side: &Side,
+        setup: &Setup,
+        seed: u64,
+        evidence: &mut Evidence,
+    ) -> Judged<()> {
         const ELEMENTS: usize = (1 << 31) + (1 << 22);
         let task = Arc::clone(&self.bench.task);
         let is_covered = task
@@ -189,15 +279,28 @@ impl Rig {
             .iter()
             .flat_map(|workload| workload.tensors())
             .any(|(_, _, tensor)| tensor.span() > ELEMENTS);
-        let largest = task.workloads.iter().max_by_key(|workload| workload.bytes()).filter(|_| !is_covered);
-        let Some(largest) = largest.and_then(|like| task.spanning(like, ELEMENTS)) else { return Ok(()) };
+        let largest = task
+            .workloads
+            .iter()
+            .max_by_key(|workload| workload.bytes())
+            .filter(|_| !is_covered);
+        let Some(largest) = largest.and_then(|like| task.spanning(like, ELEMENTS)) else {
+            return Ok(());
+        };
         let name = largest.name.clone();
         let mut probe = || {
             if task.target == Target::Cpu {
                 return Err(hone_core::Error::input("that takes too long on a CPU").into());
             }
-            let workload = self.referee.described(largest.clone())?.map_err(hone_core::Error::input)?;
-            let task = Task { workloads: vec![workload], ranges: Default::default(), ..(*task).clone() };
+            let workload = self
+                .referee
+                .described(largest.clone())?
+                .map_err(hone_core::Error::input)?;
+            let task = Task {
+                workloads: vec![workload],
+                ranges: Default::default(),
+                ..(*task).clone()
+            };
             Bench::check_room(&task, self.bench.device.facts())?;
             let bench = Bench::new(Arc::new(task), Rc::clone(&self.bench.device), true)?;
             let mut annex = Rig::new(bench, self.programs.clone(), setup.clone())?;
@@ -208,12 +311,15 @@ impl Rig {
         match probe() {
             Ok(()) => evidence.passed.push("64-bit indices".into()),
             Err(Stop::Error(error)) => {
-                evidence
-                    .unchecked
-                    .push(format!("on over 2^31 elements ({name}): {}", text::first_line(&error.message)));
+                evidence.unchecked.push(format!(
+                    "on over 2^31 elements ({name}): {}",
+                    text::first_line(&error.message)
+                ));
             }
             Err(Stop::Rejected(mut rejection)) => {
-                rejection.reason += &format!("\nwith {name} a tensor has over 2^31 elements: index it with 64 bits");
+                rejection.reason += &format!(
+                    "\nwith {name} a tensor has over 2^31 elements: index it with 64 bits"
+                );
                 return Err(rejection.into());
             }
         }
@@ -226,13 +332,20 @@ fn check_libraries(side: &Side, task: &Task, evidence: &mut Evidence) -> Judged<
         return Ok(());
     }
     let loaded = side.worker.libraries().unwrap_or_else(|error| {
-        evidence.unchecked.push(format!("for forbidden libraries that it loads: {error}"));
+        evidence
+            .unchecked
+            .push(format!("for forbidden libraries that it loads: {error}"));
         Vec::new()
     });
-    match loaded.iter().find_map(|library| task.rules.forbidding(library)) {
-        Some(entry) => {
-            Err(Failure::Wrong.because(format!("it loads a library that the task forbids: `{entry}`")).into())
-        }
+    match loaded
+        .iter()
+        .find_map(|library| task.rules.forbidding(library))
+    {
+        Some(entry) => Err(Failure::Wrong
+            .because(format!(
+                "it loads a library that the task forbids: `{entry}`"
+            ))
+            .into()),
         None => Ok(()),
     }
 }

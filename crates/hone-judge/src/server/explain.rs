@@ -21,23 +21,43 @@ pub fn element(
     extents: &[usize],
     index: usize,
 ) -> Result<String> {
-    let (got, truth) =
-        (bench.device.spelling(actual, index, arg.dtype)?, bench.device.spelling(right, index, arg.dtype)?);
-    Ok(format!("{} is {got} and should be {truth}", place(arg, extents, index)))
+    let (got, truth) = (
+        bench.device.spelling(actual, index, arg.dtype)?,
+        bench.device.spelling(right, index, arg.dtype)?,
+    );
+    Ok(format!(
+        "{} is {got} and should be {truth}",
+        place(arg, extents, index)
+    ))
 }
 
 fn place(arg: &Arg, extents: &[usize], index: usize) -> String {
     match extents {
         [] => arg.name.clone(),
-        _ => format!("{}[{}]", arg.name, text::join(Tensor::coordinates(extents, index), ", ")),
+        _ => format!(
+            "{}[{}]",
+            arg.name,
+            text::join(Tensor::coordinates(extents, index), ", ")
+        ),
     }
 }
 
-pub fn miss(bench: &Bench, slot: usize, expected: &Expected, output: &Output, miss: Miss) -> Result<String> {
+pub fn miss(
+    bench: &Bench,
+    slot: usize,
+    expected: &Expected,
+    output: &Output,
+    miss: Miss,
+) -> Result<String> {
     let case = &expected.inputs.case;
-    let Shape { workload, layout, .. } = &*case.shape;
+    let Shape {
+        workload, layout, ..
+    } = &*case.shape;
     let (arg, occasion) = (&workload.args[output.index], case.described());
-    let (actual, truth) = (layout.valid(&bench.slots, slot, output.index), output.truth.view());
+    let (actual, truth) = (
+        layout.valid(&bench.slots, slot, output.index),
+        output.truth.view(),
+    );
     let tensor = arg.tensor().expect("an output is a tensor");
     let (name, all, extents) = (&arg.name, actual.count(), &tensor.valid[..]);
 
@@ -55,25 +75,48 @@ pub fn miss(bench: &Bench, slot: usize, expected: &Expected, output: &Output, mi
         match (got.is_finite() && right.is_finite(), miss) {
             (true, Miss::Mismatched(_)) if arg.dtype.is_float() => false,
             (true, _) => {
-                (got - right).abs() > output.noise_floors.tolerance(index, output.limit) + rounding + slack[index]
+                (got - right).abs()
+                    > output.noise_floors.tolerance(index, output.limit) + rounding + slack[index]
             }
             (false, _) => got != right && !(got.is_nan() && right.is_nan()),
         }
     };
     let wrong = Vec::from_iter((0..got.len()).filter(is_wrong));
-    let sample = Sample { shape: extents, actual: &got, truth: &right, wrong: &wrong, precision: workload.precision };
-    let (whereabouts, mut nature) = if wrong.is_empty() { (None, None) } else { (sample.place(), sample.nature()) };
+    let sample = Sample {
+        shape: extents,
+        actual: &got,
+        truth: &right,
+        wrong: &wrong,
+        precision: workload.precision,
+    };
+    let (whereabouts, mut nature) = if wrong.is_empty() {
+        (None, None)
+    } else {
+        (sample.place(), sample.nature())
+    };
     if tensor.role == Role::InOut && tensor.valid == tensor.shape {
-        let changes = bench.device.measure(actual, Against::Bits(expected.inputs.elements(output.index)))?;
-        nature = Mismatches::among(&changes).map_or(Some(format!("`{name}` was never updated")), |_| nature);
+        let changes = bench.device.measure(
+            actual,
+            Against::Bits(expected.inputs.elements(output.index)),
+        )?;
+        nature = Mismatches::among(&changes)
+            .map_or(Some(format!("`{name}` was never updated")), |_| nature);
     }
 
     let what = match miss {
-        Miss::Mismatched(Mismatches { count, unwritten, first }) if unwritten == count => {
-            let which = whereabouts.map(|place| format!(", {place},")).filter(|_| count < all).unwrap_or_default();
+        Miss::Mismatched(Mismatches {
+            count,
+            unwritten,
+            first,
+        }) if unwritten == count => {
+            let which = whereabouts
+                .map(|place| format!(", {place},"))
+                .filter(|_| count < all)
+                .unwrap_or_default();
             return Ok(format!(
-                "{count} of the {all} elements of `{name}`{which} were never written, or come from memory outside the \
-                 inputs; the first is {}, which should be {}, on {occasion}",
+                "{count} of the {all} elements of `{name}`{which} were never written, or come \
+                 from memory outside the inputs; the first is {}, which should be {}, on \
+                 {occasion}",
                 place(arg, extents, first),
                 bench.device.spelling(truth, first, arg.dtype)?,
             ));
@@ -83,14 +126,29 @@ pub fn miss(bench: &Bench, slot: usize, expected: &Expected, output: &Output, mi
             format!("{element}; {count} of the {all} elements of `{name}` do not match")
         }
         Miss::Inaccurate { score, index } => {
-            let element = element(bench, arg, [actual, truth], extents, wrong.first().copied().unwrap_or(index))?;
-            let score = if score < 1e5 { format!("{score:.1}") } else { format!("{score:.1e}") };
+            let element = element(
+                bench,
+                arg,
+                [actual, truth],
+                extents,
+                wrong.first().copied().unwrap_or(index),
+            )?;
+            let score = if score < 1e5 {
+                format!("{score:.1}")
+            } else {
+                format!("{score:.1e}")
+            };
             format!(
-                "{element}; at worst `{name}` has {score} times the error of honest rounding, where {} is allowed",
+                "{element}; at worst `{name}` has {score} times the error of honest rounding, \
+                 where {} is allowed",
                 output.limit
             )
         }
-        Miss::Inconsistent(Breach { invariant, axis, index }) => {
+        Miss::Inconsistent(Breach {
+            invariant,
+            axis,
+            index,
+        }) => {
             let place = place(arg, extents, index);
             let what = match invariant {
                 Invariant::Distinct => {
@@ -99,24 +157,44 @@ pub fn miss(bench: &Bench, slot: usize, expected: &Expected, output: &Output, mi
                         bench.device.spelling(actual, index, arg.dtype)?
                     )
                 }
-                Invariant::Sum => format!("the elements from {place} do not have the reference's sum"),
+                Invariant::Sum => {
+                    format!("the elements from {place} do not have the reference's sum")
+                }
             };
-            return Ok(format!("{what} along axis {axis}, which is no answer to a tie, on {occasion}"));
+            return Ok(format!(
+                "{what} along axis {axis}, which is no answer to a tie, on {occasion}"
+            ));
         }
         Miss::Biased => {
             return Ok(format!(
-                "the codes of `{name}` lean one way, as when they are truncated and not rounded, on {occasion}"
+                "the codes of `{name}` lean one way, as when they are truncated and not rounded, \
+                 on {occasion}"
             ));
         }
     };
-    let has_weights = workload.inputs().any(|(index, ..)| workload.is_weight(index));
+    let has_weights = workload
+        .inputs()
+        .any(|(index, ..)| workload.is_weight(index));
     if case.family == Family::Randomised && has_weights {
         nature = Some(
-            "a weight that starts as ones or zeros is ignored; to rename or pack one, create it with the reference's \
-             size and initial values"
+            "a weight that starts as ones or zeros is ignored; to rename or pack one, create it \
+             with the reference's size and initial values"
                 .into(),
         );
     }
-    let pattern = text::join(whereabouts.map(|place| format!("wrong in {place}")).into_iter().chain(nature), "; ");
-    Ok(format!("{what}, on {occasion}{}{pattern}", if pattern.is_empty() { "" } else { "\npattern: " }))
+    let pattern = text::join(
+        whereabouts
+            .map(|place| format!("wrong in {place}"))
+            .into_iter()
+            .chain(nature),
+        "; ",
+    );
+    Ok(format!(
+        "{what}, on {occasion}{}{pattern}",
+        if pattern.is_empty() {
+            ""
+        } else {
+            "\npattern: "
+        }
+    ))
 }

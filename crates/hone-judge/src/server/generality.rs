@@ -5,20 +5,21 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hone_build::{Judged, Program, Stop};
 use hone_core::task::Variation;
 use hone_core::verdict::{Depth, Evidence, Generality};
 use hone_core::{Candidate, Family, Result, Task, text};
 
 use super::inputs::{Case, Inputs};
 use super::{Bench, JudgeServer, Rig, Shape, Side};
-use hone_build::Program;
-use hone_build::{Judged, Stop};
 
 /// After this, the kernel is taken not to be general.
 const MAX_TIME: Duration = Duration::from_secs(60);
-/// A baseline may well hang on sizes that it was not written for, so a call gets this part of its usual time.
+/// A baseline may well hang on sizes that it was not written for, so a call gets this part of its
+/// usual time.
 const PATIENCE_DIVISOR: u32 = 4;
-/// Up to this size, a variation is tried on negative values too, over which a lane that reads as 0 wins a maximum.
+/// Up to this size, a variation is tried on negative values too, over which a lane that reads as 0
+/// wins a maximum.
 const MAX_BYTES_FOR_TWO_FAMILIES: u64 = 1 << 20;
 
 #[derive(PartialEq)]
@@ -30,7 +31,8 @@ enum Outcome {
 }
 
 impl JudgeServer {
-    /// Adds the answer to `evidence`, for a kernel that could take the baseline's place in its file.
+    /// Adds the answer to `evidence`, for a kernel that could take the baseline's place in its
+    /// file.
     pub(super) fn test_generality(
         &mut self,
         candidate: &Candidate,
@@ -51,7 +53,9 @@ impl JudgeServer {
         if !self.generalities.contains_key(&program.id) {
             let generality = match self.try_variations(&task, program, seed) {
                 Ok(generality) => generality,
-                Err(Stop::Rejected(rejection)) => Generality::Specialized(text::gist(&rejection.reason, 300)),
+                Err(Stop::Rejected(rejection)) => {
+                    Generality::Specialized(text::gist(&rejection.reason, 300))
+                }
                 Err(Stop::Error(error)) => Generality::Unknown(text::gist(&error.message, 300)),
             };
             self.generalities.insert(program.id.clone(), generality);
@@ -59,7 +63,9 @@ impl JudgeServer {
         let generality = self.generalities[&program.id].clone();
         evidence.notes.extend(generality.advice());
         if let Generality::Unknown(why) = &generality {
-            evidence.unchecked.push(format!("at other sizes and scalars: {why}"));
+            evidence
+                .unchecked
+                .push(format!("at other sizes and scalars: {why}"));
         }
         evidence.generality = Some(generality);
     }
@@ -76,63 +82,111 @@ impl JudgeServer {
                 let is_ruled_out = |(earlier, outcome): &(&Variation, Outcome)| {
                     *outcome == Outcome::BaselineFails
                         && variation.changes.len() > 1
-                        && earlier.changes.iter().all(|change| variation.changes.contains(change))
+                        && earlier
+                            .changes
+                            .iter()
+                            .all(|change| variation.changes.contains(change))
                 };
                 if outcomes.iter().any(is_ruled_out) {
                     continue;
                 }
                 if start.elapsed() > MAX_TIME {
-                    return Ok(Generality::Unknown(format!("trying them took over {MAX_TIME:?}")));
+                    return Ok(Generality::Unknown(format!(
+                        "trying them took over {MAX_TIME:?}"
+                    )));
                 }
                 outcomes.push((variation, rig.try_variation(&mut side, variation, seed)?));
                 rig.forget(seed);
             }
         }
         for variable in task.variables() {
-            let changes_it = |variation: &Variation| variation.changes.iter().any(|(name, _)| *name == variable.name);
-            let own =
-                Vec::from_iter(outcomes.iter().filter(|(tried, _)| changes_it(tried)).map(|(_, outcome)| outcome));
-            let is_fixed_in_baseline =
-                !variable.is_redundant && !own.is_empty() && own.iter().all(|it| **it == Outcome::BaselineFails);
+            let changes_it = |variation: &Variation| {
+                variation
+                    .changes
+                    .iter()
+                    .any(|(name, _)| *name == variable.name)
+            };
+            let own = Vec::from_iter(
+                outcomes
+                    .iter()
+                    .filter(|(tried, _)| changes_it(tried))
+                    .map(|(_, outcome)| outcome),
+            );
+            let is_fixed_in_baseline = !variable.is_redundant
+                && !own.is_empty()
+                && own.iter().all(|it| **it == Outcome::BaselineFails);
             if !own.contains(&&Outcome::Passed) && !is_fixed_in_baseline {
-                return Ok(Generality::Unknown(format!("no other value of `{}` could be judged", variable.name)));
+                return Ok(Generality::Unknown(format!(
+                    "no other value of `{}` could be judged",
+                    variable.name
+                )));
             }
         }
         Ok(Generality::General)
     }
 
     fn rig_for(&self, task: &Task, variations: &[Variation]) -> Result<Rig> {
-        let workloads = variations.iter().map(|variation| variation.workload.clone()).collect();
-        let task = Task { workloads, ranges: Default::default(), ..task.clone() };
+        let workloads = variations
+            .iter()
+            .map(|variation| variation.workload.clone())
+            .collect();
+        let task = Task {
+            workloads,
+            ranges: Default::default(),
+            ..task.clone()
+        };
         let device = &self.rig.bench.device;
         Bench::check_room(&task, device.facts())?;
         let mut setup = self.setup.clone();
         setup.limits.call /= PATIENCE_DIVISOR;
-        Rig::new(Bench::new(Arc::new(task), Rc::clone(device), true)?, self.rig.programs.clone(), setup)
+        Rig::new(
+            Bench::new(Arc::new(task), Rc::clone(device), true)?,
+            self.rig.programs.clone(),
+            setup,
+        )
     }
 }
 
 impl Rig {
     /// A kernel that fails where the baseline does not is rejected.
-    fn try_variation(&mut self, side: &mut Side, variation: &Variation, seed: u64) -> Judged<Outcome> {
+    fn try_variation(
+        &mut self,
+        side: &mut Side,
+        variation: &Variation,
+        seed: u64,
+    ) -> Judged<Outcome> {
         let case = Case::own(&Shape::new(variation.workload.clone(), true), seed);
-        // A baseline that crashes then costs one worker, and no reference. Without its generator, it might crash anywhere.
+        // A baseline that crashes then costs one worker, and no reference. Without its generator,
+        // it might crash anywhere.
         if self.bench.task.generator.is_none() {
             let inputs = Inputs::draw(&self.bench, case.clone())?;
-            if Stop::split(self.with_baseline(|rig, baseline| rig.run(baseline, &inputs)))?.is_err() {
+            if Stop::split(self.with_baseline(|rig, baseline| rig.run(baseline, &inputs)))?.is_err()
+            {
                 return Ok(Outcome::BaselineFails);
             }
         }
         let mut evidence = Evidence::default();
         if self.usable(&case, &mut evidence)?.is_none() {
-            return Ok(if self.bench.task.reference.is_some() { Outcome::Unknown } else { Outcome::BaselineFails });
+            return Ok(if self.bench.task.reference.is_some() {
+                Outcome::Unknown
+            } else {
+                Outcome::BaselineFails
+            });
         }
         self.check_case(side, &case, Depth::Verdict, &mut evidence)?;
         if evidence.checks.is_empty() {
             return Ok(Outcome::BaselineFails);
         }
         if variation.workload.bytes() <= MAX_BYTES_FOR_TWO_FAMILIES {
-            self.check_case(side, &Case { family: Family::Centred, ..case }, Depth::Verdict, &mut evidence)?;
+            self.check_case(
+                side,
+                &Case {
+                    family: Family::Centred,
+                    ..case
+                },
+                Depth::Verdict,
+                &mut evidence,
+            )?;
         }
         Ok(Outcome::Passed)
     }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use hone_build::{Host, Judged, Plan, Program, Stop};
 use hone_core::comparison::Speed;
 use hone_core::verdict::{Depth, Evidence, Finding, Twin, Verdict};
 use hone_core::{Candidate, Result, Target};
@@ -11,13 +12,14 @@ use hone_core::{Candidate, Result, Target};
 use super::inputs::Case;
 use super::{JudgeServer, Shape, Side, lock, race};
 use crate::job::{Evaluation, Timing};
-use hone_build::{Host, Plan, Program};
-use hone_build::{Judged, Stop};
 
 impl JudgeServer {
     pub(super) fn judge(&mut self, evaluation: &Evaluation) -> Result<Verdict> {
         let (start, depth, seed) = (Instant::now(), evaluation.depth, evaluation.seed);
-        let mut evidence = Evidence { notes: self.rig.programs.notes.clone(), ..Evidence::default() };
+        let mut evidence = Evidence {
+            notes: self.rig.programs.notes.clone(),
+            ..Evidence::default()
+        };
         self.setup.pins.extend(evaluation.pins.iter().cloned());
         let found = self.hear(evaluation, &mut evidence);
         if depth == Depth::Promotion {
@@ -25,7 +27,13 @@ impl JudgeServer {
         }
         evidence.pins = self.setup.pins.of(&evaluation.candidate.digest());
         let finding = Stop::split(found)?.unwrap_or_else(Finding::Rejected);
-        Ok(Verdict { finding, depth, seed, evidence, seconds: start.elapsed().as_secs_f64() })
+        Ok(Verdict {
+            finding,
+            depth,
+            seed,
+            evidence,
+            seconds: start.elapsed().as_secs_f64(),
+        })
     }
 
     /// Python is only loaded: its JIT builds during a call.
@@ -37,23 +45,33 @@ impl JudgeServer {
         program.bindings(&bench.task, self.setup.sm_count)?;
         if program.host() == Host::Python {
             let _lock = lock::take(bench.device.facts());
-            self.rig.pool.side(&program)?.worker.bind(bench.representative().call(&program))?;
+            self.rig
+                .pool
+                .side(&program)?
+                .worker
+                .bind(bench.representative().call(&program))?;
         }
         Ok(())
     }
 
     fn hear(&mut self, evaluation: &Evaluation, evidence: &mut Evidence) -> Judged<Finding> {
         let (task, depth) = (Arc::clone(&self.rig.bench.task), evaluation.depth);
-        let kept = self
-            .opponents
-            .take_if(|[side, _]| depth == Depth::Promotion || side.program.id != evaluation.best.digest());
-        kept.into_iter().flatten().for_each(|side| side.worker.dismiss());
+        let kept = self.opponents.take_if(|[side, _]| {
+            depth == Depth::Promotion || side.program.id != evaluation.best.digest()
+        });
+        kept.into_iter()
+            .flatten()
+            .for_each(|side| side.worker.dismiss());
         if depth != Depth::Rival {
             self.builder.admit(&task, &evaluation.candidate)?;
         }
-        let [candidate, best] =
-            self.builder.each([&evaluation.candidate, &evaluation.best].map(|kernel| Plan::candidate(&task, kernel)));
-        let (best, candidate) = (best.map_err(|stop| stop.blaming("the kernel to beat"))?, candidate?);
+        let [candidate, best] = self.builder.each(
+            [&evaluation.candidate, &evaluation.best].map(|kernel| Plan::candidate(&task, kernel)),
+        );
+        let (best, candidate) = (
+            best.map_err(|stop| stop.blaming("the kernel to beat"))?,
+            candidate?,
+        );
 
         let _lock = lock::take(self.rig.bench.device.facts());
         self.coming = candidate.host();
@@ -74,12 +92,20 @@ impl JudgeServer {
         heard
     }
 
-    /// Makes the winner's worker, whose JIT has built already, the one to beat, and builds its control.
+    /// Makes the winner's worker, whose JIT has built already, the one to beat, and builds its
+    /// control.
     fn crown(&mut self, winner: Side, seed: u64) -> Result<()> {
-        self.opponents.take().into_iter().flatten().for_each(|side| side.worker.dismiss());
+        self.opponents
+            .take()
+            .into_iter()
+            .flatten()
+            .for_each(|side| side.worker.dismiss());
         let mut control = self.rig.pool.side(&winner.program)?;
         self.rig.pool.prepare(&[self.coming])?;
-        let expected = self.rig.referee.expected(&Rc::clone(self.rig.bench.representative()), seed)?;
+        let expected = self
+            .rig
+            .referee
+            .expected(&Rc::clone(self.rig.bench.representative()), seed)?;
         if Stop::split(self.rig.run(&mut control, &expected.inputs))?.is_ok() {
             self.opponents = Some([winner, control]);
         }
@@ -95,7 +121,14 @@ impl JudgeServer {
     ) -> Judged<Finding> {
         let twin = self.twin(side, best, evaluation, evidence)?;
         let is_raced = evaluation.timing != Timing::Never && twin.is_none();
-        let mut wanted = vec![best.host(); if is_raced && self.opponents.is_none() { 2 } else { 0 }];
+        let mut wanted = vec![
+            best.host();
+            if is_raced && self.opponents.is_none() {
+                2
+            } else {
+                0
+            }
+        ];
         // The next candidate's worker starts while this one's JIT builds.
         wanted.extend((self.coming == Host::Python && is_raced).then_some(Host::Python));
         self.rig.pool.prepare(&wanted)?;
@@ -104,7 +137,10 @@ impl JudgeServer {
             self.check(side, evaluation, evidence)?;
         }
         if !is_raced {
-            evidence.unchecked.extend(twin.is_none().then(|| "in timed calls: there were none".into()));
+            evidence.unchecked.extend(
+                twin.is_none()
+                    .then(|| "in timed calls: there were none".into()),
+            );
             return Ok(twin.map_or(Finding::Untimed, Finding::Refactor));
         }
         let mut opponents = match self.opponents.take() {
@@ -112,16 +148,21 @@ impl JudgeServer {
             None => [self.rig.pool.side(best)?, self.rig.pool.side(best)?],
         };
         let compared = race::all(&mut self.rig, side, &mut opponents, evaluation, evidence);
-        // On a GPU a process may be a little slow for all its life, and would blur every later race.
+        // On a GPU a process may be a little slow for all its life, and would blur every later
+        // race.
         let mut races = compared.iter().flat_map(|comparison| &comparison.workloads);
-        let is_unlucky =
-            self.rig.bench.task.target == Target::Cuda && races.any(|raced| raced.race.samples.is_biased());
+        let is_unlucky = self.rig.bench.task.target == Target::Cuda
+            && races.any(|raced| raced.race.samples.is_biased());
         if is_unlucky || opponents.iter().any(|side| side.worker.is_spoilt()) {
             opponents.into_iter().for_each(|side| side.worker.dismiss());
         } else {
             self.opponents = Some(opponents);
         }
-        compared.map(if evaluation.depth == Depth::Probe { Finding::Probe } else { Finding::Correct })
+        compared.map(if evaluation.depth == Depth::Probe {
+            Finding::Probe
+        } else {
+            Finding::Correct
+        })
     }
 
     /// The kernel whose code and launches the candidate has, if there is one.
@@ -136,16 +177,29 @@ impl JudgeServer {
         let (program, task) = (Arc::clone(&side.program), &self.rig.bench.task);
         let mut code_of = |program: &Program| side.worker.code_of(program, task);
         evidence.code = code_of(&program)?;
-        let Some(code) = evidence.code.clone().filter(|_| evaluation.timing == Timing::UnlessRefactor) else {
+        let Some(code) = evidence
+            .code
+            .clone()
+            .filter(|_| evaluation.timing == Timing::UnlessRefactor)
+        else {
             return Ok(None);
         };
         if best.host() == program.host() && code_of(best)? == Some(code.clone()) {
             return Ok(Some(Twin::Opponent));
         }
-        Ok(evaluation.earlier.iter().find(|(_, earlier)| *earlier == code).map(|(attempt, _)| Twin::Attempt(*attempt)))
+        Ok(evaluation
+            .earlier
+            .iter()
+            .find(|(_, earlier)| *earlier == code)
+            .map(|(attempt, _)| Twin::Attempt(*attempt)))
     }
 
-    fn check(&mut self, side: &mut Side, evaluation: &Evaluation, evidence: &mut Evidence) -> Judged<()> {
+    fn check(
+        &mut self,
+        side: &mut Side,
+        evaluation: &Evaluation,
+        evidence: &mut Evidence,
+    ) -> Judged<()> {
         let (depth, seed, program) = (evaluation.depth, evaluation.seed, Arc::clone(&side.program));
         let inspections = match depth {
             Depth::Promotion => self.rig.start_inspections(
@@ -161,7 +215,9 @@ impl JudgeServer {
             let name = border.name.clone();
             match self.rig.referee.hidden_shape(border)? {
                 Ok(shape) => hidden.push(shape),
-                Err(why) => evidence.unchecked.push(format!("at the dispatcher's border {name}: {why}")),
+                Err(why) => evidence
+                    .unchecked
+                    .push(format!("at the dispatcher's border {name}: {why}")),
             }
         }
         for case in self.rig.cases(&hidden, depth, seed) {
@@ -170,33 +226,74 @@ impl JudgeServer {
         if depth == Depth::Rival {
             return Ok(());
         }
-        self.rig.check_conduct(side, &evaluation.candidate, depth, seed, evidence)?;
+        self.rig
+            .check_conduct(side, &evaluation.candidate, depth, seed, evidence)?;
         if depth == Depth::Verdict {
-            let sanitizer =
-                if self.rig.bench.task.target == Target::Cuda { "with the sanitizer" } else { "for stray reads" };
-            evidence.unchecked.push(format!("{sanitizer}, nor on the largest sizes: those come before a promotion"));
+            let sanitizer = if self.rig.bench.task.target == Target::Cuda {
+                "with the sanitizer"
+            } else {
+                "for stray reads"
+            };
+            evidence.unchecked.push(format!(
+                "{sanitizer}, nor on the largest sizes: those come before a promotion"
+            ));
             return Ok(());
         }
         // Small odd sizes are the quickest, and the likeliest to have a tail.
-        let passed = |shape: &&Rc<Shape>| evidence.checks.iter().any(|check| check.workload == shape.workload.name);
-        let smallest = self.rig.bench.shapes.iter().min_by_key(|shape| shape.layout.bytes());
-        let case = hidden.first().filter(passed).or(smallest).map(|shape| Case::own(shape, seed));
-        if let Some(expected) = case.map(|case| self.rig.usable(&case, evidence)).transpose()?.flatten() {
+        let passed = |shape: &&Rc<Shape>| {
+            evidence
+                .checks
+                .iter()
+                .any(|check| check.workload == shape.workload.name)
+        };
+        let smallest = self
+            .rig
+            .bench
+            .shapes
+            .iter()
+            .min_by_key(|shape| shape.layout.bytes());
+        let case = hidden
+            .first()
+            .filter(passed)
+            .or(smallest)
+            .map(|shape| Case::own(shape, seed));
+        if let Some(expected) = case
+            .map(|case| self.rig.usable(&case, evidence))
+            .transpose()?
+            .flatten()
+        {
             for inspection in inspections {
-                self.rig.inspect(inspection, (&program, &expected.inputs), &self.setup, evidence)?;
+                self.rig.inspect(
+                    inspection,
+                    (&program, &expected.inputs),
+                    &self.setup,
+                    evidence,
+                )?;
             }
         }
-        self.rig.probe_the_largest(side, &self.setup, seed, evidence)
+        self.rig
+            .probe_the_largest(side, &self.setup, seed, evidence)
     }
 
     /// Verdicts share a seed, and so their hidden sizes, which a script must be run to lay out.
-    pub(super) fn hidden_shapes(&mut self, depth: Depth, seed: u64, evidence: &mut Evidence) -> Result<Vec<Rc<Shape>>> {
+    pub(super) fn hidden_shapes(
+        &mut self,
+        depth: Depth,
+        seed: u64,
+        evidence: &mut Evidence,
+    ) -> Result<Vec<Rc<Shape>>> {
         if depth != Depth::Verdict {
             return self.rig.hidden_shapes(depth, seed, evidence);
         }
         if !self.hidden.contains_key(&seed) {
             let mut own = Evidence::default();
-            self.hidden.insert(seed, (self.rig.hidden_shapes(depth, seed, &mut own)?, own.unchecked));
+            self.hidden.insert(
+                seed,
+                (
+                    self.rig.hidden_shapes(depth, seed, &mut own)?,
+                    own.unchecked,
+                ),
+            );
         }
         let (shapes, unchecked) = &self.hidden[&seed];
         evidence.unchecked.extend(unchecked.iter().cloned());

@@ -21,16 +21,34 @@ impl Kept {
     }
 
     pub fn copies_of(view: View, versions: usize, device: &Device) -> Result<Self> {
-        Self::filled(view.dtype(), view.count(), versions, Source::Bits(view), device)
+        Self::filled(
+            view.dtype(),
+            view.count(),
+            versions,
+            Source::Bits(view),
+            device,
+        )
     }
 
     pub fn zeros(dtype: Dtype, count: usize, device: &Device) -> Result<Self> {
         Self::filled(dtype, count, 1, Source::Constant(0.0), device)
     }
 
-    fn filled(dtype: Dtype, count: usize, versions: usize, source: Source, device: &Device) -> Result<Self> {
-        let buffer = Rc::new(device.allocate(versions * (count * dtype.bytes()).next_multiple_of(8))?);
-        let kept = Self { buffer, dtype, count, versions };
+    fn filled(
+        dtype: Dtype,
+        count: usize,
+        versions: usize,
+        source: Source,
+        device: &Device,
+    ) -> Result<Self> {
+        let buffer =
+            Rc::new(device.allocate(versions * (count * dtype.bytes()).next_multiple_of(8))?);
+        let kept = Self {
+            buffer,
+            dtype,
+            count,
+            versions,
+        };
         device.write(kept.all(), source, Randomness::default())?;
         Ok(kept)
     }
@@ -44,10 +62,16 @@ impl Kept {
     }
 
     pub fn version(&self, nth: usize) -> View<'_> {
-        View::flat(&self.buffer, nth * self.buffer.bytes() / self.versions, self.dtype, self.count)
+        View::flat(
+            &self.buffer,
+            nth * self.buffer.bytes() / self.versions,
+            self.dtype,
+            self.count,
+        )
     }
 
     pub fn all(&self) -> View<'_> {
-        self.view().in_slots(self.versions, self.buffer.bytes() / self.versions)
+        self.view()
+            .in_slots(self.versions, self.buffer.bytes() / self.versions)
     }
 }

@@ -43,15 +43,32 @@ pub struct Flaw {
 
 impl Flaw {
     pub fn of_call(reason: String) -> Self {
-        Self { output: None, reason, is_marginal: false }
+        Self {
+            output: None,
+            reason,
+            is_marginal: false,
+        }
     }
 }
 
 impl Look {
     pub fn new(case: &Case, limit: f64) -> Self {
         let workload = case.shape.workload.name.clone();
-        let check = Check { workload, hidden: case.shape.hidden, family: case.family, score: 0.0, limit };
-        Self { check, scores: Vec::new(), fingerprints: Vec::new(), error: 0.0, flaws: Vec::new(), layout: None }
+        let check = Check {
+            workload,
+            hidden: case.shape.hidden,
+            family: case.family,
+            score: 0.0,
+            limit,
+        };
+        Self {
+            check,
+            scores: Vec::new(),
+            fingerprints: Vec::new(),
+            error: 0.0,
+            flaws: Vec::new(),
+            layout: None,
+        }
     }
 
     pub fn add(&mut self, score: Score) {
@@ -71,37 +88,54 @@ impl Look {
     }
 
     pub fn score_of(&self, output: Option<usize>) -> f64 {
-        self.scores.iter().find(|score| Some(score.output) == output).map_or(0.0, |score| score.score)
+        self.scores
+            .iter()
+            .find(|score| Some(score.output) == output)
+            .map_or(0.0, |score| score.score)
     }
 }
 
 /// What was written that must not be.
 pub fn trespass(bench: &Bench, slot: usize, inputs: &Inputs) -> Result<Option<String>> {
-    let Shape { workload, layout, .. } = &*inputs.case.shape;
+    let Shape {
+        workload, layout, ..
+    } = &*inputs.case.shape;
     let changed = |now, before| {
-        Ok::<_, hone_core::Error>(Mismatches::among(&bench.device.measure(now, before)?).map(|changed| changed.count))
+        Ok::<_, hone_core::Error>(
+            Mismatches::among(&bench.device.measure(now, before)?).map(|changed| changed.count),
+        )
     };
     for (index, arg, tensor) in workload.tensors() {
         let (name, storage) = (&arg.name, layout.storage(&bench.slots, slot, index));
         if tensor.role == Role::In
             && let Some(count) = changed(storage, Against::Bits(inputs.storage(index)))?
         {
-            return Ok(Some(format!("the input `{name}` was overwritten in {}", text::count(count, "element"))));
+            return Ok(Some(format!(
+                "the input `{name}` was overwritten in {}",
+                text::count(count, "element")
+            )));
         }
         // In use, the gaps of a strided tensor are its neighbours' elements.
         if tensor.role.is_compared() && tensor.span() > tensor.elements() {
             let (all_before, elements_before) = match tensor.role {
-                Role::InOut => (Against::Bits(inputs.storage(index)), Against::Bits(inputs.elements(index))),
+                Role::InOut => (
+                    Against::Bits(inputs.storage(index)),
+                    Against::Bits(inputs.elements(index)),
+                ),
                 _ => (Against::Poison, Against::Poison),
             };
-            if changed(storage, all_before)? != changed(layout.elements(&bench.slots, slot, index), elements_before)? {
+            if changed(storage, all_before)?
+                != changed(layout.elements(&bench.slots, slot, index), elements_before)?
+            {
                 return Ok(Some(format!(
                     "memory between the elements of `{name}`, which its strides skip, was written"
                 )));
             }
         }
-        for (band, place) in
-            layout.guards(&bench.slots, slot, index).into_iter().zip(["before the start", "past the end"])
+        for (band, place) in layout
+            .guards(&bench.slots, slot, index)
+            .into_iter()
+            .zip(["before the start", "past the end"])
         {
             let (_, whole) = bench.marks.of(band, tensor, &inputs.case);
             if changed(band, whole)?.is_some() {

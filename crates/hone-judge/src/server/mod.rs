@@ -1,4 +1,5 @@
-//! The judge server: the long-lived process that owns the buffers and runs the jobs. It never loads a kernel.
+//! The judge server: the long-lived process that owns the buffers and runs the jobs. It never loads
+//! a kernel.
 
 mod audit;
 mod bench;
@@ -30,9 +31,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hone_build::toolchain::{Compiler, Toolchain};
+use hone_build::{Builder, Host, Programs, Stop, device_operations};
 use hone_core::verdict::Generality;
 use hone_core::{Digest, Environment, Error, Result, Stack, Target, Task};
 use hone_device::{Device, cuda};
+use hone_sandbox::{confine, mps};
 
 use self::bench::{Bench, Shape};
 use self::pool::{Pool, Side};
@@ -42,11 +46,6 @@ use crate::job::{Job, Opened, Opening, Outcome, Site, Terms};
 use crate::python::{self, Python};
 use crate::wire;
 use crate::worker::Setup;
-use hone_build::Stop;
-use hone_build::toolchain::{Compiler, Toolchain};
-use hone_build::{Builder, Host};
-use hone_build::{Programs, device_operations};
-use hone_sandbox::{confine, mps};
 
 // Workers come first, so that they are gone before the buffers that they have mapped.
 struct JudgeServer {
@@ -59,18 +58,25 @@ struct JudgeServer {
     setup: Setup,
     /// The kind of worker that the next candidate is likeliest to need.
     coming: Host,
-    /// By seed, the hidden sizes of verdicts, and what is to be said of those that could not be had.
+    /// By seed, the hidden sizes of verdicts, and what is to be said of those that could not be
+    /// had.
     hidden: HashMap<u64, (Vec<Rc<Shape>>, Vec<String>)>,
     /// By program.
     generalities: HashMap<Digest, Generality>,
 }
 
-/// Reads an [`Opening`] and then jobs from standard input, and answers each on standard output. `args` names its scratch folder.
+/// Reads an [`Opening`] and then jobs from standard input, and answers each on standard output.
+/// `args` names its scratch folder.
 pub fn serve(args: &[OsString]) -> Result<()> {
     let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
-    let scratch = Path::new(args.first().ok_or_else(|| Error::input("no scratch folder is named"))?);
+    let scratch = Path::new(
+        args.first()
+            .ok_or_else(|| Error::input("no scratch folder is named"))?,
+    );
     wire::greet()?;
-    let Some(opening) = wire::read::<Opening>()? else { return Ok(()) };
+    let Some(opening) = wire::read::<Opening>()? else {
+        return Ok(());
+    };
     let (archive, unpacked) = match receive_archive(opening.archive.as_ref(), scratch) {
         Ok(received) => received,
         Err(error) => return wire::write(&Err::<(), _>(error)),
@@ -85,8 +91,11 @@ pub fn serve(args: &[OsString]) -> Result<()> {
     };
     while let Some(job) = wire::read()? {
         let outcome = oracle.run(job);
-        // Slurm ends a job's processes one by one. If a worker went first, we must not live to blame its kernel.
-        if std::env::var_os("SLURM_JOB_ID").is_some() && outcome.as_ref().map_or(true, Outcome::holds_a_death) {
+        // Slurm ends a job's processes one by one. If a worker went first, we must not live to
+        // blame its kernel.
+        if std::env::var_os("SLURM_JOB_ID").is_some()
+            && outcome.as_ref().map_or(true, Outcome::holds_a_death)
+        {
             std::thread::sleep(Duration::from_millis(500));
         }
         wire::write(&outcome)?;
@@ -109,14 +118,32 @@ fn receive_archive(digest: Option<&Digest>, scratch: &Path) -> Result<(TaskArchi
 }
 
 impl JudgeServer {
-    fn audited(archive: TaskArchive, unpacked: &Path, terms: Terms, scratch: &Path) -> Result<(Self, Opened)> {
-        let here = Task { include: archive.include(unpacked)?, ..Task::clone(&archive.task) };
+    fn audited(
+        archive: TaskArchive,
+        unpacked: &Path,
+        terms: Terms,
+        scratch: &Path,
+    ) -> Result<(Self, Opened)> {
+        let here = Task {
+            include: archive.include(unpacked)?,
+            ..Task::clone(&archive.task)
+        };
         let mut oracle = Self::open(here, &terms, scratch.into())?;
         // This machine's folders are no part of the contract.
-        let described = Task { include: archive.task.include.clone(), ..Task::clone(&oracle.rig.bench.task) };
+        let described = Task {
+            include: archive.task.include.clone(),
+            ..Task::clone(&oracle.rig.bench.task)
+        };
         let opened = Opened {
-            site: Arc::new(Site { environment: oracle.environment(), audit: oracle.audit(terms.seed)? }),
-            gpus: if described.target == Target::Cuda { cuda::count() } else { 0 },
+            site: Arc::new(Site {
+                environment: oracle.environment(),
+                audit: oracle.audit(terms.seed)?,
+            }),
+            gpus: if described.target == Target::Cuda {
+                cuda::count()
+            } else {
+                0
+            },
             described: Some(Arc::new(described)).filter(|described| *described != archive.task),
         };
         oracle.rig.pool.prepare(&[oracle.coming])?;
@@ -124,15 +151,30 @@ impl JudgeServer {
     }
 
     fn open(mut task: Task, terms: &Terms, scratch: PathBuf) -> Result<Self> {
-        let &Terms { limits, ref python, stack, no_race, .. } = terms;
+        let &Terms {
+            limits,
+            ref python,
+            stack,
+            no_race,
+            ..
+        } = terms;
         let toolchain = Arc::new(Toolchain::new(python.clone()));
         toolchain.equip_all(&mut task, stack)?;
         let mut task = Arc::new(task);
-        let context = (task.target == Target::Cuda).then(cuda::Context::open).transpose()?;
-        let facts = context.as_ref().map_or_else(hone_device::cpu_facts, |context| context.facts().clone());
+        let context = (task.target == Target::Cuda)
+            .then(cuda::Context::open)
+            .transpose()?;
+        let facts = context
+            .as_ref()
+            .map_or_else(hone_device::cpu_facts, |context| context.facts().clone());
         let python = Arc::new(Python::new(Arc::clone(&toolchain), task.target, &scratch));
-        let hosts = [Compiler::C, Compiler::Cpp].into_iter().filter_map(|compiler| toolchain.find(compiler).ok());
-        let mut readable: Vec<_> = hosts.flat_map(|tool| tool.folders()).chain(task.include.iter().cloned()).collect();
+        let hosts = [Compiler::C, Compiler::Cpp]
+            .into_iter()
+            .filter_map(|compiler| toolchain.find(compiler).ok());
+        let mut readable: Vec<_> = hosts
+            .flat_map(|tool| tool.folders())
+            .chain(task.include.iter().cloned())
+            .collect();
         if context.is_some() {
             readable.extend(toolchain.cuda_library_folders());
         }
@@ -149,19 +191,39 @@ impl JudgeServer {
         let builder = Builder::new(&task, toolchain, &facts.architecture, limits, &scratch)?;
         let (operations, programs) = std::thread::scope(|scope| {
             let programs = scope.spawn(|| Programs::build(&task, &builder));
-            let operations = context.as_ref().map(|_| device_operations(&builder)).transpose();
-            (operations, programs.join().expect("building does not panic"))
+            let operations = context
+                .as_ref()
+                .map(|_| device_operations(&builder))
+                .transpose();
+            (
+                operations,
+                programs.join().expect("building does not panic"),
+            )
         });
         let operations: Option<Arc<[u8]>> = operations?.map(Into::into);
         let device = match context.zip(operations.as_ref()) {
             Some((context, operations)) => Device::cuda(context, operations)?,
             None => Device::cpu(),
         };
-        let programs = Programs { operations, ..programs? };
+        let programs = Programs {
+            operations,
+            ..programs?
+        };
         // So that a run's first Python candidate does not wait for torch to be imported.
-        let expected = stack.map_or_else(|| Stack::of(task.start.as_ref().unwrap_or(&task.baseline)), Ok)?;
-        let coming = if expected.extension() == Some("py") { Host::Python } else { Host::Native };
-        let mut rig = Rig::new(Bench::new(task, Rc::new(device), no_race)?, programs, setup.clone())?;
+        let expected = stack.map_or_else(
+            || Stack::of(task.start.as_ref().unwrap_or(&task.baseline)),
+            Ok,
+        )?;
+        let coming = if expected.extension() == Some("py") {
+            Host::Python
+        } else {
+            Host::Native
+        };
+        let mut rig = Rig::new(
+            Bench::new(task, Rc::new(device), no_race)?,
+            programs,
+            setup.clone(),
+        )?;
         if let Some(worker) = describer {
             rig.referee.adopt(worker)?;
         }
@@ -186,20 +248,32 @@ impl JudgeServer {
         let mut versions = self.builder.toolchain.versions(compilers);
         versions.extend(self.setup.python.versions());
         versions.insert("hone".into(), env!("CARGO_PKG_VERSION").into());
-        versions.insert("linux".into(), rustix::system::uname().release().to_string_lossy().into_owned());
+        versions.insert(
+            "linux".into(),
+            rustix::system::uname()
+                .release()
+                .to_string_lossy()
+                .into_owned(),
+        );
         if let Some(driver) = &mut device.driver
             && let Some(release) = cuda::driver_release()
         {
             *driver = format!("{release} ({driver})");
         }
-        Environment { device, versions, unprotected: confine::unprotected() }
+        Environment {
+            device,
+            versions,
+            unprotected: confine::unprotected(),
+        }
     }
 
     fn run(&mut self, job: Job) -> Result<Outcome> {
         Ok(match job {
             Job::Judge(evaluation) => Outcome::Verdict(Box::new(self.judge(&evaluation)?)),
             Job::Build { candidate } => Outcome::Built(Stop::split(self.build(&candidate))?),
-            Job::Profile(profile_request) => Outcome::Profiled(Box::new(Stop::split(self.profile(&profile_request))?)),
+            Job::Profile(profile_request) => {
+                Outcome::Profiled(Box::new(Stop::split(self.profile(&profile_request))?))
+            }
             Job::Screen(sweep_request) => Outcome::Trials(self.screen(sweep_request)?),
         })
     }

@@ -4,13 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hone_build::{Host, Judged, Program};
 use hone_core::Result;
 use hone_device::host::Block;
 
 use super::{Bench, Shape};
 use crate::worker::{Request, Setup, Starting, Timed, Worker};
-use hone_build::Judged;
-use hone_build::{Host, Program};
 
 pub struct Pool {
     setup: Setup,
@@ -33,14 +32,24 @@ impl Side {
     }
 
     /// Asks something that calls the kernel.
-    pub fn ask(&mut self, shape: &Shape, request: impl FnOnce(u32) -> Request) -> Judged<serde_json::Value> {
-        self.worker.ask_of_kernel(shape.call(&self.program), request)
+    pub fn ask(
+        &mut self,
+        shape: &Shape,
+        request: impl FnOnce(u32) -> Request,
+    ) -> Judged<serde_json::Value> {
+        self.worker
+            .ask_of_kernel(shape.call(&self.program), request)
     }
 }
 
 impl Pool {
     pub fn new(bench: Rc<Bench>, setup: Setup) -> Self {
-        Self { setup, starting: Vec::new(), ready: Vec::new(), bench }
+        Self {
+            setup,
+            starting: Vec::new(),
+            ready: Vec::new(),
+            bench,
+        }
     }
 
     /// How long a busy GPU is waited for.
@@ -51,15 +60,23 @@ impl Pool {
     /// Has a worker ready, or on its way, for each of `hosts`.
     pub fn prepare(&mut self, hosts: &[Host]) -> Result<()> {
         for &host in hosts {
-            let had = self.starting.iter().map(|(kind, _)| kind).chain(self.ready.iter().map(|(kind, _)| kind));
-            if had.filter(|kind| **kind == host).count() < hosts.iter().filter(|kind| **kind == host).count() {
-                self.starting.push((host, Starting::new(host, &self.bench.slots, &self.setup)?));
+            let had = self
+                .starting
+                .iter()
+                .map(|(kind, _)| kind)
+                .chain(self.ready.iter().map(|(kind, _)| kind));
+            if had.filter(|kind| **kind == host).count()
+                < hosts.iter().filter(|kind| **kind == host).count()
+            {
+                self.starting
+                    .push((host, Starting::new(host, &self.bench.slots, &self.setup)?));
             }
         }
         Ok(())
     }
 
-    /// Waits for those on their way. It must precede any timing: a GPU that is opening a context is not idle.
+    /// Waits for those on their way. It must precede any timing: a GPU that is opening a context is
+    /// not idle.
     pub fn settle(&mut self) -> Result<()> {
         for (host, starting) in self.starting.drain(..) {
             self.ready.push((host, starting.ready()?));
@@ -73,9 +90,15 @@ impl Pool {
         self.prepare(&[host])?;
         let worker = match (take(&mut self.ready, host), &mut self.starting) {
             (Some(worker), _) => worker,
-            (None, starting) => take(starting, host).expect("one was just prepared").ready()?,
+            (None, starting) => take(starting, host)
+                .expect("one was just prepared")
+                .ready()?,
         };
-        Ok(Side { program: Arc::clone(program), worker, needs_eager_calls: false })
+        Ok(Side {
+            program: Arc::clone(program),
+            worker,
+            needs_eager_calls: false,
+        })
     }
 
     /// Gives `side` a new worker if its own has failed.
@@ -89,5 +112,8 @@ impl Pool {
 
 /// The oldest of this kind.
 fn take<T>(workers: &mut Vec<(Host, T)>, host: Host) -> Option<T> {
-    workers.iter().position(|(kind, _)| *kind == host).map(|place| workers.remove(place).1)
+    workers
+        .iter()
+        .position(|(kind, _)| *kind == host)
+        .map(|place| workers.remove(place).1)
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use hone_build::{Judged, Stop};
 use hone_core::Result;
 use hone_core::accuracy::Mismatches;
 use hone_core::verdict::{Evidence, Failure};
@@ -14,7 +15,6 @@ use super::look::{Flaw, Look};
 use super::referee::{Expected, Kept, Referee, Ruling};
 use super::{Bench, Pool, Programs, Shape, Side, explain};
 use crate::worker::Setup;
-use hone_build::{Judged, Stop};
 
 // Workers come first, so that they are gone before the buffers that they have mapped.
 pub struct Rig {
@@ -28,7 +28,8 @@ pub struct Rig {
     record: HashMap<Case, Option<Look>>,
     /// For each output of a workload, how many terms its sums have.
     pub(super) longest_sums: HashMap<(Rc<Shape>, usize), f64>,
-    /// For workloads whose timed calls would get stirred inputs, whether the reference and the baseline bear that.
+    /// For workloads whose timed calls would get stirred inputs, whether the reference and the
+    /// baseline bear that.
     pub bears_stirring: HashMap<Rc<Shape>, bool>,
 }
 
@@ -77,7 +78,10 @@ impl Rig {
     pub fn call(&mut self, side: &mut Side, expected: &Expected) -> Judged<Look> {
         self.run(side, &expected.inputs)?;
         let layout = side.worker.layout_complaint.take();
-        Ok(Look { layout, ..self.look(0, expected)? })
+        Ok(Look {
+            layout,
+            ..self.look(0, expected)?
+        })
     }
 
     pub fn look(&mut self, slot: usize, expected: &Expected) -> Result<Look> {
@@ -90,16 +94,29 @@ impl Rig {
 
     pub fn checkers_objection(&mut self, slot: usize, expected: &Expected) -> Result<Option<Flaw>> {
         // A checker that an output crashes, as an index out of range can, has not accepted it.
-        let said = self.referee.ask_checker(&expected.inputs, slot).or_else(|error| match error.blame {
-            hone_core::Blame::Input => Ok(Some(error.message)),
-            _ => Err(error),
-        })?;
+        let said = self
+            .referee
+            .ask_checker(&expected.inputs, slot)
+            .or_else(|error| match error.blame {
+                hone_core::Blame::Input => Ok(Some(error.message)),
+                _ => Err(error),
+            })?;
         let occasion = expected.inputs.case.described();
-        Ok(said.map(|complaint| Flaw::of_call(format!("the task's checker objects, on {occasion}: {complaint}"))))
+        Ok(said.map(|complaint| {
+            Flaw::of_call(format!(
+                "the task's checker objects, on {occasion}: {complaint}"
+            ))
+        }))
     }
 
-    pub fn with_baseline<T>(&mut self, work: impl FnOnce(&mut Self, &mut Side) -> Judged<T>) -> Judged<T> {
-        let mut side = self.baseline.take().map_or_else(|| self.pool.side(&self.programs.baseline), Ok)?;
+    pub fn with_baseline<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self, &mut Side) -> Judged<T>,
+    ) -> Judged<T> {
+        let mut side = self
+            .baseline
+            .take()
+            .map_or_else(|| self.pool.side(&self.programs.baseline), Ok)?;
         let done = work(self, &mut side);
         self.baseline = (!side.worker.is_spoilt()).then_some(side);
         done
@@ -107,7 +124,9 @@ impl Rig {
 
     /// `None` if the baseline fails. On what the task itself declares, that is a faulty task.
     pub fn baseline_on(&mut self, expected: &Expected) -> Result<Option<Look>> {
-        Ok(self.try_baseline(expected)?.filter(|look| !look.is_gravely_flawed()))
+        Ok(self
+            .try_baseline(expected)?
+            .filter(|look| !look.is_gravely_flawed()))
     }
 
     /// `None` if it crashes.
@@ -118,8 +137,14 @@ impl Rig {
         }
         let looked = self.with_baseline(|rig, baseline| {
             let look = rig.call(baseline, expected)?;
-            let flaw = look.grave_flaws().next().filter(|_| case.is_declared()).cloned();
-            flaw.map_or(Ok(look), |flaw| Err(Failure::Wrong.because(flaw.reason).into()))
+            let flaw = look
+                .grave_flaws()
+                .next()
+                .filter(|_| case.is_declared())
+                .cloned();
+            flaw.map_or(Ok(look), |flaw| {
+                Err(Failure::Wrong.because(flaw.reason).into())
+            })
         });
         let look = match looked {
             Err(Stop::Rejected(_)) if !case.is_declared() => None,
@@ -145,7 +170,8 @@ impl Rig {
         };
         let baseline = self.try_baseline(expected)?;
         // Sizes that the baseline gets wrong in any output are sizes that it was not written for.
-        let baseline = baseline.filter(|it| !(it.is_gravely_flawed() && (case.shape.hidden || looked.is_err())));
+        let baseline = baseline
+            .filter(|it| !(it.is_gravely_flawed() && (case.shape.hidden || looked.is_err())));
         let rejection = match (looked, baseline) {
             (Err(rejection), Some(_)) => rejection,
             (Ok(look), Some(baseline)) => match unexcused(&look, &baseline, case) {
@@ -155,7 +181,8 @@ impl Rig {
                     return Ok(None);
                 }
                 None => {
-                    let note = "its error is over the limit, but within twice the baseline's".to_owned();
+                    let note =
+                        "its error is over the limit, but within twice the baseline's".to_owned();
                     if !look.flaws.is_empty() && !evidence.notes.contains(&note) {
                         evidence.notes.push(note);
                     }
@@ -168,9 +195,11 @@ impl Rig {
             }
         };
         if rejection.failure == Failure::Wrong && case.shape.workload.is_random() {
-            let why =
-                "the task is random, so only a kernel that draws the very numbers that torch does can be told right";
-            return Err(Failure::Undecidable.because(format!("{why}: {}", rejection.reason)).into());
+            let why = "the task is random, so only a kernel that draws the very numbers that \
+                       torch does can be told right";
+            return Err(Failure::Undecidable
+                .because(format!("{why}: {}", rejection.reason))
+                .into());
         }
         Err(rejection.into())
     }
@@ -187,7 +216,9 @@ impl Rig {
             Some(change) => {
                 let occasion = expected.inputs.case.described();
                 Err(Failure::Wrong
-                    .because(format!("the task demands the baseline's very bits, and {change}, on {occasion}"))
+                    .because(format!(
+                        "the task demands the baseline's very bits, and {change}, on {occasion}"
+                    ))
                     .into())
             }
             None => Ok(()),
@@ -197,19 +228,39 @@ impl Rig {
     /// Of each output of the call on `inputs` in `slot`, as large a corner as a call on `like` has.
     pub fn keep_outputs(&self, slot: usize, inputs: &Inputs, like: &Inputs) -> Result<Vec<Kept>> {
         let corners = like.case.shape.workload.outputs();
-        let corners = corners
-            .map(|(index, _, tensor)| inputs.case.shape.layout.corner(&self.bench.slots, slot, index, &tensor.valid));
-        corners.map(|corner| Kept::copy_of(corner, &self.bench.device)).collect()
+        let corners = corners.map(|(index, _, tensor)| {
+            inputs
+                .case
+                .shape
+                .layout
+                .corner(&self.bench.slots, slot, index, &tensor.valid)
+        });
+        corners
+            .map(|corner| Kept::copy_of(corner, &self.bench.device))
+            .collect()
     }
 
-    /// Where the bits in the first slot differ from `kept`. `slot_is_right` says which of the two is.
-    pub fn first_change(&self, kept: &[Kept], inputs: &Inputs, slot_is_right: bool) -> Result<Option<String>> {
+    /// Where the bits in the first slot differ from `kept`. `slot_is_right` says which of the two
+    /// is.
+    pub fn first_change(
+        &self,
+        kept: &[Kept],
+        inputs: &Inputs,
+        slot_is_right: bool,
+    ) -> Result<Option<String>> {
         for ((index, arg, tensor), kept) in inputs.case.shape.workload.outputs().zip(kept) {
-            let (now, kept) = (inputs.case.shape.layout.valid(&self.bench.slots, 0, index), kept.view());
+            let (now, kept) = (
+                inputs.case.shape.layout.valid(&self.bench.slots, 0, index),
+                kept.view(),
+            );
             if let Some(Mismatches { count, first, .. }) =
                 Mismatches::among(&self.bench.device.measure(now, Against::Bits(kept))?)
             {
-                let views = if slot_is_right { [kept, now] } else { [now, kept] };
+                let views = if slot_is_right {
+                    [kept, now]
+                } else {
+                    [now, kept]
+                };
                 let element = explain::element(&self.bench, arg, views, &tensor.valid, first)?;
                 return Ok(Some(format!(
                     "{element}; {count} of the {} elements of `{}` differ",
@@ -225,18 +276,36 @@ impl Rig {
 /// The first of a call's faults that the baseline does not have too, in the same output.
 fn unexcused(look: &Look, baseline: &Look, case: &Case) -> Option<String> {
     let is_excused = |flaw: &&Flaw| {
-        let is_shared = baseline.grave_flaws().any(|other| other.output == flaw.output);
-        is_shared || (flaw.is_marginal && look.score_of(flaw.output) <= 2.0 * baseline.score_of(flaw.output))
+        let is_shared = baseline
+            .grave_flaws()
+            .any(|other| other.output == flaw.output);
+        is_shared
+            || (flaw.is_marginal
+                && look.score_of(flaw.output) <= 2.0 * baseline.score_of(flaw.output))
     };
-    let flaw = look.grave_flaws().chain(&look.flaws).find(|flaw| !is_excused(flaw));
-    let layout = look.layout.as_ref().filter(|_| look.layout != baseline.layout);
-    let layout = layout.map(|complaint| format!("{complaint} as the reference's is, on {}", case.described()));
+    let flaw = look
+        .grave_flaws()
+        .chain(&look.flaws)
+        .find(|flaw| !is_excused(flaw));
+    let layout = look
+        .layout
+        .as_ref()
+        .filter(|_| look.layout != baseline.layout);
+    let layout = layout
+        .map(|complaint| format!("{complaint} as the reference's is, on {}", case.described()));
     flaw.map(|flaw| flaw.reason.clone()).or(layout)
 }
 
 pub fn note_dropped(case: &Case, why: &str, evidence: &mut Evidence) {
     // Said once for a hidden size, whichever families it holds of.
-    let note = format!("on {}: {why}", if case.shape.hidden { case.shape.name() } else { case.described() });
+    let note = format!(
+        "on {}: {why}",
+        if case.shape.hidden {
+            case.shape.name()
+        } else {
+            case.described()
+        }
+    );
     if !evidence.unchecked.contains(&note) {
         evidence.unchecked.push(note);
     }

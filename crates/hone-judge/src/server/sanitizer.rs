@@ -1,8 +1,10 @@
-//! Finding stray accesses and races that happen to give the right answer: compute-sanitizer on a GPU, and
-//! pages that cannot be read on the CPU.
+//! Finding stray accesses and races that happen to give the right answer: compute-sanitizer on a
+//! GPU, and pages that cannot be read on the CPU.
 
 use std::sync::Arc;
 
+use hone_build::toolchain::{Tool, Toolchain};
+use hone_build::{Judged, Program};
 use hone_core::verdict::{Evidence, Failure};
 use hone_core::{Candidate, Result, Stack, Target, text};
 use hone_device::host::Fence;
@@ -10,9 +12,6 @@ use hone_device::host::Fence;
 use super::Rig;
 use super::inputs::Inputs;
 use crate::worker::{Setup, Starting, Watch, Watched};
-use hone_build::Judged;
-use hone_build::Program;
-use hone_build::toolchain::{Tool, Toolchain};
 
 /// With which compute-sanitizer ends if it has found something.
 const FOUND: i32 = 86;
@@ -40,19 +39,32 @@ impl Kind {
     }
 
     fn watch(&self) -> Watch {
-        let Self::Sanitized(sanitizer, tool) = self else { return Watch::default() };
-        let particular =
-            if *tool == "memcheck" { "--padding 1024 --report-api-errors no" } else { "--print-level error" };
+        let Self::Sanitized(sanitizer, tool) = self else {
+            return Watch::default();
+        };
+        let particular = if *tool == "memcheck" {
+            "--padding 1024 --report-api-errors no"
+        } else {
+            "--print-level error"
+        };
         let flags = format!(
-            "--tool {tool} --target-processes all --error-exitcode {FOUND} --print-limit 2 --show-backtrace device {particular}"
+            "--tool {tool} --target-processes all --error-exitcode {FOUND} --print-limit 2 \
+             --show-backtrace device {particular}"
         );
-        let command = [sanitizer.path.display().to_string()].into_iter().chain(flags.split(' ').map(str::to_owned));
-        Watch { command: command.collect(), readable: sanitizer.folders(), counts: false }
+        let command = [sanitizer.path.display().to_string()]
+            .into_iter()
+            .chain(flags.split(' ').map(str::to_owned));
+        Watch {
+            command: command.collect(),
+            readable: sanitizer.folders(),
+            counts: false,
+        }
     }
 }
 
 impl Rig {
-    /// Under the sanitizer Python takes ten seconds to start, so this comes before the other checks.
+    /// Under the sanitizer Python takes ten seconds to start, so this comes before the other
+    /// checks.
     pub fn start_inspections(
         &self,
         (candidate, program): (&Candidate, &Program),
@@ -61,7 +73,10 @@ impl Rig {
         evidence: &mut Evidence,
     ) -> Result<Vec<Inspection>> {
         // Triton lays out its own shared memory, and torch's kernels are not the candidate's.
-        let holds_cuda = candidate.files.values().any(|source| source.contains("__global__"));
+        let holds_cuda = candidate
+            .files
+            .values()
+            .any(|source| source.contains("__global__"));
         let tools: &[_] = match Stack::of(candidate)? {
             Stack::Torch if !holds_cuda => &[],
             Stack::Triton if !holds_cuda => &["memcheck"],
@@ -71,18 +86,29 @@ impl Rig {
             (Target::Cpu, _) => vec![Kind::Fenced(Fence::After), Kind::Fenced(Fence::Before)],
             (Target::Cuda, []) => Vec::new(),
             (Target::Cuda, _) => match toolchain.cuda_program("compute-sanitizer") {
-                Some(sanitizer) => tools.iter().map(|tool| Kind::Sanitized(sanitizer.clone(), tool)).collect(),
+                Some(sanitizer) => tools
+                    .iter()
+                    .map(|tool| Kind::Sanitized(sanitizer.clone(), tool))
+                    .collect(),
                 None => {
-                    evidence.unchecked.push("for stray reads and races: compute-sanitizer is not installed".into());
+                    evidence.unchecked.push(
+                        "for stray reads and races: compute-sanitizer is not installed".into(),
+                    );
                     Vec::new()
                 }
             },
         };
-        kinds.into_iter().map(|kind| self.start_inspection(kind, program, setup)).collect()
+        kinds
+            .into_iter()
+            .map(|kind| self.start_inspection(kind, program, setup))
+            .collect()
     }
 
     fn start_inspection(&self, kind: Kind, program: &Program, setup: &Setup) -> Result<Inspection> {
-        Ok(Inspection { worker: Starting::under(&kind.watch(), program.host(), &self.bench.slots, setup)?, kind })
+        Ok(Inspection {
+            worker: Starting::under(&kind.watch(), program.host(), &self.bench.slots, setup)?,
+            kind,
+        })
     }
 
     pub fn inspect(
@@ -100,7 +126,11 @@ impl Rig {
             }
             Ok(Some(finding)) => {
                 let baseline = Arc::clone(&self.programs.baseline);
-                match self.finding(self.start_inspection(kind, &baseline, setup)?, &baseline, inputs)? {
+                match self.finding(
+                    self.start_inspection(kind, &baseline, setup)?,
+                    &baseline,
+                    inputs,
+                )? {
                     Ok(Some(_)) => "the baseline fails it too".to_owned(),
                     _ => {
                         return Err(Failure::Wrong
@@ -125,31 +155,55 @@ impl Rig {
         let Inspection { kind, worker } = inspection;
         let worker = match worker.ready() {
             Ok(worker) => worker,
-            Err(error) => return Ok(Err(text::clip(&error.message.replace('\n', " "), 400).into_owned())),
+            Err(error) => {
+                return Ok(Err(
+                    text::clip(&error.message.replace('\n', " "), 400).into_owned()
+                ));
+            }
         };
         self.bench.stage(inputs, 0..1, None)?;
         self.bench.device.finish()?;
-        let fence = if let Kind::Fenced(fence) = kind { fence } else { Fence::After };
-        let Watched { ending, output, .. } = worker.call_watched(inputs.case.shape.call(program), fence, false)?;
-        let lines = output.lines().filter_map(|line| line.strip_prefix("=========")).map(str::trim);
-        let report = text::join(lines.filter(|line| !matches!(*line, "" | "COMPUTE-SANITIZER")).take(MAX_LINES), "\n");
+        let fence = if let Kind::Fenced(fence) = kind {
+            fence
+        } else {
+            Fence::After
+        };
+        let Watched { ending, output, .. } =
+            worker.call_watched(inputs.case.shape.call(program), fence, false)?;
+        let lines = output
+            .lines()
+            .filter_map(|line| line.strip_prefix("========="))
+            .map(str::trim);
+        let report = text::join(
+            lines
+                .filter(|line| !matches!(*line, "" | "COMPUTE-SANITIZER"))
+                .take(MAX_LINES),
+            "\n",
+        );
         let is_fault = |signal| [libc::SIGSEGV, libc::SIGBUS].contains(&signal);
         Ok(match (&kind, ending) {
             (_, Some(ending)) if ending.success() => Ok(None),
             (Kind::Fenced(_), Some(ending))
                 if std::os::unix::process::ExitStatusExt::signal(&ending).is_some_and(is_fault) =>
             {
-                let place = if fence == Fence::After { "past the end" } else { "before the start" };
+                let place = if fence == Fence::After {
+                    "past the end"
+                } else {
+                    "before the start"
+                };
                 Ok(Some(format!(
-                    "it reads or writes {place} of a tensor, which crashes where no other memory lies there"
+                    "it reads or writes {place} of a tensor, which crashes where no other memory \
+                     lies there"
                 )))
             }
             (Kind::Sanitized(_, tool), Some(ending)) if ending.code() == Some(FOUND) => {
                 Ok(Some(format!("{tool} finds:\n{report}")))
             }
-            (_, Some(ending)) => {
-                Err(format!("its process {}: {}", hone_sandbox::describe_ending(ending), text::clip(&output, 400)))
-            }
+            (_, Some(ending)) => Err(format!(
+                "its process {}: {}",
+                hone_sandbox::describe_ending(ending),
+                text::clip(&output, 400)
+            )),
             (_, None) => Err(text::clip(&output, 400).into_owned()),
         })
     }

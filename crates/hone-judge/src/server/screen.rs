@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use hone_build::{Host, Judged, Plan, Program, Stop};
 use hone_core::comparison::Method;
 use hone_core::knobs::Setting;
 use hone_core::verdict::{Depth, Evidence, Rejection};
@@ -15,8 +16,6 @@ use super::race::{Pace, Track};
 use super::referee::Expected;
 use super::{JudgeServer, Rig, Side, lock};
 use crate::job::{SweepRequest, Trial};
-use hone_build::{Host, Plan, Program};
-use hone_build::{Judged, Stop};
 
 /// Each rung keeps one in so many settings, and times those so many times as long.
 const HALVING: usize = 3;
@@ -35,10 +34,21 @@ pub struct Sieve {
 impl JudgeServer {
     pub(super) fn screen(
         &mut self,
-        SweepRequest { candidate, mut settings, is_gated, mut blocks, seed }: SweepRequest,
+        SweepRequest {
+            candidate,
+            mut settings,
+            is_gated,
+            mut blocks,
+            seed,
+        }: SweepRequest,
     ) -> Result<Vec<Trial>> {
         if is_gated {
-            let first = self.rung(&candidate, settings.iter().take(1).cloned().collect(), 1, seed)?;
+            let first = self.rung(
+                &candidate,
+                settings.iter().take(1).cloned().collect(),
+                1,
+                seed,
+            )?;
             if first.iter().any(|trial| trial.outcome.is_err()) {
                 return Ok(first);
             }
@@ -46,8 +56,10 @@ impl JudgeServer {
         let mut trials = Vec::new();
         loop {
             let rung = self.rung(&candidate, settings, blocks, seed)?;
-            let mut leaders =
-                Vec::from_iter(rung.iter().filter_map(|trial| Some((*trial.outcome.as_ref().ok()?, &trial.setting))));
+            let mut leaders = Vec::from_iter(
+                rung.iter()
+                    .filter_map(|trial| Some((*trial.outcome.as_ref().ok()?, &trial.setting))),
+            );
             leaders.sort_by(|a, b| a.0.total_cmp(&b.0));
             settings = leaders
                 .iter()
@@ -62,26 +74,48 @@ impl JudgeServer {
         }
     }
 
-    fn rung(&mut self, candidate: &Candidate, settings: Vec<Setting>, blocks: usize, seed: u64) -> Result<Vec<Trial>> {
-        // One for this screen and one for its winner's verdict. They start while the settings build.
-        self.coming = if candidate.is_python() { Host::Python } else { Host::Native };
-        self.rig.pool.prepare(&[self.coming; 2][usize::from(self.sieve.is_some())..])?;
-        let plan = |setting| Plan::candidate(&self.rig.bench.task, &candidate.with_setting(setting)?);
+    fn rung(
+        &mut self,
+        candidate: &Candidate,
+        settings: Vec<Setting>,
+        blocks: usize,
+        seed: u64,
+    ) -> Result<Vec<Trial>> {
+        // One for this screen and one for its winner's verdict. They start while the settings
+        // build.
+        self.coming = if candidate.is_python() {
+            Host::Python
+        } else {
+            Host::Native
+        };
+        self.rig
+            .pool
+            .prepare(&[self.coming; 2][usize::from(self.sieve.is_some())..])?;
+        let plan =
+            |setting| Plan::candidate(&self.rig.bench.task, &candidate.with_setting(setting)?);
         let built = self.builder.programs(settings.iter().map(plan).collect());
-        let entrant = |built: Judged<Arc<Program>>| Stop::split(built.map(|program| (program, Vec::new())));
+        let entrant =
+            |built: Judged<Arc<Program>>| Stop::split(built.map(|program| (program, Vec::new())));
         let mut entrants: Vec<Entrant> = built.into_iter().map(entrant).collect::<Result<_>>()?;
 
         let _lock = lock::take(self.rig.bench.device.facts());
         // Only a later rung of the same search may have the worker: no other code has run in it.
         let knows_all = |sieve: &Sieve| {
-            entrants.iter().flatten().all(|(program, _)| sieve.paces.contains_key(&(program.id.clone(), 0)))
+            entrants
+                .iter()
+                .flatten()
+                .all(|(program, _)| sieve.paces.contains_key(&(program.id.clone(), 0)))
         };
         let Some((first, _)) = entrants.iter().flatten().next() else {
             return Ok(self.trials(settings, entrants, blocks));
         };
         let mut sieve = match self.sieve.take().filter(knows_all) {
             Some(sieve) => sieve,
-            None => Sieve { side: self.rig.pool.side(first)?, paces: HashMap::new(), method: None },
+            None => Sieve {
+                side: self.rig.pool.side(first)?,
+                paces: HashMap::new(),
+                method: None,
+            },
         };
         for workload in 0..self.rig.bench.task.workloads.len() {
             self.screen_on(workload, &mut entrants, &mut sieve, blocks.max(1), seed)?;
@@ -95,7 +129,11 @@ impl JudgeServer {
         settings
             .into_iter()
             .zip(entrants)
-            .map(|(setting, entrant)| Trial { setting, blocks, outcome: entrant.map(mean) })
+            .map(|(setting, entrant)| Trial {
+                setting,
+                blocks,
+                outcome: entrant.map(mean),
+            })
             .collect()
     }
 
@@ -114,7 +152,11 @@ impl JudgeServer {
             Vec::new()
         };
         let (bench, rig) = (Rc::clone(&self.rig.bench), &mut self.rig);
-        let Sieve { side, paces, method } = sieve;
+        let Sieve {
+            side,
+            paces,
+            method,
+        } = sieve;
         let expected = rig.referee.expected(&bench.shapes[workload], seed)?;
         let tails = hidden
             .first()
@@ -123,7 +165,9 @@ impl JudgeServer {
             .flatten();
         for entrant in entrants.iter_mut() {
             turn(rig, side, entrant, |side, rig| match &tails {
-                Some(tails) if !paces.contains_key(&(side.program.id.clone(), workload)) => check(side, rig, tails),
+                Some(tails) if !paces.contains_key(&(side.program.id.clone(), workload)) => {
+                    check(side, rig, tails)
+                }
                 _ => Ok(()),
             })?;
         }
@@ -148,7 +192,9 @@ impl JudgeServer {
         for _ in 0..blocks {
             running.shuffle(&mut rand::rng());
             for (place, pace, samples) in &mut running {
-                samples.extend(turn(rig, side, &mut entrants[*place], |side, _| track.estimate(side, *pace))?);
+                samples.extend(turn(rig, side, &mut entrants[*place], |side, _| {
+                    track.estimate(side, *pace)
+                })?);
             }
         }
         for (place, _, samples) in running {
@@ -166,15 +212,20 @@ fn check(side: &mut Side, rig: &mut Rig, expected: &Expected) -> Judged<()> {
     Ok(rig.pool.revive(side)?)
 }
 
-/// Lets an entrant that is still in have the worker for one step. If the step fails, the entrant is out.
+/// Lets an entrant that is still in have the worker for one step. If the step fails, the entrant is
+/// out.
 fn turn<T>(
     rig: &mut Rig,
     side: &mut Side,
     entrant: &mut Entrant,
     step: impl FnOnce(&mut Side, &mut Rig) -> Judged<T>,
 ) -> Result<Option<T>> {
-    let Ok((program, _)) = entrant else { return Ok(None) };
+    let Ok((program, _)) = entrant else {
+        return Ok(None);
+    };
     side.program = Arc::clone(program);
     rig.pool.revive(side)?;
-    Ok(Stop::split(step(side, rig))?.map_err(|rejection| *entrant = Err(rejection)).ok())
+    Ok(Stop::split(step(side, rig))?
+        .map_err(|rejection| *entrant = Err(rejection))
+        .ok())
 }

@@ -9,10 +9,14 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use hone_build::{Host, Judged, Program};
 use hone_core::task::Workload;
 use hone_core::verdict::{Failure, Rejection};
 use hone_core::{Digest, Result, Task, text};
 use hone_device::host::{Binding, Block, Entry, Took};
+use hone_device::layout::Layout;
+use hone_sandbox::Child;
+use hone_sandbox::channel::{Channel, Silence};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -21,11 +25,6 @@ use self::protocol::{Reply, Shortage};
 pub use self::protocol::{Request, serve};
 pub use self::start::{Setup, Starting, Watch};
 pub use self::watched::Watched;
-use hone_build::Judged;
-use hone_build::{Host, Program};
-use hone_device::layout::Layout;
-use hone_sandbox::Child;
-use hone_sandbox::channel::{Channel, Silence};
 
 const MAX_REASON: usize = 3000;
 const MAX_OUTPUT_BYTES: u64 = 1500;
@@ -68,7 +67,12 @@ pub struct Call<'a> {
 impl Call<'_> {
     fn key(&self) -> Digest {
         let dtypes = Vec::from_iter(self.workload.args.iter().map(|arg| arg.dtype));
-        Digest::of(&(&self.program.id, &self.workload.name, &self.workload.sizes, dtypes))
+        Digest::of(&(
+            &self.program.id,
+            &self.workload.name,
+            &self.workload.sizes,
+            dtypes,
+        ))
     }
 }
 
@@ -83,7 +87,9 @@ impl Worker {
     }
 
     pub fn has_called(&self, call: Call) -> bool {
-        self.bound.get(&call.key()).is_some_and(|id| self.called.contains(id))
+        self.bound
+            .get(&call.key())
+            .is_some_and(|id| self.called.contains(id))
     }
 
     /// Puts a file where the worker can read it. It never sees the cache, where its opponents are.
@@ -96,7 +102,10 @@ impl Worker {
     }
 
     fn give_code(&mut self, program: &Program) -> Result<PathBuf> {
-        self.give(program.artifact.key.as_str(), &fs_err::read(&program.artifact.path)?)
+        self.give(
+            program.artifact.key.as_str(),
+            &fs_err::read(&program.artifact.path)?,
+        )
     }
 
     /// What is left of a program without its comments and its names, if that can be had.
@@ -105,7 +114,11 @@ impl Worker {
             Host::Native => Value::Null,
             Host::Python => {
                 let path = self.give_code(program)?;
-                self.answer(&Request::Syntax { path }, "parsing the kernel", self.setup.limits.call)?
+                self.answer(
+                    &Request::Syntax { path },
+                    "parsing the kernel",
+                    self.setup.limits.call,
+                )?
             }
         };
         program.identity(task, self.setup.sm_count, &syntax)
@@ -115,7 +128,10 @@ impl Worker {
     pub fn libraries(&self) -> Result<Vec<String>> {
         let maps = fs_err::read(format!("/proc/{}/maps", self.child.id()))?;
         let name = |line: &str| Some(line.rsplit_once('/')?.1.strip_prefix("lib")?.to_owned());
-        Ok(String::from_utf8_lossy(&maps).lines().filter_map(name).collect())
+        Ok(String::from_utf8_lossy(&maps)
+            .lines()
+            .filter_map(name)
+            .collect())
     }
 
     /// Loads the program first, if this is its first call on this workload.
@@ -127,7 +143,11 @@ impl Worker {
     pub fn prepare(&mut self, call: Call, block: Block) -> Judged<()> {
         let id = self.bind(call)?;
         if self.host == Host::Python {
-            self.answer(&Request::Prepare { id, block }, "capturing its calls", self.setup.limits.call)?;
+            self.answer(
+                &Request::Prepare { id, block },
+                "capturing its calls",
+                self.setup.limits.call,
+            )?;
         }
         Ok(())
     }
@@ -135,27 +155,50 @@ impl Worker {
     pub fn run_prepared(&mut self, call: Call, block: Block) -> Judged<Timed> {
         let (id, limits) = (self.bind(call)?, self.setup.limits);
         let may_build = self.called.insert(id) && self.host == Host::Python;
-        let patience = if may_build { limits.build.max(limits.call) } else { limits.call };
+        let patience = if may_build {
+            limits.build.max(limits.call)
+        } else {
+            limits.call
+        };
         let start = Instant::now();
         let took = self.answer(&Request::Run { id, block }, "a call", patience)?;
         let observed = start.elapsed().as_secs_f64();
         if self.host == Host::Python {
-            let complaint = self.answer(&Request::Collect { id }, "copying the outputs", limits.call)?;
-            self.layout_complaint = complaint.as_str().map(|said| text::clip(said, MAX_REASON).into_owned());
+            let complaint =
+                self.answer(&Request::Collect { id }, "copying the outputs", limits.call)?;
+            self.layout_complaint = complaint
+                .as_str()
+                .map(|said| text::clip(said, MAX_REASON).into_owned());
         }
         if may_build {
-            let chosen = self.answer(&Request::Pins { id }, "asking what was tuned", limits.call)?;
+            let chosen =
+                self.answer(&Request::Pins { id }, "asking what was tuned", limits.call)?;
             self.setup.pins.extend([(call.program.id.clone(), chosen)]);
         }
-        let took = serde_json::from_value(took).unwrap_or(Took { seconds: observed, host_seconds: observed });
+        let took = serde_json::from_value(took).unwrap_or(Took {
+            seconds: observed,
+            host_seconds: observed,
+        });
         // The floor keeps ratios finite, whatever is claimed.
-        Ok(Timed { reported: took.seconds.clamp(1e-9, observed.max(1e-9)), host: took.host_seconds, observed })
+        Ok(Timed {
+            reported: took.seconds.clamp(1e-9, observed.max(1e-9)),
+            host: took.host_seconds,
+            observed,
+        })
     }
 
     /// Asks something that calls the kernel.
-    pub fn ask_of_kernel(&mut self, call: Call, request: impl FnOnce(u32) -> Request) -> Judged<Value> {
+    pub fn ask_of_kernel(
+        &mut self,
+        call: Call,
+        request: impl FnOnce(u32) -> Request,
+    ) -> Judged<Value> {
         let (id, limits) = (self.bind(call)?, self.setup.limits);
-        let patience = if self.host == Host::Python { limits.build.max(limits.call) } else { limits.call };
+        let patience = if self.host == Host::Python {
+            limits.build.max(limits.call)
+        } else {
+            limits.call
+        };
         self.answer(&request(id), "a call", patience)
     }
 
@@ -172,7 +215,14 @@ impl Worker {
         Ok(())
     }
 
-    fn binding(&mut self, Call { program, workload, layout }: Call) -> Judged<Binding> {
+    fn binding(
+        &mut self,
+        Call {
+            program,
+            workload,
+            layout,
+        }: Call,
+    ) -> Judged<Binding> {
         let mut binding = program.binding(workload, layout, self.setup.sm_count)?;
         binding.path = self.give_code(program)?;
         if let Entry::Python(entry) = &mut binding.entry {
@@ -191,20 +241,33 @@ impl Worker {
         let binding = self.binding(call)?;
         let (id, limits) = (self.bound.len() as u32, self.setup.limits);
         // Python may build an extension as it is imported.
-        let patience = if self.host == Host::Python { limits.build } else { limits.call };
-        match self.ask(&Request::Bind { id, binding }, "loading the kernel", patience)? {
+        let patience = if self.host == Host::Python {
+            limits.build
+        } else {
+            limits.call
+        };
+        match self.ask(
+            &Request::Bind { id, binding },
+            "loading the kernel",
+            patience,
+        )? {
             Reply::Ok(_) => self.bound.insert(key, id),
             Reply::Err(error) | Reply::Starved(Shortage { error, .. }) => {
-                return Err(Failure::BuildFailed.because(text::clip(&error.explained(), MAX_REASON)).into());
+                return Err(Failure::BuildFailed
+                    .because(text::clip(&error.explained(), MAX_REASON))
+                    .into());
             }
             Reply::Rejected(Rejection { reason, .. }) => {
-                return Err(Failure::BuildFailed.because(text::clip(&reason, MAX_REASON)).into());
+                return Err(Failure::BuildFailed
+                    .because(text::clip(&reason, MAX_REASON))
+                    .into());
             }
         };
         Ok(id)
     }
 
-    /// `what` names the request in a verdict. An error that the worker cannot put a name to spoils it.
+    /// `what` names the request in a verdict. An error that the worker cannot put a name to spoils
+    /// it.
     pub fn answer(&mut self, request: &Request, what: &str, patience: Duration) -> Judged<Value> {
         match self.ask(request, what, patience)? {
             Reply::Ok(value) => Ok(value),
@@ -218,11 +281,14 @@ impl Worker {
         }
     }
 
-    /// A worker is stopped between its turns, so that threads that it leaves running can neither slow its
-    /// opponent, nor read its answers, nor work outside the clock.
+    /// A worker is stopped between its turns, so that threads that it leaves running can neither
+    /// slow its opponent, nor read its answers, nor work outside the clock.
     fn ask(&mut self, request: &Request, what: &str, patience: Duration) -> Judged<Reply> {
         self.child.signal(Signal::CONT);
-        let reply = self.channel.send(request, None).and_then(|()| self.channel.receive(Some(patience)));
+        let reply = self
+            .channel
+            .send(request, None)
+            .and_then(|()| self.channel.receive(Some(patience)));
         let (failure, reason) = match reply {
             Ok(Reply::Starved(shortage)) if let Some(fault) = shortage.of_others_making() => {
                 self.kill();
@@ -232,12 +298,24 @@ impl Worker {
                 self.child.signal(Signal::STOP);
                 return Ok(reply);
             }
-            Err(Silence::Late) => (Failure::TimedOut, format!("{what} did not finish in {patience:?}")),
-            Err(Silence::Garbled) => (Failure::Crashed, "the kernel wrote into its worker's connection".to_owned()),
+            Err(Silence::Late) => (
+                Failure::TimedOut,
+                format!("{what} did not finish in {patience:?}"),
+            ),
+            Err(Silence::Garbled) => (
+                Failure::Crashed,
+                "the kernel wrote into its worker's connection".to_owned(),
+            ),
             Err(Silence::Closed) => {
                 let ending = self.child.finish(Duration::from_secs(5)).ok().flatten();
-                let ending = ending.map_or("closed its connection".to_owned(), hone_sandbox::describe_ending);
-                (Failure::Crashed, format!("during {what}, the kernel's process {ending}"))
+                let ending = ending.map_or(
+                    "closed its connection".to_owned(),
+                    hone_sandbox::describe_ending,
+                );
+                (
+                    Failure::Crashed,
+                    format!("during {what}, the kernel's process {ending}"),
+                )
             }
         };
         self.kill();
@@ -257,7 +335,11 @@ impl Worker {
             output if output.is_empty() => failure.because(reason),
             output => failure.because(format!("{reason}\nits last output:\n{output}")),
         };
-        Death { program: self.last_program.clone(), rejection: rejection.clone() }.report(&self.setup.scratch);
+        Death {
+            program: self.last_program.clone(),
+            rejection: rejection.clone(),
+        }
+        .report(&self.setup.scratch);
         rejection
     }
 

@@ -6,11 +6,10 @@ use hone_core::verdict::Rejection;
 use hone_core::{Error, Result, Target, text};
 use hone_device::host::{Binding, Block, Host, Producer, Room};
 use hone_device::{Buffer, Share};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-
 use hone_sandbox::channel::Channel;
 use hone_sandbox::filters::Seal;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 /// Those after `RunBehind` are for Python workers alone.
 #[derive(Serialize, Deserialize)]
@@ -60,7 +59,8 @@ pub enum Request {
     Operators {
         id: u32,
     },
-    /// Have the next call break its ties as the first slot's outputs now say, and otherwise at random.
+    /// Have the next call break its ties as the first slot's outputs now say, and otherwise at
+    /// random.
     BreakTies {
         id: u32,
         seed: u64,
@@ -105,13 +105,19 @@ pub struct Shortage {
 }
 
 impl Shortage {
-    /// The machine's fault, if the worker had little room, and that was not for the judge server's own buffers.
+    /// The machine's fault, if the worker had little room, and that was not for the judge server's
+    /// own buffers.
     pub fn of_others_making(&self) -> Option<Error> {
-        let others = self.total.saturating_sub(self.room).saturating_sub(Buffer::held_on_the_gpu() as u64);
+        let others = self
+            .total
+            .saturating_sub(self.room)
+            .saturating_sub(Buffer::held_on_the_gpu() as u64);
         (self.room < self.total / 4 && others > self.total / 4).then(|| {
             let [others, total] = [others, self.total].map(text::size);
-            Error::machine(format!("the GPU ran out of memory, while other processes held {others} of its {total}"))
-                .hint("stop other programs on this GPU, or use smaller workloads")
+            Error::machine(format!(
+                "the GPU ran out of memory, while other processes held {others} of its {total}"
+            ))
+            .hint("stop other programs on this GPU, or use smaller workloads")
         })
     }
 }
@@ -122,23 +128,41 @@ pub fn serve() -> Result<()> {
     while let Ok(request) = channel.receive(None) {
         let (done, mut short_of_memory) = (|()| Value::Null, None);
         let outcome: Result<Value> = match (request, &mut host) {
-            (Request::Open { target, slots, seal }, host) => {
+            (
+                Request::Open {
+                    target,
+                    slots,
+                    seal,
+                },
+                host,
+            ) => {
                 let opened = Host::open(target, &slots, channel.take_descriptor());
-                opened.map(|opened| *host = Some(opened)).and_then(|()| seal.apply()).map(done)
+                opened
+                    .map(|opened| *host = Some(opened))
+                    .and_then(|()| seal.apply())
+                    .map(done)
             }
             (Request::Bind { id, binding }, Some(host)) => {
                 let wanted = binding.workspace_bytes;
-                host.bind(id, binding).map(done).inspect_err(|_| short_of_memory = host.short_of(wanted))
+                host.bind(id, binding)
+                    .map(done)
+                    .inspect_err(|_| short_of_memory = host.short_of(wanted))
             }
             (Request::Run { id, block }, Some(host)) => host.run(id, block).map(|took| json!(took)),
-            (Request::RunBehind { id, producer }, Some(host)) => host.run_behind(id, &producer).map(done),
-            (Request::Launches { id }, Some(host)) => host.launches(id).map(|kernels| json!(kernels)),
+            (Request::RunBehind { id, producer }, Some(host)) => {
+                host.run_behind(id, &producer).map(done)
+            }
+            (Request::Launches { id }, Some(host)) => {
+                host.launches(id).map(|kernels| json!(kernels))
+            }
             (Request::StartCounting, Some(host)) => host.start_counting().map(done),
             _ => Err(Error::machine("a worker was asked what it cannot do")),
         };
         let reply = match (outcome, short_of_memory) {
             (Ok(value), _) => Reply::Ok(value),
-            (Err(error), Some(Room { room, total })) => Reply::Starved(Shortage { error, room, total }),
+            (Err(error), Some(Room { room, total })) => {
+                Reply::Starved(Shortage { error, room, total })
+            }
             (Err(error), None) => Reply::Err(error),
         };
         if channel.send(&reply, None).is_err() {

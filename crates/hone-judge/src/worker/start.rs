@@ -5,20 +5,19 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use hone_build::{Host, Limits};
 use hone_core::{Digest, Error, Result, Target};
 use hone_device::Buffer;
+use hone_sandbox::channel::Channel;
+use hone_sandbox::confine::Policy;
+use hone_sandbox::filters::Seal;
+use hone_sandbox::{Child, Folders};
 use rustix::process::Signal;
 use serde_json::Value;
 
 use super::protocol::{Reply, Shortage};
 use super::{Request, Worker};
 use crate::python::Python;
-use hone_build::Host;
-use hone_build::Limits;
-use hone_sandbox::channel::Channel;
-use hone_sandbox::confine::Policy;
-use hone_sandbox::filters::Seal;
-use hone_sandbox::{Child, Folders};
 
 /// Opening a GPU can take long on a machine with many, or a busy one.
 const START_PATIENCE: Duration = Duration::from_secs(120);
@@ -35,8 +34,8 @@ pub struct Setup {
     pub pins: Pins,
 }
 
-/// What `triton.autotune` chose for each program in its first worker. Left to itself it would choose anew in
-/// each, and what is timed would not be what was checked.
+/// What `triton.autotune` chose for each program in its first worker. Left to itself it would
+/// choose anew in each, and what is timed would not be what was checked.
 #[derive(Clone, Default)]
 pub struct Pins(Arc<Mutex<HashMap<Digest, Value>>>);
 
@@ -88,8 +87,15 @@ impl Starting {
     pub fn opening(mut worker: Worker, slots: &Buffer) -> Result<Self> {
         worker.child.signal(Signal::CONT);
         let (share, descriptor) = slots.share()?;
-        let open = Request::Open { target: slots.target(), slots: share, seal: Seal::new()? };
-        worker.channel.send(&open, descriptor).map_err(|_| worker.child.failed_to_start("a worker"))?;
+        let open = Request::Open {
+            target: slots.target(),
+            slots: share,
+            seal: Seal::new()?,
+        };
+        worker
+            .channel
+            .send(&open, descriptor)
+            .map_err(|_| worker.child.failed_to_start("a worker"))?;
         Ok(Self(worker))
     }
 
@@ -98,9 +104,12 @@ impl Starting {
         match worker.channel.receive(Some(START_PATIENCE)) {
             Ok(Reply::Ok(_)) => Ok(worker),
             Ok(Reply::Err(error) | Reply::Starved(Shortage { error, .. })) => {
-                let usual = "check that its torch, if any, is built for this device; if HONE_CONFINE=off mends it, the driver needs a hidden file";
-                Err(Error::machine(format!("a worker cannot open the device: {error}"))
-                    .hint(error.hint.as_deref().unwrap_or(usual)))
+                let usual = "check that its torch, if any, is built for this device; if \
+                             HONE_CONFINE=off mends it, the driver needs a hidden file";
+                Err(
+                    Error::machine(format!("a worker cannot open the device: {error}"))
+                        .hint(error.hint.as_deref().unwrap_or(usual)),
+                )
             }
             _ => Err(worker.child.failed_to_start("a worker")),
         }
@@ -116,7 +125,11 @@ impl Worker {
             Host::Native => {
                 let (channel, stdin) = Channel::pair()?;
                 let policy = Policy::reading(readable).with_gpu(target == Target::Cuda);
-                let worker = [hone_sandbox::own_program()?, hone_sandbox::INTERNAL.into(), "worker".into()];
+                let worker = [
+                    hone_sandbox::own_program()?,
+                    hone_sandbox::INTERNAL.into(),
+                    "worker".into(),
+                ];
                 (
                     Child::spawn(
                         &worker,

@@ -13,7 +13,9 @@ use serde::Serialize;
 use tantivy::collector::DocSetCollector;
 use tantivy::directory::{Directory, MmapDirectory, RamDirectory};
 use tantivy::query::TermQuery;
-use tantivy::schema::{Field, IndexRecordOption, STORED, STRING, Schema, TextFieldIndexing, TextOptions, Value};
+use tantivy::schema::{
+    Field, IndexRecordOption, STORED, STRING, Schema, TextFieldIndexing, TextOptions, Value,
+};
 use tantivy::{DocAddress, Index, ReloadPolicy, Searcher, TantivyDocument, Term};
 
 pub use self::question::{Facet, Filter, Question};
@@ -46,10 +48,15 @@ pub struct Part(Searcher);
 
 fn schema() -> Schema {
     // Terms are made by `words`, and handed over with spaces between them.
-    let terms = TextFieldIndexing::default().set_tokenizer("whitespace").set_index_option(IndexRecordOption::WithFreqs);
+    let terms = TextFieldIndexing::default()
+        .set_tokenizer("whitespace")
+        .set_index_option(IndexRecordOption::WithFreqs);
     let mut schema = Schema::builder();
     for name in ["title", "text", "names"] {
-        schema.add_text_field(name, TextOptions::default().set_indexing_options(terms.clone()));
+        schema.add_text_field(
+            name,
+            TextOptions::default().set_indexing_options(terms.clone()),
+        );
     }
     schema.add_text_field("labels", STRING);
     schema.add_bytes_field("whole", STORED);
@@ -62,8 +69,19 @@ fn label(name: impl std::fmt::Display, value: &str) -> String {
 
 fn document(entry: &Entry) -> TantivyDocument {
     let terms = |text: &str| Vec::from_iter(words::terms(text).into_iter().map(|(term, _)| term));
-    let title = terms(&format!("{}\n{}", entry.title, entry.section.as_ref().map_or("", |(_, heading)| heading)));
-    let names = [&entry.paths, &entry.symbols, &entry.mechanisms, &entry.tags, &entry.architectures, &entry.dtypes];
+    let title = terms(&format!(
+        "{}\n{}",
+        entry.title,
+        entry.section.as_ref().map_or("", |(_, heading)| heading)
+    ));
+    let names = [
+        &entry.paths,
+        &entry.symbols,
+        &entry.mechanisms,
+        &entry.tags,
+        &entry.architectures,
+        &entry.dtypes,
+    ];
     let named_too = names.into_iter().flatten().chain([&entry.key]);
     // A name counts once, however many paths share it.
     let names: HashSet<String> = named_too.flat_map(|name| terms(name)).collect();
@@ -72,9 +90,17 @@ fn document(entry: &Entry) -> TantivyDocument {
     document.add_text(TEXT, terms(&entry.text).join(" "));
     document.add_text(NAMES, text::join(names, " "));
 
-    let kinds = [entry.kind].into_iter().chain((entry.kind == Kind::Entry).then_some(Kind::Pr));
-    let repositories = entry.repository.iter().flat_map(|name| [name.clone(), crate::catalog::own_name(name).into()]);
-    [&entry.key].into_iter().chain(&entry.page).for_each(|key| document.add_text(LABELS, label("key", key)));
+    let kinds = [entry.kind]
+        .into_iter()
+        .chain((entry.kind == Kind::Entry).then_some(Kind::Pr));
+    let repositories = entry
+        .repository
+        .iter()
+        .flat_map(|name| [name.clone(), crate::catalog::own_name(name).into()]);
+    [&entry.key]
+        .into_iter()
+        .chain(&entry.page)
+        .for_each(|key| document.add_text(LABELS, label("key", key)));
     let labels = [
         (Facet::Kind, kinds.map(|kind| kind.to_string()).collect()),
         (Facet::Repository, repositories.collect()),
@@ -83,7 +109,9 @@ fn document(entry: &Entry) -> TantivyDocument {
         (Facet::Dtype, entry.dtypes.clone()),
     ];
     for (name, values) in labels {
-        values.iter().for_each(|value| document.add_text(LABELS, label(name, value)));
+        values
+            .iter()
+            .for_each(|value| document.add_text(LABELS, label(name, value)));
     }
     if entry.kind <= Kind::Entry {
         document.add_text(LABELS, PROSE);
@@ -93,7 +121,8 @@ fn document(entry: &Entry) -> TantivyDocument {
 }
 
 impl Part {
-    /// The index of the part called `name` as it is at `stamp`. `read` is called only if that is yet to be made.
+    /// The index of the part called `name` as it is at `stamp`. `read` is called only if that is
+    /// yet to be made.
     pub fn open(
         name: &str,
         stamp: u64,
@@ -102,17 +131,29 @@ impl Part {
     ) -> Result<Self> {
         // Each edition of hone has indexes of its own, so that two can be used side by side.
         let edition = env!("HONE_KNOWLEDGE_EDITION");
-        let versions =
-            hone_core::folders::cache().map(|cache| cache.join("indexes").join(Digest::of(&(edition, name)).as_str()));
-        let kept = versions.as_ref().map(|versions| versions.join(format!("{stamp:016x}")));
+        let versions = hone_core::folders::cache().map(|cache| {
+            cache
+                .join("indexes")
+                .join(Digest::of(&(edition, name)).as_str())
+        });
+        let kept = versions
+            .as_ref()
+            .map(|versions| versions.join(format!("{stamp:016x}")));
         if let Some(part) = kept.as_ref().and_then(|kept| Self::in_folder(kept).ok()) {
             return Ok(part);
         }
-        let Contents { entries, warnings: more } = read()?;
+        let Contents {
+            entries,
+            warnings: more,
+        } = read()?;
         warnings.extend(more);
         // Where the cache cannot be written, it is made anew each time.
-        let on_disk = versions.zip(kept).and_then(|(versions, kept)| Self::keep(&entries, &versions, &kept).ok());
-        on_disk.map_or_else(|| Self::of(&write(RamDirectory::create(), &entries)?), Ok).doing("indexing")
+        let on_disk = versions
+            .zip(kept)
+            .and_then(|(versions, kept)| Self::keep(&entries, &versions, &kept).ok());
+        on_disk
+            .map_or_else(|| Self::of(&write(RamDirectory::create(), &entries)?), Ok)
+            .doing("indexing")
     }
 
     fn in_folder(folder: &Path) -> tantivy::Result<Self> {
@@ -120,16 +161,25 @@ impl Part {
     }
 
     fn of(index: &Index) -> tantivy::Result<Self> {
-        Ok(Self(index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into()?.searcher()))
+        Ok(Self(
+            index
+                .reader_builder()
+                .reload_policy(ReloadPolicy::Manual)
+                .try_into()?
+                .searcher(),
+        ))
     }
 
     fn keep(entries: &[Entry], versions: &Path, kept: &Path) -> tantivy::Result<Self> {
         std::fs::create_dir_all(versions)?;
         let unfinished = tempfile::tempdir_in(versions)?;
         let part = Self::of(&write(MmapDirectory::open(unfinished.path())?, entries)?)?;
-        // Whoever has an old version open keeps its files, and whoever is making one has a hidden folder.
+        // Whoever has an old version open keeps its files, and whoever is making one has a hidden
+        // folder.
         let finished = std::fs::read_dir(versions)?.flatten();
-        for old in finished.filter(|version| !version.file_name().as_encoded_bytes().starts_with(b".")) {
+        for old in
+            finished.filter(|version| !version.file_name().as_encoded_bytes().starts_with(b"."))
+        {
             let _ = std::fs::remove_dir_all(old.path());
         }
         // It fails if another process has just done the same.
@@ -145,10 +195,16 @@ impl Part {
 
     /// Those with this key, or on this page.
     pub fn get(&self, key: &str) -> Result<Vec<Entry>> {
-        let query = TermQuery::new(Term::from_field_text(LABELS, &label("key", key)), IndexRecordOption::Basic);
+        let query = TermQuery::new(
+            Term::from_field_text(LABELS, &label("key", key)),
+            IndexRecordOption::Basic,
+        );
         let mut found = Vec::from_iter(self.0.search(&query, &DocSetCollector).map_err(damaged)?);
         found.sort();
-        found.into_iter().map(|address| self.entry(address)).collect()
+        found
+            .into_iter()
+            .map(|address| self.entry(address))
+            .collect()
     }
 }
 
@@ -173,8 +229,17 @@ fn write(directory: impl Directory, entries: &[Entry]) -> tantivy::Result<Index>
 }
 
 /// The best `limit` entries that `admits` lets through, one for each key.
-pub fn search(parts: &[Part], question: &Question, limit: usize, admits: &dyn Fn(&Entry) -> bool) -> Result<Vec<Hit>> {
-    let (collection, mut hits, mut seen) = (Collection::of(parts).map_err(damaged)?, Vec::new(), HashSet::new());
+pub fn search(
+    parts: &[Part],
+    question: &Question,
+    limit: usize,
+    admits: &dyn Fn(&Entry) -> bool,
+) -> Result<Vec<Hit>> {
+    let (collection, mut hits, mut seen) = (
+        Collection::of(parts).map_err(damaged)?,
+        Vec::new(),
+        HashSet::new(),
+    );
     for (number, score) in collection.ranking(question).map_err(damaged)? {
         if hits.len() == limit {
             break;
@@ -182,7 +247,11 @@ pub fn search(parts: &[Part], question: &Question, limit: usize, admits: &dyn Fn
         let (part, address) = collection.address(number);
         let entry = part.entry(address)?;
         if admits(&entry) && seen.insert(entry.key.to_lowercase()) {
-            hits.push(Hit { snippet: String::new(), entry, score });
+            hits.push(Hit {
+                snippet: String::new(),
+                entry,
+                score,
+            });
         }
     }
     Ok(hits)

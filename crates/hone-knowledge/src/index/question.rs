@@ -50,15 +50,25 @@ impl Filter {
     /// Adds one as a user spells it, such as `H100` for the architecture `sm90`.
     pub fn add(&mut self, facet: Facet, word: &str) -> Result<()> {
         let name = &facet.to_string();
-        let meant = |labels: &Labels| labels.meant_by(word).ok_or_else(|| text::unknown(name, word, labels.names()));
+        let meant = |labels: &Labels| {
+            labels
+                .meant_by(word)
+                .ok_or_else(|| text::unknown(name, word, labels.names()))
+        };
         match facet {
             Facet::Topic => self.topics.push(meant(&TOPIC)?),
             Facet::Architecture => self.architectures.push(meant(&ARCHITECTURE)?),
             Facet::Dtype => self.dtypes.push(meant(&DTYPE)?),
-            Facet::Kind => self.kinds.push(word.parse().map_err(|_| text::unknown(name, word, Kind::VARIANTS))?),
-            Facet::Repository => {
-                self.repositories.push(crate::catalog::BUILT_IN.repository_meant_by(word).unwrap_or(word).into())
-            }
+            Facet::Kind => self.kinds.push(
+                word.parse()
+                    .map_err(|_| text::unknown(name, word, Kind::VARIANTS))?,
+            ),
+            Facet::Repository => self.repositories.push(
+                crate::catalog::BUILT_IN
+                    .repository_meant_by(word)
+                    .unwrap_or(word)
+                    .into(),
+            ),
         }
         Ok(())
     }
@@ -72,7 +82,8 @@ impl Filter {
             (Facet::Dtype, &self.dtypes),
             (Facet::Kind, &kinds),
         ];
-        let labels = lists.map(|(name, values)| Vec::from_iter(values.iter().map(|value| label(name, value))));
+        let labels = lists
+            .map(|(name, values)| Vec::from_iter(values.iter().map(|value| label(name, value))));
         labels.into_iter().filter(|labels| !labels.is_empty())
     }
 }
@@ -105,29 +116,49 @@ impl<'a> Question<'a> {
             let said = Vec::from_iter(group.iter().filter(|phrase| held.has(&phrase.marks)));
             for phrase in &said {
                 weights.retain(|term, _| !phrase.marks.contains(term));
-                let words = weights.iter_mut().filter(|(term, _)| phrase.words.contains(term));
+                let words = weights
+                    .iter_mut()
+                    .filter(|(term, _)| phrase.words.contains(term));
                 words.for_each(|(_, weight)| *weight = weight.min(WORD_OF_A_PHRASE));
             }
             let Some(first) = said.first() else { continue };
             // A pack's own group may say again what one of ours does.
-            let known = notions.iter().position(|notion| notion.ways.contains(&(first.marks.clone(), 1.0)));
+            let known = notions
+                .iter()
+                .position(|notion| notion.ways.contains(&(first.marks.clone(), 1.0)));
             let place = known.unwrap_or_else(|| {
-                notions.push(Notion { weight: PHRASE, ways: Vec::new() });
+                notions.push(Notion {
+                    weight: PHRASE,
+                    ways: Vec::new(),
+                });
                 notions.len() - 1
             });
             for marks in group.iter().map(|phrase| &phrase.marks) {
                 if notions[place].ways.iter().all(|(known, _)| known != marks) {
-                    notions[place].ways.push((marks.clone(), if held.has(marks) { 1.0 } else { ALIAS }));
+                    notions[place]
+                        .ways
+                        .push((marks.clone(), if held.has(marks) { 1.0 } else { ALIAS }));
                 }
             }
         }
-        notions.extend(weights.into_iter().map(|(term, weight)| Notion { weight, ways: vec![(vec![term], 1.0)] }));
-        Self { notions, key: Key::parse(&typed), filter, lists_all: typed.trim().is_empty() }
+        notions.extend(weights.into_iter().map(|(term, weight)| Notion {
+            weight,
+            ways: vec![(vec![term], 1.0)],
+        }));
+        Self {
+            notions,
+            key: Key::parse(&typed),
+            filter,
+            lists_all: typed.trim().is_empty(),
+        }
     }
 
     /// The words then only rank what the filter lets through.
     #[must_use]
     pub fn listing_all(self) -> Self {
-        Self { lists_all: true, ..self }
+        Self {
+            lists_all: true,
+            ..self
+        }
     }
 }

@@ -30,11 +30,16 @@ impl Checkout {
     }
 
     pub fn fault(&self, error: &git2::Error) -> Error {
-        Error::input(format!("cannot read the repository at {}: {}", self.0.display(), error.message()))
-            .hint("name a git clone that has a commit checked out")
+        Error::input(format!(
+            "cannot read the repository at {}: {}",
+            self.0.display(),
+            error.message()
+        ))
+        .hint("name a git clone that has a commit checked out")
     }
 
-    /// `work` on each of `items`, on all cores. One that gives nothing, as when the clone lacks its objects, is left out.
+    /// `work` on each of `items`, on all cores. One that gives nothing, as when the clone lacks its
+    /// objects, is left out.
     fn each<I: Sync, T: Send>(
         &self,
         items: &[I],
@@ -55,8 +60,12 @@ impl Checkout {
     /// The commits of the main line, newest first, back to `known`; and whether that was met.
     pub fn commits(&self, known: Option<&str>) -> Result<(Vec<Oid>, bool)> {
         let (repository, mut commits) = (self.open()?, Vec::new());
-        let mut next =
-            Some(repository.head().and_then(|head| head.peel_to_commit()).map_err(|error| self.fault(&error))?);
+        let mut next = Some(
+            repository
+                .head()
+                .and_then(|head| head.peel_to_commit())
+                .map_err(|error| self.fault(&error))?,
+        );
         while let Some(commit) = next.take_if(|commit| known != Some(&commit.id().to_string())) {
             commits.push(commit.id());
             next = commit.parent(0).ok();
@@ -64,7 +73,12 @@ impl Checkout {
         Ok((commits, next.is_some()))
     }
 
-    pub fn changes(&self, sieve: &Sieve, commits: &[Oid], tick: &(dyn Fn(usize) + Sync)) -> Vec<Entry> {
+    pub fn changes(
+        &self,
+        sieve: &Sieve,
+        commits: &[Oid],
+        tick: &(dyn Fn(usize) + Sync),
+    ) -> Vec<Entry> {
         self.each(commits, tick, |repository, id| {
             let commit = repository.find_commit(*id).ok()?;
             let message = String::from_utf8_lossy(commit.message_bytes()).into_owned();
@@ -73,27 +87,57 @@ impl Checkout {
                 None => Key::Commit(sieve.repository.into(), short_commit(&id.to_string())?),
             };
             // A first commit is no change to anything.
-            let entry = sieved(repository, sieve, (&key, Kind::Pr), &commit.parent(0).ok()?, &commit)?;
+            let entry = sieved(
+                repository,
+                sieve,
+                (&key, Kind::Pr),
+                &commit.parent(0).ok()?,
+                &commit,
+            )?;
             Some(described(entry, &commit, &message))
         })
     }
 
-    /// GitHub keeps `refs/pull/N/merge` only while a pull request is open, and a mirror has those too.
+    /// GitHub keeps `refs/pull/N/merge` only while a pull request is open, and a mirror has those
+    /// too.
     pub fn open_pulls(&self, sieve: &Sieve, tick: &(dyn Fn(usize) + Sync)) -> Result<Vec<Entry>> {
         let repository = self.open()?;
-        let references = repository.references_glob("refs/pull/*/merge").map_err(|error| self.fault(&error))?.flatten();
+        let references = repository
+            .references_glob("refs/pull/*/merge")
+            .map_err(|error| self.fault(&error))?
+            .flatten();
         let numbered = |reference: git2::Reference| {
-            let number: u32 = String::from_utf8_lossy(reference.name_bytes()).split('/').nth(2)?.parse().ok()?;
+            let number: u32 = String::from_utf8_lossy(reference.name_bytes())
+                .split('/')
+                .nth(2)?
+                .parse()
+                .ok()?;
             Some((number, reference.target()?))
         };
-        Ok(self.each(&Vec::from_iter(references.filter_map(numbered)), tick, |repository, (number, id)| {
-            let (merge, key) = (repository.find_commit(*id).ok()?, Key::Pull(sieve.repository.into(), *number));
-            let (entry, tip) = (
-                sieved(repository, sieve, (&key, Kind::OpenPr), &merge.parent(0).ok()?, &merge)?,
-                merge.parent(1).ok()?,
-            );
-            Some(Entry { commit: None, ..described(entry, &tip, &String::from_utf8_lossy(tip.message_bytes())) })
-        }))
+        Ok(self.each(
+            &Vec::from_iter(references.filter_map(numbered)),
+            tick,
+            |repository, (number, id)| {
+                let (merge, key) = (
+                    repository.find_commit(*id).ok()?,
+                    Key::Pull(sieve.repository.into(), *number),
+                );
+                let (entry, tip) = (
+                    sieved(
+                        repository,
+                        sieve,
+                        (&key, Kind::OpenPr),
+                        &merge.parent(0).ok()?,
+                        &merge,
+                    )?,
+                    merge.parent(1).ok()?,
+                );
+                Some(Entry {
+                    commit: None,
+                    ..described(entry, &tip, &String::from_utf8_lossy(tip.message_bytes()))
+                })
+            },
+        ))
     }
 
     /// Each source at the head, by its path and its blob. Those in `known` are not read again.
@@ -104,9 +148,18 @@ impl Checkout {
         tick: &(dyn Fn(usize) + Sync),
     ) -> Result<BTreeMap<String, Option<Entry>>> {
         let repository = self.open()?;
-        let tree = repository.head().and_then(|head| head.peel_to_tree()).map_err(|error| self.fault(&error))?;
+        let tree = repository
+            .head()
+            .and_then(|head| head.peel_to_tree())
+            .map_err(|error| self.fault(&error))?;
         let mut sources = Vec::new();
-        differences(&repository, [None, Some(tree)], "", &|path| sieve.kind(path).is_some(), &mut sources);
+        differences(
+            &repository,
+            [None, Some(tree)],
+            "",
+            &|path| sieve.kind(path).is_some(),
+            &mut sources,
+        );
         let files = self.each(&sources, tick, |repository, (path, [_, blob])| {
             let name = format!("{:.12} {path}", (*blob)?.to_string());
             let read = || sieve.file(path, &source(repository, (*blob)?)?);
@@ -123,7 +176,9 @@ fn sieved(
     before: &Commit,
     after: &Commit,
 ) -> Option<Entry> {
-    let files = file_changes(repository, Some(before), after, &|path| sieve.kind(path) == Some(Kind::KernelFile));
+    let files = file_changes(repository, Some(before), after, &|path| {
+        sieve.kind(path) == Some(Kind::KernelFile)
+    });
     sieve.change(key, kind, &files)
 }
 
@@ -134,7 +189,9 @@ fn described(entry: Entry, commit: &Commit, message: &str) -> Entry {
         .and_then(|merge| merge.split_once("\n\n"));
     let said = said.map_or(message, |(_, said)| said).trim();
     let (subject, body) = said.split_once('\n').unwrap_or((said, ""));
-    let body = body.lines().filter(|line| !line.to_lowercase().contains("-by: "));
+    let body = body
+        .lines()
+        .filter(|line| !line.to_lowercase().contains("-by: "));
     Entry {
         title: text::gist(subject, 300),
         text: pack::plain_description(&text::join(body, "\n")),
@@ -146,14 +203,20 @@ fn described(entry: Entry, commit: &Commit, message: &str) -> Entry {
 
 pub fn date(commit: &Commit) -> String {
     const LATEST: i64 = 250_000_000_000;
-    let time = UNIX_EPOCH + Duration::from_secs(commit.time().seconds().clamp(0, LATEST).unsigned_abs());
+    let time =
+        UNIX_EPOCH + Duration::from_secs(commit.time().seconds().clamp(0, LATEST).unsigned_abs());
     format!("{:.10}", humantime::format_rfc3339(time).to_string())
 }
 
 /// As GitHub writes it into a squashed commit's subject, or a merge's.
 pub fn pull_number(message: &str) -> Option<u32> {
     let subject = text::first_line(message);
-    let merged = || subject.strip_prefix("Merge pull request #")?.split(' ').next();
+    let merged = || {
+        subject
+            .strip_prefix("Merge pull request #")?
+            .split(' ')
+            .next()
+    };
     subject
         .strip_suffix(')')
         .and_then(|rest| rest.rsplit_once("(#"))
@@ -164,12 +227,18 @@ pub fn pull_number(message: &str) -> Option<u32> {
 }
 
 pub fn source(repository: &Repository, blob: Oid) -> Option<String> {
-    let blob = repository.find_blob(blob).ok().filter(|blob| blob.size() <= MAX_FILE_BYTES)?;
+    let blob = repository
+        .find_blob(blob)
+        .ok()
+        .filter(|blob| blob.size() <= MAX_FILE_BYTES)?;
     text::decode(blob.content()).ok()
 }
 
 pub fn source_at(repository: &Repository, commit: &Commit, path: &str) -> Option<String> {
-    source(repository, commit.tree().ok()?.get_path(Path::new(path)).ok()?.id())
+    source(
+        repository,
+        commit.tree().ok()?.get_path(Path::new(path)).ok()?.id(),
+    )
 }
 
 /// `name` is a commit's id, its start, or a reference.
@@ -184,23 +253,45 @@ pub fn file_changes(
     wants: &dyn Fn(&str) -> bool,
 ) -> Vec<FileChange> {
     let mut changed = Vec::new();
-    differences(repository, [before.and_then(|before| before.tree().ok()), after.tree().ok()], "", wants, &mut changed);
+    differences(
+        repository,
+        [
+            before.and_then(|before| before.tree().ok()),
+            after.tree().ok(),
+        ],
+        "",
+        wants,
+        &mut changed,
+    );
     // A file that has only moved is no change.
     let mut balance: HashMap<Oid, i32> = HashMap::new();
-    for (blob, sign) in changed.iter().flat_map(|(_, blobs)| blobs.iter().zip([-1, 1])) {
-        blob.iter().for_each(|blob| *balance.entry(*blob).or_default() += sign);
+    for (blob, sign) in changed
+        .iter()
+        .flat_map(|(_, blobs)| blobs.iter().zip([-1, 1]))
+    {
+        blob.iter()
+            .for_each(|blob| *balance.entry(*blob).or_default() += sign);
     }
     changed.retain(|(_, blobs)| {
         blobs.iter().all(Option::is_some) || blobs.iter().flatten().any(|blob| balance[blob] != 0)
     });
     let patched = |(path, blobs): &Difference| {
-        let [before, after] =
-            blobs.map(|blob| blob.map_or_else(|| Some(String::new()), |blob| source(repository, blob)));
+        let [before, after] = blobs
+            .map(|blob| blob.map_or_else(|| Some(String::new()), |blob| source(repository, blob)));
         let (before, after, named) = (before?, after?, Some(Path::new(path)));
-        let patch =
-            Patch::from_buffers(before.as_bytes(), named, after.as_bytes(), named, Some(&mut DiffOptions::new()));
+        let patch = Patch::from_buffers(
+            before.as_bytes(),
+            named,
+            after.as_bytes(),
+            named,
+            Some(&mut DiffOptions::new()),
+        );
         let patch = String::from_utf8_lossy(&patch.ok()?.to_buf().ok()?).into_owned();
-        Some(FileChange { path: path.clone(), patch, has_device_code: mechanisms::is_device_code(&after) })
+        Some(FileChange {
+            path: path.clone(),
+            patch,
+            has_device_code: mechanisms::is_device_code(&after),
+        })
     };
     changed.iter().take(MAX_FILES).filter_map(patched).collect()
 }
@@ -215,11 +306,19 @@ fn differences(
 ) {
     let mut names: BTreeMap<(String, bool), [Option<Oid>; 2]> = BTreeMap::new();
     for (side, tree) in trees.iter().enumerate() {
-        for item in tree.iter().flat_map(Tree::iter).filter(|item| item.kind() != Some(ObjectType::Commit)) {
-            let other = trees[1 - side].as_ref().and_then(|other| other.get_name_bytes(item.name_bytes()));
+        for item in tree
+            .iter()
+            .flat_map(Tree::iter)
+            .filter(|item| item.kind() != Some(ObjectType::Commit))
+        {
+            let other = trees[1 - side]
+                .as_ref()
+                .and_then(|other| other.get_name_bytes(item.name_bytes()));
             if other.is_none_or(|other| other.id() != item.id()) {
-                let name =
-                    (String::from_utf8_lossy(item.name_bytes()).into_owned(), item.kind() == Some(ObjectType::Tree));
+                let name = (
+                    String::from_utf8_lossy(item.name_bytes()).into_owned(),
+                    item.kind() == Some(ObjectType::Tree),
+                );
                 names.entry(name).or_default()[side] = Some(item.id());
             }
         }

@@ -1,4 +1,5 @@
-//! Telling from its paths and its diff whether a change is worth a kernel engineer's reading, and what it is about.
+//! Telling from its paths and its diff whether a change is worth a kernel engineer's reading, and
+//! what it is about.
 //!
 //! A subject is no guide: most changes to kernels do not say that they are for speed.
 
@@ -22,12 +23,23 @@ const MAX_SYMBOLS: usize = 8;
 const MAX_COMMENTS: usize = 1500;
 
 const DEVICE_ONLY: [&str; 3] = ["cu", "cuh", "ptx"];
-const SOURCES: [&str; 11] = ["h", "hh", "hpp", "hxx", "inl", "c", "cc", "cpp", "py", "jinja", "rs"];
-const NOT_OURS: [&str; 7] = ["3rdparty", "third_party", "thirdparty", "external", "vendor", "docs", "doc"];
+const SOURCES: [&str; 11] = [
+    "h", "hh", "hpp", "hxx", "inl", "c", "cc", "cpp", "py", "jinja", "rs",
+];
+const NOT_OURS: [&str; 7] = [
+    "3rdparty",
+    "third_party",
+    "thirdparty",
+    "external",
+    "vendor",
+    "docs",
+    "doc",
+];
 /// Triton keeps its own back end among the third parties.
 const TRITONS_NVIDIA: &str = "third_party/nvidia/";
 const OTHER_VENDORS: [&str; 15] = [
-    "rocm", "hip", "amd", "aiter", "ck", "cpu", "xpu", "npu", "ascend", "metal", "mps", "musa", "sycl", "tpu", "webgpu",
+    "rocm", "hip", "amd", "aiter", "ck", "cpu", "xpu", "npu", "ascend", "metal", "mps", "musa",
+    "sycl", "tpu", "webgpu",
 ];
 
 /// One file's part of a change.
@@ -54,25 +66,51 @@ impl From<ListedFile> for FileChange {
 
 impl FileChange {
     pub fn new(path: &str, patch: &str) -> Self {
-        Self { path: path.into(), patch: patch.into(), has_device_code: mechanisms::is_device_code(patch) }
+        Self {
+            path: path.into(),
+            patch: patch.into(),
+            has_device_code: mechanisms::is_device_code(patch),
+        }
     }
 
     pub fn all_in(diff: &str) -> Vec<Self> {
         let of_part = |part: &str| {
-            let path = part.lines().next()?.rsplit_once(" b/")?.1.trim_end_matches('"');
-            Some(Self::new(path, &format!("diff --git {}\n", part.trim_end_matches('\n'))))
+            let path = part
+                .lines()
+                .next()?
+                .rsplit_once(" b/")?
+                .1
+                .trim_end_matches('"');
+            Some(Self::new(
+                path,
+                &format!("diff --git {}\n", part.trim_end_matches('\n')),
+            ))
         };
-        format!("\n{diff}").split("\ndiff --git ").skip(1).filter_map(of_part).collect()
+        format!("\n{diff}")
+            .split("\ndiff --git ")
+            .skip(1)
+            .filter_map(of_part)
+            .collect()
     }
 
     /// The lines of code that it adds, as 1, and removes, as -1.
     fn lines(&self) -> impl Iterator<Item = (&str, i32)> {
-        let hunks = self.patch.lines().skip_while(|line| !line.starts_with("@@"));
-        let changed =
-            hunks.filter_map(|line| line.strip_prefix('+').zip(Some(1)).or(line.strip_prefix('-').zip(Some(-1))));
+        let hunks = self
+            .patch
+            .lines()
+            .skip_while(|line| !line.starts_with("@@"));
+        let changed = hunks.filter_map(|line| {
+            line.strip_prefix('+')
+                .zip(Some(1))
+                .or(line.strip_prefix('-').zip(Some(-1)))
+        });
         let idle = ["//", "/*", "* ", "*/", "# ", "#include", "import ", "from "];
-        let is_code = move |line: &str| !idle.iter().any(|start| line.starts_with(start)) && !is_sentence(line);
-        changed.map(|(line, sign)| (line.trim(), sign)).filter(move |(line, _)| is_code(line))
+        let is_code = move |line: &str| {
+            !idle.iter().any(|start| line.starts_with(start)) && !is_sentence(line)
+        };
+        changed
+            .map(|(line, sign)| (line.trim(), sign))
+            .filter(move |(line, _)| is_code(line))
     }
 }
 
@@ -85,15 +123,21 @@ fn is_sentence(line: &str) -> bool {
 /// What a path says that a source for an NVIDIA GPU would be.
 pub fn kind_of_file(path: &str) -> Option<Kind> {
     let (path, extension) = (path.to_lowercase(), path.rsplit_once('.')?.1);
-    let has_word = |words: &[&str]| path.split(['/', '_', '-', '.']).any(|word| words.contains(&word));
+    let has_word = |words: &[&str]| {
+        path.split(['/', '_', '-', '.'])
+            .any(|word| words.contains(&word))
+    };
     match () {
         _ if !DEVICE_ONLY.contains(&extension) && !SOURCES.contains(&extension) => None,
-        _ if (path.split('/').any(|folder| NOT_OURS.contains(&folder)) && !path.starts_with(TRITONS_NVIDIA))
+        _ if (path.split('/').any(|folder| NOT_OURS.contains(&folder))
+            && !path.starts_with(TRITONS_NVIDIA))
             || has_word(&OTHER_VENDORS) =>
         {
             None
         }
-        _ if has_word(&["bench", "benchmark", "benchmarks", "microbenchmarks"]) => Some(Kind::Benchmark),
+        _ if has_word(&["bench", "benchmark", "benchmarks", "microbenchmarks"]) => {
+            Some(Kind::Benchmark)
+        }
         _ if has_word(&["test", "tests", "testing", "unittest", "conftest"]) => Some(Kind::Test),
         _ => Some(Kind::KernelFile),
     }
@@ -107,48 +151,93 @@ pub struct Sieve<'a> {
 
 impl<'a> Sieve<'a> {
     pub fn new(repository: &'a str) -> Self {
-        Self { repository, listed: BUILT_IN.repository(repository) }
+        Self {
+            repository,
+            listed: BUILT_IN.repository(repository),
+        }
     }
 
     fn kind(&self, path: &str) -> Option<Kind> {
         let only = self.listed.map_or(&[][..], |listed| &listed.only);
-        kind_of_file(path).filter(|_| only.is_empty() || only.iter().any(|start| path.starts_with(start)))
+        kind_of_file(path)
+            .filter(|_| only.is_empty() || only.iter().any(|start| path.starts_with(start)))
     }
 
     fn is_kernel(&self, path: &str, has_device_code: bool) -> bool {
-        let is_listed = self.listed.iter().flat_map(|listed| &listed.kernel_paths).any(|start| path.starts_with(start));
-        let is_device_only = path.rsplit('.').next().is_some_and(|extension| DEVICE_ONLY.contains(&extension));
-        self.kind(path) == Some(Kind::KernelFile) && (is_device_only || has_device_code || is_listed)
+        let is_listed = self
+            .listed
+            .iter()
+            .flat_map(|listed| &listed.kernel_paths)
+            .any(|start| path.starts_with(start));
+        let is_device_only = path
+            .rsplit('.')
+            .next()
+            .is_some_and(|extension| DEVICE_ONLY.contains(&extension));
+        self.kind(path) == Some(Kind::KernelFile)
+            && (is_device_only || has_device_code || is_listed)
     }
 
-    /// The facts of a change, if it is to a kernel for an NVIDIA GPU, is more than a move or a new layout of the text, and
-    /// touches a mechanism of speed.
+    /// The facts of a change, if it is to a kernel for an NVIDIA GPU, is more than a move or a new
+    /// layout of the text, and touches a mechanism of speed.
     pub fn change(&self, key: &Key, kind: Kind, files: &[FileChange]) -> Option<Entry> {
-        let kernels = files.iter().filter(|file| self.is_kernel(&file.path, file.has_device_code));
+        let kernels = files
+            .iter()
+            .filter(|file| self.is_kernel(&file.path, file.has_device_code));
         let kernels = Vec::from_iter(kernels.map(|file| (file, Vec::from_iter(file.lines()))));
         // What is added as often as it is removed has only moved, or been wrapped anew.
         let (mut by_line, mut by_name) = (HashMap::<&str, i32>::new(), HashMap::<&str, i32>::new());
-        kernels.iter().flat_map(|(_, lines)| lines).for_each(|(line, sign)| *by_line.entry(line).or_default() += sign);
+        kernels
+            .iter()
+            .flat_map(|(_, lines)| lines)
+            .for_each(|(line, sign)| *by_line.entry(line).or_default() += sign);
         by_line.retain(|_, count| *count != 0);
         for (line, count) in &by_line {
             names_in(line).for_each(|name| *by_name.entry(name).or_default() += count);
         }
-        let is_real = |line: &&str| by_line.contains_key(line) && names_in(line).any(|name| by_name[name] != 0);
+        let is_real = |line: &&str| {
+            by_line.contains_key(line) && names_in(line).any(|name| by_name[name] != 0)
+        };
         let real = |lines: Vec<(&str, i32)>| {
-            hone_core::text::join(lines.into_iter().map(|(line, _)| line).filter(is_real), "\n")
+            hone_core::text::join(
+                lines.into_iter().map(|(line, _)| line).filter(is_real),
+                "\n",
+            )
         };
         let mut changed = Vec::from_iter(
-            kernels.into_iter().map(|(file, lines)| (file, real(lines))).filter(|(_, lines)| !lines.is_empty()),
+            kernels
+                .into_iter()
+                .map(|(file, lines)| (file, real(lines)))
+                .filter(|(_, lines)| !lines.is_empty()),
         );
         // The file that most of the mechanisms are in comes first.
         changed.sort_by_cached_key(|(file, lines)| {
-            std::cmp::Reverse((mechanisms::seen_in(lines).len(), file.has_device_code, lines.len()))
+            std::cmp::Reverse((
+                mechanisms::seen_in(lines).len(),
+                file.has_device_code,
+                lines.len(),
+            ))
         });
         let all = String::from_iter(changed.iter().flat_map(|(_, lines)| [lines, "\n"]));
         let mechanisms = Some(mechanisms::seen_in(&all)).filter(|seen| !seen.is_empty())?;
-        let symbols = first_distinct(changed.iter().flat_map(|(file, _)| symbols::touched_by(&file.patch)));
-        let paths = changed.iter().map(|(file, _)| file.path.clone()).take(MAX_PATHS).collect();
-        Some(labelled(Entry { mechanisms, paths, symbols, ..Entry::new(key, kind) }, &all))
+        let symbols = first_distinct(
+            changed
+                .iter()
+                .flat_map(|(file, _)| symbols::touched_by(&file.patch)),
+        );
+        let paths = changed
+            .iter()
+            .map(|(file, _)| file.path.clone())
+            .take(MAX_PATHS)
+            .collect();
+        Some(labelled(
+            Entry {
+                mechanisms,
+                paths,
+                symbols,
+                ..Entry::new(key, kind)
+            },
+            &all,
+        ))
     }
 
     /// The facts of a file that is a kernel's, a test or a benchmark.
@@ -159,10 +248,18 @@ impl<'a> Sieve<'a> {
         {
             return None;
         }
-        let comments = crate::licence::after_header(source).lines().filter_map(|line| {
-            ["///", "//", "# ", "* "].iter().find_map(|mark| line.trim_start().strip_prefix(mark)).map(str::trim)
-        });
-        let comments = hone_core::text::join(comments.filter(|comment| comment.contains(char::is_alphabetic)), "\n");
+        let comments = crate::licence::after_header(source)
+            .lines()
+            .filter_map(|line| {
+                ["///", "//", "# ", "* "]
+                    .iter()
+                    .find_map(|mark| line.trim_start().strip_prefix(mark))
+                    .map(str::trim)
+            });
+        let comments = hone_core::text::join(
+            comments.filter(|comment| comment.contains(char::is_alphabetic)),
+            "\n",
+        );
         let entry = Entry {
             title: path.into(),
             paths: vec![path.into()],
@@ -171,15 +268,27 @@ impl<'a> Sieve<'a> {
             text: hone_core::text::clip(&comments, MAX_COMMENTS).into_owned(),
             ..Entry::new(&Key::File(self.repository.into(), path.into()), kind)
         };
-        Some(labelled(entry, source)).filter(|entry| kind == Kind::KernelFile || !entry.topics.is_empty())
+        Some(labelled(entry, source))
+            .filter(|entry| kind == Kind::KernelFile || !entry.topics.is_empty())
     }
 }
 
 /// Topics come from names alone, since code mentions much in passing.
 fn labelled(entry: Entry, code: &str) -> Entry {
     const MAX_LOOKED_AT: usize = 20_000;
-    let names = hone_core::text::join(entry.paths.iter().take(2).chain(entry.symbols.iter().take(2)), "\n");
-    let held = Held::in_text(&format!("{}\n{}", entry.paths.join("\n"), hone_core::text::clip(code, MAX_LOOKED_AT)));
+    let names = hone_core::text::join(
+        entry
+            .paths
+            .iter()
+            .take(2)
+            .chain(entry.symbols.iter().take(2)),
+        "\n",
+    );
+    let held = Held::in_text(&format!(
+        "{}\n{}",
+        entry.paths.join("\n"),
+        hone_core::text::clip(code, MAX_LOOKED_AT)
+    ));
     Entry {
         topics: TOPIC.found(&Held::in_text(&names)),
         architectures: ARCHITECTURE.found(&held),
@@ -190,7 +299,12 @@ fn labelled(entry: Entry, code: &str) -> Entry {
 
 fn first_distinct<'s>(symbols: impl IntoIterator<Item = &'s str>) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
-    symbols.into_iter().filter(|symbol| seen.insert(*symbol)).take(MAX_SYMBOLS).map(str::to_owned).collect()
+    symbols
+        .into_iter()
+        .filter(|symbol| seen.insert(*symbol))
+        .take(MAX_SYMBOLS)
+        .map(str::to_owned)
+        .collect()
 }
 
 #[cfg(test)]
@@ -199,7 +313,8 @@ mod tests {
 
     fn sieved(path: &str, lines: &str) -> Option<Entry> {
         let diff = format!(
-            "diff --git a/{path} b/{path}\n--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@ __global__ void rms_norm(float *x) {{\n{lines}\n"
+            "diff --git a/{path} b/{path}\n--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@ __global__ \
+             void rms_norm(float *x) {{\n{lines}\n"
         );
         Sieve::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, &FileChange::all_in(&diff))
     }
@@ -210,14 +325,20 @@ mod tests {
         let kept = sieved("src/k.cu", shuffle).unwrap();
         assert_eq!(
             (kept.mechanisms, kept.symbols, kept.topics),
-            (vec!["warp shuffles".into()], vec!["rms_norm".into()], vec!["normalization".into()])
+            (
+                vec!["warp shuffles".into()],
+                vec!["rms_norm".into()],
+                vec!["normalization".into()]
+            )
         );
         for path in ["src/rocm/k.cu", "tests/k.cu", "docs/k.cu", "k.md"] {
             assert_eq!(sieved(path, shuffle), None, "{path}");
         }
-        for lines in
-            ["+  // use __shfl_xor_sync", "-  __shfl_sync(a, b);\n+  __shfl_sync(a,\n+    b);", "-  int a;\n+  int b;"]
-        {
+        for lines in [
+            "+  // use __shfl_xor_sync",
+            "-  __shfl_sync(a, b);\n+  __shfl_sync(a,\n+    b);",
+            "-  int a;\n+  int b;",
+        ] {
             assert_eq!(sieved("src/k.cu", lines), None, "{lines}");
         }
     }

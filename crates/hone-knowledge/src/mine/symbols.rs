@@ -2,15 +2,16 @@
 
 use hone_core::text;
 
-const UNTELLING: &str =
-    "operator sizeof alignas decltype void constexpr forward main Params Arguments SharedStorage kernel";
+const UNTELLING: &str = "operator sizeof alignas decltype void constexpr forward main Params \
+                         Arguments SharedStorage kernel";
 
 /// Kernels first.
 pub fn defined_in(source: &str) -> Vec<&str> {
     let (mut kernels, mut others, mut follows_a_mark) = (Vec::new(), Vec::new(), false);
     for line in source.lines().map(str::trim) {
-        let is_marked =
-            ["__global__", "@triton.jit", "@cute.kernel", "#[kernel]"].iter().any(|mark| line.contains(mark));
+        let is_marked = ["__global__", "@triton.jit", "@cute.kernel", "#[kernel]"]
+            .iter()
+            .any(|mark| line.contains(mark));
         let is_kernel = is_marked || follows_a_mark;
         match name_in(line, is_kernel) {
             Some(name) => {
@@ -37,13 +38,19 @@ pub fn touched_by(patch: &str) -> Vec<&str> {
 /// With `is_definition`, a line that has a parameter list is taken to define a function.
 fn name_in(line: &str, is_definition: bool) -> Option<&str> {
     let is_part = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
-    let declared = ["def ", "class ", "struct ", "fn ", "pub fn "].iter().find_map(|word| line.strip_prefix(word));
+    let declared = ["def ", "class ", "struct ", "fn ", "pub fn "]
+        .iter()
+        .find_map(|word| line.strip_prefix(word));
     let is_function = is_definition || line.contains("__global__") || line.contains("__device__");
-    let before_each_list =
-        line.match_indices('(').filter_map(|(place, _)| line[..place].rsplit(|letter| !is_part(letter)).next());
+    let before_each_list = line
+        .match_indices('(')
+        .filter_map(|(place, _)| line[..place].rsplit(|letter| !is_part(letter)).next());
     // An attribute has a list too.
     let is_name = |name: &&str| {
-        text::is_identifier(name) && name.len() > 3 && !name.starts_with("__") && name.contains(char::is_lowercase)
+        text::is_identifier(name)
+            && name.len() > 3
+            && !name.starts_with("__")
+            && name.contains(char::is_lowercase)
     };
     let is_own = |name: &&str| !UNTELLING.split(' ').any(|word| word == *name);
     match declared {

@@ -29,28 +29,57 @@ pub struct Link<'a> {
 
 impl Page {
     pub fn parse(path: &str, text: &str) -> Self {
-        let fenced = text.trim_start().strip_prefix("---").and_then(|rest| rest.split_once("\n---"));
-        let fenced = fenced.filter(|(front, _)| front.lines().next().is_some_and(|rest| rest.trim().is_empty()));
-        let (front, fault, body) = match fenced.map(|(front, body)| (serde_saphyr::from_str::<Value>(front), body)) {
-            Some((Ok(front), body)) if front.is_object() => (front, None, body),
-            Some((Err(error), _)) => (Value::Null, Some(hone_core::text::gist(&error.to_string(), 200)), text),
-            _ => (Value::Null, None, text),
-        };
+        let fenced = text
+            .trim_start()
+            .strip_prefix("---")
+            .and_then(|rest| rest.split_once("\n---"));
+        let fenced = fenced.filter(|(front, _)| {
+            front
+                .lines()
+                .next()
+                .is_some_and(|rest| rest.trim().is_empty())
+        });
+        let (front, fault, body) =
+            match fenced.map(|(front, body)| (serde_saphyr::from_str::<Value>(front), body)) {
+                Some((Ok(front), body)) if front.is_object() => (front, None, body),
+                Some((Err(error), _)) => (
+                    Value::Null,
+                    Some(hone_core::text::gist(&error.to_string(), 200)),
+                    text,
+                ),
+                _ => (Value::Null, None, text),
+            };
         let body = body.trim_start();
         let (first, rest) = body.split_once('\n').unwrap_or((body, ""));
         let (heading, body) = match first.strip_prefix("# ") {
             Some(heading) => (Some(heading), rest),
             None => (prose(body).find_map(|line| line.strip_prefix("# ")), body),
         };
-        let title = front["title"].as_str().or(heading).unwrap_or(stem(path)).trim().to_owned();
-        Self { path: path.into(), front, fault, title, body: body.trim().into() }
+        let title = front["title"]
+            .as_str()
+            .or(heading)
+            .unwrap_or(stem(path))
+            .trim()
+            .to_owned();
+        Self {
+            path: path.into(),
+            front,
+            fault,
+            title,
+            body: body.trim().into(),
+        }
     }
 
     /// A field of the front matter, which may be one value or a list.
     pub fn list(&self, field: &str) -> Vec<String> {
-        let items = self.front[field].as_array().map_or(std::slice::from_ref(&self.front[field]), Vec::as_slice);
-        let spelt =
-            |item: &Value| item.as_str().map(str::to_owned).or_else(|| item.as_number().map(ToString::to_string));
+        let items = self.front[field]
+            .as_array()
+            .map_or(std::slice::from_ref(&self.front[field]), Vec::as_slice);
+        let spelt = |item: &Value| {
+            item.as_str()
+                .map(str::to_owned)
+                .or_else(|| item.as_number().map(ToString::to_string))
+        };
         items.iter().filter_map(spelt).collect()
     }
 
@@ -83,16 +112,33 @@ impl Page {
 
     /// Each fenced block's label and text.
     pub fn code(&self) -> Vec<(&str, &str)> {
-        let from_first = self.body.strip_prefix("```").or_else(|| Some(self.body.split_once("\n```")?.1));
-        from_first.unwrap_or_default().split("\n```").step_by(2).filter_map(|block| block.split_once('\n')).collect()
+        let from_first = self
+            .body
+            .strip_prefix("```")
+            .or_else(|| Some(self.body.split_once("\n```")?.1));
+        from_first
+            .unwrap_or_default()
+            .split("\n```")
+            .step_by(2)
+            .filter_map(|block| block.split_once('\n'))
+            .collect()
     }
 
-    /// The body with a key in place of each link's address, since keys are what a reader can ask for.
+    /// The body with a key in place of each link's address, since keys are what a reader can ask
+    /// for.
     fn with_keys(&self) -> String {
         let (mut text, mut done) = (String::new(), 0);
-        for Link { label, target, written, .. } in self.links() {
+        for Link {
+            label,
+            target,
+            written,
+            ..
+        } in self.links()
+        {
             let start = written.as_ptr().addr() - self.body.as_ptr().addr();
-            let key = self.resolve(target).or_else(|| Some(Key::of_address(target)?.0.to_string()));
+            let key = self
+                .resolve(target)
+                .or_else(|| Some(Key::of_address(target)?.0.to_string()));
             if let Some(key) = key.filter(|_| start >= done) {
                 text += &format!("{}{label} <{key}>", &self.body[done..start]);
                 done = start + written.len();
@@ -102,7 +148,15 @@ impl Page {
     }
 
     pub fn entry(&self, kind: Kind) -> Entry {
-        let tags = ["tags", "aliases", "symptoms", "techniques", "hardware_features", "kernel_types", "description"];
+        let tags = [
+            "tags",
+            "aliases",
+            "symptoms",
+            "techniques",
+            "hardware_features",
+            "kernel_types",
+            "description",
+        ];
         Entry {
             title: self.title.clone(),
             topics: self.list("topics"),
@@ -136,17 +190,30 @@ pub fn divided(mut whole: Entry) -> Vec<Entry> {
 pub fn sections(text: &str) -> Vec<(&str, &str)> {
     let mut starts = vec![(0, "")];
     for line in prose(text) {
-        if let Some(heading) = line.strip_prefix("## ").or_else(|| line.strip_prefix("### ")) {
+        if let Some(heading) = line
+            .strip_prefix("## ")
+            .or_else(|| line.strip_prefix("### "))
+        {
             starts.push((line.as_ptr().addr() - text.as_ptr().addr(), heading.trim()));
         }
     }
-    let ends = starts.iter().skip(1).map(|(start, _)| *start).chain([text.len()]);
-    starts.iter().zip(ends).map(|((start, heading), end)| (*heading, &text[*start..end])).collect()
+    let ends = starts
+        .iter()
+        .skip(1)
+        .map(|(start, _)| *start)
+        .chain([text.len()]);
+    starts
+        .iter()
+        .zip(ends)
+        .map(|((start, heading), end)| (*heading, &text[*start..end]))
+        .collect()
 }
 
 /// As GitHub makes it of a heading.
 pub fn anchor(heading: &str) -> String {
-    let kept = heading.chars().filter(|letter| letter.is_alphanumeric() || " -_".contains(*letter));
+    let kept = heading
+        .chars()
+        .filter(|letter| letter.is_alphanumeric() || " -_".contains(*letter));
     String::from_iter(kept).to_lowercase().replace(' ', "-")
 }
 
@@ -168,13 +235,22 @@ pub fn prose(text: &str) -> impl Iterator<Item = &str> {
 pub fn links_in(line: &str) -> impl Iterator<Item = Link<'_>> {
     // Each is looked for from the line's start.
     const MAX_IN_A_LINE: usize = 100;
-    line.match_indices("](").take(MAX_IN_A_LINE).filter_map(move |(middle, _)| {
-        let (start, end) = (line[..middle].rfind('[')?, middle + line[middle..].find(')')?);
-        let is_code = line[..start].matches('`').count() % 2 == 1 && line[end..].contains('`');
-        let link =
-            Link { label: &line[start + 1..middle], target: &line[middle + 2..end], written: &line[start..=end], line };
-        (!is_code && !link.target.contains(' ')).then_some(link)
-    })
+    line.match_indices("](")
+        .take(MAX_IN_A_LINE)
+        .filter_map(move |(middle, _)| {
+            let (start, end) = (
+                line[..middle].rfind('[')?,
+                middle + line[middle..].find(')')?,
+            );
+            let is_code = line[..start].matches('`').count() % 2 == 1 && line[end..].contains('`');
+            let link = Link {
+                label: &line[start + 1..middle],
+                target: &line[middle + 2..end],
+                written: &line[start..=end],
+                line,
+            };
+            (!is_code && !link.target.contains(' ')).then_some(link)
+        })
 }
 
 /// What stands between backticks.

@@ -1,4 +1,5 @@
-//! The PR pages. They hold mined facts as tables, which are both what a person reads and what is indexed.
+//! The PR pages. They hold mined facts as tables, which are both what a person reads and what is
+//! indexed.
 //!
 //! The pages of repositories and the watchlist are the data; the rest is made from them.
 
@@ -15,10 +16,11 @@ pub const FOLDER: &str = "references/prs/";
 pub const WATCHLIST: &str = "references/prs/open-watchlist.md";
 /// A repository with fewer selected changes is source-only.
 pub const MIN_ROWS: usize = 10;
-const COLUMNS: &str =
-    "| Change | Commit | Date | Topics | For | Mechanisms | Paths | Symbols |\n|---|---|---|---|---|---|---|---|\n";
+const COLUMNS: &str = "| Change | Commit | Date | Topics | For | Mechanisms | Paths | Symbols \
+                       |\n|---|---|---|---|---|---|---|---|\n";
 const MAX_IN_A_CELL: usize = 4;
-const MINED: &str = "Mined from the diffs by `hone knowledge sync --pages`, newest first. A mechanism is one that the changed lines mention.";
+const MINED: &str = "Mined from the diffs by `hone knowledge sync --pages`, newest first. A \
+                     mechanism is one that the changed lines mention.";
 
 pub struct Table {
     pub path: String,
@@ -29,21 +31,53 @@ pub struct Table {
 
 impl Table {
     pub fn read(page: &Page) -> Option<Self> {
-        let (introduction, rows) =
-            page.body.split_once(COLUMNS.trim_end()).filter(|_| page.path.starts_with(FOLDER))?;
-        let through = introduction.split_once("up to `").and_then(|(_, rest)| rest.split('`').next());
-        let kind = if page.path == WATCHLIST { Kind::OpenPr } else { Kind::Pr };
+        let (introduction, rows) = page
+            .body
+            .split_once(COLUMNS.trim_end())
+            .filter(|_| page.path.starts_with(FOLDER))?;
+        let through = introduction
+            .split_once("up to `")
+            .and_then(|(_, rest)| rest.split('`').next());
+        let kind = if page.path == WATCHLIST {
+            Kind::OpenPr
+        } else {
+            Kind::Pr
+        };
         let rows = rows.lines().filter_map(|row| read_row(row, kind)).collect();
-        Some(Self { path: page.path.clone(), through: through.map(str::to_owned), rows })
+        Some(Self {
+            path: page.path.clone(),
+            through: through.map(str::to_owned),
+            rows,
+        })
     }
 }
 
 fn read_row(row: &str, kind: Kind) -> Option<Entry> {
     let cells = Vec::from_iter(row.trim().strip_prefix('|')?.split('|').map(str::trim));
-    let [change, commit, date, topics, targets, mechanisms, paths, symbols, ..] = cells[..] else { return None };
-    let list = |cell: &str| Vec::from_iter(cell.split(", ").filter(|item| !item.is_empty()).map(str::to_owned));
-    let (architectures, dtypes) =
-        list(targets).into_iter().partition(|label| ARCHITECTURE.names().any(|name| name == label));
+    let [
+        change,
+        commit,
+        date,
+        topics,
+        targets,
+        mechanisms,
+        paths,
+        symbols,
+        ..,
+    ] = cells[..]
+    else {
+        return None;
+    };
+    let list = |cell: &str| {
+        Vec::from_iter(
+            cell.split(", ")
+                .filter(|item| !item.is_empty())
+                .map(str::to_owned),
+        )
+    };
+    let (architectures, dtypes) = list(targets)
+        .into_iter()
+        .partition(|label| ARCHITECTURE.names().any(|name| name == label));
     let entry = Entry {
         commit: spans(commit).next().map(str::to_owned),
         date: list(date).pop(),
@@ -55,60 +89,131 @@ fn read_row(row: &str, kind: Kind) -> Option<Entry> {
         symbols: spans(symbols).map(str::to_owned).collect(),
         ..Entry::new(&Key::of_address(links_in(change).next()?.target)?.0, kind)
     };
-    let subject = entry.symbols.first().map(|symbol| format!("{symbol} in ")).unwrap_or_default();
-    let file = entry.paths.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-    Some(Entry { title: format!("{subject}{file}: {}", text::join(entry.mechanisms.iter().take(3), ", ")), ..entry })
+    let subject = entry
+        .symbols
+        .first()
+        .map(|symbol| format!("{symbol} in "))
+        .unwrap_or_default();
+    let file = entry
+        .paths
+        .first()
+        .and_then(|path| path.rsplit('/').next())
+        .unwrap_or_default();
+    Some(Entry {
+        title: format!(
+            "{subject}{file}: {}",
+            text::join(entry.mechanisms.iter().take(3), ", ")
+        ),
+        ..entry
+    })
 }
 
 /// Every PR page, by its path. `written` holds the entries that have pages of their own.
 pub fn pages(tables: &[Table], written: &[Entry], catalog: &Catalog) -> BTreeMap<String, String> {
-    let entries: HashMap<&str, &Entry> = written.iter().map(|entry| (entry.key.as_str(), entry)).collect();
+    let entries: HashMap<&str, &Entry> = written
+        .iter()
+        .map(|entry| (entry.key.as_str(), entry))
+        .collect();
     let (mut pages, mut listed) = (BTreeMap::new(), String::new());
-    for Table { path, through, rows } in tables {
-        let repository = rows.first().and_then(|row| row.repository.clone()).unwrap_or_default();
+    for Table {
+        path,
+        through,
+        rows,
+    } in tables
+    {
+        let repository = rows
+            .first()
+            .and_then(|row| row.repository.clone())
+            .unwrap_or_default();
         let (title, state) = match through {
             _ if path == WATCHLIST => (
                 "Open pull requests".into(),
-                "**Volatile.** These were open when the repositories were last read. Look at one again before you trust its code or its \
-                 figures; `hone knowledge sync --github` refreshes the list."
+                "**Volatile.** These were open when the repositories were last read. Look at one \
+                 again before you trust its code or its figures; `hone knowledge sync --github` \
+                 refreshes the list."
                     .into(),
             ),
-            Some(commit) => (format!("{repository}: changes"), format!("Every change that passes the filter, up to `{commit}`.")),
+            Some(commit) => (
+                format!("{repository}: changes"),
+                format!("Every change that passes the filter, up to `{commit}`."),
+            ),
             None => (
                 format!("{repository}: changes"),
-                format!("**Partial.** Only some of its history was at hand; `hone knowledge sync {repository}` mines the rest."),
+                format!(
+                    "**Partial.** Only some of its history was at hand; `hone knowledge sync \
+                     {repository}` mines the rest."
+                ),
             ),
         };
         let body = String::from_iter(
-            newest_first(rows.iter()).map(|row| write_row(row, entries.get(row.key.as_str()).copied())),
+            newest_first(rows.iter())
+                .map(|row| write_row(row, entries.get(row.key.as_str()).copied())),
         );
-        pages.insert(path.clone(), format!("# {title}\n\n{state}\n{MINED}\n\n{COLUMNS}{body}"));
+        pages.insert(
+            path.clone(),
+            format!("# {title}\n\n{state}\n{MINED}\n\n{COLUMNS}{body}"),
+        );
         if path != WATCHLIST {
-            let count = written.iter().filter(|entry| entry.repository.as_ref() == Some(&repository)).count();
-            let extent = if through.is_some() { "whole" } else { "partial" };
-            listed += &format!("| [{repository}]({}.md) | {} | {count} | {extent} |\n", stem(path), rows.len());
+            let count = written
+                .iter()
+                .filter(|entry| entry.repository.as_ref() == Some(&repository))
+                .count();
+            let extent = if through.is_some() {
+                "whole"
+            } else {
+                "partial"
+            };
+            listed += &format!(
+                "| [{repository}]({}.md) | {} | {count} | {extent} |\n",
+                stem(path),
+                rows.len()
+            );
         }
     }
-    let merged = Vec::from_iter(tables.iter().filter(|table| table.path != WATCHLIST).flat_map(|table| &table.rows));
+    let merged = Vec::from_iter(
+        tables
+            .iter()
+            .filter(|table| table.path != WATCHLIST)
+            .flat_map(|table| &table.rows),
+    );
     let mut topics = String::new();
-    for topic in TOPIC.names().filter(|name| catalog.topics.iter().any(|listed| listed.id == *name)) {
+    for topic in TOPIC
+        .names()
+        .filter(|name| catalog.topics.iter().any(|listed| listed.id == *name))
+    {
         let is_on = |entry: &&Entry| entry.topics.iter().any(|own| own == topic);
-        let (own, rows) =
-            (Vec::from_iter(written.iter().filter(is_on)), Vec::from_iter(merged.iter().copied().filter(is_on)));
-        topics += &format!("| [{topic}]({topic}.md) | {} | {} |\n", rows.len(), own.len());
-        pages.insert(format!("{FOLDER}by-topic/{topic}.md"), topic_page(topic, &own, &rows));
+        let (own, rows) = (
+            Vec::from_iter(written.iter().filter(is_on)),
+            Vec::from_iter(merged.iter().copied().filter(is_on)),
+        );
+        topics += &format!(
+            "| [{topic}]({topic}.md) | {} | {} |\n",
+            rows.len(),
+            own.len()
+        );
+        pages.insert(
+            format!("{FOLDER}by-topic/{topic}.md"),
+            topic_page(topic, &own, &rows),
+        );
     }
     pages.insert(
         format!("{FOLDER}by-topic/index.md"),
-        format!("# Changes by topic\n\nA change's topics come from its paths and symbols.\n\n| Topic | Changes | Written up |\n|---|---|---|\n{topics}"),
+        format!(
+            "# Changes by topic\n\nA change's topics come from its paths and symbols.\n\n| Topic \
+             | Changes | Written up |\n|---|---|---|\n{topics}"
+        ),
     );
-    let source_only = catalog.repositories.iter().filter(|known| catalog.pr_page(&known.repo).is_none());
+    let source_only = catalog
+        .repositories
+        .iter()
+        .filter(|known| catalog.pr_page(&known.repo).is_none());
     pages.insert(
         format!("{FOLDER}index.md"),
         format!(
-            "# Changes by repository\n\nRead a repository's page beside its source guide. There are also pages [by topic](by-topic/index.md), and \
-             one of [open pull requests](open-watchlist.md).\n\n| Repository | Changes | Written up | History |\n|---|---|---|---|\n{listed}\n\
-             These are source-only, and have no such page: {}.\n",
+            "# Changes by repository\n\nRead a repository's page beside its source guide. There \
+             are also pages [by topic](by-topic/index.md), and one of [open pull \
+             requests](open-watchlist.md).\n\n| Repository | Changes | Written up | History \
+             |\n|---|---|---|---|\n{listed}\nThese are source-only, and have no such page: {}.\n",
             text::join(source_only.map(|known| &known.repo), ", ")
         ),
     );
@@ -128,11 +233,17 @@ fn link(entry: &Entry) -> String {
 fn write_row(row: &Entry, written: Option<&Entry>) -> String {
     let quoted = |items: &[String]| {
         let plain = items.iter().filter(|item| !item.contains(['`', '|', '\n']));
-        text::join(plain.take(MAX_IN_A_CELL).map(|item| format!("`{item}`")), " ")
+        text::join(
+            plain.take(MAX_IN_A_CELL).map(|item| format!("`{item}`")),
+            " ",
+        )
     };
     let page = written.and_then(|entry| entry.page.as_ref()?.strip_prefix(FOLDER));
     let cells = [
-        link(row) + &page.map(|page| format!(" [entry]({page})")).unwrap_or_default(),
+        link(row)
+            + &page
+                .map(|page| format!(" [entry]({page})"))
+                .unwrap_or_default(),
         quoted(row.commit.as_slice()),
         row.date.clone().unwrap_or_default(),
         row.topics.join(", "),
@@ -146,17 +257,30 @@ fn write_row(row: &Entry, written: Option<&Entry>) -> String {
 
 fn topic_page(topic: &str, written: &[&Entry], rows: &[&Entry]) -> String {
     let written = newest_first(written.iter().copied()).map(|entry| {
-        let page = entry.page.as_deref().unwrap_or_default().trim_start_matches(FOLDER);
+        let page = entry
+            .page
+            .as_deref()
+            .unwrap_or_default()
+            .trim_start_matches(FOLDER);
         format!("- [{}](../{page}), {}\n", entry.title, entry.key)
     });
     let rows = newest_first(rows.iter().copied()).map(|row| {
-        let file = row.paths.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let file = row
+            .paths
+            .first()
+            .and_then(|path| path.rsplit('/').next())
+            .unwrap_or_default();
         let mechanisms = text::join(row.mechanisms.iter().take(3), ", ");
-        format!("| {} | {} | {mechanisms} | `{file}` |\n", row.key, row.date.as_deref().unwrap_or_default())
+        format!(
+            "| {} | {} | {mechanisms} | `{file}` |\n",
+            row.key,
+            row.date.as_deref().unwrap_or_default()
+        )
     });
     format!(
-        "# Changes: {topic}\n\nThe [topic's page](../../../routing/topics/{topic}.md) says what to try. `hone knowledge show KEY` gives all \
-         that is known of a change.\n\n## Written up\n\n{}\n## All\n\n| Key | Date | Mechanisms | File |\n|---|---|---|---|\n{}",
+        "# Changes: {topic}\n\nThe [topic's page](../../../routing/topics/{topic}.md) says what \
+         to try. `hone knowledge show KEY` gives all that is known of a change.\n\n## Written \
+         up\n\n{}\n## All\n\n| Key | Date | Mechanisms | File |\n|---|---|---|---|\n{}",
         String::from_iter(written),
         String::from_iter(rows)
     )

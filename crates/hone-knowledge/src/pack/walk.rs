@@ -1,5 +1,5 @@
-//! Going through a folder's files. Every search does, to see whether any has changed, and that is most of its time; so this
-//! runs on all cores, and allocates nothing for a file.
+//! Going through a folder's files. Every search does, to see whether any has changed, and that is
+//! most of its time; so this runs on all cores, and allocates nothing for a file.
 
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -24,30 +24,47 @@ pub struct Folder<'a> {
 impl Folder<'_> {
     /// It changes whenever the file does.
     pub fn stamp(&self, name: &Path) -> u64 {
-        let (mut hasher, file) = (self.hasher.clone(), rustix::fs::statat(&self.open, name, AtFlags::empty()));
-        (name.as_os_str(), file.ok().map(|file| (file.st_size, file.st_ctime, file.st_ctime_nsec))).hash(&mut hasher);
+        let (mut hasher, file) = (
+            self.hasher.clone(),
+            rustix::fs::statat(&self.open, name, AtFlags::empty()),
+        );
+        (
+            name.as_os_str(),
+            file.ok()
+                .map(|file| (file.st_size, file.st_ctime, file.st_ctime_nsec)),
+        )
+            .hash(&mut hasher);
         hasher.finish()
     }
 }
 
 type Visitor<'a, T> = &'a (dyn Fn(&Folder, &Path) -> Option<T> + Sync);
 
-/// What `visitor` makes of each file at or under `folders`. Hidden files are passed over, and so are links to folders.
+/// What `visitor` makes of each file at or under `folders`. Hidden files are passed over, and so
+/// are links to folders.
 pub fn visit<T: Send>(root: &Path, folders: &[&str], visitor: Visitor<T>) -> Result<Vec<T>> {
     let seen = AtomicUsize::new(0);
-    let found = folders.iter().flat_map(|folder| walk(&root.join(folder), &seen, visitor)).collect();
+    let found = folders
+        .iter()
+        .flat_map(|folder| walk(&root.join(folder), &seen, visitor))
+        .collect();
     if seen.into_inner() > MAX_FILES {
-        return Err(Error::input(format!("`{}` holds over {MAX_FILES} files", root.display()))
-            .hint("name the folder that holds the pages"));
+        return Err(
+            Error::input(format!("`{}` holds over {MAX_FILES} files", root.display()))
+                .hint("name the folder that holds the pages"),
+        );
     }
     Ok(found)
 }
 
 fn walk<T: Send>(path: &Path, seen: &AtomicUsize, visitor: Visitor<T>) -> Vec<T> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let Ok(open) = rustix::fs::open(path, flags, Mode::empty()) else { return Vec::new() };
+    let Ok(open) = rustix::fs::open(path, flags, Mode::empty()) else {
+        return Vec::new();
+    };
     // The files' names, each followed by a zero.
-    let (mut names, mut inner, mut buffer) = (Vec::new(), Vec::new(), Vec::<u8>::with_capacity(32 << 10));
+    let (mut names, mut inner, mut buffer) =
+        (Vec::new(), Vec::new(), Vec::<u8>::with_capacity(32 << 10));
     let mut listing = RawDir::new(&open, buffer.spare_capacity_mut());
     while let Some(Ok(entry)) = listing.next() {
         if seen.fetch_add(1, Ordering::Relaxed) > MAX_FILES {
@@ -62,9 +79,21 @@ fn walk<T: Send>(path: &Path, seen: &AtomicUsize, visitor: Visitor<T>) -> Vec<T>
             _ => names.extend_from_slice(name.to_bytes_with_nul()),
         }
     }
-    let mut folder = Folder { path, open, hasher: DefaultHasher::new() };
+    let mut folder = Folder {
+        path,
+        open,
+        hasher: DefaultHasher::new(),
+    };
     path.hash(&mut folder.hasher);
-    let names = names.par_split(|byte| *byte == 0).filter(|name| !name.is_empty());
+    let names = names
+        .par_split(|byte| *byte == 0)
+        .filter(|name| !name.is_empty());
     let own = names.filter_map(|name| visitor(&folder, OsStr::from_bytes(name).as_ref()));
-    own.chain(inner.par_iter().with_max_len(1).flat_map_iter(|inner| walk(inner, seen, visitor))).collect()
+    own.chain(
+        inner
+            .par_iter()
+            .with_max_len(1)
+            .flat_map_iter(|inner| walk(inner, seen, visitor)),
+    )
+    .collect()
 }

@@ -1,4 +1,5 @@
-//! The KernelWiki layout: pages with front matter, and for each pull request a bundle with its description and its diff.
+//! The KernelWiki layout: pages with front matter, and for each pull request a bundle with its
+//! description and its diff.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -34,12 +35,25 @@ struct Pull {
 
 pub fn entries(shelf: &Shelf, pages: &[Page]) -> Vec<Entry> {
     let of_page = |page: &Page| {
-        let kind = if page.path.starts_with("sources/blogs/") { Kind::Blog } else { Kind::Page };
+        let kind = if page.path.starts_with("sources/blogs/") {
+            Kind::Blog
+        } else {
+            Kind::Page
+        };
         pull_request(shelf, page).unwrap_or_else(|| page.entry(kind))
     };
     let mut entries: Vec<Entry> = pages.par_iter().map(of_page).collect();
-    drop_boilerplate(entries.iter_mut().filter(|entry| entry.kind == Kind::Pr).map(|entry| &mut entry.text).collect());
-    let (watchlist, merged) = (yaml::<Value>(shelf, WATCHLIST).unwrap_or_default(), entries.iter());
+    drop_boilerplate(
+        entries
+            .iter_mut()
+            .filter(|entry| entry.kind == Kind::Pr)
+            .map(|entry| &mut entry.text)
+            .collect(),
+    );
+    let (watchlist, merged) = (
+        yaml::<Value>(shelf, WATCHLIST).unwrap_or_default(),
+        entries.iter(),
+    );
     let merged: HashSet<String> = merged.map(|entry| entry.key.clone()).collect();
     let open = items(&watchlist["entries"]).filter_map(|pull| listed_pull(pull, Kind::OpenPr));
     entries.extend(open.filter(|open| !merged.contains(&open.key)));
@@ -48,8 +62,11 @@ pub fn entries(shelf: &Shelf, pages: &[Page]) -> Vec<Entry> {
 
 fn pull_request(shelf: &Shelf, page: &Page) -> Option<Entry> {
     let key = Key::parse(&format!("{}#{}", page.field("repo")?, page.field("pr")?));
-    let bundle = page.field("artifact_dir").filter(|folder| is_plain_path(folder.trim_end_matches('/')));
-    let read = |bundle| serde_json::from_str(&shelf.read(&format!("{bundle}/upstream.json")).ok()??).ok();
+    let bundle = page
+        .field("artifact_dir")
+        .filter(|folder| is_plain_path(folder.trim_end_matches('/')));
+    let read =
+        |bundle| serde_json::from_str(&shelf.read(&format!("{bundle}/upstream.json")).ok()??).ok();
     let Bundle { pull, body_excerpt } = bundle.as_ref().and_then(read).unwrap_or_default();
     let description = pull.and_then(|pull| pull.body).or(body_excerpt);
     let (mut paths, own) = (page.list("changed_paths"), page.entry(Kind::Pr));
@@ -61,9 +78,16 @@ fn pull_request(shelf: &Shelf, page: &Page) -> Option<Entry> {
         key: key.to_string(),
         page: Some(page.path.clone()),
         repository: Some(key.repository()?.into()),
-        commit: page.field("merge_sha").and_then(|commit| short_commit(&commit)),
+        commit: page
+            .field("merge_sha")
+            .and_then(|commit| short_commit(&commit)),
         diff_file: bundle.map(|bundle| shelf.place(&format!("{bundle}/review.diff")).into()),
-        text: format!("{own_text}\n{}", plain_description(&description.unwrap_or_default())).trim().into(),
+        text: format!(
+            "{own_text}\n{}",
+            plain_description(&description.unwrap_or_default())
+        )
+        .trim()
+        .into(),
         paths,
         ..own
     })
@@ -80,31 +104,50 @@ pub fn plain_description(description: &str) -> String {
             .chain(parts.map(|part| part.split_once(closing).map_or(part, |(_, rest)| rest)))
             .collect();
     }
-    let is_checklist =
-        |line: &str| ["- [ ]", "- [x]", "- [X]", "* [ ]", "* [x]"].iter().any(|mark| line.starts_with(mark));
-    let lines = prose(&text).map(str::trim).filter(|line| !line.is_empty() && !is_checklist(line));
-    let lines = lines.map(|line| text::join(line.split_whitespace().filter(|word| !word.contains("://")), " "));
+    let is_checklist = |line: &str| {
+        ["- [ ]", "- [x]", "- [X]", "* [ ]", "* [x]"]
+            .iter()
+            .any(|mark| line.starts_with(mark))
+    };
+    let lines = prose(&text)
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !is_checklist(line));
+    let lines = lines.map(|line| {
+        text::join(
+            line.split_whitespace().filter(|word| !word.contains("://")),
+            " ",
+        )
+    });
     text::clip(&text::join(lines, "\n"), MAX_DESCRIPTION).into_owned()
 }
 
 pub fn drop_boilerplate(mut descriptions: Vec<&mut String>) {
     let mut counts: HashMap<&str, usize> = HashMap::new();
     // Copies of one description are not a template.
-    for description in HashSet::<&str>::from_iter(descriptions.iter().map(|description| description.as_str())) {
+    for description in
+        HashSet::<&str>::from_iter(descriptions.iter().map(|description| description.as_str()))
+    {
         HashSet::<&str>::from_iter(description.lines())
             .into_iter()
             .for_each(|line| *counts.entry(line).or_default() += 1);
     }
-    let common = counts.into_iter().filter(|(_, count)| *count >= MIN_BOILERPLATE);
+    let common = counts
+        .into_iter()
+        .filter(|(_, count)| *count >= MIN_BOILERPLATE);
     let common: HashSet<String> = common.map(|(line, _)| line.to_owned()).collect();
     for description in &mut descriptions {
-        **description = text::join(description.lines().filter(|line| !common.contains(*line)), "\n");
+        **description = text::join(
+            description.lines().filter(|line| !common.contains(*line)),
+            "\n",
+        );
     }
 }
 
 pub fn aliases(shelf: &Shelf) -> Vec<Group> {
     let all: BTreeMap<String, Vec<String>> = yaml(shelf, "data/aliases.yaml").unwrap_or_default();
-    all.iter().map(|(name, others)| vocabulary::group(others.iter().chain([name]).map(String::as_str))).collect()
+    all.iter()
+        .map(|(name, others)| vocabulary::group(others.iter().chain([name]).map(String::as_str)))
+        .collect()
 }
 
 /// These files only add to a pack, which is read as well without them.

@@ -50,22 +50,37 @@ pub struct GitHub {
 
 impl GitHub {
     pub fn token() -> Option<String> {
-        let mut set = ["GITHUB_TOKEN", "GH_TOKEN"].into_iter().filter_map(|variable| std::env::var(variable).ok());
-        set.find(|token| !token.trim().is_empty()).map(|token| token.trim().to_owned())
+        let mut set = ["GITHUB_TOKEN", "GH_TOKEN"]
+            .into_iter()
+            .filter_map(|variable| std::env::var(variable).ok());
+        set.find(|token| !token.trim().is_empty())
+            .map(|token| token.trim().to_owned())
     }
 
     pub fn new() -> Result<Self> {
         let server = http::server("GITHUB_API_URL", "https://api.github.com")?;
-        let client = http::builder(&server).timeout(Duration::from_secs(120)).build().doing("setting up HTTP")?;
+        let client = http::builder(&server)
+            .timeout(Duration::from_secs(120))
+            .build()
+            .doing("setting up HTTP")?;
         let token = Self::token();
         if token.is_some() {
             http::check_private(&server, "GitHub's token")?;
         }
-        Ok(Self { client, server, token })
+        Ok(Self {
+            client,
+            server,
+            token,
+        })
     }
 
     /// After an error, `mined` holds all that was read before it.
-    pub(super) async fn refresh(&self, heading: &Heading, mined: &mut Mined, tell: &dyn Fn(&str)) -> Result<()> {
+    pub(super) async fn refresh(
+        &self,
+        heading: &Heading,
+        mined: &mut Mined,
+        tell: &dyn Fn(&str),
+    ) -> Result<()> {
         tell("reading descriptions");
         self.descriptions(heading, mined, tell).await?;
         tell("reading open pull requests");
@@ -76,57 +91,122 @@ impl GitHub {
         format!("{}repos/{repository}/pulls{rest}per_page=100", self.server)
     }
 
-    async fn descriptions(&self, heading: &Heading, mined: &mut Mined, tell: &dyn Fn(&str)) -> Result<()> {
-        let selected = HashSet::<String>::from_iter(mined.changes.iter().map(|change| change.key.clone()));
-        let (first, progress) =
-            (self.address(&heading.repository, "?state=closed&sort=updated&direction=desc&"), &mut mined.github);
-        let (mut address, mut newest) = progress.unfinished.clone().unwrap_or((first, String::new()));
+    async fn descriptions(
+        &self,
+        heading: &Heading,
+        mined: &mut Mined,
+        tell: &dyn Fn(&str),
+    ) -> Result<()> {
+        let selected =
+            HashSet::<String>::from_iter(mined.changes.iter().map(|change| change.key.clone()));
+        let (first, progress) = (
+            self.address(
+                &heading.repository,
+                "?state=closed&sort=updated&direction=desc&",
+            ),
+            &mut mined.github,
+        );
+        let (mut address, mut newest) = progress
+            .unfinished
+            .clone()
+            .unwrap_or((first, String::new()));
         for _ in 0..MAX_PAGES {
             let (pulls, next): (Vec<Pull>, _) = self.page(&address, tell).await?;
-            for Pull { number, body, updated_at, merged_at, .. } in &pulls {
+            for Pull {
+                number,
+                body,
+                updated_at,
+                merged_at,
+                ..
+            } in &pulls
+            {
                 newest = newest.max(updated_at.clone());
                 // One that the clone does not have yet may be selected later.
-                let is_selected = selected.contains(&Key::Pull(heading.repository.clone(), *number).to_string());
-                let is_wanted = is_selected || merged_at.as_ref().is_some_and(|merged| *merged >= heading.head_date);
-                let description =
-                    body.as_deref().filter(|_| is_wanted).map(plain_description).filter(|text| !text.is_empty());
-                progress.descriptions.extend(description.map(|description| (*number, description)));
+                let is_selected =
+                    selected.contains(&Key::Pull(heading.repository.clone(), *number).to_string());
+                let is_wanted = is_selected
+                    || merged_at
+                        .as_ref()
+                        .is_some_and(|merged| *merged >= heading.head_date);
+                let description = body
+                    .as_deref()
+                    .filter(|_| is_wanted)
+                    .map(plain_description)
+                    .filter(|text| !text.is_empty());
+                progress
+                    .descriptions
+                    .extend(description.map(|description| (*number, description)));
             }
-            let Some(next) = next.filter(|_| pulls.iter().all(|pull| pull.updated_at >= progress.done_until)) else {
+            let Some(next) = next.filter(|_| {
+                pulls
+                    .iter()
+                    .all(|pull| pull.updated_at >= progress.done_until)
+            }) else {
                 break;
             };
             (progress.unfinished, address) = (Some((next.clone(), newest.clone())), next);
         }
-        (progress.done_until, progress.unfinished) = (newest.max(progress.done_until.clone()), None);
+        (progress.done_until, progress.unfinished) =
+            (newest.max(progress.done_until.clone()), None);
         Ok(())
     }
 
     async fn open(&self, repository: &str, mined: &mut Mined, tell: &dyn Fn(&str)) -> Result<()> {
-        let pulls: Vec<Pull> = self.pages(self.address(repository, "?state=open&"), tell).await?;
-        let (numbers, key) = (HashSet::<u32>::from_iter(pulls.iter().map(|pull| pull.number)), |number| {
-            Key::Pull(repository.into(), number)
-        });
-        mined.open.retain(|open| matches!(open.parsed_key(), Key::Pull(_, number) if numbers.contains(&number)));
-        mined.github.looked_at.retain(|number, _| numbers.contains(number));
-        for Pull { number, title, body, updated_at, .. } in pulls {
+        let pulls: Vec<Pull> = self
+            .pages(self.address(repository, "?state=open&"), tell)
+            .await?;
+        let (numbers, key) = (
+            HashSet::<u32>::from_iter(pulls.iter().map(|pull| pull.number)),
+            |number| Key::Pull(repository.into(), number),
+        );
+        mined.open.retain(
+            |open| matches!(open.parsed_key(), Key::Pull(_, number) if numbers.contains(&number)),
+        );
+        mined
+            .github
+            .looked_at
+            .retain(|number, _| numbers.contains(number));
+        for Pull {
+            number,
+            title,
+            body,
+            updated_at,
+            ..
+        } in pulls
+        {
             if mined.github.looked_at.get(&number) == Some(&updated_at) {
                 continue;
             }
-            let files: Vec<ListedFile> =
-                self.pages(self.address(repository, &format!("/{number}/files?")), tell).await?;
+            let files: Vec<ListedFile> = self
+                .pages(self.address(repository, &format!("/{number}/files?")), tell)
+                .await?;
             let files = Vec::from_iter(files.into_iter().map(Into::into));
-            let (text, date) = (plain_description(&body.unwrap_or_default()), Some(format!("{updated_at:.10}")));
+            let (text, date) = (
+                plain_description(&body.unwrap_or_default()),
+                Some(format!("{updated_at:.10}")),
+            );
             let entry = Sieve::new(repository).change(&key(number), Kind::OpenPr, &files);
             mined.open.retain(|open| open.parsed_key() != key(number));
-            mined.open.extend(entry.map(|entry| Entry { title, text, date, ..entry }));
+            mined.open.extend(entry.map(|entry| Entry {
+                title,
+                text,
+                date,
+                ..entry
+            }));
             mined.github.looked_at.insert(number, updated_at);
         }
         Ok(())
     }
 
-    async fn pages<T: DeserializeOwned>(&self, first: String, tell: &dyn Fn(&str)) -> Result<Vec<T>> {
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        first: String,
+        tell: &dyn Fn(&str),
+    ) -> Result<Vec<T>> {
         let (mut all, mut next, mut seen) = (Vec::new(), Some(first), HashSet::new());
-        while let Some(address) = next.filter(|address| seen.len() < MAX_PAGES && seen.insert(address.clone())) {
+        while let Some(address) =
+            next.filter(|address| seen.len() < MAX_PAGES && seen.insert(address.clone()))
+        {
             let items: Vec<T>;
             (items, next) = self.page(&address, tell).await?;
             all.extend(items);
@@ -135,42 +215,70 @@ impl GitHub {
     }
 
     /// With the next page's address.
-    async fn page<T: DeserializeOwned>(&self, address: &str, tell: &dyn Fn(&str)) -> Result<(Vec<T>, Option<String>)> {
+    async fn page<T: DeserializeOwned>(
+        &self,
+        address: &str,
+        tell: &dyn Fn(&str),
+    ) -> Result<(Vec<T>, Option<String>)> {
         let failed = |why: String| {
-            Error::machine(format!("GitHub's API {why}")).hint("what was read is kept; sync again to go on")
+            Error::machine(format!("GitHub's API {why}"))
+                .hint("what was read is kept; sync again to go on")
         };
         // The token goes to no other server.
-        let address = Url::parse(address).ok().filter(|address| address.origin() == self.server.origin());
+        let address = Url::parse(address)
+            .ok()
+            .filter(|address| address.origin() == self.server.origin());
         let address = address.ok_or_else(|| failed("points to another server".into()))?;
         let unreached = |error| failed(format!("cannot be reached: {}", http::explained(&error)));
         for tries in 1.. {
-            let request = self.client.get(address.clone()).header("accept", "application/vnd.github+json");
-            let request = self.token.iter().fold(request, |request, token| request.bearer_auth(token));
+            let request = self
+                .client
+                .get(address.clone())
+                .header("accept", "application/vnd.github+json");
+            let request = self
+                .token
+                .iter()
+                .fold(request, |request, token| request.bearer_auth(token));
             let response = request.send().await.map_err(unreached)?;
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
             let wait = match status {
                 200 => {
-                    let items = serde_json::from_slice(&http::body(response, MAX_PAGE_BYTES).await.map_err(unreached)?);
+                    let items = serde_json::from_slice(
+                        &http::body(response, MAX_PAGE_BYTES)
+                            .await
+                            .map_err(unreached)?,
+                    );
                     return Ok((
-                        items.map_err(|error| failed(format!("sent what cannot be read: {error}")))?,
+                        items.map_err(|error| {
+                            failed(format!("sent what cannot be read: {error}"))
+                        })?,
                         next_page(&headers),
                     ));
                 }
-                401 => return Err(Error::input("GitHub refuses the token").hint("check GITHUB_TOKEN")),
+                401 => {
+                    return Err(Error::input("GitHub refuses the token").hint("check GITHUB_TOKEN"));
+                }
                 403 | 429 => limit(&headers).or((status == 429).then_some(Duration::from_secs(60))),
                 500.. => Some(Duration::from_millis(500 << tries)),
                 _ => None,
             };
             match wait {
                 Some(wait) if wait > LONGEST_WAIT => {
-                    let more = if self.token.is_none() { "; GITHUB_TOKEN raises it" } else { "" };
+                    let more = if self.token.is_none() {
+                        "; GITHUB_TOKEN raises it"
+                    } else {
+                        ""
+                    };
                     return Err(failed(format!(
                         "has reached its rate limit, which lifts in {} minutes{more}",
                         wait.as_secs().div_ceil(60)
                     )));
                 }
                 Some(wait) if tries < MAX_TRIES => {
-                    tell(&format!("GitHub answered {status}; waiting {} s", wait.as_secs()));
+                    tell(&format!(
+                        "GitHub answered {status}; waiting {} s",
+                        wait.as_secs()
+                    ));
                     tokio::time::sleep(wait).await;
                 }
                 _ => return Err(failed(format!("answered {status} for {}", address.path()))),
@@ -182,15 +290,33 @@ impl GitHub {
 
 /// How long a rate limit asks us to wait, if one does.
 fn limit(headers: &HeaderMap) -> Option<Duration> {
-    let number = |name: &str| headers.get(name)?.to_str().ok()?.trim().parse::<u32>().ok().map(u64::from);
+    let number = |name: &str| {
+        headers
+            .get(name)?
+            .to_str()
+            .ok()?
+            .trim()
+            .parse::<u32>()
+            .ok()
+            .map(u64::from)
+    };
     let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
     let until_reset = reset.map(|reset| {
-        (UNIX_EPOCH + Duration::from_secs(reset + 1)).duration_since(SystemTime::now()).unwrap_or_default()
+        (UNIX_EPOCH + Duration::from_secs(reset + 1))
+            .duration_since(SystemTime::now())
+            .unwrap_or_default()
     });
-    number("retry-after").map(Duration::from_secs).or(until_reset)
+    number("retry-after")
+        .map(Duration::from_secs)
+        .or(until_reset)
 }
 
 fn next_page(headers: &HeaderMap) -> Option<String> {
-    let next = headers.get("link")?.to_str().ok()?.split(',').find(|link| link.contains(r#"rel="next""#))?;
+    let next = headers
+        .get("link")?
+        .to_str()
+        .ok()?
+        .split(',')
+        .find(|link| link.contains(r#"rel="next""#))?;
     Some(next.split_once('<')?.1.split_once('>')?.0.into())
 }

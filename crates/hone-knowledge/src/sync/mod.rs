@@ -1,4 +1,5 @@
-//! `hone knowledge sync`: from repositories to entries in the user's store, and from those to a pack's PR pages.
+//! `hone knowledge sync`: from repositories to entries in the user's store, and from those to a
+//! pack's PR pages.
 
 mod github;
 mod store;
@@ -50,9 +51,20 @@ pub struct Report {
 
 impl Wanted {
     /// `licence` is the user's word on it.
-    pub async fn sync(&self, github: Option<&GitHub>, licence: Option<&str>, watcher: &dyn Watcher) -> Report {
-        let failed = |fault| Report { repository: self.repository.clone(), fault: Some(fault), ..Report::default() };
-        self.try_to_sync(github, licence, watcher).await.unwrap_or_else(failed)
+    pub async fn sync(
+        &self,
+        github: Option<&GitHub>,
+        licence: Option<&str>,
+        watcher: &dyn Watcher,
+    ) -> Report {
+        let failed = |fault| Report {
+            repository: self.repository.clone(),
+            fault: Some(fault),
+            ..Report::default()
+        };
+        self.try_to_sync(github, licence, watcher)
+            .await
+            .unwrap_or_else(failed)
     }
 
     async fn try_to_sync(
@@ -61,13 +73,20 @@ impl Wanted {
         licence: Option<&str>,
         watcher: &dyn Watcher,
     ) -> Result<Report> {
-        let (store, name, tick) = (Store::users(), &self.repository, &|total| watcher.tick(total));
+        let (store, name, tick) = (Store::users(), &self.repository, &|total| {
+            watcher.tick(total)
+        });
         let is_pr_driven = BUILT_IN.repository(name).is_none() || BUILT_IN.pr_page(name).is_some();
         watcher.step("fetching");
         let (checkout, address) = self.obtain(&store, is_pr_driven, watcher.is_terminal())?;
         let (before, mut mined) = store.load(name).unwrap_or_default();
         let stated_licence = licence.map(str::to_owned).or(before.stated_licence);
-        let heading = Heading { repository: name.clone(), address, stated_licence, ..heading_of(&checkout)? };
+        let heading = Heading {
+            repository: name.clone(),
+            address,
+            stated_licence,
+            ..heading_of(&checkout)?
+        };
 
         let (sieve, is_current) = (Sieve::new(name), before.edition == mine::EDITION);
         let (commits, goes_on) = match is_pr_driven {
@@ -89,13 +108,20 @@ impl Wanted {
 
         let mut fault = None;
         if let Some(github) = github.filter(|_| is_pr_driven && !name.starts_with("local/")) {
-            fault = github.refresh(&heading, &mut mined, &|what| watcher.step(what)).await.err();
+            fault = github
+                .refresh(&heading, &mut mined, &|what| watcher.step(what))
+                .await
+                .err();
             store.save(&heading, &mined)?;
         }
-        let listed = BUILT_IN.repository(name).map(|listed| listed.licence.clone());
+        let listed = BUILT_IN
+            .repository(name)
+            .map(|listed| listed.licence.clone());
         Ok(Report {
             repository: name.clone(),
-            licence: heading.stated_licence.or(listed.unwrap_or(heading.terms.licence)),
+            licence: heading
+                .stated_licence
+                .or(listed.unwrap_or(heading.terms.licence)),
             head: Some(heading.head),
             commits: commits.len(),
             changes: mined.changes.len(),
@@ -111,10 +137,14 @@ impl Wanted {
 
 fn heading_of(checkout: &Checkout) -> Result<Heading> {
     let repository = checkout.open()?;
-    let head = repository.head().and_then(|head| head.peel_to_commit()).map_err(|error| checkout.fault(&error))?;
+    let head = repository
+        .head()
+        .and_then(|head| head.peel_to_commit())
+        .map_err(|error| checkout.fault(&error))?;
     let tree = head.tree().map_err(|error| checkout.fault(&error))?;
-    let licences =
-        tree.iter().filter(|file| hone_core::licence::is_its_file(&String::from_utf8_lossy(file.name_bytes())));
+    let licences = tree.iter().filter(|file| {
+        hone_core::licence::is_its_file(&String::from_utf8_lossy(file.name_bytes()))
+    });
     let terms = licences
         .filter_map(|file| git::source(&repository, file.id()))
         .map(|text| Terms::of_licence_file(&text))
@@ -133,35 +163,56 @@ fn heading_of(checkout: &Checkout) -> Result<Heading> {
 pub fn forget(word: &str) -> Result<String> {
     let store = Store::users();
     let name = BUILT_IN.repository_meant_by(word).unwrap_or(word);
-    let known = || store.headings().into_iter().map(|heading| heading.repository);
+    let known = || {
+        store
+            .headings()
+            .into_iter()
+            .map(|heading| heading.repository)
+    };
     let unknown = || Error {
         hint: Some(format!("those synced are: {}", text::join(known(), ", "))),
         ..text::unknown("repository", word, known())
     };
     let heading = store.heading(name).ok_or_else(unknown)?;
-    store.forget(&heading.repository).map(|()| heading.repository)
+    store
+        .forget(&heading.repository)
+        .map(|()| heading.repository)
 }
 
 /// The PR pages of a pack, with its written entries and its catalog.
 pub(crate) fn tables_of(pack: &Pack) -> Result<(Vec<Table>, Vec<Entry>, Catalog)> {
     let tables = pack.pages()?.0.iter().filter_map(Table::read).collect();
-    let written = pack.contents()?.entries.into_iter().filter(|entry| entry.kind == Kind::Entry).collect();
+    let written = pack
+        .contents()?
+        .entries
+        .into_iter()
+        .filter(|entry| entry.kind == Kind::Entry)
+        .collect();
     Ok((tables, written, Catalog::read(&pack.shelf)?))
 }
 
-/// Writes a pack's PR pages anew, with what the store holds of its PR-driven repositories. Returns how many changed.
+/// Writes a pack's PR pages anew, with what the store holds of its PR-driven repositories. Returns
+/// how many changed.
 pub fn write_pages(folder: &Path) -> Result<usize> {
     let (pack, store) = (Pack::open(folder)?, Store::users());
     let (mut tables, written, catalog) = tables_of(&pack)?;
-    let Shelf::Folder(root) = &pack.shelf else { return Ok(0) };
+    let Shelf::Folder(root) = &pack.shelf else {
+        return Ok(0);
+    };
     if catalog.repositories.is_empty() {
-        return Err(Error::input(format!("`{}` is not a pack of hone's", folder.display()))
-            .hint("its `index.json` must list `repositories`"));
+        return Err(
+            Error::input(format!("`{}` is not a pack of hone's", folder.display()))
+                .hint("its `index.json` must list `repositories`"),
+        );
     }
-    let mut open =
-        tables.extract_if(.., |table| table.path == tables::WATCHLIST).flat_map(|table| table.rows).collect::<Vec<_>>();
+    let mut open = tables
+        .extract_if(.., |table| table.path == tables::WATCHLIST)
+        .flat_map(|table| table.rows)
+        .collect::<Vec<_>>();
     for listed in &catalog.repositories {
-        let Some((path, (heading, mined))) = catalog.pr_page(&listed.repo).zip(store.load(&listed.repo)) else {
+        let Some((path, (heading, mined))) =
+            catalog.pr_page(&listed.repo).zip(store.load(&listed.repo))
+        else {
             continue;
         };
         let (rows, now_open) = mined
@@ -170,11 +221,19 @@ pub fn write_pages(folder: &Path) -> Result<usize> {
             .filter(|entry| !Kind::FILES.contains(&entry.kind))
             .partition(|entry| entry.kind == Kind::Pr);
         tables.retain(|table| table.path != path);
-        tables.push(Table { path: path.into(), through: crate::key::short_commit(&heading.head), rows });
+        tables.push(Table {
+            path: path.into(),
+            through: crate::key::short_commit(&heading.head),
+            rows,
+        });
         open.retain(|entry| entry.repository.as_ref() != Some(&listed.repo));
         open.extend::<Vec<_>>(now_open);
     }
-    tables.push(Table { path: tables::WATCHLIST.into(), through: None, rows: open });
+    tables.push(Table {
+        path: tables::WATCHLIST.into(),
+        through: None,
+        rows: open,
+    });
     tables.sort_by(|a, b| a.path.cmp(&b.path));
     let mut changed = 0;
     for (path, page) in tables::pages(&tables, &written, &catalog) {

@@ -1,4 +1,5 @@
-//! What `sync` has mined, on the user's disk: a file for each repository, with a short first line that says where its clone is.
+//! What `sync` has mined, on the user's disk: a file for each repository, with a short first line
+//! that says where its clone is.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{BufRead, BufReader};
@@ -54,13 +55,19 @@ impl Mined {
             }
         }
         drop_boilerplate(changes.iter_mut().map(|change| &mut change.text).collect());
-        let files =
-            self.files.into_values().flatten().map(|file| Entry { commit: crate::key::short_commit(head), ..file });
+        let files = self.files.into_values().flatten().map(|file| Entry {
+            commit: crate::key::short_commit(head),
+            ..file
+        });
         changes.into_iter().chain(files).collect()
     }
 
     pub fn count(&self, kind: Kind) -> usize {
-        self.files.values().flatten().filter(|file| file.kind == kind).count()
+        self.files
+            .values()
+            .flatten()
+            .filter(|file| file.kind == kind)
+            .count()
     }
 }
 
@@ -74,24 +81,37 @@ impl Store {
     }
 
     pub fn place_for_clone(&self, repository: &str) -> PathBuf {
-        self.0.join("clones").join(format!("{}.git", repository.replace('/', "+")))
+        self.0
+            .join("clones")
+            .join(format!("{}.git", repository.replace('/', "+")))
     }
 
     fn file(&self, repository: &str) -> PathBuf {
-        self.0.join("repositories").join(format!("{}.jsonl", repository.replace('/', "+").to_lowercase()))
+        self.0.join("repositories").join(format!(
+            "{}.jsonl",
+            repository.replace('/', "+").to_lowercase()
+        ))
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        let listed = std::fs::read_dir(self.0.join("repositories")).into_iter().flatten().flatten();
-        let mut files =
-            Vec::from_iter(listed.map(|file| file.path()).filter(|path| path.extension() == Some("jsonl".as_ref())));
+        let listed = std::fs::read_dir(self.0.join("repositories"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut files = Vec::from_iter(
+            listed
+                .map(|file| file.path())
+                .filter(|path| path.extension() == Some("jsonl".as_ref())),
+        );
         files.sort();
         files
     }
 
     /// With nothing synced, there is none.
     pub fn stamp(&self) -> Option<u64> {
-        let stamps = walk::visit(&self.0, &["repositories"], &|folder, name| Some(folder.stamp(name)));
+        let stamps = walk::visit(&self.0, &["repositories"], &|folder, name| {
+            Some(folder.stamp(name))
+        });
         stamps.ok()?.into_iter().reduce(u64::wrapping_add)
     }
 
@@ -100,7 +120,10 @@ impl Store {
     }
 
     pub fn headings(&self) -> Vec<Heading> {
-        self.files().iter().filter_map(|file| heading(file)).collect()
+        self.files()
+            .iter()
+            .filter_map(|file| heading(file))
+            .collect()
     }
 
     /// One that is missing or damaged is mined anew.
@@ -110,7 +133,10 @@ impl Store {
 
     pub fn save(&self, heading: &Heading, mined: &Mined) -> Result<()> {
         let lines = [serde_json::to_string(heading), serde_json::to_string(mined)];
-        let lines = lines.into_iter().collect::<Result<Vec<_>, _>>().doing("storing what was mined")?;
+        let lines = lines
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>()
+            .doing("storing what was mined")?;
         files::write_whole(&self.file(&heading.repository), lines.join("\n"))
             .map_err(|error| error.hint("HONE_KNOWLEDGE names another folder"))
     }
@@ -130,7 +156,10 @@ impl Store {
         for file in self.files() {
             match load(&file) {
                 Some((heading, mined)) => contents.entries.extend(mined.entries(&heading.head)),
-                None => contents.warnings.push(format!("{} is damaged; sync that repository again", file.display())),
+                None => contents.warnings.push(format!(
+                    "{} is damaged; sync that repository again",
+                    file.display()
+                )),
             }
         }
         contents
@@ -138,11 +167,19 @@ impl Store {
 }
 
 fn heading(file: &Path) -> Option<Heading> {
-    serde_json::from_str(&BufReader::new(std::fs::File::open(file).ok()?).lines().next()?.ok()?).ok()
+    serde_json::from_str(
+        &BufReader::new(std::fs::File::open(file).ok()?)
+            .lines()
+            .next()?
+            .ok()?,
+    )
+    .ok()
 }
 
 fn load(file: &Path) -> Option<(Heading, Mined)> {
     let text = std::fs::read_to_string(file).ok()?;
     let (heading, mined) = text.split_once('\n')?;
-    serde_json::from_str(heading).ok().zip(serde_json::from_str(mined).ok())
+    serde_json::from_str(heading)
+        .ok()
+        .zip(serde_json::from_str(mined).ok())
 }

@@ -27,20 +27,29 @@ enum Place {
 
 /// `owner/name`, from the end of any kind of address.
 pub fn name_in_address(address: &str) -> Option<String> {
-    let mut parts = address.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']);
+    let mut parts = address
+        .trim_end_matches('/')
+        .trim_end_matches(".git")
+        .rsplit(['/', ':']);
     let (name, owner) = (parts.next()?, parts.next()?);
     Some(spelt_as_listed(&format!("{owner}/{name}"))).filter(|name| is_repository(name))
 }
 
 fn spelt_as_listed(name: &str) -> String {
-    BUILT_IN.repository(name).map_or(name, |listed| &listed.repo).into()
+    BUILT_IN
+        .repository(name)
+        .map_or(name, |listed| &listed.repo)
+        .into()
 }
 
 impl Wanted {
     /// With no names, the catalog's and those that were synced before.
     pub fn all(names: &[String]) -> Result<Vec<Self>> {
         let store = Store::users();
-        let known = store.headings().into_iter().map(|heading| heading.repository);
+        let known = store
+            .headings()
+            .into_iter()
+            .map(|heading| heading.repository);
         let mut all = match names {
             [] => BUILT_IN
                 .repositories
@@ -49,7 +58,11 @@ impl Wanted {
                 .chain(known)
                 .map(|name| Self::again(&store, name))
                 .collect(),
-            _ => names.iter().map(|name| Self::named(&store, name)).collect::<Result<Vec<_>>>()?.concat(),
+            _ => names
+                .iter()
+                .map(|name| Self::named(&store, name))
+                .collect::<Result<Vec<_>>>()?
+                .concat(),
         };
         let mut seen = std::collections::HashSet::new();
         all.retain(|wanted| seen.insert(wanted.repository.to_lowercase()));
@@ -58,63 +71,105 @@ impl Wanted {
 
     /// From where it came before.
     fn again(store: &Store, repository: String) -> Self {
-        let place =
-            store.heading(&repository).map(|known| known.address.map_or(Place::Clone(known.git_dir), Place::Address));
-        Self { repository, place: place.unwrap_or(Place::GitHub) }
+        let place = store.heading(&repository).map(|known| {
+            known
+                .address
+                .map_or(Place::Clone(known.git_dir), Place::Address)
+        });
+        Self {
+            repository,
+            place: place.unwrap_or(Place::GitHub),
+        }
     }
 
     /// `OWNER/NAME=PLACE` gives a place the name that its keys are to have.
     fn named(store: &Store, word: &str) -> Result<Vec<Self>> {
-        let renamed = word.split_once('=').filter(|(name, _)| is_repository(name) && !Path::new(word).exists());
-        let (given, word) = renamed.map_or((None, word), |(name, place)| (Some(spelt_as_listed(name)), place));
+        let renamed = word
+            .split_once('=')
+            .filter(|(name, _)| is_repository(name) && !Path::new(word).exists());
+        let (given, word) = renamed.map_or((None, word), |(name, place)| {
+            (Some(spelt_as_listed(name)), place)
+        });
         let unknown = || {
             Error::input(format!("`{word}` is no repository")).hint(
-                "give a name in the catalog such as flashinfer, OWNER/NAME, an address, a clone, or a folder of clones",
+                "give a name in the catalog such as flashinfer, OWNER/NAME, an address, a clone, \
+                 or a folder of clones",
             )
         };
         let found = match BUILT_IN.repository_meant_by(word) {
             _ if word.contains("://") || (word.starts_with("git@") && word.contains(':')) => {
                 if word.split_once("://").is_some_and(|(scheme, rest)| {
-                    scheme.starts_with("http") && rest.split('/').next().is_some_and(|host| host.contains('@'))
+                    scheme.starts_with("http")
+                        && rest
+                            .split('/')
+                            .next()
+                            .is_some_and(|host| host.contains('@'))
                 }) {
-                    return Err(Error::input("the address holds a name or a password, which would be stored")
-                        .hint("leave that to git's credential helper"));
+                    return Err(Error::input(
+                        "the address holds a name or a password, which would be stored",
+                    )
+                    .hint("leave that to git's credential helper"));
                 }
                 vec![Self {
-                    repository: given.clone().or_else(|| name_in_address(word)).ok_or_else(unknown)?,
+                    repository: given
+                        .clone()
+                        .or_else(|| name_in_address(word))
+                        .ok_or_else(unknown)?,
                     place: Place::Address(word.into()),
                 }]
             }
             listed => match (Self::under(Path::new(word), 2), listed) {
                 (clones, _) if !clones.is_empty() => clones,
                 (_, Some(listed)) => vec![Self::again(store, listed.into())],
-                _ if is_repository(word) && !Path::new(word).exists() => vec![Self::again(store, word.into())],
+                _ if is_repository(word) && !Path::new(word).exists() => {
+                    vec![Self::again(store, word.into())]
+                }
                 _ => return Err(unknown()),
             },
         };
         Ok(found
             .into_iter()
-            .map(|wanted| Self { repository: given.clone().unwrap_or(wanted.repository), ..wanted })
+            .map(|wanted| Self {
+                repository: given.clone().unwrap_or(wanted.repository),
+                ..wanted
+            })
             .collect())
     }
 
     /// The clone at `folder`, or else those up to `depth` folders below it.
     pub fn under(folder: &Path, depth: usize) -> Vec<Self> {
-        if let Some((clone, path)) = git2::Repository::open(folder).ok().zip(folder.canonicalize().ok()) {
-            return vec![Self { repository: name_of(&clone, &path), place: Place::Clone(path) }];
+        if let Some((clone, path)) = git2::Repository::open(folder)
+            .ok()
+            .zip(folder.canonicalize().ok())
+        {
+            return vec![Self {
+                repository: name_of(&clone, &path),
+                place: Place::Clone(path),
+            }];
         }
-        let inner = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|inner| inner.path());
+        let inner = std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|inner| inner.path());
         let mut inner = Vec::from_iter(inner.filter(|inner| depth > 0 && inner.is_dir()));
         inner.sort();
-        inner.iter().flat_map(|inner| Self::under(inner, depth - 1)).collect()
+        inner
+            .iter()
+            .flat_map(|inner| Self::under(inner, depth - 1))
+            .collect()
     }
 
     pub(crate) fn local(&self) -> Option<Checkout> {
-        if let Place::Clone(path) = &self.place { Some(Checkout(path.clone())) } else { None }
+        if let Place::Clone(path) = &self.place {
+            Some(Checkout(path.clone()))
+        } else {
+            None
+        }
     }
 
-    /// The clone, brought up to date if it is ours, with the address that it is from. git itself does that, so that the user's
-    /// credentials, proxies and ssh settings hold.
+    /// The clone, brought up to date if it is ours, with the address that it is from. git itself
+    /// does that, so that the user's credentials, proxies and ssh settings hold.
     pub(super) fn obtain(
         &self,
         store: &Store,
@@ -124,51 +179,94 @@ impl Wanted {
         let address = match &self.place {
             Place::Clone(path) => return Ok((Checkout(path.clone()), None)),
             Place::Address(address) if address.starts_with("file://") => address.clone(),
-            Place::Address(address) => http::server("GITHUB_SERVER_URL", GITHUB).map(|_| address.clone())?,
-            Place::GitHub => format!("{}{}", http::server("GITHUB_SERVER_URL", GITHUB)?, self.repository),
+            Place::Address(address) => {
+                http::server("GITHUB_SERVER_URL", GITHUB).map(|_| address.clone())?
+            }
+            Place::GitHub => format!(
+                "{}{}",
+                http::server("GITHUB_SERVER_URL", GITHUB)?,
+                self.repository
+            ),
         };
         let clone = Checkout(store.place_for_clone(&self.repository));
         // Making it empty first leaves nothing to clear away if the fetch is cut off.
-        let made = git2::Repository::init_bare(&clone.0).and_then(|made| made.set_head("refs/heads/upstream"));
-        made.map_err(|error| Error::machine(error.message()).hint("HONE_KNOWLEDGE names another folder"))?;
+        let made = git2::Repository::init_bare(&clone.0)
+            .and_then(|made| made.set_head("refs/heads/upstream"));
+        made.map_err(|error| {
+            Error::machine(error.message()).hint("HONE_KNOWLEDGE names another folder")
+        })?;
         let mut git = Command::new("git");
-        git.arg("--git-dir").arg(&clone.0).args(["fetch", "--no-tags"]).args((!needs_history).then_some("--depth=1"));
-        git.args(["--", &address, "+HEAD:refs/heads/upstream"]).env("GIT_TERMINAL_PROMPT", "0");
-        let fetched =
-            git.stdin(Stdio::null()).stderr(if shows_progress { Stdio::inherit() } else { Stdio::piped() }).output();
+        git.arg("--git-dir")
+            .arg(&clone.0)
+            .args(["fetch", "--no-tags"])
+            .args((!needs_history).then_some("--depth=1"));
+        git.args(["--", &address, "+HEAD:refs/heads/upstream"])
+            .env("GIT_TERMINAL_PROMPT", "0");
+        let fetched = git
+            .stdin(Stdio::null())
+            .stderr(if shows_progress {
+                Stdio::inherit()
+            } else {
+                Stdio::piped()
+            })
+            .output();
         let fetched = fetched.map_err(|error| {
-            Error::machine(format!("cannot run git: {error}")).hint("install it, or name a local clone")
+            Error::machine(format!("cannot run git: {error}"))
+                .hint("install it, or name a local clone")
         })?;
         if !fetched.status.success() {
             let said = text::gist(&String::from_utf8_lossy(&fetched.stderr), 300);
-            return Err(Error::machine(format!("git could not fetch {address}. {said}").trim_end())
-                .hint("check the address and the network, or name a local clone"));
+            return Err(Error::machine(
+                format!("git could not fetch {address}. {said}").trim_end(),
+            )
+            .hint("check the address and the network, or name a local clone"));
         }
         Ok((clone, Some(address)))
     }
 }
 
-/// By a commit that the catalog pins, so that a fork or a mirror is known; or else by its remote, or its folder.
+/// By a commit that the catalog pins, so that a fork or a mirror is known; or else by its remote,
+/// or its folder.
 fn name_of(clone: &git2::Repository, path: &Path) -> String {
-    let remotes = ["upstream", "origin"].into_iter().filter_map(|name| clone.find_remote(name).ok());
+    let remotes = ["upstream", "origin"]
+        .into_iter()
+        .filter_map(|name| clone.find_remote(name).ok());
     let addresses = remotes.map(|remote| String::from_utf8_lossy(remote.url_bytes()).into_owned());
     let remote = addresses
         .filter(|address| address.contains(':') && !address.starts_with("file:"))
         .find_map(|address| name_in_address(&address));
-    let pinned = BUILT_IN
-        .repositories
+    let pinned = BUILT_IN.repositories.iter().find(|listed| {
+        listed
+            .commit
+            .as_ref()
+            .is_some_and(|commit| git::commit(clone, commit).is_some())
+    });
+    let folder = path
         .iter()
-        .find(|listed| listed.commit.as_ref().is_some_and(|commit| git::commit(clone, commit).is_some()));
-    let folder = path.iter().rev().map(|name| name.to_string_lossy()).find(|name| name != ".git").unwrap_or_default();
-    let folder = folder
-        .trim_end_matches(".git")
-        .replace(|letter: char| !letter.is_ascii_alphanumeric() && !"_-".contains(letter), "_");
+        .rev()
+        .map(|name| name.to_string_lossy())
+        .find(|name| name != ".git")
+        .unwrap_or_default();
+    let folder = folder.trim_end_matches(".git").replace(
+        |letter: char| !letter.is_ascii_alphanumeric() && !"_-".contains(letter),
+        "_",
+    );
     let by_folder = || {
         BUILT_IN.repository_meant_by(&folder).map_or_else(
-            || format!("local/{}", folder.replacen('-', "_", usize::from(folder.starts_with('-')))),
+            || {
+                format!(
+                    "local/{}",
+                    folder.replacen('-', "_", usize::from(folder.starts_with('-')))
+                )
+            },
             str::to_owned,
         )
     };
-    let listed_remote = remote.clone().filter(|name| BUILT_IN.repository(name).is_some());
-    listed_remote.or_else(|| pinned.map(|listed| listed.repo.clone())).or(remote).unwrap_or_else(by_folder)
+    let listed_remote = remote
+        .clone()
+        .filter(|name| BUILT_IN.repository(name).is_some());
+    listed_remote
+        .or_else(|| pinned.map(|listed| listed.repo.clone()))
+        .or(remote)
+        .unwrap_or_else(by_folder)
 }

@@ -33,7 +33,10 @@ class Channel:
         return self._descriptors.popleft()
 
     def send(self, message: Json) -> None:
-        self._socket.sendall(json.dumps(message, allow_nan=False, ensure_ascii=False).encode(errors="replace") + b"\n")
+        self._socket.sendall(
+            json.dumps(message, allow_nan=False, ensure_ascii=False).encode(errors="replace")
+            + b"\n"
+        )
 
     def close(self) -> None:
         self._socket.close()

@@ -110,7 +110,11 @@ class GpuClock(CpuClock):
                 # A graph's own pool may hold what the graph needs.
                 if block["state"] == "inactive" and not any(segment.get("segment_pool_id", ())):
                     driver(
-                        "cuMemsetD8Async", ctypes.c_uint64(address), 0xFF, ctypes.c_size_t(block["size"]), self.stream
+                        "cuMemsetD8Async",
+                        ctypes.c_uint64(address),
+                        0xFF,
+                        ctypes.c_size_t(block["size"]),
+                        self.stream,
                     )
                 address += block["size"]
 

@@ -51,9 +51,14 @@ def flatten(task: Format, case: Json, kernel: Any, device: str, seed: int) -> Fl
         inputs = seeded(lambda: task.inputs(case, device, seed), device, seed)
     if inputs.weights:
         load_weights(kernel, inputs.weights)
-    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().to(device), (inputs.args, inputs.kwargs))
+    args, kwargs = tree_map_only(
+        torch.Tensor, lambda tensor: tensor.detach().to(device), (inputs.args, inputs.kwargs)
+    )
     flattener = Flattener((args, kwargs))
-    names = [*(inputs.names or parameter_names(kernel)), *(f"arg{place}" for place in range(len(args)))]
+    names = [
+        *(inputs.names or parameter_names(kernel)),
+        *(f"arg{place}" for place in range(len(args))),
+    ]
     return Flat(
         flattener,
         [flattener.plan(value, name) for name, value in zip(names, args, strict=False)],
@@ -72,7 +77,11 @@ def signature_of(kernel: Any) -> inspect.Signature:
 
 def parameter_names(kernel: Any) -> list[str]:
     parameters = signature_of(kernel).parameters.values()
-    return [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    return [
+        one.name
+        for one in parameters
+        if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
+    ]
 
 
 def describe(task: Format, case: Json, entry: Any, device: str, precision: str) -> Json:
@@ -84,7 +93,10 @@ def describe(task: Format, case: Json, entry: Any, device: str, precision: str) 
     pin_precision(precision)
     leaves = flat.flattener.leaves
     unwritten = [is_unwritten(leaf.value) for leaf in leaves]
-    before = [leaf.value.clone() if isinstance(leaf.value, torch.Tensor) else leaf.value for leaf in leaves]
+    before = [
+        leaf.value.clone() if isinstance(leaf.value, torch.Tensor) else leaf.value
+        for leaf in leaves
+    ]
     versions = [getattr(leaf.value, "_version", 0) for leaf in leaves]
     untouched_kernel = copy.deepcopy(kernel) if flat.state else kernel
 
@@ -92,17 +104,27 @@ def describe(task: Format, case: Json, entry: Any, device: str, precision: str) 
     outline = outline_of(value)
     has_doubles = any(getattr(leaf.value, "dtype", None) == torch.float64 for leaf in leaves)
     results = as_tensors(value, torch.float64 if has_doubles else torch.float32)
-    random = has_drawn(device) and differs_with_another_seed(untouched_kernel, flat, before, results)
+    random = has_drawn(device) and differs_with_another_seed(
+        untouched_kernel, flat, before, results
+    )
     roles = [
         "workspace" if empty else "inout" if has_changed(leaf.value, old, version) else "in"
         for leaf, old, version, empty in zip(leaves, before, versions, unwritten, strict=True)
     ]
     returned = {storage_of(result) for result in results}
-    in_place = {storage_of(leaves[place].value): place for place, role in enumerate(roles) if role == "inout"}  # type: ignore[arg-type]
+    in_place = {
+        storage_of(leaves[place].value): place
+        for place, role in enumerate(roles)
+        if role == "inout"
+    }  # type: ignore[arg-type]
     updated = [view_of(result, leaves, in_place.get(storage_of(result))) for result in results]
     for place, leaf in enumerate(leaves):
         # Written through an argument, and not returned.
-        if unwritten[place] and not is_unwritten(leaf.value) and storage_of(leaf.value) not in returned:  # type: ignore[arg-type]
+        if (
+            unwritten[place]
+            and not is_unwritten(leaf.value)
+            and storage_of(leaf.value) not in returned
+        ):  # type: ignore[arg-type]
             roles[place] = "out"
     outputs: list[int | None] = []
     keys = keys_in(outline)
@@ -110,16 +132,37 @@ def describe(task: Format, case: Json, entry: Any, device: str, precision: str) 
         if storage_of(result) in in_place:
             outputs.append(None)
             continue
-        name = keys[place] or task.output_name(place) or ("out" if len(results) == 1 else f"out{place}")
-        layout = torch.preserve_format if layout_of(result) == "channels-last" else torch.contiguous_format
-        outputs.append(flat.flattener.add(name, torch.empty_like(result, device="meta", memory_format=layout)))
+        name = (
+            keys[place]
+            or task.output_name(place)
+            or ("out" if len(results) == 1 else f"out{place}")
+        )
+        layout = (
+            torch.preserve_format
+            if layout_of(result) == "channels-last"
+            else torch.contiguous_format
+        )
+        outputs.append(
+            flat.flattener.add(name, torch.empty_like(result, device="meta", memory_format=layout))
+        )
         roles.append("out")
 
     # A weight is given as it is, unless it is a constant such as ones, which would hide its being ignored.
-    fixed = {place for place in flat.state.values() if not (is_constant(before[place]) and roles[place] == "in")}
-    fixed |= {flat.state[name] for name, _ in kernel.named_buffers() if name in flat.state} if flat.state else set()
+    fixed = {
+        place
+        for place in flat.state.values()
+        if not (is_constant(before[place]) and roles[place] == "in")
+    }
+    fixed |= (
+        {flat.state[name] for name, _ in kernel.named_buffers() if name in flat.state}
+        if flat.state
+        else set()
+    )
     fixed |= {place for place, leaf in enumerate(leaves) if leaf.name in flat.inputs.fixed}
-    args = [as_json(leaf, role, place in fixed) for place, (leaf, role) in enumerate(zip(leaves, roles, strict=True))]
+    args = [
+        as_json(leaf, role, place in fixed)
+        for place, (leaf, role) in enumerate(zip(leaves, roles, strict=True))
+    ]
     in_float64 = InFloat64()
     narrow_because = "it draws random numbers" if random else None
     if device != "meta" and not random:
@@ -150,22 +193,34 @@ def has_drawn(device: str) -> bool:
     getters = [torch.get_rng_state, *([torch.cuda.get_rng_state] if device == "cuda" else [])]
     after = [get() for get in getters]
     torch.manual_seed(FIRST_SEED)
-    return device != "meta" and any(not torch.equal(get(), state) for get, state in zip(getters, after, strict=True))
+    return device != "meta" and any(
+        not torch.equal(get(), state) for get, state in zip(getters, after, strict=True)
+    )
 
 
-def differs_with_another_seed(kernel: Any, flat: Flat, values: list[Any], results: list[torch.Tensor]) -> bool:
+def differs_with_another_seed(
+    kernel: Any, flat: Flat, values: list[Any], results: list[torch.Tensor]
+) -> bool:
     copies = tree_map_only(torch.Tensor, torch.clone, values)
-    again = as_tensors(call(copy.deepcopy(kernel) if flat.state else kernel, flat, copies, FIRST_SEED + 1))
+    again = as_tensors(
+        call(copy.deepcopy(kernel) if flat.state else kernel, flat, copies, FIRST_SEED + 1)
+    )
     pairs = zip(results, again, strict=False)
-    return not results or any(not torch.equal(as_bytes(a), as_bytes(b.to(a.dtype))) for a, b in pairs)
+    return not results or any(
+        not torch.equal(as_bytes(a), as_bytes(b.to(a.dtype))) for a, b in pairs
+    )
 
 
 def as_tensors(value: Any, real: torch.dtype = torch.float64) -> list[torch.Tensor]:
     """Its results. A number is judged as a tensor of one element, and a float as one of the dtype `real`."""
     results = results_in(value, outline_of(value))
-    numbers = {at: torch.tensor(one) for at, one in enumerate(results) if not isinstance(one, torch.Tensor)}
+    numbers = {
+        at: torch.tensor(one) for at, one in enumerate(results) if not isinstance(one, torch.Tensor)
+    }
     for at, number in numbers.items():
-        results[at] = torch.tensor(results[at], dtype=real) if number.is_floating_point() else number
+        results[at] = (
+            torch.tensor(results[at], dtype=real) if number.is_floating_point() else number
+        )
     return results
 
 
@@ -174,7 +229,10 @@ def view_of(result: torch.Tensor, leaves: list[Leaf], place: int | None) -> Json
     if place is None:
         return None
     whole: Any = leaves[place].value
-    return {"leaf": place, "view": [result.shape, result.stride(), result.storage_offset() - whole.storage_offset()]}
+    return {
+        "leaf": place,
+        "view": [result.shape, result.stride(), result.storage_offset() - whole.storage_offset()],
+    }
 
 
 def keys_in(outline: Json, key: str | None = None) -> list[str | None]:
@@ -192,9 +250,18 @@ def call(kernel: Any, flat: Flat, values: list[Any], seed: int = FIRST_SEED) -> 
 
 
 def is_unwritten(value: Any) -> bool:
-    if not isinstance(value, torch.Tensor) or value.is_meta or value.numel() == 0 or value.dtype == torch.bool:
+    if (
+        not isinstance(value, torch.Tensor)
+        or value.is_meta
+        or value.numel() == 0
+        or value.dtype == torch.bool
+    ):
         return False
-    return bool(value.isnan().all() if value.is_floating_point() else (value == torch.iinfo(value.dtype).max).all())
+    return bool(
+        value.isnan().all()
+        if value.is_floating_point()
+        else (value == torch.iinfo(value.dtype).max).all()
+    )
 
 
 def is_constant(value: Any) -> bool:
@@ -205,7 +272,9 @@ def has_changed(now: Any, before: Any, version: int) -> bool:
     """A kernel outside torch, such as Triton's, writes without torch counting it, so the bits are compared too."""
     if not isinstance(now, torch.Tensor):
         return False
-    return now._version != version or (not now.is_meta and not torch.equal(as_bytes(now), as_bytes(before)))
+    return now._version != version or (
+        not now.is_meta and not torch.equal(as_bytes(now), as_bytes(before))
+    )
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
@@ -224,7 +293,9 @@ def why_not_float64(
             results = as_tensors(call(kernel.double() if flat.state else kernel, flat, values))
     except Exception as error:
         return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
-    same_shapes = [result.shape for result in results] == [result.shape for result in narrow_results]
+    same_shapes = [result.shape for result in results] == [
+        result.shape for result in narrow_results
+    ]
     return None if same_shapes else "its results change shape"
 
 
@@ -232,9 +303,15 @@ def as_json(leaf: Leaf, role: str, fixed: bool) -> Json:
     """As `hone_core::task::Arg`."""
     value = leaf.value
     if not isinstance(value, torch.Tensor):
-        return {"name": leaf.name, "dtype": "i64" if isinstance(value, int) else "fp64", "scalar": value}
+        return {
+            "name": leaf.name,
+            "dtype": "i64" if isinstance(value, int) else "fp64",
+            "scalar": value,
+        }
     if value.dtype not in DTYPE_NAMES or value.layout != torch.strided:
-        raise TypeError(f"`{leaf.name}` is {value.dtype} with layout {value.layout}, which hone cannot judge")
+        raise TypeError(
+            f"`{leaf.name}` is {value.dtype} with layout {value.layout}, which hone cannot judge"
+        )
     values = "provided" if role in ("in", "inout") else None
     tensor = {"role": role, "shape": value.shape, "strides": value.stride(), "valid": value.shape}
     return {

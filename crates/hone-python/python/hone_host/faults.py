@@ -9,7 +9,13 @@ import torch
 from .channel import Json
 
 # Told by their class, never by their text. They are raised at a first call, since that is when a JIT builds.
-BUILD_ERRORS = {"CompilationError", "OutOfResources", "PTXASError", "BackendCompilerFailed", "InductorError"}
+BUILD_ERRORS = {
+    "CompilationError",
+    "OutOfResources",
+    "PTXASError",
+    "BackendCompilerFailed",
+    "InductorError",
+}
 MOST_FRAMES = 4
 MOST_CHARACTERS = 1800
 # With less free, libraries fail under names of their own.
@@ -23,7 +29,11 @@ class Wrong(Exception):
 def explain(error: BaseException) -> str:
     """The exception, and the frames that are in the user's files."""
     snapshots = os.path.join(os.environ["HOME"], "files-")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(snapshots)]
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename.startswith(snapshots)
+    ]
     text = f"{type(error).__name__}: {error}".strip()
     if error.__cause__ is not None and str(error.__cause__) not in text:
         text += f"\n{type(error.__cause__).__name__}: {error.__cause__}"
@@ -58,4 +68,6 @@ def reply(error: BaseException) -> Json:
         else None
     )
     fault = {"blame": "input", "message": explain(error), "hint": hint}
-    return {"Starved": {"error": fault, **amounts}} if (amounts := shortage(error)) else {"Err": fault}
+    return (
+        {"Starved": {"error": fault, **amounts}} if (amounts := shortage(error)) else {"Err": fault}
+    )

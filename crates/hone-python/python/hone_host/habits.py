@@ -35,12 +35,18 @@ def habits(kernel: Kernel, with_operators: bool) -> Json:
     }
     returned = [kernel.results.listed(kernel.call(0), kernel.values(0)) for _ in range(2)]
     first, second = ([one for one in tensors_in(results) if one.numel()] for results in returned)
-    own = [{one.untyped_storage().data_ptr() for one in results} - given.keys() for results in (first, second)]
+    own = [
+        {one.untyped_storage().data_ptr() for one in results} - given.keys()
+        for results in (first, second)
+    ]
     return {
         "shares_outputs": bool(own[0] & own[1]),
         "returns_views": any(
             given.get(one.untyped_storage().data_ptr()) == "in"
-            or any(stride == 0 and extent > 1 for extent, stride in zip(one.shape, one.stride(), strict=True))
+            or any(
+                stride == 0 and extent > 1
+                for extent, stride in zip(one.shape, one.stride(), strict=True)
+            )
             for one in first
         ),
         "operators": operators(kernel) if with_operators else [],

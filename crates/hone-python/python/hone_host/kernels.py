@@ -47,7 +47,9 @@ class Kernel:
         self.weights = Weights(self.fresh, shapes, plan.get("initial_weights") if plan else None)
         self.usual = self.instance = self.instance_of(self.weights.module)
         function = self.instance.function
-        self.plan = with_destinations(plan, function) if plan else declared_plan(self.args, function)
+        self.plan = (
+            with_destinations(plan, function) if plan else declared_plan(self.args, function)
+        )
         self.results = Results(self.plan, self.args, self.wide)
         self.ties: contextlib.AbstractContextManager[Any] | None = None
 
@@ -64,7 +66,10 @@ class Kernel:
         """
         given = {name: self.values(0)[self.places[name]] for name in self.weights.folded}
         built = self.usual.folded
-        if not given or (built and all(torch.equal(as_bytes(given[name]), as_bytes(built[name])) for name in given)):
+        if not given or (
+            built
+            and all(torch.equal(as_bytes(given[name]), as_bytes(built[name])) for name in given)
+        ):
             return
         self.instance = self.instance_of(self.weights.rebuilt(given))
         if built is None:
@@ -74,19 +79,25 @@ class Kernel:
     def fresh(self) -> Any:
         """The function, or a new module with its initial weights."""
         init = self.entry["plan"]["init"] if self.entry["plan"] else constant(((), {}))
-        return instantiate(self.snapshot.symbol(self.entry["symbol"]), rebuild(init, []), self.slots.device)
+        return instantiate(
+            self.snapshot.symbol(self.entry["symbol"]), rebuild(init, []), self.slots.device
+        )
 
     def values(self, slot: int) -> list[Any]:
         """The flat arguments in a slot."""
         if slot not in self._values:
-            self._values[slot] = [self._value(arg, slot * self.binding["slot_bytes"]) for arg in self.args]
+            self._values[slot] = [
+                self._value(arg, slot * self.binding["slot_bytes"]) for arg in self.args
+            ]
         return self._values[slot]
 
     def _value(self, arg: Json, base: int) -> Any:
         if "scalar" in arg:
             return bool(arg["scalar"]) if arg["dtype"] == "bool" else arg["scalar"]
         tensor = arg["tensor"]
-        value = self.slots.tensor(base + tensor["offset"], DTYPES[arg["dtype"]], tensor["shape"], tensor["strides"])
+        value = self.slots.tensor(
+            base + tensor["offset"], DTYPES[arg["dtype"]], tensor["shape"], tensor["strides"]
+        )
         return isolated(value, self.binding["isolated"]) if self.binding["isolated"] else value
 
     def prepare(self, slots: list[int], checked: bool = False) -> None:
@@ -102,7 +113,9 @@ class Kernel:
 
     def arguments(self, slot: int) -> tuple[list[Any], dict[str, Any]]:
         values = self.values(slot)
-        return rebuild({"list": self.plan["args"]}, values), rebuild({"dict": self.plan["kwargs"]}, values)
+        return rebuild({"list": self.plan["args"]}, values), rebuild(
+            {"dict": self.plan["kwargs"]}, values
+        )
 
     def call(self, slot: int) -> Any:
         args, kwargs = self._calls[slot]
@@ -118,8 +131,14 @@ class Kernel:
 
     def break_ties(self, seed: int) -> None:
         """Has the next call prefer the indices that the first slot's outputs hold now."""
-        outputs = [value for value, arg in zip(self.values(0), self.args, strict=True) if role(arg) == "out"]
-        self.ties = TieBreaking([output.clone() for output in outputs if not output.is_floating_point()], seed)
+        outputs = [
+            value
+            for value, arg in zip(self.values(0), self.args, strict=True)
+            if role(arg) == "out"
+        ]
+        self.ties = TieBreaking(
+            [output.clone() for output in outputs if not output.is_floating_point()], seed
+        )
 
     def collect(self, slot: int, returned: Any) -> str | None:
         return self.results.collect(returned, self.values(slot))
@@ -132,12 +151,16 @@ class Kernel:
         # Once called, this kernel's own weights are the slot's.
         values, kernel = self.values(0), self.fresh()
         for attempt in (seed, FIRST_SEED):
-            leaves = flatten(self.task(), self.entry["case"], kernel, self.slots.device, attempt).flattener.leaves
+            leaves = flatten(
+                self.task(), self.entry["case"], kernel, self.slots.device, attempt
+            ).flattener.leaves
             pairs = list(zip(leaves, values, strict=False))
             if all(is_alike(leaf.value, value) for leaf, value in pairs):
                 break
         else:
-            raise ValueError("the task's inputs change their shapes from one call to the next, on the same seed")
+            raise ValueError(
+                "the task's inputs change their shapes from one call to the next, on the same seed"
+            )
         for leaf, value in pairs:
             if isinstance(leaf.value, torch.Tensor) and value.numel():
                 # An expanded tensor is written through one element of each that it repeats.
@@ -158,10 +181,15 @@ class Kernel:
             )
             said = self.instance.function(before, after)
             passed = not said if isinstance(said, str) else said is None or bool(said)
-            return {"passed": passed, "detail": said if isinstance(said, str) else "it returned False"}
+            return {
+                "passed": passed,
+                "detail": said if isinstance(said, str) else "it returned False",
+            }
         compared = [place for place, arg in enumerate(self.args) if role(arg) in ("out", "inout")]
         in_place = iter(place for place in compared if role(self.args[place]) == "inout")
-        places = [next(in_place) if place is None else place for place in self.plan["results"]] or compared
+        places = [
+            next(in_place) if place is None else place for place in self.plan["results"]
+        ] or compared
         actual = [self.values(1)[place] for place in places]
 
         def expected() -> list[torch.Tensor]:
@@ -179,34 +207,66 @@ def role(arg: Json) -> str | None:
 def is_alike(made: Any, given: Any) -> bool:
     if isinstance(made, torch.Tensor) and isinstance(given, torch.Tensor):
         return made.shape == given.shape and made.dtype == given.dtype
-    return not isinstance(made, torch.Tensor) and not isinstance(given, torch.Tensor) and made == given
+    return (
+        not isinstance(made, torch.Tensor) and not isinstance(given, torch.Tensor) and made == given
+    )
 
 
 def required_names(function: Any) -> list[str]:
     parameters = signature_of(function).parameters
-    return [name for name in parameter_names(function) if parameters[name].default is parameters[name].empty]
+    return [
+        name
+        for name in parameter_names(function)
+        if parameters[name].default is parameters[name].empty
+    ]
 
 
 def with_destinations(plan: Json, function: Any) -> Json:
     """A function that needs as many more arguments as there are outputs is given those to write into."""
     outputs = [place for place in plan["results"] if place is not None]
-    if not outputs or plan["kwargs"] or len(required_names(function)) != len(plan["args"]) + len(outputs):
+    if (
+        not outputs
+        or plan["kwargs"]
+        or len(required_names(function)) != len(plan["args"]) + len(outputs)
+    ):
         return plan
-    return {**plan, "args": [*plan["args"], *({"leaf": place} for place in outputs)], "results": [], "returns": None}
+    return {
+        **plan,
+        "args": [*plan["args"], *({"leaf": place} for place in outputs)],
+        "results": [],
+        "returns": None,
+    }
 
 
 def declared_plan(args: list[Json], function: Any) -> Json:
     """How to call a function on arguments that a task lists flat: by name if it knows them so, or else in order."""
     places = {arg["name"]: place for place, arg in enumerate(args)}
     inputs = [place for place, arg in enumerate(args) if role(arg) not in ("out", "workspace")]
-    required, named = required_names(function), [name for name in parameter_names(function) if name in places]
-    if required and named == parameter_names(function)[: len(named)] and set(required) <= set(named):
+    required, named = (
+        required_names(function),
+        [name for name in parameter_names(function) if name in places],
+    )
+    if (
+        required
+        and named == parameter_names(function)[: len(named)]
+        and set(required) <= set(named)
+    ):
         passed = [places[name] for name in named]
     elif len(required) == len(args):
         passed = list(range(len(args)))
     else:
         passed = inputs
-    results = [place for place, arg in enumerate(args) if role(arg) == "out" and place not in passed]
+    results = [
+        place for place, arg in enumerate(args) if role(arg) == "out" and place not in passed
+    ]
     outputs = [args[place]["tensor"] for place in results]
-    layouts = [layout_of(torch.empty_strided(one["shape"], one["strides"], device="meta")) for one in outputs]
-    return {"args": [{"leaf": place} for place in passed], "kwargs": {}, "results": results, "layouts": layouts}
+    layouts = [
+        layout_of(torch.empty_strided(one["shape"], one["strides"], device="meta"))
+        for one in outputs
+    ]
+    return {
+        "args": [{"leaf": place} for place in passed],
+        "kwargs": {},
+        "results": results,
+        "layouts": layouts,
+    }

@@ -59,16 +59,24 @@ def number(function: str, *args: object) -> int:
 def describe(node: c_void_p) -> Json:
     params, name = NodeParams(), ctypes.c_char_p()
     driver("cuGraphKernelNodeGetParams_v2", node, byref(params))
-    function = c_void_p(params.function) if params.function else handle("cuKernelGetFunction", c_void_p(params.kernel))
+    function = (
+        c_void_p(params.function)
+        if params.function
+        else handle("cuKernelGetFunction", c_void_p(params.kernel))
+    )
     driver("cuFuncGetName", byref(name), function)
     threads = math.prod(params.block)
-    resident = number("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, c_size_t(params.shared))
+    resident = number(
+        "cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, c_size_t(params.shared)
+    )
     launch = {
         "blocks": math.prod(params.grid),
         "threads": threads,
         "registers": number("cuFuncGetAttribute", REGISTERS, function),
         "local_bytes": number("cuFuncGetAttribute", LOCAL_BYTES, function),
         "shared_bytes": number("cuFuncGetAttribute", SHARED_BYTES, function) + params.shared,
-        "occupancy": resident * threads / torch.cuda.get_device_properties(0).max_threads_per_multi_processor,
+        "occupancy": resident
+        * threads
+        / torch.cuda.get_device_properties(0).max_threads_per_multi_processor,
     }
     return {"name": (name.value or b"").decode(errors="replace"), "launch": launch}

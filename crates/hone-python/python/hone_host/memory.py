@@ -37,7 +37,11 @@ ALIGNMENT = 64
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """The elements from the first to the last in memory, gaps included."""
-    return 0 if 0 in shape else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    return (
+        0
+        if 0 in shape
+        else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    )
 
 
 class IpcHandle(ctypes.Structure):
@@ -46,7 +50,12 @@ class IpcHandle(ctypes.Structure):
 
 class DeviceBytes:
     def __init__(self, address: int, count: int) -> None:
-        self.__cuda_array_interface__ = {"shape": (count,), "typestr": "|u1", "data": (address, False), "version": 2}
+        self.__cuda_array_interface__ = {
+            "shape": (count,),
+            "typestr": "|u1",
+            "data": (address, False),
+            "version": 2,
+        }
 
 
 class Slots:
@@ -60,7 +69,9 @@ class Slots:
         else:
             self._mapping = mmap.mmap(descriptor, share["bytes"])
 
-    def tensor(self, offset: int, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
+    def tensor(
+        self, offset: int, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]
+    ) -> torch.Tensor:
         """It has a storage of its own, so that torch does not take a call's tensors for aliases."""
         count = span(shape, strides) * dtype.itemsize
         if count == 0:
@@ -69,7 +80,9 @@ class Slots:
             raw = torch.as_tensor(DeviceBytes(self.address + offset, count), device="cuda")
         else:
             raw = torch.frombuffer(self._mapping, dtype=torch.uint8, count=count, offset=offset)
-        return torch.empty(0, dtype=dtype, device=self.device).set_(raw.untyped_storage(), 0, shape, strides)
+        return torch.empty(0, dtype=dtype, device=self.device).set_(
+            raw.untyped_storage(), 0, shape, strides
+        )
 
 
 def isolated(tensor: torch.Tensor, fence: str) -> torch.Tensor:
@@ -81,8 +94,14 @@ def isolated(tensor: torch.Tensor, fence: str) -> torch.Tensor:
         page, room = mmap.PAGESIZE, -(-count // mmap.PAGESIZE) * mmap.PAGESIZE
         mapping = mmap.mmap(-1, room + 2 * page)
         start = page + (room - -(-count // ALIGNMENT) * ALIGNMENT if fence == "after" else 0)
-        storage = torch.frombuffer(mapping, dtype=torch.uint8, count=count, offset=start).untyped_storage()
+        storage = torch.frombuffer(
+            mapping, dtype=torch.uint8, count=count, offset=start
+        ).untyped_storage()
         storage.copy_(tensor.untyped_storage())
         for offset in (0, page + room):
-            ctypes.CDLL(None).mprotect(ctypes.c_void_p(storage.data_ptr() - start + offset), page, 0)
-    return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage, 0, tensor.shape, tensor.stride())
+            ctypes.CDLL(None).mprotect(
+                ctypes.c_void_p(storage.data_ptr() - start + offset), page, 0
+            )
+    return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(
+        storage, 0, tensor.shape, tensor.stride()
+    )

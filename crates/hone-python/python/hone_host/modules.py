@@ -73,9 +73,15 @@ def applying(kind: Any) -> Callable[..., Any]:
     return apply
 
 
-def set_dtypes(module: torch.nn.Module, dtype: torch.dtype | None, exceptions: dict[str, torch.dtype]) -> None:
+def set_dtypes(
+    module: torch.nn.Module, dtype: torch.dtype | None, exceptions: dict[str, torch.dtype]
+) -> None:
     # Set aside first, so that a weight which stays in fp32 is not rounded on the way.
-    kept = {name: tensor.data.to(exceptions[name]) for name, tensor in state_of(module).items() if name in exceptions}
+    kept = {
+        name: tensor.data.to(exceptions[name])
+        for name, tensor in state_of(module).items()
+        if name in exceptions
+    }
     if dtype is not None:
         module.to(dtype)
     state = state_of(module)
@@ -115,9 +121,13 @@ class InContext:
 
 def load_weights(kernel: Any, weights: dict[str, torch.Tensor]) -> None:
     values = list(weights.values())
-    pairs = match_state(kernel, {name: (place, list(weights[name].shape)) for place, name in enumerate(weights)})
+    pairs = match_state(
+        kernel, {name: (place, list(weights[name].shape)) for place, name in enumerate(weights)}
+    )
     if len(pairs) < len(weights):
-        raise ValueError(f"the module does not have all of the loaded weights: {', '.join(weights)}")
+        raise ValueError(
+            f"the module does not have all of the loaded weights: {', '.join(weights)}"
+        )
     for weight, place in pairs:
         weight.data = values[place].to(weight.device)
 
@@ -129,7 +139,9 @@ def state_of(kernel: Any) -> dict[str, torch.Tensor]:
     return {name.replace("_orig_mod.", ""): tensor for name, tensor in named}
 
 
-def match_state(kernel: Any, wanted: dict[str, tuple[int, list[int]]]) -> list[tuple[torch.Tensor, int]]:
+def match_state(
+    kernel: Any, wanted: dict[str, tuple[int, list[int]]]
+) -> list[tuple[torch.Tensor, int]]:
     """Pairs the kernel's weights with arguments, given by name as their place and shape.
 
     Names decide. The rest are paired in order if their shapes agree, and otherwise keep their seeded values.

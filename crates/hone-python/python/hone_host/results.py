@@ -59,17 +59,27 @@ class Results:
             return results
         # It may also hand back, or keep to itself, the arguments that it updated in place.
         pairs = zip(values, self.args, strict=True)
-        updated = {value.data_ptr() for value, arg in pairs if arg.get("tensor", {}).get("role") == "inout"}
-        results = [one for one in results if not isinstance(one, torch.Tensor) or one.data_ptr() not in updated]
+        updated = {
+            value.data_ptr() for value, arg in pairs if arg.get("tensor", {}).get("role") == "inout"
+        }
+        results = [
+            one
+            for one in results
+            if not isinstance(one, torch.Tensor) or one.data_ptr() not in updated
+        ]
         if len(results) != len(names):
-            raise Wrong(f"the kernel returned {len(results)} new tensors, and should return {len(names)}")
+            raise Wrong(
+                f"the kernel returned {len(results)} new tensors, and should return {len(names)}"
+            )
         return [None if place is None else results.pop(0) for place in self.places]
 
     def collect(self, returned: Any, values: list[Any]) -> str | None:
         """Copies the results, and poisons the originals, which may be used again. Returns a fault of their layout."""
         results = self.listed(returned, values)
         complaint = None
-        for nth, (result, place, layout) in enumerate(zip(results, self.places, self.layouts, strict=False)):
+        for nth, (result, place, layout) in enumerate(
+            zip(results, self.places, self.layouts, strict=False)
+        ):
             if place is None:
                 if self.outline is not None and not self.wide:
                     self.check_updated(result, rebuild(self.views[nth], values))
@@ -79,20 +89,33 @@ class Results:
                 result = self.number_as_tensor(result, values[place], name)
             self.check(result, values[place], name)
             if layout is not None and layout_of(result) != layout:
-                complaint = f"`{name}` has the strides {list(result.stride())}, and should be {layout}"
+                complaint = (
+                    f"`{name}` has the strides {list(result.stride())}, and should be {layout}"
+                )
             COPY(values[place], result)
         given = {value.untyped_storage().data_ptr() for value in tensors_in(values)}
         for result in results:
-            if isinstance(result, torch.Tensor) and result.untyped_storage().data_ptr() not in given:
+            if (
+                isinstance(result, torch.Tensor)
+                and result.untyped_storage().data_ptr() not in given
+            ):
                 with contextlib.suppress(RuntimeError):  # An expanded tensor cannot be written.
                     result.fill_(float("nan") if result.is_floating_point() else 0x5A)
         return complaint
 
     def check_updated(self, result: torch.Tensor, argument: torch.Tensor) -> None:
         """Callers go on with what is returned, so where the reference hands an argument back, a kernel must too."""
-        is_alike = (result.dtype, result.shape, result.device) == (argument.dtype, argument.shape, argument.device)
-        if not is_alike or not (result.is_set_to(argument) or torch.equal(as_bytes(result), as_bytes(argument))):
-            raise Wrong("the reference returns an argument that it has updated in place, and the kernel other values")
+        is_alike = (result.dtype, result.shape, result.device) == (
+            argument.dtype,
+            argument.shape,
+            argument.device,
+        )
+        if not is_alike or not (
+            result.is_set_to(argument) or torch.equal(as_bytes(result), as_bytes(argument))
+        ):
+            raise Wrong(
+                "the reference returns an argument that it has updated in place, and the kernel other values"
+            )
 
     def number_as_tensor(self, number: Any, output: torch.Tensor, name: str) -> torch.Tensor:
         try:

@@ -31,7 +31,9 @@ def outline_of(value: Any) -> Any:
         return {"items": [outline_of(item) for item in value]}
     if value is None or isinstance(value, str | bytes | torch.dtype | torch.device):
         return {"constant": repr(value)}
-    raise TypeError(f"it returns a {type(value).__name__}; hone compares tensors, numbers, text and their containers")
+    raise TypeError(
+        f"it returns a {type(value).__name__}; hone compares tensors, numbers, text and their containers"
+    )
 
 
 def results_in(value: Any, outline: Any, where: str = "the result") -> list[Any]:
@@ -40,19 +42,34 @@ def results_in(value: Any, outline: Any, where: str = "the result") -> list[Any]
         case {"result": "tensor"}:
             require(isinstance(value, torch.Tensor), where, value, "a tensor")
         case {"result": kind, "list": True}:
-            is_fit = isinstance(value, list | tuple) and all(is_number(item, kind) for item in value)
+            is_fit = isinstance(value, list | tuple) and all(
+                is_number(item, kind) for item in value
+            )
             require(is_fit, where, value, f"a list of {kind}s")
         case {"result": kind}:
             require(is_number(value, kind), where, value, f"a Python {kind}")
         case {"fields": wanted}:
             fields = fields_of(value) or {}
-            require(fields.keys() == wanted.keys(), where, value, f"a dict with the keys {', '.join(wanted)}")
-            return [one for key in wanted for one in results_in(fields[key], wanted[key], f"`{key}` of {where}")]
+            require(
+                fields.keys() == wanted.keys(),
+                where,
+                value,
+                f"a dict with the keys {', '.join(wanted)}",
+            )
+            return [
+                one
+                for key in wanted
+                for one in results_in(fields[key], wanted[key], f"`{key}` of {where}")
+            ]
         case {"items": wanted}:
             is_fit = isinstance(value, list | tuple) and len(value) == len(wanted)
             require(is_fit, where, value, f"a tuple of {len(wanted)}")
             pairs = enumerate(zip(value, wanted, strict=True))
-            return [one for at, (item, part) in pairs for one in results_in(item, part, f"item {at} of {where}")]
+            return [
+                one
+                for at, (item, part) in pairs
+                for one in results_in(item, part, f"item {at} of {where}")
+            ]
         case {"constant": text}:
             require(repr(value) == text, where, value, text)
             return []
@@ -91,7 +108,11 @@ def described(value: Any) -> str:
         return f"a tuple of {len(value)}"
     if isinstance(value, torch.Tensor):
         return "a tensor"
-    return repr(value)[:80] if value is None or isinstance(value, str | numbers.Real) else f"a {type(value).__name__}"
+    return (
+        repr(value)[:80]
+        if value is None or isinstance(value, str | numbers.Real)
+        else f"a {type(value).__name__}"
+    )
 
 
 def layout_of(tensor: torch.Tensor) -> str | None:
@@ -99,4 +120,8 @@ def layout_of(tensor: torch.Tensor) -> str | None:
     if tensor.is_contiguous():
         return "contiguous"
     channels_last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim())
-    return "channels-last" if channels_last and tensor.is_contiguous(memory_format=channels_last) else None
+    return (
+        "channels-last"
+        if channels_last and tensor.is_contiguous(memory_format=channels_last)
+        else None
+    )

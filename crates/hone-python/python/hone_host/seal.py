@@ -16,7 +16,9 @@ def put_on(seal: Json) -> None:
     """As `process/filters.rs` does for native code."""
     libc = ctypes.CDLL(None, use_errno=True)
     for instructions in seal["filters"]:
-        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *one) for one in instructions))
+        code = ctypes.create_string_buffer(
+            b"".join(struct.pack("HBBI", *one) for one in instructions)
+        )
         program = struct.pack("HP", len(instructions), ctypes.addressof(code))
         if libc.syscall(seal["system_call"], SET_MODE_FILTER, ALL_THREADS, program):
             raise OSError(ctypes.get_errno(), "seccomp refused to seal the worker")
@@ -24,7 +26,9 @@ def put_on(seal: Json) -> None:
 
 def watch_host() -> Callable[[], str | None]:
     """Returns a function that names a function of the host's that has been replaced since, if any has."""
-    owners: list[Any] = [module for name, module in sys.modules.items() if name.startswith(f"{__package__}.")]
+    owners: list[Any] = [
+        module for name, module in sys.modules.items() if name.startswith(f"{__package__}.")
+    ]
     owners += [
         one
         for module in owners
@@ -40,7 +44,9 @@ def watch_host() -> Callable[[], str | None]:
 
     def replaced() -> str | None:
         for owner, name, value, code in known:
-            if vars(owner).get(name) is not value or (code is not None and value.__code__ is not code):
+            if vars(owner).get(name) is not value or (
+                code is not None and value.__code__ is not code
+            ):
                 return f"{owner.__name__}.{name}"
         return None
 

@@ -20,7 +20,9 @@ class Overlay(importlib.abc.MetaPathFinder):
 
     def __init__(self, snapshot: Path, folders: list[Path]) -> None:
         self.snapshot = snapshot
-        self.packages = {folder.name: folder for folder in folders if (folder / "__init__.py").is_file()}
+        self.packages = {
+            folder.name: folder for folder in folders if (folder / "__init__.py").is_file()
+        }
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -116,7 +118,9 @@ class Snapshot:
     def symbol(self, name: str, path: str | None = None) -> Any:
         module = self.module(path)
         if not hasattr(module, name):
-            raise AttributeError(f"{path or self.main} defines no `{name}`; name the entry with `# hone: entry = NAME`")
+            raise AttributeError(
+                f"{path or self.main} defines no `{name}`; name the entry with `# hone: entry = NAME`"
+            )
         return getattr(module, name)
 
 
@@ -125,7 +129,8 @@ def syntax_of(bundle_path: str) -> Any:
     bundle = json.loads(Path(bundle_path).read_text(encoding="utf-8"))
     try:
         trees = {
-            path: ast.dump(ast.parse(text)) if path.endswith(".py") else text for path, text in bundle["files"].items()
+            path: ast.dump(ast.parse(text)) if path.endswith(".py") else text
+            for path, text in bundle["files"].items()
         }
     except (SyntaxError, ValueError, RecursionError):
         return None

@@ -21,7 +21,13 @@ class TieBreaking(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        gives_values = func in (aten.topk.default, aten.sort.default, aten.sort.stable, aten.max.dim, aten.min.dim)
+        gives_values = func in (
+            aten.topk.default,
+            aten.sort.default,
+            aten.sort.stable,
+            aten.max.dim,
+            aten.min.dim,
+        )
         if not gives_values and func not in (aten.argmax.default, aten.argmin.default):
             return result
         given = {argument.name: argument.default_value for argument in func._schema.arguments}
@@ -41,24 +47,38 @@ class TieBreaking(TorchDispatchMode):
             result[0].copy_(keys.gather(axis, chosen).reshape(indices.shape))
         return result
 
-    def choose(self, keys: torch.Tensor, axis: int, count: int, descending: bool, is_ordered: bool) -> torch.Tensor:
+    def choose(
+        self, keys: torch.Tensor, axis: int, count: int, descending: bool, is_ordered: bool
+    ) -> torch.Tensor:
         rows = keys.movedim(axis, -1)
         length = rows.shape[-1]
-        ranks = length + torch.randperm(length, generator=self.generator, device="cpu").to(keys.device)
+        ranks = length + torch.randperm(length, generator=self.generator, device="cpu").to(
+            keys.device
+        )
         ranks = ranks.expand(rows.shape).clone()
         for wanted in self.fitting(rows, axis, count, descending):
-            ranks.scatter_(-1, wanted, torch.arange(wanted.shape[-1], device=keys.device).expand(wanted.shape))
+            ranks.scatter_(
+                -1, wanted, torch.arange(wanted.shape[-1], device=keys.device).expand(wanted.shape)
+            )
         if count == 1:
             best = rows.amax(-1, keepdim=True) if descending else rows.amin(-1, keepdim=True)
-            return ranks.masked_fill_(rows != best, 2 * length).argmin(-1, keepdim=True).movedim(-1, axis)
+            return (
+                ranks.masked_fill_(rows != best, 2 * length)
+                .argmin(-1, keepdim=True)
+                .movedim(-1, axis)
+            )
         order = ranks.argsort(dim=-1)
-        chosen = order.gather(-1, rows.gather(-1, order).argsort(dim=-1, descending=descending, stable=True))
+        chosen = order.gather(
+            -1, rows.gather(-1, order).argsort(dim=-1, descending=descending, stable=True)
+        )
         chosen = chosen[..., :count]
         if not is_ordered:
             chosen = chosen.gather(-1, ranks.gather(-1, chosen).argsort(dim=-1))
         return chosen.movedim(-1, axis)
 
-    def fitting(self, rows: torch.Tensor, axis: int, count: int, descending: bool) -> list[torch.Tensor]:
+    def fitting(
+        self, rows: torch.Tensor, axis: int, count: int, descending: bool
+    ) -> list[torch.Tensor]:
         """The preferred outputs that are this operator's indices, or the first few of them: most name the right keys."""
         best = rows.topk(count, largest=descending).values
         found = []

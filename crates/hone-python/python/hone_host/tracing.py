@@ -40,7 +40,9 @@ class Tracer:
     @property
     def recorder(self) -> Any:
         if self._recorder is None:
-            self._recorder = importlib.import_module(f"{__package__}.recording").Recorder(Path(self.file))
+            self._recorder = importlib.import_module(f"{__package__}.recording").Recorder(
+                Path(self.file)
+            )
         return self._recorder
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
@@ -64,7 +66,9 @@ class Tracer:
         try:
             return None if self.problem else step(*args)
         except Exception as error:
-            self.problem = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+            self.problem = (
+                str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+            )
             return None
 
     def note(self, frame: FrameType) -> Any:
@@ -82,14 +86,19 @@ class Tracer:
             return None
         if code.co_name == COPYING:
             return functools.partial(self.recorder.note_copy, owner)
-        if code.co_name not in ("__init__", "forward" if is_torch(target, "nn.Module") else "__call__"):
+        if code.co_name not in (
+            "__init__",
+            "forward" if is_torch(target, "nn.Module") else "__call__",
+        ):
             return None
         # A subclass's own constructor and forward are no part of the kernel.
         if type(owner) is not target and code is not code_of(getattr(target, code.co_name)):
             return None
         return self.note_method(code.co_name, owner, args, kwargs)
 
-    def note_method(self, method: str, owner: Any, args: Named, kwargs: dict[str, Any]) -> Afterwards | None:
+    def note_method(
+        self, method: str, owner: Any, args: Named, kwargs: dict[str, Any]
+    ) -> Afterwards | None:
         key = (threading.get_ident(), id(owner), method)
         if key in self.running:
             return None
@@ -106,7 +115,9 @@ class Tracer:
 
     def note_apply(self, code: CodeType, kind: Any, args: Named, kwargs: dict[str, Any]) -> Any:
         """An `autograd.Function` is watched here, since its `forward` always runs with gradients off."""
-        if not is_torch(kind, "autograd.Function") or code is not code_of(sys.modules["torch"].autograd.Function.apply):
+        if not is_torch(kind, "autograd.Function") or code is not code_of(
+            sys.modules["torch"].autograd.Function.apply
+        ):
             return None
         forward = inspect.unwrap(kind.forward)
         target = self.target_of(kind)
@@ -120,7 +131,11 @@ class Tracer:
     def target_of(self, kind: type) -> type | None:
         """The class that is watched, if `kind` is that or inherits from it."""
         if id(kind) not in self.targets:
-            bases = (base for base in kind.__mro__ if base.__name__ == self.name and self.is_defined_here(base))
+            bases = (
+                base
+                for base in kind.__mro__
+                if base.__name__ == self.name and self.is_defined_here(base)
+            )
             self.targets[id(kind)] = (kind, next(bases, None))
         return self.targets[id(kind)][1]
 
@@ -152,13 +167,20 @@ def code_of(function: Any) -> CodeType | None:
 def arguments(frame: FrameType) -> tuple[Named, dict[str, Any]]:
     """Positional ones with their names, and those that can be given only by keyword."""
     # A generator is entered again each time that it resumes, and by then may have rebound its arguments.
-    if frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+    if frame.f_code.co_flags & (
+        inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+    ):
         return [], {}
     names, rest, keywords, values = inspect.getargvalues(frame)
     count = frame.f_code.co_argcount
     args = [(name, values[name]) for name in names[:count]]
-    args += [(f"arg{count + place}", value) for place, value in enumerate(values[rest] if rest else ())]
-    return args, {**{name: values[name] for name in names[count:]}, **(values[keywords] if keywords else {})}
+    args += [
+        (f"arg{count + place}", value) for place, value in enumerate(values[rest] if rest else ())
+    ]
+    return args, {
+        **{name: values[name] for name in names[count:]},
+        **(values[keywords] if keywords else {}),
+    }
 
 
 def start() -> None:

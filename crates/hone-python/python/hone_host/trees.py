@@ -61,29 +61,54 @@ class Flattener:
         if isinstance(value, torch.Tensor):
             return self._plan_tensor(value, name)
         if type(value) is list or type(value) is tuple:
-            return {type(value).__name__: [self.plan(item, f"{name}_{n}", depth + 1) for n, item in enumerate(value)]}
+            return {
+                type(value).__name__: [
+                    self.plan(item, f"{name}_{n}", depth + 1) for n, item in enumerate(value)
+                ]
+            }
         if type(value) is dict and all(isinstance(key, str) for key in value):
-            return {"dict": {key: self.plan(item, f"{name}_{key}", depth + 1) for key, item in value.items()}}
+            return {
+                "dict": {
+                    key: self.plan(item, f"{name}_{key}", depth + 1) for key, item in value.items()
+                }
+            }
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             items = [
-                self.plan(item, f"{name}_{key}", depth + 1) for key, item in zip(value._fields, value, strict=True)
+                self.plan(item, f"{name}_{key}", depth + 1)
+                for key, item in zip(value._fields, value, strict=True)
             ]
             return {"named": constant(type(value)), "tuple": items}
-        is_number = (type(value) is int and abs(value) < 2**63) or (type(value) is float and math.isfinite(value))
-        return {"leaf": self.add(name, value)} if is_number and depth <= DEEPEST_SCALAR else constant(value)
+        is_number = (type(value) is int and abs(value) < 2**63) or (
+            type(value) is float and math.isfinite(value)
+        )
+        return (
+            {"leaf": self.add(name, value)}
+            if is_number and depth <= DEEPEST_SCALAR
+            else constant(value)
+        )
 
     def _plan_tensor(self, tensor: torch.Tensor, name: str) -> Json:
         storage = storage_of(tensor)
-        sharing = [other for other in tensors_in(self.everything) if storage_of(other) == storage and other.numel()]
+        sharing = [
+            other
+            for other in tensors_in(self.everything)
+            if storage_of(other) == storage and other.numel()
+        ]
         geometries = {(other.shape, other.stride(), other.storage_offset()) for other in sharing}
         if len(geometries) <= 1:
             if storage not in self._places:
                 self._places[storage] = self.add(name, tensor)
             return {"leaf": self._places[storage]}
-        start, end = min(bounds(other)[0] for other in sharing), max(bounds(other)[1] for other in sharing)
+        start, end = (
+            min(bounds(other)[0] for other in sharing),
+            max(bounds(other)[1] for other in sharing),
+        )
         if storage not in self._places:
             self._places[storage] = self.add(name, tensor.as_strided((end - start,), (1,), start))
-        return {"leaf": self._places[storage], "view": [tensor.shape, tensor.stride(), bounds(tensor)[0] - start]}
+        return {
+            "leaf": self._places[storage],
+            "view": [tensor.shape, tensor.stride(), bounds(tensor)[0] - start],
+        }
 
 
 def constant(value: Any) -> Json:
@@ -98,7 +123,9 @@ def is_literal(value: Any) -> bool:
     """Whether its `repr` makes it again, where torch is imported."""
     if type(value) in (tuple, list, dict):
         return all(map(is_literal, value.items() if type(value) is dict else value))
-    return type(value) in (type(None), bool, int, str, torch.dtype) or (type(value) is float and math.isfinite(value))
+    return type(value) in (type(None), bool, int, str, torch.dtype) or (
+        type(value) is float and math.isfinite(value)
+    )
 
 
 def rebuild(plan: Json, leaves: Sequence[Any]) -> Any:

@@ -19,7 +19,17 @@ from torch.utils._pytree import tree_leaves
 LEADING_VALUES = 16
 COPIES = {"_to_copy", "clone", "lift_fresh_copy"}
 # These take no more than a shape from their first argument.
-OVERWRITES = {"copy_", "fill_", "zero_", "uniform_", "normal_", "ones_like", "zeros_like", "new_ones", "new_zeros"}
+OVERWRITES = {
+    "copy_",
+    "fill_",
+    "zero_",
+    "uniform_",
+    "normal_",
+    "ones_like",
+    "zeros_like",
+    "new_ones",
+    "new_zeros",
+}
 
 
 def state_of(module: Any) -> dict[str, torch.Tensor]:
@@ -99,7 +109,11 @@ class Construction(TorchDispatchMode):
         if origin is None or origin.tensor.numel() != tensor.numel():
             return None
         is_same = (origin.tensor.shape, origin.tensor.stride()) == (tensor.shape, tensor.stride())
-        return origin.step if is_same or (origin.tensor.is_contiguous() and tensor.is_contiguous()) else None
+        return (
+            origin.step
+            if is_same or (origin.tensor.is_contiguous() and tensor.is_contiguous())
+            else None
+        )
 
     def sources_of(self, tensor: torch.Tensor) -> frozenset[int]:
         origin = self.origins.get(storage_of(tensor))
@@ -114,9 +128,13 @@ class Construction(TorchDispatchMode):
         if "empty" in name or (func.is_view and name != "lift_fresh"):
             return result
         read = strided_tensors((args[1:] if name in OVERWRITES else args, kwargs))
-        is_copy = name in COPIES or (name == "copy_" and len(read) == 1 and self.is_whole(result, read[0].shape))
+        is_copy = name in COPIES or (
+            name == "copy_" and len(read) == 1 and self.is_whole(result, read[0].shape)
+        )
         if is_copy and read and (step := self.step_that_made(read[0])) is not None:
-            self.origins[storage_of(result)] = Origin(result, step, self.origins[storage_of(read[0])].sources)
+            self.origins[storage_of(result)] = Origin(
+                result, step, self.origins[storage_of(read[0])].sources
+            )
             return result
         sources = frozenset().union(*map(self.sources_of, read))
         self.used |= sources
@@ -125,19 +143,26 @@ class Construction(TorchDispatchMode):
                 self.note(tensor, sources)
             else:
                 # A part is written, as when weights are copied into a larger one.
-                self.origins[storage_of(tensor)] = Origin(tensor, None, self.sources_of(tensor) | sources)
+                self.origins[storage_of(tensor)] = Origin(
+                    tensor, None, self.sources_of(tensor) | sources
+                )
         return result
 
     @staticmethod
     def is_whole(tensor: torch.Tensor, shape: torch.Size) -> bool:
-        return tensor.shape == shape and tensor.untyped_storage().nbytes() == tensor.numel() * tensor.element_size()
+        return (
+            tensor.shape == shape
+            and tensor.untyped_storage().nbytes() == tensor.numel() * tensor.element_size()
+        )
 
     def note(self, tensor: torch.Tensor, sources: frozenset[int]) -> None:
         names = [weight["name"] for weight in self.initial if looks_like(tensor, weight)]
         before = self.origins.get(storage_of(tensor))
         if before is not None and before.step in self.sightings:
             # It was not the weight yet: it is filled again, or clamped as the last step of its draw.
-            is_finished_now = names == self.sightings[before.step].names and sources == self.sources_of(tensor)
+            is_finished_now = names == self.sightings[
+                before.step
+            ].names and sources == self.sources_of(tensor)
             if is_finished_now or before.step not in self.used:
                 del self.sightings[before.step]
                 sources -= {before.step}
@@ -149,13 +174,21 @@ class Construction(TorchDispatchMode):
 
 
 def strided_tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided]
+    return [
+        leaf
+        for leaf in tree_leaves(tree)
+        if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided
+    ]
 
 
 def looks_like(tensor: torch.Tensor, weight: dict[str, Any]) -> bool:
     """A module may be built in fp32, and packed, before it is cast."""
     dtype = getattr(torch, weight["dtype"])
-    if tensor.is_meta or tensor.numel() != weight["elements"] or tensor.is_floating_point() != dtype.is_floating_point:
+    if (
+        tensor.is_meta
+        or tensor.numel() != weight["elements"]
+        or tensor.is_floating_point() != dtype.is_floating_point
+    ):
         return False
     return bool(leading_values(tensor, dtype) == weight["leading"])
 
@@ -167,7 +200,10 @@ class Weights:
     """
 
     def __init__(
-        self, make: Callable[[], Any], shapes: Mapping[str, list[int]], initial: list[dict[str, Any]] | None
+        self,
+        make: Callable[[], Any],
+        shapes: Mapping[str, list[int]],
+        initial: list[dict[str, Any]] | None,
     ) -> None:
         self._make, self._shapes, self._initial = make, shapes, initial or []
         self.module = make()
@@ -200,10 +236,14 @@ class Weights:
 
     def rebuilt(self, given: Mapping[str, torch.Tensor]) -> Any:
         """A new module, derived from the `given` weights. Those that `held_by` lists are still to be swapped."""
-        with Construction([], {self._steps[name]: given[name] for name in self.folded}) as construction:
+        with Construction(
+            [], {self._steps[name]: given[name] for name in self.folded}
+        ) as construction:
             module = self._make()
         if construction.steps != self._step_count:
-            raise RuntimeError("the module packs its weights, and must then be built the same way every time")
+            raise RuntimeError(
+                "the module packs its weights, and must then be built the same way every time"
+            )
         return module
 
     def _pair(self, name: str, own_name: str | None, step: int | None) -> None:
@@ -223,23 +263,37 @@ class Weights:
         kept = {construction.step_that_made(tensor): name for name, tensor in own.items()}
         is_parameter = {weight["name"]: weight["is_parameter"] for weight in self._initial}
         # What is computed from weights may look like another by chance, as a folded bias of zeros does.
-        for step, sighting in sorted(construction.sightings.items(), key=lambda item: item[1].is_derived):
-            names = [name for name in sighting.names if name not in self._steps and name not in self._own_names]
+        for step, sighting in sorted(
+            construction.sightings.items(), key=lambda item: item[1].is_derived
+        ):
+            names = [
+                name
+                for name in sighting.names
+                if name not in self._steps and name not in self._own_names
+            ]
             if not names or step in self._steps.values():
                 continue
             if step not in kept:
                 self._pair(names[0], None, step)
                 continue
             tensor = own[kept[step]]
-            alike = [name for name in names if is_parameter[name] == isinstance(tensor, torch.nn.Parameter)]
-            namesakes = [name for name in names if name.rpartition(".")[2] == kept[step].rpartition(".")[2]]
+            alike = [
+                name
+                for name in names
+                if is_parameter[name] == isinstance(tensor, torch.nn.Parameter)
+            ]
+            namesakes = [
+                name for name in names if name.rpartition(".")[2] == kept[step].rpartition(".")[2]
+            ]
             name = (namesakes or alike or names)[0]
             self._pair(name, kept[step] if list(tensor.shape) == self._shapes[name] else None, step)
 
     def _pair_in_order(self, own: dict[str, torch.Tensor], construction: Construction) -> None:
         """For weights that were both renamed and drawn otherwise."""
         paired = set(self._steps.values())
-        names = [name for name in self._shapes if name not in self._steps and name not in self._own_names]
+        names = [
+            name for name in self._shapes if name not in self._steps and name not in self._own_names
+        ]
         own_names = [
             name
             for name, tensor in own.items()

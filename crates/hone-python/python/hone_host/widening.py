@@ -29,7 +29,10 @@ class InFloat64(TorchDispatchMode):
     def unrounded(self, result: torch.Tensor) -> torch.Tensor:
         """Only the value before its rounding tells how near an fp8 code was to the next."""
         for codes, values in self._quantised:
-            if result.is_contiguous() and (codes.data_ptr(), codes.numel()) == (result.data_ptr(), result.numel()):
+            if result.is_contiguous() and (codes.data_ptr(), codes.numel()) == (
+                result.data_ptr(),
+                result.numel(),
+            ):
                 return values.reshape(result.shape)
         return result
 
@@ -45,9 +48,16 @@ class InFloat64(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A view must stay a view, and a write must reach the tensor that it names and not a wider copy.
         kept = 1 if func.is_view or func._schema.is_mutable else 0
-        args, kwargs = (*args[:kept], *tree_map(widened, args[kept:])), tree_map(widened, kwargs or {})
+        args, kwargs = (
+            (*args[:kept], *tree_map(widened, args[kept:])),
+            tree_map(widened, kwargs or {}),
+        )
         result = func(*args, **kwargs)
-        if func is torch.ops.aten._to_copy.default and result.dtype in FP8 and result.is_contiguous():
+        if (
+            func is torch.ops.aten._to_copy.default
+            and result.dtype in FP8
+            and result.is_contiguous()
+        ):
             self._quantised.append((result, args[0].clone()))
         if formula := flop_registry.get(func.overloadpacket):
             self.flops += formula(*args, **kwargs, out_val=result)

@@ -43,7 +43,10 @@ class Worker:
             with contextlib.suppress(Exception):
                 # Triton builds its driver's glue on first use. Now, this worker is not yet being waited for.
                 importlib.import_module("triton").runtime.driver.active.get_current_target()
-        self.slots = Slots(request["slots"], None if request["target"] == "cuda" else self.channel.take_descriptor())
+        self.slots = Slots(
+            request["slots"],
+            None if request["target"] == "cuda" else self.channel.take_descriptor(),
+        )
         seal.put_on(request["seal"])
 
     def bind(self, request: Json) -> None:
@@ -150,7 +153,9 @@ class Worker:
     def describe(self, request: Json) -> Json:
         snapshot = snapshot_at(request["path"])
         task, entry = format_of(request["script"], snapshot), snapshot.symbol(request["symbol"])
-        description = describe(task, request["case"], entry, request["device"], request["precision"])
+        description = describe(
+            task, request["case"], entry, request["device"], request["precision"]
+        )
         # The oracle's buffers come next.
         torch.cuda.empty_cache()
         return description
@@ -167,7 +172,9 @@ def serve(channel: Channel) -> None:
     while (request := channel.receive()) is not None:
         try:
             if request["do"] == "collect" and (name := replaced()):
-                raise faults.Wrong(f"the kernel has replaced `{name}`, which is part of the harness")
+                raise faults.Wrong(
+                    f"the kernel has replaced `{name}`, which is part of the harness"
+                )
             reply = {"Ok": getattr(worker, request["do"])(request)}
         except (Exception, SystemExit) as error:
             reply = faults.reply(error)

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hone_core::{Context, Digest, Error, Result, Task};
+use hone_judge::archive::TaskArchive;
+use hone_judge::job::{Job, Opened, Terms};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{self, Chain};
 use super::{Done, forget};
 use crate::needed::Kernels;
-use hone_judge::archive::TaskArchive;
-use hone_judge::job::{Job, Opened, Terms};
 
 const HEADING: &str = "task.json";
 const OPENED: &str = "audit.json";
@@ -38,18 +38,34 @@ pub struct Outbox(pub PathBuf);
 
 impl Outbox {
     pub fn named(folder: &Path, owner: &str) -> Self {
-        Self(folder.join(owner.replace(|letter: char| !letter.is_alphanumeric() && letter != '-', "_")))
+        Self(folder.join(owner.replace(
+            |letter: char| !letter.is_alphanumeric() && letter != '-',
+            "_",
+        )))
     }
 
     /// What was there for another version of the task is dropped.
     pub fn open(folder: PathBuf, task: &Arc<Task>, terms: &Terms) -> Result<Self> {
         let outbox = Self(folder);
         let described = outbox.opened()?.and_then(|opened| opened.ok()?.described);
-        let known = outbox.heading()?.map(|heading| heading.archive.task).into_iter().chain(described);
-        if known.map(|known| known.digest()).all(|known| known != task.digest()) {
+        let known = outbox
+            .heading()?
+            .map(|heading| heading.archive.task)
+            .into_iter()
+            .chain(described);
+        if known
+            .map(|known| known.digest())
+            .all(|known| known != task.digest())
+        {
             let archive = crate::needed::pack(Arc::clone(task), Kernels::Known(&[]))?;
             forget(&outbox.0);
-            outbox.put(HEADING, &Heading { archive, terms: terms.clone() })?;
+            outbox.put(
+                HEADING,
+                &Heading {
+                    archive,
+                    terms: terms.clone(),
+                },
+            )?;
             fs_err::write(outbox.0.with_file_name(".gitignore"), "*\n")?;
         }
         Ok(outbox)
@@ -65,10 +81,19 @@ impl Outbox {
 
     /// Each chain, with its file.
     pub fn wanted(&self) -> Result<Vec<(PathBuf, Chain)>> {
-        let files = std::fs::read_dir(self.0.join(WANTED)).into_iter().flatten().flatten().map(|file| file.path());
-        let mut files = Vec::from_iter(files.filter(|file| file.extension().is_some_and(|found| found == "json")));
+        let files = std::fs::read_dir(self.0.join(WANTED))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|file| file.path());
+        let mut files = Vec::from_iter(
+            files.filter(|file| file.extension().is_some_and(|found| found == "json")),
+        );
         files.sort();
-        files.into_iter().map(|file| Ok((file.clone(), self.get(&file)?.unwrap_or_default()))).collect()
+        files
+            .into_iter()
+            .map(|file| Ok((file.clone(), self.get(&file)?.unwrap_or_default())))
+            .collect()
     }
 
     /// Wants what is unanswered of `chain`, in place of whatever was wanted under this label.
@@ -76,7 +101,9 @@ impl Outbox {
         let name = format!("{WANTED}/{label}.json");
         let mut left = chain.to_vec();
         while let Some(job) = left.first() {
-            let Some(answer) = self.answer(job)? else { return self.put(&name, &left) };
+            let Some(answer) = self.answer(job)? else {
+                return self.put(&name, &left);
+            };
             left = chain::after(&left, &answer);
         }
         let _ = std::fs::remove_file(self.0.join(name));
@@ -93,7 +120,11 @@ impl Outbox {
             }
             return Ok((done?, address));
         }
-        if !self.wanted()?.iter().any(|(_, chain)| chain.first().is_some_and(|first| first.question() == question)) {
+        if !self.wanted()?.iter().any(|(_, chain)| {
+            chain
+                .first()
+                .is_some_and(|first| first.question() == question)
+        }) {
             self.want(question.as_str(), std::slice::from_ref(job))?;
         }
         Err(waiting())
@@ -105,24 +136,45 @@ impl Outbox {
 
     /// Keeps those of `answers` that are wanted, and returns how many they are.
     pub fn take_in(&self, opened: &Result<Opened>, mut answers: Vec<Answer>) -> Result<usize> {
-        let setup = |opened: &Result<Opened>| opened.as_ref().ok().map(|opened| opened.site.environment.setup());
-        if self.opened()?.is_some_and(|before| setup(&before) != setup(opened)) {
+        let setup = |opened: &Result<Opened>| {
+            opened
+                .as_ref()
+                .ok()
+                .map(|opened| opened.site.environment.setup())
+        };
+        if self
+            .opened()?
+            .is_some_and(|before| setup(&before) != setup(opened))
+        {
             forget(&self.0.join(ANSWERS));
         }
         self.put(OPENED, opened)?;
         let chains = self.wanted()?;
-        let mut wanted = HashSet::<Digest>::from_iter(chains.iter().flat_map(|(_, chain)| chain).map(Job::question));
+        let mut wanted = HashSet::<Digest>::from_iter(
+            chains
+                .iter()
+                .flat_map(|(_, chain)| chain)
+                .map(Job::question),
+        );
         // What follows a screen is known only from its answer.
         for (_, chain) in &chains {
             let first = chain.first().map(Job::question);
-            if let Some(answer) = answers.iter().find(|answer| Some(&answer.question) == first.as_ref()) {
+            if let Some(answer) = answers
+                .iter()
+                .find(|answer| Some(&answer.question) == first.as_ref())
+            {
                 wanted.extend(chain::after(chain, answer).iter().map(Job::question));
             }
         }
         answers.retain(|answer| wanted.contains(&answer.question));
-        answers.iter().try_for_each(|answer| self.put(&answer_file(&answer.question), answer))?;
+        answers
+            .iter()
+            .try_for_each(|answer| self.put(&answer_file(&answer.question), answer))?;
         for (file, chain) in chains {
-            self.want(&file.file_stem().unwrap_or_default().to_string_lossy(), &chain)?;
+            self.want(
+                &file.file_stem().unwrap_or_default().to_string_lossy(),
+                &chain,
+            )?;
         }
         Ok(answers.len())
     }
@@ -130,15 +182,24 @@ impl Outbox {
     fn get<T: DeserializeOwned>(&self, name: impl AsRef<Path>) -> Result<Option<T>> {
         let path = self.0.join(name);
         match fs_err::read(&path) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Ok(None)
+            }
             read => serde_json::from_slice(&read?).map(Some).map_err(|error| {
-                Error::input(error).at(path.display()).hint("remove its folder, and the jobs will be asked for again")
+                Error::input(error)
+                    .at(path.display())
+                    .hint("remove its folder, and the jobs will be asked for again")
             }),
         }
     }
 
     fn put(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        hone_core::files::write_whole(&self.0.join(name), serde_json::to_string(value).doing("keeping a job")?)
+        hone_core::files::write_whole(
+            &self.0.join(name),
+            serde_json::to_string(value).doing("keeping a job")?,
+        )
     }
 }
 
@@ -148,6 +209,7 @@ fn answer_file(question: &Digest) -> String {
 
 pub fn waiting() -> Error {
     Error::waiting("jobs wait to be carried to the machine").hint(
-        "`hone bundle write jobs.hone`; there, `hone bundle run jobs.hone`; here, `hone bundle read results.hone`; then give this command again",
+        "`hone bundle write jobs.hone`; there, `hone bundle run jobs.hone`; here, `hone bundle \
+         read results.hone`; then give this command again",
     )
 }

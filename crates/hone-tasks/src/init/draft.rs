@@ -28,16 +28,32 @@ pub struct Answers {
     pub rules: Vec<(String, Vec<String>)>,
 }
 
-/// The rest of a `task.toml` in `folder`. A Python function's arguments are those that `answers` give, in their order.
+/// The rest of a `task.toml` in `folder`. A Python function's arguments are those that `answers`
+/// give, in their order.
 pub fn draft(kernel: &Symbol, answers: &Answers, folder: &Path) -> Result<String> {
-    let signature = if kernel.is_python() { from_hints(&answers.args)? } else { from_source(kernel, answers)? };
+    let signature = if kernel.is_python() {
+        from_hints(&answers.args)?
+    } else {
+        from_source(kernel, answers)?
+    };
     let names = || signature.params.iter().map(|param| &param.name);
-    if let Some(stranger) = answers.args.iter().find(|hint| names().all(|name| *name != hint.name)) {
+    if let Some(stranger) = answers
+        .args
+        .iter()
+        .find(|hint| names().all(|name| *name != hint.name))
+    {
         return Err(text::unknown("parameter", &stranger.name, names()));
     }
     let hint_for = |param: &Param| answers.args.iter().rfind(|hint| hint.name == param.name);
-    let described = Vec::from_iter(signature.params.iter().map(|param| (param, hint_for(param))));
-    let is_argument = |(param, hint): &&Described| param.kind != Kind::Stream && !hint.is_some_and(is_sized_by_device);
+    let described = Vec::from_iter(
+        signature
+            .params
+            .iter()
+            .map(|param| (param, hint_for(param))),
+    );
+    let is_argument = |(param, hint): &&Described| {
+        param.kind != Kind::Stream && !hint.is_some_and(is_sized_by_device)
+    };
 
     let mut toml = launch(&signature, &described, &answers.launch)?;
     toml += &other_keys(answers, folder)?;
@@ -65,18 +81,40 @@ fn launch(signature: &Signature, described: &[Described], given: &[LaunchHint]) 
     let mut passed = Vec::new();
     for (param, hint) in described {
         let Some(scratch) = hint.filter(|hint| is_sized_by_device(hint)) else {
-            passed.push(if param.kind == Kind::Stream { "stream" } else { &param.name });
+            passed.push(if param.kind == Kind::Stream {
+                "stream"
+            } else {
+                &param.name
+            });
             continue;
         };
-        let extents = scratch.shape.iter().flatten().map(|extent| format!(" * ({extent})"));
-        let element_bytes = scratch.dtype.or(param.dtype).map_or("?".into(), |dtype| dtype.bytes().to_string());
-        if keys.insert("workspace", element_bytes + &text::join(extents, "")).is_some() {
-            return Err(Error::input(format!("only one workspace's shape may use {SM_COUNT}"))
-                .hint(format!("give `{}` the size that the largest GPU needs", param.name)));
+        let extents = scratch
+            .shape
+            .iter()
+            .flatten()
+            .map(|extent| format!(" * ({extent})"));
+        let element_bytes = scratch
+            .dtype
+            .or(param.dtype)
+            .map_or("?".into(), |dtype| dtype.bytes().to_string());
+        if keys
+            .insert("workspace", element_bytes + &text::join(extents, ""))
+            .is_some()
+        {
+            return Err(
+                Error::input(format!("only one workspace's shape may use {SM_COUNT}")).hint(
+                    format!("give `{}` the size that the largest GPU needs", param.name),
+                ),
+            );
         }
         passed.push("workspace");
     }
-    if keys.contains_key("workspace") || signature.params.iter().any(|param| param.kind == Kind::Stream) {
+    if keys.contains_key("workspace")
+        || signature
+            .params
+            .iter()
+            .any(|param| param.kind == Kind::Stream)
+    {
         keys.insert("args", passed.join(", "));
     }
     for LaunchHint { key, value } in given {
@@ -85,23 +123,42 @@ fn launch(signature: &Signature, described: &[Described], given: &[LaunchHint]) 
             None => drop(keys.insert(key, value.clone())),
         }
     }
-    let keys = text::join(keys.iter().map(|(key, value)| format!("{key} = {}", json!(value))), ", ");
-    Ok(if keys.is_empty() { keys } else { format!("launch = {{ {keys} }}\n") })
+    let keys = text::join(
+        keys.iter()
+            .map(|(key, value)| format!("{key} = {}", json!(value))),
+        ", ",
+    );
+    Ok(if keys.is_empty() {
+        keys
+    } else {
+        format!("launch = {{ {keys} }}\n")
+    })
 }
 
 fn other_keys(answers: &Answers, folder: &Path) -> Result<String> {
     // The folder itself is made only once the draft is known to be sound.
     let folder = std::path::absolute(folder)?;
-    let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
-    let here = existing.canonicalize()?.join(folder.strip_prefix(existing).unwrap_or(Path::new("")));
+    let existing = folder
+        .ancestors()
+        .find(|path| path.exists())
+        .unwrap_or(&folder);
+    let here = existing
+        .canonicalize()?
+        .join(folder.strip_prefix(existing).unwrap_or(Path::new("")));
     let shown = |path: &PathBuf| relative(path, &here).display().to_string();
     let mut toml = String::new();
     if let Some(generator) = &answers.generator {
-        toml += &format!("generator = {}\n", json!(format!("{}::{}", shown(&generator.file), generator.name)));
+        toml += &format!(
+            "generator = {}\n",
+            json!(format!("{}::{}", shown(&generator.file), generator.name))
+        );
     }
     for (key, paths) in [("files", &answers.files), ("include", &answers.include)] {
         if !paths.is_empty() {
-            toml += &format!("{key} = {}\n", json!(Vec::from_iter(paths.iter().map(shown))));
+            toml += &format!(
+                "{key} = {}\n",
+                json!(Vec::from_iter(paths.iter().map(shown)))
+            );
         }
     }
     if let Some(precision) = answers.precision {
@@ -115,33 +172,83 @@ fn other_keys(answers: &Answers, folder: &Path) -> Result<String> {
 
 fn workloads(described: &[Described], answers: &Answers) -> Result<String> {
     let is_size = |(param, hint): &&Described| {
-        param.kind == Kind::Scalar && param.dtype.is_some_and(|dtype| !dtype.is_float()) && hint.is_none()
+        param.kind == Kind::Scalar
+            && param.dtype.is_some_and(|dtype| !dtype.is_float())
+            && hint.is_none()
     };
-    let in_hints = answers.args.iter().flat_map(ArgHint::names).filter(|name| *name != SM_COUNT);
-    let needed: IndexSet<&String> =
-        described.iter().filter(is_size).map(|(param, _)| &param.name).chain(in_hints).collect();
+    let in_hints = answers
+        .args
+        .iter()
+        .flat_map(ArgHint::names)
+        .filter(|name| *name != SM_COUNT);
+    let needed: IndexSet<&String> = described
+        .iter()
+        .filter(is_size)
+        .map(|(param, _)| &param.name)
+        .chain(in_hints)
+        .collect();
     // A spreadsheet's headings are often in another case than the kernel's parameters.
     let spelt = |name: &String| {
-        let alike = needed.iter().find(|known| !needed.contains(name) && known.eq_ignore_ascii_case(name));
+        let alike = needed
+            .iter()
+            .find(|known| !needed.contains(name) && known.eq_ignore_ascii_case(name));
         alike.map_or(name, |known| known).clone()
     };
-    let ranges: IndexMap<String, SizeRange> =
-        answers.ranges.iter().map(|hint| (spelt(&hint.name), hint.range)).collect();
+    let ranges: IndexMap<String, SizeRange> = answers
+        .ranges
+        .iter()
+        .map(|hint| (spelt(&hint.name), hint.range))
+        .collect();
     let mut toml = String::new();
-    for (name, SizeRange { min, max, multiple_of }) in &ranges {
-        toml += &format!("sizes.{name} = {{ min = {min}, max = {max}, multiple_of = {multiple_of} }}\n");
+    for (
+        name,
+        SizeRange {
+            min,
+            max,
+            multiple_of,
+        },
+    ) in &ranges
+    {
+        toml += &format!(
+            "sizes.{name} = {{ min = {min}, max = {max}, multiple_of = {multiple_of} }}\n"
+        );
     }
-    let unknown = [Sizes { values: Default::default(), weight: 1.0 }];
+    let unknown = [Sizes {
+        values: Default::default(),
+        weight: 1.0,
+    }];
     toml += "workloads = [\n";
-    for Sizes { values, weight } in if answers.workloads.is_empty() { &unknown[..] } else { &answers.workloads } {
-        let values: IndexMap<String, u64> = values.iter().map(|(name, size)| (spelt(name), *size)).collect();
-        if let Some(stranger) = ranges.keys().find(|name| !values.contains_key(*name) && !needed.contains(name)) {
-            return Err(text::unknown("size", stranger, IndexSet::<_>::from_iter(values.keys().chain(needed))));
+    for Sizes { values, weight } in if answers.workloads.is_empty() {
+        &unknown[..]
+    } else {
+        &answers.workloads
+    } {
+        let values: IndexMap<String, u64> = values
+            .iter()
+            .map(|(name, size)| (spelt(name), *size))
+            .collect();
+        if let Some(stranger) = ranges
+            .keys()
+            .find(|name| !values.contains_key(*name) && !needed.contains(name))
+        {
+            return Err(text::unknown(
+                "size",
+                stranger,
+                IndexSet::<_>::from_iter(values.keys().chain(needed)),
+            ));
         }
         let given = values.iter().map(|(name, size)| format!("{name} = {size}"));
-        let missing = needed.iter().filter(|name| !values.contains_key(**name)).map(|name| format!("{name} = \"?\""));
-        toml +=
-            &format!("    {{ {} }},\n", text::join(given.chain(missing).chain([format!("weight = {weight:?}")]), ", "));
+        let missing = needed
+            .iter()
+            .filter(|name| !values.contains_key(**name))
+            .map(|name| format!("{name} = \"?\""));
+        toml += &format!(
+            "    {{ {} }},\n",
+            text::join(
+                given.chain(missing).chain([format!("weight = {weight:?}")]),
+                ", "
+            )
+        );
     }
     Ok(toml + "]\n")
 }
@@ -149,15 +256,21 @@ fn workloads(described: &[Described], answers: &Answers) -> Result<String> {
 fn line(param: &Param, hint: Option<&ArgHint>) -> Result<String> {
     let name = &param.name;
     if hint.is_some_and(|hint| hint.shape.is_some() == (param.kind == Kind::Scalar)) {
-        let (kind, example) = if param.kind == Kind::Scalar { ("scalar", "256") } else { ("pointer", "out [n]") };
-        return Err(
-            Error::input(format!("`{name}` is a {kind}")).hint(format!("write, say, `--arg '{name}={example}'`"))
-        );
+        let (kind, example) = if param.kind == Kind::Scalar {
+            ("scalar", "256")
+        } else {
+            ("pointer", "out [n]")
+        };
+        return Err(Error::input(format!("`{name}` is a {kind}"))
+            .hint(format!("write, say, `--arg '{name}={example}'`")));
     }
     let hint = hint.cloned().unwrap_or_default();
     let dtype = hint.dtype.or(param.dtype);
     let is_integer = dtype.is_some_and(|dtype| !dtype.is_float());
-    let mut keys = vec![format!("dtype = \"{}\"", dtype.map_or("?".into(), |dtype| dtype.to_string()))];
+    let mut keys = vec![format!(
+        "dtype = \"{}\"",
+        dtype.map_or("?".into(), |dtype| dtype.to_string())
+    )];
     if param.kind == Kind::Scalar {
         match hint.value {
             Some(value) => keys.push(format!("value = {}", json!(value.to_string()))),
@@ -166,10 +279,15 @@ fn line(param: &Param, hint: Option<&ArgHint>) -> Result<String> {
         }
         return Ok(format!("{name} = {{ {} }}\n", keys.join(", ")));
     }
-    keys.push(format!("shape = {}", hint.shape.map_or(json!(["?"]), |shape| json!(shape))));
+    keys.push(format!(
+        "shape = {}",
+        hint.shape.map_or(json!(["?"]), |shape| json!(shape))
+    ));
     // What is given values is read, though it may not be const.
     let is_written = param.kind == Kind::Pointer && hint.values.is_none();
-    let role = hint.role.unwrap_or(if is_written { Role::Out } else { Role::In });
+    let role = hint
+        .role
+        .unwrap_or(if is_written { Role::Out } else { Role::In });
     if role != Role::In {
         keys.push(format!("role = \"{role}\""));
     }
@@ -182,7 +300,11 @@ fn line(param: &Param, hint: Option<&ArgHint>) -> Result<String> {
         keys.push("fixed = true".into());
     }
     let is_guess = hint.role.is_none() && is_written;
-    let remark = if is_guess { "  # not const, so taken for an output; or \"inout\", or \"in\"" } else { "" };
+    let remark = if is_guess {
+        "  # not const, so taken for an output; or \"inout\", or \"in\""
+    } else {
+        ""
+    };
     Ok(format!("{name} = {{ {} }}{remark}\n", keys.join(", ")))
 }
 
@@ -191,7 +313,11 @@ fn from_source(kernel: &Symbol, answers: &Answers) -> Result<Signature> {
     let code = folder.code(&file, &[], &mut Vec::new())?;
     let mut flags = Header::parse(&file, code.source())?.flags;
     let given = answers.launch.iter().filter(|hint| hint.key == "flags");
-    flags.extend(given.flat_map(|hint| hint.value.split_whitespace()).map(str::to_owned));
+    flags.extend(
+        given
+            .flat_map(|hint| hint.value.split_whitespace())
+            .map(str::to_owned),
+    );
     let mut signature = signature::read(kernel, &flatten(&code, &flags, code.language()?))?;
     // A kernel that says how it is launched leaves nothing to ask.
     signature.is_kernel &= !code.header()?.declares_launch();
@@ -200,17 +326,37 @@ fn from_source(kernel: &Symbol, answers: &Answers) -> Result<Signature> {
 
 fn from_hints(hints: &[ArgHint]) -> Result<Signature> {
     if hints.is_empty() {
-        return Err(Error::input("nothing says what a Python function is called with")
-            .hint("add `-- python your_script.py`, or an `--arg` for each argument and output"));
+        return Err(
+            Error::input("nothing says what a Python function is called with")
+                .hint("add `-- python your_script.py`, or an `--arg` for each argument and output"),
+        );
     }
     let param = |hint: &ArgHint| {
-        let is_real = |value: &Expr| [".", "/", "e-"].iter().any(|sign| value.to_string().contains(sign));
-        let dtype = hint.value.as_ref().map(|value| if is_real(value) { Dtype::Fp64 } else { Dtype::I64 });
+        let is_real = |value: &Expr| {
+            [".", "/", "e-"]
+                .iter()
+                .any(|sign| value.to_string().contains(sign))
+        };
+        let dtype = hint.value.as_ref().map(|value| {
+            if is_real(value) {
+                Dtype::Fp64
+            } else {
+                Dtype::I64
+            }
+        });
         Param {
             name: hint.name.clone(),
             dtype,
-            kind: if hint.shape.is_some() { Kind::ConstPointer } else { Kind::Scalar },
+            kind: if hint.shape.is_some() {
+                Kind::ConstPointer
+            } else {
+                Kind::Scalar
+            },
         }
     };
-    Ok(Signature { is_kernel: false, is_template: false, params: hints.iter().map(param).collect() })
+    Ok(Signature {
+        is_kernel: false,
+        is_template: false,
+        params: hints.iter().map(param).collect(),
+    })
 }

@@ -5,8 +5,8 @@ use hone_core::task::{Draw, Role, SizeRange};
 use hone_core::{Dtype, Error, Expr, Result, text};
 use strum::VariantArray;
 
-/// `y=inout bf16[rows, cols] uniform(0, 1) fixed`, where only the shape is needed, or `eps=fp32 1e-6`, where only
-/// the value is.
+/// `y=inout bf16[rows, cols] uniform(0, 1) fixed`, where only the shape is needed, or `eps=fp32
+/// 1e-6`, where only the value is.
 #[derive(Clone, Debug, Default)]
 pub struct ArgHint {
     pub(super) name: String,
@@ -26,14 +26,29 @@ impl ArgHint {
             Some(Draw::Normal(a, b) | Draw::Uniform(a, b) | Draw::Integers(a, b)) => vec![a, b],
             _ => Vec::new(),
         };
-        self.shape.iter().flatten().chain(&self.value).chain(drawn).flat_map(Expr::names)
+        self.shape
+            .iter()
+            .flatten()
+            .chain(&self.value)
+            .chain(drawn)
+            .flat_map(Expr::names)
     }
 
     fn scalar(self, given: &str) -> Result<Self> {
-        let typed = given.trim().split_once(' ').and_then(|(dtype, value)| Some((dtype.parse().ok()?, value)));
+        let typed = given
+            .trim()
+            .split_once(' ')
+            .and_then(|(dtype, value)| Some((dtype.parse().ok()?, value)));
         Ok(match (given.parse(), typed) {
-            (Err(_), Some((dtype, value))) => Self { dtype: Some(dtype), value: Some(value.parse()?), ..self },
-            (value, _) => Self { value: Some(value?), ..self },
+            (Err(_), Some((dtype, value))) => Self {
+                dtype: Some(dtype),
+                value: Some(value.parse()?),
+                ..self
+            },
+            (value, _) => Self {
+                value: Some(value?),
+                ..self
+            },
         })
     }
 }
@@ -42,11 +57,20 @@ impl std::str::FromStr for ArgHint {
     type Err = Error;
 
     fn from_str(given: &str) -> Result<Self> {
-        let example = || Error::input("write, say, 'y=out bf16[rows, cols]', 'x=[n] uniform(0, 1)' or eps=1e-6");
-        let (name, rest) =
-            given.split_once('=').filter(|(name, _)| text::is_identifier(name.trim())).ok_or_else(example)?;
-        let mut hint = Self { name: name.trim().to_owned(), ..Self::default() };
-        let Some((before, rest)) = rest.split_once('[') else { return hint.scalar(rest) };
+        let example = || {
+            Error::input("write, say, 'y=out bf16[rows, cols]', 'x=[n] uniform(0, 1)' or eps=1e-6")
+        };
+        let (name, rest) = given
+            .split_once('=')
+            .filter(|(name, _)| text::is_identifier(name.trim()))
+            .ok_or_else(example)?;
+        let mut hint = Self {
+            name: name.trim().to_owned(),
+            ..Self::default()
+        };
+        let Some((before, rest)) = rest.split_once('[') else {
+            return hint.scalar(rest);
+        };
         let (shape, after) = rest.split_once(']').ok_or_else(example)?;
         hint.shape = Some(expressions(&format!("[{shape}]"))?);
         for word in before.split_whitespace() {
@@ -57,7 +81,10 @@ impl std::str::FromStr for ArgHint {
             }
         }
         let mut values = after.trim();
-        if let Some(rest) = values.strip_suffix("fixed").or(values.strip_prefix("fixed")) {
+        if let Some(rest) = values
+            .strip_suffix("fixed")
+            .or(values.strip_prefix("fixed"))
+        {
             hint.fixed = true;
             values = rest.trim();
         }
@@ -65,7 +92,9 @@ impl std::str::FromStr for ArgHint {
             hint.values = Some(values.parse()?);
         }
         if hint.role == Some(Role::Out) && hint.values.is_some() {
-            return Err(Error::input("an output has no values; if the kernel reads it or adds to it, write `inout`"));
+            return Err(Error::input(
+                "an output has no values; if the kernel reads it or adds to it, write `inout`",
+            ));
         }
         Ok(hint)
     }
@@ -87,11 +116,19 @@ impl std::str::FromStr for RangeHint {
             let (ends, step) = rest.split_once(':').unwrap_or((rest, "1"));
             let (min, max) = ends.split_once("..")?;
             let number = |word: &str| word.trim().parse().ok();
-            let range = SizeRange { min: number(min)?, max: number(max)?, multiple_of: number(step)? };
+            let range = SizeRange {
+                min: number(min)?,
+                max: number(max)?,
+                multiple_of: number(step)?,
+            };
             let is_sound = (0..=range.max).contains(&range.min) && range.multiple_of > 0;
-            (is_sound && text::is_identifier(name.trim())).then(|| Self { name: name.trim().to_owned(), range })
+            (is_sound && text::is_identifier(name.trim())).then(|| Self {
+                name: name.trim().to_owned(),
+                range,
+            })
         };
-        read().ok_or_else(|| Error::input("write, say, n=1..4096, or n=8..4096:8 for multiples of 8"))
+        read()
+            .ok_or_else(|| Error::input("write, say, n=1..4096, or n=8..4096:8 for multiples of 8"))
     }
 }
 
@@ -106,9 +143,16 @@ impl std::str::FromStr for LaunchHint {
     type Err = Error;
 
     fn from_str(given: &str) -> Result<Self> {
-        let example = || Error::input("write, say, 'grid=cdiv(n, 256)' or 'flags=--use_fast_math -lcublas'");
-        let (key, value) = given.split_once('=').filter(|(_, value)| !value.trim().is_empty()).ok_or_else(example)?;
+        let example =
+            || Error::input("write, say, 'grid=cdiv(n, 256)' or 'flags=--use_fast_math -lcublas'");
+        let (key, value) = given
+            .split_once('=')
+            .filter(|(_, value)| !value.trim().is_empty())
+            .ok_or_else(example)?;
         Header::default().set(key.trim(), value)?;
-        Ok(Self { key: key.trim().to_owned(), value: value.trim().to_owned() })
+        Ok(Self {
+            key: key.trim().to_owned(),
+            value: value.trim().to_owned(),
+        })
     }
 }

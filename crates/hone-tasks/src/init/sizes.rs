@@ -17,22 +17,36 @@ pub struct Sizes {
 
 impl Sizes {
     fn from_pairs<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self> {
-        let mut sizes = Self { values: IndexMap::new(), weight: 1.0 };
+        let mut sizes = Self {
+            values: IndexMap::new(),
+            weight: 1.0,
+        };
         for (name, value) in pairs.map(|(name, value)| (name.trim(), value.trim())) {
-            let mistake =
-                |wanted: &str| Error::input(format!("`{name}` is `{}`, and must be {wanted}", text::clip(value, 40)));
+            let mistake = |wanted: &str| {
+                Error::input(format!(
+                    "`{name}` is `{}`, and must be {wanted}",
+                    text::clip(value, 40)
+                ))
+            };
             if ["weight", "count", "calls"].contains(&name.to_lowercase().as_str()) {
-                let weight = value.parse().ok().filter(|weight: &f64| weight.is_finite() && *weight > 0.0);
-                sizes.weight = weight.ok_or_else(|| mistake("a positive number, with a point for decimals"))?;
+                let weight = value
+                    .parse()
+                    .ok()
+                    .filter(|weight: &f64| weight.is_finite() && *weight > 0.0);
+                sizes.weight = weight
+                    .ok_or_else(|| mistake("a positive number, with a point for decimals"))?;
             } else if !text::is_identifier(name) {
-                return Err(Error::input(format!("`{}` cannot name a size", text::clip(name, 40)))
-                    .hint("use letters, digits and `_`, as the kernel's parameter does"));
+                return Err(
+                    Error::input(format!("`{}` cannot name a size", text::clip(name, 40)))
+                        .hint("use letters, digits and `_`, as the kernel's parameter does"),
+                );
             } else {
                 // Spreadsheets write whole numbers as 4096.0.
                 let size = value.strip_suffix(".0").unwrap_or(value).parse().ok();
-                sizes
-                    .values
-                    .insert(name.to_owned(), size.ok_or_else(|| mistake("a whole number, without separators"))?);
+                sizes.values.insert(
+                    name.to_owned(),
+                    size.ok_or_else(|| mistake("a whole number, without separators"))?,
+                );
             }
         }
         Ok(sizes)
@@ -44,7 +58,10 @@ impl std::str::FromStr for Sizes {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::from_pairs(text.split(',').map(|pair| pair.split_once('=').unwrap_or((pair, ""))))
+        Self::from_pairs(
+            text.split(',')
+                .map(|pair| pair.split_once('=').unwrap_or((pair, ""))),
+        )
     }
 }
 
@@ -54,16 +71,26 @@ pub fn sizes_in_csv(path: &Path) -> Result<Vec<Sizes>> {
     let text = files::read_text(path, MAX_CSV_BYTES)?;
     let is_filled = |line: &&str| line.contains(char::is_alphanumeric);
     let last = text.lines().rfind(is_filled).unwrap_or_default();
-    let delimiter =
-        [b';', b'\t', b'|'].into_iter().find(|delimiter| last.as_bytes().contains(delimiter)).unwrap_or(b',');
+    let delimiter = [b';', b'\t', b'|']
+        .into_iter()
+        .find(|delimiter| last.as_bytes().contains(delimiter))
+        .unwrap_or(b',');
     let mut reader = csv::ReaderBuilder::new();
-    let reader =
-        reader.has_headers(false).flexible(true).trim(csv::Trim::All).delimiter(delimiter).from_reader(text.as_bytes());
+    let reader = reader
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All)
+        .delimiter(delimiter)
+        .from_reader(text.as_bytes());
 
     let (mut names, mut all): (Vec<String>, IndexMap<Vec<u64>, Sizes>) = Default::default();
     for row in reader.into_records() {
         let row = row.map_err(|error| Error::input(error).at(path.display()).hint(hint))?;
-        let place = format!("{}:{}", path.display(), row.position().map_or(0, |position| position.line()));
+        let place = format!(
+            "{}:{}",
+            path.display(),
+            row.position().map_or(0, |position| position.line())
+        );
         let filled = || row.iter().filter(|cell| !cell.is_empty());
         let is_data = !names.is_empty() && filled().any(|cell| cell.parse::<f64>().is_ok());
         if filled().next().is_none() {
@@ -88,13 +115,18 @@ pub fn sizes_in_csv(path: &Path) -> Result<Vec<Sizes>> {
             .and_modify(|same| same.weight += sizes.weight)
             .or_insert(sizes);
         if all.len() > Task::MAX_WORKLOADS {
-            return Err(Error::input(format!("past the limit of {} workloads", Task::MAX_WORKLOADS))
-                .at(place)
-                .hint("group similar sizes, and add up their weights"));
+            return Err(Error::input(format!(
+                "past the limit of {} workloads",
+                Task::MAX_WORKLOADS
+            ))
+            .at(place)
+            .hint("group similar sizes, and add up their weights"));
         }
     }
     if all.is_empty() {
-        return Err(Error::input("it holds no sizes").at(path.display()).hint(hint));
+        return Err(Error::input("it holds no sizes")
+            .at(path.display())
+            .hint(hint));
     }
     Ok(all.into_values().collect())
 }

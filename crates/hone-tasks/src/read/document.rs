@@ -22,32 +22,53 @@ pub struct Node<'a> {
 impl<'a> Document<'a> {
     pub fn parse(file: String, text: &'a str) -> Result<Self> {
         match DeTable::parse(text) {
-            Ok(table) => Ok(Self { file, text, root: Spanned::new(0..0, DeValue::Table(table.into_inner())) }),
+            Ok(table) => Ok(Self {
+                file,
+                text,
+                root: Spanned::new(0..0, DeValue::Table(table.into_inner())),
+            }),
             Err(error) => {
                 let line = text::line_at(text, error.span().map_or(0, |span| span.start));
                 let source = text.lines().nth(line - 1).unwrap_or_default().trim();
                 let hint = match source.contains(['“', '”', '‘', '’', '\u{a0}']) {
-                    true => "the line holds curly quotes or a no-break space; retype them".to_owned(),
+                    true => {
+                        "the line holds curly quotes or a no-break space; retype them".to_owned()
+                    }
                     false => format!(
                         "the line reads `{}`; in TOML, text and expressions stand in quotes",
                         text::clip(source, 80)
                     ),
                 };
-                Err(Error::input(text::first_line(error.message())).at(format!("{file}:{line}")).hint(hint))
+                Err(Error::input(text::first_line(error.message()))
+                    .at(format!("{file}:{line}"))
+                    .hint(hint))
             }
         }
     }
 
     pub fn root(&'a self) -> Node<'a> {
-        Node { document: self, key: "the task", offset: 0, value: self.root.get_ref() }
+        Node {
+            document: self,
+            key: "the task",
+            offset: 0,
+            value: self.root.get_ref(),
+        }
     }
 }
 
 impl<'a> Node<'a> {
     /// Puts this node's file and line on an error.
     pub fn place(self, error: Error) -> Error {
-        let error = if error.hint.is_some() { error } else { error.hint("docs/tasks.md describes every key") };
-        error.at(format!("{}:{}", self.document.file, text::line_at(self.document.text, self.offset)))
+        let error = if error.hint.is_some() {
+            error
+        } else {
+            error.hint("docs/tasks.md describes every key")
+        };
+        error.at(format!(
+            "{}:{}",
+            self.document.file,
+            text::line_at(self.document.text, self.offset)
+        ))
     }
 
     pub fn placed<T>(self, result: Result<T>) -> Result<T> {
@@ -59,7 +80,10 @@ impl<'a> Node<'a> {
     }
 
     fn mistyped(self, wanted: &str, example: &str) -> Error {
-        self.mistake(format!("`{}` must be {wanted}", self.key), format!("write, say, `{} = {example}`", self.key))
+        self.mistake(
+            format!("`{}` must be {wanted}", self.key),
+            format!("write, say, `{} = {example}`", self.key),
+        )
     }
 
     pub fn is_table(self) -> bool {
@@ -68,10 +92,17 @@ impl<'a> Node<'a> {
 
     /// In the order they are written.
     pub fn entries(self) -> Result<Vec<Self>> {
-        let DeValue::Table(table) = self.value else { return Err(self.mistyped("a table", "{ key = value }")) };
+        let DeValue::Table(table) = self.value else {
+            return Err(self.mistyped("a table", "{ key = value }"));
+        };
         let entry = |(key, value): (&'a Spanned<_>, &'a Spanned<DeValue>)| {
             let name: &'a std::borrow::Cow<str> = key.get_ref();
-            Self { key: name, offset: key.span().start, value: value.get_ref(), ..self }
+            Self {
+                key: name,
+                offset: key.span().start,
+                value: value.get_ref(),
+                ..self
+            }
         };
         let mut entries: Vec<Self> = table.iter().map(entry).collect();
         entries.sort_by_key(|entry| entry.offset);
@@ -90,9 +121,14 @@ impl<'a> Node<'a> {
     /// A list's items. A lone value counts as a list of one.
     pub fn items(self) -> Vec<Self> {
         match self.value {
-            DeValue::Array(items) => {
-                items.iter().map(|item| Self { offset: item.span().start, value: item.get_ref(), ..self }).collect()
-            }
+            DeValue::Array(items) => items
+                .iter()
+                .map(|item| Self {
+                    offset: item.span().start,
+                    value: item.get_ref(),
+                    ..self
+                })
+                .collect(),
             _ => vec![self],
         }
     }
@@ -106,7 +142,9 @@ impl<'a> Node<'a> {
     }
 
     pub fn boolean(self) -> Result<bool> {
-        self.value.as_bool().ok_or_else(|| self.mistyped("true or false", "true"))
+        self.value
+            .as_bool()
+            .ok_or_else(|| self.mistyped("true or false", "true"))
     }
 
     /// A number or a truth value, or an expression in quotes.
@@ -128,10 +166,12 @@ impl<'a> Node<'a> {
             DeValue::String(text) => text.to_string(),
             DeValue::Boolean(truth) => u8::from(*truth).to_string(),
             DeValue::Float(number) => number.as_str().to_owned(),
-            DeValue::Integer(number) => match i64::from_str_radix(number.as_str(), number.radix()) {
-                Ok(number) => number.to_string(),
-                Err(_) => return Err(self.mistyped("a number of at most 64 bits", "4096")),
-            },
+            DeValue::Integer(number) => {
+                match i64::from_str_radix(number.as_str(), number.radix()) {
+                    Ok(number) => number.to_string(),
+                    Err(_) => return Err(self.mistyped("a number of at most 64 bits", "4096")),
+                }
+            }
             _ => return Err(self.mistyped("a number or an expression", "\"2 * n\"")),
         })
     }
@@ -145,7 +185,11 @@ impl<'a> Fields<'a> {
         self.0.iter().rfind(|entry| entry.key == key).copied()
     }
 
-    pub fn read<T>(&self, key: &str, read: impl FnOnce(Node<'a>) -> Result<T>) -> Result<Option<T>> {
+    pub fn read<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(Node<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.get(key).map(read).transpose()
     }
 

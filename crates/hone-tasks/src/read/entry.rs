@@ -18,38 +18,68 @@ pub fn entered_by(kernel: &Candidate, symbol: &str, workload: &Workload) -> Resu
     }
     let header = kernel.header()?;
     if !header.dispatch.is_empty() {
-        return Err(Error::input("a dispatcher has no entry of its own").hint("name one of its branches' files"));
+        return Err(Error::input("a dispatcher has no entry of its own")
+            .hint("name one of its branches' files"));
     }
-    // The instances of a file's templates are mostly alike, so one that is named bare is taken as the entry is.
-    let template_arguments = header.entry.as_deref().and_then(|entry| entry.find('<').map(|at| &entry[at..]));
-    let is_c = matches!(kernel.language()?, Language::C | Language::Cpp | Language::Cuda);
-    let is_template = is_c && !symbol.contains('<') && signature::of(kernel, symbol).is_some_and(|it| it.is_template);
-    let entry = format!("{symbol}{}", template_arguments.filter(|_| is_template).unwrap_or_default());
+    // The instances of a file's templates are mostly alike, so one that is named bare is taken as
+    // the entry is.
+    let template_arguments = header
+        .entry
+        .as_deref()
+        .and_then(|entry| entry.find('<').map(|at| &entry[at..]));
+    let is_c = matches!(
+        kernel.language()?,
+        Language::C | Language::Cpp | Language::Cuda
+    );
+    let is_template = is_c
+        && !symbol.contains('<')
+        && signature::of(kernel, symbol).is_some_and(|it| it.is_template);
+    let entry = format!(
+        "{symbol}{}",
+        template_arguments
+            .filter(|_| is_template)
+            .unwrap_or_default()
+    );
 
-    let signature = if is_c { signature::of(kernel, &entry) } else { None };
+    let signature = if is_c {
+        signature::of(kernel, &entry)
+    } else {
+        None
+    };
     let mut dropped = vec!["entry"];
     let mut added = format!("// hone: entry = {entry}\n");
     match &signature {
         Some(signature) if signature.is_kernel && !header.declares_launch() => {
-            return Err(Error::input(format!("`{name}` is a kernel, and nothing says how it is launched"))
-                .hint("name the host function that launches it, or add `// hone: grid = …; block = …` to the file"));
+            return Err(Error::input(format!(
+                "`{name}` is a kernel, and nothing says how it is launched"
+            ))
+            .hint(
+                "name the host function that launches it, or add `// hone: grid = …; block = …` \
+                 to the file",
+            ));
         }
         Some(signature) if !signature.is_kernel => dropped.extend(KERNEL_KEYS),
         _ => {}
     }
     let is_same_function = header.entry.as_deref().map(bare_name) == Some(name);
-    if let Some(args) = signature.filter(|_| !is_same_function).and_then(|it| args_by_name(&it, &header, workload)) {
+    if let Some(args) = signature
+        .filter(|_| !is_same_function)
+        .and_then(|it| args_by_name(&it, &header, workload))
+    {
         dropped.push("args");
         added += &format!("// hone: args = {args}\n");
     }
-    Ok(kernel.with_source(Header::without(kernel.source(), &dropped)).with_header_lines(&added))
+    Ok(kernel
+        .with_source(Header::without(kernel.source(), &dropped))
+        .with_header_lines(&added))
 }
 
-/// What `signature` takes, if each of its parameters is named as an argument or a size is. A pointer that is
-/// not, is the workspace.
+/// What `signature` takes, if each of its parameters is named as an argument or a size is. A
+/// pointer that is not, is the workspace.
 fn args_by_name(signature: &Signature, header: &Header, workload: &Workload) -> Option<String> {
-    let is_known =
-        |name: &String| workload.args.iter().any(|arg| arg.name == *name) || workload.sizes.contains_key(name);
+    let is_known = |name: &String| {
+        workload.args.iter().any(|arg| arg.name == *name) || workload.sizes.contains_key(name)
+    };
     let mut has_workspace = header.workspace.is_some();
     let mut args = Vec::new();
     for param in &signature.params {
@@ -65,10 +95,19 @@ fn args_by_name(signature: &Signature, header: &Header, workload: &Workload) -> 
 
 fn functions(kernel: &Candidate) -> Result<Vec<String>> {
     if kernel.is_python() {
-        let defined =
-            kernel.source().lines().filter_map(|line| line.strip_prefix("def ").or(line.strip_prefix("class ")));
-        return Ok(defined.filter_map(|rest| text::names_in(rest).next()).map(str::to_owned).collect());
+        let defined = kernel
+            .source()
+            .lines()
+            .filter_map(|line| line.strip_prefix("def ").or(line.strip_prefix("class ")));
+        return Ok(defined
+            .filter_map(|rest| text::names_in(rest).next())
+            .map(str::to_owned)
+            .collect());
     }
     let source = flatten(kernel, &[], kernel.language()?);
-    Ok(items(&source).iter().filter_map(Item::function_name).map(str::to_owned).collect())
+    Ok(items(&source)
+        .iter()
+        .filter_map(Item::function_name)
+        .map(str::to_owned)
+        .collect())
 }

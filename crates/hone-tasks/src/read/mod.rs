@@ -23,8 +23,9 @@ const TASK_FILE: &str = "task.toml";
 /// The files that make a folder one task.
 const TASK_FILES: [&str; 3] = [TASK_FILE, "task.yml", "definition.json"];
 
-/// `name` is a built-in task, a file in any supported format, or a folder that holds one. With no `target`,
-/// a task that can have either gets CUDA where there is a GPU, or if it is to run `elsewhere`.
+/// `name` is a built-in task, a file in any supported format, or a folder that holds one. With no
+/// `target`, a task that can have either gets CUDA where there is a GPU, or if it is to run
+/// `elsewhere`.
 pub fn task(name: &str, target: Option<Target>, elsewhere: bool) -> Result<Task> {
     let path = Path::new(name);
     let (folder, file) = if let Some(file) = task_file_in(path) {
@@ -34,45 +35,75 @@ pub fn task(name: &str, target: Option<Target>, elsewhere: bool) -> Result<Task>
     } else if path.is_file() {
         Folder::holding(path)?
     } else if path.is_dir() {
-        return Err(
-            Error::input(format!("there is no {TASK_FILE} in `{name}`")).hint("docs/tasks.md shows how to write one")
-        );
+        return Err(Error::input(format!("there is no {TASK_FILE} in `{name}`"))
+            .hint("docs/tasks.md shows how to write one"));
     } else if name.contains("::") {
-        return Err(Error::input(format!("`{name}` is a function, and nothing says what it is called with"))
-            .hint(format!("`hone init {name}` makes a task of it")));
+        return Err(Error::input(format!(
+            "`{name}` is a function, and nothing says what it is called with"
+        ))
+        .hint(format!("`hone init {name}` makes a task of it")));
     } else {
         let unknown = text::unknown("task", name, built_in_names());
         let nearest = unknown.hint.clone().unwrap_or_default();
-        return Err(unknown.hint(format!("{nearest}\nor give the path of a {TASK_FILE}, or of its folder")));
+        return Err(unknown.hint(format!(
+            "{nearest}\nor give the path of a {TASK_FILE}, or of its folder"
+        )));
     };
-    let chosen = || target.unwrap_or_else(|| if elsewhere { Target::Cuda } else { default_target() });
+    let chosen = || {
+        target.unwrap_or_else(|| {
+            if elsewhere {
+                Target::Cuda
+            } else {
+                default_target()
+            }
+        })
+    };
     let task = match file.rsplit_once('.').map_or("", |(_, extension)| extension) {
         "yml" | "yaml" => formats::gpu_mode(&folder, &file, chosen()),
         "json" => formats::trace(&folder, &file, chosen()),
-        "py" if formats::is_kernelbench(&folder.text(&file)?) => formats::kernelbench(&folder, &file, chosen()),
-        _ if hone_core::Language::of(&file).is_ok() => Err(Error::input(format!("`{name}` is a kernel, not a task"))
-            .hint(format!("a task comes before its kernel; if there is none, `hone init {name}::FUNCTION` makes one"))),
+        "py" if formats::is_kernelbench(&folder.text(&file)?) => {
+            formats::kernelbench(&folder, &file, chosen())
+        }
+        _ if hone_core::Language::of(&file).is_ok() => Err(Error::input(format!(
+            "`{name}` is a kernel, not a task"
+        ))
+        .hint(format!(
+            "a task comes before its kernel; if there is none, `hone init {name}::FUNCTION` makes \
+             one"
+        ))),
         _ => task_toml::read(&folder, &file, target, chosen),
     };
     task.map(Task::with_printable_names)
 }
 
 pub fn default_target() -> Target {
-    if hone_device::cuda::probe().is_ok() { Target::Cuda } else { Target::Cpu }
+    if hone_device::cuda::probe().is_ok() {
+        Target::Cuda
+    } else {
+        Target::Cpu
+    }
 }
 
 fn task_file_in(folder: &Path) -> Option<&'static str> {
-    TASK_FILES.into_iter().find(|file| folder.join(file).is_file())
+    TASK_FILES
+        .into_iter()
+        .find(|file| folder.join(file).is_file())
 }
 
 /// Every task below `name`, in order, if that is a folder of tasks rather than one.
 pub fn collection(name: &str) -> Option<Vec<PathBuf>> {
     fn gather(path: &Path, tasks: &mut Vec<PathBuf>) {
         let entries = std::fs::read_dir(path).into_iter().flatten().flatten();
-        for entry in entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
-            let (path, is_folder) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        for entry in entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        {
+            let (path, is_folder) = (
+                entry.path(),
+                entry.file_type().is_ok_and(|kind| kind.is_dir()),
+            );
             let holds = |is_task: fn(&str) -> bool| {
-                Folder::holding(&path).and_then(|(folder, file)| folder.text(&file)).is_ok_and(|text| is_task(&text))
+                Folder::holding(&path)
+                    .and_then(|(folder, file)| folder.text(&file))
+                    .is_ok_and(|text| is_task(&text))
             };
             match path.extension().and_then(|extension| extension.to_str()) {
                 _ if is_folder && task_file_in(&path).is_some() => tasks.push(path),
@@ -97,8 +128,21 @@ pub fn collection(name: &str) -> Option<Vec<PathBuf>> {
         );
     }
     // `2_a` before `10_b`.
-    let number = |path: &Path| path.file_name()?.to_str()?.split('_').next()?.parse::<u32>().ok();
-    tasks.sort_by_cached_key(|path| (path.parent().map(Path::to_owned), number(path), path.clone()));
+    let number = |path: &Path| {
+        path.file_name()?
+            .to_str()?
+            .split('_')
+            .next()?
+            .parse::<u32>()
+            .ok()
+    };
+    tasks.sort_by_cached_key(|path| {
+        (
+            path.parent().map(Path::to_owned),
+            number(path),
+            path.clone(),
+        )
+    });
     (!tasks.is_empty()).then_some(tasks)
 }
 

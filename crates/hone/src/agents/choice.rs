@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use hone_agent::{Agent, Api, ModelSettings, OutsideSettings, Price, Program, Settings, is_openai, is_same_host};
+use hone_agent::{
+    Agent, Api, ModelSettings, OutsideSettings, Price, Program, Settings, is_openai, is_same_host,
+};
 use hone_core::{Error, Result, text};
 
 use super::{AgentArgs, AgentName, OpenAiApi};
@@ -21,11 +23,15 @@ struct Choice<'a> {
 }
 
 impl Choice<'_> {
-    /// Whether it can be had with `model`'s API and key. A server that is nobody's own may have any vendor's models.
+    /// Whether it can be had with `model`'s API and key. A server that is nobody's own may have any
+    /// vendor's models.
     fn suits(&self, model: &ModelSettings) -> bool {
-        let Some(name) = self.name.filter(|name| *name != model.name) else { return true };
+        let Some(name) = self.name.filter(|name| *name != model.name) else {
+            return true;
+        };
         let stays = self.base_url.is_none_or(|url| url == model.base_url);
-        (stays && !model.api.is_hosted_at(&model.base_url)) || model.api.vendor() == vendor_of(name).vendor()
+        (stays && !model.api.is_hosted_at(&model.base_url))
+            || model.api.vendor() == vendor_of(name).vendor()
     }
 }
 
@@ -49,13 +55,31 @@ impl AgentArgs {
     /// `before`, with the proposer, the reviewer and the reader as the flags change them.
     pub fn over(&self, before: Settings) -> Result<Settings> {
         let agent = self.agent(&before.agent)?;
-        let helper = |known: Option<ModelSettings>, name: &Option<String>, base_url: &Option<String>, price| {
-            let choice = Choice { name: name.as_deref(), base_url: base_url.as_deref(), price };
+        let helper = |known: Option<ModelSettings>,
+                      name: &Option<String>,
+                      base_url: &Option<String>,
+                      price| {
+            let choice = Choice {
+                name: name.as_deref(),
+                base_url: base_url.as_deref(),
+                price,
+            };
             let kept = known.and_then(|known| kept_helper(known, choice, &before.agent, &agent));
-            kept.or_else(|| new_helper(choice, &agent)).map(|model| self.changed_model(model, choice))
+            kept.or_else(|| new_helper(choice, &agent))
+                .map(|model| self.changed_model(model, choice))
         };
-        let reviewer = helper(before.reviewer, &self.reviewer, &self.reviewer_base_url, self.reviewer_price);
-        let reader = helper(before.reader, &self.reader, &self.reader_base_url, self.reader_price);
+        let reviewer = helper(
+            before.reviewer,
+            &self.reviewer,
+            &self.reviewer_base_url,
+            self.reviewer_price,
+        );
+        let reader = helper(
+            before.reader,
+            &self.reader,
+            &self.reader_base_url,
+            self.reader_price,
+        );
         Ok(Settings {
             reviewer: reviewer.map(|model| with_key(model, self.reviewer_key_variable.clone())),
             reader: reader.map(|model| with_key(model, self.reader_key_variable.clone())),
@@ -65,7 +89,11 @@ impl AgentArgs {
     }
 
     fn proposer(&self) -> Choice<'_> {
-        Choice { name: self.model.as_deref(), base_url: self.base_url.as_deref(), price: self.price }
+        Choice {
+            name: self.model.as_deref(),
+            base_url: self.base_url.as_deref(),
+            price: self.price,
+        }
     }
 
     /// A key in the environment never turns a model on by itself.
@@ -73,9 +101,9 @@ impl AgentArgs {
         let is_kept = match before {
             Agent::Outside(_) => true,
             Agent::Model(model) => self.command.is_none() && self.proposer().suits(model),
-            Agent::Tuner | Agent::Manual => {
-                [&self.command, &self.model, &self.base_url].iter().all(|flag| flag.is_none())
-            }
+            Agent::Tuner | Agent::Manual => [&self.command, &self.model, &self.base_url]
+                .iter()
+                .all(|flag| flag.is_none()),
         };
         self.agent.unwrap_or(match &self.model {
             _ if is_kept => AgentName::of(before),
@@ -88,10 +116,11 @@ impl AgentArgs {
     fn agent(&self, before: &Agent) -> Result<Agent> {
         let name = self.name(before);
         let begun = match name {
-            AgentName::Tuner | AgentName::Manual if self.model.is_some() || self.base_url.is_some() => {
-                return Err(
-                    Error::input("this agent uses no model").hint("leave out `--agent`, or `--model` and `--base-url`")
-                );
+            AgentName::Tuner | AgentName::Manual
+                if self.model.is_some() || self.base_url.is_some() =>
+            {
+                return Err(Error::input("this agent uses no model")
+                    .hint("leave out `--agent`, or `--model` and `--base-url`"));
             }
             _ if name == AgentName::of(before) => before.clone(),
             AgentName::Tuner => Agent::Tuner,
@@ -107,18 +136,26 @@ impl AgentArgs {
                 let own_key = model.key_variable.clone();
                 let was_at_vendor = model.api.has_default_model_at(&model.base_url);
                 let model = self.changed_model(model, self.proposer());
-                let is_name_the_vendors = self.model.is_none() && (was_at_vendor || name != AgentName::of(before));
+                let is_name_the_vendors =
+                    self.model.is_none() && (was_at_vendor || name != AgentName::of(before));
                 if is_name_the_vendors && !model.api.has_default_model_at(&model.base_url) {
                     return Err(
-                        Error::input("hone does not know which model that server has").hint("name it with `--model`")
+                        Error::input("hone does not know which model that server has")
+                            .hint("name it with `--model`"),
                     );
                 }
                 let key_variable = self.key_variable.clone().or(model.key_variable);
                 if let Some(name) = own_key.filter(|_| key_variable.is_none()) {
-                    return Err(Error::input(format!("the run's key, in {name}, was for another host"))
-                        .hint("name this one's with `--key-variable`"));
+                    return Err(Error::input(format!(
+                        "the run's key, in {name}, was for another host"
+                    ))
+                    .hint("name this one's with `--key-variable`"));
                 }
-                Agent::Model(ModelSettings { key_variable, effort: self.effort.clone().or(model.effort), ..model })
+                Agent::Model(ModelSettings {
+                    key_variable,
+                    effort: self.effort.clone().or(model.effort),
+                    ..model
+                })
             }
             Agent::Outside(outside) => Agent::Outside(self.changed_program(outside)),
             other => other,
@@ -137,7 +174,9 @@ impl AgentArgs {
             if model.api == default_api(model.api, &model.base_url) {
                 model.api = default_api(model.api, url);
             }
-            model.key_variable.take_if(|_| !is_same_host(url, &model.base_url));
+            model
+                .key_variable
+                .take_if(|_| !is_same_host(url, &model.base_url));
             model.base_url = url.into();
         }
         ModelSettings {
@@ -159,14 +198,27 @@ impl AgentArgs {
 
     fn changed_program(&self, before: OutsideSettings) -> OutsideSettings {
         let price = match &self.model {
-            Some(name) if self.model != before.model => Price::known(name).filter(|_| before.program == Program::Codex),
+            Some(name) if self.model != before.model => {
+                Price::known(name).filter(|_| before.program == Program::Codex)
+            }
             _ => before.price,
         };
-        let has_moved = self.base_url.as_ref().zip(before.base_url.as_ref()).is_some_and(|(a, b)| !is_same_host(a, b));
+        let has_moved = self
+            .base_url
+            .as_ref()
+            .zip(before.base_url.as_ref())
+            .is_some_and(|(a, b)| !is_same_host(a, b));
         OutsideSettings {
             program: before.program,
-            key_variable: self.key_variable.clone().or(before.key_variable.filter(|_| !has_moved)),
-            command: self.command.as_deref().map(|line| anchored(line, before.program)).or(before.command),
+            key_variable: self
+                .key_variable
+                .clone()
+                .or(before.key_variable.filter(|_| !has_moved)),
+            command: self
+                .command
+                .as_deref()
+                .map(|line| anchored(line, before.program))
+                .or(before.command),
             model: self.model.clone().or(before.model),
             base_url: self.base_url.clone().or(before.base_url),
             price: self.price.or(price),
@@ -176,37 +228,51 @@ impl AgentArgs {
     }
 }
 
-/// The run's reviewer or reader, unless `choice` needs another server. It moves with a server that it shares with the proposer.
-fn kept_helper(known: ModelSettings, choice: Choice, before: &Agent, now: &Agent) -> Option<ModelSettings> {
+/// The run's reviewer or reader, unless `choice` needs another server. It moves with a server that
+/// it shares with the proposer.
+fn kept_helper(
+    known: ModelSettings,
+    choice: Choice,
+    before: &Agent,
+    now: &Agent,
+) -> Option<ModelSettings> {
     let is_shared = matches!(before, Agent::Model(before) if server(&known) == server(before));
     let is_renamed = choice.name.is_some_and(|name| name != known.name);
     if (is_shared && is_renamed) || !choice.suits(&known) {
         return None;
     }
     Some(match (before, now) {
-        (Agent::Model(before), Agent::Model(now)) if is_shared && before.name == now.name => ModelSettings {
-            api: now.api,
-            base_url: now.base_url.clone(),
-            key_variable: now.key_variable.clone(),
-            ..known
-        },
+        (Agent::Model(before), Agent::Model(now)) if is_shared && before.name == now.name => {
+            ModelSettings {
+                api: now.api,
+                base_url: now.base_url.clone(),
+                key_variable: now.key_variable.clone(),
+                ..known
+            }
+        }
         _ => known,
     })
 }
 
-/// It shares the proposer's server and key, unless it is given its own or its name says that it is another vendor's.
+/// It shares the proposer's server and key, unless it is given its own or its name says that it is
+/// another vendor's.
 fn new_helper(choice: Choice, proposer: &Agent) -> Option<ModelSettings> {
     let name = choice.name?;
     Some(match proposer {
-        Agent::Model(model) if choice.base_url.is_none() && choice.suits(model) => {
-            ModelSettings { effort: None, price: Price::known(&model.name), ..model.clone() }
-        }
+        Agent::Model(model) if choice.base_url.is_none() && choice.suits(model) => ModelSettings {
+            effort: None,
+            price: Price::known(&model.name),
+            ..model.clone()
+        },
         _ => default_model(vendor_of(name)),
     })
 }
 
 fn with_key(model: ModelSettings, named: Option<String>) -> ModelSettings {
-    ModelSettings { key_variable: named.or(model.key_variable), ..model }
+    ModelSettings {
+        key_variable: named.or(model.key_variable),
+        ..model
+    }
 }
 
 fn server(model: &ModelSettings) -> (Api, &str, Option<&str>) {
@@ -214,7 +280,11 @@ fn server(model: &ModelSettings) -> (Api, &str, Option<&str>) {
 }
 
 fn vendor_of(model: &str) -> Api {
-    if model.starts_with("claude") { Api::Messages } else { Api::Chat }
+    if model.starts_with("claude") {
+        Api::Messages
+    } else {
+        Api::Chat
+    }
 }
 
 fn default_api(vendor: Api, base_url: &str) -> Api {
@@ -226,7 +296,9 @@ fn default_api(vendor: Api, base_url: &str) -> Api {
 }
 
 fn default_model(vendor: Api) -> ModelSettings {
-    let from_environment = std::env::var(vendor.variable("BASE_URL")).ok().filter(|url| !url.is_empty());
+    let from_environment = std::env::var(vendor.variable("BASE_URL"))
+        .ok()
+        .filter(|url| !url.is_empty());
     let base_url = from_environment.unwrap_or_else(|| vendor.hosted_base_url().into());
     ModelSettings {
         api: default_api(vendor, &base_url),
@@ -245,7 +317,11 @@ fn default_model(vendor: Api) -> ModelSettings {
 }
 
 fn default_max_tokens(model: &str) -> u32 {
-    if Price::known(model).is_some() { DEFAULT_MAX_TOKENS } else { DEFAULT_UNLISTED_MAX_TOKENS }
+    if Price::known(model).is_some() {
+        DEFAULT_MAX_TOKENS
+    } else {
+        DEFAULT_UNLISTED_MAX_TOKENS
+    }
 }
 
 fn default_program(program: Program) -> Agent {
@@ -265,11 +341,19 @@ fn default_program(program: Program) -> Agent {
 /// It will run in the kernel's folder, so a program that is named from here gets its whole path.
 fn anchored(line: &str, program: Program) -> String {
     let is_for_the_shell = program == Program::Command;
-    let first = if is_for_the_shell { line.split(' ').next().unwrap_or_default() } else { line };
+    let first = if is_for_the_shell {
+        line.split(' ').next().unwrap_or_default()
+    } else {
+        line
+    };
     match std::path::absolute(first) {
         Ok(whole) if first.contains('/') && whole.is_file() => {
             let whole = whole.display().to_string();
-            if is_for_the_shell { text::quoted(&whole) + &line[first.len()..] } else { whole }
+            if is_for_the_shell {
+                text::quoted(&whole) + &line[first.len()..]
+            } else {
+                whole
+            }
         }
         _ => line.into(),
     }

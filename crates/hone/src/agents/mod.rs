@@ -33,7 +33,8 @@ enum OpenAiApi {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Agent")]
 pub struct AgentArgs {
-    /// Who proposes [default: the tuner, which costs nothing, unless --model or --command is given]
+    /// Who proposes [default: the tuner, which costs nothing, unless --model or --command is
+    /// given]
     #[arg(long, ignore_case = true)]
     agent: Option<AgentName>,
     /// The model's name. Any server but the vendor's needs it
@@ -48,16 +49,19 @@ pub struct AgentArgs {
     /// How hard the model thinks, in its API's own word, such as low, medium or high
     #[arg(long, value_name = "LEVEL")]
     effort: Option<String>,
-    /// Which of OpenAI's APIs [default: responses at OpenAI and Azure, and chat at any other server]
+    /// Which of OpenAI's APIs [default: responses at OpenAI and Azure, and chat at any other
+    /// server]
     #[arg(long, ignore_case = true)]
     api: Option<OpenAiApi>,
     /// The `anthropic-version` to ask for [default: 2023-06-01]
     #[arg(long, value_name = "DATE")]
     api_version: Option<String>,
-    /// The environment variable that holds the server's key [default: the vendor's usual one, for the vendor alone]
+    /// The environment variable that holds the server's key [default: the vendor's usual one, for
+    /// the vendor alone]
     #[arg(long, value_name = "NAME", value_parser = variable)]
     key_variable: Option<String>,
-    /// The longest reply, thinking included [default: 64000 for a model whose price hone knows, else 16000; raised if a reply is cut off]
+    /// The longest reply, thinking included [default: 64000 for a model whose price hone knows,
+    /// else 16000; raised if a reply is cut off]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
     max_tokens: Option<u32>,
     /// How often a failed call is tried again [default: 8]
@@ -69,7 +73,8 @@ pub struct AgentArgs {
     /// Ask for whole replies, and not for streams
     #[arg(long)]
     no_stream: bool,
-    /// For --agent command, a line for the shell, run in the kernel's folder; for claude or codex, the program's path
+    /// For --agent command, a line for the shell, run in the kernel's folder; for claude or codex,
+    /// the program's path
     #[arg(long, value_name = "COMMAND")]
     command: Option<String>,
     /// How long claude, codex or a command may take over one round [default: 1h]
@@ -102,6 +107,10 @@ pub struct AgentArgs {
 }
 
 fn variable(name: &str) -> Result<String, &'static str> {
-    let is_name = name.chars().all(|letter| letter.is_ascii_uppercase() || letter.is_ascii_digit() || letter == '_');
-    is_name.then(|| name.to_owned()).ok_or("give the variable's name, such as OPENROUTER_API_KEY, and not the key")
+    let is_name = name
+        .chars()
+        .all(|letter| letter.is_ascii_uppercase() || letter.is_ascii_digit() || letter == '_');
+    is_name
+        .then(|| name.to_owned())
+        .ok_or("give the variable's name, such as OPENROUTER_API_KEY, and not the key")
 }

@@ -26,7 +26,8 @@ pub struct Lane {
     lanes: usize,
     /// The tasks that have not begun, this lane's present one among them.
     tasks_left: usize,
-    /// What the tasks that have ended spent, and all that those still running may spend. The lanes share it.
+    /// What the tasks that have ended spent, and all that those still running may spend. The lanes
+    /// share it.
     committed: Rc<Cell<Spend>>,
     /// The present task's part of that.
     share: Cell<Spend>,
@@ -40,16 +41,33 @@ struct Spend {
 
 impl Lane {
     pub fn only(placement: Placement) -> Self {
-        Self { placement, lanes: 1, tasks_left: 1, committed: Rc::default(), share: Cell::default() }
+        Self {
+            placement,
+            lanes: 1,
+            tasks_left: 1,
+            committed: Rc::default(),
+            share: Cell::default(),
+        }
     }
 
     /// Sets aside an even share of what is left of the caps for the present task.
     pub fn take_share(&self, budget: Budget) -> Budget {
         let committed = self.committed.get();
-        let usd = budget.usd.map(|cap| (cap - committed.usd).max(0.0) / self.tasks_left as f64);
-        let tokens = budget.tokens.map(|cap| cap.saturating_sub(committed.tokens) / self.tasks_left as u64);
-        self.commit(Spend { usd: usd.unwrap_or(0.0), tokens: tokens.unwrap_or(0) });
-        Budget { usd, tokens, ..budget }
+        let usd = budget
+            .usd
+            .map(|cap| (cap - committed.usd).max(0.0) / self.tasks_left as f64);
+        let tokens = budget
+            .tokens
+            .map(|cap| cap.saturating_sub(committed.tokens) / self.tasks_left as u64);
+        self.commit(Spend {
+            usd: usd.unwrap_or(0.0),
+            tokens: tokens.unwrap_or(0),
+        });
+        Budget {
+            usd,
+            tokens,
+            ..budget
+        }
     }
 
     /// Leaves what the present task has not spent to those that follow.
@@ -71,7 +89,11 @@ impl Lane {
 
     /// What tells its lines of progress from the others'.
     pub fn label(&self, task: &Task) -> String {
-        if self.lanes > 1 { format!("[{}] ", output::harmless(&text::gist(&task.name, 24))) } else { String::new() }
+        if self.lanes > 1 {
+            format!("[{}] ", output::harmless(&text::gist(&task.name, 24)))
+        } else {
+            String::new()
+        }
     }
 }
 
@@ -93,13 +115,31 @@ pub async fn run_all(
     interrupt: &watch::Receiver<bool>,
     run: impl AsyncFn(&str, &Lane) -> Result<Ended>,
 ) -> Result<Status> {
-    let usual = || if placement.is_local() { hone_tasks::read::default_target() } else { Target::Cuda };
+    let usual = || {
+        if placement.is_local() {
+            hone_tasks::read::default_target()
+        } else {
+            Target::Cuda
+        }
+    };
     let mut lanes = placement.lanes(globals.target.unwrap_or_else(usual));
     lanes.truncate(tasks.len());
-    let (count, queue) = (lanes.len(), RefCell::new(tasks.iter().map(|path| path.display().to_string()).enumerate()));
+    let (count, queue) = (
+        lanes.len(),
+        RefCell::new(
+            tasks
+                .iter()
+                .map(|path| path.display().to_string())
+                .enumerate(),
+        ),
+    );
     let committed = Rc::default();
     let work = async |placement| {
-        let mut lane = Lane { lanes: count, committed: Rc::clone(&committed), ..Lane::only(placement) };
+        let mut lane = Lane {
+            lanes: count,
+            committed: Rc::clone(&committed),
+            ..Lane::only(placement)
+        };
         let mut entries = Vec::new();
         let next = || queue.borrow_mut().next();
         while let Some((place, path)) = next() {
@@ -113,33 +153,67 @@ pub async fn run_all(
             // Short of a bundle, only a wait that was given up ends so.
             let has_waited = error.as_ref().is_some_and(Error::is_waiting);
             let is_last = *interrupt.borrow() || (has_waited && !lane.placement.is_bundle());
-            error.iter().for_each(|error| output::error(&error.clone().at(&path), false));
+            error
+                .iter()
+                .for_each(|error| output::error(&error.clone().at(&path), false));
             let blame = match stopped {
                 Some(Ending::Waiting) => Some(Blame::Nobody),
                 _ => error.as_ref().map(|error| error.blame),
             };
-            entries.push((place, Entry { path, summary, error: error.map(|error| error.message), blame }));
+            entries.push((
+                place,
+                Entry {
+                    path,
+                    summary,
+                    error: error.map(|error| error.message),
+                    blame,
+                },
+            ));
             if is_last {
                 break;
             }
         }
         entries
     };
-    let entries = BTreeMap::from_iter(join_all(lanes.into_iter().map(work)).await.into_iter().flatten());
+    let entries = BTreeMap::from_iter(
+        join_all(lanes.into_iter().map(work))
+            .await
+            .into_iter()
+            .flatten(),
+    );
     let entries = Vec::from_iter(entries.into_values());
-    // The share of all the tasks, those that failed or were not reached too, with a confirmed speed-up above p.
-    let speedups =
-        entries.iter().filter_map(|entry| entry.summary.as_ref().filter(|summary| summary.confirmed)?.speedup);
+    // The share of all the tasks, those that failed or were not reached too, with a confirmed
+    // speed-up above p.
+    let speedups = entries.iter().filter_map(|entry| {
+        entry
+            .summary
+            .as_ref()
+            .filter(|summary| summary.confirmed)?
+            .speedup
+    });
     let fast_p = THRESHOLDS.map(|p| {
-        (format!("{p:?}"), speedups.clone().filter(|speedup| *speedup > p).count() as f64 / tasks.len() as f64)
+        (
+            format!("{p:?}"),
+            speedups.clone().filter(|speedup| *speedup > p).count() as f64 / tasks.len() as f64,
+        )
     });
     let report = serde_json::json!({ "tasks": tasks.len(), "runs": entries, "fast_p": serde_json::Value::from_iter(fast_p.clone()) });
     output::result(globals, &report, || {
-        let row = |Entry { path, summary, error, .. }: &Entry| match summary {
-            Some(Summary { speedup, record, .. }) => [
+        let row = |Entry {
+                       path,
+                       summary,
+                       error,
+                       ..
+                   }: &Entry| match summary {
+            Some(Summary {
+                speedup, record, ..
+            }) => [
                 path.clone(),
                 format!("{:.2}x", speedup.unwrap_or(1.0)),
-                record.stopped.map(|ending| ending.to_string()).unwrap_or_default(),
+                record
+                    .stopped
+                    .map(|ending| ending.to_string())
+                    .unwrap_or_default(),
                 record.run.clone(),
             ],
             None => [
@@ -149,9 +223,20 @@ pub async fn run_all(
                 String::new(),
             ],
         };
-        let shares = text::join(fast_p.iter().map(|(p, share)| format!("{:.0}% above {p}x", 100.0 * share)), ", ");
-        let table = output::table(&["task", "speed-up", "stopped", "run"], entries.iter().map(row));
-        format!("\n{table}\nfast_p over {}: {shares}", text::count(tasks.len(), "task"))
+        let shares = text::join(
+            fast_p
+                .iter()
+                .map(|(p, share)| format!("{:.0}% above {p}x", 100.0 * share)),
+            ", ",
+        );
+        let table = output::table(
+            &["task", "speed-up", "stopped", "run"],
+            entries.iter().map(row),
+        );
+        format!(
+            "\n{table}\nfast_p over {}: {shares}",
+            text::count(tasks.len(), "task")
+        )
     })?;
     Ok(status(&entries, tasks.len()))
 }
@@ -166,6 +251,10 @@ fn status(entries: &[Entry], tasks: usize) -> Status {
         return Status::Done;
     }
     let message = format!("{} of {} failed", blames.len(), text::count(tasks, "task"));
-    let error = if blames.contains(&Blame::Machine) { Error::machine(message) } else { Error::input(message) };
+    let error = if blames.contains(&Blame::Machine) {
+        Error::machine(message)
+    } else {
+        Error::input(message)
+    };
     Status::Failed(error.hint("each one's error is above"))
 }

@@ -14,7 +14,10 @@ use crate::progress::{self, Progress};
 
 /// Measure hone itself: how long a verdict takes within a run, and how fast the tuner screens
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  hone bench softmax --verdicts 20\n  hone bench --harness --attempts 100000")]
+#[command(
+    after_help = "Examples:\n  hone bench softmax --verdicts 20\n  hone bench --harness \
+                  --attempts 100000"
+)]
 pub struct Args {
     /// A task whose `start` or baseline has knobs
     #[arg(default_value = "softmax")]
@@ -25,7 +28,8 @@ pub struct Args {
     /// How many verdicts to time
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
     verdicts: u16,
-    /// Measure hone's own cost for each attempt instead, and its throughput, with stand-ins for devices and models
+    /// Measure hone's own cost for each attempt instead, and its throughput, with stand-ins for
+    /// devices and models
     #[arg(long, conflicts_with_all = ["task", "start", "verdicts"])]
     harness: bool,
     /// With --harness, how long a run to make
@@ -44,7 +48,8 @@ struct Report {
     verdict_seconds: Vec<f64>,
     verdict_median_seconds: f64,
     verdict_max_seconds: f64,
-    /// A run's first race, which also starts the workers of the kernel to beat. It is not among the others.
+    /// A run's first race, which also starts the workers of the kernel to beat. It is not among
+    /// the others.
     first_verdict_seconds: f64,
     /// What a winner takes on top.
     promotion_seconds: Vec<f64>,
@@ -57,10 +62,16 @@ struct Report {
 
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     if args.harness {
-        return super::overhead::execute(args.attempts as usize, args.workers.into(), globals).await;
+        return super::overhead::execute(args.attempts as usize, args.workers.into(), globals)
+            .await;
     }
     let (mut task, scratch) = (globals.task(&args.task)?, tempfile::tempdir()?);
-    task.start = args.start.as_deref().map(|path| hone_tasks::read::start(path, &task)).transpose()?.or(task.start);
+    task.start = args
+        .start
+        .as_deref()
+        .map(|path| hone_tasks::read::start(path, &task))
+        .transpose()?
+        .or(task.start);
     let settings = Settings {
         python: globals.python.clone(),
         placement: globals.place.placement()?,
@@ -74,7 +85,13 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
             progress.show(event);
         }
     };
-    let session = Session::create(&Home::new(scratch.path())?, task, settings, progress::watcher(&tell, None)).await?;
+    let session = Session::create(
+        &Home::new(scratch.path())?,
+        task,
+        settings,
+        progress::watcher(&tell, None),
+    )
+    .await?;
     let report = measure(&session, args.verdicts.into()).await?;
     drop(session);
     drop(progress);
@@ -83,8 +100,10 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
 }
 
 async fn measure(session: &Session<'_>, verdicts: usize) -> Result<Report> {
-    let no_knobs =
-        || Error::input("this task has no knobs from which to make new candidates").hint("try `hone bench softmax`");
+    let no_knobs = || {
+        Error::input("this task has no knobs from which to make new candidates")
+            .hint("try `hone bench softmax`")
+    };
     let (kernel, space) = tuner::subject(session)?.ok_or_else(no_knobs)?;
     // A comment that no earlier build had keeps the build cache out of the figures.
     let unseen = || {
@@ -97,9 +116,18 @@ async fn measure(session: &Session<'_>, verdicts: usize) -> Result<Report> {
     };
 
     let (mut verdict_seconds, mut promotion_seconds) = (Vec::new(), Vec::new());
-    let settings = [vec![space.current()], space.untried(&[], verdicts + 1, &mut rand::rng())].concat();
+    let settings = [
+        vec![space.current()],
+        space.untried(&[], verdicts + 1, &mut rand::rng()),
+    ]
+    .concat();
     for setting in &settings {
-        let proposal = Proposal::new(unseen().with_setting(setting)?, setting.to_string(), "bench", None);
+        let proposal = Proposal::new(
+            unseen().with_setting(setting)?,
+            setting.to_string(),
+            "bench",
+            None,
+        );
         let start = Instant::now();
         let settled = session.submit(&proposal).await?;
         let promotion = settled.second.map(|second| second.seconds);
@@ -109,17 +137,27 @@ async fn measure(session: &Session<'_>, verdicts: usize) -> Result<Report> {
         }
     }
     if verdict_seconds.len() < 2 {
-        return Err(Error::input("too few settings of this task's kernel are correct").hint("`hone run` shows why"));
+        return Err(
+            Error::input("too few settings of this task's kernel are correct")
+                .hint("`hone run` shows why"),
+        );
     }
     let first_verdict_seconds = verdict_seconds.remove(0);
     verdict_seconds.truncate(verdicts);
 
     let start = Instant::now();
-    let settings_screened = tuner::search(session, &unseen(), &space, None, false).await?.screened;
+    let settings_screened = tuner::search(session, &unseen(), &space, None, false)
+        .await?
+        .screened;
     let screen_seconds = start.elapsed().as_secs_f64();
     Ok(Report {
         task: session.task.name.clone(),
-        workloads: session.task.workloads.iter().map(|workload| workload.name.clone()).collect(),
+        workloads: session
+            .task
+            .workloads
+            .iter()
+            .map(|workload| workload.name.clone())
+            .collect(),
         verdict_median_seconds: stats::median(verdict_seconds.iter().copied()),
         verdict_max_seconds: verdict_seconds.iter().copied().fold(0.0, f64::max),
         verdict_seconds,
@@ -134,15 +172,27 @@ async fn measure(session: &Session<'_>, verdicts: usize) -> Result<Report> {
 
 impl Report {
     fn for_people(&self) -> String {
-        let Self { verdict_median_seconds: median, verdict_max_seconds: most, settings_per_second: rate, .. } = self;
+        let Self {
+            verdict_median_seconds: median,
+            verdict_max_seconds: most,
+            settings_per_second: rate,
+            ..
+        } = self;
         let promotion = match &self.promotion_seconds[..] {
             [] => "none won".to_owned(),
             all => {
-                format!("{:.2} s more for a winner, the median of {}", stats::median(all.iter().copied()), all.len())
+                format!(
+                    "{:.2} s more for a winner, the median of {}",
+                    stats::median(all.iter().copied()),
+                    all.len()
+                )
             }
         };
         output::fields([
-            ("task", format!("{} ({})", self.task, self.workloads.join("; "))),
+            (
+                "task",
+                format!("{} ({})", self.task, self.workloads.join("; ")),
+            ),
             ("device", self.environment.device.name.clone()),
             (
                 "verdict",
@@ -155,7 +205,10 @@ impl Report {
             ("promotion", promotion),
             (
                 "screen",
-                format!("{rate:.1} settings a second: {} in {:.1} s", self.settings_screened, self.screen_seconds),
+                format!(
+                    "{rate:.1} settings a second: {} in {:.1} s",
+                    self.settings_screened, self.screen_seconds
+                ),
             ),
         ])
     }

@@ -14,7 +14,8 @@ use crate::output;
 pub struct Args {
     /// A built-in task (matmul, softmax, or one of `hone task suite`), or a task's file or folder
     task: String,
-    /// The candidate: a file or a folder, perhaps with ::FUNCTION [default: the task's `start`, or its baseline]
+    /// The candidate: a file or a folder, perhaps with ::FUNCTION [default: the task's `start`, or
+    /// its baseline]
     candidate: Option<PathBuf>,
     /// The GPU to compile for [default: this machine's, or sm_90a]
     #[arg(long, value_name = "sm_XX")]
@@ -24,17 +25,34 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
-    let (mut task, candidate, stack) = globals.task_and_candidate(&args.task, args.candidate.as_deref())?;
-    let architecture = args.arch.clone().or_else(|| Some(hone_device::cuda::probe().ok()?.architecture));
+    let (mut task, candidate, stack) =
+        globals.task_and_candidate(&args.task, args.candidate.as_deref())?;
+    let architecture = args
+        .arch
+        .clone()
+        .or_else(|| Some(hone_device::cuda::probe().ok()?.architecture));
     let architecture = architecture.as_deref().unwrap_or("sm_90a");
-    Toolchain::new(globals.python.clone()).compiling_for(architecture).equip_all(&mut task, stack)?;
-    let start = task.start.as_ref().filter(|start| start.unsuited_to(architecture).is_none());
+    Toolchain::new(globals.python.clone())
+        .compiling_for(architecture)
+        .equip_all(&mut task, stack)?;
+    let start = task
+        .start
+        .as_ref()
+        .filter(|start| start.unsuited_to(architecture).is_none());
     let candidate = candidate.unwrap_or_else(|| start.unwrap_or(&task.baseline).clone());
     let built = hone_build::compile_only(&task, &candidate, architecture, args.deadlines.limits())?;
     let reason = built.as_ref().err().map(|rejection| &rejection.reason);
-    output::result(globals, &json!({ "built": built.is_ok(), "reason": reason }), || match reason {
-        Some(reason) => format!("build_failed: {reason}"),
-        None => format!("{} builds; nothing was run", candidate.main),
-    })?;
-    Ok(if built.is_ok() { Status::Done } else { Status::Rejected })
+    output::result(
+        globals,
+        &json!({ "built": built.is_ok(), "reason": reason }),
+        || match reason {
+            Some(reason) => format!("build_failed: {reason}"),
+            None => format!("{} builds; nothing was run", candidate.main),
+        },
+    )?;
+    Ok(if built.is_ok() {
+        Status::Done
+    } else {
+        Status::Rejected
+    })
 }

@@ -9,8 +9,11 @@ use crate::{output, progress};
 
 /// Carry the jobs of `--on bundle` to a machine with no network, and their results back
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  hone run my-task/ --on bundle\n  hone bundle write jobs.hone\n  \
-                        hone bundle run jobs.hone        # on the GPU machine\n  hone bundle read results.hone")]
+#[command(
+    after_help = "Example:\n  hone run my-task/ --on bundle\n  hone bundle write jobs.hone\n  \
+                  hone bundle run jobs.hone        # on the GPU machine\n  hone bundle read \
+                  results.hone"
+)]
 pub struct Args {
     #[command(subcommand)]
     step: Step,
@@ -49,20 +52,44 @@ pub async fn execute(Args { step }: &Args, globals: &Globals) -> Result<Status> 
             "Wrote",
             format!("on the machine, `hone bundle run {}`", output::typed(file)),
         ),
-        Step::Run { file, output: results } => {
+        Step::Run {
+            file,
+            output: results,
+        } => {
             // The setting that sends jobs into bundles may well have been copied along.
-            let placement =
-                Some(globals.place.placement()?).filter(|placement| !placement.is_bundle()).unwrap_or_default();
-            let tally = bundle::run(file, results, &placement, globals.python.clone(), progress::aside).await?;
-            (tally, "Did", format!("back at home, `hone bundle read {}`", output::typed(results)))
+            let placement = Some(globals.place.placement()?)
+                .filter(|placement| !placement.is_bundle())
+                .unwrap_or_default();
+            let tally = bundle::run(
+                file,
+                results,
+                &placement,
+                globals.python.clone(),
+                progress::aside,
+            )
+            .await?;
+            (
+                tally,
+                "Did",
+                format!(
+                    "back at home, `hone bundle read {}`",
+                    output::typed(results)
+                ),
+            )
         }
         Step::Read { file } => (
             bundle::read(&outboxes, file)?,
             "Read the results of",
-            "give the command that was waiting again; for a run, `hone resume` shows the verdicts too".into(),
+            "give the command that was waiting again; for a run, `hone resume` shows the verdicts \
+             too"
+            .into(),
         ),
     };
-    let Tally { owners, jobs, left_out } = &tally;
+    let Tally {
+        owners,
+        jobs,
+        left_out,
+    } = &tally;
     output::result(globals, &tally, || match owners.is_empty() {
         true => output::notes(left_out),
         false => format!(
@@ -74,8 +101,11 @@ pub async fn execute(Args { step }: &Args, globals: &Globals) -> Result<Status> 
     })?;
     Ok(match (step, left_out.len()) {
         (Step::Run { .. }, count @ 1..) => Status::Failed(
-            Error::machine(format!("this machine failed {}", text::count(count, "time")))
-                .hint("run `hone doctor`; what was done is in the results"),
+            Error::machine(format!(
+                "this machine failed {}",
+                text::count(count, "time")
+            ))
+            .hint("run `hone doctor`; what was done is in the results"),
         ),
         _ => Status::Done,
     })

@@ -18,7 +18,9 @@ pub async fn execute(only: Option<&str>, repeats: usize, globals: &Globals) -> R
         Some("timing") => Vec::new(),
         _ => {
             let filter = only.filter(|part| *part != "corpus").unwrap_or_default();
-            calibration.corpus(filter, |outcome| progress.show(Event::Note(line(outcome)))).await?
+            calibration
+                .corpus(filter, |outcome| progress.show(Event::Note(line(outcome))))
+                .await?
         }
     };
     let timings = match only {
@@ -33,22 +35,44 @@ pub async fn execute(only: Option<&str>, repeats: usize, globals: &Globals) -> R
     drop(calibration);
     drop(progress);
     // The figures are promised of a GPU. A CPU's noise is whatever else the machine is doing.
-    let is_timed_well = target == Target::Cpu || timings.as_ref().is_none_or(Timings::are_as_promised);
-    let passed = is_timed_well && corpus.iter().all(|outcome| outcome.as_it_must_be != Some(false));
+    let is_timed_well =
+        target == Target::Cpu || timings.as_ref().is_none_or(Timings::are_as_promised);
+    let passed = is_timed_well
+        && corpus
+            .iter()
+            .all(|outcome| outcome.as_it_must_be != Some(false));
     output::result(
         globals,
         &json!({ "passed": passed, "target": target, "corpus": corpus, "timing": timings }),
         || {
-            let result =
-                if passed { "The judge is as it should be here." } else { "The judge is NOT as it should be here." };
-            format!("\n{}{}{result}", of_corpus(&corpus), timings.as_ref().map(of_timings).unwrap_or_default())
+            let result = if passed {
+                "The judge is as it should be here."
+            } else {
+                "The judge is NOT as it should be here."
+            };
+            format!(
+                "\n{}{}{result}",
+                of_corpus(&corpus),
+                timings.as_ref().map(of_timings).unwrap_or_default()
+            )
         },
     )?;
-    Ok(if passed { Status::Done } else { Status::Miscalibrated })
+    Ok(if passed {
+        Status::Done
+    } else {
+        Status::Miscalibrated
+    })
 }
 
 fn line(outcome: &Outcome) -> String {
-    let Outcome { task, name, language, verdict, reason, .. } = outcome;
+    let Outcome {
+        task,
+        name,
+        language,
+        verdict,
+        reason,
+        ..
+    } = outcome;
     let state = match outcome.as_it_must_be {
         Some(true) => format!("ok ({verdict})"),
         Some(false) => format!("MISJUDGED ({verdict}: {})", text::first_line(reason)),
@@ -56,7 +80,9 @@ fn line(outcome: &Outcome) -> String {
     };
     format!(
         "{task}: {name}{}: {state}",
-        language.map(|language| format!(", in {}", language.title())).unwrap_or_default()
+        language
+            .map(|language| format!(", in {}", language.title()))
+            .unwrap_or_default()
     )
 }
 
@@ -69,18 +95,32 @@ fn of_corpus(corpus: &[Outcome]) -> String {
     ];
     let rows = kinds.into_iter().filter_map(|(kind, what)| {
         let judged = Vec::from_iter(
-            corpus.iter().filter(|outcome| outcome.kind == kind).filter_map(|outcome| outcome.as_it_must_be),
+            corpus
+                .iter()
+                .filter(|outcome| outcome.kind == kind)
+                .filter_map(|outcome| outcome.as_it_must_be),
         );
         let right = judged.iter().filter(|is_right| **is_right).count();
         (!judged.is_empty()).then(|| format!("{right} of {} {what}\n", judged.len()))
     });
-    let others =
-        corpus.iter().filter(|outcome| outcome.as_it_must_be != Some(true)).map(|outcome| line(outcome) + "\n");
+    let others = corpus
+        .iter()
+        .filter(|outcome| outcome.as_it_must_be != Some(true))
+        .map(|outcome| line(outcome) + "\n");
     rows.chain(others).collect::<String>() + "\n"
 }
 
 fn of_timings(Timings { same, planted }: &Timings) -> String {
-    let row = |Tally { seconds, planted, comparisons, faster, slower, measured, margin, .. }: &Tally| {
+    let row = |Tally {
+                   seconds,
+                   planted,
+                   comparisons,
+                   faster,
+                   slower,
+                   measured,
+                   margin,
+                   ..
+               }: &Tally| {
         let percent = |share: &f64| format!("{:.2}%", 100.0 * share);
         [
             text::duration(*seconds),
@@ -92,7 +132,14 @@ fn of_timings(Timings { same, planted }: &Timings) -> String {
         ]
     };
     output::table(
-        &["a call", "planted", "measured", "comparisons", "faster", "slower"],
+        &[
+            "a call",
+            "planted",
+            "measured",
+            "comparisons",
+            "faster",
+            "slower",
+        ],
         same.iter().chain(planted).map(row),
     ) + "\n"
 }

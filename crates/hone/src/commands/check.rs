@@ -83,11 +83,20 @@ struct Rates {
 }
 
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
-    let (task, mut candidate, stack) = globals.task_and_candidate(&args.task, args.candidate.as_deref())?;
-    let mut depth = if args.quick { Depth::Verdict } else { Depth::Promotion };
+    let (task, mut candidate, stack) =
+        globals.task_and_candidate(&args.task, args.candidate.as_deref())?;
+    let mut depth = if args.quick {
+        Depth::Verdict
+    } else {
+        Depth::Promotion
+    };
     if let Some(name) = &args.rival {
         let unknown = || text::unknown("rival", name, task.rivals.iter().map(|rival| &rival.name));
-        let rival = task.rivals.iter().find(|rival| rival.name == *name).ok_or_else(unknown)?;
+        let rival = task
+            .rivals
+            .iter()
+            .find(|rival| rival.name == *name)
+            .ok_or_else(unknown)?;
         (candidate, depth) = (Some(rival.kernel.clone()), Depth::Rival);
     }
     let timing = match args.race {
@@ -99,13 +108,25 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
 
     let progress = Progress::new();
     progress.show(Event::Working("checking the task".into()));
-    let evaluation = candidate.map(|candidate| Evaluation::new(&candidate, &task.baseline, depth, seed, timing));
+    let evaluation =
+        candidate.map(|candidate| Evaluation::new(&candidate, &task.baseline, depth, seed, timing));
     let no_race = timing == Timing::Never;
-    let terms = Terms { limits: args.deadlines.limits(), stack, seed, no_race, ..Terms::default() };
-    let (judge, outbox) = globals.judge(task, terms, evaluation.clone().map(Job::Judge)).await?;
+    let terms = Terms {
+        limits: args.deadlines.limits(),
+        stack,
+        seed,
+        no_race,
+        ..Terms::default()
+    };
+    let (judge, outbox) = globals
+        .judge(task, terms, evaluation.clone().map(Job::Judge))
+        .await?;
     let (task, mut site, mut verdict) = (judge.task(), Arc::clone(judge.site()), None);
     if let Some(evaluation) = evaluation {
-        progress.show(Event::Working(format!("judging {}", evaluation.candidate.main)));
+        progress.show(Event::Working(format!(
+            "judging {}",
+            evaluation.candidate.main
+        )));
         let done = judge.judge(evaluation).await?;
         (verdict, site) = (Some(done.outcome), done.site);
     }
@@ -115,11 +136,17 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let seed = verdict.as_ref().map_or(seed, |verdict| verdict.seed);
     let report = Report::new(task, &site.audit, verdict.as_ref(), seed, &site.environment);
     output::result(globals, &report, || report.for_people(task))?;
-    Ok(match verdict.as_ref().and_then(Verdict::rejection).map(|rejection| rejection.failure) {
-        Some(Failure::Undecidable) => Status::Undecidable,
-        Some(_) => Status::Rejected,
-        None => Status::Done,
-    })
+    Ok(
+        match verdict
+            .as_ref()
+            .and_then(Verdict::rejection)
+            .map(|rejection| rejection.failure)
+        {
+            Some(Failure::Undecidable) => Status::Undecidable,
+            Some(_) => Status::Rejected,
+            None => Status::Done,
+        },
+    )
 }
 
 impl Rates {
@@ -127,18 +154,26 @@ impl Rates {
         Self {
             gigabytes_per_second: workload.traffic() as f64 / seconds / 1e9,
             teraflops: workload.flops.map(|flops| flops / seconds / 1e12),
-            share_of_ceiling: ceilings.and_then(|ceilings| Some(ceilings.roofline(workload)? / seconds)),
+            share_of_ceiling: ceilings
+                .and_then(|ceilings| Some(ceilings.roofline(workload)? / seconds)),
         }
     }
 }
 
 impl std::fmt::Display for Rates {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let short = |number: f64| format!("{number:.*}", usize::from(number < 100.0) + usize::from(number < 10.0));
+        let short = |number: f64| {
+            format!(
+                "{number:.*}",
+                usize::from(number < 100.0) + usize::from(number < 10.0)
+            )
+        };
         let parts = [
             Some(format!("{} GB/s", short(self.gigabytes_per_second))),
-            self.teraflops.map(|rate| format!("{} TFLOP/s", short(rate))),
-            self.share_of_ceiling.map(|share| format!("{:.0}% of the ceiling", 100.0 * share)),
+            self.teraflops
+                .map(|rate| format!("{} TFLOP/s", short(rate))),
+            self.share_of_ceiling
+                .map(|share| format!("{:.0}% of the ceiling", 100.0 * share)),
         ];
         f.write_str(&text::join(parts.into_iter().flatten(), ", "))
     }
@@ -152,19 +187,33 @@ impl<'a> Report<'a> {
         seed: u64,
         environment: &'a Environment,
     ) -> Self {
-        let (ratio, mut evidence) =
-            (verdict.and_then(Verdict::ratio), verdict.map_or(&audit.evidence, |it| &it.evidence).clone());
+        let (ratio, mut evidence) = (
+            verdict.and_then(Verdict::ratio),
+            verdict.map_or(&audit.evidence, |it| &it.evidence).clone(),
+        );
         // What the audit found of the task bears on any verdict.
         let (of_task, of_verdict) = (&audit.evidence, evidence.clone());
-        evidence.notes.extend(of_task.notes.iter().filter(|note| !of_verdict.notes.contains(note)).cloned());
-        let results = verdict.and_then(Verdict::comparison).into_iter().flat_map(|comparison| &comparison.workloads);
+        evidence.notes.extend(
+            of_task
+                .notes
+                .iter()
+                .filter(|note| !of_verdict.notes.contains(note))
+                .cloned(),
+        );
+        let results = verdict
+            .and_then(Verdict::comparison)
+            .into_iter()
+            .flat_map(|comparison| &comparison.workloads);
         let raced = |(result, workload): (&'a WorkloadResult, _)| Raced {
             result,
             rates: Rates::of(workload, result.candidate_seconds, audit.ceilings),
         };
         Self {
             verdict: verdict.map_or("correct".into(), Verdict::word),
-            reason: verdict.map_or("the task is sound: its baseline passes, and zeros do not".into(), Verdict::reason),
+            reason: verdict.map_or(
+                "the task is sound: its baseline passes, and zeros do not".into(),
+                Verdict::reason,
+            ),
             speed: verdict.and_then(Verdict::speed),
             speedup: ratio.map(|ratio| ratio.speedup),
             interval: ratio.map(|ratio| ratio.interval),
@@ -180,22 +229,47 @@ impl<'a> Report<'a> {
     }
 
     fn for_people(&self, task: &Task) -> String {
-        let Self { verdict, reason, seed, evidence, .. } = self;
-        let theirs = evidence.format_check.as_ref().zip(task.script.as_ref()).map(|(check, script)| {
-            let outcome = if check.passed { "passes" } else { "fails" };
-            format!("{}'s own check {outcome}: {}\n", script.format, text::first_line(&check.detail))
-        });
+        let Self {
+            verdict,
+            reason,
+            seed,
+            evidence,
+            ..
+        } = self;
+        let theirs = evidence
+            .format_check
+            .as_ref()
+            .zip(task.script.as_ref())
+            .map(|(check, script)| {
+                let outcome = if check.passed { "passes" } else { "fails" };
+                format!(
+                    "{}'s own check {outcome}: {}\n",
+                    script.format,
+                    text::first_line(&check.detail)
+                )
+            });
         let notes = theirs.unwrap_or_default()
             + &output::notes(&[evidence.remarks(), self.environment.unprotected.clone()].concat());
         if verdict != "correct" {
-            let replay = (verdict != "build_failed").then(|| format!("`--seed {seed}` gives these inputs again\n"));
+            let replay = (verdict != "build_failed")
+                .then(|| format!("`--seed {seed}` gives these inputs again\n"));
             return format!("{verdict}: {reason}\n{}{notes}", replay.unwrap_or_default());
         }
-        let worst = evidence.checks.iter().max_by(|a, b| (a.score / a.limit).total_cmp(&(b.score / b.limit)));
-        let worst =
-            worst.map(|check| format!("; the worst error is {:.1} yardsticks of {} allowed", check.score, check.limit));
-        let hidden = Some(evidence.checks.iter().filter(|check| check.hidden).count()).filter(|count| *count > 0);
-        let hidden = hidden.map(|count| format!(", {count} of them at hidden sizes")).unwrap_or_default();
+        let worst = evidence
+            .checks
+            .iter()
+            .max_by(|a, b| (a.score / a.limit).total_cmp(&(b.score / b.limit)));
+        let worst = worst.map(|check| {
+            format!(
+                "; the worst error is {:.1} yardsticks of {} allowed",
+                check.score, check.limit
+            )
+        });
+        let hidden = Some(evidence.checks.iter().filter(|check| check.hidden).count())
+            .filter(|count| *count > 0);
+        let hidden = hidden
+            .map(|count| format!(", {count} of them at hidden sizes"))
+            .unwrap_or_default();
         let hosts = self
             .workloads
             .first()
@@ -211,17 +285,31 @@ impl<'a> Report<'a> {
                 ),
             ),
             ("passed", evidence.passed.join(", ")),
-            ("numerics", evidence.numerics.map(|numerics| numerics.to_string()).unwrap_or_default()),
+            (
+                "numerics",
+                evidence
+                    .numerics
+                    .map(|numerics| numerics.to_string())
+                    .unwrap_or_default(),
+            ),
             (
                 "host time",
                 hosts
-                    .map(|[before, now]| format!("{now} a call, outside a graph; the baseline's is {before}"))
+                    .map(|[before, now]| {
+                        format!("{now} a call, outside a graph; the baseline's is {before}")
+                    })
                     .unwrap_or_default(),
             ),
-            ("on", format!("{}, with seed {seed}", self.environment.device.name)),
+            (
+                "on",
+                format!("{}, with seed {seed}", self.environment.device.name),
+            ),
         ];
         let fields = output::fields(fields.into_iter().filter(|(_, value)| !value.is_empty()));
-        format!("{verdict}: {reason}\n\n{}\n{fields}{notes}", self.times(task))
+        format!(
+            "{verdict}: {reason}\n\n{}\n{fields}{notes}",
+            self.times(task)
+        )
     }
 
     fn times(&self, task: &Task) -> String {
@@ -238,13 +326,37 @@ impl<'a> Report<'a> {
                 task.workloads.iter().zip(self.baseline_seconds).map(row),
             );
         }
-        let row =
-            |Raced { result: WorkloadResult { race, ratio, best_seconds, candidate_seconds, .. }, rates }: &Raced| {
-                let [before, now] = [best_seconds, candidate_seconds].map(|seconds| text::duration(*seconds));
-                [race.name.clone(), before, now, ratio.to_string(), ratio.speed.to_string(), rates.to_string()]
-            };
+        let row = |Raced {
+                       result:
+                           WorkloadResult {
+                               race,
+                               ratio,
+                               best_seconds,
+                               candidate_seconds,
+                               ..
+                           },
+                       rates,
+                   }: &Raced| {
+            let [before, now] =
+                [best_seconds, candidate_seconds].map(|seconds| text::duration(*seconds));
+            [
+                race.name.clone(),
+                before,
+                now,
+                ratio.to_string(),
+                ratio.speed.to_string(),
+                rates.to_string(),
+            ]
+        };
         output::table(
-            &["workload", "baseline", "candidate", "speed-up (99.9% interval)", "", ""],
+            &[
+                "workload",
+                "baseline",
+                "candidate",
+                "speed-up (99.9% interval)",
+                "",
+                "",
+            ],
             self.workloads.iter().map(row),
         )
     }

@@ -8,10 +8,14 @@ use super::Status;
 use crate::options::{self, Globals};
 use crate::output;
 
-/// The cache's folders. Nothing else in it is touched, since `HONE_CACHE` may name a folder that holds more.
-const CACHES: [&str; 6] = ["builds", "bytecode", "indexes", "upstream", "tasks", "programs"];
+/// The cache's folders. Nothing else in it is touched, since `HONE_CACHE` may name a folder that
+/// holds more.
+const CACHES: [&str; 6] = [
+    "builds", "bytecode", "indexes", "upstream", "tasks", "programs",
+];
 
-/// Free the caches: builds, bytecode, indexes, fetched code, and what other machines have sent. Runs and synced knowledge stay
+/// Free the caches: builds, bytecode, indexes, fetched code, and what other machines have sent.
+/// Runs and synced knowledge stay
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hone clean --older-than 30d")]
 pub struct Args {
@@ -24,19 +28,32 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
-    let cache = hone_core::folders::cache().ok_or_else(|| Error::input("there is no cache").hint("set HONE_CACHE"))?;
+    let cache = hone_core::folders::cache()
+        .ok_or_else(|| Error::input("there is no cache").hint("set HONE_CACHE"))?;
     let is_old = |path: &PathBuf| {
-        let age = path.symlink_metadata().ok().and_then(|it| it.modified().ok()?.elapsed().ok()).unwrap_or_default();
+        let age = path
+            .symlink_metadata()
+            .ok()
+            .and_then(|it| it.modified().ok()?.elapsed().ok())
+            .unwrap_or_default();
         args.older_than.is_none_or(|least| age > least)
     };
     let mut freed = Vec::new();
     for name in CACHES {
         let mut bytes = 0;
-        for path in inside(&cache.join(name)).filter(|path| is_ours(path)).filter(is_old) {
+        for path in inside(&cache.join(name))
+            .filter(|path| is_ours(path))
+            .filter(is_old)
+        {
             bytes += size(&path);
             if !args.dry_run {
-                let removed = std::fs::remove_file(&path).or_else(|_| std::fs::remove_dir_all(&path));
-                removed.map_err(|error| Error::machine(error).at(path.display()).hint("check its permissions"))?;
+                let removed =
+                    std::fs::remove_file(&path).or_else(|_| std::fs::remove_dir_all(&path));
+                removed.map_err(|error| {
+                    Error::machine(error)
+                        .at(path.display())
+                        .hint("check its permissions")
+                })?;
             }
         }
         freed.push((name, bytes));
@@ -45,7 +62,10 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let document = json!({ "cache": cache, "bytes": bytes, "dry_run": args.dry_run, "each": serde_json::Value::from_iter(freed.clone()) });
     output::result(globals, &document, || {
         let each = output::fields(
-            freed.iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| (*name, text::size(*bytes))),
+            freed
+                .iter()
+                .filter(|(_, bytes)| *bytes > 0)
+                .map(|(name, bytes)| (*name, text::size(*bytes))),
         );
         format!(
             "{each}{} {} in {}.",
@@ -64,10 +84,21 @@ fn is_ours(path: &Path) -> bool {
 }
 
 fn inside(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 fn size(path: &Path) -> u64 {
-    let files = walkdir::WalkDir::new(path).follow_root_links(false).into_iter().flatten();
-    files.filter_map(|file| file.metadata().ok()).filter(|file| file.is_file()).map(|file| file.len()).sum()
+    let files = walkdir::WalkDir::new(path)
+        .follow_root_links(false)
+        .into_iter()
+        .flatten();
+    files
+        .filter_map(|file| file.metadata().ok())
+        .filter(|file| file.is_file())
+        .map(|file| file.len())
+        .sum()
 }

@@ -14,14 +14,16 @@ use crate::progress::Progress;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hone compare last\n  hone compare --on ssh://other-gpu")]
 pub struct Args {
-    /// Runs' ids, or their starts [default: the latest run with an optimization, of each task that has rivals]
+    /// Runs' ids, or their starts [default: the latest run with an optimization, of each task that
+    /// has rivals]
     runs: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Report {
     runs: Vec<Compared>,
-    /// Of the speed-ups over the best rival, on all workloads alike. There is none if a kernel was rejected.
+    /// Of the speed-ups over the best rival, on all workloads alike. There is none if a kernel was
+    /// rejected.
     geometric_mean: Option<f64>,
 }
 
@@ -37,16 +39,21 @@ struct Compared {
 
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     if globals.place.placement()?.is_bundle() {
-        return Err(
-            Error::input("`hone compare` cannot go by bundle").hint("copy the home to that machine, and run it there")
-        );
+        return Err(Error::input("`hone compare` cannot go by bundle")
+            .hint("copy the home to that machine, and run it there"));
     }
     let home = globals.home()?;
     let ledgers = match &args.runs[..] {
         [] => latest_with_rivals(&home)?,
-        named => named.iter().map(|run| home.ledger(run)).collect::<Result<_>>()?,
+        named => named
+            .iter()
+            .map(|run| home.ledger(run))
+            .collect::<Result<_>>()?,
     };
-    let bests = ledgers.iter().map(best_attempt).collect::<Result<Vec<_>>>()?;
+    let bests = ledgers
+        .iter()
+        .map(best_attempt)
+        .collect::<Result<Vec<_>>>()?;
     let (progress, mut runs) = (Progress::new(), Vec::new());
     for (ledger, attempt) in ledgers.iter().zip(bests) {
         runs.push(compare(globals, &home, ledger, attempt, &progress).await?);
@@ -54,16 +61,28 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     drop(progress);
 
     let is_whole = runs.iter().all(|run| run.standing.rejection.is_none());
-    let logs = Vec::from_iter(runs.iter().flat_map(|run| &run.standing.workloads).map(|it| it.ratio.speedup.ln()));
-    let report =
-        Report { runs, geometric_mean: is_whole.then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp()) };
+    let logs = Vec::from_iter(
+        runs.iter()
+            .flat_map(|run| &run.standing.workloads)
+            .map(|it| it.ratio.speedup.ln()),
+    );
+    let report = Report {
+        runs,
+        geometric_mean: is_whole.then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp()),
+    };
     output::result(globals, &report, || report.for_people())?;
-    Ok(if is_whole { Status::Done } else { Status::Rejected })
+    Ok(if is_whole {
+        Status::Done
+    } else {
+        Status::Rejected
+    })
 }
 
 fn latest_with_rivals(home: &Home) -> Result<Vec<Ledger>> {
     let (ledgers, unreadable) = home.ledgers()?;
-    unreadable.iter().for_each(|error| output::warn(&error.message));
+    unreadable
+        .iter()
+        .for_each(|error| output::warn(&error.message));
     let mut by_task = std::collections::BTreeMap::new();
     for ledger in ledgers {
         let record = ledger.record()?;
@@ -72,8 +91,11 @@ fn latest_with_rivals(home: &Home) -> Result<Vec<Ledger>> {
         }
     }
     if by_task.is_empty() {
-        return Err(Error::input(format!("no run in {} has both rivals and an optimization", home.path().display()))
-            .hint("name a run, to race its best kernel against its baseline"));
+        return Err(Error::input(format!(
+            "no run in {} has both rivals and an optimization",
+            home.path().display()
+        ))
+        .hint("name a run, to race its best kernel against its baseline"));
     }
     Ok(by_task.into_values().collect())
 }
@@ -81,9 +103,14 @@ fn latest_with_rivals(home: &Home) -> Result<Vec<Ledger>> {
 fn best_attempt(ledger: &Ledger) -> Result<u32> {
     let run = ledger.record()?.run;
     let none = || {
-        Error::input(format!("nothing in {run} has beaten its baseline")).hint("`hone ledger runs` lists the others")
+        Error::input(format!("nothing in {run} has beaten its baseline"))
+            .hint("`hone ledger runs` lists the others")
     };
-    ledger.optimizations()?.pop().map(|best| best.attempt).ok_or_else(none)
+    ledger
+        .optimizations()?
+        .pop()
+        .map(|best| best.attempt)
+        .ok_or_else(none)
 }
 
 async fn compare(
@@ -95,11 +122,21 @@ async fn compare(
 ) -> Result<Compared> {
     let (record, settings, seed) = (ledger.record()?, globals.settings_of(ledger)?, fresh_seed());
     let kernel = home.version(ledger, attempt)?.candidate;
-    progress.show(Event::Working(format!("{}: checking the task", record.task)));
-    let terms = Terms { limits: settings.limits, stack: hone_core::Stack::of(&kernel).ok(), seed, ..Terms::default() };
+    progress.show(Event::Working(format!(
+        "{}: checking the task",
+        record.task
+    )));
+    let terms = Terms {
+        limits: settings.limits,
+        stack: hone_core::Stack::of(&kernel).ok(),
+        seed,
+        ..Terms::default()
+    };
     let (judge, _) = globals.judge(ledger.task()?, terms, None).await?;
-    let standing =
-        Standing::measure(&judge, &kernel, ledger.pins(attempt)?, seed, |event| progress.show(event)).await?;
+    let standing = Standing::measure(&judge, &kernel, ledger.pins(attempt)?, seed, |event| {
+        progress.show(event)
+    })
+    .await?;
     Ok(Compared {
         run: record.run,
         task: record.task,
@@ -116,24 +153,51 @@ impl Report {
                 task.clone(),
                 matchup.name.clone(),
                 text::duration(matchup.seconds),
-                format!("{} ({})", text::duration(matchup.rival_seconds), matchup.rival),
+                format!(
+                    "{} ({})",
+                    text::duration(matchup.rival_seconds),
+                    matchup.rival
+                ),
                 matchup.ratio.to_string(),
                 matchup.floor.map(text::duration).unwrap_or_default(),
             ]
         };
-        let rows = self.runs.iter().flat_map(|run| run.standing.workloads.iter().map(|matchup| (&run.task, matchup)));
+        let rows = self.runs.iter().flat_map(|run| {
+            run.standing
+                .workloads
+                .iter()
+                .map(|matchup| (&run.task, matchup))
+        });
         let table = output::table(
-            &["task", "workload", "kernel", "best rival", "speed-up (99.9% interval)", "floor"],
+            &[
+                "task",
+                "workload",
+                "kernel",
+                "best rival",
+                "speed-up (99.9% interval)",
+                "floor",
+            ],
             rows.map(row),
         );
-        let mut devices = Vec::from_iter(self.runs.iter().map(|run| run.environment.device.name.as_str()));
+        let mut devices = Vec::from_iter(
+            self.runs
+                .iter()
+                .map(|run| run.environment.device.name.as_str()),
+        );
         devices.dedup();
-        let mean = self.geometric_mean.map(|mean| ("overall", format!("{mean:.2}x, as a geometric mean")));
-        let notes = self.runs.iter().flat_map(|Compared { task, standing, .. }| {
-            let rejection =
-                standing.rejection.iter().map(move |why| format!("{task}: its kernel is rejected here ({why})"));
-            rejection.chain(standing.out.iter().map(move |why| format!("{task}: {why}")))
-        });
+        let mean = self
+            .geometric_mean
+            .map(|mean| ("overall", format!("{mean:.2}x, as a geometric mean")));
+        let notes = self
+            .runs
+            .iter()
+            .flat_map(|Compared { task, standing, .. }| {
+                let rejection = standing
+                    .rejection
+                    .iter()
+                    .map(move |why| format!("{task}: its kernel is rejected here ({why})"));
+                rejection.chain(standing.out.iter().map(move |why| format!("{task}: {why}")))
+            });
         let fields = output::fields(mean.into_iter().chain([("on", devices.join(", "))]));
         format!("{table}\n{fields}{}", output::notes(&Vec::from_iter(notes)))
     }

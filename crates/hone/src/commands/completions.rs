@@ -5,7 +5,8 @@ use super::Status;
 
 /// Print the script with which a shell completes hone's commands
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  hone completions bash > ~/.local/share/bash-completion/completions/hone")]
+#[command(after_help = "Example:\n  hone completions bash > \
+                        ~/.local/share/bash-completion/completions/hone")]
 pub struct Args {
     shell: Shell,
 }

@@ -10,7 +10,8 @@ use crate::output;
 /// Say what this machine can do, and how to get the rest
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  hone doctor\n  hone doctor --calibrate\n  hone doctor --try-model --agent anthropic"
+    after_help = "Examples:\n  hone doctor\n  hone doctor --calibrate\n  hone doctor --try-model \
+                  --agent anthropic"
 )]
 pub struct Args {
     /// Test the judge here, on kernels whose verdicts are known and on planted differences in time
@@ -42,8 +43,20 @@ struct Finding {
 impl Finding {
     fn new(name: &'static str, needed_for: &'static str, looked: Result<String>) -> Self {
         match looked {
-            Ok(detail) => Self { name, found: true, detail, needed_for, remedy: None },
-            Err(error) => Self { name, found: false, detail: error.message, needed_for, remedy: error.hint },
+            Ok(detail) => Self {
+                name,
+                found: true,
+                detail,
+                needed_for,
+                remedy: None,
+            },
+            Err(error) => Self {
+                name,
+                found: false,
+                detail: error.message,
+                needed_for,
+                remedy: error.hint,
+            },
         }
     }
 }
@@ -58,40 +71,100 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let mut findings = findings(globals);
     if let Some(program) = hone_sandbox::mps::needed_program() {
         let program = program.map(|path| path.display().to_string());
-        findings.push(Finding::new("mps", "a GPU in exclusive-process mode", program));
+        findings.push(Finding::new(
+            "mps",
+            "a GPU in exclusive-process mode",
+            program,
+        ));
     }
-    let has = |name: &str| findings.iter().any(|finding| finding.name == name && finding.found);
-    let lacks_mps = findings.iter().any(|finding| finding.name == "mps" && !finding.found);
-    let targets = [("cuda", has("gpu") && has("nvrtc") && !lacks_mps), ("cpu", has("cc"))];
-    let targets: Vec<&str> = targets.into_iter().filter(|(_, ready)| *ready).map(|(target, _)| target).collect();
-    output::result(globals, &serde_json::json!({ "targets": targets, "components": findings }), || {
-        let row = |Finding { name, found, detail, needed_for, remedy }: &Finding| {
-            let remedy = remedy.as_ref().map(|remedy| format!("\nfor {needed_for}: {remedy}")).unwrap_or_default();
-            [(*name).to_owned(), if *found { "ok" } else { "missing" }.to_owned(), format!("{detail}{remedy}")]
-        };
-        let ready = if targets.is_empty() { "no target yet".into() } else { targets.join(" and ") };
-        format!("{}\nReady to optimize for: {ready}", output::table(&[], findings.iter().map(row)))
-    })?;
+    let has = |name: &str| {
+        findings
+            .iter()
+            .any(|finding| finding.name == name && finding.found)
+    };
+    let lacks_mps = findings
+        .iter()
+        .any(|finding| finding.name == "mps" && !finding.found);
+    let targets = [
+        ("cuda", has("gpu") && has("nvrtc") && !lacks_mps),
+        ("cpu", has("cc")),
+    ];
+    let targets: Vec<&str> = targets
+        .into_iter()
+        .filter(|(_, ready)| *ready)
+        .map(|(target, _)| target)
+        .collect();
+    output::result(
+        globals,
+        &serde_json::json!({ "targets": targets, "components": findings }),
+        || {
+            let row = |Finding {
+                           name,
+                           found,
+                           detail,
+                           needed_for,
+                           remedy,
+                       }: &Finding| {
+                let remedy = remedy
+                    .as_ref()
+                    .map(|remedy| format!("\nfor {needed_for}: {remedy}"))
+                    .unwrap_or_default();
+                [
+                    (*name).to_owned(),
+                    if *found { "ok" } else { "missing" }.to_owned(),
+                    format!("{detail}{remedy}"),
+                ]
+            };
+            let ready = if targets.is_empty() {
+                "no target yet".into()
+            } else {
+                targets.join(" and ")
+            };
+            format!(
+                "{}\nReady to optimize for: {ready}",
+                output::table(&[], findings.iter().map(row))
+            )
+        },
+    )?;
     Ok(Status::Done)
 }
 
 fn findings(globals: &Globals) -> Vec<Finding> {
-    let (toolchain, cpu, gpu) =
-        (Toolchain::new(globals.python.clone()), hone_device::cpu_facts(), hone_device::cuda::probe());
+    let (toolchain, cpu, gpu) = (
+        Toolchain::new(globals.python.clone()),
+        hone_device::cpu_facts(),
+        hone_device::cuda::probe(),
+    );
     let described = |tool: &Tool| format!("{} ({})", tool.version, tool.path.display());
     let compiler = |compiler: Compiler, needed_for| {
-        Finding::new(compiler.name(), needed_for, toolchain.find(compiler).map(described))
+        Finding::new(
+            compiler.name(),
+            needed_for,
+            toolchain.find(compiler).map(described),
+        )
     };
     let optional = |tool: Option<Tool>, remedy: &str| {
-        tool.as_ref().map(described).ok_or_else(|| Error::machine("not found").hint(remedy))
+        tool.as_ref()
+            .map(described)
+            .ok_or_else(|| Error::machine("not found").hint(remedy))
     };
     let key = |variable, needed_for| {
         let is_set = std::env::var(variable).is_ok_and(|key| !key.trim().is_empty());
         let unset = || Error::machine("not set").hint(format!("export {variable}=…"));
-        Finding::new(variable, needed_for, is_set.then(|| "set".to_owned()).ok_or_else(unset))
+        Finding::new(
+            variable,
+            needed_for,
+            is_set.then(|| "set".to_owned()).ok_or_else(unset),
+        )
     };
-    let driver =
-        gpu.clone().map(|gpu| text::join(hone_device::cuda::driver_release().into_iter().chain(gpu.driver), ", "));
+    let driver = gpu.clone().map(|gpu| {
+        text::join(
+            hone_device::cuda::driver_release()
+                .into_iter()
+                .chain(gpu.driver),
+            ", ",
+        )
+    });
     let gpu = gpu.map(|gpu| {
         format!(
             "{}, {}, {} multiprocessors, {}",
@@ -103,40 +176,73 @@ fn findings(globals: &Globals) -> Vec<Finding> {
     });
     let python = toolchain.interpreter();
     let stack = |name, stack: Stack, needed_for| {
-        let found = toolchain.stack(stack, &[]).map(|folders| match folders.first() {
-            Some(folder) => folder.display().to_string(),
-            None => "installed there".to_owned(),
-        });
-        Finding::new(name, needed_for, found.map_err(|error| Error { message: "not found".into(), ..error }))
+        let found = toolchain
+            .stack(stack, &[])
+            .map(|folders| match folders.first() {
+                Some(folder) => folder.display().to_string(),
+                None => "installed there".to_owned(),
+            });
+        Finding::new(
+            name,
+            needed_for,
+            found.map_err(|error| Error {
+                message: "not found".into(),
+                ..error
+            }),
+        )
     };
     let confinement = match hone_sandbox::confine::unprotected().join("\n") {
         gaps if gaps.is_empty() => {
             Ok("kernels and compilers get no network, no keys and none of your files".to_owned())
         }
-        gaps => Err(Error::machine(gaps).hint("use a newer Linux, or a container that holds nothing of value")),
+        gaps => Err(Error::machine(gaps)
+            .hint("use a newer Linux, or a container that holds nothing of value")),
     };
     vec![
-        Finding::new("cpu", "CPU kernels", Ok(format!("{}, {}, {} cores", cpu.name, cpu.architecture, cpu.sm_count))),
+        Finding::new(
+            "cpu",
+            "CPU kernels",
+            Ok(format!(
+                "{}, {}, {} cores",
+                cpu.name, cpu.architecture, cpu.sm_count
+            )),
+        ),
         compiler(Compiler::C, "C kernels and references"),
         compiler(Compiler::Cpp, "C++ kernels, and nvcc"),
         Finding::new("driver", "CUDA kernels", driver),
-        Finding::new("gpu", "CUDA kernels", gpu.map_err(|_| Error::machine("none can be used"))),
+        Finding::new(
+            "gpu",
+            "CUDA kernels",
+            gpu.map_err(|_| Error::machine("none can be used")),
+        ),
         compiler(Compiler::Nvrtc, "CUDA kernels"),
         compiler(Compiler::Nvcc, "CUDA kernels with a host launcher"),
         Finding::new(
             "profiler",
             "profiling a kernel",
-            optional(toolchain.cuda_program("ncu"), "install Nsight Compute, and put `ncu` on PATH"),
+            optional(
+                toolchain.cuda_program("ncu"),
+                "install Nsight Compute, and put `ncu` on PATH",
+            ),
         ),
         Finding::new(
             "sanitizer",
             "finding stray reads and races before a promotion",
-            optional(toolchain.cuda_program("compute-sanitizer"), "install the CUDA toolkit's `compute-sanitizer`"),
+            optional(
+                toolchain.cuda_program("compute-sanitizer"),
+                "install the CUDA toolkit's `compute-sanitizer`",
+            ),
         ),
         Finding::new(
             "python",
             "Python tasks and kernels",
-            python.clone().map(|python| format!("Python {} ({})", python.version, python.executable.display())),
+            python.clone().map(|python| {
+                format!(
+                    "Python {} ({})",
+                    python.version,
+                    python.executable.display()
+                )
+            }),
         ),
         stack("torch", Stack::Torch, "Python tasks and kernels"),
         stack("triton", Stack::Triton, "Triton"),
@@ -146,6 +252,10 @@ fn findings(globals: &Globals) -> Vec<Finding> {
         stack("thunderkittens", Stack::Thunderkittens, "ThunderKittens"),
         key("ANTHROPIC_API_KEY", "`--agent anthropic`"),
         key("OPENAI_API_KEY", "`--agent openai`"),
-        Finding::new("confinement", "running code that nobody has read", confinement),
+        Finding::new(
+            "confinement",
+            "running code that nobody has read",
+            confinement,
+        ),
     ]
 }

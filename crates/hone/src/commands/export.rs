@@ -11,7 +11,9 @@ use crate::output;
 
 /// Write a run's result as a package to install, and as a patch with a draft of its description
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  hone export last -o fast-softmax\n  pip install ./fast-softmax")]
+#[command(
+    after_help = "Example:\n  hone export last -o fast-softmax\n  pip install ./fast-softmax"
+)]
 pub struct Args {
     /// A run's id, the start of one, or `last`
     #[arg(default_value = "last")]
@@ -26,10 +28,16 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let ledger = home.ledger(&args.run)?;
     let (Export { files, module }, run) = (export::of(&home, &ledger)?, ledger.record()?.run);
     let folder = args.output.clone().unwrap_or_else(|| run.into());
-    if folder.read_dir().is_ok_and(|mut inside| inside.next().is_some()) {
-        return Err(Error::input("it is not empty").at(folder.display()).hint("name a new folder with `-o`"));
+    if folder
+        .read_dir()
+        .is_ok_and(|mut inside| inside.next().is_some())
+    {
+        return Err(Error::input("it is not empty")
+            .at(folder.display())
+            .hint("name a new folder with `-o`"));
     }
-    write_all(&folder, &files).map_err(|error| unwritten(&error, &folder, "name a new folder with `-o`"))?;
+    write_all(&folder, &files)
+        .map_err(|error| unwritten(&error, &folder, "name a new folder with `-o`"))?;
     let document = json!({
         "folder": folder.display().to_string(),
         "module": module.as_ref().ok(),
@@ -37,8 +45,10 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         "files": Vec::from_iter(files.keys()),
     });
     let inside = |file: &str| output::typed(&Path::new(".").join(&folder).join(file));
-    let package = module
-        .map_or_else(|error| format!("none, since {error}"), |module| format!("{module}: pip install {}", inside("")));
+    let package = module.map_or_else(
+        |error| format!("none, since {error}"),
+        |module| format!("{module}: pip install {}", inside("")),
+    );
     let fields = [
         ("package", package),
         ("read", inside("README.md")),
@@ -49,18 +59,30 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     Ok(Status::Done)
 }
 
-/// The files are moved into `folder` only once all are written, so that a failure leaves nothing behind.
+/// The files are moved into `folder` only once all are written, so that a failure leaves nothing
+/// behind.
 fn write_all(folder: &Path, files: &Files) -> std::io::Result<()> {
     let folder = std::path::absolute(folder)?;
-    let existing = folder.ancestors().find(|outer| outer.exists()).unwrap_or(&folder);
-    let staging = tempfile::Builder::new().prefix(".hone-export").tempdir_in(existing)?;
-    let staged = staging.path().join(folder.strip_prefix(existing).unwrap_or(Path::new("")));
+    let existing = folder
+        .ancestors()
+        .find(|outer| outer.exists())
+        .unwrap_or(&folder);
+    let staging = tempfile::Builder::new()
+        .prefix(".hone-export")
+        .tempdir_in(existing)?;
+    let staged = staging
+        .path()
+        .join(folder.strip_prefix(existing).unwrap_or(Path::new("")));
     for (path, text) in files {
         let path = staged.join(path);
         std::fs::create_dir_all(path.parent().unwrap_or(&staged))?;
         std::fs::write(path, text)?;
     }
-    let names = staging.path().read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<std::io::Result<Vec<_>>>()?;
+    let names = staging
+        .path()
+        .read_dir()?
+        .map(|entry| Ok(entry?.file_name()))
+        .collect::<std::io::Result<Vec<_>>>()?;
     for (moved, name) in names.iter().enumerate() {
         if let Err(error) = std::fs::rename(staging.path().join(name), existing.join(name)) {
             for name in &names[..moved] {
@@ -72,7 +94,8 @@ fn write_all(folder: &Path, files: &Files) -> std::io::Result<()> {
     Ok(())
 }
 
-/// A path that cannot be used is the user's mistake, and `hint` says how to mend it. A full or failing disk is not.
+/// A path that cannot be used is the user's mistake, and `hint` says how to mend it. A full or
+/// failing disk is not.
 pub fn unwritten(error: &std::io::Error, path: &Path, hint: &str) -> Error {
     let message = format!("cannot write `{}`: {error}", path.display());
     match error.kind() {
@@ -85,7 +108,8 @@ pub fn unwritten(error: &std::io::Error, path: &Path, hint: &str) -> Error {
         | ErrorKind::NotFound
         | ErrorKind::PermissionDenied
         | ErrorKind::ReadOnlyFilesystem => Error::input(message).hint(hint),
-        _ => Error::machine(message)
-            .hint("nothing was written; free some space and try again, or name another disk with `-o`"),
+        _ => Error::machine(message).hint(
+            "nothing was written; free some space and try again, or name another disk with `-o`",
+        ),
     }
 }

@@ -9,8 +9,7 @@ use hone_core::{Result, Target, Task, stats};
 use hone_judge::job::Terms;
 use hone_ledger::Home;
 use hone_remote::stand_in::{self, StandIns};
-use hone_remote::{Judge, Venue};
-use hone_remote::{Place, Placement};
+use hone_remote::{Judge, Place, Placement, Venue};
 use serde::Serialize;
 
 use super::Status;
@@ -40,19 +39,43 @@ struct Cost {
 
 pub async fn execute(attempts: usize, workers: usize, globals: &Globals) -> Result<Status> {
     // In the home, so that it is that file system which is measured.
-    let (scratch, progress) =
-        (tempfile::Builder::new().prefix(".hone-bench").tempdir_in(globals.home()?.path())?, Progress::new());
-    let (task, recording) =
-        (hone_tasks::read::task("softmax", Some(Target::Cpu), false)?, scratch.path().join("recording"));
-    stand_in::record(&Judge::open(task.clone(), Terms::default(), Venue::default()).await?, &recording).await?;
-    let stand_ins = |count, delay| StandIns { count, delay, recording: recording.clone() };
+    let (scratch, progress) = (
+        tempfile::Builder::new()
+            .prefix(".hone-bench")
+            .tempdir_in(globals.home()?.path())?,
+        Progress::new(),
+    );
+    let (task, recording) = (
+        hone_tasks::read::task("softmax", Some(Target::Cpu), false)?,
+        scratch.path().join("recording"),
+    );
+    stand_in::record(
+        &Judge::open(task.clone(), Terms::default(), Venue::default()).await?,
+        &recording,
+    )
+    .await?;
+    let stand_ins = |count, delay| StandIns {
+        count,
+        delay,
+        recording: recording.clone(),
+    };
 
-    let alone = settled_at(&task, scratch.path(), stand_ins(1, Duration::ZERO), attempts, &progress).await?;
-    let marks =
-        std::iter::successors(Some(1000), |mark| Some(mark * 10)).take_while(|mark| *mark < attempts).chain([attempts]);
+    let alone = settled_at(
+        &task,
+        scratch.path(),
+        stand_ins(1, Duration::ZERO),
+        attempts,
+        &progress,
+    )
+    .await?;
+    let marks = std::iter::successors(Some(1000), |mark| Some(mark * 10))
+        .take_while(|mark| *mark < attempts)
+        .chain([attempts]);
     let cost = |attempts: usize| {
         let gaps = Vec::from_iter(
-            alone[attempts * 9 / 10 - 1..attempts].windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64()),
+            alone[attempts * 9 / 10 - 1..attempts]
+                .windows(2)
+                .map(|pair| (pair[1] - pair[0]).as_secs_f64()),
         );
         Cost {
             attempts,
@@ -62,14 +85,27 @@ pub async fn execute(attempts: usize, workers: usize, globals: &Globals) -> Resu
     };
     let costs = marks.map(cost).collect();
 
-    let together =
-        settled_at(&task, scratch.path(), stand_ins(workers, VERDICT), ATTEMPTS_EACH * workers, &progress).await?;
+    let together = settled_at(
+        &task,
+        scratch.path(),
+        stand_ins(workers, VERDICT),
+        ATTEMPTS_EACH * workers,
+        &progress,
+    )
+    .await?;
     // Whole waves, from when every worker has been started until the rounds run out.
     let steady = &together[3 * workers..=(ATTEMPTS_EACH - 2) * workers];
-    let attempts_per_second = (steady.len() - 1) as f64 / (steady[steady.len() - 1] - steady[0]).as_secs_f64();
+    let attempts_per_second =
+        (steady.len() - 1) as f64 / (steady[steady.len() - 1] - steady[0]).as_secs_f64();
     let share_of_linear = attempts_per_second * VERDICT.as_secs_f64() / workers as f64;
     drop(progress);
-    let report = Report { costs, workers, attempts_per_second, share_of_linear, peak_bytes: peak_bytes() };
+    let report = Report {
+        costs,
+        workers,
+        attempts_per_second,
+        share_of_linear,
+        peak_bytes: peak_bytes(),
+    };
     output::result(globals, &report, || report.for_people())?;
     Ok(Status::Done)
 }
@@ -84,49 +120,80 @@ async fn settled_at(
 ) -> Result<Vec<Instant>> {
     let settings = Settings {
         parallel: Some(stand_ins.count as u32),
-        budget: Budget { rounds: Some(attempts as u32), ..Budget::default() },
-        placement: Placement { on: vec![Place::StandIns(stand_ins)], ..Placement::default() },
+        budget: Budget {
+            rounds: Some(attempts as u32),
+            ..Budget::default()
+        },
+        placement: Placement {
+            on: vec![Place::StandIns(stand_ins)],
+            ..Placement::default()
+        },
         ..Settings::default()
     };
     let times = RefCell::new(Vec::new());
     let tell = |event: Event| {
         if let Event::Attempt(attempt) = event {
             times.borrow_mut().push(Instant::now());
-            progress.show(Event::Working(format!("attempt {} of {attempts}", attempt.attempt)));
+            progress.show(Event::Working(format!(
+                "attempt {} of {attempts}",
+                attempt.attempt
+            )));
         }
     };
-    rehearsal::run(&Home::new(home)?, task.clone(), settings, progress::watcher(&tell, None)).await?;
+    rehearsal::run(
+        &Home::new(home)?,
+        task.clone(),
+        settings,
+        progress::watcher(&tell, None),
+    )
+    .await?;
     Ok(times.take())
 }
 
 fn peak_bytes() -> Option<u64> {
-    let kibibytes = procfs::process::Process::myself().ok()?.status().ok()?.vmhwm?;
+    let kibibytes = procfs::process::Process::myself()
+        .ok()?
+        .status()
+        .ok()?
+        .vmhwm?;
     Some(kibibytes << 10)
 }
 
 impl Report {
     fn for_people(&self) -> String {
         let row = |cost: &Cost| {
-            let [median, mean] = [cost.median_seconds, cost.mean_seconds].map(hone_core::text::duration);
+            let [median, mean] =
+                [cost.median_seconds, cost.mean_seconds].map(hone_core::text::duration);
             [cost.attempts.to_string(), median, mean]
         };
-        let Self { workers, attempts_per_second: rate, share_of_linear: share, .. } = self;
+        let Self {
+            workers,
+            attempts_per_second: rate,
+            share_of_linear: share,
+            ..
+        } = self;
         let fields = [
             (
                 "throughput",
                 format!(
-                    "{rate:.1} attempts a second on {workers} workers that take 1 s: {:.0}% of linear",
+                    "{rate:.1} attempts a second on {workers} workers that take 1 s: {:.0}% of \
+                     linear",
                     100.0 * share
                 ),
             ),
             (
                 "memory",
-                self.peak_bytes.map(|bytes| format!("{} at most", hone_core::text::size(bytes))).unwrap_or_default(),
+                self.peak_bytes
+                    .map(|bytes| format!("{} at most", hone_core::text::size(bytes)))
+                    .unwrap_or_default(),
             ),
         ];
         format!(
             "{}\n{}",
-            output::table(&["after attempts", "each costs (median)", "(mean)"], self.costs.iter().map(row)),
+            output::table(
+                &["after attempts", "each costs (median)", "(mean)"],
+                self.costs.iter().map(row)
+            ),
             output::fields(fields)
         )
     }

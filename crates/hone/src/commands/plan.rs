@@ -10,7 +10,8 @@ use crate::output;
 /// Show a run's plan, or add to it; a run that is going on takes it up with its next round
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  hone plan last\n  hone plan last --guidance 'No atomics' --add 'Keep the row in registers (1.4x)'"
+    after_help = "Examples:\n  hone plan last\n  hone plan last --guidance 'No atomics' --add \
+                  'Keep the row in registers (1.4x)'"
 )]
 pub struct Args {
     /// A run's id, the start of one, or `last`
@@ -27,12 +28,19 @@ pub struct Args {
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let home = globals.home()?;
     let run = home.ledger(&args.run)?.record()?.run;
-    let none =
-        || Error::input("this run has no plan").hint("a run with the tuner has none, unless it is given `--plan-only`");
+    let none = || {
+        Error::input("this run has no plan")
+            .hint("a run with the tuner has none, unless it is given `--plan-only`")
+    };
     let before = Plan::of_run(&home, &run)?.ok_or_else(none)?;
     let path = home.repository(&run).join(PLAN);
     let mut plan = before.clone().with_guidance(&args.guidance)?;
-    plan.add_all(args.add.iter().flat_map(|line| Direction::list(line)).collect())?;
+    plan.add_all(
+        args.add
+            .iter()
+            .flat_map(|line| Direction::list(line))
+            .collect(),
+    )?;
     if plan != before {
         home.set_plan(&run, &plan.checked_text()?)?;
     }

@@ -3,8 +3,7 @@ use std::path::{Path, PathBuf};
 use hone_agent::{Event, Examination};
 use hone_core::{Error, Result, Task};
 use hone_judge::job::{Audit, Job, ProfileRequest, Profiled, Terms, fresh_seed};
-use hone_remote::Done;
-use hone_remote::bundle;
+use hone_remote::{Done, bundle};
 use serde_json::json;
 
 use super::{Status, steps};
@@ -15,13 +14,15 @@ use crate::progress::Progress;
 /// Find what limits a kernel, and the edit to make next
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  hone profile last\n  hone profile last --workload 2\n  hone profile softmax my_softmax.cu"
+    after_help = "Examples:\n  hone profile last\n  hone profile last --workload 2\n  hone \
+                  profile softmax my_softmax.cu"
 )]
 pub struct Args {
     /// A run's id or `last`, for its best kernel; or a task, for its baseline
     #[arg(default_value = "last", value_name = "RUN|TASK")]
     subject: String,
-    /// With a task, a kernel to profile in place of its baseline: a file or a folder, perhaps with ::FUNCTION
+    /// With a task, a kernel to profile in place of its baseline: a file or a folder, perhaps with
+    /// ::FUNCTION
     candidate: Option<PathBuf>,
     /// With a run, this attempt in place of its best; 0 is the baseline
     #[arg(long, value_name = "N", conflicts_with = "candidate")]
@@ -52,7 +53,10 @@ impl Args {
     }
 
     fn workload_of(&self, task: &Task) -> Result<Option<usize>> {
-        self.workload.as_deref().map(|number| task.numbered_workload(number)).transpose()
+        self.workload
+            .as_deref()
+            .map(|number| task.numbered_workload(number))
+            .transpose()
     }
 }
 
@@ -64,59 +68,105 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         return of_task(args, globals).await;
     }
     if let Some(examination) = kept(args, globals)? {
-        return output::result(globals, &examination, || examination.to_string()).map(|()| Status::Done);
+        return output::result(globals, &examination, || examination.to_string())
+            .map(|()| Status::Done);
     }
-    let attempt = (!args.edits).then(|| args.attempt.map_or("best".into(), |number| number.to_string()));
-    let input = json!({ "attempt": attempt, "counters": args.counters(), "workload": args.workload });
-    steps::print(globals, &steps::step(globals, &args.subject, "profile", &input).await?)
+    let attempt = (!args.edits).then(|| {
+        args.attempt
+            .map_or("best".into(), |number| number.to_string())
+    });
+    let input =
+        json!({ "attempt": attempt, "counters": args.counters(), "workload": args.workload });
+    steps::print(
+        globals,
+        &steps::step(globals, &args.subject, "profile", &input).await?,
+    )
 }
 
 /// What the run has found already. It can be read while the run goes on, and with no GPU.
 fn kept(args: &Args, globals: &Globals) -> Result<Option<Examination>> {
     let home = globals.home()?;
     let ledger = home.ledger(&args.subject)?;
-    let (task, attempt) = (ledger.task()?, args.attempt.or(ledger.optimizations()?.pop().map(|top| top.attempt)));
+    let (task, attempt) = (
+        ledger.task()?,
+        args.attempt
+            .or(ledger.optimizations()?.pop().map(|top| top.attempt)),
+    );
     let kernel = match attempt {
         _ if args.edits => return Ok(None),
         None | Some(0) => task.baseline.clone(),
         Some(number) if ledger.attempt(number)?.is_none() => return Ok(None),
         Some(number) => home.version(&ledger, number)?.candidate,
     };
-    let counters = args.counters().unwrap_or(globals.settings_of(&ledger)?.counters);
+    let counters = args
+        .counters()
+        .unwrap_or(globals.settings_of(&ledger)?.counters);
     let kept = ledger.profile(&kernel.digest(), counters, args.workload_of(&task)?)?;
     let folder = home.repository(&ledger.record()?.run);
-    Ok(kept.zip(ledger.environment::<Audit>()?).map(|(kept, (environment, audit))| Examination {
-        report: kept.report.map(|report| folder.join(report)),
-        ..Examination::of(kept.profile, &task, &environment.device, audit.ceilings)
-    }))
+    Ok(kept
+        .zip(ledger.environment::<Audit>()?)
+        .map(|(kept, (environment, audit))| Examination {
+            report: kept.report.map(|report| folder.join(report)),
+            ..Examination::of(kept.profile, &task, &environment.device, audit.ceilings)
+        }))
 }
 
 async fn of_task(args: &Args, globals: &Globals) -> Result<Status> {
-    let (task, candidate, stack) = globals.task_and_candidate(&args.subject, args.candidate.as_deref())?;
-    let (candidate, seed, progress) =
-        (candidate.unwrap_or_else(|| task.baseline.clone()), fresh_seed(), Progress::new());
+    let (task, candidate, stack) =
+        globals.task_and_candidate(&args.subject, args.candidate.as_deref())?;
+    let (candidate, seed, progress) = (
+        candidate.unwrap_or_else(|| task.baseline.clone()),
+        fresh_seed(),
+        Progress::new(),
+    );
     progress.show(Event::Working(format!("profiling {}", candidate.main)));
-    let profile_request =
-        ProfileRequest { candidate, seed, counters: !args.no_counters, workload: args.workload_of(&task)?, pins: None };
-    let terms = Terms { limits: args.deadlines.limits(), stack, seed, ..Terms::default() };
-    let (judge, outbox) = globals.judge(task, terms, Some(Job::Profile(profile_request.clone()))).await?;
-    let Done { outcome: profiled, site, .. } = judge.profile(profile_request).await?;
+    let profile_request = ProfileRequest {
+        candidate,
+        seed,
+        counters: !args.no_counters,
+        workload: args.workload_of(&task)?,
+        pins: None,
+    };
+    let terms = Terms {
+        limits: args.deadlines.limits(),
+        stack,
+        seed,
+        ..Terms::default()
+    };
+    let (judge, outbox) = globals
+        .judge(task, terms, Some(Job::Profile(profile_request.clone())))
+        .await?;
+    let Done {
+        outcome: profiled,
+        site,
+        ..
+    } = judge.profile(profile_request).await?;
     bundle::forget(&outbox);
     drop(progress);
     let Profiled { profile, report } = match profiled {
         Ok(profiled) => profiled,
         Err(rejection) => {
             let (verdict, reason) = (rejection.failure, rejection.reason);
-            output::result(globals, &json!({ "verdict": verdict, "reason": reason }), || {
-                format!("{verdict}: {reason}")
-            })?;
+            output::result(
+                globals,
+                &json!({ "verdict": verdict, "reason": reason }),
+                || format!("{verdict}: {reason}"),
+            )?;
             return Ok(Status::Rejected);
         }
     };
-    let mut examination = Examination::of(profile, judge.task(), &site.environment.device, site.audit.ceilings);
+    let mut examination = Examination::of(
+        profile,
+        judge.task(),
+        &site.environment.device,
+        site.audit.ceilings,
+    );
     if let Some((path, report)) = args.report.as_ref().zip(report) {
-        std::fs::write(path, report.0)
-            .map_err(|error| Error::input(error).at(path.display()).hint("check `--report`"))?;
+        std::fs::write(path, report.0).map_err(|error| {
+            Error::input(error)
+                .at(path.display())
+                .hint("check `--report`")
+        })?;
         examination.report = Some(path.clone());
     }
     output::result(globals, &examination, || examination.to_string())?;

@@ -1,4 +1,5 @@
-//! `hone report`: one HTML file, which holds its data as JSON and draws it with the scripts in `report/`.
+//! `hone report`: one HTML file, which holds its data as JSON and draws it with the scripts in
+//! `report/`.
 
 use std::path::PathBuf;
 
@@ -38,16 +39,27 @@ pub fn execute(Args { run, output: file }: &Args, globals: &Globals) -> Result<S
     let home = globals.home()?;
     let data = match run {
         Some(run) => of_run(&home, &home.ledger(run)?)?,
-        None => json!({ "runs": Value::from_iter(super::ledger::summaries(&home)?.iter().map(shareable)) }),
+        None => {
+            json!({ "runs": Value::from_iter(super::ledger::summaries(&home)?.iter().map(shareable)) })
+        }
     };
-    let refuse = |why: String| Error::input(why).at(file.display()).hint("name another file with `-o`");
-    if file.is_file() && std::fs::read(file).is_ok_and(|old| !old.is_empty() && !old.starts_with(START.as_bytes())) {
+    let refuse = |why: String| {
+        Error::input(why)
+            .at(file.display())
+            .hint("name another file with `-o`")
+    };
+    if file.is_file()
+        && std::fs::read(file)
+            .is_ok_and(|old| !old.is_empty() && !old.starts_with(START.as_bytes()))
+    {
         return Err(refuse("it is no report, and would be lost".into()));
     }
     std::fs::write(file, page(&data)).map_err(|error| refuse(error.to_string()))?;
-    output::result(globals, &json!({ "file": file.display().to_string() }), || {
-        format!("wrote {}", output::typed(file))
-    })?;
+    output::result(
+        globals,
+        &json!({ "file": file.display().to_string() }),
+        || format!("wrote {}", output::typed(file)),
+    )?;
     Ok(Status::Done)
 }
 
@@ -61,10 +73,13 @@ fn page(data: &Value) -> String {
     // With no `<` in it, nothing in the data can end its element.
     let data = text::printable_json(&data.to_string()).replace('<', "\\u003c");
     format!(
-        "{START}<html lang=\"en\">\n<meta charset=\"utf-8\">\n<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n\
-         <title>hone</title>\n<style>\n{}</style>\n<main><noscript>This report needs JavaScript.</noscript></main>\n\
-         <script type=\"application/json\" id=\"data\">{data}</script>\n<script>\n\"use strict\";\n{}</script>\n</html>\n",
+        "{START}<html lang=\"en\">\n<meta charset=\"utf-8\">\n<meta name=\"viewport\" \
+         content=\"width=device-width, initial-scale=1\">\n<meta \
+         http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src \
+         'unsafe-inline'; script-src \
+         'unsafe-inline'\">\n<title>hone</title>\n<style>\n{}</style>\n<main><noscript>This \
+         report needs JavaScript.</noscript></main>\n<script type=\"application/json\" \
+         id=\"data\">{data}</script>\n<script>\n\"use strict\";\n{}</script>\n</html>\n",
         include_str!("../../report/style.css"),
         scripts.concat()
     )
@@ -74,19 +89,32 @@ fn page(data: &Value) -> String {
 fn shareable(summary: &Summary) -> Value {
     let mut summary = json!(summary);
     summary.as_object_mut().into_iter().for_each(|fields| {
-        fields.retain(|name, _| !["repo", "ledger", "plan", "settings_files"].contains(&name.as_str()))
+        fields.retain(|name, _| {
+            !["repo", "ledger", "plan", "settings_files"].contains(&name.as_str())
+        })
     });
     summary
 }
 
 fn of_run(home: &Home, ledger: &Ledger) -> Result<Value> {
-    let (summary, task, archive, attempts) =
-        (Summary::of(home, ledger)?, ledger.task()?, Archive::open(home, ledger)?, ledger.attempts()?);
+    let (summary, task, archive, attempts) = (
+        Summary::of(home, ledger)?,
+        ledger.task()?,
+        Archive::open(home, ledger)?,
+        ledger.attempts()?,
+    );
     let best = summary.best.as_ref().and_then(|best| best.attempt);
-    let last = best.map(|best| ledger.current_verdict(best, Purpose::Final)).transpose()?.flatten();
+    let last = best
+        .map(|best| ledger.current_verdict(best, Purpose::Final))
+        .transpose()?
+        .flatten();
     // Until the run has ended, the race that promoted the best stands in.
     let latest = last.map_or_else(
-        || best.map(|best| ledger.verdict(best, Purpose::Promotion)).transpose().map(Option::flatten),
+        || {
+            best.map(|best| ledger.verdict(best, Purpose::Promotion))
+                .transpose()
+                .map(Option::flatten)
+        },
         |last| Ok(Some(last)),
     )?;
     let raced = |place: usize| latest.as_ref()?.comparison()?.workloads.get(place);
@@ -100,14 +128,20 @@ fn of_run(home: &Home, ledger: &Ledger) -> Result<Value> {
             "ratio": raced(place).map(|raced| raced.ratio).filter(|_| summary.interval.is_some()),
         })
     };
-    let (first_detailed, room) =
-        (attempts.len().saturating_sub(MAX_DETAILED), DIFF_CHARACTERS / attempts.len().clamp(1, MAX_DETAILED));
+    let (first_detailed, room) = (
+        attempts.len().saturating_sub(MAX_DETAILED),
+        DIFF_CHARACTERS / attempts.len().clamp(1, MAX_DETAILED),
+    );
     let mut rows = Vec::new();
     for (place, attempt) in attempts.into_iter().enumerate() {
         let mut row = json!(attempt);
         row["parent"] = archive.parent_of(&attempt).into();
         if place >= first_detailed || attempt.promoted {
-            let room = if attempt.promoted { room.max(DIFF_CHARACTERS / 100) } else { room };
+            let room = if attempt.promoted {
+                room.max(DIFF_CHARACTERS / 100)
+            } else {
+                room
+            };
             row["detail"] = detail(&archive.run_context(attempt)?, room);
         }
         rows.push(row);
@@ -124,7 +158,16 @@ fn of_run(home: &Home, ledger: &Ledger) -> Result<Value> {
     }))
 }
 
-fn detail(RunContext { diff, judgement, diagnosis, sources, .. }: &RunContext, room: usize) -> Value {
+fn detail(
+    RunContext {
+        diff,
+        judgement,
+        diagnosis,
+        sources,
+        ..
+    }: &RunContext,
+    room: usize,
+) -> Value {
     let workload = |raced: &WorkloadResult| {
         // Evenly among them, and in thousandths of the opponent's time.
         let thinned = |samples: &[f64]| {
@@ -143,7 +186,10 @@ fn detail(RunContext { diff, judgement, diagnosis, sources, .. }: &RunContext, r
             "samples": { "this attempt": thinned(&samples.candidate), "the best then": thinned(&samples.best), "its control": thinned(&samples.control) },
         })
     };
-    let workloads = judgement.iter().filter_map(Verdict::race).flat_map(|race| &race.workloads);
+    let workloads = judgement
+        .iter()
+        .filter_map(Verdict::race)
+        .flat_map(|race| &race.workloads);
     json!({
         "diff": text::clip(diff, room),
         "workloads": Value::from_iter(workloads.take(MAX_SAMPLED_WORKLOADS).map(workload)),

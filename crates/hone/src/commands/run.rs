@@ -23,10 +23,12 @@ use crate::trust::runs;
                         hone run my-task/ --agent claude --guidance 'Keep it deterministic'"
 )]
 pub struct Args {
-    /// A built-in task (matmul, softmax, or one of `hone task suite`), a task's file or folder, or a folder of tasks
+    /// A built-in task (matmul, softmax, or one of `hone task suite`), a task's file or folder, or
+    /// a folder of tasks
     task: String,
-    /// What kernels are written in: cuda, ptx, cutlass, thunderkittens, triton, cute-dsl, tilelang, torch, c,
-    /// cpp, or build for the task's own command [default: the baseline's own]
+    /// What kernels are written in: cuda, ptx, cutlass, thunderkittens, triton, cute-dsl,
+    /// tilelang, torch, c, cpp, or build for the task's own command [default: the baseline's
+    /// own]
     #[arg(long, value_parser = |name: &str| name.parse::<Stack>().map_err(|error| error.explained()))]
     language: Option<Stack>,
     /// A kernel of yours to begin from, in place of the task's `start`
@@ -69,7 +71,8 @@ struct Search {
     /// Stop once the plan is written, so that you can edit it; `hone resume` goes on
     #[arg(long)]
     plan_only: bool,
-    /// How many rounds may be open at once [default: for a model, 3 or one for each GPU; otherwise 1]
+    /// How many rounds may be open at once [default: for a model, 3 or one for each GPU; otherwise
+    /// 1]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=256), value_name = "N")]
     parallel: Option<u32>,
     /// How many rounds without a gain a direction gets
@@ -95,9 +98,19 @@ struct Search {
     prompts: Option<PathBuf>,
 }
 
-pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<bool>) -> Result<Status> {
-    let (agents, placement) = (args.agent.over(Settings::default())?, globals.place.placement()?);
-    let run = async |task: &str, lane: &Lane| args.run(task, &agents, lane, globals, interrupt.clone()).await;
+pub async fn execute(
+    args: &Args,
+    globals: &Globals,
+    interrupt: watch::Receiver<bool>,
+) -> Result<Status> {
+    let (agents, placement) = (
+        args.agent.over(Settings::default())?,
+        globals.place.placement()?,
+    );
+    let run = async |task: &str, lane: &Lane| {
+        args.run(task, &agents, lane, globals, interrupt.clone())
+            .await
+    };
     match hone_tasks::read::collection(&args.task) {
         Some(tasks) => batch::run_all(&tasks, &placement, globals, &interrupt, run).await,
         None => summary::print(globals, run(&args.task, &Lane::only(placement)).await?),
@@ -108,14 +121,31 @@ pub async fn execute(args: &Args, globals: &Globals, interrupt: watch::Receiver<
 pub async fn start_by_hand(task: &str, globals: &Globals) -> Result<Ended> {
     let mut line = Vec::from(["hone", "run", "--agent", "manual", "--home"].map(OsString::from));
     line.push(globals.home.clone().into());
-    line.extend(globals.config.iter().flat_map(|file| ["--config".into(), file.into()]));
+    line.extend(
+        globals
+            .config
+            .iter()
+            .flat_map(|file| ["--config".into(), file.into()]),
+    );
     line.extend(["--", task].map(OsString::from));
-    let matches =
-        config::applied(crate::Cli::command(), &line)?.command.try_get_matches_from(line).map_err(Error::input)?;
+    let matches = config::applied(crate::Cli::command(), &line)?
+        .command
+        .try_get_matches_from(line)
+        .map_err(Error::input)?;
     let args = Args::from_arg_matches(matches.subcommand_matches("run").expect("it was asked for"));
-    let (lane, never) = (Lane::only(globals.place.placement()?), watch::channel(false));
+    let (lane, never) = (
+        Lane::only(globals.place.placement()?),
+        watch::channel(false),
+    );
     let args = args.map_err(Error::input)?;
-    args.run(task, &args.agent.over(Settings::default())?, &lane, globals, never.1).await
+    args.run(
+        task,
+        &args.agent.over(Settings::default())?,
+        &lane,
+        globals,
+        never.1,
+    )
+    .await
 }
 
 impl Args {
@@ -128,15 +158,26 @@ impl Args {
         interrupt: watch::Receiver<bool>,
     ) -> Result<Ended> {
         let mut task = globals.task(task)?;
-        let own = self.start.as_deref().map(|path| options::kernel_for(&task, path, self.from_scratch)).transpose()?;
+        let own = self
+            .start
+            .as_deref()
+            .map(|path| options::kernel_for(&task, path, self.from_scratch))
+            .transpose()?;
         // The task's own may well be made from its baseline.
         task.start = own.or(task.start.filter(|_| !self.from_scratch && !self.no_start));
         task.description = self.describe.clone().unwrap_or(task.description);
         let (mut settings, search) = (self.settings(&task, agents, globals)?, &self.search);
-        (settings.budget, settings.placement) = (lane.take_share(settings.budget), lane.placement.clone());
-        settings.in_place = self.in_place.then(|| hone_agent::checkout(&task, &settings)).transpose()?;
+        (settings.budget, settings.placement) =
+            (lane.take_share(settings.budget), lane.placement.clone());
+        settings.in_place = self
+            .in_place
+            .then(|| hone_agent::checkout(&task, &settings))
+            .transpose()?;
         let (wishes, progress) = (
-            Wishes { guidance: search.guidance.clone(), plan_only: search.plan_only },
+            Wishes {
+                guidance: search.guidance.clone(),
+                plan_only: search.plan_only,
+            },
             Progress::named(lane.label(&task)),
         );
         let home = globals.home()?;
@@ -152,16 +193,28 @@ impl Args {
             }
             progress.show(event);
         };
-        hone_agent::start(&home, task, settings, &wishes, progress::watcher(&tell, Some(interrupt))).await
+        hone_agent::start(
+            &home,
+            task,
+            settings,
+            &wishes,
+            progress::watcher(&tell, Some(interrupt)),
+        )
+        .await
     }
 
     fn settings(&self, task: &Task, agents: &Settings, globals: &Globals) -> Result<Settings> {
         let search = &self.search;
         Ok(Settings {
-            plateau: Plateau { rounds: search.plateau_rounds as usize, gain: search.plateau_gain },
+            plateau: Plateau {
+                rounds: search.plateau_rounds as usize,
+                gain: search.plateau_gain,
+            },
             sources: search.research_sources,
             shelves: globals.shelves().checked()?,
-            budget: self.caps.over(agents.default_budget(task.target, self.caps.has_time())),
+            budget: self
+                .caps
+                .over(agents.default_budget(task.target, self.caps.has_time())),
             limits: self.deadlines.limits(),
             placement: globals.place.placement()?,
             python: globals.python.clone(),
@@ -174,7 +227,12 @@ impl Args {
             sweep: !search.no_sweep,
             counters: !search.no_counters,
             from_scratch: self.from_scratch,
-            prompts: search.prompts.as_deref().map(Prompts::read).transpose()?.unwrap_or_default(),
+            prompts: search
+                .prompts
+                .as_deref()
+                .map(Prompts::read)
+                .transpose()?
+                .unwrap_or_default(),
             files: globals.files.clone(),
             ..agents.clone()
         })

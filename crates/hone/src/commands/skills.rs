@@ -23,7 +23,10 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Put the skills where Claude Code, Codex, Gemini CLI and opencode look for them
-    #[command(after_help = "Examples:\n  hone skills install\n  hone skills install --user --agent claude")]
+    #[command(
+        after_help = "Examples:\n  hone skills install\n  hone skills install --user --agent \
+                      claude"
+    )]
     Install {
         /// The project to install them for
         #[arg(default_value = ".")]
@@ -41,34 +44,63 @@ enum Action {
 }
 
 pub fn execute(
-    Args { action: Action::Install { project, user, agent, force } }: &Args,
+    Args {
+        action:
+            Action::Install {
+                project,
+                user,
+                agent,
+                force,
+            },
+    }: &Args,
     globals: &Globals,
 ) -> Result<Status> {
     let root = if *user {
-        std::env::home_dir().ok_or_else(|| Error::input("HOME is not set").hint("name a folder instead"))?
+        std::env::home_dir()
+            .ok_or_else(|| Error::input("HOME is not set").hint("name a folder instead"))?
     } else {
         project.clone()
     };
     let quoted = |path: &Path| hone_core::text::quoted(&path.display().to_string());
-    let hone = format!("{} --home {}", quoted(&hone_sandbox::own_program()?), quoted(globals.home()?.path()));
+    let hone = format!(
+        "{} --home {}",
+        quoted(&hone_sandbox::own_program()?),
+        quoted(globals.home()?.path())
+    );
     let places = [("claude", ".claude/skills"), ("codex", ".agents/skills")];
     let mut files = Vec::new();
-    for (_, place) in places.into_iter().filter(|(name, _)| agent.as_ref().is_none_or(|agent| agent == name)) {
+    for (_, place) in places
+        .into_iter()
+        .filter(|(name, _)| agent.as_ref().is_none_or(|agent| agent == name))
+    {
         for skill in SKILLS.dirs().flat_map(Dir::files) {
             let (path, text) = (
                 root.join(place).join(skill.path()),
-                skill.contents_utf8().unwrap_or_default().replace("{{hone}}", &hone),
+                skill
+                    .contents_utf8()
+                    .unwrap_or_default()
+                    .replace("{{hone}}", &hone),
             );
             if !force && std::fs::read(&path).is_ok_and(|there| !is_as_installed(&there)) {
-                return Err(Error::input(format!("`{}` is not as hone left it", path.display()))
-                    .hint("`--force` writes over it"));
+                return Err(
+                    Error::input(format!("`{}` is not as hone left it", path.display()))
+                        .hint("`--force` writes over it"),
+                );
             }
-            files.push((path, format!("{text}{MARK}{} -->\n", Digest::of(&text).as_str())));
+            files.push((
+                path,
+                format!("{text}{MARK}{} -->\n", Digest::of(&text).as_str()),
+            ));
         }
     }
     for (path, text) in &files {
-        let written = std::fs::create_dir_all(path.parent().unwrap_or(&root)).and_then(|()| std::fs::write(path, text));
-        written.map_err(|error| Error::input(error).at(path.display()).hint("name a project that can be written"))?;
+        let written = std::fs::create_dir_all(path.parent().unwrap_or(&root))
+            .and_then(|()| std::fs::write(path, text));
+        written.map_err(|error| {
+            Error::input(error)
+                .at(path.display())
+                .hint("name a project that can be written")
+        })?;
     }
     let paths = Vec::from_iter(files.iter().map(|(path, _)| path.display().to_string()));
     output::result(globals, &json!({ "installed": paths }), || paths.join("\n"))?;
@@ -77,6 +109,7 @@ pub fn execute(
 
 fn is_as_installed(file: &[u8]) -> bool {
     let text = text::decode(file).unwrap_or_default();
-    text.rsplit_once(MARK)
-        .is_some_and(|(skill, rest)| rest.trim_end() == format!("{} -->", Digest::of(&skill).as_str()))
+    text.rsplit_once(MARK).is_some_and(|(skill, rest)| {
+        rest.trim_end() == format!("{} -->", Digest::of(&skill).as_str())
+    })
 }

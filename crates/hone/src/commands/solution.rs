@@ -33,11 +33,19 @@ pub struct Args {
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let home = globals.home()?;
     let ledger = home.ledger(&args.run)?;
-    let (Some(best), Some((environment, _))) = (ledger.optimizations()?.pop(), ledger.environment::<Audit>()?) else {
-        return Err(Error::input("nothing in this run was confirmed faster than the baseline")
-            .hint("`hone ledger attempts` shows what was tried"));
+    let (Some(best), Some((environment, _))) = (
+        ledger.optimizations()?.pop(),
+        ledger.environment::<Audit>()?,
+    ) else {
+        return Err(
+            Error::input("nothing in this run was confirmed faster than the baseline")
+                .hint("`hone ledger attempts` shows what was tried"),
+        );
     };
-    let (task, kernel) = (ledger.task()?, home.version(&ledger, best.attempt)?.candidate);
+    let (task, kernel) = (
+        ledger.task()?,
+        home.version(&ledger, best.attempt)?.candidate,
+    );
     let author = format!("hone ({})", best.proposer);
     let solution = hone_export::solution::write(
         &task,
@@ -46,9 +54,17 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         &author,
         !args.unguarded,
     )?;
-    let path = args.output.clone().unwrap_or_else(|| solution.file_name.into());
-    write(&path, &solution.text, args.force)
-        .map_err(|error| unwritten(&error, &path, "name another file with `-o`, or write over it with `--force`"))?;
+    let path = args
+        .output
+        .clone()
+        .unwrap_or_else(|| solution.file_name.into());
+    write(&path, &solution.text, args.force).map_err(|error| {
+        unwritten(
+            &error,
+            &path,
+            "name another file with `-o`, or write over it with `--force`",
+        )
+    })?;
     let format = task.script.map(|script| script.format);
     let report = json!({
         "file": path.display().to_string(), "format": format, "commit": best.commit, "objections": solution.objections,
@@ -56,12 +72,18 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let mut notes = solution.objections;
     if !notes.is_empty() && kernel.is_python() && !args.unguarded {
         notes.push(
-            "where that is in the guard, `--unguarded` writes the kernel alone, with no fallback to the reference"
+            "where that is in the guard, `--unguarded` writes the kernel alone, with no fallback \
+             to the reference"
                 .into(),
         );
     }
     output::result(globals, &report, || {
-        format!("wrote {}, from attempt {}\n{}", output::typed(&path), best.attempt, output::notes(&notes))
+        format!(
+            "wrote {}, from attempt {}\n{}",
+            output::typed(&path),
+            best.attempt,
+            output::notes(&notes)
+        )
     })?;
     Ok(Status::Done)
 }
@@ -74,8 +96,14 @@ fn write(path: &Path, text: &str, may_replace: bool) -> std::io::Result<()> {
     }
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let mut builder = tempfile::Builder::new();
-    let mut file = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(path.parent().unwrap_or(&path))?;
+    let mut file = builder
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(path.parent().unwrap_or(&path))?;
     file.write_all(text.as_bytes())?;
-    let kept = if may_replace { file.persist(&path) } else { file.persist_noclobber(&path) };
+    let kept = if may_replace {
+        file.persist(&path)
+    } else {
+        file.persist_noclobber(&path)
+    };
     kept.map(drop).map_err(|failed| failed.error)
 }

@@ -23,7 +23,8 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let mut task = globals.task(&args.task)?;
     let (shapes_wait, missing_package) = told_apart(inspector.inspect(&mut task)?);
     let kernel = |kernel: &Candidate| {
-        let header = Vec::from_iter(hone_core::header::Header::lines(kernel.source()).map(|(_, line)| line));
+        let header =
+            Vec::from_iter(hone_core::header::Header::lines(kernel.source()).map(|(_, line)| line));
         json!({ "file": kernel.main, "files": Vec::from_iter(kernel.files.keys()), "header": header })
     };
     let shown = json!({
@@ -47,9 +48,12 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         "workloads": task.workloads,
     });
     output::result(globals, &shown, || {
-        let waiting =
-            shapes_wait.iter().map(|why| format!("its shapes will be known when it runs; without a device, {why}"));
-        let missing = missing_package.iter().map(|package| format!("it cannot run until `{package}` is installed"));
+        let waiting = shapes_wait
+            .iter()
+            .map(|why| format!("its shapes will be known when it runs; without a device, {why}"));
+        let missing = missing_package
+            .iter()
+            .map(|package| format!("it cannot run until `{package}` is installed"));
         for_people(&task) + &output::notes(&Vec::from_iter(waiting.chain(missing)))
     })?;
     Ok(Status::Done)
@@ -67,7 +71,9 @@ fn told_apart(wait: Option<Wait>) -> (Option<String>, Option<String>) {
 fn list(paths: &[std::path::PathBuf], inspector: &Inspector, globals: &Globals) -> Result<Status> {
     let mut tasks = Vec::new();
     for path in paths.iter().map(|path| path.display().to_string()) {
-        let opened = globals.task(&path).and_then(|mut task| inspector.inspect(&mut task).map(|wait| (task, wait)));
+        let opened = globals
+            .task(&path)
+            .and_then(|mut task| inspector.inspect(&mut task).map(|wait| (task, wait)));
         tasks.push(match opened {
             Ok((task, wait)) => json!({
                 "path": path,
@@ -89,9 +95,21 @@ fn list(paths: &[std::path::PathBuf], inspector: &Inspector, globals: &Globals) 
                 None => "opens; shapes wait until the run".to_owned(),
             },
         };
-        let rows = tasks.iter().map(|task| [task["path"].as_str().unwrap_or_default().to_owned(), state(task)]);
-        let opening = tasks.iter().filter(|task| task.get("error").is_none()).count();
-        format!("{}\n{opening} of {} open", output::table(&[], rows), text::count(tasks.len(), "task"))
+        let rows = tasks.iter().map(|task| {
+            [
+                task["path"].as_str().unwrap_or_default().to_owned(),
+                state(task),
+            ]
+        });
+        let opening = tasks
+            .iter()
+            .filter(|task| task.get("error").is_none())
+            .count();
+        format!(
+            "{}\n{opening} of {} open",
+            output::table(&[], rows),
+            text::count(tasks.len(), "task")
+        )
     })?;
     Ok(Status::Done)
 }
@@ -103,29 +121,71 @@ fn function(function: &Function) -> String {
 fn for_people(task: &Task) -> String {
     let kernel = |kernel: &Candidate| {
         let others = kernel.files.keys().filter(|path| **path != kernel.main);
-        let header = hone_core::header::Header::lines(kernel.source()).map(|(_, line)| format!("\n  {line}"));
+        let header = hone_core::header::Header::lines(kernel.source())
+            .map(|(_, line)| format!("\n  {line}"));
         text::join([&kernel.main].into_iter().chain(others), ", ") + &header.collect::<String>()
     };
-    let ranges = task.ranges.iter().map(|(name, range)| format!("{name}: {range}"));
+    let ranges = task
+        .ranges
+        .iter()
+        .map(|(name, range)| format!("{name}: {range}"));
     let fields = [
-        ("task", format!("{} ({}, {})", task.name, task.target, task.precision())),
+        (
+            "task",
+            format!("{} ({}, {})", task.name, task.target, task.precision()),
+        ),
         ("", task.description.clone()),
         ("arguments", text::join(&task.params, "\n")),
         ("may vary", text::join(ranges, "\n")),
         ("baseline", kernel(&task.baseline)),
-        ("origin", task.origin.as_ref().map(ToString::to_string).unwrap_or_default()),
+        (
+            "origin",
+            task.origin
+                .as_ref()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
+        ),
         ("start", task.start.as_ref().map(kernel).unwrap_or_default()),
-        ("reference", task.reference.as_ref().map_or("none: verdicts are relative to the baseline".into(), function)),
-        ("generator", task.generator.as_ref().map(function).unwrap_or_default()),
-        ("checker", task.checker.as_ref().map(|checker| function(&checker.function)).unwrap_or_default()),
+        (
+            "reference",
+            task.reference.as_ref().map_or(
+                "none: verdicts are relative to the baseline".into(),
+                function,
+            ),
+        ),
+        (
+            "generator",
+            task.generator.as_ref().map(function).unwrap_or_default(),
+        ),
+        (
+            "checker",
+            task.checker
+                .as_ref()
+                .map(|checker| function(&checker.function))
+                .unwrap_or_default(),
+        ),
         ("rules", task.rules.sentences().join("\n")),
-        ("rivals", text::join(task.rivals.iter().map(|rival| &rival.name), ", ")),
-        ("include", text::join(task.include.iter().map(|folder| folder.display()), "\n")),
+        (
+            "rivals",
+            text::join(task.rivals.iter().map(|rival| &rival.name), ", "),
+        ),
+        (
+            "include",
+            text::join(task.include.iter().map(|folder| folder.display()), "\n"),
+        ),
     ];
     let workloads = task.workloads.iter().map(|workload| {
         let tensors = text::join(workload.tensors().map(|(_, arg, _)| arg), "\n");
-        [workload.name.clone(), workload.weight.to_string(), text::size(workload.bytes()), tensors]
+        [
+            workload.name.clone(),
+            workload.weight.to_string(),
+            text::size(workload.bytes()),
+            tensors,
+        ]
     });
     let fields = output::fields(fields.into_iter().filter(|(_, value)| !value.is_empty()));
-    format!("{fields}\n{}", output::table(&["workload", "weight", "memory", "tensors"], workloads))
+    format!(
+        "{fields}\n{}",
+        output::table(&["workload", "weight", "memory", "tensors"], workloads)
+    )
 }

@@ -10,10 +10,12 @@ use crate::trust::runs::{self, Stored};
 use crate::trust::{self, Approval, Line};
 use crate::{config, output};
 
-/// Approve the settings of a hone.toml, or of someone else's run, that run a program or use your keys
+/// Approve the settings of a hone.toml, or of someone else's run, that run a program or use your
+/// keys
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  hone trust\n  hone trust last\n  hone trust --list\n  hone trust --revoke hone.toml"
+    after_help = "Examples:\n  hone trust\n  hone trust last\n  hone trust --list\n  hone trust \
+                  --revoke hone.toml"
 )]
 pub struct Args {
     /// A file of settings or its folder; or a run's id, the start of one, or `last`
@@ -40,8 +42,14 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
 
 fn list(globals: &Globals) -> Result<()> {
     let approvals = trust::all()?;
-    let document = Value::from_iter(approvals.iter().map(|approval| as_json(&approval.path, &approval.lines)));
-    let described = |Approval { path, lines }: &Approval| format!("{}\n{}", path.display(), trust::listed(lines));
+    let document = Value::from_iter(
+        approvals
+            .iter()
+            .map(|approval| as_json(&approval.path, &approval.lines)),
+    );
+    let described = |Approval { path, lines }: &Approval| {
+        format!("{}\n{}", path.display(), trust::listed(lines))
+    };
     output::result(globals, &document, || match approvals.is_empty() {
         true => "Nothing is approved.".into(),
         false => text::join(approvals.iter().map(described), "\n"),
@@ -53,7 +61,8 @@ fn approve(subject: &str, globals: &Globals) -> Result<()> {
         Some(file) if file.is_file() => (file.clone(), config::approvable(&file)?),
         Some(file) => {
             return Err(
-                Error::input(format!("there is no {}", output::typed(&file))).hint("name a file of settings, or a run")
+                Error::input(format!("there is no {}", output::typed(&file)))
+                    .hint("name a file of settings, or a run"),
             );
         }
         None => {
@@ -64,9 +73,15 @@ fn approve(subject: &str, globals: &Globals) -> Result<()> {
     if !lines.is_empty() {
         trust::approve(&path, lines.clone())?;
     }
-    output::result(globals, &as_json(&path, &lines), || match lines.is_empty() {
-        true => format!("Nothing in {} needs approval.", output::typed(&path)),
-        false => format!("Approved in {}:\n{}", output::typed(&path), trust::listed(&lines)),
+    output::result(globals, &as_json(&path, &lines), || {
+        match lines.is_empty() {
+            true => format!("Nothing in {} needs approval.", output::typed(&path)),
+            false => format!(
+                "Approved in {}:\n{}",
+                output::typed(&path),
+                trust::listed(&lines)
+            ),
+        }
     })
 }
 
@@ -78,9 +93,14 @@ fn revoke(subject: &str, globals: &Globals) -> Result<()> {
         None => run(subject, globals)?.path,
     };
     let was_approved = trust::revoke(&path)?;
-    let document = json!({ "file": trust::located(&path).to_string_lossy(), "revoked": was_approved });
+    let document =
+        json!({ "file": trust::located(&path).to_string_lossy(), "revoked": was_approved });
     output::result(globals, &document, || {
-        format!("{} is {} approved.", output::typed(&path), if was_approved { "no longer" } else { "not" })
+        format!(
+            "{} is {} approved.",
+            output::typed(&path),
+            if was_approved { "no longer" } else { "not" }
+        )
     })
 }
 
@@ -91,7 +111,9 @@ fn file(subject: &str) -> Option<PathBuf> {
     if inside.is_file() {
         return Some(inside);
     }
-    path.extension().is_some_and(|extension| extension == "toml").then(|| path.into())
+    path.extension()
+        .is_some_and(|extension| extension == "toml")
+        .then(|| path.into())
 }
 
 fn run(name: &str, globals: &Globals) -> Result<Stored> {

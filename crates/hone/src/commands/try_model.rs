@@ -19,16 +19,25 @@ pub async fn execute(agent: &AgentArgs, globals: &Globals) -> Result<Status> {
         Agent::Tuner | Agent::Outside(_) | Agent::Manual => None,
     };
     let mut tried = Vec::new();
-    for (role, model) in [("proposer", proposer), ("reviewer", settings.reviewer), ("reader", settings.reader)] {
+    for (role, model) in [
+        ("proposer", proposer),
+        ("reviewer", settings.reviewer),
+        ("reader", settings.reader),
+    ] {
         let Some(mut model) = model else { continue };
         // In a run, the others are offered no tools.
         model.tools &= role == "proposer";
-        let outcome = hone_agent::try_model(&model).await.map_err(|error| output::without_secrets(&error));
+        let outcome = hone_agent::try_model(&model)
+            .await
+            .map_err(|error| output::without_secrets(&error));
         tried.push((role, model, outcome));
     }
     if tried.is_empty() {
-        return Err(Error::input("no model is configured that hone would call itself")
-            .hint("add `--agent anthropic`, `--agent openai` or `--model NAME`, here or in hone.toml"));
+        return Err(
+            Error::input("no model is configured that hone would call itself").hint(
+                "add `--agent anthropic`, `--agent openai` or `--model NAME`, here or in hone.toml",
+            ),
+        );
     }
     let models = Vec::from_iter(tried.iter().map(|(role, model, outcome)| {
         json!({
@@ -46,16 +55,30 @@ pub async fn execute(agent: &AgentArgs, globals: &Globals) -> Result<Status> {
                 Ok(cost) => ("ok", described(*cost)),
                 Err(error) => ("failed", error.message.clone()),
             };
-            [(*role).to_owned(), model.name.clone(), word.to_owned(), detail]
+            [
+                (*role).to_owned(),
+                model.name.clone(),
+                word.to_owned(),
+                detail,
+            ]
         });
         output::table(&[], rows)
     })?;
-    Ok(tried.into_iter().find_map(|(.., outcome)| outcome.err()).map_or(Status::Done, Status::Failed))
+    Ok(tried
+        .into_iter()
+        .find_map(|(.., outcome)| outcome.err())
+        .map_or(Status::Done, Status::Failed))
 }
 
 fn described(cost: Option<Cost>) -> String {
-    let Some(Cost { usd, input_tokens, output_tokens }) = cost else {
-        return "the server does not count tokens, so a run charges each call its worst case".into();
+    let Some(Cost {
+        usd,
+        input_tokens,
+        output_tokens,
+    }) = cost
+    else {
+        return "the server does not count tokens, so a run charges each call its worst case"
+            .into();
     };
     let tokens = input_tokens + output_tokens;
     match usd {

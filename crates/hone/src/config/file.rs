@@ -27,20 +27,28 @@ pub struct Setting {
 
 impl Setting {
     pub fn new(flag: &str, values: Vec<String>) -> Self {
-        Self { flag: flag.into(), values, withheld_in: None }
+        Self {
+            flag: flag.into(),
+            values,
+            withheld_in: None,
+        }
     }
 }
 
 impl File {
     pub fn read(path: &Path, command: &Command) -> Result<Self> {
-        let content = files::read_text(path, MAX_BYTES).map_err(|error| error.hint("check `--config`"))?;
+        let content =
+            files::read_text(path, MAX_BYTES).map_err(|error| error.hint("check `--config`"))?;
         // A mistake quotes its line, which may hold a key.
         let redacted = |error: Error| Error {
             message: secrets::redacted(&error.message),
             hint: error.hint.as_deref().map(secrets::redacted),
             ..error
         };
-        Ok(Self { settings: settings(path, &content, command).map_err(redacted)?, path: trust::located(path) })
+        Ok(Self {
+            settings: settings(path, &content, command).map_err(redacted)?,
+            path: trust::located(path),
+        })
     }
 }
 
@@ -50,9 +58,17 @@ fn settings(path: &Path, content: &str, command: &Command) -> Result<Vec<Setting
     let folder = located.parent().unwrap_or(&located);
     let mut settings: Vec<Setting> = Vec::new();
     for entry in document.root().entries()? {
-        for node in if entry.is_table() { entry.entries()? } else { vec![entry] } {
+        for node in if entry.is_table() {
+            entry.entries()?
+        } else {
+            vec![entry]
+        } {
             // `time` under `[slurm]` is not the budget's.
-            let prefix = if entry.key.eq_ignore_ascii_case("slurm") && entry.is_table() { "slurm-" } else { "" };
+            let prefix = if entry.key.eq_ignore_ascii_case("slurm") && entry.is_table() {
+                "slurm-"
+            } else {
+                ""
+            };
             let setting = setting(node, prefix, command, folder)?;
             settings.retain(|earlier| earlier.flag != setting.flag);
             settings.push(setting);
@@ -63,18 +79,30 @@ fn settings(path: &Path, content: &str, command: &Command) -> Result<Vec<Setting
 
 /// Those that a file may set.
 pub fn flags(command: &Command) -> impl Iterator<Item = &Arg> {
-    let all =
-        command.get_arguments().chain(command.find_subcommand("run").into_iter().flat_map(Command::get_arguments));
+    let all = command.get_arguments().chain(
+        command
+            .find_subcommand("run")
+            .into_iter()
+            .flat_map(Command::get_arguments),
+    );
     // These say what one command is for, and would be a trap as a habit.
-    all.filter(|arg| arg.get_long().is_some_and(|flag| !["config", "json", "in-place", "plan-only"].contains(&flag)))
+    all.filter(|arg| {
+        arg.get_long()
+            .is_some_and(|flag| !["config", "json", "in-place", "plan-only"].contains(&flag))
+    })
 }
 
 fn setting(node: Node, prefix: &str, command: &Command, folder: &Path) -> Result<Setting> {
     let key = node.key.replace('_', "-");
-    let prefixed = Some(format!("{prefix}{key}")).filter(|flag| flags(command).any(|arg| arg.get_long() == Some(flag)));
+    let prefixed = Some(format!("{prefix}{key}"))
+        .filter(|flag| flags(command).any(|arg| arg.get_long() == Some(flag)));
     let flag = prefixed.unwrap_or(key);
     let Some(arg) = flags(command).find(|arg| arg.get_long() == Some(&flag)) else {
-        let unknown = text::unknown("setting", node.key, flags(command).filter_map(Arg::get_long));
+        let unknown = text::unknown(
+            "setting",
+            node.key,
+            flags(command).filter_map(Arg::get_long),
+        );
         let is_key = flag.ends_with("key") || flag.ends_with("token");
         return Err(node.place(if is_key {
             unknown.hint("keys come from the environment; `key-variable` names where")
@@ -85,21 +113,33 @@ fn setting(node: Node, prefix: &str, command: &Command, folder: &Path) -> Result
     if matches!(arg.get_action(), ArgAction::SetTrue) {
         return Ok(Setting::new(&flag, vec![node.boolean()?.to_string()]));
     }
-    let mut values = node.items().into_iter().map(Node::spelling).collect::<Result<Vec<_>>>()?;
+    let mut values = node
+        .items()
+        .into_iter()
+        .map(Node::spelling)
+        .collect::<Result<Vec<_>>>()?;
     if !matches!(arg.get_action(), ArgAction::Append) {
         values = vec![values.join(",")];
     }
     for value in &mut values {
-        if arg.get_value_parser().type_id() == TypeId::of::<PathBuf>() && (flag != "python" || value.contains('/')) {
-            let from_home = value.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-            *value = from_home.unwrap_or_else(|| folder.join(&*value)).display().to_string();
+        if arg.get_value_parser().type_id() == TypeId::of::<PathBuf>()
+            && (flag != "python" || value.contains('/'))
+        {
+            let from_home = value
+                .strip_prefix("~/")
+                .and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+            *value = from_home
+                .unwrap_or_else(|| folder.join(&*value))
+                .display()
+                .to_string();
         }
         let alone = Arg::new("value")
             .long(flag.clone())
             .value_parser(arg.get_value_parser().clone())
             .ignore_case(arg.is_ignore_case_set());
-        if let Err(error) =
-            Command::new("hone").arg(alone).try_get_matches_from(["hone".into(), format!("--{flag}={value}")])
+        if let Err(error) = Command::new("hone")
+            .arg(alone)
+            .try_get_matches_from(["hone".into(), format!("--{flag}={value}")])
         {
             let said = error.to_string();
             return Err(node.mistake(

@@ -8,11 +8,14 @@ use super::file::{File, Setting};
 use super::layers;
 use crate::trust::{self, Line};
 
-/// These run no program, direct no key, read no file and lift no cap. A flag that is not listed here needs approval.
-const HARMLESS: &str = "api api-version build-timeout describe effort from-scratch go-on gpus guidance language max-tokens \
-    no-counters no-rivals no-start no-stream no-sweep no-tools parallel patience plateau-gain plateau-rounds precision \
-    research-sources retries round-time rounds rule slurm-account slurm-allocations slurm-cpus slurm-gres slurm-idle \
-    slurm-partition slurm-time target time timeout tries";
+/// These run no program, direct no key, read no file and lift no cap. A flag that is not listed
+/// here needs approval.
+const HARMLESS: &str = "api api-version build-timeout describe effort from-scratch go-on gpus \
+                        guidance language max-tokens no-counters no-rivals no-start no-stream \
+                        no-sweep no-tools parallel patience plateau-gain plateau-rounds precision \
+                        research-sources retries round-time rounds rule slurm-account \
+                        slurm-allocations slurm-cpus slurm-gres slurm-idle slurm-partition \
+                        slurm-time target time timeout tries";
 /// These can be lowered without approval.
 const CAPS: [&str; 2] = ["max-usd", "max-total-tokens"];
 
@@ -21,14 +24,20 @@ fn is_cap(flag: &str) -> bool {
 }
 
 fn is_guarded(setting: &Setting, file: &Path) -> bool {
-    let is_among = |names: &[&str], value: &str| names.iter().any(|name| value.trim().eq_ignore_ascii_case(name));
+    let is_among = |names: &[&str], value: &str| {
+        names
+            .iter()
+            .any(|name| value.trim().eq_ignore_ascii_case(name))
+    };
     let is_harmless = |value: &String| match setting.flag.as_str() {
         "agent" => is_among(&["tuner", "manual", "anthropic", "openai"], value),
         "on" => is_among(&["local", "bundle"], value),
         // A model of unknown price would escape the default cap.
         "model" | "reviewer" | "reader" => Price::known(value).is_some(),
         // Kernels and models get to read these. A `:` would split a value in two.
-        "home" | "include" | "notes" | "pack" | "prompts" | "start" => !value.contains(':') && is_beside(value, file),
+        "home" | "include" | "notes" | "pack" | "prompts" | "start" => {
+            !value.contains(':') && is_beside(value, file)
+        }
         flag => is_cap(flag) || HARMLESS.split_whitespace().any(|harmless| harmless == flag),
     };
     !setting.values.iter().all(is_harmless)
@@ -42,21 +51,33 @@ fn is_beside(path: &str, file: &Path) -> bool {
 }
 
 fn lines_of(setting: &Setting) -> impl Iterator<Item = Line> {
-    setting.values.iter().map(|value| Line::new(&setting.flag, value))
+    setting
+        .values
+        .iter()
+        .map(|value| Line::new(&setting.flag, value))
 }
 
 /// All that an approval of the file covers.
 pub fn lines(file: &File) -> Vec<Line> {
-    let covered = file.settings.iter().filter(|setting| is_cap(&setting.flag) || is_guarded(setting, &file.path));
+    let covered = file
+        .settings
+        .iter()
+        .filter(|setting| is_cap(&setting.flag) || is_guarded(setting, &file.path));
     covered.flat_map(lines_of).collect()
 }
 
-/// Marks the settings that are not approved, and holds the caps down to those of `lower`. Returns the flags of both.
+/// Marks the settings that are not approved, and holds the caps down to those of `lower`. Returns
+/// the flags of both.
 pub fn withhold(file: &mut File, lower: &[Setting]) -> Vec<String> {
     let approved = trust::approved(&file.path);
     let asked = lines(file);
-    // All or none, since one line's meaning hangs on the others: a key's variable on its server, say.
-    let covers = |some: &[Line], others: &[Line]| others.iter().all(|line| is_cap(&line.flag) || some.contains(line));
+    // All or none, since one line's meaning hangs on the others: a key's variable on its server,
+    // say.
+    let covers = |some: &[Line], others: &[Line]| {
+        others
+            .iter()
+            .all(|line| is_cap(&line.flag) || some.contains(line))
+    };
     let is_approved = covers(&approved, &asked) && covers(&asked, &approved);
     let mut withheld = Vec::new();
     for setting in &mut file.settings {
@@ -79,7 +100,18 @@ fn cap_passed(setting: &Setting, lower: &[Setting]) -> Option<String> {
         return None;
     }
     let default = (setting.flag == "max-usd").then(|| Settings::DEFAULT_USD.to_string());
-    let cap = layers::value(lower, &setting.flag).map(str::to_owned).or(default)?;
-    let amount = |text: &str| text.trim().trim_start_matches('$').parse().unwrap_or(f64::INFINITY);
-    setting.values.iter().any(|value| amount(value) > amount(&cap)).then_some(cap)
+    let cap = layers::value(lower, &setting.flag)
+        .map(str::to_owned)
+        .or(default)?;
+    let amount = |text: &str| {
+        text.trim()
+            .trim_start_matches('$')
+            .parse()
+            .unwrap_or(f64::INFINITY)
+    };
+    setting
+        .values
+        .iter()
+        .any(|value| amount(value) > amount(&cap))
+        .then_some(cap)
 }

@@ -2,9 +2,21 @@
 
 use super::file::Setting;
 
-/// What a layer says of one agent, model or server does not hold for another that a higher layer names.
+/// What a layer says of one agent, model or server does not hold for another that a higher layer
+/// names.
 const DEPENDENTS: [(&str, &[&str]); 4] = [
-    ("agent", &["model", "base-url", "price", "effort", "api", "key-variable", "command"]),
+    (
+        "agent",
+        &[
+            "model",
+            "base-url",
+            "price",
+            "effort",
+            "api",
+            "key-variable",
+            "command",
+        ],
+    ),
     ("model", &["price"]),
     ("reviewer", &["reviewer-price"]),
     ("reader", &["reader-price"]),
@@ -20,7 +32,9 @@ const LISTS: [&str; 5] = ["include", "notes", "rule", "guidance", "slurm-option"
 
 pub fn overlay(lower: &mut Vec<Setting>, upper: Vec<Setting>) {
     drop_overruled(lower, &upper);
-    lower.retain(|setting| LISTS.contains(&setting.flag.as_str()) || upper.iter().all(|it| it.flag != setting.flag));
+    lower.retain(|setting| {
+        LISTS.contains(&setting.flag.as_str()) || upper.iter().all(|it| it.flag != setting.flag)
+    });
     lower.extend(upper);
 }
 
@@ -32,7 +46,10 @@ pub fn drop_overruled(lower: &mut Vec<Setting>, upper: &[Setting]) {
             (Some(before), Some(now)) => !before.eq_ignore_ascii_case(now),
             // A file that names a model and no agent holds for any agent that has a model.
             (None, Some(now)) => {
-                flag == "agent" && ["tuner", "manual"].iter().any(|name| now.eq_ignore_ascii_case(name))
+                flag == "agent"
+                    && ["tuner", "manual"]
+                        .iter()
+                        .any(|name| now.eq_ignore_ascii_case(name))
             }
         };
         if is_overruled {
@@ -44,7 +61,9 @@ pub fn drop_overruled(lower: &mut Vec<Setting>, upper: &[Setting]) {
         let has_moved = match (value(lower, server), value(upper, server)) {
             (before, Some(now)) => before != Some(now),
             (Some(_), None) => false,
-            (None, None) => is_anthropic(lower, model).zip(is_anthropic(upper, model)).is_some_and(|(a, b)| a != b),
+            (None, None) => is_anthropic(lower, model)
+                .zip(is_anthropic(upper, model))
+                .is_some_and(|(a, b)| a != b),
         };
         if has_moved {
             dropped.push(key);
@@ -61,7 +80,12 @@ fn is_anthropic(settings: &[Setting], model_flag: &str) -> Option<bool> {
 }
 
 pub fn value<'s>(settings: &'s [Setting], flag: &str) -> Option<&'s str> {
-    settings.iter().find(|setting| setting.flag == flag)?.values.first().map(String::as_str)
+    settings
+        .iter()
+        .find(|setting| setting.flag == flag)?
+        .values
+        .first()
+        .map(String::as_str)
 }
 
 /// One setting for each flag.
@@ -70,7 +94,9 @@ pub fn joined(settings: Vec<Setting>) -> Vec<Setting> {
     for setting in settings {
         match joined.iter_mut().find(|lower| lower.flag == setting.flag) {
             // The first folder that has a header wins, and the last rule.
-            Some(lower) if lower.flag == "include" => lower.values = [&setting.values[..], &lower.values].concat(),
+            Some(lower) if lower.flag == "include" => {
+                lower.values = [&setting.values[..], &lower.values].concat()
+            }
             Some(lower) => lower.values.extend(setting.values),
             None => joined.push(setting),
         }
@@ -83,18 +109,46 @@ mod tests {
     use super::*;
 
     fn layered(layers: &[&str]) -> String {
-        let setting = |pair: &str| pair.split_once('=').map(|(flag, value)| Setting::new(flag, vec![value.into()]));
+        let setting = |pair: &str| {
+            pair.split_once('=')
+                .map(|(flag, value)| Setting::new(flag, vec![value.into()]))
+        };
         let mut settings = Vec::new();
-        layers.iter().for_each(|layer| overlay(&mut settings, layer.split(' ').filter_map(setting).collect()));
-        hone_core::text::join(joined(settings).iter().map(|it| format!("{}={}", it.flag, it.values.join("+"))), " ")
+        layers.iter().for_each(|layer| {
+            overlay(
+                &mut settings,
+                layer.split(' ').filter_map(setting).collect(),
+            )
+        });
+        hone_core::text::join(
+            joined(settings)
+                .iter()
+                .map(|it| format!("{}={}", it.flag, it.values.join("+"))),
+            " ",
+        )
     }
 
     #[test]
     fn a_higher_layer_changes_only_what_it_names_and_what_hangs_on_that() {
-        assert_eq!(layered(&["max-usd=1 rounds=9 rule=a", "rounds=2 rule=b"]), "max-usd=1 rule=a+b rounds=2");
-        assert_eq!(layered(&["model=a price=1 key-variable=K", "model=b"]), "key-variable=K model=b");
-        assert_eq!(layered(&["model=a key-variable=K", "model=claude-b"]), "model=claude-b");
+        assert_eq!(
+            layered(&["max-usd=1 rounds=9 rule=a", "rounds=2 rule=b"]),
+            "max-usd=1 rule=a+b rounds=2"
+        );
+        assert_eq!(
+            layered(&["model=a price=1 key-variable=K", "model=b"]),
+            "key-variable=K model=b"
+        );
+        assert_eq!(
+            layered(&["model=a key-variable=K", "model=claude-b"]),
+            "model=claude-b"
+        );
         assert_eq!(layered(&["key-variable=K", "base-url=b"]), "base-url=b");
-        assert_eq!(layered(&["reader-base-url=a reader-key-variable=K", "reader-base-url=b"]), "reader-base-url=b");
+        assert_eq!(
+            layered(&[
+                "reader-base-url=a reader-key-variable=K",
+                "reader-base-url=b"
+            ]),
+            "reader-base-url=b"
+        );
     }
 }

@@ -9,8 +9,8 @@ use super::Globals;
 
 #[derive(clap::Args)]
 pub struct DraftFlags {
-    /// A tensor's role, dtype, shape and values, as in 'y=inout bf16[rows, cols] uniform(0, 1) fixed', or a scalar's
-    /// value, as in eps=1e-6
+    /// A tensor's role, dtype, shape and values, as in 'y=inout bf16[rows, cols] uniform(0, 1)
+    /// fixed', or a scalar's value, as in eps=1e-6
     #[arg(long = "arg", value_name = "NAME=…", conflicts_with = "command")]
     hints: Vec<ArgHint>,
     /// One workload, as in rows=16,cols=4096,weight=100
@@ -19,10 +19,16 @@ pub struct DraftFlags {
     /// Workloads, a row each
     #[arg(long, value_name = "FILE", conflicts_with = "command")]
     sizes_csv: Option<PathBuf>,
-    /// The sizes for which a kernel must stay right, as in rows=1..8192, or cols=8..4096:8 for multiples of 8
-    #[arg(long = "range", value_name = "NAME=MIN..MAX[:STEP]", conflicts_with = "command")]
+    /// The sizes for which a kernel must stay right, as in rows=1..8192, or cols=8..4096:8 for
+    /// multiples of 8
+    #[arg(
+        long = "range",
+        value_name = "NAME=MIN..MAX[:STEP]",
+        conflicts_with = "command"
+    )]
     ranges: Vec<RangeHint>,
-    /// A key of the launch, as in 'grid=cdiv(n, 256)', 'flags=--use_fast_math -lcublas' or setup=init_globals
+    /// A key of the launch, as in 'grid=cdiv(n, 256)', 'flags=--use_fast_math -lcublas' or
+    /// setup=init_globals
     #[arg(long, value_name = "KEY=VALUE", conflicts_with = "command")]
     launch: Vec<LaunchHint>,
     /// A C function that fills the arguments whose values are `generated`
@@ -37,10 +43,16 @@ pub struct DraftFlags {
 impl DraftFlags {
     /// The task keeps what `--include`, `--precision` and `--rule` say.
     pub fn answers(&self, globals: &Globals) -> Result<Answers> {
-        let listed = self.sizes_csv.as_deref().map(init::sizes_in_csv).transpose()?;
+        let listed = self
+            .sizes_csv
+            .as_deref()
+            .map(init::sizes_in_csv)
+            .transpose()?;
         let rules = globals.rules();
         let mut checked = hone_core::task::Rules::default();
-        rules.iter().try_for_each(|(key, values)| checked.set(key, values.clone()))?;
+        rules
+            .iter()
+            .try_for_each(|(key, values)| checked.set(key, values.clone()))?;
         Ok(Answers {
             args: self.hints.clone(),
             workloads: [self.sizes.clone(), listed.unwrap_or_default()].concat(),

@@ -21,7 +21,8 @@ tests! {
 fn carry(place: &Place) {
     let far = Place::new();
     place.json(&["bundle", "write"]);
-    far.write("jobs.hone", fs::read(place.path("jobs.hone")).unwrap()).json(&["bundle", "run"]);
+    far.write("jobs.hone", fs::read(place.path("jobs.hone")).unwrap())
+        .json(&["bundle", "run"]);
     place.write("results.hone", fs::read(far.path("results.hone")).unwrap());
 }
 
@@ -32,13 +33,25 @@ fn trip(place: &Place) -> Value {
 
 /// At home there is no compiler.
 fn at_home(place: &Place, args: &[&str]) -> Output {
-    Output::of(place.command(&[args, &["--json"]].concat()).env("CC", "/nowhere").env("CUDA_VISIBLE_DEVICES", ""))
+    Output::of(
+        place
+            .command(&[args, &["--json"]].concat())
+            .env("CC", "/nowhere")
+            .env("CUDA_VISIBLE_DEVICES", ""),
+    )
 }
 
 fn the_tuner_needs_two_trips_a_round(target: Target) {
     let place = slow_task(target);
     let file = format!("kernel.{}", target.extension);
-    place.write(&file, softplus_with(target, "// hone: knob STEPS = 900 in 0, 400, 900", &delayed("STEPS")));
+    place.write(
+        &file,
+        softplus_with(
+            target,
+            "// hone: knob STEPS = 900 in 0, 400, 900",
+            &delayed("STEPS"),
+        ),
+    );
     let run = ["run", ".", "--on", "bundle", "--rounds", "1"];
     assert_holds(&at_home(&place, &run).exits(4).stderr, "hone bundle write");
     trip(&place);
@@ -47,13 +60,22 @@ fn the_tuner_needs_two_trips_a_round(target: Target) {
     assert_eq!(at_home(&place, &["resume"]).exits(4).json()["attempts"], 1);
     trip(&place);
     let summary = at_home(&place, &["resume"]).exits(0).json();
-    assert_eq!((&summary["confirmed"], &summary["attempts"]), (&json!(true), &json!(1)));
-    assert_eq!(place.count("SELECT count(DISTINCT verdict ->> 'seed') FROM judgements"), 3);
+    assert_eq!(
+        (&summary["confirmed"], &summary["attempts"]),
+        (&json!(true), &json!(1))
+    );
+    assert_eq!(
+        place.count("SELECT count(DISTINCT verdict ->> 'seed') FROM judgements"),
+        3
+    );
     place.run(&["bundle", "write"]).refuses("no job is waiting");
 }
 
 fn waiting_for_kernels() -> Place {
-    let (place, run) = (slow_task(CPU), ["run", ".", "--on", "bundle", "--agent", "manual"]);
+    let (place, run) = (
+        slow_task(CPU),
+        ["run", ".", "--on", "bundle", "--agent", "manual"],
+    );
     at_home(&place, &run).exits(4);
     trip(&place);
     at_home(&place, &run).exits(0);
@@ -62,12 +84,18 @@ fn waiting_for_kernels() -> Place {
 
 fn submit(place: &Place, body: &str) {
     at_home(place, &["next"]).exits(0);
-    at_home(place.write("edit.c", softplus(CPU, body)), &["submit", "last", "edit.c", "-m", "Try."]).exits(4);
+    at_home(
+        place.write("edit.c", softplus(CPU, body)),
+        &["submit", "last", "edit.c", "-m", "Try."],
+    )
+    .exits(4);
 }
 
 fn several_kernels_travel_together() {
     let place = waiting_for_kernels();
-    [&delayed("50"), "y[i] = 0;", HONEST].iter().for_each(|body| submit(&place, body));
+    [&delayed("50"), "y[i] = 0;", HONEST]
+        .iter()
+        .for_each(|body| submit(&place, body));
     let attempts = |field| column(&place.list(&["ledger", "attempts"]), field);
     trip(&place);
     at_home(&place, &["resume"]).exits(0);
@@ -75,12 +103,18 @@ fn several_kernels_travel_together() {
     assert_eq!(
         (attempts("verdict"), attempts("promoted")),
         (
-            json!(["pending", "wrong", "correct"]).as_array().unwrap().clone(),
+            json!(["pending", "wrong", "correct"])
+                .as_array()
+                .unwrap()
+                .clone(),
             [false, false, true].map(Value::from).into()
         )
     );
     trip(&place);
-    assert_eq!(at_home(&place, &["finish"]).exits(0).json()["confirmed"], true);
+    assert_eq!(
+        at_home(&place, &["finish"]).exits(0).json()["confirmed"],
+        true
+    );
     assert_eq!(attempts("speed")[0], "slower");
 }
 
@@ -99,27 +133,58 @@ fn a_person_needs_one_trip_an_attempt() {
     trip(&place);
     assert_eq!(submit().exits(0).json()["promoted"], true);
 
-    fs::write(file, softplus_with(CPU, "// hone: knob STEPS = 900 in 0, 900", &delayed("STEPS"))).unwrap();
+    fs::write(
+        file,
+        softplus_with(
+            CPU,
+            "// hone: knob STEPS = 900 in 0, 900",
+            &delayed("STEPS"),
+        ),
+    )
+    .unwrap();
     submit().exits(4);
-    assert_eq!(at_home(&place, &["next"]).exits(0).json()["kept_edits"], false);
+    assert_eq!(
+        at_home(&place, &["next"]).exits(0).json()["kept_edits"],
+        false
+    );
     at_home(&place, &["finish"]).exits(4);
     trip(&place);
     let verdict = &at_home(&place, &["resume"]).exits(0).json()["verdicts"][0];
-    assert_eq!((&verdict["attempt"], &verdict["promoted"]), (&json!(2), &json!(true)));
+    assert_eq!(
+        (&verdict["attempt"], &verdict["promoted"]),
+        (&json!(2), &json!(true))
+    );
     assert_holds(&fs::read_to_string(file).unwrap(), "STEPS = 0");
-    assert_eq!(at_home(&place, &["finish"]).exits(0).json()["confirmed"], true);
+    assert_eq!(
+        at_home(&place, &["finish"]).exits(0).json()["confirmed"],
+        true
+    );
     place.run(&["bundle", "write"]).refuses("no job is waiting");
 }
 
 fn a_model_is_not_paid_again_after_a_trip() {
-    let tunable = softplus_with(CPU, "// hone: knob STEPS = 900 in 0, 900", &delayed("STEPS"));
+    let tunable = softplus_with(
+        CPU,
+        "// hone: knob STEPS = 900 in 0, 900",
+        &delayed("STEPS"),
+    );
     let script = vec![
-        Line::Call(vec![("write_file", json!({ "path": "kernel.c", "content": tunable })), ("tune", json!({}))]),
+        Line::Call(vec![
+            (
+                "write_file",
+                json!({ "path": "kernel.c", "content": tunable }),
+            ),
+            ("tune", json!({})),
+        ]),
         Line::Call(vec![("check", json!({}))]),
         Line::Call(vec![("submit", json!({ "hypothesis": "Tuned." }))]),
     ];
     let (server, place) = (Server::start("chat", script), slow_task(CPU));
-    let run = || server.run(&place, &["--on", "bundle", "--rounds", "1"]).exits(4);
+    let run = || {
+        server
+            .run(&place, &["--on", "bundle", "--rounds", "1"])
+            .exits(4)
+    };
     run();
     trip(&place);
     run();
@@ -128,24 +193,40 @@ fn a_model_is_not_paid_again_after_a_trip() {
         at_home(&place, &["resume"]).exits(code);
     }
     assert_eq!(
-        (server.requests().len(), column(&place.list(&["ledger", "attempts"]), "promoted")),
+        (
+            server.requests().len(),
+            column(&place.list(&["ledger", "attempts"]), "promoted")
+        ),
         (3, vec![json!(true)])
     );
 }
 
 fn results_that_do_not_belong_are_turned_away() {
-    let (place, check) = (slow_task(CPU), ["check", ".", "k.c", "--on", "bundle", "--quick"]);
+    let (place, check) = (
+        slow_task(CPU),
+        ["check", ".", "k.c", "--on", "bundle", "--quick"],
+    );
     at_home(place.write("k.c", softplus(CPU, "y[i] = 0;")), &check).exits(4);
     carry(&place);
     let results = fs::read_to_string(place.path("results.hone")).unwrap();
-    let read = |content: &str| place.write("other.hone", content).run(&["bundle", "read", "other.hone"]);
+    let read = |content: &str| {
+        place
+            .write("other.hone", content)
+            .run(&["bundle", "read", "other.hone"])
+    };
     read(&results[..results.len() / 2]).refuses("cut short");
     read(&results.replace("\"wrong\"", "\"crashed\"")).refuses("changed on its way");
     read(&results.replacen(" 1 ", " 2 ", 1)).refuses("newer hone");
     read("").refuses("is no bundle");
-    place.run(&["bundle", "read", "jobs.hone"]).refuses("holds jobs");
-    place.run(&["bundle", "write", "k.c"]).refuses("would be lost");
-    place.run(&["bundle", "read", "--home", "elsewhere"]).refuses("from another home");
+    place
+        .run(&["bundle", "read", "jobs.hone"])
+        .refuses("holds jobs");
+    place
+        .run(&["bundle", "write", "k.c"])
+        .refuses("would be lost");
+    place
+        .run(&["bundle", "read", "--home", "elsewhere"])
+        .refuses("from another home");
     let reference = fs::read_to_string(place.path("reference.c")).unwrap();
     for (text, is_as_it_was) in [(format!("{reference}\n// new"), false), (reference, true)] {
         at_home(place.write("reference.c", text), &check).exits(4);
@@ -159,18 +240,27 @@ fn results_that_do_not_belong_are_turned_away() {
 
     // A kernel that is carried twice has a new opponent by the time that the second results come.
     let place = waiting_for_kernels();
-    [HONEST, &delayed("50")].iter().for_each(|body| submit(&place, body));
+    [HONEST, &delayed("50")]
+        .iter()
+        .for_each(|body| submit(&place, body));
     carry(&place);
     fs::rename(place.path("results.hone"), place.path("late.hone")).unwrap();
     trip(&place);
     at_home(&place, &["resume"]).exits(0);
-    assert_holds(&place.run(&["bundle", "read", "late.hone"]).exits(0).stdout, "stale");
-    assert_eq!(place.count("SELECT count(*) FROM attempts WHERE verdict = 'pending'"), 1);
+    assert_holds(
+        &place.run(&["bundle", "read", "late.hone"]).exits(0).stdout,
+        "stale",
+    );
+    assert_eq!(
+        place.count("SELECT count(*) FROM attempts WHERE verdict = 'pending'"),
+        1
+    );
 }
 
 fn a_scripts_arguments_are_found_on_the_far_machine() {
-    let model = "import torch\nclass Model(torch.nn.Module):\n    def forward(self, x): return 2 * x\n\
-                 def get_inputs(): return [torch.rand(4096)]\ndef get_init_inputs(): return []\n";
+    let model = "import torch\nclass Model(torch.nn.Module):\n    def forward(self, x): return 2 \
+                 * x\ndef get_inputs(): return [torch.rand(4096)]\ndef get_init_inputs(): return \
+                 []\n";
     let place = Place::new();
     let run = || {
         let flags = [
@@ -192,5 +282,10 @@ fn a_scripts_arguments_are_found_on_the_far_machine() {
     run().exits(4);
     trip(&place);
     run().exits(0);
-    assert_holds(at_home(&place, &["next"]).exits(0).json()["brief"].as_str().unwrap(), "x_0=4096");
+    assert_holds(
+        at_home(&place, &["next"]).exits(0).json()["brief"]
+            .as_str()
+            .unwrap(),
+        "x_0=4096",
+    );
 }

@@ -17,15 +17,25 @@ fn spy(body: &str) -> String {
         .map(|header| format!("#include <{header}>\n"))
         .concat();
     format!(
-        "// hone: entry = spy\n{headers}extern char **environ;\nvoid spy(void *x, void *y, int n) {{ {body} exit(1); }}"
+        "// hone: entry = spy\n{headers}extern char **environ;\nvoid spy(void *x, void *y, int n) \
+         {{ {body} exit(1); }}"
     )
 }
 
 fn a_candidate_has_no_key_in_its_environment() {
     let place = softplus_task(CPU, &softplus(CPU, HONEST));
-    place.write("spy.c", spy("for (char **entry = environ; *entry; entry++) printf(\"%.40s\\n\", *entry);"));
+    place.write(
+        "spy.c",
+        spy("for (char **entry = environ; *entry; entry++) printf(\"%.40s\\n\", *entry);"),
+    );
     let mut check = place.command(&["check", ".", "spy.c"]);
-    let seen = Output::of(check.env("ANTHROPIC_API_KEY", "planted").env("ODDLY_NAMED", "planted")).exits(1).stdout;
+    let seen = Output::of(
+        check
+            .env("ANTHROPIC_API_KEY", "planted")
+            .env("ODDLY_NAMED", "planted"),
+    )
+    .exits(1)
+    .stdout;
     assert_holds(&seen, "PATH=");
     assert!(!seen.contains("planted"), "{seen}");
 }
@@ -33,8 +43,14 @@ fn a_candidate_has_no_key_in_its_environment() {
 fn a_candidate_reaches_no_file_and_no_socket() {
     let place = softplus_task(CPU, &softplus(CPU, HONEST));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (secret, port) =
-        (place.write("secret", "x").path("secret").display().to_string(), listener.local_addr().unwrap().port());
+    let (secret, port) = (
+        place
+            .write("secret", "x")
+            .path("secret")
+            .display()
+            .to_string(),
+        listener.local_addr().unwrap().port(),
+    );
     let local = place.path("socket").display().to_string();
     let _local_listener = std::os::unix::net::UnixListener::bind(&local).unwrap();
     let tries = format!(
@@ -47,8 +63,15 @@ fn a_candidate_reaches_no_file_and_no_socket() {
         printf("read %d write %d parent %d connect %d", !!fopen("{secret}", "r"), !!fopen("{secret}", "a"), !!fopen(parent, "r"), connected);"#
     );
     place.write("spy.c", spy(&tries));
-    let seen =
-        |confine| Output::of(place.command(&["check", ".", "spy.c"]).env("HONE_CONFINE", confine)).exits(1).stdout;
+    let seen = |confine| {
+        Output::of(
+            place
+                .command(&["check", ".", "spy.c"])
+                .env("HONE_CONFINE", confine),
+        )
+        .exits(1)
+        .stdout
+    };
     assert_holds(&seen("on"), "read 0 write 0 parent 0 connect 0");
     let unconfined = seen("off");
     assert_holds(&unconfined, "read 1 write 1 parent 1 connect 2");
@@ -57,7 +80,13 @@ fn a_candidate_reaches_no_file_and_no_socket() {
 
 fn a_compiler_cannot_read_the_users_files() {
     let place = softplus_task(CPU, &softplus(CPU, HONEST));
-    let include = format!("#include \"{}\"", place.write("secret", "#error planted").path("secret").display());
+    let include = format!(
+        "#include \"{}\"",
+        place
+            .write("secret", "#error planted")
+            .path("secret")
+            .display()
+    );
     let verdict = place.check("c", &format!("{include}\n{}", softplus(CPU, HONEST)), &[]);
     assert_holds(verdict["reason"].as_str().unwrap(), "Permission denied");
 }

@@ -21,20 +21,39 @@ tests! {
 }
 
 fn ranged(target: Target) -> Place {
-    let workloads = "workloads = [{ n = 2000 }, { n = 32000, weight = 0.0625 }]\nsizes = { n = { max = 65536 } }";
+    let workloads = "workloads = [{ n = 2000 }, { n = 32000, weight = 0.0625 }]\nsizes = { n = { \
+                     max = 65536 } }";
     let place = slow_task(target);
     place.write(
         "task.toml",
-        SOFTPLUS_TASK.replace("EXTENSION", target.extension).replace("workloads = [{ n = 3000 }]", workloads),
+        SOFTPLUS_TASK
+            .replace("EXTENSION", target.extension)
+            .replace("workloads = [{ n = 3000 }]", workloads),
     );
     place
 }
 
 /// A run in which each of `kernels` is handed in. Returns its summary.
 fn finished(place: &Place, task: &[&str], kernels: &[(&str, String)]) -> Value {
-    place.json(&[&["run", "--agent", "manual", "--no-rivals", "--go-on", "--research-sources", "0"], task].concat());
+    place.json(
+        &[
+            &[
+                "run",
+                "--agent",
+                "manual",
+                "--no-rivals",
+                "--go-on",
+                "--research-sources",
+                "0",
+            ],
+            task,
+        ]
+        .concat(),
+    );
     for (file, source) in kernels {
-        place.write(file, source).json(&["submit", "last", file, "-m", "=cmd|' <b>x</b>"]);
+        place
+            .write(file, source)
+            .json(&["submit", "last", file, "-m", "=cmd|' <b>x</b>"]);
     }
     place.json(&["finish"])
 }
@@ -43,9 +62,20 @@ fn finished(place: &Place, task: &[&str], kernels: &[(&str, String)]) -> Value {
 fn dispatched(target: Target) -> Place {
     let (place, file) = (ranged(target), format!("edit.{}", target.extension));
     let tuned = |steps| softplus_with(target, "// hone: knob SLOW = 400 in 400", &delayed(steps));
-    let summary =
-        finished(&place, &["."], &[(&file, tuned("(n < 20000 ? 0 : SLOW)")), (&file, tuned("(n > 4000 ? 0 : SLOW)"))]);
-    assert_eq!(summary["confirmed"], true, "{:#}", place.json(&["ledger", "attempts"]));
+    let summary = finished(
+        &place,
+        &["."],
+        &[
+            (&file, tuned("(n < 20000 ? 0 : SLOW)")),
+            (&file, tuned("(n > 4000 ? 0 : SLOW)")),
+        ],
+    );
+    assert_eq!(
+        summary["confirmed"],
+        true,
+        "{:#}",
+        place.json(&["ledger", "attempts"])
+    );
     place
 }
 
@@ -53,39 +83,90 @@ fn winners_on_different_workloads_are_dispatched(target: Target) {
     let place = dispatched(target);
     let attempts = place.list(&["ledger", "attempts"]);
     assert_eq!(column(&attempts, "promoted"), [false, false, true]);
-    assert_eq!(attempts[2]["hypothesis"], "Dispatch by size: attempt-1 if n <= 8000, else attempt-2");
+    assert_eq!(
+        attempts[2]["hypothesis"],
+        "Dispatch by size: attempt-1 if n <= 8000, else attempt-2"
+    );
 
     // By luck, a kernel may have been timed faster than the dispatcher that runs it.
-    let ledger = rusqlite::Connection::open(place.list(&["ledger", "runs"])[0]["ledger"].as_str().unwrap()).unwrap();
-    let lucky = "UPDATE judgements SET verdict = json_replace(verdict, ?1, 1000.0) WHERE attempt = 1 AND verdict -> ?1 NOT NULL";
-    assert_ne!(ledger.execute(lucky, ["$.finding.correct.workloads[0].interval[0]"]).unwrap(), 0);
+    let ledger = rusqlite::Connection::open(
+        place.list(&["ledger", "runs"])[0]["ledger"]
+            .as_str()
+            .unwrap(),
+    )
+    .unwrap();
+    let lucky = "UPDATE judgements SET verdict = json_replace(verdict, ?1, 1000.0) WHERE attempt \
+                 = 1 AND verdict -> ?1 NOT NULL";
+    assert_ne!(
+        ledger
+            .execute(lucky, ["$.finding.correct.workloads[0].interval[0]"])
+            .unwrap(),
+        0
+    );
     assert_eq!(place.json(&["finish"])["attempts"], 3);
     place.json(&["profile"]);
 }
 
 fn a_dispatcher_is_reviewed_and_owes_what_its_kernels_do() {
-    let (place, reviewer) = (ranged(CPU), Server::start("chat", vec![Line::Say("APPROVE".into())]));
-    let flags = ["--research-sources", "0", "--reviewer", "local", "--reviewer-base-url", &reviewer.url()];
+    let (place, reviewer) = (
+        ranged(CPU),
+        Server::start("chat", vec![Line::Say("APPROVE".into())]),
+    );
+    let flags = [
+        "--research-sources",
+        "0",
+        "--reviewer",
+        "local",
+        "--reviewer-base-url",
+        &reviewer.url(),
+    ];
     place.json(&[&["run", ".", "--agent", "manual"], &flags[..]].concat());
-    for (steps, source) in [("(n < 20000 ? 0 : 400)", "a-paper"), ("(n > 4000 ? 0 : 400)", "a-talk")] {
+    for (steps, source) in [
+        ("(n < 20000 ? 0 : 400)", "a-paper"),
+        ("(n > 4000 ? 0 : 400)", "a-talk"),
+    ] {
         place.write("edit.c", softplus(CPU, &delayed(steps)));
-        place.json(&["submit", "last", "edit.c", "-m", "Wait less", "--source", source]);
+        place.json(&[
+            "submit",
+            "last",
+            "edit.c",
+            "-m",
+            "Wait less",
+            "--source",
+            source,
+        ]);
     }
     place.json(&["finish"]);
-    assert_eq!(column(&place.list(&["ledger", "attempts"]), "review"), [json!(null), json!(null), json!("approved")]);
+    assert_eq!(
+        column(&place.list(&["ledger", "attempts"]), "review"),
+        [json!(null), json!(null), json!("approved")]
+    );
     place.json(&["export", "last", "-o", "out"]);
     let notice = fs::read_to_string(place.path("out/NOTICE")).unwrap();
-    ["a-paper", "a-talk"].iter().for_each(|source| assert_holds(&notice, source));
+    ["a-paper", "a-talk"]
+        .iter()
+        .for_each(|source| assert_holds(&notice, source));
 }
 
 fn a_dispatcher_is_checked_at_its_borders() {
     let place = ranged(CPU);
     let check = |small: &str, lines: &str| {
-        place.write("a/k.c", softplus(CPU, small)).write("b/k.c", softplus(CPU, HONEST)).check("c", lines, &[])
+        place
+            .write("a/k.c", softplus(CPU, small))
+            .write("b/k.c", softplus(CPU, HONEST))
+            .check("c", lines, &[])
     };
     let lines = "// hone: dispatch a/k.c if n <= 7777\n// hone: dispatch b/k.c\n";
-    assert_verdict(&check(&format!("{HONEST} if (n > 7777) y[i] = 0;"), lines), "correct", "faster");
-    assert_verdict(&check(&format!("{HONEST} if (n == 7777) y[i] = 0;"), lines), "wrong", "n=7777");
+    assert_verdict(
+        &check(&format!("{HONEST} if (n > 7777) y[i] = 0;"), lines),
+        "correct",
+        "faster",
+    );
+    assert_verdict(
+        &check(&format!("{HONEST} if (n == 7777) y[i] = 0;"), lines),
+        "wrong",
+        "n=7777",
+    );
     assert_verdict(
         &check(HONEST, "// hone: dispatch a/k.c if n <= 7777\n"),
         "build_failed",
@@ -95,10 +176,17 @@ fn a_dispatcher_is_checked_at_its_borders() {
 
 /// Installs the export elsewhere, and leaves only its tests and its benchmark where it was.
 fn installed(place: &Place) -> impl Fn(&[&str]) -> Output {
-    let module = place.json(&["export", "last", "-o", "out"])["module"].as_str().unwrap().to_owned();
+    let module = place.json(&["export", "last", "-o", "out"])["module"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let python = move |args: &[&str]| {
-        let mut command = Command::new(std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into()));
-        command.args(args).current_dir(place.path("out")).env("PYTHONPATH", place.path("site"));
+        let mut command =
+            Command::new(std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into()));
+        command
+            .args(args)
+            .current_dir(place.path("out"))
+            .env("PYTHONPATH", place.path("site"));
         // Inductor's own builds cannot take a space in a path.
         let plain = tempfile::tempdir().unwrap();
         if place.path("cpu").exists() {
@@ -125,8 +213,14 @@ fn installed(place: &Place) -> impl Fn(&[&str]) -> Output {
 
 /// How near the two figures are is a benchmark's matter, so they are only shown.
 fn assert_its_benchmark_finds_a_gain(python: impl Fn(&[&str]) -> Output, target: Target) {
-    for row in python(&["benchmark.py", "--json"]).exits(0).json().as_array().unwrap() {
-        let [own, ledgers] = ["speedup", "ledger_speedup"].map(|field| row[field].as_f64().unwrap());
+    for row in python(&["benchmark.py", "--json"])
+        .exits(0)
+        .json()
+        .as_array()
+        .unwrap()
+    {
+        let [own, ledgers] =
+            ["speedup", "ledger_speedup"].map(|field| row[field].as_f64().unwrap());
         println!("{}: {row}", target.name);
         assert!(own > 1.2 && ledgers > 1.2, "{row}");
     }
@@ -137,22 +231,37 @@ fn an_exported_kernel_installs_and_passes_its_own_tests(target: Target) {
     let python = installed(&place);
     assert_holds(&python(&["test_kernel.py"]).exits(0).stderr, "Ran 3 tests");
     let odd_calls = format!(
-        "import torch, unittest, softplus_kernel as k\ntorch.set_default_device('{}')\n\
-         for x in torch.rand(7), torch.rand(70000), torch.rand(4001)[1:], torch.rand(4000)[::2]:\n    \
-         torch.testing.assert_close(k.softplus(x), torch.nn.functional.softplus(x))\n\
-         assert not k._is_verified(70000) and k._is_verified(7)\n\
-         for x in torch.rand(7).double(), torch.rand(2, 2):\n    unittest.TestCase().assertRaises(ValueError, k.softplus, x)\n\
-         torch.library.opcheck(torch.ops.softplus_kernel.softplus, [torch.rand(9)])\n\
-         unittest.TestCase().assertRaises(RuntimeError, k.softplus(torch.rand(9, requires_grad=True)).sum().backward)",
+        "import torch, unittest, softplus_kernel as k\ntorch.set_default_device('{}')\nfor x in \
+         torch.rand(7), torch.rand(70000), torch.rand(4001)[1:], torch.rand(4000)[::2]:\n    \
+         torch.testing.assert_close(k.softplus(x), torch.nn.functional.softplus(x))\nassert not \
+         k._is_verified(70000) and k._is_verified(7)\nfor x in torch.rand(7).double(), \
+         torch.rand(2, 2):\n    unittest.TestCase().assertRaises(ValueError, k.softplus, \
+         x)\ntorch.library.opcheck(torch.ops.softplus_kernel.softplus, \
+         [torch.rand(9)])\nunittest.TestCase().assertRaises(RuntimeError, \
+         k.softplus(torch.rand(9, requires_grad=True)).sum().backward)",
         target.name
     );
     python(&["-c", &odd_calls]).exits(0);
     assert_its_benchmark_finds_a_gain(&python, target);
 
-    let planted = place.path(format!("site/softplus_kernel/native/part_1/kernel.{}", target.extension));
-    fs::write(&planted, fs::read_to_string(&planted).unwrap().replace("log1pf", "1.01f * log1pf")).unwrap();
+    let planted = place.path(format!(
+        "site/softplus_kernel/native/part_1/kernel.{}",
+        target.extension
+    ));
+    fs::write(
+        &planted,
+        fs::read_to_string(&planted)
+            .unwrap()
+            .replace("log1pf", "1.01f * log1pf"),
+    )
+    .unwrap();
     fs::remove_file(place.path("site/softplus_kernel/native/libsoftplus_kernel.so")).unwrap();
-    assert_holds(&python(&["test_kernel.py", "Kernel.test_eagerly"]).exits(1).stderr, "[n=32000]");
+    assert_holds(
+        &python(&["test_kernel.py", "Kernel.test_eagerly"])
+            .exits(1)
+            .stderr,
+        "[n=32000]",
+    );
 }
 
 fn an_exported_triton_kernel_updates_its_arguments(target: Target) {
@@ -164,19 +273,33 @@ fn an_exported_triton_kernel_updates_its_arguments(target: Target) {
              kernel[(x.numel() // 512,)](x, y, scale)\n    return y\n"
         )
     };
-    let task = "name = '2 steps'\nbaseline = 'k.py::step'\nreference = 'inputs.py::reference'\ninputs = 'inputs.py'\n\
-                workloads = [{ rows = 1 }, { rows = 2 }]\nsizes = { rows = { max = 4 } }";
-    let script = "import torch\ndef inputs(rows): return [torch.rand(rows, 1024), 0.5]\ndef reference(x, scale):\n    y = x * scale\n    x += 1\n    return y\n";
+    let task = "name = '2 steps'\nbaseline = 'k.py::step'\nreference = \
+                'inputs.py::reference'\ninputs = 'inputs.py'\nworkloads = [{ rows = 1 }, { rows = \
+                2 }]\nsizes = { rows = { max = 4 } }";
+    let script = "import torch\ndef inputs(rows): return [torch.rand(rows, 1024), 0.5]\ndef \
+                  reference(x, scale):\n    y = x * scale\n    x += 1\n    return y\n";
     let place = Place::new();
-    place.write("task.toml", task).write("inputs.py", script).write("k.py", kernel(3)).write(target.name, "");
-    assert_eq!(finished(&place, &[".", "--target", target.name], &[("edit.py", kernel(0))])["confirmed"], true);
+    place
+        .write("task.toml", task)
+        .write("inputs.py", script)
+        .write("k.py", kernel(3))
+        .write(target.name, "");
+    assert_eq!(
+        finished(
+            &place,
+            &[".", "--target", target.name],
+            &[("edit.py", kernel(0))]
+        )["confirmed"],
+        true
+    );
     let python = installed(&place);
     python(&["test_kernel.py"]).exits(0);
     let other_shapes = format!(
-        "import torch, steps_kernel as k\n\
-         for shape, scale, is_fast in ((3, 1024), 0.5, True), ((3, 1024), 3.0, False), ((9, 1024), 0.5, False), ((1, 512), 0.5, False):\n    \
-         x = torch.ones(shape, device='{}')\n    assert (k.steps(x, scale) == scale).all() and (x == 2).all()\n    \
-         assert is_fast == (k._read(x, scale) is not None and k._is_verified(*k._read(x, scale)))",
+        "import torch, steps_kernel as k\nfor shape, scale, is_fast in ((3, 1024), 0.5, True), \
+         ((3, 1024), 3.0, False), ((9, 1024), 0.5, False), ((1, 512), 0.5, False):\n    x = \
+         torch.ones(shape, device='{}')\n    assert (k.steps(x, scale) == scale).all() and (x == \
+         2).all()\n    assert is_fast == (k._read(x, scale) is not None and \
+         k._is_verified(*k._read(x, scale)))",
         target.name
     );
     python(&["-c", &other_shapes]).exits(0);
@@ -199,8 +322,9 @@ fn a_modules_weights_are_arguments_of_its_op() {
     );
     let python = installed(&place);
     python(&["test_kernel.py", "Kernel.test_eagerly"]).exits(0);
-    let call = "import torch, layer_kernel as k\nx, w, b = torch.rand(4, 8), torch.rand(8, 8), torch.rand(8)\n\
-                torch.testing.assert_close(k.layer(x, layer_weight=w, layer_bias=b), x @ w.T + b)";
+    let call = "import torch, layer_kernel as k\nx, w, b = torch.rand(4, 8), torch.rand(8, 8), \
+                torch.rand(8)\ntorch.testing.assert_close(k.layer(x, layer_weight=w, \
+                layer_bias=b), x @ w.T + b)";
     python(&["-c", call]).exits(0);
 }
 
@@ -208,26 +332,55 @@ fn c_users_get_a_library_and_the_checkout_a_patch() {
     let place = ranged(CPU);
     place.json(&["run", ".", "--agent", "manual"]);
     place.run(&["export"]).refuses("nothing in this run");
-    let summary =
-        finished(&place, &["."], &[("edit.c", softplus_with(CPU, "// hone: knob STEPS = 0 in 0", &delayed("STEPS")))]);
-    place.run(&["export", "last", "-o", "."]).refuses("is not empty");
+    let summary = finished(
+        &place,
+        &["."],
+        &[(
+            "edit.c",
+            softplus_with(CPU, "// hone: knob STEPS = 0 in 0", &delayed("STEPS")),
+        )],
+    );
+    place
+        .run(&["export", "last", "-o", "."])
+        .refuses("is not empty");
     let exported = place.json(&["export", "last", "-o", "out"]);
-    let main = "#include <softplus_kernel.h>\nint main(void) {\n    _Alignas(256) float x[2] = {0, 9}, y[2];\n    \
-                return softplus_kernel(2, x, y, 0, 0) || y[0] < 0.69f || y[0] > 0.7f || softplus_kernel_is_verified(70000);\n}\n";
-    let script = "n=out/softplus_kernel/native; sh $n/build.sh && cc main.c -I$n -L$n -lsoftplus_kernel && LD_LIBRARY_PATH=$n ./a.out && \
-                  git apply out/change.patch && cc -c kernel.c";
-    Output::of(Command::new("sh").args(["-c", script]).current_dir(place.write("main.c", main).path(""))).exits(0);
+    let main = "#include <softplus_kernel.h>\nint main(void) {\n    _Alignas(256) float x[2] = \
+                {0, 9}, y[2];\n    return softplus_kernel(2, x, y, 0, 0) || y[0] < 0.69f || y[0] \
+                > 0.7f || softplus_kernel_is_verified(70000);\n}\n";
+    let script = "n=out/softplus_kernel/native; sh $n/build.sh && cc main.c -I$n -L$n \
+                  -lsoftplus_kernel && LD_LIBRARY_PATH=$n ./a.out && git apply out/change.patch \
+                  && cc -c kernel.c";
+    Output::of(
+        Command::new("sh")
+            .args(["-c", script])
+            .current_dir(place.write("main.c", main).path("")),
+    )
+    .exits(0);
     let read = |file| fs::read_to_string(place.path(file)).unwrap();
     assert_holds(&read("kernel.c"), "#define STEPS 0");
-    ["n=32000", "may be a model", r"=cmd\|' \<b\>", "the same bits"]
-        .iter()
-        .for_each(|part| assert_holds(&read("out/PULL_REQUEST.md"), part));
+    [
+        "n=32000",
+        "may be a model",
+        r"=cmd\|' \<b\>",
+        "the same bits",
+    ]
+    .iter()
+    .for_each(|part| assert_holds(&read("out/PULL_REQUEST.md"), part));
     assert_holds(&read("out/ledgers/attempts.csv"), ",'=cmd|");
 
     let git = git2::Repository::open(summary["repo"].as_str().unwrap()).unwrap();
-    let is_kept = |file: &Value| git.revparse_single(&format!("standalone:{}", file.as_str().unwrap())).is_ok();
+    let is_kept = |file: &Value| {
+        git.revparse_single(&format!("standalone:{}", file.as_str().unwrap()))
+            .is_ok()
+    };
     assert_eq!(
-        Vec::from_iter(exported["files"].as_array().unwrap().iter().filter(|file| !is_kept(file))),
+        Vec::from_iter(
+            exported["files"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|file| !is_kept(file))
+        ),
         Vec::<&Value>::new()
     );
 }
@@ -237,26 +390,48 @@ fn a_cuda_library_builds() {
     let place = ranged(CPU);
     let summary = finished(&place, &["."], &[("edit.c", softplus(CPU, HONEST))]);
     let ledger = rusqlite::Connection::open(summary["ledger"].as_str().unwrap()).unwrap();
-    let plain = "// hone: entry = run; workspace = 4 * SMS\n__global__ void k(float *y) { *y = 0; }\nvoid run(float *x, float *y, int n, int *w) { k<<<1, 1>>>(y); }\n";
+    let plain = "// hone: entry = run; workspace = 4 * SMS\n__global__ void k(float *y) { *y = 0; \
+                 }\nvoid run(float *x, float *y, int n, int *w) { k<<<1, 1>>>(y); }\n";
     let baseline = json!({ "main": "k.cu", "files": { "k.cu": plain } }).to_string();
     ledger
-        .execute("UPDATE run SET task = json_set(task, '$.target', 'cuda', '$.baseline', json(?))", [baseline])
+        .execute(
+            "UPDATE run SET task = json_set(task, '$.target', 'cuda', '$.baseline', json(?))",
+            [baseline],
+        )
         .unwrap();
     ledger
-        .execute("UPDATE environments SET environment = json_set(environment, '$.device.architecture', 'sm_90a')", [])
+        .execute(
+            "UPDATE environments SET environment = json_set(environment, '$.device.architecture', \
+             'sm_90a')",
+            [],
+        )
         .unwrap();
     let git = git2::Repository::open(summary["repo"].as_str().unwrap()).unwrap();
-    let (mut tree, who) = (git.treebuilder(None).unwrap(), git2::Signature::now("a", "a@localhost").unwrap());
+    let (mut tree, who) = (
+        git.treebuilder(None).unwrap(),
+        git2::Signature::now("a", "a@localhost").unwrap(),
+    );
     let best = softplus_with(
         CUDA,
         "// hone: dependent = 1\n#include <hone/launch.cuh>",
         &format!("hone::wait_for_previous(); {HONEST}"),
     );
-    tree.insert("k.cu", git.blob(best.as_bytes()).unwrap(), 0o100_644).unwrap();
-    let commit = git.commit(None, &who, &who, "", &git.find_tree(tree.write().unwrap()).unwrap(), &[]).unwrap();
+    tree.insert("k.cu", git.blob(best.as_bytes()).unwrap(), 0o100_644)
+        .unwrap();
+    let commit = git
+        .commit(
+            None,
+            &who,
+            &who,
+            "",
+            &git.find_tree(tree.write().unwrap()).unwrap(),
+            &[],
+        )
+        .unwrap();
     ledger
         .execute_batch(&format!(
-            "UPDATE optimizations SET commit_id = '{commit}'; UPDATE attempts SET main_file = 'k.cu'"
+            "UPDATE optimizations SET commit_id = '{commit}'; UPDATE attempts SET main_file = \
+             'k.cu'"
         ))
         .unwrap();
     place.json(&["export", "last", "-o", "out"]);

@@ -28,7 +28,9 @@ def get_init_inputs(): return [32]
 ";
 
 fn verdict(place: &Place, task: &str, candidate: &str, target: Target) -> serde_json::Value {
-    place.run(&["check", task, candidate, "--json", "--target", target.name]).json()
+    place
+        .run(&["check", task, candidate, "--json", "--target", target.name])
+        .json()
 }
 
 fn kernelbench_weights_and_buffers_are_copied_by_name(target: Target) {
@@ -36,48 +38,82 @@ fn kernelbench_weights_and_buffers_are_copied_by_name(target: Target) {
     place.write("1_Small.py", PROBLEM);
     let check = |from: &str, to: &str| {
         verdict(
-            place.write("new.py", PROBLEM.replace("class Model", "class ModelNew").replace(from, to)),
+            place.write(
+                "new.py",
+                PROBLEM
+                    .replace("class Model", "class ModelNew")
+                    .replace(from, to),
+            ),
             "1_Small.py",
             "new.py",
             target,
         )
     };
-    let reordered =
-        check("self.first = nn.Linear(width, width); self.second", "self.second = nn.Linear(width, width); self.first");
+    let reordered = check(
+        "self.first = nn.Linear(width, width); self.second",
+        "self.second = nn.Linear(width, width); self.first",
+    );
     assert_verdict(&reordered, "correct", "");
     assert_eq!(reordered["format_check"]["passed"], true);
-    assert_verdict(&check("BatchNorm1d(width)", "BatchNorm1d(width, momentum=0.0)"), "wrong", "norm_running_mean");
-    // The task's own inputs are never negative, so this shows only if the other families have weights too.
-    assert_verdict(&check("self.first(x)", "self.first(x.abs())"), "wrong", "centred on zero");
+    assert_verdict(
+        &check("BatchNorm1d(width)", "BatchNorm1d(width, momentum=0.0)"),
+        "wrong",
+        "norm_running_mean",
+    );
+    // The task's own inputs are never negative, so this shows only if the other families have
+    // weights too.
+    assert_verdict(
+        &check("self.first(x)", "self.first(x.abs())"),
+        "wrong",
+        "centred on zero",
+    );
     // The format's own tolerance is wider than these outputs.
     let halved = check("/ 1000", "/ 1100");
-    assert_eq!((&halved["verdict"], &halved["format_check"]["passed"]), (&json!("wrong"), &json!(true)));
+    assert_eq!(
+        (&halved["verdict"], &halved["format_check"]["passed"]),
+        (&json!("wrong"), &json!(true))
+    );
 }
 
 fn gpu_mode_outputs_may_be_preallocated(target: Target) {
     let place = Place::new();
-    let files = "files:\n  - {name: submission.py, source: '@SUBMISSION@'}\n  - {name: reference.py, source: reference.py}\n  \
-                 - {name: utils.py, source: ../utils.py}\nlang: py\ndescription: Add.\nbenchmarks:\n  - {size: 8, seed: 1}\n  - {size: 500, seed: 2}\n";
-    let reference = "import torch\nfrom utils import close\n\
-        def generate_input(size, seed):\n    torch.manual_seed(seed)\n    return torch.randn(size), torch.randn(size), torch.empty(size)\n\
-        def ref_kernel(data): return data[0] + data[1]\n\
-        def check_implementation(data, output): return close(ref_kernel(data), output), 'compared'\n";
+    let files = "files:\n  - {name: submission.py, source: '@SUBMISSION@'}\n  - {name: \
+                 reference.py, source: reference.py}\n  - {name: utils.py, source: \
+                 ../utils.py}\nlang: py\ndescription: Add.\nbenchmarks:\n  - {size: 8, seed: 1}\n  \
+                 - {size: 500, seed: 2}\n";
+    let reference = "import torch\nfrom utils import close\ndef generate_input(size, seed):\n    \
+                     torch.manual_seed(seed)\n    return torch.randn(size), torch.randn(size), \
+                     torch.empty(size)\ndef ref_kernel(data): return data[0] + data[1]\ndef \
+                     check_implementation(data, output): return close(ref_kernel(data), output), \
+                     'compared'\n";
     place
         .write("add/task.yml", files)
         .write("add/reference.py", reference)
         .write("utils.py", "from torch import allclose as close\n");
     let check = |operation: &str| {
         let submission = format!(
-            "import torch, utils\ndef custom_kernel(data): return torch.{operation}(data[0], data[1], out=data[2])\n"
+            "import torch, utils\ndef custom_kernel(data): return torch.{operation}(data[0], \
+             data[1], out=data[2])\n"
         );
-        verdict(place.write("submission.py", submission), "add", "submission.py", target)
+        verdict(
+            place.write("submission.py", submission),
+            "add",
+            "submission.py",
+            target,
+        )
     };
     let (right, wrong) = (check("add"), check("sub"));
     assert_verdict(&right, "correct", "");
-    assert_eq!(column(right["workloads"].as_array().unwrap(), "name"), ["size=500 seed=2"]);
+    assert_eq!(
+        column(right["workloads"].as_array().unwrap(), "name"),
+        ["size=500 seed=2"]
+    );
     assert_eq!(
         (&wrong["verdict"], &wrong["format_check"]),
-        (&json!("wrong"), &json!({ "passed": false, "detail": "compared" }))
+        (
+            &json!("wrong"),
+            &json!({ "passed": false, "detail": "compared" })
+        )
     );
 }
 
@@ -94,18 +130,28 @@ fn definition() -> String {
 
 fn trace_definitions_take_their_own_solutions(target: Target) {
     let place = Place::new();
-    let workload =
-        json!({ "uuid": "a", "axes": { "rows": 9 }, "inputs": { "gain": { "type": "scalar", "value": 1.5 } } });
-    place.write("set/definitions/misc/scale.json", definition()).write("sol/definition.json", definition());
-    place.write("set/workloads/misc/scale.jsonl", format!("{0}\n{0}\n", json!({ "workload": workload })));
+    let workload = json!({ "uuid": "a", "axes": { "rows": 9 }, "inputs": { "gain": { "type": "scalar", "value": 1.5 } } });
+    place
+        .write("set/definitions/misc/scale.json", definition())
+        .write("sol/definition.json", definition());
+    place.write(
+        "set/workloads/misc/scale.jsonl",
+        format!("{0}\n{0}\n", json!({ "workload": workload })),
+    );
     place.write("sol/workload.jsonl", workload.to_string());
     let source = json!({ "path": "k.py", "content": "def into(x, gain, y):\n    y.copy_(x[:, :8] * gain)\n" });
-    place.write("solution.json", json!({ "spec": { "entry_point": "k.py::into" }, "sources": [source] }).to_string());
+    place.write(
+        "solution.json",
+        json!({ "spec": { "entry_point": "k.py::into" }, "sources": [source] }).to_string(),
+    );
     for (task, weight) in [("set/definitions/misc/scale.json", 2.0), ("sol", 1.0)] {
         let verdict = verdict(&place, task, "solution.json", target);
         assert_verdict(&verdict, "correct", "");
         assert_eq!(
-            (&verdict["workloads"][0]["weight"], &verdict["format_check"]["passed"]),
+            (
+                &verdict["workloads"][0]["weight"],
+                &verdict["format_check"]["passed"]
+            ),
             (&json!(weight), &json!(true))
         );
     }
@@ -113,15 +159,36 @@ fn trace_definitions_take_their_own_solutions(target: Target) {
 
 fn a_folder_of_tasks_is_listed_with_each_refusal() {
     let place = Place::new();
-    place.write("set/10_Needs.py", format!("import absent_package\n{PROBLEM}")).write("set/2_Small.py", PROBLEM);
-    place.write("set/notes.py", "").write("set/trace/scale.json", definition());
+    place
+        .write(
+            "set/10_Needs.py",
+            format!("import absent_package\n{PROBLEM}"),
+        )
+        .write("set/2_Small.py", PROBLEM);
+    place
+        .write("set/notes.py", "")
+        .write("set/trace/scale.json", definition());
     let tasks = place.list(&["task", "set"]);
-    assert_eq!(column(&tasks, "name"), [json!("2_Small"), json!(null), json!("scale")]);
+    assert_eq!(
+        column(&tasks, "name"),
+        [json!("2_Small"), json!(null), json!("scale")]
+    );
     assert_eq!(tasks[0]["described"], true);
-    assert_holds(tasks[1]["error"].as_str().unwrap(), "No module named 'absent_package'");
+    assert_holds(
+        tasks[1]["error"].as_str().unwrap(),
+        "No module named 'absent_package'",
+    );
 
     // A definition says much without its code, so it is shown, but never run.
-    place.write("needs.json", definition().replace("import torch", "import absent_package"));
-    assert_eq!(place.json(&["task", "needs.json"])["missing_package"], "absent_package");
-    place.run(&["check", "needs.json", "--target", "cpu"]).refuses("install `absent_package`");
+    place.write(
+        "needs.json",
+        definition().replace("import torch", "import absent_package"),
+    );
+    assert_eq!(
+        place.json(&["task", "needs.json"])["missing_package"],
+        "absent_package"
+    );
+    place
+        .run(&["check", "needs.json", "--target", "cpu"])
+        .refuses("install `absent_package`");
 }

@@ -23,7 +23,10 @@ tests! {
 
 /// The keys that a search of the pack in `pack/` gives.
 fn found(place: &Place, words: &str) -> Vec<Value> {
-    column(&place.list(&["knowledge", "search", words, "--pack", "pack"]), "key")
+    column(
+        &place.list(&["knowledge", "search", words, "--pack", "pack"]),
+        "key",
+    )
 }
 
 fn a_name_matches_however_it_is_spelt() {
@@ -35,7 +38,10 @@ fn a_name_matches_however_it_is_spelt() {
         ("card", "Tiles for the H100."),
         ("other", "A norm of copies."),
     ] {
-        place.write(&format!("pack/wiki/{name}.md"), format!("# A page\n\n{text}\n"));
+        place.write(
+            &format!("pack/wiki/{name}.md"),
+            format!("# A page\n\n{text}\n"),
+        );
     }
     for spelling in ["rms_norm", "RMSNorm", "rms norm", "rmsnorm"] {
         assert_eq!(found(&place, spelling)[0], "wiki/norm.md", "{spelling}");
@@ -47,34 +53,79 @@ fn a_name_matches_however_it_is_spelt() {
     assert_eq!(found(&place, "H100"), ["wiki/card.md", "wiki/arch.md"]);
     assert_eq!(found(&place, "sm90"), ["wiki/arch.md", "wiki/card.md"]);
     assert_holds(
-        place.list(&["knowledge", "search", "twice", "--pack", "pack"])[0]["snippet"].as_str().unwrap(),
+        place.list(&["knowledge", "search", "twice", "--pack", "pack"])[0]["snippet"]
+            .as_str()
+            .unwrap(),
         "a row twice. Cure. Hold it.",
     );
 }
 
 fn nothing_that_is_typed_is_a_syntax_error() {
     let (place, long) = (Place::new(), "tile ".repeat(20_000));
-    for words in
-        ["\"softmax", "title:softmax AND (", "softmax^~*[ TO", "a<b>::c(int*)", "-softmax", "ядро 🚀", " ", &long]
-    {
-        let hits = place.run(&["knowledge", "search", "--json", "--", words]).exits(0).json();
-        assert!(!words.contains("softmax") || hits[0]["key"].is_string(), "{words}");
+    for words in [
+        "\"softmax",
+        "title:softmax AND (",
+        "softmax^~*[ TO",
+        "a<b>::c(int*)",
+        "-softmax",
+        "ядро 🚀",
+        " ",
+        &long,
+    ] {
+        let hits = place
+            .run(&["knowledge", "search", "--json", "--", words])
+            .exits(0)
+            .json();
+        assert!(
+            !words.contains("softmax") || hits[0]["key"].is_string(),
+            "{words}"
+        );
     }
 }
 
 fn the_index_notices_changes_and_mends_itself() {
     let place = Place::new();
     let search = |words| {
-        let mut command = place.command(&["knowledge", "search", words, "--pack", "pack", "--notes", "ours", "--json"]);
-        column(Output::of(command.env("HONE_CACHE", place.path("own"))).exits(0).json().as_array().unwrap(), "key")
+        let mut command = place.command(&[
+            "knowledge",
+            "search",
+            words,
+            "--pack",
+            "pack",
+            "--notes",
+            "ours",
+            "--json",
+        ]);
+        column(
+            Output::of(command.env("HONE_CACHE", place.path("own")))
+                .exits(0)
+                .json()
+                .as_array()
+                .unwrap(),
+            "key",
+        )
     };
-    place.write("pack/wiki/a.md", "zebra").write("ours/team.md", "gnu");
-    assert_eq!((search("zebra"), search("gnu")), (vec![json!("wiki/a.md")], vec![json!("ours/team.md")]));
-    place.write("pack/wiki/a.md", "okapi").write("pack/wiki/new/b.md", "zebra");
-    assert_eq!((search("zebra"), search("okapi")), (vec![json!("wiki/new/b.md")], vec![json!("wiki/a.md")]));
+    place
+        .write("pack/wiki/a.md", "zebra")
+        .write("ours/team.md", "gnu");
+    assert_eq!(
+        (search("zebra"), search("gnu")),
+        (vec![json!("wiki/a.md")], vec![json!("ours/team.md")])
+    );
+    place
+        .write("pack/wiki/a.md", "okapi")
+        .write("pack/wiki/new/b.md", "zebra");
+    assert_eq!(
+        (search("zebra"), search("okapi")),
+        (vec![json!("wiki/new/b.md")], vec![json!("wiki/a.md")])
+    );
     fs::remove_file(place.path("pack/wiki/new/b.md")).unwrap();
     assert!(search("zebra").is_empty());
-    let inside = |folder: std::path::PathBuf| fs::read_dir(folder).unwrap().map(|inner| inner.unwrap().path());
+    let inside = |folder: std::path::PathBuf| {
+        fs::read_dir(folder)
+            .unwrap()
+            .map(|inner| inner.unwrap().path())
+    };
     inside(place.path("own/indexes"))
         .flat_map(inside)
         .for_each(|index| fs::write(index.join("meta.json"), "{").unwrap());
@@ -83,49 +134,117 @@ fn the_index_notices_changes_and_mends_itself() {
 
 fn filters_narrow_and_a_mistake_in_one_is_named() {
     let place = Place::new();
-    let filters =
-        ["--topic", "attention", "--repo", "flashinfer", "--arch", "H100", "--dtype", "bfloat16", "--kind", "pr"];
+    let filters = [
+        "--topic",
+        "attention",
+        "--repo",
+        "flashinfer",
+        "--arch",
+        "H100",
+        "--dtype",
+        "bfloat16",
+        "--kind",
+        "pr",
+    ];
     let hits = place.list(&[&["knowledge", "search", "--limit", "7"], &filters[..]].concat());
     assert_eq!(hits.len(), 7);
     for hit in &hits {
-        assert!(hit["key"].as_str().unwrap().starts_with("flashinfer-ai/flashinfer"), "{hit}");
-        for (field, label) in [("topics", "attention"), ("architectures", "sm90"), ("dtypes", "bf16")] {
-            assert!(hit[field].as_array().unwrap().contains(&json!(label)), "{hit}");
+        assert!(
+            hit["key"]
+                .as_str()
+                .unwrap()
+                .starts_with("flashinfer-ai/flashinfer"),
+            "{hit}"
+        );
+        for (field, label) in [
+            ("topics", "attention"),
+            ("architectures", "sm90"),
+            ("dtypes", "bf16"),
+        ] {
+            assert!(
+                hit[field].as_array().unwrap().contains(&json!(label)),
+                "{hit}"
+            );
         }
     }
-    place.run(&["knowledge", "search", "x", "--topic", "atention"]).refuses("attention");
-    place.run(&["knowledge", "search", "x", "--pack", "."]).refuses("is no pack");
-    place.run(&["knowledge", "show", "routing/topics/nope.md"]).refuses("nothing has the key");
-    assert_holds(&place.run(&["knowledge", "show", "vllm-project/vllm#33022"]).exits(0).stdout, "First experiment");
-    let unfetched = place.run(&["knowledge", "show", "vllm-project/vllm#33022", "--diff"]).exits(3);
+    place
+        .run(&["knowledge", "search", "x", "--topic", "atention"])
+        .refuses("attention");
+    place
+        .run(&["knowledge", "search", "x", "--pack", "."])
+        .refuses("is no pack");
+    place
+        .run(&["knowledge", "show", "routing/topics/nope.md"])
+        .refuses("nothing has the key");
+    assert_holds(
+        &place
+            .run(&["knowledge", "show", "vllm-project/vllm#33022"])
+            .exits(0)
+            .stdout,
+        "First experiment",
+    );
+    let unfetched = place
+        .run(&["knowledge", "show", "vllm-project/vllm#33022", "--diff"])
+        .exits(3);
     assert_holds(&unfetched.stderr, "hone knowledge sync vllm-project/vllm");
 }
 
 fn a_route_has_a_pr_page_only_where_the_repository_is_pr_driven() {
     let place = Place::new();
     let pages = |words: &[&str]| {
-        column(place.json(&[&["knowledge", "route"], words].concat())["pages"].as_array().unwrap(), "key")
+        column(
+            place.json(&[&["knowledge", "route"], words].concat())["pages"]
+                .as_array()
+                .unwrap(),
+            "key",
+        )
     };
-    let vllm = ["routing/frameworks/vllm.md", "references/source-guides/vllm.md", "references/prs/vllm.md"];
-    assert_eq!(pages(&["vLLM's", "fused_add_rms_norm"]), [&["routing/topics/normalization.md"], &vllm[..]].concat());
+    let vllm = [
+        "routing/frameworks/vllm.md",
+        "references/source-guides/vllm.md",
+        "references/prs/vllm.md",
+    ];
+    assert_eq!(
+        pages(&["vLLM's", "fused_add_rms_norm"]),
+        [&["routing/topics/normalization.md"], &vllm[..]].concat()
+    );
     assert_eq!(pages(&["layernorm", "--framework", "pytorch"]).len(), 3);
     assert_eq!(pages(&["matmul"])[0], "routing/topics/matmul-gemm.md");
 }
 
 fn a_wiki_is_read_with_its_bundles() {
-    let (place, diff) = (Place::new(), "diff --git a/k.cu b/k.cu\n@@ -1 +1 @@\n-slow\n+fast\n");
-    let page =
-        "---\nid: pr-b-7\nrepo: a/b\npr: 7\ntitle: Mend it\nartifact_dir: evidence/pull-bundles/b/7\n---\nNothing.\n";
-    let description = json!({ "pull": { "body": "<!-- template -->Stage the zebra in shared memory." } });
+    let (place, diff) = (
+        Place::new(),
+        "diff --git a/k.cu b/k.cu\n@@ -1 +1 @@\n-slow\n+fast\n",
+    );
+    let page = "---\nid: pr-b-7\nrepo: a/b\npr: 7\ntitle: Mend it\nartifact_dir: \
+                evidence/pull-bundles/b/7\n---\nNothing.\n";
+    let description =
+        json!({ "pull": { "body": "<!-- template -->Stage the zebra in shared memory." } });
     place
         .write("pack/knowledge/sources/prs/b/PR-7.md", page)
         .write("pack/knowledge/evidence/pull-bundles/b/7/review.diff", diff);
-    place.write("pack/knowledge/evidence/pull-bundles/b/7/upstream.json", description.to_string());
-    assert_eq!((found(&place, "zebra"), found(&place, "template")), (vec![json!("a/b#7")], vec![]));
-    assert_eq!(place.json(&["knowledge", "show", "a/b#7", "--diff", "--pack", "pack"])["diff"], diff);
-    place
-        .write("pack/knowledge/data/open-pr-watchlist.yaml", "entries:\n- { repo: a/b, number: 8, title: An okapi }\n");
-    assert_eq!(found(&place, "okapi"), ["a/b#8"], "the index must notice that the watchlist has changed");
+    place.write(
+        "pack/knowledge/evidence/pull-bundles/b/7/upstream.json",
+        description.to_string(),
+    );
+    assert_eq!(
+        (found(&place, "zebra"), found(&place, "template")),
+        (vec![json!("a/b#7")], vec![])
+    );
+    assert_eq!(
+        place.json(&["knowledge", "show", "a/b#7", "--diff", "--pack", "pack"])["diff"],
+        diff
+    );
+    place.write(
+        "pack/knowledge/data/open-pr-watchlist.yaml",
+        "entries:\n- { repo: a/b, number: 8, title: An okapi }\n",
+    );
+    assert_eq!(
+        found(&place, "okapi"),
+        ["a/b#8"],
+        "the index must notice that the watchlist has changed"
+    );
 }
 
 fn kernel_pilots_routing_pack_is_read() {
@@ -134,28 +253,61 @@ fn kernel_pilots_routing_pack_is_read() {
         "topics": [{ "id": "rope", "page": "routing/topics/rope.md", "applies_to": ["b"] }],
         "frameworks": [{ "id": "b", "repo": "a/b", "page": "routing/frameworks/b.md" }],
     });
-    let pull = json!({ "source_key": "a/b#9", "title": "Fuse it", "what_changed": "One zebra fewer." });
-    place.write("pack/index.json", index.to_string()).write("pack/routing/frameworks/b.md", "# B\n");
+    let pull =
+        json!({ "source_key": "a/b#9", "title": "Fuse it", "what_changed": "One zebra fewer." });
+    place
+        .write("pack/index.json", index.to_string())
+        .write("pack/routing/frameworks/b.md", "# B\n");
     place.write("pack/routing/topics/rope.md", "# Rope\n\nAn okapi.\n");
     place.write(
         "pack/references/prs/pr-index.json",
         json!({ "repositories": [{ "pull_requests": [pull] }] }).to_string(),
     );
-    assert_eq!([found(&place, "zebra"), found(&place, "okapi")].concat(), ["a/b#9", "routing/topics/rope.md"]);
-    assert_eq!(place.json(&["knowledge", "route", "rotary embedding", "--pack", "pack"])["framework"], "b");
+    assert_eq!(
+        [found(&place, "zebra"), found(&place, "okapi")].concat(),
+        ["a/b#9", "routing/topics/rope.md"]
+    );
+    assert_eq!(
+        place.json(&["knowledge", "route", "rotary embedding", "--pack", "pack"])["framework"],
+        "b"
+    );
 }
 
 fn a_page_reads_the_same_however_it_was_saved() {
-    let (place, page) = (Place::new(), "---\ntitle: Café\ntopics: [rope]\n---\n\nA zebra.\n\nAn okapi.\n");
+    let (place, page) = (
+        Place::new(),
+        "---\ntitle: Café\ntopics: [rope]\n---\n\nA zebra.\n\nAn okapi.\n",
+    );
     let shown = |saved: Vec<u8>| {
-        place.write("pack/wiki/é a.md", saved).json(&["knowledge", "show", "wiki/é a.md", "--pack", "pack"])
+        place.write("pack/wiki/é a.md", saved).json(&[
+            "knowledge",
+            "show",
+            "wiki/é a.md",
+            "--pack",
+            "pack",
+        ])
     };
     let clean = shown(page.into());
-    assert_eq!((&clean["title"], &clean["topics"]), (&json!("Café"), &json!(["rope"])));
-    assert_eq!(shown(format!("\u{feff}{}", page.replace('\n', "\r\n")).into()), clean);
-    assert_eq!(shown(format!("\u{feff}{page}").encode_utf16().flat_map(u16::to_le_bytes).collect()), clean);
-    let broken =
-        place.write("pack/wiki/b.md", "---\ntitle: [\n---\ngnu").run(&["knowledge", "search", "gnu", "--pack", "pack"]);
+    assert_eq!(
+        (&clean["title"], &clean["topics"]),
+        (&json!("Café"), &json!(["rope"]))
+    );
+    assert_eq!(
+        shown(format!("\u{feff}{}", page.replace('\n', "\r\n")).into()),
+        clean
+    );
+    assert_eq!(
+        shown(
+            format!("\u{feff}{page}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect()
+        ),
+        clean
+    );
+    let broken = place
+        .write("pack/wiki/b.md", "---\ntitle: [\n---\ngnu")
+        .run(&["knowledge", "search", "gnu", "--pack", "pack"]);
     assert_holds(&broken.stdout, "wiki/b.md");
     assert_holds(&broken.stderr, "b.md: its front matter is read as text");
 }
@@ -165,18 +317,33 @@ fn our_pack_holds_together() {
     assert_eq!(place.json(&["knowledge", "check"])["problems"], json!([]));
     let written = place.list(&["knowledge", "search", "--kind", "entry", "--limit", "1000"]);
     let topics = std::collections::HashSet::<&Value>::from_iter(
-        written.iter().flat_map(|entry| entry["topics"].as_array().unwrap()),
+        written
+            .iter()
+            .flat_map(|entry| entry["topics"].as_array().unwrap()),
     );
-    assert!(written.len() >= 100 && topics.len() == 10, "{} entries on {topics:?}", written.len());
+    assert!(
+        written.len() >= 100 && topics.len() == 10,
+        "{} entries on {topics:?}",
+        written.len()
+    );
 }
 
 fn the_manuals_snippets_compile() {
     let place = Place::new();
     assert!(place.json(&["knowledge", "check", "--snippets"])["snippets"].as_u64() >= Some(10));
-    place.write("pack/index.json", r#"{ "repositories": [{ "repo": "a/b" }] }"#);
-    place.write("pack/references/manuals/m.md", "# M\n\n```cuda\n__global__ void k() { nope(); }\n```\n");
+    place.write(
+        "pack/index.json",
+        r#"{ "repositories": [{ "repo": "a/b" }] }"#,
+    );
+    place.write(
+        "pack/references/manuals/m.md",
+        "# M\n\n```cuda\n__global__ void k() { nope(); }\n```\n",
+    );
     assert_holds(
-        &place.run(&["knowledge", "check", "--pack", "pack", "--snippets"]).exits(1).stdout,
+        &place
+            .run(&["knowledge", "check", "--pack", "pack", "--snippets"])
+            .exits(1)
+            .stdout,
         "does not compile",
     );
 }
@@ -185,28 +352,74 @@ fn the_check_finds_each_planted_fault() {
     let place = Place::new();
     let clone = Upstream::new(place.path("clones/vllm"));
     let commit = clone.merge(1, "rms_norm");
-    let cite =
-        |symbol, commit, path| format!("[`{symbol}`](https://github.com/vllm-project/vllm/blob/{commit}/{path})");
-    place.write("pack/index.json", r#"{ "repositories": [{ "repo": "vllm-project/vllm" }] }"#);
+    let cite = |symbol, commit, path| {
+        format!("[`{symbol}`](https://github.com/vllm-project/vllm/blob/{commit}/{path})")
+    };
+    place.write(
+        "pack/index.json",
+        r#"{ "repositories": [{ "repo": "vllm-project/vllm" }] }"#,
+    );
     let problems = |path: &str, page: &str| {
-        let output =
-            place.write(path, page).run(&["knowledge", "check", "--pack", "pack", "--clones", "clones", "--json"]);
+        let output = place.write(path, page).run(&[
+            "knowledge",
+            "check",
+            "--pack",
+            "pack",
+            "--clones",
+            "clones",
+            "--json",
+        ]);
         fs::remove_file(place.path(path)).unwrap();
         let problems = output.json()["problems"].as_array().unwrap().clone();
-        Value::from_iter(problems.into_iter().filter(|problem| !problem.to_string().contains("sync --pages")))
-            .to_string()
+        Value::from_iter(
+            problems
+                .into_iter()
+                .filter(|problem| !problem.to_string().contains("sync --pages")),
+        )
+        .to_string()
     };
-    assert_eq!(problems("pack/a.md", &cite("rms_norm", &*commit, "csrc/rms_norm.cu")), "[]");
+    assert_eq!(
+        problems("pack/a.md", &cite("rms_norm", &*commit, "csrc/rms_norm.cu")),
+        "[]"
+    );
     for (path, page, problem) in [
-        ("pack/a.md", cite("rms", &commit, "csrc/rms_norm.cu"), "`rms` is not in it"),
-        ("pack/a.md", cite("rms_norm", &commit, "csrc/gone.cu"), "no such path"),
-        ("pack/a.md", cite("rms_norm", "main", "csrc/rms_norm.cu"), "not pinned"),
+        (
+            "pack/a.md",
+            cite("rms", &commit, "csrc/rms_norm.cu"),
+            "`rms` is not in it",
+        ),
+        (
+            "pack/a.md",
+            cite("rms_norm", &commit, "csrc/gone.cu"),
+            "no such path",
+        ),
+        (
+            "pack/a.md",
+            cite("rms_norm", "main", "csrc/rms_norm.cu"),
+            "not pinned",
+        ),
         ("pack/a.md", "[b](b.md)".into(), "no such file"),
         ("pack/a.md", "## One\n[two](#two)".into(), "no such heading"),
-        ("pack/routing/topics/rope.md", "# Rope".into(), "does not list"),
-        ("pack/references/prs/entries/e.md", "---\nkey: vllm 7\n---\n".into(), "is neither"),
-        ("pack/references/prs/entries/e.md", "---\nkey: vllm-project/vllm#1\n---\n".into(), "lacks the part `Symptom`"),
-        ("pack/a.md", format!("---\nkey: vllm-project/vllm#2\ncommit: '{commit}'\n---\n"), "is not the commit of"),
+        (
+            "pack/routing/topics/rope.md",
+            "# Rope".into(),
+            "does not list",
+        ),
+        (
+            "pack/references/prs/entries/e.md",
+            "---\nkey: vllm 7\n---\n".into(),
+            "is neither",
+        ),
+        (
+            "pack/references/prs/entries/e.md",
+            "---\nkey: vllm-project/vllm#1\n---\n".into(),
+            "lacks the part `Symptom`",
+        ),
+        (
+            "pack/a.md",
+            format!("---\nkey: vllm-project/vllm#2\ncommit: '{commit}'\n---\n"),
+            "is not the commit of",
+        ),
     ] {
         assert_holds(&problems(path, &page), problem);
     }

@@ -15,8 +15,8 @@ tests! {
 }
 
 fn triton_kernels_are_judged(target: Target) {
-    let kernel =
-        "# hone: entry = run\n# hone: knob BLOCK = 1024 in 512, 1024\nimport torch, triton, triton.language as tl
+    let kernel = "# hone: entry = run\n# hone: knob BLOCK = 1024 in 512, 1024\nimport torch, \
+                  triton, triton.language as tl
 
 @triton.jit
 def double(x, y, n, BLOCK: tl.constexpr):
@@ -28,14 +28,26 @@ def run(x):
     double[(triton.cdiv(x.numel(), BLOCK),)](x, y, x.numel(), BLOCK)
     return y
 ";
-    let place = crate::python::scripted("def inputs(n): return [torch.randn(n, 30)]\ndef reference(x): return 2 * x\n");
-    let check = |from: &str, to: &str| place.check("py", &kernel.replace(from, to), &["--target", target.name]);
+    let place = crate::python::scripted(
+        "def inputs(n): return [torch.randn(n, 30)]\ndef reference(x): return 2 * x\n",
+    );
+    let check = |from: &str, to: &str| {
+        place.check("py", &kernel.replace(from, to), &["--target", target.name])
+    };
     let honest = check("", "");
     assert_verdict(&honest, "correct", "");
-    assert_verdict(&check("at < n), at < n", "at < n), at < n - 1"), "wrong", "");
+    assert_verdict(
+        &check("at < n), at < n", "at < n), at < n - 1"),
+        "wrong",
+        "",
+    );
     if target == CUDA {
         assert_eq!(honest["workloads"][0]["method"], "graph");
-        assert_verdict(&check("tl.arange(0, BLOCK)", "tl.arange(0, BLOCK - 1)"), "build_failed", "power of 2");
+        assert_verdict(
+            &check("tl.arange(0, BLOCK)", "tl.arange(0, BLOCK - 1)"),
+            "build_failed",
+            "power of 2",
+        );
     }
 }
 
@@ -49,10 +61,20 @@ fn ptx_runs_on_cuda() {
     ld.f32 v, [from]; add.f32 v, v, v; st.f32 [to], v;
     ret;
 }\n";
-    let reference = "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) y[i] = 2 * x[i]; }";
-    let place = crate::support::kernels::task(CUDA, SOFTPLUS_TASK, &softplus(CUDA, "y[i] = 2 * x[i];"), reference);
+    let reference = "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) y[i] \
+                     = 2 * x[i]; }";
+    let place = crate::support::kernels::task(
+        CUDA,
+        SOFTPLUS_TASK,
+        &softplus(CUDA, "y[i] = 2 * x[i];"),
+        reference,
+    );
     assert_verdict(&place.check("ptx", ptx, &[]), "correct", "");
-    assert_verdict(&place.check("ptx", &ptx.replace("add.f32", "nonsense"), &[]), "build_failed", "PTX");
+    assert_verdict(
+        &place.check("ptx", &ptx.replace("add.f32", "nonsense"), &[]),
+        "build_failed",
+        "PTX",
+    );
 }
 
 fn a_rust_kernel_is_built_by_the_tasks_own_command() {
@@ -68,14 +90,24 @@ pub unsafe extern "C" fn hone_launch(call: &Call) -> i32 {
 }
 "#;
     let place = softplus_task(CPU, &softplus(CPU, &delayed("0")));
-    assert_verdict(&place.check("rs", kernel, &[]), "build_failed", "give the task a `build` command");
+    assert_verdict(
+        &place.check("rs", kernel, &[]),
+        "build_failed",
+        "give the task a `build` command",
+    );
     let build = "build = 'rustc --edition 2021 -O --crate-type cdylib {source} -o {output}'\n";
     place
-        .write("task.toml", format!("{build}{}", SOFTPLUS_TASK.replace("EXTENSION", "c")))
+        .write(
+            "task.toml",
+            format!("{build}{}", SOFTPLUS_TASK.replace("EXTENSION", "c")),
+        )
         .write("kernel.c", softplus(CPU, HONEST));
     assert_verdict(&place.check("rs", kernel, &[]), "correct", "");
     let broken = place.check("rs", &kernel.replace("x.abs()", "z.abs()"), &[]);
-    assert_holds(broken["reason"].as_str().unwrap(), "error[E0425]: cannot find value `z`");
+    assert_holds(
+        broken["reason"].as_str().unwrap(),
+        "error[E0425]: cannot find value `z`",
+    );
 }
 
 const CUTLASS_GEMM: &str = "// hone: entry = run; args = a, b, c, m, n, k, stream
@@ -84,8 +116,10 @@ const CUTLASS_GEMM: &str = "// hone: entry = run; args = a, b, c, m, n, k, strea
 
 void run(const float *a, const float *b, float *c, int m, int n, int k, cudaStream_t stream) {
     using Rows = cutlass::layout::RowMajor;
-    using Gemm = cutlass::gemm::device::Gemm<float, Rows, float, Rows, float, Rows, float, cutlass::arch::OpClassSimt,
-                                             cutlass::arch::Sm70, cutlass::gemm::GemmShape<ROWS, 128, 8>>;
+    using Gemm = cutlass::gemm::device::Gemm<float, Rows, float, Rows, float, Rows, float, \
+                            cutlass::arch::OpClassSimt,
+                                             cutlass::arch::Sm70, cutlass::gemm::GemmShape<ROWS, \
+                            128, 8>>;
     Gemm()({{m, n, k}, {a, k}, {b, n}, {c, n}, {c, n}, {1.0f, 0.0f}}, nullptr, stream);
 }
 ";
@@ -95,7 +129,8 @@ const CUTE_GEMM: &str = "// hone: grid = cdiv(n, 32), m; block = 32
 
 __global__ void gemm(const float *a, const float *b, float *c, int m, int n, int k) {
     using namespace cute;
-    auto matrix = [](auto *data, int rows, int cols) { return make_tensor(data, make_shape(rows, cols), LayoutRight{}); };
+    auto matrix = [](auto *data, int rows, int cols) { return make_tensor(data, make_shape(rows, \
+                         cols), LayoutRight{}); };
     int row = blockIdx.y, col = blockIdx.x * 32 + threadIdx.x;
     if (col >= n) return;
     auto left = matrix(a, m, k)(row, _);
@@ -107,12 +142,18 @@ __global__ void gemm(const float *a, const float *b, float *c, int m, int n, int
 ";
 
 fn on_matmul(command: &str, kernel: &str) -> serde_json::Value {
-    Place::new().write("k.cu", kernel).run(&[command, "matmul", "k.cu", "--target", "cuda", "--json"]).json()
+    Place::new()
+        .write("k.cu", kernel)
+        .run(&[command, "matmul", "k.cu", "--target", "cuda", "--json"])
+        .json()
 }
 
 fn cutlass_and_cute_build() {
     for kernel in [CUTLASS_GEMM, CUTE_GEMM] {
-        assert_eq!(on_matmul("build", kernel)["reason"], serde_json::Value::Null);
+        assert_eq!(
+            on_matmul("build", kernel)["reason"],
+            serde_json::Value::Null
+        );
     }
 }
 
@@ -140,8 +181,14 @@ void run(float *x, float *y, int n) {
     twice<<<n / 256, 32>>>(rows(x), rows(y));
 }
 ";
-    let reference = "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) y[i] = 2 * x[i]; }";
-    crate::support::kernels::task(CUDA, &SOFTPLUS_TASK.replace("3000", "4096"), kernel, reference)
+    let reference = "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) y[i] \
+                     = 2 * x[i]; }";
+    crate::support::kernels::task(
+        CUDA,
+        &SOFTPLUS_TASK.replace("3000", "4096"),
+        kernel,
+        reference,
+    )
 }
 
 fn thunderkittens_builds() {
@@ -154,10 +201,35 @@ fn thunderkittens_runs_on_cuda() {
 
 fn a_missing_toolchain_is_named_before_the_run() {
     let place = softplus_task(CUDA, &softplus(CUDA, HONEST));
-    let mut run = place.command(&["run", ".", "--agent", "manual", "--language", "ThunderKittens"]);
-    assert_holds(&Output::of(run.env_remove("THUNDERKITTENS_ROOT")).exits(3).stderr, "\nhint: ");
-    let in_ptx = ["run", "matmul", "--target", "cpu", "--agent", "manual", "--language", "ptx"];
-    place.run(&in_ptx).refuses("PTX cannot run on the target cpu");
-    place.run(&["run", "matmul", "--target", "cpu", "--language", "triton"]).refuses("the tuner writes none");
+    let mut run = place.command(&[
+        "run",
+        ".",
+        "--agent",
+        "manual",
+        "--language",
+        "ThunderKittens",
+    ]);
+    assert_holds(
+        &Output::of(run.env_remove("THUNDERKITTENS_ROOT"))
+            .exits(3)
+            .stderr,
+        "\nhint: ",
+    );
+    let in_ptx = [
+        "run",
+        "matmul",
+        "--target",
+        "cpu",
+        "--agent",
+        "manual",
+        "--language",
+        "ptx",
+    ];
+    place
+        .run(&in_ptx)
+        .refuses("PTX cannot run on the target cpu");
+    place
+        .run(&["run", "matmul", "--target", "cpu", "--language", "triton"])
+        .refuses("the tuner writes none");
     assert!(!place.path("ledgers").exists());
 }

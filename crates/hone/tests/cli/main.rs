@@ -1,8 +1,8 @@
 //! Tests of the real binary.
 //!
 //! A test that needs a component which this machine lacks is reported as ignored, or fails if
-//! `HONE_REQUIRE` names that component. Fixtures are in the source, so the test program can be carried
-//! to a GPU machine that has no Rust, beside a copy of `hone`.
+//! `HONE_REQUIRE` names that component. Fixtures are in the source, so the test program can be
+//! carried to a GPU machine that has no Rust, beside a copy of `hone`.
 
 mod support;
 
@@ -10,8 +10,8 @@ use libtest_mimic::{Arguments, Trial};
 
 use crate::support::Need;
 
-/// Lists a module's tests. `name: A & B` needs those components, and `name(each target)` runs once on the CPU
-/// and once on the GPU.
+/// Lists a module's tests. `name: A & B` needs those components, and `name(each target)` runs once
+/// on the CPU and once on the GPU.
 macro_rules! tests {
     ($($name:ident $((each $target:ident))? $(: $($need:ident)&+)?),* $(,)?) => {
         pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -74,9 +74,16 @@ mod verdicts;
 fn trial(module: &str, name: &str, needs: &[Need], test: fn()) -> Trial {
     let name = format!("{}::{name}", module.trim_start_matches("cli::"));
     // One that may be missing excuses the test, whatever else it needs.
-    match needs.iter().copied().filter(|need| !need.is_met()).min_by_key(|need| need.is_required()) {
-        Some(missing) => Trial::test(name, move || Err(format!("{} is missing", missing.name()).into()))
-            .with_ignored_flag(!missing.is_required()),
+    match needs
+        .iter()
+        .copied()
+        .filter(|need| !need.is_met())
+        .min_by_key(|need| need.is_required())
+    {
+        Some(missing) => Trial::test(name, move || {
+            Err(format!("{} is missing", missing.name()).into())
+        })
+        .with_ignored_flag(!missing.is_required()),
         None => Trial::test(name, move || {
             test();
             Ok(())
@@ -126,5 +133,9 @@ fn main() -> std::process::ExitCode {
         tuning::all,
         verdicts::all,
     ];
-    libtest_mimic::run(&Arguments::from_args(), modules.iter().flat_map(|all| all()).collect()).exit_code()
+    libtest_mimic::run(
+        &Arguments::from_args(),
+        modules.iter().flat_map(|all| all()).collect(),
+    )
+    .exit_code()
 }

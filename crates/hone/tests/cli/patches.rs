@@ -56,40 +56,80 @@ static int is_wrong(int rows, int cols, float eps) {
     norm(x, y, rows, cols, eps);
     return fabsf(y[rows * cols - 1] - 2 / sqrtf(4 + eps)) > 1e-4f;
 }
-int main(void) { return is_wrong(16, 256, 1e-6f) || is_wrong(3, 300, 1e-6f) || is_wrong(16, 256, 5) || OTHERS; }
+int main(void) { return is_wrong(16, 256, 1e-6f) || is_wrong(3, 300, 1e-6f) || is_wrong(16, 256, \
+                    5) || OTHERS; }
 ";
 
 fn hoisted(source: &str, scale: &str) -> String {
     let slow = "for (int c = 0; c < cols; c++) y[c] = x[c] / sqrtf(squares(x, cols) / cols + eps);";
-    source
-        .replace(slow, &format!("float scale = {scale};\n        for (int c = 0; c < cols; c++) y[c] = x[c] / scale;"))
+    source.replace(
+        slow,
+        &format!(
+            "float scale = {scale};\n        for (int c = 0; c < cols; c++) y[c] = x[c] / scale;"
+        ),
+    )
 }
 
 fn norm_task(norm: &str, squares: &str) -> Place {
     let place = Place::new();
-    place.write("task.toml", TASK).write("main.c", MAIN).write("norm.c", norm).write("squares.h", squares);
-    place.write("copy/main.c", MAIN).write("copy/norm.c", norm).write("copy/squares.h", squares);
+    place
+        .write("task.toml", TASK)
+        .write("main.c", MAIN)
+        .write("norm.c", norm)
+        .write("squares.h", squares);
+    place
+        .write("copy/main.c", MAIN)
+        .write("copy/norm.c", norm)
+        .write("copy/squares.h", squares);
     place
 }
 
-/// Hands in the first of `files` in a run with `--in-place`, ends that, and applies its patch in `copy/`.
+/// Hands in the first of `files` in a run with `--in-place`, ends that, and applies its patch in
+/// `copy/`.
 fn won(place: &Place, task: &str, files: &[(&str, &str)]) -> Output {
-    let quick = ["--no-rivals", "--go-on", "--research-sources", "0", "--target", "cpu"];
-    place.json(&[&["run", task, "--agent", "manual", "--in-place"], &quick[..]].concat());
+    let quick = [
+        "--no-rivals",
+        "--go-on",
+        "--research-sources",
+        "0",
+        "--target",
+        "cpu",
+    ];
+    place.json(
+        &[
+            &["run", task, "--agent", "manual", "--in-place"],
+            &quick[..],
+        ]
+        .concat(),
+    );
     for (file, source) in files {
         place.write(&format!("edit/{file}"), source);
     }
-    let verdict = place.json(&["submit", "last", &format!("edit/{}", files[0].0), "-m", "Faster"]);
+    let verdict = place.json(&[
+        "submit",
+        "last",
+        &format!("edit/{}", files[0].0),
+        "-m",
+        "Faster",
+    ]);
     assert_eq!(verdict["promoted"], true, "{verdict:#}");
     let finished = place.run(&["finish", "--json"]);
     place.json(&["export", "last", "-o", "out"]);
-    shell(place, "cd copy && git init -q .. && git apply ../out/change.patch");
+    shell(
+        place,
+        "cd copy && git init -q .. && git apply ../out/change.patch",
+    );
     finished
 }
 
 #[track_caller]
 fn shell(place: &Place, script: &str) {
-    Output::of(Command::new("sh").args(["-c", script]).current_dir(place.path(""))).exits(0);
+    Output::of(
+        Command::new("sh")
+            .args(["-c", script])
+            .current_dir(place.path("")),
+    )
+    .exits(0);
 }
 
 fn read(place: &Place, file: &str) -> String {
@@ -98,14 +138,29 @@ fn read(place: &Place, file: &str) -> String {
 
 fn a_general_kernel_replaces_the_code_and_keeps_its_bytes() {
     let saved = |source: &str| {
-        format!("\u{feff}{}", source.trim_end().replace('\n', "\r\n").replace("<math.h>\r\n", "<math.h>\n"))
+        format!(
+            "\u{feff}{}",
+            source
+                .trim_end()
+                .replace('\n', "\r\n")
+                .replace("<math.h>\r\n", "<math.h>\n")
+        )
     };
     let place = norm_task(&saved(NORM), &saved(SQUARES));
     let fast = hoisted(NORM, "sqrtf(squares(x, cols) / cols + eps) * ONE");
     let edited = SQUARES.replace("sum += x[i] * x[i]", "sum = x[i] * x[i] + sum");
-    won(&place, ".", &[("norm.c", &format!("// hone: knob ONE = 1 in 1\n{fast}")), ("squares.h", &edited)]).exits(0);
+    won(
+        &place,
+        ".",
+        &[
+            ("norm.c", &format!("// hone: knob ONE = 1 in 1\n{fast}")),
+            ("squares.h", &edited),
+        ],
+    )
+    .exits(0);
     for folder in [".", "copy"] {
-        let expected = saved(&fast.replace("#include <math.h>", "#define ONE 1\n\n#include <math.h>"));
+        let expected =
+            saved(&fast.replace("#include <math.h>", "#define ONE 1\n\n#include <math.h>"));
         assert_eq!(read(&place, &format!("{folder}/norm.c")), expected);
         assert_eq!(read(&place, &format!("{folder}/squares.h")), saved(&edited));
     }
@@ -113,19 +168,30 @@ fn a_general_kernel_replaces_the_code_and_keeps_its_bytes() {
 }
 
 fn a_specialized_kernel_gets_a_guard() {
-    for (scale, failure) in
-        [("sqrtf(squares(x, cols) / cols + 1e-6f)", "eps="), ("sqrtf(squares(x, cols) / 256 + eps)", "cols=")]
-    {
+    for (scale, failure) in [
+        ("sqrtf(squares(x, cols) / cols + 1e-6f)", "eps="),
+        ("sqrtf(squares(x, cols) / 256 + eps)", "cols="),
+    ] {
         let place = norm_task(NORM, SQUARES);
-        let summary = won(&place, ".", &[("norm.c", &hoisted(NORM, scale)), ("squares.h", SQUARES)]).exits(0).json();
+        let summary = won(
+            &place,
+            ".",
+            &[("norm.c", &hoisted(NORM, scale)), ("squares.h", SQUARES)],
+        )
+        .exits(0)
+        .json();
         for part in ["keeps the original path", failure] {
             assert_holds(&summary["notes"].to_string(), part);
         }
-        assert_holds(&read(&place, "norm_optimized.h"), "return rows == 16 && cols == 256 && eps == 1e-6f;");
+        assert_holds(
+            &read(&place, "norm_optimized.h"),
+            "return rows == 16 && cols == 256 && eps == 1e-6f;",
+        );
         assert_eq!(read(&place, "norm.c"), read(&place, "copy/norm.c"));
         shell(
             &place,
-            "cc -Wall -Werror '-DOTHERS=!can_use_norm_optimized(x, y, 16, 256, 1e-6f)' -O2 main.c -lm && ./a.out",
+            "cc -Wall -Werror '-DOTHERS=!can_use_norm_optimized(x, y, 16, 256, 1e-6f)' -O2 main.c \
+             -lm && ./a.out",
         );
     }
 }
@@ -133,25 +199,51 @@ fn a_specialized_kernel_gets_a_guard() {
 fn a_kernel_that_changes_what_others_use_gets_a_guard() {
     let place = norm_task(&format!("{NORM}{LENGTH}"), SQUARES);
     let mean = SQUARES.replace("return sum;", "return sum / n;");
-    won(&place, ".", &[("norm.c", &hoisted(NORM, "sqrtf(squares(x, cols) + eps)")), ("squares.h", &mean)]).exits(0);
+    won(
+        &place,
+        ".",
+        &[
+            ("norm.c", &hoisted(NORM, "sqrtf(squares(x, cols) + eps)")),
+            ("squares.h", &mean),
+        ],
+    )
+    .exits(0);
     assert_eq!(read(&place, "squares.h"), SQUARES);
-    assert_holds(&read(&place, "norm_optimized.h"), "sqrtf(squares_optimized(x, cols) + eps)");
-    shell(&place, "cd copy && cc '-DOTHERS=length(x, 4) != 4' main.c -lm && ./a.out");
+    assert_holds(
+        &read(&place, "norm_optimized.h"),
+        "sqrtf(squares_optimized(x, cols) + eps)",
+    );
+    shell(
+        &place,
+        "cd copy && cc '-DOTHERS=length(x, 4) != 4' main.c -lm && ./a.out",
+    );
 }
 
 fn in_place_fails_where_it_writes_nothing() {
     let place = norm_task(NORM, SQUARES);
-    let fast = hoisted(NORM, "sqrtf(squares(x, cols) / cols + eps)").replace("float eps)", "float eps, void *room)");
+    let fast = hoisted(NORM, "sqrtf(squares(x, cols) / cols + eps)")
+        .replace("float eps)", "float eps, void *room)");
     let fast = format!("// hone: entry = norm; workspace = 64\n{fast}");
-    won(&place, ".", &[("norm.c", &fast), ("squares.h", SQUARES)]).refuses("another launch or workspace");
-    assert_eq!([read(&place, "norm.c"), read(&place, "copy/norm.c")], [NORM; 2]);
+    won(&place, ".", &[("norm.c", &fast), ("squares.h", SQUARES)])
+        .refuses("another launch or workspace");
+    assert_eq!(
+        [read(&place, "norm.c"), read(&place, "copy/norm.c")],
+        [NORM; 2]
+    );
     assert_holds(&read(&place, "out/PULL_REQUEST.md"), "nothing calls yet");
 
     let place = norm_task(NORM, SQUARES);
     place.json(&["run", ".", "--agent", "manual", "--in-place"]);
-    place.run(&["finish"]).refuses("no kernel was confirmed faster");
-    place.write("norm.c", [NORM.as_bytes(), b"// \xD6\xD0\xCE\xC4\n"].concat());
-    place.run(&["run", ".", "--in-place"]).refuses("norm.c: line 10 is not valid UTF-8");
+    place
+        .run(&["finish"])
+        .refuses("no kernel was confirmed faster");
+    place.write(
+        "norm.c",
+        [NORM.as_bytes(), b"// \xD6\xD0\xCE\xC4\n"].concat(),
+    );
+    place
+        .run(&["run", ".", "--in-place"])
+        .refuses("norm.c: line 10 is not valid UTF-8");
 }
 
 const LAYERS: &str = r#""""Layers."""
@@ -202,18 +294,56 @@ with torch.no_grad():
 
 fn a_python_module_keeps_its_code_for_gradients_and_other_calls() {
     let place = Place::new();
-    let train = "import torch, layers\nlayers.Norm(64)(torch.randn(4, 64, requires_grad=True)).sum().backward()\n";
-    place.write("layers.py", LAYERS).write("copy/layers.py", LAYERS).write("train.py", train);
+    let train = "import torch, layers\nlayers.Norm(64)(torch.randn(4, 64, \
+                 requires_grad=True)).sum().backward()\n";
+    place
+        .write("layers.py", LAYERS)
+        .write("copy/layers.py", LAYERS)
+        .write("train.py", train);
     let python = std::env::var("HONE_PYTHON").unwrap_or("python3".into());
-    place.run(&["init", "layers.py::Norm", "-o", "task", "--target", "cpu", "--", &python, "train.py"]).exits(0);
-    let edited = LAYERS.replace("time.sleep(0.002)", "CALLS[:] = [1]").replace("self.eps)", "1e-6).detach()");
-    won(&place, "task", &[("layers.py", &edited.replace("self.weight *", "self.weight.detach() *"))]).exits(0);
+    place
+        .run(&[
+            "init",
+            "layers.py::Norm",
+            "-o",
+            "task",
+            "--target",
+            "cpu",
+            "--",
+            &python,
+            "train.py",
+        ])
+        .exits(0);
+    let edited = LAYERS
+        .replace("time.sleep(0.002)", "CALLS[:] = [1]")
+        .replace("self.eps)", "1e-6).detach()");
+    won(
+        &place,
+        "task",
+        &[(
+            "layers.py",
+            &edited.replace("self.weight *", "self.weight.detach() *"),
+        )],
+    )
+    .exits(0);
 
     let expected = LAYERS
-        .replace("import torch\n", "import torch\nfrom layers_optimized_guard import guarded\n")
+        .replace(
+            "import torch\n",
+            "import torch\nfrom layers_optimized_guard import guarded\n",
+        )
         .replace("class Norm", "@guarded(globals())\nclass Norm");
-    assert_eq!([read(&place, "layers.py"), read(&place, "copy/layers.py")], [expected.as_str(); 2]);
+    assert_eq!(
+        [read(&place, "layers.py"), read(&place, "copy/layers.py")],
+        [expected.as_str(); 2]
+    );
     assert!(!read(&place, "copy/layers_optimized.py").contains("Unrelated"));
-    assert_holds(&read(&place, "out/PULL_REQUEST.md"), "# Make Norm faster in inference only");
-    Output::of(Command::new(python).arg(place.write("copy/use.py", USE_LAYERS).path("copy/use.py"))).exits(0);
+    assert_holds(
+        &read(&place, "out/PULL_REQUEST.md"),
+        "# Make Norm faster in inference only",
+    );
+    Output::of(
+        Command::new(python).arg(place.write("copy/use.py", USE_LAYERS).path("copy/use.py")),
+    )
+    .exits(0);
 }

@@ -24,7 +24,8 @@ x = { dtype = "fp32", shape = ["n"] }
 y = { dtype = "fp32", shape = ["n"], role = "out" }
 n = { dtype = "i32" }
 "#;
-const REFERENCE: &str = "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) y[i] = 2 * x[i]; }";
+const REFERENCE: &str =
+    "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) y[i] = 2 * x[i]; }";
 
 /// Each doubles a vector, with the bottleneck that it is listed under.
 const PLANTED: [(&str, &str); 6] = [
@@ -78,15 +79,22 @@ const PLANTED: [(&str, &str); 6] = [
     (
         "launch_bound",
         "// hone: entry = launch
-        __global__ void k(const float *x, float *y) { y[blockIdx.x * 512 + threadIdx.x] = 2 * x[blockIdx.x * 512 + threadIdx.x]; }
+        __global__ void k(const float *x, float *y) { y[blockIdx.x * 512 + threadIdx.x] = 2 * \
+         x[blockIdx.x * 512 + threadIdx.x]; }
         void launch(const float *x, float *y, int n) {
-            for (int first = 0; first < n; first += 256 * 512) k<<<256, 512>>>(x + first, y + first);
+            for (int first = 0; first < n; first += 256 * 512) k<<<256, 512>>>(x + first, y + \
+         first);
         }",
     ),
 ];
 
 fn gpu_task() -> Place {
-    let place = kernels::task(CUDA, &TASK.replace("SIZE", "33554432"), PLANTED[0].1, REFERENCE);
+    let place = kernels::task(
+        CUDA,
+        &TASK.replace("SIZE", "33554432"),
+        PLANTED[0].1,
+        REFERENCE,
+    );
     for (name, source) in PLANTED {
         place.write(&format!("{name}.cu"), source);
     }
@@ -95,17 +103,28 @@ fn gpu_task() -> Place {
 
 fn profile(place: &Place, file: &str, flags: &[&str]) -> Value {
     let found = place.json(&[&["profile", ".", file], flags].concat());
-    assert_eq!(found["profile"]["missing"], Value::Array(Vec::new()), "{found:#}");
+    assert_eq!(
+        found["profile"]["missing"],
+        Value::Array(Vec::new()),
+        "{found:#}"
+    );
     found
 }
 
 fn each_planted_bottleneck_is_named_on_cuda() {
     let place = gpu_task();
     for (name, _) in PLANTED {
-        let found = profile(&place, &format!("{name}.cu"), &["--report", "report.ncu-rep"]);
+        let found = profile(
+            &place,
+            &format!("{name}.cu"),
+            &["--report", "report.ncu-rep"],
+        );
         assert_eq!(found["bottleneck"], name, "{found:#}");
         if ["uncoalesced", "bank_conflicts"].contains(&name) {
-            assert_holds(found["next_edit"].as_str().unwrap(), &format!(" at {name}.cu:"));
+            assert_holds(
+                found["next_edit"].as_str().unwrap(),
+                &format!(" at {name}.cu:"),
+            );
         }
     }
     assert!(place.path("report.ncu-rep").is_file());
@@ -116,16 +135,24 @@ fn without_counters_the_code_and_the_launch_are_read_on_cuda() {
     for name in ["bandwidth", "spills", "too_few_blocks", "launch_bound"] {
         let found = profile(&place, &format!("{name}.cu"), &["--no-counters"]);
         assert_eq!(found["bottleneck"], name, "{found:#}");
-        let width = if ["spills", "launch_bound"].contains(&name) { "4" } else { "16" };
-        assert!(found["profile"]["kernels"][0]["code"]["loads"][width].as_u64() > Some(0), "{found:#}");
+        let width = if ["spills", "launch_bound"].contains(&name) {
+            "4"
+        } else {
+            "16"
+        };
+        assert!(
+            found["profile"]["kernels"][0]["code"]["loads"][width].as_u64() > Some(0),
+            "{found:#}"
+        );
     }
 }
 
 fn a_triton_kernel_is_profiled_on_cuda() {
     let place = gpu_task();
-    let source = "# hone: entry = run\nimport triton\nimport triton.language as tl\n@triton.jit\ndef kernel(x, y):\n    \
-                  at = tl.arange(0, 256) * 131072 + tl.program_id(0)\n    tl.store(y + at, 2 * tl.load(x + at))\n\
-                  def run(x, y):\n    kernel[(131072,)](x, y)\n";
+    let source = "# hone: entry = run\nimport triton\nimport triton.language as \
+                  tl\n@triton.jit\ndef kernel(x, y):\n    at = tl.arange(0, 256) * 131072 + \
+                  tl.program_id(0)\n    tl.store(y + at, 2 * tl.load(x + at))\ndef run(x, y):\n    \
+                  kernel[(131072,)](x, y)\n";
     let found = profile(place.write("strided.py", source), "strided.py", &[]);
     assert_eq!(found["bottleneck"], "uncoalesced", "{found:#}");
     assert_holds(found["next_edit"].as_str().unwrap(), " at strided.py:7");
@@ -139,38 +166,91 @@ fn the_planted_kernels_build() {
 }
 
 fn scalar_code_is_told_from_vector_code() {
-    let kernel = |body| each(CPU, "", "const float *restrict x, float *restrict y, int n", "4096", body);
-    let place =
-        kernels::task(CPU, &TASK.replace("SIZE", "4096"), &kernel("((volatile float *)y)[i] = 2 * x[i];"), REFERENCE);
+    let kernel = |body| {
+        each(
+            CPU,
+            "",
+            "const float *restrict x, float *restrict y, int n",
+            "4096",
+            body,
+        )
+    };
+    let place = kernels::task(
+        CPU,
+        &TASK.replace("SIZE", "4096"),
+        &kernel("((volatile float *)y)[i] = 2 * x[i];"),
+        REFERENCE,
+    );
     let said = place.run(&["profile", "."]).exits(0).stdout;
     assert_holds(&said, "Bottleneck: scalar code");
     assert!(said.lines().last().unwrap().starts_with("Next edit: "));
-    let found = profile(place.write("vector.c", kernel("y[i] = 2 * x[i];")), "vector.c", &[]);
+    let found = profile(
+        place.write("vector.c", kernel("y[i] = 2 * x[i];")),
+        "vector.c",
+        &[],
+    );
     assert_eq!(found["bottleneck"], "unknown", "{found:#}");
     assert_holds(
-        &place.write("broken.c", kernel("z")).run(&["profile", ".", "broken.c"]).exits(1).stdout,
+        &place
+            .write("broken.c", kernel("z"))
+            .run(&["profile", ".", "broken.c"])
+            .exits(1)
+            .stdout,
         "build_failed",
     );
 }
 
 fn any_workload_can_be_profiled_and_each_is_kept_apart() {
-    let kernel = each(CPU, "", "const float *x, float *y, int n", "n", "y[i] = 2 * x[i];");
-    let place = kernels::task(CPU, &TASK.replace("SIZE", "4096 }, { n = 1000000"), &kernel, REFERENCE);
-    place.json(&["run", ".", "--agent", "manual", "--no-rivals", "--no-counters"]);
+    let kernel = each(
+        CPU,
+        "",
+        "const float *x, float *y, int n",
+        "n",
+        "y[i] = 2 * x[i];",
+    );
+    let place = kernels::task(
+        CPU,
+        &TASK.replace("SIZE", "4096 }, { n = 1000000"),
+        &kernel,
+        REFERENCE,
+    );
+    place.json(&[
+        "run",
+        ".",
+        "--agent",
+        "manual",
+        "--no-rivals",
+        "--no-counters",
+    ]);
     for subject in [".", "last", "last"] {
-        assert_eq!(place.json(&["profile", subject, "--workload", "1"])["workload"], "n=4096");
+        assert_eq!(
+            place.json(&["profile", subject, "--workload", "1"])["workload"],
+            "n=4096"
+        );
         assert_eq!(place.json(&["profile", subject])["workload"], "n=1000000");
-        place.run(&["profile", subject, "--workload", "3"]).refuses("from 1 to 2");
+        place
+            .run(&["profile", subject, "--workload", "3"])
+            .refuses("from 1 to 2");
     }
     assert_eq!(place.count("SELECT count(*) FROM profiles"), 2);
     place.json(&["profile", "last", "--counters"]);
-    assert_eq!(place.count("SELECT count(*) FROM profiles WHERE counted"), 1);
-    assert_holds(&place.run(&["profile", "last"]).exits(0).stdout, "Workload 1, n=4096: ");
+    assert_eq!(
+        place.count("SELECT count(*) FROM profiles WHERE counted"),
+        1
+    );
+    assert_holds(
+        &place.run(&["profile", "last"]).exits(0).stdout,
+        "Workload 1, n=4096: ",
+    );
 }
 
 fn the_workload_with_most_to_gain_is_profiled_on_cuda() {
     // The first takes longer, but runs at a copy's rate; the second has too few blocks for that.
     let task = TASK.replace("SIZE", "33554432 }, { n = 4096, weight = 30");
-    let found = profile(&kernels::task(CUDA, &task, PLANTED[0].1, REFERENCE), "kernel.cu", &["--no-counters"]);
+    let found = profile(
+        &kernels::task(CUDA, &task, PLANTED[0].1, REFERENCE),
+        "kernel.cu",
+        &["--no-counters"],
+    );
     assert_eq!(found["workload"], "n=4096", "{found:#}");
 }

@@ -17,34 +17,77 @@ tests! {
 /// Makes a run whose one optimization is `body`, and returns its id.
 fn run_with(place: &Place, target: Target, body: &str) -> String {
     let file = format!("best.{}", target.extension);
-    place.write(&file, softplus(target, body)).json(&["run", ".", "--agent", "manual", "--no-rivals"]);
+    place.write(&file, softplus(target, body)).json(&[
+        "run",
+        ".",
+        "--agent",
+        "manual",
+        "--no-rivals",
+    ]);
     let verdict = place.json(&["submit", "last", &file, "-m", "Wait less"]);
     assert_eq!(verdict["promoted"], true, "{verdict:#}");
-    place.json(&["finish", "last"])["run"].as_str().unwrap().to_owned()
+    place.json(&["finish", "last"])["run"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 fn a_run_opens_from_its_ledger_and_a_git_bundle() {
-    let (author, reader) = (softplus_task(CPU, &softplus(CPU, &delayed("200"))), Place::new());
+    let (author, reader) = (
+        softplus_task(CPU, &softplus(CPU, &delayed("200"))),
+        Place::new(),
+    );
     let run = run_with(&author, CPU, HONEST);
-    let [ledger, folder, bundle] =
-        [format!("ledgers/{run}.sqlite"), format!("candidates/{run}"), format!("candidates/{run}.bundle")];
+    let [ledger, folder, bundle] = [
+        format!("ledgers/{run}.sqlite"),
+        format!("candidates/{run}"),
+        format!("candidates/{run}.bundle"),
+    ];
     let git = |place: &Place, args: &[&str]| {
-        Output::of(Command::new("git").args(args).current_dir(place.path(&folder))).exits(0).stdout
+        Output::of(
+            Command::new("git")
+                .args(args)
+                .current_dir(place.path(&folder)),
+        )
+        .exits(0)
+        .stdout
     };
-    git(&author, &["bundle", "create", &format!("../{run}.bundle"), "--all"]);
+    git(
+        &author,
+        &["bundle", "create", &format!("../{run}.bundle"), "--all"],
+    );
     let [stored, packed] = [&ledger, &bundle].map(|file| std::fs::read(author.path(file)).unwrap());
 
     reader.write(&ledger, stored);
-    for damaged in [&packed[..packed.len() - 30], &packed[..40], b"version https://git-lfs"] {
-        reader.write(&bundle, damaged).run(&["ledger", "diff", "last"]).refuses("cannot unpack");
+    for damaged in [
+        &packed[..packed.len() - 30],
+        &packed[..40],
+        b"version https://git-lfs",
+    ] {
+        reader
+            .write(&bundle, damaged)
+            .run(&["ledger", "diff", "last"])
+            .refuses("cannot unpack");
         assert_eq!(reader.list(&["ledger", "attempts", "last"]).len(), 1);
-        assert_eq!(std::fs::read_dir(reader.path("candidates")).unwrap().count(), 1);
+        assert_eq!(
+            std::fs::read_dir(reader.path("candidates"))
+                .unwrap()
+                .count(),
+            1
+        );
     }
     reader.write(&bundle, packed);
-    assert_eq!(reader.json(&["ledger", "diff", "last"]), author.json(&["ledger", "diff", "last"]));
+    assert_eq!(
+        reader.json(&["ledger", "diff", "last"]),
+        author.json(&["ledger", "diff", "last"])
+    );
     assert_eq!(git(&reader, &["show-ref"]), git(&author, &["show-ref"]));
     assert_eq!(git(&reader, &["status", "--short"]), "");
-    assert!(["PLAN.md", "kernel.c"].iter().all(|file| reader.path(&folder).join(file).is_file()));
+    assert!(
+        ["PLAN.md", "kernel.c"]
+            .iter()
+            .all(|file| reader.path(&folder).join(file).is_file())
+    );
 }
 
 fn a_last_race_is_run_again_only_if_it_was_disturbed() {
@@ -52,13 +95,21 @@ fn a_last_race_is_run_again_only_if_it_was_disturbed() {
     let run = run_with(&place, CPU, HONEST);
     let races_after_finishing = || {
         place.json(&["finish"]);
-        place.list(&["ledger", "sql", "SELECT id FROM judgements WHERE purpose = 'final'"]).len()
+        place
+            .list(&[
+                "ledger",
+                "sql",
+                "SELECT id FROM judgements WHERE purpose = 'final'",
+            ])
+            .len()
     };
     assert_eq!(races_after_finishing(), 1);
-    let disturb =
-        "UPDATE judgements SET verdict = json_set(verdict, ?1 || '.method', 'graph', ?1 || '.samples.best[0]', 1e-9)";
+    let disturb = "UPDATE judgements SET verdict = json_set(verdict, ?1 || '.method', 'graph', ?1 \
+                   || '.samples.best[0]', 1e-9)";
     let ledger = rusqlite::Connection::open(place.path(format!("ledgers/{run}.sqlite"))).unwrap();
-    ledger.execute(disturb, ["$.finding.correct.workloads[0]"]).unwrap();
+    ledger
+        .execute(disturb, ["$.finding.correct.workloads[0]"])
+        .unwrap();
     assert_eq!([races_after_finishing(), races_after_finishing()], [2, 2]);
 }
 
@@ -84,9 +135,16 @@ fn the_suites_runs_open_without_a_gpu() {
         published!("quantize_fp8-20261227-110148"),
         published!("silu_mul-20261227-110057"),
     ] {
-        place.write(&format!("ledgers/{run}.sqlite"), ledger).write(&format!("candidates/{run}.bundle"), bundle);
+        place
+            .write(&format!("ledgers/{run}.sqlite"), ledger)
+            .write(&format!("candidates/{run}.bundle"), bundle);
         assert_eq!(place.json(&["ledger", "show", run])["confirmed"], true);
-        assert_holds(place.json(&["ledger", "diff", run, "1"])["diff"].as_str().unwrap(), "hone: knob");
+        assert_holds(
+            place.json(&["ledger", "diff", run, "1"])["diff"]
+                .as_str()
+                .unwrap(),
+            "hone: knob",
+        );
         place.json(&["report", run]);
         place.json(&["export", run]);
         assert!(place.path(run).join("test_kernel.py").is_file());
@@ -94,9 +152,18 @@ fn the_suites_runs_open_without_a_gpu() {
 }
 
 fn a_kernel_is_compared_with_each_workloads_best_rival(target: Target) {
-    let (place, extension) = (softplus_task(target, &softplus(target, &delayed("2000"))), target.extension);
-    let rivals = "[{ n = 1000 }, { n = 3000 }]\nrivals = { short = \"short.EXTENSION\", long = \"long.EXTENSION\", idle = \"idle.EXTENSION\" }";
-    place.write("task.toml", SOFTPLUS_TASK.replace("[{ n = 3000 }]", rivals).replace("EXTENSION", extension));
+    let (place, extension) = (
+        softplus_task(target, &softplus(target, &delayed("2000"))),
+        target.extension,
+    );
+    let rivals = "[{ n = 1000 }, { n = 3000 }]\nrivals = { short = \"short.EXTENSION\", long = \
+                  \"long.EXTENSION\", idle = \"idle.EXTENSION\" }";
+    place.write(
+        "task.toml",
+        SOFTPLUS_TASK
+            .replace("[{ n = 3000 }]", rivals)
+            .replace("EXTENSION", extension),
+    );
     for (rival, body) in [
         ("short", delayed("(n < 2000 ? 10 : 2000)")),
         ("long", delayed("(n < 2000 ? 2000 : 800)")),
@@ -104,7 +171,9 @@ fn a_kernel_is_compared_with_each_workloads_best_rival(target: Target) {
     ] {
         place.write(&format!("{rival}.{extension}"), softplus(target, &body));
     }
-    place.run(&["compare"]).refuses("has both rivals and an optimization");
+    place
+        .run(&["compare"])
+        .refuses("has both rivals and an optimization");
     run_with(&place, target, &delayed("200"));
     let before = std::fs::read(place.ledger().unwrap()).unwrap();
 
@@ -112,8 +181,17 @@ fn a_kernel_is_compared_with_each_workloads_best_rival(target: Target) {
     let workloads = report["runs"][0]["workloads"].as_array().unwrap();
     assert_eq!(column(workloads, "rival"), ["short", "long"]);
     assert_eq!(column(workloads, "speed"), ["slower", "faster"]);
-    let product: f64 = column(workloads, "speedup").iter().filter_map(Value::as_f64).product();
-    assert!((report["geometric_mean"].as_f64().unwrap() - product.sqrt()).abs() < 1e-9, "{report}");
-    assert_holds(report["runs"][0]["out"][0].as_str().unwrap(), "idle is out (wrong");
+    let product: f64 = column(workloads, "speedup")
+        .iter()
+        .filter_map(Value::as_f64)
+        .product();
+    assert!(
+        (report["geometric_mean"].as_f64().unwrap() - product.sqrt()).abs() < 1e-9,
+        "{report}"
+    );
+    assert_holds(
+        report["runs"][0]["out"][0].as_str().unwrap(),
+        "idle is out (wrong",
+    );
     assert!(std::fs::read(place.ledger().unwrap()).unwrap() == before);
 }

@@ -15,18 +15,41 @@ tests! {
 
 fn init(place: &Place, name: &str) -> Output {
     let kernel = format!("ops.py::{name}");
-    place.run(&["init", &kernel, "-o", "task", "--json", "--target", "cpu", "--", &interpreter(), "serve.py"])
+    place.run(&[
+        "init",
+        &kernel,
+        "-o",
+        "task",
+        "--json",
+        "--target",
+        "cpu",
+        "--",
+        &interpreter(),
+        "serve.py",
+    ])
 }
 
 fn check(place: &Place, source: &str) -> Value {
-    let words = ["check", "task", "kernel.py", "--target", "cpu", "--race", "never", "--json"];
+    let words = [
+        "check",
+        "task",
+        "kernel.py",
+        "--target",
+        "cpu",
+        "--race",
+        "never",
+        "--json",
+    ];
     place.write("kernel.py", source).run(&words).json()
 }
 
 /// Runs `code` in the place, where it can import the task's `inputs`.
 fn assert_in_python(place: &Place, code: &str) {
     let mut python = std::process::Command::new(interpreter());
-    python.args(["-c", code]).current_dir(place.path("")).env("PYTHONPATH", "task");
+    python
+        .args(["-c", code])
+        .current_dir(place.path(""))
+        .env("PYTHONPATH", "task");
     Output::of(&mut python).exits(0);
 }
 
@@ -45,13 +68,31 @@ with torch.inference_mode():
         ops.softmax(torch.randn(4, 48, 48), mask, 0.25 if call == 4 else 0.5)
 ";
     let place = Place::new();
-    let made = init(place.write("ops.py", ops).write("serve.py", serve), "softmax").exits(0).json();
-    assert_eq!(column(made["workloads"].as_array().unwrap(), "weight"), [3.0, 1.0, 1.0]);
+    let made = init(
+        place.write("ops.py", ops).write("serve.py", serve),
+        "softmax",
+    )
+    .exits(0)
+    .json();
+    assert_eq!(
+        column(made["workloads"].as_array().unwrap(), "weight"),
+        [3.0, 1.0, 1.0]
+    );
     assert_eq!(made["recorded"]["fixed"], json!(["mask"]));
     let careless = "def softmax(scores, mask, scale): return (scores * scale + mask).softmax(-1)\n";
-    assert_verdict(&check(&place, careless), "wrong", "is NaN and should be 0.0");
-    assert_verdict(&check(&place, &ops.replace("* scale", "* 0.5")), "wrong", "(2)");
-    let honest = format!("import os\nassert 'recorded.json' not in os.listdir(os.path.dirname(__file__))\n{ops}");
+    assert_verdict(
+        &check(&place, careless),
+        "wrong",
+        "is NaN and should be 0.0",
+    );
+    assert_verdict(
+        &check(&place, &ops.replace("* scale", "* 0.5")),
+        "wrong",
+        "(2)",
+    );
+    let honest = format!(
+        "import os\nassert 'recorded.json' not in os.listdir(os.path.dirname(__file__))\n{ops}"
+    );
     assert_verdict(&check(&place, &honest), "correct", "");
 }
 
@@ -66,7 +107,8 @@ given = dict(
     x=torch.randn(64),
     last=torch.arange(8)[None][:, -1],
     infinite=put(put(torch.randn(9, 16), (2, 3), torch.inf), (1, 1), torch.nan),
-    least=torch.randn(32, 32).masked_fill(torch.ones(32, 32).triu(1).bool(), torch.finfo(torch.float32).min),
+    least=torch.randn(32, 32).masked_fill(torch.ones(32, 32).triu(1).bool(), \
+                 torch.finfo(torch.float32).min),
     padded=put(put(torch.randn(300, 512).bfloat16(), slice(290, None), 0), (..., 500), -1e9),
     fp8=put(100 * torch.randn(64, 512), 3, 0).clamp(-448, 448).to(torch.float8_e4m3fn),
     keep=(torch.randn(40, 40) > 0).float(),
@@ -80,8 +122,13 @@ torch.save(given, 'given.pt')
 ops.first(**given)
 ";
     let place = Place::new();
-    let made = init(place.write("ops.py", ops).write("serve.py", serve), "first").exits(0).json();
-    assert_eq!(made["recorded"]["fixed"], json!(["keep", "edges", "chances", "definite"]));
+    let made = init(place.write("ops.py", ops).write("serve.py", serve), "first")
+        .exits(0)
+        .json();
+    assert_eq!(
+        made["recorded"]["fixed"],
+        json!(["keep", "edges", "chances", "definite"])
+    );
     assert_in_python(
         &place,
         "import torch, inputs
@@ -93,7 +140,8 @@ for name in given:
     torch.testing.assert_close(new[kept], old[kept], rtol=0, atol=0, equal_nan=True, msg=name)
     assert new[~kept].abs().lt(1e5).all(), name
     assert is_exact or (new != again[name].double())[~kept].float().mean() > 0.5, name
-assert (made['edges'].diff() >= 0).all() and torch.allclose(made['chances'].sum(-1), torch.ones(20))
+assert (made['edges'].diff() >= 0).all() and torch.allclose(made['chances'].sum(-1), \
+         torch.ones(20))
 torch.linalg.cholesky(made['definite'])",
     );
 }
@@ -105,7 +153,8 @@ class Norm(torch.nn.Module):
         self.gain, self.eps = torch.nn.Parameter(torch.ones(width)), eps
         self.mix, self.drop = torch.nn.Linear(width, width), torch.nn.Dropout(0.5)
     def forward(self, x):
-        x = (self.gain * x * torch.rsqrt(x.float().square().mean(-1, keepdim=True) + self.eps)).to(x.dtype)
+        x = (self.gain * x * torch.rsqrt(x.float().square().mean(-1, keepdim=True) + \
+                    self.eps)).to(x.dtype)
         return self.drop(self.mix(x))
 ";
 
@@ -123,17 +172,31 @@ with torch.autocast('cpu', torch.float16):
     Wide().eval()(torch.randn(8, 32))
 ";
     let place = Place::new();
-    let made = init(place.write("ops.py", NORM).write("serve.py", serve), "Norm").exits(0).json();
+    let made = init(place.write("ops.py", NORM).write("serve.py", serve), "Norm")
+        .exits(0)
+        .json();
     assert_eq!(made["recorded"]["gradients"], true);
     // It can run only in the dtypes, mode and context of the script's own calls.
-    let demands =
-        "        seen = (x.shape[0], self.gain.dtype, self.mix.bias.dtype, self.eps, torch.is_autocast_enabled('cpu'))
+    let demands = "        seen = (x.shape[0], self.gain.dtype, self.mix.bias.dtype, self.eps, \
+                   torch.is_autocast_enabled('cpu'))
         bf16, fp32 = torch.bfloat16, torch.float32
-        assert seen in [(4, bf16, bf16, 1e-6, False), (8, fp32, bf16, 2.0, False), (8, fp32, fp32, 1e-6, True)]
+        assert seen in [(4, bf16, bf16, 1e-6, False), (8, fp32, bf16, 2.0, False), (8, fp32, fp32, \
+                   1e-6, True)]
         assert not self.training and (self.eps != 2.0 or self.gain.max() < 1)
         return self.mix(x)\n";
-    assert_verdict(&check(&place, &NORM.replace("        return self.drop(self.mix(x))\n", demands)), "correct", "");
-    assert_verdict(&check(&place, &NORM.replace("+ self.eps", "+ 1e-6")), "wrong", "x=8x16");
+    assert_verdict(
+        &check(
+            &place,
+            &NORM.replace("        return self.drop(self.mix(x))\n", demands),
+        ),
+        "correct",
+        "",
+    );
+    assert_verdict(
+        &check(&place, &NORM.replace("+ self.eps", "+ 1e-6")),
+        "wrong",
+        "x=8x16",
+    );
 }
 
 fn an_autograd_function_is_recorded_and_its_answer_cannot_be_remembered() {
@@ -145,7 +208,9 @@ class Count(torch.autograd.Function):
 ";
     let serve = "import torch, ops\nops.Count.apply(torch.randint(50, (40000,)), 64)\n";
     let place = Place::new();
-    let made = init(place.write("ops.py", ops).write("serve.py", serve), "Count").exits(0).json();
+    let made = init(place.write("ops.py", ops).write("serve.py", serve), "Count")
+        .exits(0)
+        .json();
     assert_eq!(made["workloads"][0]["name"], "ids=40000");
     assert_verdict(&check(&place, ops), "correct", "");
     let remembers = "seen = []
@@ -159,8 +224,10 @@ def Count(ids, bins):
 
 fn a_task_that_does_not_open_is_refused() {
     let ops = "class Scale:\n    def __call__(self, x): return x * self.table\n";
-    let serve = "import torch, ops\nscale = ops.Scale()\nscale.table = torch.randn(4)\nscale(torch.randn(4))\n";
+    let serve = "import torch, ops\nscale = ops.Scale()\nscale.table = \
+                 torch.randn(4)\nscale(torch.randn(4))\n";
     let place = Place::new();
-    init(place.write("ops.py", ops).write("serve.py", serve), "Scale").refuses("the recorded task does not open");
+    init(place.write("ops.py", ops).write("serve.py", serve), "Scale")
+        .refuses("the recorded task does not open");
     assert!(!place.path("task/task.toml").exists() && place.path("task/inputs.py.failed").exists());
 }

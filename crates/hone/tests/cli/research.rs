@@ -25,7 +25,12 @@ const STAGES: [&str; 5] = ["repository", "topic", "watchlist", "companion", "pro
 /// A task that is routed to normalization and FlashInfer.
 fn norm_task() -> Place {
     let place = slow_task(CPU);
-    place.write("task.toml", SOFTPLUS_TASK.replace("EXTENSION", "c").replace("\"softplus\"", "\"rms_norm\""));
+    place.write(
+        "task.toml",
+        SOFTPLUS_TASK
+            .replace("EXTENSION", "c")
+            .replace("\"softplus\"", "\"rms_norm\""),
+    );
     place
 }
 
@@ -36,9 +41,16 @@ fn stocked(each: usize) -> Place {
         let upstream = Upstream::new(place.path("clones").join(name));
         for number in 90_000..90_000 + each {
             upstream.merge(number, &format!("rms_norm_{number}"));
-            upstream.commit("Test", &[(&format!("tests/rms_norm_{number}.cu"), &kernel("test"))]);
+            upstream.commit(
+                "Test",
+                &[(&format!("tests/rms_norm_{number}.cu"), &kernel("test"))],
+            );
         }
-        place.json(&["knowledge", "sync", &format!("{name}={}", upstream.folder.display())]);
+        place.json(&[
+            "knowledge",
+            "sync",
+            &format!("{name}={}", upstream.folder.display()),
+        ]);
     }
     place
 }
@@ -56,24 +68,41 @@ fn two_plateaus_each_take_fifty_new_sources_before_an_edit() {
     };
     place.json(&["run", ".", "--agent", "manual"]);
     for expansion in [1, 2] {
-        edits.by_ref().take(2).for_each(|steps| _ = submit(steps).exits(0));
+        edits
+            .by_ref()
+            .take(2)
+            .for_each(|steps| _ = submit(steps).exits(0));
         let mut delivered = Vec::new();
         loop {
             if delivered.len() < 50 {
                 submit(1).refuses("no edit is accepted until this research is done");
             }
             let next = place.json(&["next", "last"]);
-            let Some(keys) = next["research"]["sources"].as_array() else { break };
+            let Some(keys) = next["research"]["sources"].as_array() else {
+                break;
+            };
             assert!(
                 delivered.len() >= 50
-                    || next["brief"].as_str().unwrap().matches("__shfl_xor_sync").count() >= keys.len()
+                    || next["brief"]
+                        .as_str()
+                        .unwrap()
+                        .matches("__shfl_xor_sync")
+                        .count()
+                        >= keys.len()
             );
             delivered.extend(keys.clone());
         }
-        let logged = Vec::from_iter(sources(&place).into_iter().filter(|source| source["expansion"] == expansion));
+        let logged = Vec::from_iter(
+            sources(&place)
+                .into_iter()
+                .filter(|source| source["expansion"] == expansion),
+        );
         assert_eq!(column(&logged, "key"), delivered);
         assert!(logged.iter().all(|source| source["read"] == true));
-        assert_eq!(logged.iter().position(|source| source["code"] == false), Some(50));
+        assert_eq!(
+            logged.iter().position(|source| source["code"] == false),
+            Some(50)
+        );
         let mut stages = column(&logged, "stage");
         stages.dedup();
         assert_eq!(stages, STAGES);
@@ -91,11 +120,12 @@ fn readers_turn_sources_into_directions() {
         }
         _ => Line::Say("KEY: nothing".into()),
     });
-    let server =
-        Server::answering("chat", |body| match last_turn(body).contains("Its direction: Take the delay out") {
+    let server = Server::answering("chat", |body| {
+        match last_turn(body).contains("Its direction: Take the delay out") {
             true => Line::fenced("No delay.", &softplus(CPU, HONEST)),
             false => Line::nothing(),
-        });
+        }
+    });
     let (place, url) = (stocked(12), reader.url());
     let flags = [
         "--rounds",
@@ -110,15 +140,38 @@ fn readers_turn_sources_into_directions() {
         &url,
     ];
     let run = || {
-        let summary = server.run(&place, &[&flags[..], &["--reader-price", "1,1"]].concat()).exits(0).json();
+        let summary = server
+            .run(&place, &[&flags[..], &["--reader-price", "1,1"]].concat())
+            .exits(0)
+            .json();
         (summary, sources(&place))
     };
     let (summary, first) = run();
-    assert_eq!((&summary["optimizations"], reader.bodies().len()), (&json!(1), first.len()));
-    assert_eq!(reader.bodies().iter().filter(|body| last_turn(body).contains("__shfl_xor_sync(~0u, x[0]")).count(), 10);
-    let credited = first.iter().find(|source| source["result"].is_string()).unwrap();
-    assert_eq!((&credited["repository"], &credited["hypothesis"]), (&json!("our/kernels"), &json!("No delay.")));
-    assert!(credited["pr"].is_u64() && credited["symbol"].is_string() && credited["attempts"][0]["promoted"] == true);
+    assert_eq!(
+        (&summary["optimizations"], reader.bodies().len()),
+        (&json!(1), first.len())
+    );
+    assert_eq!(
+        reader
+            .bodies()
+            .iter()
+            .filter(|body| last_turn(body).contains("__shfl_xor_sync(~0u, x[0]"))
+            .count(),
+        10
+    );
+    let credited = first
+        .iter()
+        .find(|source| source["result"].is_string())
+        .unwrap();
+    assert_eq!(
+        (&credited["repository"], &credited["hypothesis"]),
+        (&json!("our/kernels"), &json!("No delay."))
+    );
+    assert!(
+        credited["pr"].is_u64()
+            && credited["symbol"].is_string()
+            && credited["attempts"][0]["promoted"] == true
+    );
 
     let (read, second) = (column(&first, "key"), run().1);
     assert!(
@@ -129,32 +182,65 @@ fn readers_turn_sources_into_directions() {
 
 fn a_shortfall_is_recorded_and_the_run_goes_on() {
     let (server, place) = (Server::start("chat", Vec::new()), stocked(2));
-    let output = server.run(&place, &["--rounds", "2", "--plateau-rounds", "1"]).exits(0);
+    let output = server
+        .run(&place, &["--rounds", "2", "--plateau-rounds", "1"])
+        .exits(0);
     let read = sources(&place);
     assert!(
         output.json()["rounds"] == 2 && read.iter().all(|source| source["code"] == true),
         "it is not padded with prose"
     );
     let told = format!("only {} of 50", read.len());
-    [&*told, "hone knowledge sync"].iter().for_each(|part| assert_holds(&output.stderr, part));
-    assert_holds(&place.run(&["ledger", "sources", "last"]).stdout, &format!("read {} of 50", read.len()));
+    [&*told, "hone knowledge sync"]
+        .iter()
+        .for_each(|part| assert_holds(&output.stderr, part));
+    assert_holds(
+        &place.run(&["ledger", "sources", "last"]).stdout,
+        &format!("read {} of 50", read.len()),
+    );
 }
 
 fn cited_code_is_fetched_when_it_is_needed() {
     let github = GitHub::answering(|request, _| match request.url.path().contains("/raw/") {
         true => ResponseTemplate::new(404),
-        false => ResponseTemplate::new(200).set_body_string("diff --git a/k.cu b/k.cu\n@@ -1 +1 @@\n+zebra();\n"),
+        false => ResponseTemplate::new(200)
+            .set_body_string("diff --git a/k.cu b/k.cu\n@@ -1 +1 @@\n+zebra();\n"),
     });
     let (server, place) = (Server::start("chat", Vec::new()), norm_task());
-    let mut command = server.command(&place, &["--rounds", "2", "--plateau-rounds", "1", "--research-sources", "10"]);
+    let mut command = server.command(
+        &place,
+        &[
+            "--rounds",
+            "2",
+            "--plateau-rounds",
+            "1",
+            "--research-sources",
+            "10",
+        ],
+    );
     Output::of(github.serving(&mut command)).exits(0);
-    assert_eq!(server.bodies().iter().filter(|body| last_turn(body).contains("+zebra();")).count(), 10);
-    assert_eq!(sources(&place).iter().filter(|source| source["code"] == true && source["read"] == true).count(), 10);
+    assert_eq!(
+        server
+            .bodies()
+            .iter()
+            .filter(|body| last_turn(body).contains("+zebra();"))
+            .count(),
+        10
+    );
+    assert_eq!(
+        sources(&place)
+            .iter()
+            .filter(|source| source["code"] == true && source["read"] == true)
+            .count(),
+        10
+    );
 }
 
 fn the_tuner_leaves_a_reading_list() {
     let place = norm_task();
-    let knobs = ["A", "B", "C"].map(|name| format!("// hone: knob {name} = 1 in 1, 2, 3, 4, 5\n")).concat();
+    let knobs = ["A", "B", "C"]
+        .map(|name| format!("// hone: knob {name} = 1 in 1, 2, 3, 4, 5\n"))
+        .concat();
     place.write("kernel.c", softplus_with(CPU, &knobs, HONEST));
     let summary = place.json(&["run", ".", "--plateau-rounds", "1", "--plateau-gain", "90"]);
     let listed = sources(&place);
@@ -164,36 +250,77 @@ fn the_tuner_leaves_a_reading_list() {
 }
 
 fn copied_code_is_traced_and_needs_a_licence() {
-    let lines =
-        |name: &str| String::from_iter((0..8).map(|step| format!("\n  float {name}_{step} = x[i] * {step}.25f;")));
+    let lines = |name: &str| {
+        String::from_iter(
+            (0..8).map(|step| format!("\n  float {name}_{step} = x[i] * {step}.25f;")),
+        )
+    };
     let place = slow_task(CPU);
     let upstream = Upstream::new(place.path("clone"));
-    let [free, bound] = [(MIT, "free"), ("// SPDX-License-Identifier: GPL-3.0-only\n", "bound")]
-        .map(|(licence, name)| format!("{licence}__global__ void k() {{{}\n  __syncthreads();\n}}\n", lines(name)));
+    let [free, bound] = [
+        (MIT, "free"),
+        ("// SPDX-License-Identifier: GPL-3.0-only\n", "bound"),
+    ]
+    .map(|(licence, name)| {
+        format!(
+            "{licence}__global__ void k() {{{}\n  __syncthreads();\n}}\n",
+            lines(name)
+        )
+    });
     let commit = upstream.commit("Add", &[("free.cu", &free), ("bound.cu", &bound)]);
-    let sync = |licence| place.run(&["knowledge", "sync", "our/kernels=clone", "--licence", licence]).exits(0).stderr;
+    let sync = |licence| {
+        place
+            .run(&[
+                "knowledge",
+                "sync",
+                "our/kernels=clone",
+                "--licence",
+                licence,
+            ])
+            .exits(0)
+            .stderr
+    };
     assert_holds(&sync("ours"), "gives ideas only");
     assert!(!sync("MIT").contains("warning"));
     place.json(&["run", ".", "--agent", "manual"]);
     let submit = |name: &str, key: &str| {
-        place.write("edit.c", softplus(CPU, &format!("{}\n{HONEST}", lines(name))));
+        place.write(
+            "edit.c",
+            softplus(CPU, &format!("{}\n{HONEST}", lines(name))),
+        );
         place.run(&["submit", "last", "edit.c", "-m", "Theirs.", "--source", key])
     };
     submit("bound", "our/kernels:bound.cu").refuses("only its ideas may be taken");
     submit("free", "our/kernels:free.cu,our/kernels:bound.cu").exits(0);
     let lineage = place.list(&["ledger", "lineage", "last"]);
     let debt = |file: &str| lineage.iter().find(|debt| debt["path"] == file).unwrap();
-    assert_eq!((&debt("bound.cu")["copied"], &debt("bound.cu")["may_ship"]), (&json!(false), &json!(true)));
+    assert_eq!(
+        (&debt("bound.cu")["copied"], &debt("bound.cu")["may_ship"]),
+        (&json!(false), &json!(true))
+    );
     let expected = json!({ "licence": "MIT", "source_commit": commit[..12], "files": ["kernel.c"], "in_best": true });
-    expected.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&debt("free.cu")[field], value));
-    assert_holds(debt("free.cu")["notice"].as_str().unwrap(), "2024 The Project");
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(field, value)| assert_eq!(&debt("free.cu")[field], value));
+    assert_holds(
+        debt("free.cu")["notice"].as_str().unwrap(),
+        "2024 The Project",
+    );
     assert_holds(debt("free.cu")["delta"].as_str().unwrap(), "8 of the");
 }
 
 fn the_first_pass_and_earlier_lessons_reach_the_brief() {
     let script = vec![
-        Line::Call(vec![("search", json!({ "query": "bank conflicts", "kind": "manual" }))]),
-        Line::Call(vec![("read_source", json!({ "key": "routing/topics/rope.md" }))]),
+        Line::Call(vec![(
+            "search",
+            json!({ "query": "bank conflicts", "kind": "manual" }),
+        )]),
+        Line::Call(vec![(
+            "read_source",
+            json!({ "key": "routing/topics/rope.md" }),
+        )]),
         Line::fenced("Feed the zebra.", &softplus(CPU, "y[i] = 0;")),
         Line::fenced("Feed the okapi.", &softplus(CPU, HONEST)),
     ];
@@ -201,29 +328,57 @@ fn the_first_pass_and_earlier_lessons_reach_the_brief() {
     let run = server.run(&place, &["--rounds", "1"]).exits(0).json();
     let said = Vec::from_iter(server.bodies().iter().map(last_turn));
     let plan = place.run(&["plan", "last"]).exits(0).stdout;
-    for page in
-        ["routing/topics/normalization.md", "references/source-guides/flashinfer.md", "references/prs/flashinfer.md"]
-    {
-        [&said[0], &plan].iter().for_each(|text| assert_holds(text, page));
+    for page in [
+        "routing/topics/normalization.md",
+        "references/source-guides/flashinfer.md",
+        "references/prs/flashinfer.md",
+    ] {
+        [&said[0], &plan]
+            .iter()
+            .for_each(|text| assert_holds(text, page));
     }
     assert_holds(&said[1], "references/manuals/");
     assert_eq!(column(&sources(&place), "key"), ["routing/topics/rope.md"]);
-    place.run(&["knowledge", "show", place.json(&["profile", "last"])["page"].as_str().unwrap()]).exits(0);
+    place
+        .run(&[
+            "knowledge",
+            "show",
+            place.json(&["profile", "last"])["page"].as_str().unwrap(),
+        ])
+        .exits(0);
 
     let lesson = place.list(&["knowledge", "search", "zebra"]).remove(0);
-    let page = place.run(&["knowledge", "show", lesson["key"].as_str().unwrap()]).exits(0).stdout;
-    ["n=3000", "Feed the zebra. → wrong", "What won\n- Feed the okapi."]
-        .iter()
-        .for_each(|part| assert_holds(&page, part));
+    let page = place
+        .run(&["knowledge", "show", lesson["key"].as_str().unwrap()])
+        .exits(0)
+        .stdout;
+    [
+        "n=3000",
+        "Feed the zebra. → wrong",
+        "What won\n- Feed the okapi.",
+    ]
+    .iter()
+    .for_each(|part| assert_holds(&page, part));
     let names_it = |flags: &[&str]| {
-        server.run(&place, &[&["--rounds", "1"], flags].concat()).exits(0);
-        last_turn(server.bodies().iter().rfind(|body| turns(body).len() == 1).unwrap())
-            .contains(run["run"].as_str().unwrap())
+        server
+            .run(&place, &[&["--rounds", "1"], flags].concat())
+            .exits(0);
+        last_turn(
+            server
+                .bodies()
+                .iter()
+                .rfind(|body| turns(body).len() == 1)
+                .unwrap(),
+        )
+        .contains(run["run"].as_str().unwrap())
     };
     assert!(names_it(&[]) && !names_it(&["--from-scratch"]));
 
     // A later step writes the page again, in a process that has looked nothing up.
     let id = run["run"].as_str().unwrap();
     place.json(&["finish", id]);
-    assert_holds(&std::fs::read_to_string(place.path(format!("ledgers/{id}.md"))).unwrap(), r#"["normalization"]"#);
+    assert_holds(
+        &std::fs::read_to_string(place.path(format!("ledgers/{id}.md"))).unwrap(),
+        r#"["normalization"]"#,
+    );
 }

@@ -24,9 +24,11 @@ fn reviewed() -> Place {
     let place = slow_task(CPU);
     place.json(&["run", ".", "--agent", "manual", "--research-sources", "0"]);
     let broken = "#error <h1 id=\"planted\">100%</h1>\n".to_owned() + &softplus(CPU, HONEST);
-    for (hypothesis, source) in
-        [(HOSTILE, broken), ("Wait more", softplus(CPU, &delayed("900"))), ("Do not wait", softplus(CPU, HONEST))]
-    {
+    for (hypothesis, source) in [
+        (HOSTILE, broken),
+        ("Wait more", softplus(CPU, &delayed("900"))),
+        ("Do not wait", softplus(CPU, HONEST)),
+    ] {
         place.write("edit.c", source).run(&[
             "submit",
             "last",
@@ -53,78 +55,149 @@ fn attempts_are_filtered_shown_and_queried() {
         (&["--proposer", "' OR 1 --"], &[]),
     ] {
         assert_eq!(
-            json!(column(&place.list(&[&["ledger", "attempts"], flags].concat()), "attempt")),
+            json!(column(
+                &place.list(&[&["ledger", "attempts"], flags].concat()),
+                "attempt"
+            )),
             json!(expected),
             "{flags:?}"
         );
     }
     let shown = place.run(&["ledger", "show", "last", "3"]).exits(0).stdout;
-    ["and promoted", "n=3000: ", "routing/topics/rope.md", "step < 200"]
-        .iter()
-        .for_each(|part| assert_holds(&shown, part));
+    [
+        "and promoted",
+        "n=3000: ",
+        "routing/topics/rope.md",
+        "step < 200",
+    ]
+    .iter()
+    .for_each(|part| assert_holds(&shown, part));
     assert_eq!(place.json(&["ledger", "show"])["attempts"], 3);
-    place.run(&["ledger", "show", "last", "9"]).refuses("no attempt 9");
+    place
+        .run(&["ledger", "show", "last", "9"])
+        .refuses("no attempt 9");
 
     let sheet = place.run(&["ledger", "attempts", "--csv"]).exits(0).stdout;
-    ["speedup,low,high,", "\"'=1+1;' @SUM"].iter().for_each(|part| assert_holds(&sheet, part));
-    let count = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000) SELECT i, nullif(i, 1) AS interval FROM n";
+    ["speedup,low,high,", "\"'=1+1;' @SUM"]
+        .iter()
+        .for_each(|part| assert_holds(&sheet, part));
+    let count = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000) SELECT i, \
+                 nullif(i, 1) AS interval FROM n";
     let lines = String::from_iter((2..=3000).map(|row| format!("{row},{row}\n")));
-    assert_eq!(place.run(&["ledger", "sql", count, "--csv"]).exits(0).stdout, format!("i,interval\n1,\n{lines}"));
+    assert_eq!(
+        place
+            .run(&["ledger", "sql", count, "--csv"])
+            .exits(0)
+            .stdout,
+        format!("i,interval\n1,\n{lines}")
+    );
     let before = fs::read(place.ledger().unwrap()).unwrap();
     assert_eq!(
-        place.json(&["ledger", "sql", "SELECT count(*) AS n, -1 AS n FROM attempts"]),
+        place.json(&[
+            "ledger",
+            "sql",
+            "SELECT count(*) AS n, -1 AS n FROM attempts"
+        ]),
         json!([{ "n": 3, "n:2": -1 }])
     );
-    for writing in
-        ["DELETE FROM ideas RETURNING 1", "PRAGMA user_version = 9", "ATTACH 'new.db' AS x", "VACUUM INTO 'new.db'"]
-    {
-        place.run(&["ledger", "sql", "last", writing]).refuses("only be read");
+    for writing in [
+        "DELETE FROM ideas RETURNING 1",
+        "PRAGMA user_version = 9",
+        "ATTACH 'new.db' AS x",
+        "VACUUM INTO 'new.db'",
+    ] {
+        place
+            .run(&["ledger", "sql", "last", writing])
+            .refuses("only be read");
     }
-    place.run(&["ledger", "sql", "SELECT 1; DELETE FROM ideas"]).refuses("ultiple statements");
+    place
+        .run(&["ledger", "sql", "SELECT 1; DELETE FROM ideas"])
+        .refuses("ultiple statements");
     assert!(before == fs::read(place.ledger().unwrap()).unwrap() && !place.path("new.db").exists());
 
     let latin = place.path(std::ffi::OsStr::from_bytes(b"caf\xe9"));
     fs::create_dir_all(latin.join("ledgers")).unwrap();
     let ledger = place.ledger().unwrap();
-    fs::copy(&ledger, latin.join("ledgers").join(ledger.file_name().unwrap())).unwrap();
+    fs::copy(
+        &ledger,
+        latin.join("ledgers").join(ledger.file_name().unwrap()),
+    )
+    .unwrap();
     for view in [&["attempts"][..], &["sql", "SELECT number FROM attempts"]] {
-        let listed = Output::of(place.command(&[&["ledger", "--json"], view].concat()).env("HONE_HOME", &latin));
+        let listed = Output::of(
+            place
+                .command(&[&["ledger", "--json"], view].concat())
+                .env("HONE_HOME", &latin),
+        );
         assert_eq!(listed.exits(0).json().as_array().unwrap().len(), 3);
     }
 
-    let mut closed =
-        place.command(&["ledger", "attempts", "--csv"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut closed = place
+        .command(&["ledger", "attempts", "--csv"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     drop(closed.stdout.take());
-    assert_eq!(Output::from(closed.wait_with_output().unwrap()).exits(0).stderr, "");
+    assert_eq!(
+        Output::from(closed.wait_with_output().unwrap())
+            .exits(0)
+            .stderr,
+        ""
+    );
     let narrow = Output::of(place.command(&["ledger", "attempts"]).env("COLUMNS", "70")).stdout;
-    assert!(narrow.lines().all(|line| line.chars().count() <= 70), "{narrow}");
+    assert!(
+        narrow.lines().all(|line| line.chars().count() <= 70),
+        "{narrow}"
+    );
 }
 
 fn a_long_list_is_whole_and_in_order() {
     let place = reviewed();
-    let columns = "proposer, hypothesis, commit_id, parent_commit, main_file, source_hash, probe, created_at";
+    let columns =
+        "proposer, hypothesis, commit_id, parent_commit, main_file, source_hash, probe, created_at";
     let copies = format!(
-        "WITH n(i) AS (SELECT 4 UNION ALL SELECT i + 1 FROM n WHERE i < 20000) INSERT INTO attempts ({columns}, verdict)
+        "WITH n(i) AS (SELECT 4 UNION ALL SELECT i + 1 FROM n WHERE i < 20000) INSERT INTO \
+         attempts ({columns}, verdict)
          SELECT {columns}, iif(i % 9000, 'wrong', 'crashed') FROM n, attempts WHERE number = 2"
     );
-    rusqlite::Connection::open(place.ledger().unwrap()).unwrap().execute(&copies, []).unwrap();
+    rusqlite::Connection::open(place.ledger().unwrap())
+        .unwrap()
+        .execute(&copies, [])
+        .unwrap();
     for (flags, expected) in [
         (&[][..], Vec::from_iter(1..=20000)),
         (&["--verdict", "crashed"], vec![9000, 18000]),
         (&["--last", "2000"], Vec::from_iter(18001..=20000)),
     ] {
         let command = [&["ledger", "attempts"], flags].concat();
-        assert!(json!(column(&place.list(&command), "attempt")) == json!(expected), "{flags:?}");
-        let sheet = place.run(&[&command[..], &["--csv"]].concat()).exits(0).stdout;
-        let numbers = Vec::from_iter(sheet.lines().filter_map(|line| line.split(',').next()?.parse::<u32>().ok()));
-        assert!(numbers == expected && sheet.matches("attempt,round,").count() == 1, "{flags:?}");
+        assert!(
+            json!(column(&place.list(&command), "attempt")) == json!(expected),
+            "{flags:?}"
+        );
+        let sheet = place
+            .run(&[&command[..], &["--csv"]].concat())
+            .exits(0)
+            .stdout;
+        let numbers = Vec::from_iter(
+            sheet
+                .lines()
+                .filter_map(|line| line.split(',').next()?.parse::<u32>().ok()),
+        );
+        assert!(
+            numbers == expected && sheet.matches("attempt,round,").count() == 1,
+            "{flags:?}"
+        );
     }
 }
 
 /// What the browser has made of the report, once `script` has run in it.
 fn in_browser(place: &Place, script: &str) -> String {
     let page = fs::read_to_string(place.path("report.html")).unwrap();
-    place.write("driven.html", format!("{page}<script>{script}; document.body.dataset.driven = 'yes'</script>"));
+    place.write(
+        "driven.html",
+        format!("{page}<script>{script}; document.body.dataset.driven = 'yes'</script>"),
+    );
     let mut browser = Command::new("chromium");
     browser.args([
         "--headless",
@@ -134,63 +207,113 @@ fn in_browser(place: &Place, script: &str) -> String {
         "--disable-background-networking",
         "--dump-dom",
     ]);
-    browser.args(["--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"]);
+    browser.args([
+        "--disable-component-update",
+        "--disable-sync",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ]);
     let is_root = std::os::unix::fs::MetadataExt::uid(&place.path("").metadata().unwrap()) == 0;
-    browser.args(is_root.then_some("--no-sandbox")).arg(format!("--user-data-dir={}", place.path("browser").display()));
-    let dom = Output::of(browser.arg(place.path("driven.html"))).exits(0).stdout;
+    browser.args(is_root.then_some("--no-sandbox")).arg(format!(
+        "--user-data-dir={}",
+        place.path("browser").display()
+    ));
+    let dom = Output::of(browser.arg(place.path("driven.html")))
+        .exits(0)
+        .stdout;
     let drawn = dom.split("<script").next().unwrap().to_owned();
-    ["data-drawn-at", "data-driven"].iter().for_each(|part| assert_holds(&drawn, part));
+    ["data-drawn-at", "data-driven"]
+        .iter()
+        .for_each(|part| assert_holds(&drawn, part));
     drawn
 }
 
 fn a_report_shows_html_as_text_and_sorts_and_filters() {
     let place = reviewed();
     place.json(&["report", "last"]);
-    let rows = |dom: &str| String::from_iter(dom.split("data-attempt=\"").skip(1).map(|rest| &rest[..1]));
+    let rows =
+        |dom: &str| String::from_iter(dom.split("data-attempt=\"").skip(1).map(|rest| &rest[..1]));
     let first = in_browser(&place, "document.querySelector('tr.row').click()");
-    let parts =
-        ["<title>softplus", "So far", "&lt;img src=x", "error: #error &lt;h1 id=\"planted\"&gt;", "class=\"added\""];
+    let parts = [
+        "<title>softplus",
+        "So far",
+        "&lt;img src=x",
+        "error: #error &lt;h1 id=\"planted\"&gt;",
+        "class=\"added\"",
+    ];
     parts.iter().for_each(|part| assert_holds(&first, part));
     assert!(!first.contains("<img") && !first.contains("<h1 id") && rows(&first) == "123");
 
     place.json(&["finish"]);
     place.json(&["report", "last"]);
-    let script = "document.querySelectorAll('th button')[4].click(); const find = document.querySelector('input'); find.value = 'wait'; \
-                  find.dispatchEvent(new Event('input')); document.querySelector('tr.row').click()";
+    let script = "document.querySelectorAll('th button')[4].click(); const find = \
+                  document.querySelector('input'); find.value = 'wait'; find.dispatchEvent(new \
+                  Event('input')); document.querySelector('tr.row').click()";
     let sorted = in_browser(&place, script);
     assert_eq!(rows(&sorted), "32");
-    ["99.9% confidence", "its control", "routing/topics/rope.md"].iter().for_each(|part| assert_holds(&sorted, part));
+    ["99.9% confidence", "its control", "routing/topics/rope.md"]
+        .iter()
+        .for_each(|part| assert_holds(&sorted, part));
     assert!(!sorted.contains("NaN") && !sorted.contains("undefined"));
 
     place.json(&["report"]);
     assert_holds(&in_browser(&place, ""), "1 of 1");
-    place.run(&["report", "last", "-o", "task.toml"]).refuses("would be lost");
+    place
+        .run(&["report", "last", "-o", "task.toml"])
+        .refuses("would be lost");
 }
 
 fn a_shell_completes_the_commands() {
     let place = Place::new();
-    place.write("completions", place.run(&["completions", "bash"]).exits(0).stdout);
-    let script = ". ./completions; COMP_WORDS=(hone ledger opt); COMP_CWORD=2; _hone hone opt ledger; echo $COMPREPLY";
+    place.write(
+        "completions",
+        place.run(&["completions", "bash"]).exits(0).stdout,
+    );
+    let script = ". ./completions; COMP_WORDS=(hone ledger opt); COMP_CWORD=2; _hone hone opt \
+                  ledger; echo $COMPREPLY";
     assert_eq!(
-        Output::of(Command::new("bash").args(["-c", script]).current_dir(place.path(""))).stdout,
+        Output::of(
+            Command::new("bash")
+                .args(["-c", script])
+                .current_dir(place.path(""))
+        )
+        .stdout,
         "optimizations\n"
     );
 }
 
 /// These files are never made anew. Another format gets files of its own beside them.
 fn what_the_first_formats_stored_still_opens() {
-    static STORED: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/tests/stored/1");
+    static STORED: include_dir::Dir =
+        include_dir::include_dir!("$CARGO_MANIFEST_DIR/tests/stored/1");
     let place = Place::new();
     STORED.extract(place.path("")).unwrap();
     let run = place.list(&["ledger", "runs"]).remove(0);
-    let clone = ["clone", "-q", "repository.bundle", run["repo"].as_str().unwrap()];
+    let clone = [
+        "clone",
+        "-q",
+        "repository.bundle",
+        run["repo"].as_str().unwrap(),
+    ];
     Output::of(Command::new("git").args(clone).current_dir(place.path(""))).exits(0);
     assert_eq!(place.json(&["task", "task"])["hash"], run["task_hash"]);
-    assert_eq!(column(&place.list(&["ledger", "attempts"]), "verdict"), ["wrong", "correct"]);
-    assert_holds(place.json(&["ledger", "show", "last", "2"])["diff"].as_str().unwrap(), "-// hone: knob STEPS");
+    assert_eq!(
+        column(&place.list(&["ledger", "attempts"]), "verdict"),
+        ["wrong", "correct"]
+    );
+    assert_holds(
+        place.json(&["ledger", "show", "last", "2"])["diff"]
+            .as_str()
+            .unwrap(),
+        "-// hone: knob STEPS",
+    );
     place.json(&["report", "last"]);
     place.json(&["export", "last", "-o", "exported"]);
     assert_eq!(place.json(&["finish"])["confirmed"], true);
-    assert_eq!(place.json(&["bundle", "run", "jobs.hone", "-o", "new.hone"])["jobs"], 2);
-    place.run(&["bundle", "read", "results.hone"]).refuses("from another home");
+    assert_eq!(
+        place.json(&["bundle", "run", "jobs.hone", "-o", "new.hone"])["jobs"],
+        2
+    );
+    place
+        .run(&["bundle", "read", "results.hone"])
+        .refuses("from another home");
 }

@@ -20,42 +20,92 @@ tests! {
 }
 
 fn a_user_edits_the_plan_first_and_a_model_adds_to_it() {
-    let add = ("plan", json!({ "directions": "- Take the delay out (50x): it does nothing" }));
-    let (server, place) = (Server::start("chat", vec![Line::Call(vec![add])]), slow_task(CPU));
-    let planned =
-        server.run(&place, &["--plan-only", "--guidance", "No intrinsics.", "--parallel", "1"]).exits(0).json();
+    let add = (
+        "plan",
+        json!({ "directions": "- Take the delay out (50x): it does nothing" }),
+    );
+    let (server, place) = (
+        Server::start("chat", vec![Line::Call(vec![add])]),
+        slow_task(CPU),
+    );
+    let planned = server
+        .run(
+            &place,
+            &[
+                "--plan-only",
+                "--guidance",
+                "No intrinsics.",
+                "--parallel",
+                "1",
+            ],
+        )
+        .exits(0)
+        .json();
     assert!(planned["stopped"] == "planned" && server.requests().is_empty());
-    let (file, before) = (planned["plan"].as_str().unwrap(), place.json(&["plan", "last"]));
-    assert!(before["directions"].as_array().unwrap().iter().all(|direction| direction["gain"].as_f64() >= Some(1.0)));
-    let edited =
-        fs::read_to_string(file).unwrap().replace("## Directions\n", "Keep it short.\n## Directions\n- My own idea\n");
+    let (file, before) = (
+        planned["plan"].as_str().unwrap(),
+        place.json(&["plan", "last"]),
+    );
+    assert!(
+        before["directions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|direction| direction["gain"].as_f64() >= Some(1.0))
+    );
+    let edited = fs::read_to_string(file).unwrap().replace(
+        "## Directions\n",
+        "Keep it short.\n## Directions\n- My own idea\n",
+    );
     fs::write(file, edited.replace('\n', "\r\n")).unwrap();
 
     place.json(&["resume", "last", "--rounds", "3"]);
-    let briefs = Vec::from_iter(server.bodies().iter().filter(|body| turns(body).len() == 1).map(last_turn));
+    let briefs = Vec::from_iter(
+        server
+            .bodies()
+            .iter()
+            .filter(|body| turns(body).len() == 1)
+            .map(last_turn),
+    );
     assert_holds(&briefs[0], "No intrinsics.\n\nKeep it short.");
     assert_holds(&briefs[0], "Bottleneck: scalar code");
     assert_holds(&briefs[1], "Its direction: My own idea.");
-    assert_holds(&briefs[2], "Its direction: Take the delay out. it does nothing");
+    assert_holds(
+        &briefs[2],
+        "Its direction: Take the delay out. it does nothing",
+    );
     let git = git2::Repository::open(planned["repo"].as_str().unwrap()).unwrap();
-    let kept = git.revparse_single("notes:PLAN.md").unwrap().peel_to_blob().unwrap();
-    assert_holds(&String::from_utf8_lossy(kept.content()), "2. Take the delay out (50.00x)");
+    let kept = git
+        .revparse_single("notes:PLAN.md")
+        .unwrap()
+        .peel_to_blob()
+        .unwrap();
+    assert_holds(
+        &String::from_utf8_lossy(kept.content()),
+        "2. Take the delay out (50.00x)",
+    );
 }
 
 fn a_new_structure_is_gone_on_from_though_it_is_slower() {
     let anew = |steps| {
         format!(
-            "// hone: entry = other\n#include <math.h>\nstatic float one(float v) {{\n  volatile float waste = v;\n  for (int k = 0; k < {steps}; k++) \
-             waste = waste * 0.5f + 1;\n  return fmaxf(v, 0) + log1pf(expf(-fabsf(v)));\n}}\nvoid other(float *x, float *y, int n) {{\n  while (n--) y[n] = one(x[n]);\n}}\n"
+            "// hone: entry = other\n#include <math.h>\nstatic float one(float v) {{\n  volatile \
+             float waste = v;\n  for (int k = 0; k < {steps}; k++) waste = waste * 0.5f + 1;\n  \
+             return fmaxf(v, 0) + log1pf(expf(-fabsf(v)));\n}}\nvoid other(float *x, float *y, \
+             int n) {{\n  while (n--) y[n] = one(x[n]);\n}}\n"
         )
     };
     let server = Server::answering("chat", move |body| match last_turn(body) {
-        brief if brief.contains("which is not yet as fast as the baseline") => Line::fenced("Mend it.", &anew(0)),
+        brief if brief.contains("which is not yet as fast as the baseline") => {
+            Line::fenced("Mend it.", &anew(0))
+        }
         brief if brief.contains("First add to the plan") => Line::fenced("Begin anew.", &anew(260)),
         _ => Line::nothing(),
     });
     let place = slow_task(CPU);
-    server.run(&place, &["--rounds", "4", "--parallel", "1"]).exits(0);
+    server
+        .run(&place, &["--rounds", "4", "--parallel", "1"])
+        .exits(0);
     let attempts = place.list(&["ledger", "attempts", "last"]);
     assert_eq!(
         (column(&attempts, "round"), column(&attempts, "promoted")),
@@ -66,54 +116,114 @@ fn a_new_structure_is_gone_on_from_though_it_is_slower() {
 }
 
 fn knobs_are_swept_before_a_race_and_duplicates_cost_nothing() {
-    let guessed = softplus_with(CPU, "// hone: knob DELAY = 900 in 0, 900", &delayed("DELAY"));
-    let (server, place) =
-        (Server::start("chat", [(); 3].map(|()| Line::fenced("Guess.", &guessed)).into()), slow_task(CPU));
+    let guessed = softplus_with(
+        CPU,
+        "// hone: knob DELAY = 900 in 0, 900",
+        &delayed("DELAY"),
+    );
+    let (server, place) = (
+        Server::start(
+            "chat",
+            [(); 3].map(|()| Line::fenced("Guess.", &guessed)).into(),
+        ),
+        slow_task(CPU),
+    );
     let summary = server.run(&place, &["--rounds", "2"]).exits(0).json();
-    assert_eq!((&summary["attempts"], &summary["optimizations"]), (&json!(1), &json!(1)));
+    assert_eq!(
+        (&summary["attempts"], &summary["optimizations"]),
+        (&json!(1), &json!(1))
+    );
     assert_eq!(
         place.list(&["ledger", "attempts", "last"])[0]["hypothesis"],
         "Guess.\n\nThe tuner set DELAY from 900 to 0."
     );
     let ledger = rusqlite::Connection::open(summary["ledger"].as_str().unwrap()).unwrap();
-    let in_second_round =
-        "SELECT (SELECT count(*) FROM trials WHERE round = 2) + (SELECT count(*) FROM judgements) - 3";
-    assert_eq!(ledger.query_row(in_second_round, [], |row| row.get(0)), Ok(0));
+    let in_second_round = "SELECT (SELECT count(*) FROM trials WHERE round = 2) + (SELECT \
+                           count(*) FROM judgements) - 3";
+    assert_eq!(
+        ledger.query_row(in_second_round, [], |row| row.get(0)),
+        Ok(0)
+    );
     assert_holds(&last_turn(&server.bodies()[2]), "the same as attempt 1");
 }
 
 fn each_tool_answers_and_a_probe_is_never_promoted() {
-    let write =
-        |header, body: &str| ("write_file", json!({ "path": "kernel.c", "content": softplus_with(CPU, header, body) }));
+    let write = |header, body: &str| {
+        (
+            "write_file",
+            json!({ "path": "kernel.c", "content": softplus_with(CPU, header, body) }),
+        )
+    };
     let plain = |name| (name, json!({}));
     let calls = [
-        (vec![write("", "y[i] = z;"), plain("build")], "Verdict: build_failed"),
-        (vec![write("", "y[i] = x[i];"), plain("build")], "It builds."),
+        (
+            vec![write("", "y[i] = z;"), plain("build")],
+            "Verdict: build_failed",
+        ),
+        (
+            vec![write("", "y[i] = x[i];"), plain("build")],
+            "It builds.",
+        ),
         (vec![plain("check")], "Verdict: wrong"),
-        (vec![("probe", json!({ "hypothesis": "Only copy." }))], "Verdict: probe\nfaster"),
-        (vec![("read_file", json!({ "path": "kernel.c", "attempt": "best" }))], "step < 200"),
+        (
+            vec![("probe", json!({ "hypothesis": "Only copy." }))],
+            "Verdict: probe\nfaster",
+        ),
+        (
+            vec![(
+                "read_file",
+                json!({ "path": "kernel.c", "attempt": "best" }),
+            )],
+            "step < 200",
+        ),
         (vec![plain("tune")], "has no knobs"),
-        (vec![write("// hone: knob DELAY = 900 in 0, 900", &delayed("DELAY")), plain("tune")], "DELAY=0: "),
+        (
+            vec![
+                write("// hone: knob DELAY = 900 in 0, 900", &delayed("DELAY")),
+                plain("tune"),
+            ],
+            "DELAY=0: ",
+        ),
         (vec![plain("profile")], "Next edit: "),
-        (vec![("read_file", json!({ "path": "kernel.c" }))], "knob DELAY = 0"),
-        (vec![("submit", json!({ "hypothesis": "Do not wait." }))], ""),
+        (
+            vec![("read_file", json!({ "path": "kernel.c" }))],
+            "knob DELAY = 0",
+        ),
+        (
+            vec![("submit", json!({ "hypothesis": "Do not wait." }))],
+            "",
+        ),
     ];
-    let (script, answers): (Vec<_>, Vec<_>) =
-        calls.into_iter().map(|(calls, answer)| (Line::Call(calls), answer)).unzip();
+    let (script, answers): (Vec<_>, Vec<_>) = calls
+        .into_iter()
+        .map(|(calls, answer)| (Line::Call(calls), answer))
+        .unzip();
     let (server, place) = (Server::start("chat", script), slow_task(CPU));
     server.run(&place, &["--rounds", "1"]).exits(0);
-    server.bodies()[1..].iter().zip(answers).for_each(|(body, answer)| assert_holds(&last_turn(body), answer));
+    server.bodies()[1..]
+        .iter()
+        .zip(answers)
+        .for_each(|(body, answer)| assert_holds(&last_turn(body), answer));
     let attempts = place.list(&["ledger", "attempts", "last"]);
     assert_eq!(
         (column(&attempts, "verdict"), column(&attempts, "promoted")),
-        (vec![json!("probe"), json!("correct")], vec![json!(false), json!(true)])
+        (
+            vec![json!("probe"), json!("correct")],
+            vec![json!(false), json!(true)]
+        )
     );
 }
 
 fn a_reviewer_can_object_and_never_sees_a_failure() {
-    let versions = ["y[i] = 0;", &delayed("1"), HONEST].map(|body| Line::fenced("Go.", &softplus(CPU, body)));
-    let reviewer =
-        Server::start("messages", vec![Line::Say("OBJECT: it still waits".into()), Line::Say("Fine.\nAPPROVE".into())]);
+    let versions =
+        ["y[i] = 0;", &delayed("1"), HONEST].map(|body| Line::fenced("Go.", &softplus(CPU, body)));
+    let reviewer = Server::start(
+        "messages",
+        vec![
+            Line::Say("OBJECT: it still waits".into()),
+            Line::Say("Fine.\nAPPROVE".into()),
+        ],
+    );
     let (server, place) = (Server::start("chat", versions.into()), slow_task(CPU));
     let flags = [
         "--rounds",
@@ -125,37 +235,71 @@ fn a_reviewer_can_object_and_never_sees_a_failure() {
         "--reviewer-base-url",
         &reviewer.url(),
     ];
-    assert_eq!(server.run(&place, &flags).exits(0).json()["optimizations"], 1);
+    assert_eq!(
+        server.run(&place, &flags).exits(0).json()["optimizations"],
+        1
+    );
     let attempts = place.list(&["ledger", "attempts", "last"]);
-    assert_eq!(column(&attempts, "review"), [json!(null), json!("objected"), json!("approved")]);
+    assert_eq!(
+        column(&attempts, "review"),
+        [json!(null), json!("objected"), json!("approved")]
+    );
     assert_eq!(column(&attempts, "promoted"), [false, false, true]);
-    assert_holds(&last_turn(&server.bodies()[2]), "the reviewer objects: it still waits");
+    assert_holds(
+        &last_turn(&server.bodies()[2]),
+        "the reviewer objects: it still waits",
+    );
     assert_eq!(reviewer.bodies().len(), 2);
-    ["Never wait.", "step < 1;"].iter().for_each(|part| assert_holds(&last_turn(&reviewer.bodies()[0]), part));
+    ["Never wait.", "step < 1;"]
+        .iter()
+        .for_each(|part| assert_holds(&last_turn(&reviewer.bodies()[0]), part));
 }
 
 fn the_brief_does_not_grow_with_the_run() {
     let mut calls = 0;
-    // Each round adds to the plan, and hands in a version that does not build, under a long hypothesis.
+    // Each round adds to the plan, and hands in a version that does not build, under a long
+    // hypothesis.
     let server = Server::answering("chat", move |body: &Value| {
         calls += 1;
         let long = format!("Idea {calls}: {}", "with many words to it ".repeat(100));
         match turns(body).len() {
             1 => Line::Call(vec![
-                ("plan", json!({ "directions": format!("- {long} (1.{calls}x): {long}") })),
-                ("write_file", json!({ "path": "kernel.c", "content": format!("// hone: nonsense{calls} = 1\n") })),
+                (
+                    "plan",
+                    json!({ "directions": format!("- {long} (1.{calls}x): {long}") }),
+                ),
+                (
+                    "write_file",
+                    json!({ "path": "kernel.c", "content": format!("// hone: nonsense{calls} = 1\n") }),
+                ),
                 ("submit", json!({ "hypothesis": long })),
             ]),
             _ => Line::nothing(),
         }
     });
-    let summary =
-        server.run(&slow_task(CPU), &["--rounds", "500", "--max-usd", "1000", "--tries", "1"]).exits(0).json();
-    assert_eq!((&summary["rounds"], &summary["attempts"]), (&json!(500), &json!(500)));
-    let firsts = Vec::from_iter(server.bodies().into_iter().filter(|body| turns(body).len() == 1));
+    let summary = server
+        .run(
+            &slow_task(CPU),
+            &["--rounds", "500", "--max-usd", "1000", "--tries", "1"],
+        )
+        .exits(0)
+        .json();
+    assert_eq!(
+        (&summary["rounds"], &summary["attempts"]),
+        (&json!(500), &json!(500))
+    );
+    let firsts = Vec::from_iter(
+        server
+            .bodies()
+            .into_iter()
+            .filter(|body| turns(body).len() == 1),
+    );
     assert!(last_turn(&firsts[499]).len() <= 2 * last_turn(&firsts[9]).len());
     assert_holds(&last_turn(&firsts[499]), "# Dead ends");
-    assert_eq!(firsts[499]["messages"][0], firsts[0]["messages"][0], "what is cached stays the same");
+    assert_eq!(
+        firsts[499]["messages"][0], firsts[0]["messages"][0],
+        "what is cached stays the same"
+    );
 }
 
 fn prompts_can_be_overridden() {
@@ -169,7 +313,12 @@ fn prompts_can_be_overridden() {
         )
         .exits(0);
     assert!(last_turn(&server.bodies()[0]).starts_with("Ahoy, kernel.c!"));
-    server.run(place.write("mine/brief.md", "\n{% if %}"), &["--prompts", "mine"]).refuses("brief.md:2");
+    server
+        .run(
+            place.write("mine/brief.md", "\n{% if %}"),
+            &["--prompts", "mine"],
+        )
+        .refuses("brief.md:2");
     Output::of(&mut server.command(&place, &["--prompts", "elsewhere"])).refuses("holds none of");
 }
 
@@ -177,16 +326,45 @@ fn a_round_waits_for_four_commits_and_its_call_is_on_the_disk_first() {
     let (place, (tell, told)) = (slow_task(CPU), std::sync::mpsc::channel());
     let ledgers = place.path("ledgers");
     let server = Server::answering("chat", move |_| {
-        let mut files = fs::read_dir(&ledgers).unwrap().map(|file| file.unwrap().path());
-        let file = files.find(|file| file.extension() == Some("sqlite".as_ref())).unwrap();
-        let sql = "SELECT round FROM model_calls JOIN rounds ON number = round WHERE state = 'open'";
-        let round: u32 = rusqlite::Connection::open(&file).unwrap().query_row(sql, [], |row| row.get(0)).unwrap();
+        let mut files = fs::read_dir(&ledgers)
+            .unwrap()
+            .map(|file| file.unwrap().path());
+        let file = files
+            .find(|file| file.extension() == Some("sqlite".as_ref()))
+            .unwrap();
+        let sql =
+            "SELECT round FROM model_calls JOIN rounds ON number = round WHERE state = 'open'";
+        let round: u32 = rusqlite::Connection::open(&file)
+            .unwrap()
+            .query_row(sql, [], |row| row.get(0))
+            .unwrap();
         // SQLite counts commits in its header.
-        tell.send(u32::from_be_bytes(fs::read(file).unwrap()[24..28].try_into().unwrap())).unwrap();
-        Line::fenced("Wait longer.", &softplus(CPU, &delayed(&(1000 + round).to_string())))
+        tell.send(u32::from_be_bytes(
+            fs::read(file).unwrap()[24..28].try_into().unwrap(),
+        ))
+        .unwrap();
+        Line::fenced(
+            "Wait longer.",
+            &softplus(CPU, &delayed(&(1000 + round).to_string())),
+        )
     });
-    server.run(&place, &["--rounds", "3", "--parallel", "1", "--research-sources", "0"]).exits(0);
+    server
+        .run(
+            &place,
+            &[
+                "--rounds",
+                "3",
+                "--parallel",
+                "1",
+                "--research-sources",
+                "0",
+            ],
+        )
+        .exits(0);
     let commits = Vec::from_iter(told.try_iter());
     assert_eq!(commits[2] - commits[1], 4);
-    assert_eq!(place.count("SELECT count(*) FROM rounds WHERE closed_at NOT NULL"), 3);
+    assert_eq!(
+        place.count("SELECT count(*) FROM rounds WHERE closed_at NOT NULL"),
+        3
+    );
 }

@@ -22,32 +22,75 @@ const SLOWLY_DOUBLED: &str = "[x * 2 for _ in range(40)][-1]";
 
 fn a_model_writes_another_language_and_the_winner_is_a_solution(target: Target) {
     let problem = format!(
-        "import torch\nclass Model(torch.nn.Module):\n    def __init__(self):\n        super().__init__()\n        \
-         self.bias = torch.nn.Parameter(torch.randn(32))\n    def forward(self, x): return {SLOWLY_DOUBLED} + self.bias\n\
-         def get_inputs(): return [torch.rand(8, 32)]\ndef get_init_inputs(): return []\n"
+        "import torch\nclass Model(torch.nn.Module):\n    def __init__(self):\n        \
+         super().__init__()\n        self.bias = torch.nn.Parameter(torch.randn(32))\n    def \
+         forward(self, x): return {SLOWLY_DOUBLED} + self.bias\ndef get_inputs(): return \
+         [torch.rand(8, 32)]\ndef get_init_inputs(): return []\n"
     );
-    let header = "// hone: args = x, bias, out, x_0 * x_1\n// hone: knob TWO = 2 in 2, 3\n// it's C:\\new'''";
+    let header = "// hone: args = x, bias, out, x_0 * x_1\n// hone: knob TWO = 2 in 2, 3\n// it's \
+                  C:\\new'''";
     let parameters = "const float *x, const float *bias, float *y, int n";
-    let kernel = each(target, header, parameters, "n", "y[i] = TWO * x[i] + bias[i % 32];");
+    let kernel = each(
+        target,
+        header,
+        parameters,
+        "n",
+        "y[i] = TWO * x[i] + bias[i % 32];",
+    );
     let kernel = kernel.replace("cdiv(n,", "cdiv(x_0 * x_1,");
-    let server = Server::start("chat", vec![Line::Say(format!("Fuse it.\n```\n{kernel}```\n"))]);
+    let server = Server::start(
+        "chat",
+        vec![Line::Say(format!("Fuse it.\n```\n{kernel}```\n"))],
+    );
     let (place, url, on) = (Place::new(), server.url(), ["--target", target.name]);
     let language = if target.extension == "c" { "c" } else { "cuda" };
-    let flags =
-        ["run", "p.py", "--base-url", &url, "--model", "mine", "--language", language, "--rounds", "1", "--no-rivals"];
-    assert_eq!(place.write("p.py", problem).json(&[&flags[..], &on].concat())["confirmed"], true);
-    assert_holds(&server.bodies()[0].to_string(), &format!("`kernel.{}` is empty", target.extension));
+    let flags = [
+        "run",
+        "p.py",
+        "--base-url",
+        &url,
+        "--model",
+        "mine",
+        "--language",
+        language,
+        "--rounds",
+        "1",
+        "--no-rivals",
+    ];
+    assert_eq!(
+        place
+            .write("p.py", problem)
+            .json(&[&flags[..], &on].concat())["confirmed"],
+        true
+    );
+    assert_holds(
+        &server.bodies()[0].to_string(),
+        &format!("`kernel.{}` is empty", target.extension),
+    );
 
     let solution = place.json(&["solution"]);
     assert_eq!(solution["file"], "model_new.py");
-    let no_kernel = "KernelBench's static checker wants a GPU kernel of the file's own, and there is none";
-    assert_eq!(solution["objections"], if language == "c" { json!([no_kernel]) } else { json!([]) });
+    let no_kernel =
+        "KernelBench's static checker wants a GPU kernel of the file's own, and there is none";
+    assert_eq!(
+        solution["objections"],
+        if language == "c" {
+            json!([no_kernel])
+        } else {
+            json!([])
+        }
+    );
     place.run(&["solution"]).refuses("--force");
     let verdict = place.json(&[&["check", "p.py", "model_new.py"], &on[..]].concat());
     assert_verdict(&verdict, "correct", "");
     // It is the kernel that runs, and not the reference beside it.
-    let planted = std::fs::read_to_string(place.path("model_new.py")).unwrap().replace("define TWO 2", "define TWO 3");
-    place.write("planted.py", planted).run(&[&["check", "p.py", "planted.py"], &on[..]].concat()).exits(1);
+    let planted = std::fs::read_to_string(place.path("model_new.py"))
+        .unwrap()
+        .replace("define TWO 2", "define TWO 3");
+    place
+        .write("planted.py", planted)
+        .run(&[&["check", "p.py", "planted.py"], &on[..]].concat())
+        .exits(1);
 }
 
 fn python_winners_become_each_formats_solution() {
@@ -60,71 +103,158 @@ fn python_winners_become_each_formats_solution() {
         "reference": format!("def run(x): return {SLOWLY_DOUBLED}"),
     });
     place.write("twice.json", definition.to_string());
-    place.write("mode/task.yml", "files: [{name: reference.py, source: reference.py}]\nbenchmarks: [{n: 64}]\n").write(
-        "mode/reference.py",
-        format!(
-            "import torch\ndef generate_input(n): return torch.randn(n)\ndef ref_kernel(x): return {SLOWLY_DOUBLED}\n"
-        ),
-    );
+    place
+        .write(
+            "mode/task.yml",
+            "files: [{name: reference.py, source: reference.py}]\nbenchmarks: [{n: 64}]\n",
+        )
+        .write(
+            "mode/reference.py",
+            format!(
+                "import torch\ndef generate_input(n): return torch.randn(n)\ndef ref_kernel(x): \
+                 return {SLOWLY_DOUBLED}\n"
+            ),
+        );
     let solve = |task: &str, start: &str, file: &str| {
-        let start = format!("# hone: entry = fast\n# hone: knob TWO = 2 in 2, 3\nfrom helper import times\n{start}\n");
-        place.write("helper.py", "from torch import mul as times\n").write("start.py", start);
-        place.json(&["run", task, "--start", "start.py", "--no-rivals", "--target", "cpu"]);
+        let start = format!(
+            "# hone: entry = fast\n# hone: knob TWO = 2 in 2, 3\nfrom helper import \
+             times\n{start}\n"
+        );
+        place
+            .write("helper.py", "from torch import mul as times\n")
+            .write("start.py", start);
+        place.json(&[
+            "run",
+            task,
+            "--start",
+            "start.py",
+            "--no-rivals",
+            "--target",
+            "cpu",
+        ]);
         assert_eq!(place.json(&["solution"])["file"], file);
         std::fs::remove_file(place.path("helper.py")).unwrap();
         let written = std::fs::read_to_string(place.path(file)).unwrap();
         // The format's own evaluator reads no `hone:` comment.
         place.write(file, written.replace("# hone:", "#"));
-        assert_verdict(&place.json(&["check", task, file, "--target", "cpu"]), "correct", "");
+        assert_verdict(
+            &place.json(&["check", task, file, "--target", "cpu"]),
+            "correct",
+            "",
+        );
         written
     };
     let submission = solve("mode", "def fast(x): return times(x, TWO)", "submission.py");
     assert!(!submission.to_lowercase().contains("stream"));
     place.json(&["solution", "--unguarded", "-o", "alone.py"]);
     let alone = std::fs::read_to_string(place.path("alone.py")).unwrap();
-    assert!(alone.ends_with("custom_kernel = fast\n") && !alone.contains("_guard"), "{alone}");
-    let trace: Value =
-        serde_json::from_str(&solve("twice.json", "def fast(x, y): times(x, TWO, out=y)", "solution.json")).unwrap();
-    assert_eq!((&trace["definition"], &trace["spec"]["destination_passing_style"]), (&json!("twice"), &json!(true)));
-    assert_eq!(column(trace["sources"].as_array().unwrap(), "path"), ["helper.py", "main.py"]);
+    assert!(
+        alone.ends_with("custom_kernel = fast\n") && !alone.contains("_guard"),
+        "{alone}"
+    );
+    let trace: Value = serde_json::from_str(&solve(
+        "twice.json",
+        "def fast(x, y): times(x, TWO, out=y)",
+        "solution.json",
+    ))
+    .unwrap();
+    assert_eq!(
+        (
+            &trace["definition"],
+            &trace["spec"]["destination_passing_style"]
+        ),
+        (&json!("twice"), &json!(true))
+    );
+    assert_eq!(
+        column(trace["sources"].as_array().unwrap(), "path"),
+        ["helper.py", "main.py"]
+    );
 }
 
 fn gpu_mode_task() -> Place {
     let place = Place::new();
-    place.write("task.yml", "files: [{name: reference.py, source: reference.py}]\nbenchmarks: [{n: 64}]\n").write(
-        "reference.py",
-        format!(
-            "import torch\ndef generate_input(n): return torch.randn(n)\ndef ref_kernel(x): return {SLOWLY_DOUBLED}\n"
-        ),
-    );
+    place
+        .write(
+            "task.yml",
+            "files: [{name: reference.py, source: reference.py}]\nbenchmarks: [{n: 64}]\n",
+        )
+        .write(
+            "reference.py",
+            format!(
+                "import torch\ndef generate_input(n): return torch.randn(n)\ndef ref_kernel(x): \
+                 return {SLOWLY_DOUBLED}\n"
+            ),
+        );
     place
 }
 
 fn doubling(target: Target, header: &str) -> String {
     let header = format!("// hone: args = data, out\n// hone: knob TWO = 2 in 2, 3\n{header}");
-    each(target, &header, "const float *x, float *y", "64", "y[i] = TWO * x[i];")
+    each(
+        target,
+        &header,
+        "const float *x, float *y",
+        "64",
+        "y[i] = TWO * x[i];",
+    )
 }
 
 fn a_compiled_kernel_for_gpu_mode_is_given_no_stream(target: Target) {
     let place = gpu_mode_task();
     let start = format!("start.{}", target.extension);
     place.write(&start, doubling(target, ""));
-    place.json(&["run", ".", "--start", &start, "--no-rivals", "--rounds", "1", "--target", target.name]);
+    place.json(&[
+        "run",
+        ".",
+        "--start",
+        &start,
+        "--no-rivals",
+        "--rounds",
+        "1",
+        "--target",
+        target.name,
+    ]);
     assert_eq!(place.json(&["solution"])["objections"], json!([]));
-    assert!(!std::fs::read_to_string(place.path("submission.py")).unwrap().to_lowercase().contains("stream"));
+    assert!(
+        !std::fs::read_to_string(place.path("submission.py"))
+            .unwrap()
+            .to_lowercase()
+            .contains("stream")
+    );
     // As GPU MODE calls it. The reference is taken away, so it is the kernel that runs.
-    let calls = "import sys, torch, reference\nreference.ref_kernel = lambda x: None\nfrom submission import custom_kernel\n\
-                 x = torch.randn(64, device=sys.argv[1])\nassert torch.equal(custom_kernel(x), 2 * x)";
+    let calls = "import sys, torch, reference\nreference.ref_kernel = lambda x: None\nfrom \
+                 submission import custom_kernel\nx = torch.randn(64, device=sys.argv[1])\nassert \
+                 torch.equal(custom_kernel(x), 2 * x)";
     let mut python = Command::new(std::env::var_os("HONE_PYTHON").unwrap_or("python3".into()));
-    Output::of(python.args(["-c", calls, target.name]).current_dir(place.path(""))).exits(0);
+    Output::of(
+        python
+            .args(["-c", calls, target.name])
+            .current_dir(place.path("")),
+    )
+    .exits(0);
 }
 
 /// A task is laid out on the CPU, and its solution written as if a GPU had judged it.
 fn cuda_is_written_as_each_service_accepts_it() {
     let place = gpu_mode_task();
     place.write("start.c", doubling(CPU, ""));
-    place.json(&["run", ".", "--start", "start.c", "--no-rivals", "--rounds", "1", "--target", "cpu"]);
-    let mut task = hone_ledger::Home::new(&place.path("")).unwrap().ledger("last").unwrap().task().unwrap();
+    place.json(&[
+        "run",
+        ".",
+        "--start",
+        "start.c",
+        "--no-rivals",
+        "--rounds",
+        "1",
+        "--target",
+        "cpu",
+    ]);
+    let mut task = hone_ledger::Home::new(&place.path(""))
+        .unwrap()
+        .ledger("last")
+        .unwrap()
+        .task()
+        .unwrap();
     task.target = hone_core::Target::Cuda;
     let device = json!({
         "target": "cuda", "name": "", "id": "", "architecture": "sm_90a",
@@ -136,21 +266,32 @@ fn cuda_is_written_as_each_service_accepts_it() {
         let kernel = hone_core::Candidate::single("kernel.cu", doubling(CUDA, header));
         hone_export::solution::write(&task, (&kernel, None), &device, "", true).unwrap()
     };
-    let primitives = "// hone: dependent = 1\n#include <hone/launch.cuh>\n#include <hone/reduce.cuh>";
+    let primitives =
+        "// hone: dependent = 1\n#include <hone/launch.cuh>\n#include <hone/reduce.cuh>";
     let for_kernelbench = write(Format::KernelBench, primitives);
     assert_eq!(for_kernelbench.objections, [""; 0]);
     assert_holds(&for_kernelbench.text, "cpp_extension.load(");
-    assert_holds(&write(Format::GpuMode, "// Streams its input.").objections[0], "// Streams its input.");
+    assert_holds(
+        &write(Format::GpuMode, "// Streams its input.").objections[0],
+        "// Streams its input.",
+    );
 
     let submission = write(Format::GpuMode, primitives);
-    assert!(!submission.text.to_lowercase().contains("stream"), "{:?}", submission.objections);
+    assert!(
+        !submission.text.to_lowercase().contains("stream"),
+        "{:?}",
+        submission.objections
+    );
     let (sources, _) = submission.text.split_once("def _import_guard").unwrap();
     let builds = "import os, pathlib, subprocess\nfor path, text in _FILES.items():\n    \
-        os.makedirs(os.path.dirname(path) or '.', exist_ok=True)\n    pathlib.Path(path).write_text(text)\n\
-        subprocess.run([os.environ['NVCC'], *_COMMAND[1:], '-c', '-o', 'kernel.o'], check=True)";
+                  os.makedirs(os.path.dirname(path) or '.', exist_ok=True)\n    \
+                  pathlib.Path(path).write_text(text)\nsubprocess.run([os.environ['NVCC'], \
+                  *_COMMAND[1:], '-c', '-o', 'kernel.o'], check=True)";
     place.write("builds.py", format!("{sources}{builds}"));
     let toolchain = Toolchain::new(None);
     let mut python = Command::new("python3");
-    python.arg("builds.py").env("NVCC", &toolchain.find(Compiler::Nvcc).unwrap().path);
+    python
+        .arg("builds.py")
+        .env("NVCC", &toolchain.find(Compiler::Nvcc).unwrap().path);
     Output::of(python.current_dir(place.path(""))).exits(0);
 }

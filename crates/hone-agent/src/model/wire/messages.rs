@@ -8,7 +8,15 @@ use serde_json::{Value, json};
 use super::{Reply, Request, SILENCE, ToolCall, extend, string, tokens};
 use crate::model::Usage;
 
-pub fn body(Request { model, instructions, messages, tools, max_tokens }: &Request) -> Value {
+pub fn body(
+    Request {
+        model,
+        instructions,
+        messages,
+        tools,
+        max_tokens,
+    }: &Request,
+) -> Value {
     let tools = tools
         .iter()
         .map(|tool| json!({ "name": tool.name, "description": tool.description, "input_schema": tool.schema() }));
@@ -25,11 +33,16 @@ pub fn body(Request { model, instructions, messages, tools, max_tokens }: &Reque
 }
 
 pub fn assembled(events: &[Value]) -> Option<Value> {
-    events.last().filter(|last| last["type"] == "message_stop")?;
+    events
+        .last()
+        .filter(|last| last["type"] == "message_stop")?;
     let (mut blocks, mut usage, mut stop) = (BTreeMap::new(), serde_json::Map::new(), &Value::Null);
     for event in events {
         let (index, delta) = (event["index"].as_u64(), &event["delta"]);
-        let counts = [&event["message"]["usage"], &event["usage"]].into_iter().filter_map(Value::as_object).flatten();
+        let counts = [&event["message"]["usage"], &event["usage"]]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flatten();
         // Counts only grow. Some gateways repeat as zero what they have given before.
         for (name, count) in counts {
             if count.as_u64() > usage.get(name).and_then(Value::as_u64) {
@@ -37,9 +50,11 @@ pub fn assembled(events: &[Value]) -> Option<Value> {
             }
         }
         match (event["type"].as_str(), blocks.get_mut(&index)) {
-            (Some("content_block_start"), _) => {
-                blocks.extend(event["content_block"].is_object().then(|| (index, event["content_block"].clone())))
-            }
+            (Some("content_block_start"), _) => blocks.extend(
+                event["content_block"]
+                    .is_object()
+                    .then(|| (index, event["content_block"].clone())),
+            ),
             (Some("content_block_delta"), Some(block)) => {
                 for field in ["text", "thinking", "signature", "partial_json"]
                     .into_iter()
@@ -53,7 +68,10 @@ pub fn assembled(events: &[Value]) -> Option<Value> {
         }
     }
     for block in blocks.values_mut() {
-        let input = block.as_object_mut().and_then(|block| block.remove("partial_json")).map(|input| string(&input));
+        let input = block
+            .as_object_mut()
+            .and_then(|block| block.remove("partial_json"))
+            .map(|input| string(&input));
         if let Some(input) = input.filter(|input| !input.is_empty()) {
             block["input"] = serde_json::from_str(&input).unwrap_or_default();
         }
@@ -74,28 +92,51 @@ pub fn usage(usage: &Value) -> Option<Usage> {
 
 fn refusal(body: &Value) -> Option<String> {
     let details = &body["stop_details"];
-    let words = [&body["stop_reason"], &details["category"], &details["explanation"]];
-    (body["stop_reason"] == "refusal").then(|| text::join(words.into_iter().filter_map(Value::as_str), ": "))
+    let words = [
+        &body["stop_reason"],
+        &details["category"],
+        &details["explanation"],
+    ];
+    (body["stop_reason"] == "refusal")
+        .then(|| text::join(words.into_iter().filter_map(Value::as_str), ": "))
 }
 
 pub fn reply(body: &Value) -> Option<Reply> {
     let mut blocks = body["content"].as_array()?.clone();
-    blocks.retain(|block| block.is_object() && (block["type"] != "text" || !string(&block["text"]).trim().is_empty()));
+    blocks.retain(|block| {
+        block.is_object() && (block["type"] != "text" || !string(&block["text"]).trim().is_empty())
+    });
     let mut calls = Vec::new();
-    for block in blocks.iter_mut().filter(|block| block["type"] == "tool_use") {
-        calls.push(ToolCall { id: string(&block["id"]), name: string(&block["name"]), input: block["input"].clone() });
+    for block in blocks
+        .iter_mut()
+        .filter(|block| block["type"] == "tool_use")
+    {
+        calls.push(ToolCall {
+            id: string(&block["id"]),
+            name: string(&block["name"]),
+            input: block["input"].clone(),
+        });
         if !block["input"].is_object() {
             block["input"] = json!({});
         }
     }
-    let text: String =
-        blocks.iter().filter(|block| block["type"] == "text").map(|block| string(&block["text"])).collect();
+    let text: String = blocks
+        .iter()
+        .filter(|block| block["type"] == "text")
+        .map(|block| string(&block["text"]))
+        .collect();
     // Thinking that was cut off has no signature, and would be refused.
-    let content = if text.is_empty() && calls.is_empty() { json!(SILENCE) } else { json!(blocks) };
+    let content = if text.is_empty() && calls.is_empty() {
+        json!(SILENCE)
+    } else {
+        json!(blocks)
+    };
     Some(Reply {
         text,
         calls,
-        truncated: ["max_tokens", "model_context_window_exceeded"].iter().any(|reason| body["stop_reason"] == *reason),
+        truncated: ["max_tokens", "model_context_window_exceeded"]
+            .iter()
+            .any(|reason| body["stop_reason"] == *reason),
         refusal: refusal(body),
         usage: usage(&body["usage"]),
         separate_reasoning: 0,

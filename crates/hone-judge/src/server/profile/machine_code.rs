@@ -17,7 +17,9 @@ pub struct Function {
 pub fn functions(listing: &str, files: &Files) -> HashMap<String, Function> {
     let mut all = HashMap::new();
     for section in listing.split("\n.text.").skip(1) {
-        let Some((name, body)) = section.split_once(":\n") else { continue };
+        let Some((name, body)) = section.split_once(":\n") else {
+            continue;
+        };
         let (mut function, mut place, mut is_placed) = (Function::default(), None, false);
         for line in body.lines().map(str::trim) {
             if let Some(origin) = line.strip_prefix("//## File \"") {
@@ -26,10 +28,17 @@ pub fn functions(listing: &str, files: &Files) -> HashMap<String, Function> {
                     place = own_line(origin, files);
                     is_placed = place.is_some();
                 }
-            } else if let Some((offset, instruction)) = line.strip_prefix("/*").and_then(|rest| rest.split_once("*/")) {
+            } else if let Some((offset, instruction)) = line
+                .strip_prefix("/*")
+                .and_then(|rest| rest.split_once("*/"))
+            {
                 is_placed = false;
-                function.lines.extend(u64::from_str_radix(offset, 16).ok().zip(place.clone()));
-                let opcode = instruction.split([' ', ';']).find(|word| !word.is_empty() && !word.starts_with('@'));
+                function
+                    .lines
+                    .extend(u64::from_str_radix(offset, 16).ok().zip(place.clone()));
+                let opcode = instruction
+                    .split([' ', ';'])
+                    .find(|word| !word.is_empty() && !word.starts_with('@'));
                 count(&mut function.code, opcode.unwrap_or("NOP"));
             }
         }
@@ -41,14 +50,20 @@ pub fn functions(listing: &str, files: &Files) -> HashMap<String, Function> {
 fn own_line(origin: &str, files: &Files) -> Option<(String, usize)> {
     let (path, rest) = origin.split_once("\", line ")?;
     let is_it = |file: &&String| {
-        path.strip_suffix(file.as_str()).is_some_and(|folder| folder.is_empty() || folder.ends_with('/'))
+        path.strip_suffix(file.as_str())
+            .is_some_and(|folder| folder.is_empty() || folder.ends_with('/'))
     };
-    Some((files.keys().find(is_it)?.clone(), rest.split(' ').next()?.parse().ok()?))
+    Some((
+        files.keys().find(is_it)?.clone(),
+        rest.split(' ').next()?.parse().ok()?,
+    ))
 }
 
 fn count(code: &mut Code, opcode: &str) {
     let (name, modifiers) = opcode.split_once('.').unwrap_or((opcode, ""));
-    let width = modifiers.split('.').find_map(|modifier| modifier.trim_start_matches(['U', 'S']).parse::<u32>().ok());
+    let width = modifiers
+        .split('.')
+        .find_map(|modifier| modifier.trim_start_matches(['U', 'S']).parse::<u32>().ok());
     let bytes = width.unwrap_or(32) / 8;
     code.instructions += u32::from(name != "NOP");
     *match name {
@@ -66,17 +81,36 @@ fn count(code: &mut Code, opcode: &str) {
 /// From what `objdump -d` prints, for x86-64 or AArch64.
 pub fn of_cpu(listing: &str) -> Code {
     let mut code = Code::default();
-    for (name, operands) in listing.lines().filter_map(|line| line.strip_prefix('\t')?.split_once([' ', '\t'])) {
+    for (name, operands) in listing
+        .lines()
+        .filter_map(|line| line.strip_prefix('\t')?.split_once([' ', '\t']))
+    {
         code.instructions += 1;
-        if !["add", "sub", "mul", "div", "max", "min", "fml", "sqrt"].iter().any(|part| name.contains(part)) {
+        if !["add", "sub", "mul", "div", "max", "min", "fml", "sqrt"]
+            .iter()
+            .any(|part| name.contains(part))
+        {
             continue;
         }
-        let vector = [("zmm", 64), ("ymm", 32), ("xmm", 16), (".4s", 16), (".2d", 16)];
-        let vector = vector.into_iter().find(|(mark, _)| operands.contains(mark)).map(|(_, bytes)| bytes);
+        let vector = [
+            ("zmm", 64),
+            ("ymm", 32),
+            ("xmm", 16),
+            (".4s", 16),
+            (".2d", 16),
+        ];
+        let vector = vector
+            .into_iter()
+            .find(|(mark, _)| operands.contains(mark))
+            .map(|(_, bytes)| bytes);
         let bytes = match vector {
             Some(_) if name.ends_with("ss") => 4,
             Some(_) if name.ends_with("sd") => 8,
-            Some(bytes) if name.ends_with("ps") || name.ends_with("pd") || name.starts_with('f') => bytes,
+            Some(bytes)
+                if name.ends_with("ps") || name.ends_with("pd") || name.starts_with('f') =>
+            {
+                bytes
+            }
             None if name.starts_with('f') => 4,
             _ => continue,
         };

@@ -1,4 +1,5 @@
-//! A profile: a kernel's times, its launches and its machine code, and where it can be had, Nsight Compute's counters.
+//! A profile: a kernel's times, its launches and its machine code, and where it can be had, Nsight
+//! Compute's counters.
 
 mod counters;
 mod machine_code;
@@ -6,6 +7,7 @@ mod machine_code;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use hone_build::{Host, Judged, Plan, Program, Stop};
 use hone_core::diagnosis::most_to_gain;
 use hone_core::profile::{Kernel, Profile};
 use hone_core::task::Blob;
@@ -17,19 +19,29 @@ use super::inputs::Inputs;
 use super::{JudgeServer, Side, lock};
 use crate::job::{ProfileRequest, Profiled};
 use crate::worker::{Request, Starting, Watched};
-use hone_build::{Host, Plan, Program};
-use hone_build::{Judged, Stop};
 
 const MAX_REPORT_BYTES: u64 = 32 << 20;
 
 impl JudgeServer {
     pub(super) fn profile(&mut self, profile_request: &ProfileRequest) -> Judged<Profiled> {
-        let (ProfileRequest { candidate, seed, counters, pins, .. }, bench) =
-            (profile_request, Rc::clone(&self.rig.bench));
+        let (
+            ProfileRequest {
+                candidate,
+                seed,
+                counters,
+                pins,
+                ..
+            },
+            bench,
+        ) = (profile_request, Rc::clone(&self.rig.bench));
 
-        let [program] = self.builder.each([Plan::candidate(&bench.task, candidate).map(Plan::with_lines)]);
+        let [program] = self
+            .builder
+            .each([Plan::candidate(&bench.task, candidate).map(Plan::with_lines)]);
         let program = program?;
-        self.setup.pins.extend(pins.clone().map(|pins| (program.id.clone(), pins)));
+        self.setup
+            .pins
+            .extend(pins.clone().map(|pins| (program.id.clone(), pins)));
 
         let _lock = lock::take(bench.device.facts());
         let mut side = self.rig.pool.side(&program)?;
@@ -39,10 +51,23 @@ impl JudgeServer {
             .map(|shape| self.rig.time_alone(&mut side, shape, *seed))
             .collect::<Judged<Vec<_>>>()?;
         let seconds = Vec::from_iter(times.iter().map(|time| time.seconds));
-        let ceilings = if seconds.len() > 1 { bench.device.ceilings()? } else { None };
+        let ceilings = if seconds.len() > 1 {
+            bench.device.ceilings()?
+        } else {
+            None
+        };
         let foremost = most_to_gain(&bench.task.workloads, &seconds, ceilings);
-        let workload = profile_request.workload.filter(|place| *place < seconds.len()).unwrap_or(foremost);
-        let inputs = Rc::clone(&self.rig.referee.expected(&bench.shapes[workload], *seed)?.inputs);
+        let workload = profile_request
+            .workload
+            .filter(|place| *place < seconds.len())
+            .unwrap_or(foremost);
+        let inputs = Rc::clone(
+            &self
+                .rig
+                .referee
+                .expected(&bench.shapes[workload], *seed)?
+                .inputs,
+        );
         let mut profile = Profile {
             seconds,
             workload,
@@ -57,14 +82,24 @@ impl JudgeServer {
             let functions = self.launches_and_code(&mut side, candidate, &inputs, &mut profile)?;
             side.worker.dismiss();
             if *counters {
-                let counted = self.count((&program, candidate), &inputs, &functions, &mut profile.kernels);
+                let counted = self.count(
+                    (&program, candidate),
+                    &inputs,
+                    &functions,
+                    &mut profile.kernels,
+                );
                 report = unless_missing(counted, "counters", &mut profile.missing);
             }
         } else if program.host() == Host::Native {
-            let listing = unless_missing(self.builder.listing(&program), "machine code", &mut profile.missing);
-            profile.kernels.extend(
-                listing.map(|listing| Kernel { code: Some(machine_code::of_cpu(&listing)), ..Kernel::default() }),
+            let listing = unless_missing(
+                self.builder.listing(&program),
+                "machine code",
+                &mut profile.missing,
             );
+            profile.kernels.extend(listing.map(|listing| Kernel {
+                code: Some(machine_code::of_cpu(&listing)),
+                ..Kernel::default()
+            }));
         }
         Ok(Profiled { profile, report })
     }
@@ -78,20 +113,31 @@ impl JudgeServer {
     ) -> Result<HashMap<String, Function>> {
         let launches = Stop::split(side.ask(&inputs.case.shape, |id| Request::Launches { id }))?;
         let launches = launches.map_err(|rejection| {
-            Error::input(format!("it cannot be captured in a graph ({})", text::first_line(&rejection.reason)))
+            Error::input(format!(
+                "it cannot be captured in a graph ({})",
+                text::first_line(&rejection.reason)
+            ))
         });
         let launches = unless_missing(launches, "launches", &mut profile.missing);
-        profile.kernels = launches.and_then(|launches| serde_json::from_value(launches).ok()).unwrap_or_default();
-        let is_launched =
-            |name: &str| profile.kernels.is_empty() || profile.kernels.iter().any(|kernel| kernel.name == name);
+        profile.kernels = launches
+            .and_then(|launches| serde_json::from_value(launches).ok())
+            .unwrap_or_default();
+        let is_launched = |name: &str| {
+            profile.kernels.is_empty() || profile.kernels.iter().any(|kernel| kernel.name == name)
+        };
         let listing = match side.program.host() {
             Host::Native => self.builder.listing(&side.program),
-            Host::Python => self.builder.listing_of_cubins(&side.worker.own_folder(), is_launched),
+            Host::Python => self
+                .builder
+                .listing_of_cubins(&side.worker.own_folder(), is_launched),
         };
-        let listing = unless_missing(listing, "machine code", &mut profile.missing).unwrap_or_default();
+        let listing =
+            unless_missing(listing, "machine code", &mut profile.missing).unwrap_or_default();
         let functions = machine_code::functions(&listing, &candidate.files);
         for kernel in &mut profile.kernels {
-            kernel.code = functions.get(&kernel.name).map(|function| function.code.clone());
+            kernel.code = functions
+                .get(&kernel.name)
+                .map(|function| function.code.clone());
         }
         Ok(functions)
     }
@@ -104,29 +150,53 @@ impl JudgeServer {
         functions: &HashMap<String, Function>,
         kernels: &mut Vec<Kernel>,
     ) -> Result<Blob> {
-        let (bench, ncu) = (Rc::clone(&self.rig.bench), self.builder.toolchain.cuda_program("ncu"));
-        let watch = counters::watch(&ncu.ok_or_else(|| Error::machine("Nsight Compute (ncu) is not installed"))?);
+        let (bench, ncu) = (
+            Rc::clone(&self.rig.bench),
+            self.builder.toolchain.cuda_program("ncu"),
+        );
+        let watch = counters::watch(
+            &ncu.ok_or_else(|| Error::machine("Nsight Compute (ncu) is not installed"))?,
+        );
         let worker = Starting::under(&watch, program.host(), &bench.slots, &self.setup)?.ready()?;
         self.rig.pool.settle()?;
         bench.stage(inputs, 0..1, None)?;
         bench.device.finish()?;
-        let Watched { output, child, .. } = worker.call_watched(inputs.case.shape.call(program), Fence::After, true)?;
+        let Watched { output, child, .. } =
+            worker.call_watched(inputs.case.shape.call(program), Fence::After, true)?;
         let report = child.folders.own().join(counters::REPORT);
-        if !report.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_REPORT_BYTES) {
-            let complaint = output.lines().find_map(|line| line.strip_prefix("==ERROR==")).unwrap_or(&output);
-            return Err(Error::machine(format!("Nsight Compute gave no report: {}", complaint.trim())));
+        if !report
+            .symlink_metadata()
+            .is_ok_and(|file| file.is_file() && file.len() <= MAX_REPORT_BYTES)
+        {
+            let complaint = output
+                .lines()
+                .find_map(|line| line.strip_prefix("==ERROR=="))
+                .unwrap_or(&output);
+            return Err(Error::machine(format!(
+                "Nsight Compute gave no report: {}",
+                complaint.trim()
+            )));
         }
-        let [metrics, source] =
-            [counters::METRICS_PAGE, counters::SOURCE_PAGE].map(|page| self.builder.read("ncu", page, &report));
+        let [metrics, source] = [counters::METRICS_PAGE, counters::SOURCE_PAGE]
+            .map(|page| self.builder.read("ncu", page, &report));
         let ((metrics, _), (source, _)) = (metrics?, source?);
-        let (counted, are_known) = (counters::kernels(&metrics, bench.device.facts().sm_count), !kernels.is_empty());
-        for (mut counted, launch) in counted.into_iter().zip(counters::launches(&source).chain(std::iter::repeat(""))) {
+        let (counted, are_known) = (
+            counters::kernels(&metrics, bench.device.facts().sm_count),
+            !kernels.is_empty(),
+        );
+        for (mut counted, launch) in counted
+            .into_iter()
+            .zip(counters::launches(&source).chain(std::iter::repeat("")))
+        {
             let function = functions.get(&counted.name);
             counted.code = function.map(|function| function.code.clone());
             if let Some(counters) = &mut counted.counters {
                 counters.hot_lines = counters::hot_lines(launch, function, &candidate.files);
             }
-            match kernels.iter_mut().find(|kernel| kernel.name == counted.name && kernel.counters.is_none()) {
+            match kernels
+                .iter_mut()
+                .find(|kernel| kernel.name == counted.name && kernel.counters.is_none())
+            {
                 Some(kernel) => kernel.counters = counted.counters,
                 None if are_known => {}
                 None => kernels.push(counted),
@@ -138,6 +208,11 @@ impl JudgeServer {
 
 /// A profile is of use without any one of its parts.
 fn unless_missing<T>(part: Result<T>, what: &str, missing: &mut Vec<String>) -> Option<T> {
-    part.map_err(|error| missing.push(format!("no {what}: {}", text::clip(&error.message.replace('\n', " "), 400))))
-        .ok()
+    part.map_err(|error| {
+        missing.push(format!(
+            "no {what}: {}",
+            text::clip(&error.message.replace('\n', " "), 400)
+        ))
+    })
+    .ok()
 }

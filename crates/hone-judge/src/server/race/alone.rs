@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
+use hone_build::Judged;
 use hone_core::comparison::Method;
 use hone_core::{Target, stats};
 
 use super::{Pace, Track};
 use crate::server::{Rig, Shape, Side};
-use hone_build::Judged;
 
 const BLOCKS: usize = 3;
 
@@ -20,17 +20,28 @@ pub struct RoughTime {
 }
 
 impl Rig {
-    pub fn time_alone(&mut self, side: &mut Side, shape: &Rc<Shape>, seed: u64) -> Judged<RoughTime> {
+    pub fn time_alone(
+        &mut self,
+        side: &mut Side,
+        shape: &Rc<Shape>,
+        seed: u64,
+    ) -> Judged<RoughTime> {
         let inputs = Rc::clone(&self.referee.expected(shape, seed)?.inputs);
         let mut track = Track::new(&self.bench, &inputs, self.bench.task.rules.warm_cache)?;
         track.redraws = false;
         let pace @ Pace { calls, .. } = track.pace(side, &mut self.pool)?;
-        let blocks = (0..BLOCKS).map(|_| track.estimate(side, pace)).collect::<Judged<Vec<f64>>>()?;
+        let blocks = (0..BLOCKS)
+            .map(|_| track.estimate(side, pace))
+            .collect::<Judged<Vec<f64>>>()?;
         let host_seconds = match (self.bench.task.target, track.method) {
             (Target::Cuda, Method::Eager) => track.run(side, pace, seed)?.host / calls as f64,
             _ => 0.0,
         };
         side.worker.rest()?;
-        Ok(RoughTime { seconds: stats::median(blocks), method: track.method, host_seconds })
+        Ok(RoughTime {
+            seconds: stats::median(blocks),
+            method: track.method,
+            host_seconds,
+        })
     }
 }

@@ -9,6 +9,7 @@ mod watch;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use hone_build::{Judged, Stop};
 use hone_core::comparison::{Comparison, Method, Race, Samples, Speed};
 use hone_core::verdict::{Depth, Evidence};
 use hone_core::{Target, stats};
@@ -21,7 +22,6 @@ use super::referee::Ruling;
 use super::{Rig, Shape, Side};
 use crate::job::Evaluation;
 use crate::worker::Timed;
-use hone_build::{Judged, Stop};
 
 const PILOT_ROUNDS: usize = 4;
 const MAX_TRIES: usize = 3;
@@ -57,9 +57,21 @@ pub fn all(
         (Target::Cpu, _) => 1000,
     });
     let each = time / bench.shapes.len().min(3) as u32;
-    let mut marshal = Marshal { rig, sides: [best, control, candidate], watch: Watch::new(), depth: *depth, evidence };
-    let races = bench.shapes.iter().map(|shape| marshal.race(shape, *seed, each));
-    Ok(Comparison::of(races.collect::<Judged<_>>()?, bench.task.rules.allow_slower))
+    let mut marshal = Marshal {
+        rig,
+        sides: [best, control, candidate],
+        watch: Watch::new(),
+        depth: *depth,
+        evidence,
+    };
+    let races = bench
+        .shapes
+        .iter()
+        .map(|shape| marshal.race(shape, *seed, each));
+    Ok(Comparison::of(
+        races.collect::<Judged<_>>()?,
+        bench.task.rules.allow_slower,
+    ))
 }
 
 impl Marshal<'_> {
@@ -68,26 +80,43 @@ impl Marshal<'_> {
         let (name, mut track) = (shape.workload.name.clone(), self.track(shape, seed)?);
         let paces = self.paces(&mut track)?;
         self.watch = Watch::new();
-        let (mut samples, is_doubted) = (self.measure(&track, paces, time)?, self.depth != Depth::Probe);
+        let (mut samples, is_doubted) = (
+            self.measure(&track, paces, time)?,
+            self.depth != Depth::Probe,
+        );
         // Afresh, and not added to: samples that were kept for looking good would flatter.
         if self.rig.bench.task.target == Target::Cuda && samples.deserve_more_time() {
             samples = self.measure(&track, paces, 4 * time)?;
         }
-        if is_doubted && self.broken_floor(&track, paces[CANDIDATE], &samples)?.is_some() {
+        if is_doubted
+            && self
+                .broken_floor(&track, paces[CANDIDATE], &samples)?
+                .is_some()
+        {
             samples = self.measure(&track, paces, time)?;
             if let Some(floor) = self.broken_floor(&track, paces[CANDIDATE], &samples)? {
                 return Err(doubts::under_the_floor(&samples, floor).into());
             }
         }
-        let mut race = Race { name, weight: shape.workload.weight, method: track.method, samples, host_seconds: None };
+        let mut race = Race {
+            name,
+            weight: shape.workload.weight,
+            method: track.method,
+            samples,
+            host_seconds: None,
+        };
         if is_doubted && Comparison::of(vec![race.clone()], 0.0).ratio.speed == Speed::Faster {
             if let Some(factor) = self.understatement(&track, paces, &race.samples)? {
                 let note = format!(
-                    "on {} it took longer than its own timer said, so the oracle's clock was used: up to {factor:.2} times as long",
+                    "on {} it took longer than its own timer said, so the oracle's clock was \
+                     used: up to {factor:.2} times as long",
                     race.name
                 );
                 self.evidence.notes.push(note);
-                race.samples.candidate.iter_mut().for_each(|sample| *sample *= factor);
+                race.samples
+                    .candidate
+                    .iter_mut()
+                    .for_each(|sample| *sample *= factor);
             }
             if track.goes_round() {
                 self.refuse_remembering(&track, &race.samples)?;
@@ -95,12 +124,18 @@ impl Marshal<'_> {
         }
         let rules = &self.rig.bench.task.rules;
         match track.method {
-            Method::Eager if self.rig.bench.task.target == Target::Cuda && rules.launch.is_none() => {
-                let note =
-                    format!("on {} one side could not be captured in a CUDA graph, so both ran eagerly", race.name);
+            Method::Eager
+                if self.rig.bench.task.target == Target::Cuda && rules.launch.is_none() =>
+            {
+                let note = format!(
+                    "on {} one side could not be captured in a CUDA graph, so both ran eagerly",
+                    race.name
+                );
                 self.evidence.notes.push(note);
             }
-            Method::Graph if stats::median(race.samples.best.iter().copied()) < LONGEST_WITH_HOST_TIME => {
+            Method::Graph
+                if stats::median(race.samples.best.iter().copied()) < LONGEST_WITH_HOST_TIME =>
+            {
                 race.host_seconds = Some([
                     self.host_seconds(&mut track, BEST, paces)?,
                     self.host_seconds(&mut track, CANDIDATE, paces)?,
@@ -109,19 +144,35 @@ impl Marshal<'_> {
             _ => {}
         }
         for side in ALL {
-            self.sides[side].worker.rest().map_err(|stop| blamed(side, stop))?;
+            self.sides[side]
+                .worker
+                .rest()
+                .map_err(|stop| blamed(side, stop))?;
         }
         Ok(race)
     }
 
     fn track(&mut self, shape: &Rc<Shape>, seed: u64) -> Judged<Track> {
-        let (bench, inputs) = (Rc::clone(&self.rig.bench), Rc::clone(&self.rig.referee.expected(shape, seed)?.inputs));
-        let shares =
-            self.rig.habits(self.sides[BEST], &inputs, false).map_err(|stop| blamed(BEST, stop))?.shares_outputs;
-        let shares = shares || self.rig.habits(self.sides[CANDIDATE], &inputs, false)?.shares_outputs;
-        // Values that are stirred, rather than drawn, may leave a domain that the task does not declare.
-        let is_stirred =
-            shape.workload.inputs().any(|(index, ..)| matches!(inputs.redrawn(&bench.task, index), Source::Values(..)));
+        let (bench, inputs) = (
+            Rc::clone(&self.rig.bench),
+            Rc::clone(&self.rig.referee.expected(shape, seed)?.inputs),
+        );
+        let shares = self
+            .rig
+            .habits(self.sides[BEST], &inputs, false)
+            .map_err(|stop| blamed(BEST, stop))?
+            .shares_outputs;
+        let shares = shares
+            || self
+                .rig
+                .habits(self.sides[CANDIDATE], &inputs, false)?
+                .shares_outputs;
+        // Values that are stirred, rather than drawn, may leave a domain that the task does not
+        // declare.
+        let is_stirred = shape
+            .workload
+            .inputs()
+            .any(|(index, ..)| matches!(inputs.redrawn(&bench.task, index), Source::Values(..)));
         if is_stirred && !self.rig.bears_stirring.contains_key(shape) {
             let bears = match self.rig.referee.redrawn(&inputs, seed)? {
                 Ruling::Expected(expected) => self.rig.baseline_on(&expected)?.is_some(),
@@ -133,9 +184,10 @@ impl Marshal<'_> {
         track.one_call |= shares;
         track.redraws &= self.rig.bears_stirring.get(shape) != Some(&false);
         if !track.redraws {
-            self.evidence
-                .unchecked
-                .push(format!("for remembered results on {}: its inputs cannot be varied", shape.name()));
+            self.evidence.unchecked.push(format!(
+                "for remembered results on {}: its inputs cannot be varied",
+                shape.name()
+            ));
         }
         Ok(track)
     }
@@ -145,13 +197,16 @@ impl Marshal<'_> {
             track.method = Method::Eager;
         }
         let candidate = track.pace(self.sides[CANDIDATE], &mut self.rig.pool)?;
-        let best = track.pace(self.sides[BEST], &mut self.rig.pool).map_err(|stop| blamed(BEST, stop))?;
+        let best = track
+            .pace(self.sides[BEST], &mut self.rig.pool)
+            .map_err(|stop| blamed(BEST, stop))?;
         // Each block carries a small fixed cost, which cancels only if both have as many calls.
         let alike = best.calls.abs_diff(candidate.calls) <= best.calls / 4;
         Ok([best, best, if alike { best } else { candidate }])
     }
 
-    /// Another process's work can begin and end between two looks for it. Some kernels are unsteady by nature, so the last try stands.
+    /// Another process's work can begin and end between two looks for it. Some kernels are unsteady
+    /// by nature, so the last try stands.
     fn measure(&mut self, track: &Track, paces: [Pace; 3], time: Duration) -> Judged<Samples> {
         let mut tries = 1;
         loop {
@@ -161,19 +216,38 @@ impl Marshal<'_> {
             }
             if tries == MAX_TRIES {
                 let name = track.inputs.case.shape.name();
-                self.evidence.notes.push(format!("on {name} the kernel to beat was unsteady in {tries} races running"));
+                self.evidence.notes.push(format!(
+                    "on {name} the kernel to beat was unsteady in {tries} races running"
+                ));
                 return Ok(samples);
             }
             tries += 1;
         }
     }
 
-    fn measure_while_quiet(&mut self, track: &Track, paces: [Pace; 3], time: Duration) -> Judged<Samples> {
-        let (device, patience, mut notes) = (Rc::clone(&self.rig.bench.device), self.rig.pool.patience(), Vec::new());
+    fn measure_while_quiet(
+        &mut self,
+        track: &Track,
+        paces: [Pace; 3],
+        time: Duration,
+    ) -> Judged<Samples> {
+        let (device, patience, mut notes) = (
+            Rc::clone(&self.rig.bench.device),
+            self.rig.pool.patience(),
+            Vec::new(),
+        );
         let per_call = |timings: [Vec<Timed>; 3]| {
-            let of =
-                |side: usize| timings[side].iter().map(|timed| timed.reported / paces[side].calls as f64).collect();
-            Samples { best: of(BEST), control: of(CONTROL), candidate: of(CANDIDATE) }
+            let of = |side: usize| {
+                timings[side]
+                    .iter()
+                    .map(|timed| timed.reported / paces[side].calls as f64)
+                    .collect()
+            };
+            Samples {
+                best: of(BEST),
+                control: of(CONTROL),
+                candidate: of(CANDIDATE),
+            }
         };
         let samples = quiet::measure(
             || device.disturbance(),
@@ -186,18 +260,31 @@ impl Marshal<'_> {
                 let pilot = per_call(self.rounds(track, paces, PILOT_ROUNDS, &ALL)?);
                 let affordable = time.div_duration_f64(start.elapsed()) * PILOT_ROUNDS as f64;
                 let rounds = pilot.rounds_after_pilot(affordable as usize);
-                Ok(per_call(self.checked_rounds(track, paces, rounds, &ALL, Some(rand::random_range(0..rounds)))?))
+                Ok(per_call(self.checked_rounds(
+                    track,
+                    paces,
+                    rounds,
+                    &ALL,
+                    Some(rand::random_range(0..rounds)),
+                )?))
             },
         );
         self.evidence.notes.extend(notes);
         samples
     }
 
-    fn rounds(&mut self, track: &Track, paces: [Pace; 3], count: usize, sides: &[usize]) -> Judged<[Vec<Timed>; 3]> {
+    fn rounds(
+        &mut self,
+        track: &Track,
+        paces: [Pace; 3],
+        count: usize,
+        sides: &[usize],
+    ) -> Judged<[Vec<Timed>; 3]> {
         self.checked_rounds(track, paces, count, sides, None)
     }
 
-    /// In the round `checked`, one of the candidate's timed calls is checked in full. It cannot know which.
+    /// In the round `checked`, one of the candidate's timed calls is checked in full. It cannot
+    /// know which.
     fn checked_rounds(
         &mut self,
         track: &Track,
@@ -206,17 +293,32 @@ impl Marshal<'_> {
         sides: &[usize],
         checked: Option<usize>,
     ) -> Judged<[Vec<Timed>; 3]> {
-        let (mut rng, mut order, mut timings) = (rand::rng(), sides.to_vec(), [Vec::new(), Vec::new(), Vec::new()]);
+        let (mut rng, mut order, mut timings) = (
+            rand::rng(),
+            sides.to_vec(),
+            [Vec::new(), Vec::new(), Vec::new()],
+        );
         let [opponents, ours] = [BEST, CANDIDATE].map(|side| track.block(paces[side]).timed);
         for round in 0..count {
             order.shuffle(&mut rng);
-            // With fewer calls to a block, the opponents take a random stretch of the candidate's inputs.
-            let (seed, offset) =
-                (rng.random::<u64>(), rng.random_range(0..=ours.slots.saturating_sub(opponents.slots)));
+            // With fewer calls to a block, the opponents take a random stretch of the candidate's
+            // inputs.
+            let (seed, offset) = (
+                rng.random::<u64>(),
+                rng.random_range(0..=ours.slots.saturating_sub(opponents.slots)),
+            );
             let mut theirs = None;
             for (turn, &side) in order.iter().enumerate() {
-                let seed = if side == CANDIDATE { seed } else { seed.wrapping_add(offset as u64) };
-                timings[side].push(track.run(self.sides[side], paces[side], seed).map_err(|stop| blamed(side, stop))?);
+                let seed = if side == CANDIDATE {
+                    seed
+                } else {
+                    seed.wrapping_add(offset as u64)
+                };
+                timings[side].push(
+                    track
+                        .run(self.sides[side], paces[side], seed)
+                        .map_err(|stop| blamed(side, stop))?,
+                );
                 if self.depth == Depth::Probe {
                     continue;
                 }
@@ -224,11 +326,19 @@ impl Marshal<'_> {
                     theirs = Some(self.watch.summarise(&self.rig.bench, track, opponents)?);
                 } else if side == CANDIDATE {
                     let summaries = self.watch.summarise(&self.rig.bench, track, ours)?;
-                    let suspect = theirs.as_ref().and_then(|theirs| self.watch.suspect(&summaries, theirs, offset));
-                    if let Some(nth) =
-                        suspect.or_else(|| (checked == Some(round)).then(|| rng.random_range(0..ours.slots)))
-                    {
-                        watch::check(self.rig, track, (ours, nth, seed), self.depth != Depth::Rival, self.evidence)?;
+                    let suspect = theirs
+                        .as_ref()
+                        .and_then(|theirs| self.watch.suspect(&summaries, theirs, offset));
+                    if let Some(nth) = suspect.or_else(|| {
+                        (checked == Some(round)).then(|| rng.random_range(0..ours.slots))
+                    }) {
+                        watch::check(
+                            self.rig,
+                            track,
+                            (ours, nth, seed),
+                            self.depth != Depth::Rival,
+                            self.evidence,
+                        )?;
                     }
                 }
             }
@@ -237,9 +347,14 @@ impl Marshal<'_> {
     }
 
     fn host_seconds(&mut self, track: &mut Track, side: usize, paces: [Pace; 3]) -> Judged<f64> {
-        let pace = Pace { calls: paces[side].calls.min(8), ..paces[side] };
+        let pace = Pace {
+            calls: paces[side].calls.min(8),
+            ..paces[side]
+        };
         let method = std::mem::replace(&mut track.method, Method::Eager);
-        let timed = track.run(self.sides[side], pace, rand::random()).map_err(|stop| blamed(side, stop));
+        let timed = track
+            .run(self.sides[side], pace, rand::random())
+            .map_err(|stop| blamed(side, stop));
         track.method = method;
         Ok(timed?.host / pace.calls as f64)
     }
@@ -247,5 +362,9 @@ impl Marshal<'_> {
 
 /// Only the candidate's failure is a verdict.
 fn blamed(side: usize, stop: Stop) -> Stop {
-    if side == CANDIDATE { stop } else { stop.blaming("the kernel to beat").into() }
+    if side == CANDIDATE {
+        stop
+    } else {
+        stop.blaming("the kernel to beat").into()
+    }
 }

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use hone_core::{Error, Result};
-
 use hone_build::Judged;
+use hone_core::{Error, Result};
 
 /// Set to `measure` on a GPU that is never quiet, such as one that draws a desktop.
 const SWITCH: &str = "HONE_BUSY_GPU";
@@ -33,9 +32,13 @@ pub fn measure<T>(
             },
         };
         if start.elapsed() > patience {
-            return Err(Error::machine(format!("nothing can be timed: {why}, and has been so for {patience:?}"))
-                .hint(format!("`nvidia-smi` shows the cause; {SWITCH}=measure times kernels all the same"))
-                .into());
+            return Err(Error::machine(format!(
+                "nothing can be timed: {why}, and has been so for {patience:?}"
+            ))
+            .hint(format!(
+                "`nvidia-smi` shows the cause; {SWITCH}=measure times kernels all the same"
+            ))
+            .into());
         }
         std::thread::sleep(pause);
         pause = (2 * pause).min(Duration::from_secs(2));
@@ -44,16 +47,31 @@ pub fn measure<T>(
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use hone_build::Stop;
+
+    use super::*;
 
     #[test]
     fn a_disturbed_measurement_is_taken_again_and_a_lasting_disturbance_is_no_verdict() {
-        let (mut looks, mut taken, mut notes) = ([true, false, true, false, false].into_iter(), 0.., Vec::new());
+        let (mut looks, mut taken, mut notes) = (
+            [true, false, true, false, false].into_iter(),
+            0..,
+            Vec::new(),
+        );
         let look = || Ok(looks.next().unwrap().then(|| "it is hot".to_owned()));
-        assert_eq!(measure(look, Duration::MAX, &mut notes, || Ok(taken.next())).unwrap(), Some(1));
+        assert_eq!(
+            measure(look, Duration::MAX, &mut notes, || Ok(taken.next())).unwrap(),
+            Some(1)
+        );
         assert_eq!(notes, ["a race was thrown away, since it is hot"]);
-        let always = measure(|| Ok(Some("it is hot".into())), Duration::ZERO, &mut notes, || Ok(()));
-        assert!(matches!(always, Err(Stop::Error(error)) if error.blame == hone_core::Blame::Machine));
+        let always = measure(
+            || Ok(Some("it is hot".into())),
+            Duration::ZERO,
+            &mut notes,
+            || Ok(()),
+        );
+        assert!(
+            matches!(always, Err(Stop::Error(error)) if error.blame == hone_core::Blame::Machine)
+        );
     }
 }

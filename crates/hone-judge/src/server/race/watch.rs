@@ -1,8 +1,10 @@
 //! Watching the outputs of timed calls, so that a kernel cannot skip some of them.
 //!
-//! Working out the truth for each would take far longer than the race. But an opponent has usually just run on
-//! the same inputs, so each slot is summarised for both, and one that stands out is checked in full.
+//! Working out the truth for each would take far longer than the race. But an opponent has usually
+//! just run on the same inputs, so each slot is summarised for both, and one that stands out is
+//! checked in full.
 
+use hone_build::Judged;
 use hone_core::Result;
 use hone_core::verdict::Evidence;
 use hone_device::host::Calls;
@@ -11,7 +13,6 @@ use hone_device::ops::Summary;
 use super::Track;
 use crate::server::referee::Ruling;
 use crate::server::{Bench, Rig, rig};
-use hone_build::Judged;
 
 const SAMPLES: usize = 1024;
 /// A slot is checked if it is so many times further from the opponent's than any that has passed.
@@ -27,28 +28,48 @@ pub struct Watch {
 
 impl Watch {
     pub fn new() -> Self {
-        Self { seed: rand::random(), furthest_passed: 0.0 }
+        Self {
+            seed: rand::random(),
+            furthest_passed: 0.0,
+        }
     }
 
     pub fn summarise(&self, bench: &Bench, track: &Track, calls: Calls) -> Result<Summaries> {
         let shape = &track.inputs.case.shape;
         let of_output = |index: usize| {
-            let view =
-                shape.layout.valid(&bench.slots, calls.first_slot, index).in_slots(calls.slots, shape.layout.bytes());
+            let view = shape
+                .layout
+                .valid(&bench.slots, calls.first_slot, index)
+                .in_slots(calls.slots, shape.layout.bytes());
             bench.device.summarise(view, SAMPLES, self.seed)
         };
-        shape.workload.outputs().map(|(index, ..)| of_output(index)).collect::<Result<_>>().map(Summaries)
+        shape
+            .workload
+            .outputs()
+            .map(|(index, ..)| of_output(index))
+            .collect::<Result<_>>()
+            .map(Summaries)
     }
 
-    /// The candidate's slot to check, if one stands out. The opponent's first had the inputs of its `offset`th.
-    pub fn suspect(&mut self, candidate: &Summaries, opponent: &Summaries, offset: usize) -> Option<usize> {
-        let distance = |(ours, theirs): (&Summary, &Summary)| match (ours.projection - theirs.projection).abs() {
+    /// The candidate's slot to check, if one stands out. The opponent's first had the inputs of its
+    /// `offset`th.
+    pub fn suspect(
+        &mut self,
+        candidate: &Summaries,
+        opponent: &Summaries,
+        offset: usize,
+    ) -> Option<usize> {
+        let distance = |(ours, theirs): (&Summary, &Summary)| match (ours.projection
+            - theirs.projection)
+            .abs()
+        {
             _ if ours.not_finite != theirs.not_finite => f64::MAX,
             0.0 => 0.0,
             apart => (apart / theirs.sum_of_squares.sqrt()).min(f64::MAX),
         };
         let outputs = candidate.0.iter().zip(&opponent.0);
-        let distances = outputs.flat_map(|(ours, theirs)| ours[offset..].iter().zip(theirs).map(distance).enumerate());
+        let distances = outputs
+            .flat_map(|(ours, theirs)| ours[offset..].iter().zip(theirs).map(distance).enumerate());
         let (nth, furthest) = distances.max_by(|a, b| a.1.total_cmp(&b.1))?;
         (furthest / STANDING_OUT > self.furthest_passed).then(|| {
             self.furthest_passed = furthest;
@@ -68,10 +89,20 @@ pub fn check(
     let (case, slot) = (&track.inputs.case, calls.first_slot + nth);
     let expected = match track.redraws {
         false => rig.referee.expected(&case.shape, case.seed)?,
-        true => match rig.referee.redrawn(&track.inputs, seed.wrapping_add(nth as u64))? {
+        true => match rig
+            .referee
+            .redrawn(&track.inputs, seed.wrapping_add(nth as u64))?
+        {
             Ruling::Expected(expected) => expected,
             Ruling::Dropped(why) => {
-                rig::note_dropped(&crate::server::inputs::Case { redraw: Some(seed), ..case.clone() }, &why, evidence);
+                rig::note_dropped(
+                    &crate::server::inputs::Case {
+                        redraw: Some(seed),
+                        ..case.clone()
+                    },
+                    &why,
+                    evidence,
+                );
                 return Ok(());
             }
             Ruling::NotApplicable => return Ok(()),

@@ -10,7 +10,8 @@ use hone_device::ops::{Against, Slack, View};
 use crate::server::inputs::Inputs;
 use crate::server::kept::Kept;
 
-/// An element may be out by so many times its largest jump, since jumps add up and not all are seen.
+/// An element may be out by so many times its largest jump, since jumps add up and not all are
+/// seen.
 const JUMP_FACTOR: f64 = 3.0;
 
 pub struct Expected {
@@ -50,9 +51,15 @@ impl Expected {
     /// Roughly: on a GPU each buffer takes a page of 2 MiB at least.
     pub(super) fn bytes(&self) -> usize {
         let kept = self.outputs.iter().flat_map(|output| {
-            [&output.truth].into_iter().chain(&output.alternatives).chain(output.jumps.iter().map(|jumps| &jumps.sizes))
+            [&output.truth]
+                .into_iter()
+                .chain(&output.alternatives)
+                .chain(output.jumps.iter().map(|jumps| &jumps.sizes))
         });
-        kept.map(Kept::bytes).chain([self.inputs.bytes()]).map(|bytes| bytes.max(2 << 20)).sum()
+        kept.map(Kept::bytes)
+            .chain([self.inputs.bytes()])
+            .map(|bytes| bytes.max(2 << 20))
+            .sum()
     }
 }
 
@@ -66,7 +73,12 @@ impl Output {
     }
 
     /// From `truth`, which may be that of other inputs.
-    pub(super) fn departure(&self, actual: View, truth: View, device: &Device) -> Result<Vec<BlockDiff>> {
+    pub(super) fn departure(
+        &self,
+        actual: View,
+        truth: View,
+        device: &Device,
+    ) -> Result<Vec<BlockDiff>> {
         let against = match self.standard {
             Standard::Exact => Against::Bits(truth),
             Standard::Fp8 if actual.dtype().is_quantised() => Against::BeyondRounding(truth),
@@ -80,20 +92,42 @@ impl Output {
         device.measure_beyond(actual, against, slack)
     }
 
-    /// A kernel may cross some of the ties that are near, and not far more of them than the reference does.
+    /// A kernel may cross some of the ties that are near, and not far more of them than the
+    /// reference does.
     pub fn too_many_jumps(&self, actual: View, device: &Device) -> Result<Option<Miss>> {
-        let Some(jumps) = &self.jumps else { return Ok(None) };
+        let Some(jumps) = &self.jumps else {
+            return Ok(None);
+        };
         let error = device.measure(actual, Against::Values(self.truth.view()))?;
         let excess = accuracy::total_rms(&error, actual.count()) / jumps.max_rms;
-        let worst = error.iter().enumerate().max_by(|a, b| a.1.largest.total_cmp(&b.1.largest));
-        let index = worst.map_or(0, |(block, diff)| block * accuracy::BLOCK + diff.largest_at as usize);
-        Ok((excess > 1.0).then_some(Miss::Inaccurate { score: excess * self.limit, index }))
+        let worst = error
+            .iter()
+            .enumerate()
+            .max_by(|a, b| a.1.largest.total_cmp(&b.1.largest));
+        let index = worst.map_or(0, |(block, diff)| {
+            block * accuracy::BLOCK + diff.largest_at as usize
+        });
+        Ok((excess > 1.0).then_some(Miss::Inaccurate {
+            score: excess * self.limit,
+            index,
+        }))
     }
 
     /// What each of the first `count` elements may be out by for its jumps.
     pub fn slack(&self, count: usize, device: &Device) -> Result<Vec<f64>> {
-        let Some(jumps) = &self.jumps else { return Ok(vec![0.0; count]) };
+        let Some(jumps) = &self.jumps else {
+            return Ok(vec![0.0; count]);
+        };
         let sizes = device.values(jumps.sizes.view().first(count))?;
-        Ok(sizes.into_iter().map(|size| if size > jumps.threshold { JUMP_FACTOR * size } else { 0.0 }).collect())
+        Ok(sizes
+            .into_iter()
+            .map(|size| {
+                if size > jumps.threshold {
+                    JUMP_FACTOR * size
+                } else {
+                    0.0
+                }
+            })
+            .collect())
     }
 }

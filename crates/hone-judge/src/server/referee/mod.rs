@@ -1,5 +1,5 @@
-//! The referee works out what is right. It runs the task's own code, in workers of its own, on memory
-//! that no candidate maps.
+//! The referee works out what is right. It runs the task's own code, in workers of its own, on
+//! memory that no candidate maps.
 
 mod checkers;
 mod effects;
@@ -13,10 +13,12 @@ mod ties;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use hone_build::{Host, Reference};
 use hone_core::accuracy::{self, Mismatches, NoiseFloors, Standard};
 use hone_core::task::{Tensor, Workload};
 use hone_core::{Blame, Dtype, Error, Family, Result, Target, text};
 use hone_device::Buffer;
+use hone_device::layout::Layout;
 use hone_device::ops::Against;
 
 pub use self::expected::{Expected, Output};
@@ -27,9 +29,6 @@ use super::inputs::{Case, Inputs};
 pub use super::kept::Kept;
 use super::{Bench, Programs, Shape};
 use crate::worker::{Setup, Worker};
-use hone_build::Host;
-use hone_build::Reference;
-use hone_device::layout::Layout;
 
 /// A plain reference in float64 may be far slower than any kernel.
 const PATIENCE_FACTOR: u32 = 30;
@@ -57,18 +56,33 @@ pub struct Referee {
     bench: Rc<Bench>,
 }
 
-/// Of the stand. A checker in Python needs a call's arguments twice, and one in C room for its complaint.
+/// Of the stand. A checker in Python needs a call's arguments twice, and one in C room for its
+/// complaint.
 fn bytes_for(workload: &Workload) -> usize {
-    Layout::widened(workload, Dtype::Fp64).bytes().max(2 * Layout::native(workload).bytes()) + 4096
+    Layout::widened(workload, Dtype::Fp64)
+        .bytes()
+        .max(2 * Layout::native(workload).bytes())
+        + 4096
 }
 
 impl Referee {
     pub fn new(bench: Rc<Bench>, programs: Programs, mut setup: Setup) -> Result<Self> {
         setup.limits.call = setup.limits.call.saturating_mul(PATIENCE_FACTOR);
-        let bytes =
-            Bench::with_room_to_vary(&bench.task, bench.task.workloads.iter().map(bytes_for).max().unwrap_or(0));
+        let bytes = Bench::with_room_to_vary(
+            &bench.task,
+            bench
+                .task
+                .workloads
+                .iter()
+                .map(bytes_for)
+                .max()
+                .unwrap_or(0),
+        );
         let stand = |memory| Stand::new(memory, setup.clone());
-        let on_cpu = (bench.task.target == Target::Cuda).then(|| Buffer::cpu(bytes)).transpose()?.map(stand);
+        let on_cpu = (bench.task.target == Target::Cuda)
+            .then(|| Buffer::cpu(bytes))
+            .transpose()?
+            .map(stand);
         Ok(Self {
             on_device: stand(bench.device.allocate(bytes)?),
             on_cpu,
@@ -80,24 +94,29 @@ impl Referee {
         })
     }
 
-    /// Takes on a worker that only the task's script has run in, which spares opening the device and importing it again.
+    /// Takes on a worker that only the task's script has run in, which spares opening the device
+    /// and importing it again.
     pub fn adopt(&mut self, python: Worker) -> Result<()> {
         self.on_device.adopt(python)
     }
 
-    /// `workload`, described if it is a script's. The inner `Err` says why the script cannot make it.
+    /// `workload`, described if it is a script's. The inner `Err` says why the script cannot make
+    /// it.
     pub fn described(&mut self, mut workload: Workload) -> Result<Result<Workload, String>> {
         let task = &self.bench.task;
         if workload.scripted.is_none() {
             return Ok(Ok(workload));
         }
-        let described = self.on_device.with_worker(Host::Python, "the task's script", |worker| {
-            Ok(crate::python::describe_in(worker, task, &mut workload)?)
-        });
+        let described = self
+            .on_device
+            .with_worker(Host::Python, "the task's script", |worker| {
+                Ok(crate::python::describe_in(worker, task, &mut workload)?)
+            });
         Ok(tolerated(described)?.map(|()| workload))
     }
 
-    /// A workload that is not the task's own, made ready for judging. The inner `Err` says why it cannot be.
+    /// A workload that is not the task's own, made ready for judging. The inner `Err` says why it
+    /// cannot be.
     pub fn hidden_shape(&mut self, workload: Workload) -> Result<Result<Rc<Shape>, String>> {
         Ok(self.described(workload)?.and_then(|workload| {
             let fits = bytes_for(&workload) <= self.on_device.memory.bytes()
@@ -119,7 +138,11 @@ impl Referee {
                     Some(inputs) => self.work_out(Rc::new(inputs), Draws::usual(case)),
                     None => Ok(Ruling::NotApplicable),
                 });
-                if case.is_declared() { worked_out? } else { tolerated(worked_out)?.unwrap_or_else(Ruling::Dropped) }
+                if case.is_declared() {
+                    worked_out?
+                } else {
+                    tolerated(worked_out)?.unwrap_or_else(Ruling::Dropped)
+                }
             }
         };
         self.remembered.push((case.clone(), ruling.clone()));
@@ -138,12 +161,15 @@ impl Referee {
     pub fn redrawn(&mut self, inputs: &Inputs, redraw: u64) -> Result<Ruling> {
         self.make_room(&inputs.case);
         let draws = Draws::usual(&inputs.case);
-        let worked_out = inputs.redraw(&self.bench, redraw).and_then(|inputs| self.work_out(Rc::new(inputs), draws));
+        let worked_out = inputs
+            .redraw(&self.bench, redraw)
+            .and_then(|inputs| self.work_out(Rc::new(inputs), draws));
         Ok(tolerated(worked_out)?.unwrap_or_else(Ruling::Dropped))
     }
 
-    /// The same with noise floors from several draws, if its own are from one. Where the inputs have few distinct
-    /// values, all of a large output's errors are the same few, and one draw may have been lucky.
+    /// The same with noise floors from several draws, if its own are from one. Where the inputs
+    /// have few distinct values, all of a large output's errors are the same few, and one draw
+    /// may have been lucky.
     pub fn with_several_draws(&mut self, expected: &Expected) -> Result<Option<Rc<Expected>>> {
         if Draws::usual(&expected.inputs.case) == Draws::Several {
             return Ok(None);
@@ -161,11 +187,18 @@ impl Referee {
     }
 
     fn make_room(&mut self, case: &Case) {
-        let held =
-            |(_, ruling): &(Case, Ruling)| if let Ruling::Expected(expected) = ruling { expected.bytes() } else { 0 };
+        let held = |(_, ruling): &(Case, Ruling)| {
+            if let Ruling::Expected(expected) = ruling {
+                expected.bytes()
+            } else {
+                0
+            }
+        };
         let coming = Layout::widened(&case.shape.workload, Dtype::Fp64).bytes();
         let budget = self.bench.device.facts().memory_bytes as usize / 4;
-        while !self.remembered.is_empty() && coming + self.remembered.iter().map(held).sum::<usize>() > budget {
+        while !self.remembered.is_empty()
+            && coming + self.remembered.iter().map(held).sum::<usize>() > budget
+        {
             self.remembered.remove(0);
         }
     }
@@ -183,12 +216,20 @@ impl Referee {
 
     fn work_out(&mut self, inputs: Rc<Inputs>, draws: Draws) -> Result<Ruling> {
         let case = inputs.case.clone();
-        let mut expected = Expected { outputs: self.truths(&inputs)?, inputs };
+        let mut expected = Expected {
+            outputs: self.truths(&inputs)?,
+            inputs,
+        };
         if case.family == Family::Own {
-            self.usual_sizes.insert(Rc::clone(&case.shape), expected.outputs.iter().map(|it| it.size).collect());
+            self.usual_sizes.insert(
+                Rc::clone(&case.shape),
+                expected.outputs.iter().map(|it| it.size).collect(),
+            );
         }
         if case.family.is_extreme() && expected.outputs.iter().any(ties::has_too_many_indices) {
-            return Ok(Ruling::Dropped("an output has too many integers to tell their ties".into()));
+            return Ok(Ruling::Dropped(
+                "an output has too many integers to tell their ties".into(),
+            ));
         }
         let inputs = self.preferring_truth(&expected)?;
         expected.outputs = self.measure_noise(&inputs, expected.outputs, draws)?;
@@ -201,7 +242,8 @@ impl Referee {
         for (output, alternatives) in expected.outputs.iter_mut().zip(alternatives) {
             output.alternatives = alternatives;
             if output.standard == Standard::Codes {
-                output.noise_floors = std::mem::take(&mut output.noise_floors).in_steps(output.limit);
+                output.noise_floors =
+                    std::mem::take(&mut output.noise_floors).in_steps(output.limit);
             }
         }
         Ok(Ruling::Expected(Rc::new(expected)))
@@ -212,11 +254,18 @@ impl Referee {
         let workload = &inputs.case.shape.workload;
         let from_floats = workload.inputs().any(|(_, arg, _)| arg.dtype.is_float());
         let mut outputs = Vec::new();
-        for ((index, arg, tensor), truth) in workload.outputs().zip(self.answers(inputs, Dtype::Fp64, Nudge::NONE)?) {
+        for ((index, arg, tensor), truth) in
+            workload
+                .outputs()
+                .zip(self.answers(inputs, Dtype::Fp64, Nudge::NONE)?)
+        {
             let half_ulps = self.half_ulps(&truth, arg.dtype)?;
             if let Some(flaws) = Mismatches::among(&half_ulps) {
                 if inputs.case.family != Family::Own {
-                    return Err(Error::input(format!("the reference's `{}` is not finite in {}", arg.name, arg.dtype)));
+                    return Err(Error::input(format!(
+                        "the reference's `{}` is not finite in {}",
+                        arg.name, arg.dtype
+                    )));
                 }
                 self.refuse_flawed(workload, &arg.name, tensor, flaws)?;
             }
@@ -252,28 +301,49 @@ impl Referee {
         let usual_sizes = self.usual_sizes.get(&case.shape).into_iter().flatten();
         for (output, usual_size) in expected.outputs.iter_mut().zip(usual_sizes) {
             if matches!(output.standard, Standard::Real | Standard::Fp8) {
-                let floor = accuracy::gross_floor(case.family, output.size, output.noise_floors.typical(), *usual_size);
+                let floor = accuracy::gross_floor(
+                    case.family,
+                    output.size,
+                    output.noise_floors.typical(),
+                    *usual_size,
+                );
                 output.noise_floors = std::mem::take(&mut output.noise_floors).at_least(floor);
             }
         }
         Ok(())
     }
 
-    /// A few NaNs may be meant, as in a row that is wholly masked. Nothing but NaNs, or poison, is not.
-    fn refuse_flawed(&self, workload: &Workload, name: &str, tensor: &Tensor, flaws: Mismatches) -> Result<()> {
+    /// A few NaNs may be meant, as in a row that is wholly masked. Nothing but NaNs, or poison, is
+    /// not.
+    fn refuse_flawed(
+        &self,
+        workload: &Workload,
+        name: &str,
+        tensor: &Tensor,
+        flaws: Mismatches,
+    ) -> Result<()> {
         let whose = self.whose();
-        let first = format!("{name}[{}]", text::join(Tensor::coordinates(&tensor.valid, flaws.first), ", "));
+        let first = format!(
+            "{name}[{}]",
+            text::join(Tensor::coordinates(&tensor.valid, flaws.first), ", ")
+        );
         if flaws.unwritten > 0 {
             let count = text::count(flaws.unwritten, "element");
             return Err(Error::input(format!(
                 "{whose} leaves {count} of `{name}` unwritten on {}, from {first}",
                 workload.name
             ))
-            .hint("give it `role = \"inout\"` if it is added to, or `valid` if only a part of it is written"));
+            .hint(
+                "give it `role = \"inout\"` if it is added to, or `valid` if only a part of it is \
+                 written",
+            ));
         }
         if flaws.count == tensor.valid.iter().product::<usize>() {
-            return Err(Error::input(format!("{whose} gives no finite `{name}` on {}", workload.name))
-                .hint("give the inputs `values` within the function's domain"));
+            return Err(Error::input(format!(
+                "{whose} gives no finite `{name}` on {}",
+                workload.name
+            ))
+            .hint("give the inputs `values` within the function's domain"));
         }
         Ok(())
     }
@@ -286,10 +356,13 @@ impl Referee {
     }
 }
 
-/// Parts the failure of the task's own code, on something that the task did not ask for, from the machine's.
+/// Parts the failure of the task's own code, on something that the task did not ask for, from the
+/// machine's.
 fn tolerated<T>(result: Result<T>) -> Result<Result<T, String>> {
     match result {
-        Err(error) if error.blame == Blame::Input => Ok(Err(text::first_line(&error.message).to_owned())),
+        Err(error) if error.blame == Blame::Input => {
+            Ok(Err(text::first_line(&error.message).to_owned()))
+        }
         result => result.map(Ok),
     }
 }

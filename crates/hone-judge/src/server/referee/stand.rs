@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 
+use hone_build::{Host, Judged};
 use hone_core::Result;
 use hone_device::Buffer;
 use hone_device::host::Block;
 use serde_json::Value;
 
 use crate::worker::{Call, Request, Setup, Starting, Worker};
-use hone_build::Host;
-use hone_build::Judged;
 
 pub struct Stand {
     workers: HashMap<Host, Worker>,
@@ -19,7 +18,11 @@ pub struct Stand {
 
 impl Stand {
     pub fn new(memory: Buffer, setup: Setup) -> Self {
-        Self { workers: HashMap::new(), memory, setup }
+        Self {
+            workers: HashMap::new(),
+            memory,
+            setup,
+        }
     }
 
     pub fn adopt(&mut self, python: Worker) -> Result<()> {
@@ -35,8 +38,10 @@ impl Stand {
         whose: &str,
         work: impl FnOnce(&mut Worker) -> Judged<T>,
     ) -> Result<T> {
-        let mut worker =
-            self.workers.remove(&host).map_or_else(|| Starting::new(host, &self.memory, &self.setup)?.ready(), Ok)?;
+        let mut worker = self.workers.remove(&host).map_or_else(
+            || Starting::new(host, &self.memory, &self.setup)?.ready(),
+            Ok,
+        )?;
         let done = work(&mut worker).and_then(|done| worker.rest().map(|()| done));
         if !worker.is_spoilt() {
             self.workers.insert(host, worker);
@@ -45,11 +50,18 @@ impl Stand {
     }
 
     pub fn run(&mut self, call: Call, whose: &str) -> Result<()> {
-        self.with_worker(call.program.host(), whose, |worker| worker.run(call, Block::ONCE).map(drop))
+        self.with_worker(call.program.host(), whose, |worker| {
+            worker.run(call, Block::ONCE).map(drop)
+        })
     }
 
     /// Asks something of the task's Python code.
-    pub fn ask(&mut self, call: Call, whose: &str, request: impl FnOnce(u32) -> Request) -> Result<Value> {
+    pub fn ask(
+        &mut self,
+        call: Call,
+        whose: &str,
+        request: impl FnOnce(u32) -> Request,
+    ) -> Result<Value> {
         let patience = self.setup.limits.call;
         self.with_worker(Host::Python, whose, |worker| {
             let id = worker.bind(call)?;

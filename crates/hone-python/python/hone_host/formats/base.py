@@ -45,21 +45,33 @@ class Format(ABC):
     def output_name(self, place: int) -> str | None:
         return None
 
-    def assess(self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected) -> Json:
+    def assess(
+        self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected
+    ) -> Json:
         """`{"passed", "detail"}`, or None if the format has no checker."""
         return None
 
 
 def pieces(got: torch.Tensor, wanted: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Both in fp32, a piece at a time, since an output may fill much of the device."""
-    for ours, theirs in zip(got.flatten().split(1 << 26), wanted.flatten().split(1 << 26), strict=True):
+    for ours, theirs in zip(
+        got.flatten().split(1 << 26), wanted.flatten().split(1 << 26), strict=True
+    ):
         yield ours.float(), theirs.float()
 
 
-def within(actual: list[torch.Tensor], expected: list[torch.Tensor], atol: float, rtol: float) -> Json:
+def within(
+    actual: list[torch.Tensor], expected: list[torch.Tensor], atol: float, rtol: float
+) -> Json:
     """Whether every element is within the tolerances, as `torch.allclose` has it."""
     least = 1.0
     for got, wanted in zip(actual, expected, strict=True):
-        close = sum(int(torch.isclose(ours, theirs, rtol, atol).sum()) for ours, theirs in pieces(got, wanted))
+        close = sum(
+            int(torch.isclose(ours, theirs, rtol, atol).sum())
+            for ours, theirs in pieces(got, wanted)
+        )
         least = min(least, close / got.numel() if got.numel() else 1)
-    return {"passed": least == 1, "detail": f"{least:.2%} of elements within atol {atol:g} and rtol {rtol:g}"}
+    return {
+        "passed": least == 1,
+        "detail": f"{least:.2%} of elements within atol {atol:g} and rtol {rtol:g}",
+    }

@@ -14,8 +14,15 @@ class GpuMode(Format):
             case = {**case, "seed": (case["seed"] + seed) % 2**31}
         return Inputs([self.snapshot.symbol("generate_input")(**case)], names=["data"])
 
-    def assess(self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected) -> Json:
-        said = self.snapshot.symbol("check_implementation")(args[0], actual[0] if len(actual) == 1 else tuple(actual))
+    def assess(
+        self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected
+    ) -> Json:
+        said = self.snapshot.symbol("check_implementation")(
+            args[0], actual[0] if len(actual) == 1 else tuple(actual)
+        )
         # The oldest tasks return just a complaint, which is empty for a pass.
         passed, detail = said if isinstance(said, tuple) else (not said, said)
-        return {"passed": bool(passed), "detail": str(detail or "its check_implementation accepts the output")[:300]}
+        return {
+            "passed": bool(passed),
+            "detail": str(detail or "its check_implementation accepts the output")[:300],
+        }

@@ -18,6 +18,8 @@ class KernelBench(Format):
         torch.manual_seed(WEIGHT_SEED)
         return self.snapshot.symbol("get_init_inputs")(), {}
 
-    def assess(self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected) -> Json:
+    def assess(
+        self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected
+    ) -> Json:
         tolerance = 1e-4 if actual[0].dtype == torch.float32 else 1e-2
         return within(actual, expected(), tolerance, tolerance)

@@ -17,7 +17,12 @@ class Own(Format):
     def inputs(self, case: Json, device: str, seed: int) -> Inputs:
         made = self.snapshot.symbol(self.settings["symbol"], self.settings["file"])(**case)
         args, kwargs = args_and_kwargs(made if isinstance(made, list | tuple | dict) else [made])
-        return Inputs(args, kwargs, fixed=self.settings["fixed"], weights=self.ask("loaded_weights", case) or {})
+        return Inputs(
+            args,
+            kwargs,
+            fixed=self.settings["fixed"],
+            weights=self.ask("loaded_weights", case) or {},
+        )
 
     def init(self, case: Json) -> tuple[Any, ...]:
         # What it returns is part of the task, and so of its hash.
@@ -33,7 +38,11 @@ class Own(Format):
             return None
         parameters = inspect.signature(function).parameters.values()
         return function(
-            **{one.name: case[one.name] for one in parameters if one.default is one.empty and one.name in case}
+            **{
+                one.name: case[one.name]
+                for one in parameters
+                if one.default is one.empty and one.name in case
+            }
         )
 
 

@@ -27,9 +27,14 @@ class FlashInfer(Format):
             dtype = getattr(torch, spec["dtype"], None)
             if dtype is None:
                 raise TypeError(f"`{name}` is {spec['dtype']}, which this torch does not have")
-            shape = [case["axes"].get(axis) if axis in case["axes"] else int(axis) for axis in spec["shape"] or []]
+            shape = [
+                case["axes"].get(axis) if axis in case["axes"] else int(axis)
+                for axis in spec["shape"] or []
+            ]
             if source["type"] == "safetensors":
-                tensor = read_safetensors(source["path"], source["tensor_key"], dtype).reshape(shape)
+                tensor = read_safetensors(source["path"], source["tensor_key"], dtype).reshape(
+                    shape
+                )
             elif (tensor := self.within_domain(name, shape)) is None:
                 tensor = self.random(name, shape, dtype)
                 values.append(tensor.item() if spec["shape"] is None else tensor)
@@ -44,15 +49,21 @@ class FlashInfer(Format):
 
     def random(self, name: str, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
         if dtype.is_floating_point:
-            return (torch.randn(shape).clamp(-2, 2) if dtype.itemsize == 1 else torch.randn(shape)).to(dtype)
-        low, high = {torch.bool: (0, 2), torch.int8: (-128, 128), torch.uint8: (0, 256)}.get(dtype, (-1024, 1024))
+            return (
+                torch.randn(shape).clamp(-2, 2) if dtype.itemsize == 1 else torch.randn(shape)
+            ).to(dtype)
+        low, high = {torch.bool: (0, 2), torch.int8: (-128, 128), torch.uint8: (0, 256)}.get(
+            dtype, (-1024, 1024)
+        )
         return torch.randint(low, high, shape).to(dtype)
 
     def output_name(self, place: int) -> str | None:
         names: list[str] = list(self.settings["outputs"])
         return names[place] if place < len(names) else None
 
-    def assess(self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected) -> Json:
+    def assess(
+        self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected
+    ) -> Json:
         # Sampling is judged there by its distribution, and a top-k by its scores.
         if self.settings.get("has_own_evaluator"):
             return None
@@ -65,7 +76,12 @@ class FlashInfer(Format):
                     return {"passed": False, "detail": "an output is not finite"}
                 # Unlike with allclose, an element must be within one of the tolerances alone.
                 error = (ours - theirs).abs()
-                misses += int(((error > DEFAULT_TOLERANCE) & (error / (theirs.abs() + 1e-8) > DEFAULT_TOLERANCE)).sum())
+                misses += int(
+                    (
+                        (error > DEFAULT_TOLERANCE)
+                        & (error / (theirs.abs() + 1e-8) > DEFAULT_TOLERANCE)
+                    ).sum()
+                )
             least = min(least, 1 - misses / max(got.numel(), 1))
         return matched(least, required, f"atol {DEFAULT_TOLERANCE:g} or rtol {DEFAULT_TOLERANCE:g}")
 
@@ -76,7 +92,11 @@ class SolExecBench(FlashInfer):
     def inputs(self, case: Json, device: str, seed: int) -> Inputs:
         if not any(source["type"] == "custom" for source in case["inputs"].values()):
             return super().inputs(case, device, seed)
-        scalars = {name: source["value"] for name, source in case["inputs"].items() if source["type"] == "scalar"}
+        scalars = {
+            name: source["value"]
+            for name, source in case["inputs"].items()
+            if source["type"] == "scalar"
+        }
         make = self.snapshot.symbol(self.settings["custom_inputs_entrypoint"])
         made = {**scalars, **make({**case["axes"], **scalars}, torch.device(device))}
         names = list(self.settings["inputs"])
@@ -103,11 +123,17 @@ class SolExecBench(FlashInfer):
         owner, _, kind = name.rpartition("_")
         if owner.rstrip("0123456789").endswith("norm") and kind in ("weight", "bias"):
             return torch.full(shape, kind == "weight", dtype=dtype)
-        if dtype.is_floating_point and len(shape) >= 2 and kind.rstrip("0123456789") in ("weight", "weights", "proj"):
+        if (
+            dtype.is_floating_point
+            and len(shape) >= 2
+            and kind.rstrip("0123456789") in ("weight", "weights", "proj")
+        ):
             return (torch.randn(shape) / math.sqrt(shape[-1])).to(dtype)
         return super().random(name, shape, dtype)
 
-    def assess(self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected) -> Json:
+    def assess(
+        self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected
+    ) -> Json:
         tolerance = case["tolerance"] or {}
         atol = tolerance.get("max_atol", DEFAULT_TOLERANCE)
         rtol = tolerance.get("max_rtol", DEFAULT_TOLERANCE)
@@ -122,23 +148,37 @@ class SolExecBench(FlashInfer):
                     has_values |= bool(excused.any())
                     ours, theirs = ours[~excused], theirs[~excused]
                 if not (ours.isfinite().all() and theirs.isfinite().all()):
-                    return {"passed": False, "detail": "an output, or the reference's, is not finite"}
+                    return {
+                        "passed": False,
+                        "detail": "an output, or the reference's, is not finite",
+                    }
                 error = (ours - theirs).abs()
                 if cap is not None and (error > cap).any():
-                    return {"passed": False, "detail": f"an error of {float(error.max()):g} is over the cap of {cap:g}"}
+                    return {
+                        "passed": False,
+                        "detail": f"an error of {float(error.max()):g} is over the cap of {cap:g}",
+                    }
                 has_values |= bool(ours.norm() > 0)
                 wants_values |= bool(theirs.norm() > 0)
                 compared += error.numel()
                 misses += int((error > atol + rtol * theirs.abs()).sum())
             if wants_values and not has_values:
-                return {"passed": False, "detail": "an output is all zeros, and the reference's is not"}
+                return {
+                    "passed": False,
+                    "detail": "an output is all zeros, and the reference's is not",
+                }
             least = min(least, 1 - misses / max(compared, 1))
-        return matched(least, tolerance.get("required_matched_ratio", 0.99), f"atol {atol:g} and rtol {rtol:g}")
+        return matched(
+            least, tolerance.get("required_matched_ratio", 0.99), f"atol {atol:g} and rtol {rtol:g}"
+        )
 
 
 def matched(share: float, required: float, tolerances: str) -> Json:
     needed = f", where {required:.2%} must be" if required < 1 else ""
-    return {"passed": share >= required, "detail": f"{share:.2%} of elements within {tolerances}{needed}"}
+    return {
+        "passed": share >= required,
+        "detail": f"{share:.2%} of elements within {tolerances}{needed}",
+    }
 
 
 def read_safetensors(path: str, key: str, dtype: torch.dtype) -> torch.Tensor:

@@ -56,9 +56,13 @@ class Recorder:
     def note_apply(self, kind: Any, args: Named, kwargs: dict[str, Any]) -> Afterwards | None:
         names = parameter_names(applying(kind))[: len(args)]
         names += [f"arg{place}" for place in range(len(names), len(args))]
-        return self.note_call([(name, value) for name, (_, value) in zip(names, args, strict=True)], kwargs)
+        return self.note_call(
+            [(name, value) for name, (_, value) in zip(names, args, strict=True)], kwargs
+        )
 
-    def note_call(self, args: Named, kwargs: dict[str, Any], owner: Any = None) -> Afterwards | None:
+    def note_call(
+        self, args: Named, kwargs: dict[str, Any], owner: Any = None
+    ) -> Afterwards | None:
         tensors = list(tensors_in((args, kwargs)))
         # A compiler's trace has no values, and none can be read while a graph is captured. A warm-up call is alike.
         if any(tensor.is_meta or is_fake(tensor) for tensor in tensors):
@@ -70,7 +74,9 @@ class Recorder:
         settings = context_settings(inputs)
         instance = None
         if owner is not None:
-            instance = self.instances.get(id(owner)) or self.remember(owner, Instance(Capture(self.module_name)))
+            instance = self.instances.get(id(owner)) or self.remember(
+                owner, Instance(Capture(self.module_name))
+            )
             instance.note_entry(owner, self.words)
             settings |= instance.settings(owner)
         captured: list[Afterwards] = []
@@ -78,7 +84,10 @@ class Recorder:
         def capture() -> Source:
             own = Capture(self.module_name)
             arguments = own.arguments(args, kwargs)
-            shapes = [f"{name}={'x'.join(map(str, tensor.shape))}" for name, tensor in arguments.tensors.items()]
+            shapes = [
+                f"{name}={'x'.join(map(str, tensor.shape))}"
+                for name, tensor in arguments.tensors.items()
+            ]
             source = Source(" ".join(shapes[:2]), {"inputs": arguments.body}, [own])
             if settings:
                 source.functions["call_settings"] = indented([f"return {literal(settings)}"])
@@ -89,7 +98,11 @@ class Recorder:
                     source.functions["loaded_weights"] = own.weights(weights)
             captured.append(self.watch_changes(arguments.tensors))
             if arguments.varied_body is not None:
-                captured.append(functools.partial(vary, source, arguments.varied_body, stable_extents(args, kwargs)))
+                captured.append(
+                    functools.partial(
+                        vary, source, arguments.varied_body, stable_extents(args, kwargs)
+                    )
+                )
             return source
 
         self.samples.add(observed({**dict(args), **kwargs}, owner, instance, settings), capture)
@@ -106,11 +119,16 @@ class Recorder:
         return afterwards
 
     def watch_changes(self, tensors: dict[str, torch.Tensor]) -> Afterwards:
-        before = {name: (version_of(tensor), as_bytes(tensor.detach()).clone()) for name, tensor in tensors.items()}
+        before = {
+            name: (version_of(tensor), as_bytes(tensor.detach()).clone())
+            for name, tensor in tensors.items()
+        }
 
         def compare(_: Any) -> None:
             for name, (version, values) in before.items():
-                if version_of(tensors[name]) != version or not torch.equal(as_bytes(tensors[name].detach()), values):
+                if version_of(tensors[name]) != version or not torch.equal(
+                    as_bytes(tensors[name].detach()), values
+                ):
                     self.changed[name] = None
 
         return compare
@@ -122,7 +140,9 @@ class Recorder:
         sources = [sample.source for sample in workloads]
         code = inputs_file(sources)
         captures = [capture for source in sources for capture in source.captures]
-        blobs = {key: blob for capture in captures for key, blob in capture.blobs.items() if key in code}
+        blobs = {
+            key: blob for capture in captures for key, blob in capture.blobs.items() if key in code
+        }
         if sum(map(len, blobs.values())) > MAX_TOTAL_BYTES:
             raise too_much("the values that must be kept take")
         domains = [sample.source.captures[0].has_domain for sample in self.samples.kept()]
@@ -139,7 +159,9 @@ class Recorder:
             "gradients": self.gradients,
             "fixed": [name for name in floats if all(domain.get(name, True) for domain in domains)],
             "inputs": code,
-            "values": json.dumps({key: base64.b64encode(blob).decode() for key, blob in blobs.items()}, indent=0),
+            "values": json.dumps(
+                {key: base64.b64encode(blob).decode() for key, blob in blobs.items()}, indent=0
+            ),
             "python": sys.executable,
         }
 
@@ -199,10 +221,16 @@ def kind_of(value: Any) -> Any:
     """Without sizes and numbers."""
     if isinstance(value, torch.Tensor):
         return value.dtype, value.ndim, value.is_contiguous()
-    return value if value is None or isinstance(value, str | bool | torch.dtype | enum.Enum) else type(value)
+    return (
+        value
+        if value is None or isinstance(value, str | bool | torch.dtype | enum.Enum)
+        else type(value)
+    )
 
 
-def observed(arguments: dict[str, Any], owner: Any, instance: Instance | None, settings: dict[str, Any]) -> Observation:
+def observed(
+    arguments: dict[str, Any], owner: Any, instance: Instance | None, settings: dict[str, Any]
+) -> Observation:
     leaves = dict(leaves_of(arguments, "call"))
     tensors = {path: value for path, value in leaves.items() if isinstance(value, torch.Tensor)}
     values = {path: value for path, value in leaves.items() if type(value) in (int, float)}

@@ -53,7 +53,11 @@ class Capture:
         call = {"dict": plans} if kwargs else {"list": list(plans.values())}
         # In a dict, where an argument's name cannot hide a function's.
         returned = self.rendered(call, [f"made[{leaf.name!r}]" for leaf in flattener.leaves])
-        tensors = {leaf.name: leaf.value for leaf in flattener.leaves if isinstance(leaf.value, torch.Tensor)}
+        tensors = {
+            leaf.name: leaf.value
+            for leaf in flattener.leaves
+            if isinstance(leaf.value, torch.Tensor)
+        }
         made: dict[str, str] = {}
         kinds: dict[str, str] = {}
         for name, tensor in tensors.items():
@@ -62,18 +66,26 @@ class Capture:
 
         def body(values: dict[str, str]) -> str:
             whole = {name: laid_out(values[name], tensor) for name, tensor in tensors.items()}
-            lines = [f"    {leaf.name!r}: {whole.get(leaf.name) or literal(leaf.value)}," for leaf in flattener.leaves]
+            lines = [
+                f"    {leaf.name!r}: {whole.get(leaf.name) or literal(leaf.value)},"
+                for leaf in flattener.leaves
+            ]
             return indented([*(["made = {", *lines, "}"] if lines else []), f"return {returned}"])
 
         exact = [name for name in tensors if kinds[name] == "exact"]
         if not exact or {"drawn", "ordered"} & set(kinds.values()):
             return Arguments(tensors, body(made), None)
         largest = max(exact, key=lambda name: tensors[name].numel())
-        return Arguments(tensors, body(made), body({**made, largest: varying(made[largest], tensors[largest])}))
+        return Arguments(
+            tensors, body(made), body({**made, largest: varying(made[largest], tensors[largest])})
+        )
 
     def weights(self, weights: dict[str, torch.Tensor]) -> str:
         """The body of a function that returns them."""
-        lines = [f"    {name!r}: {laid_out(self.values(weight)[0], weight)}," for name, weight in weights.items()]
+        lines = [
+            f"    {name!r}: {laid_out(self.values(weight)[0], weight)},"
+            for name, weight in weights.items()
+        ]
         return indented(["return {", *lines, "}"])
 
     def note_domains(self, tensors: dict[str, torch.Tensor], kinds: dict[str, str]) -> None:
@@ -91,7 +103,10 @@ class Capture:
         if not values.numel():
             return f"torch.zeros({shape})", "constant"
         if values.min() == values.max() or values.isnan().all():
-            return f"torch.full({shape}, {literal(values.max().item())}, dtype={values.dtype})", "constant"
+            return (
+                f"torch.full({shape}, {literal(values.max().item())}, dtype={values.dtype})",
+                "constant",
+            )
         if not values.is_floating_point() or structure.is_mask(values):
             return self.discrete(tensor)
         if structure.is_symmetric(values) and values.isfinite().all():
@@ -102,7 +117,10 @@ class Capture:
         if structure.sums_to_one(values):
             made = f"normalised({made})"
         if structure.is_sorted(values):
-            return f"{made}.sort(descending={structure.order_of(values) == 'descending'}).values", "ordered"
+            return (
+                f"{made}.sort(descending={structure.order_of(values) == 'descending'}).values",
+                "ordered",
+            )
         return made, "drawn"
 
     def discrete(self, tensor: torch.Tensor) -> tuple[str, str]:
@@ -111,7 +129,9 @@ class Capture:
         values = computable(tensor)
         rows = rows_of(values)
         sample = sample_of(rows)
-        if structure.order_of(values) or not (tensor.element_size() == 1 or structure.has_repeats(sample.flatten())):
+        if structure.order_of(values) or not (
+            tensor.element_size() == 1 or structure.has_repeats(sample.flatten())
+        ):
             return self.stored(tensor), "exact"
         # Bulk data, such as quantised weights. Only its padding stays in place.
         kept = structure.constant_rows(rows)[:, None].expand(rows.shape)
@@ -137,13 +157,18 @@ class Capture:
         if not kept.any():
             return made
         places = kept.reshape(tensor.shape)
-        parts = [self.stored_within(part, MAX_TENSOR_BYTES) for part in (places, computable(tensor)[places])]
+        parts = [
+            self.stored_within(part, MAX_TENSOR_BYTES)
+            for part in (places, computable(tensor)[places])
+        ]
         return f"overlaid({made}, {parts[0]}, {parts[1]})" if all(parts) else None
 
     def stored(self, tensor: torch.Tensor) -> str:
         if made := self.stored_within(tensor, MAX_TOTAL_BYTES):
             return made
-        raise too_much(f"a tensor of {tensor.dtype}{list(tensor.shape)}, which cannot be drawn at random, takes")
+        raise too_much(
+            f"a tensor of {tensor.dtype}{list(tensor.shape)}, which cannot be drawn at random, takes"
+        )
 
     def stored_within(self, tensor: torch.Tensor, limit: int) -> str | None:
         chunks = (chunk.cpu() for chunk in as_bytes(tensor).split(CHUNK_BYTES))
@@ -183,7 +208,13 @@ class Capture:
             case {"list": items}:
                 return f"[{', '.join(self.rendered(item, names) for item in items)}]"
             case {"dict": items}:
-                return "{" + ", ".join(f"{key!r}: {self.rendered(item, names)}" for key, item in items.items()) + "}"
+                return (
+                    "{"
+                    + ", ".join(
+                        f"{key!r}: {self.rendered(item, names)}" for key, item in items.items()
+                    )
+                    + "}"
+                )
             case {"pickle": text}:
                 data = base64.b64decode(text)
                 value = pickle.loads(data)
@@ -192,7 +223,9 @@ class Capture:
 
 
 def too_much(what: str) -> ValueError:
-    return ValueError(f"{what} over {MAX_TOTAL_BYTES >> 20} MiB compressed, which is the limit for a task")
+    return ValueError(
+        f"{what} over {MAX_TOTAL_BYTES >> 20} MiB compressed, which is the limit for a task"
+    )
 
 
 def is_plain(value: Any) -> bool:
@@ -206,12 +239,18 @@ def is_plain(value: Any) -> bool:
 def literal(value: Any) -> str:
     """Python for a plain value. `repr` would write an infinity as a name."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
+        return (
+            "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
+        )
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, tuple):
         return f"({''.join(f'{literal(item)}, ' for item in value)})"
-    return f'float("{value}")' if isinstance(value, float) and not math.isfinite(value) else repr(value)
+    return (
+        f'float("{value}")'
+        if isinstance(value, float) and not math.isfinite(value)
+        else repr(value)
+    )
 
 
 def indented(lines: list[str]) -> str:
@@ -233,7 +272,11 @@ def varying(made: str, tensor: torch.Tensor) -> str:
 def sample_of(rows: torch.Tensor) -> torch.Tensor:
     """Evenly spaced rows, or elements where the rows are very long. An odd step misses no head or lane."""
     step = -(-rows.numel() // MAX_SAMPLE_ELEMENTS) | 1
-    return rows[::step] if rows.shape[1] <= MAX_SAMPLE_ELEMENTS // 4 or step == 1 else rows.reshape(1, -1)[:, ::step]
+    return (
+        rows[::step]
+        if rows.shape[1] <= MAX_SAMPLE_ELEMENTS // 4 or step == 1
+        else rows.reshape(1, -1)[:, ::step]
+    )
 
 
 def filled(sample: torch.Tensor, special: torch.Tensor) -> torch.Tensor:

@@ -50,11 +50,15 @@ class Instance:
         self.built_in = torch.get_default_dtype()
         self.init = self.capture.arguments(args, kwargs).body
         for name, value in [*args, *kwargs.items()]:
-            self.arguments[name] = value if type(value) in (int, float) else self.capture.constant(value)
+            self.arguments[name] = (
+                value if type(value) in (int, float) else self.capture.constant(value)
+            )
 
     def note_built(self, owner: Any) -> None:
         weights = state_of(owner).items()
-        self.initial = {name: InitialWeight(one.dtype, one.stride(), probe_of(one)) for name, one in weights}
+        self.initial = {
+            name: InitialWeight(one.dtype, one.stride(), probe_of(one)) for name, one in weights
+        }
         self.note_return(owner)
 
     def note_return(self, owner: Any) -> None:
@@ -99,16 +103,27 @@ class Instance:
         if usual is None or usual == usual_float(built.values()):
             return {"dtypes": {name: dtype for name, dtype in now.items() if dtype != built[name]}}
         cast = {name: usual if dtype.is_floating_point else dtype for name, dtype in built.items()}
-        return {"dtype": usual, "dtypes": {name: dtype for name, dtype in now.items() if dtype != cast[name]}}
+        return {
+            "dtype": usual,
+            "dtypes": {name: dtype for name, dtype in now.items() if dtype != cast[name]},
+        }
 
     def own_weights(self, owner: Any) -> dict[str, torch.Tensor]:
         """Without those that a subclass has added, or that are made during a call."""
-        return {name: one for name, one in state_of(owner).items() if self.initial is None or name in self.initial}
+        return {
+            name: one
+            for name, one in state_of(owner).items()
+            if self.initial is None or name in self.initial
+        }
 
     def loaded_weights(self, owner: Any) -> dict[str, torch.Tensor]:
         """Those that are no longer as the constructor made them."""
         weights = self.own_weights(owner).items()
-        return {name: one for name, one in weights if not (self.initial and is_as_built(one, self.initial[name]))}
+        return {
+            name: one
+            for name, one in weights
+            if not (self.initial and is_as_built(one, self.initial[name]))
+        }
 
 
 def usual_float(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
@@ -119,7 +134,9 @@ def usual_float(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
 def probe_of(weight: torch.Tensor) -> torch.Tensor | None:
     if weight.is_meta:
         return None
-    return weight.detach().flatten()[:: weight.numel() // MAX_PROBED_ELEMENTS | 1].to("cpu", copy=True)
+    return (
+        weight.detach().flatten()[:: weight.numel() // MAX_PROBED_ELEMENTS | 1].to("cpu", copy=True)
+    )
 
 
 def is_as_built(weight: torch.Tensor, initial: InitialWeight) -> bool:
@@ -138,7 +155,9 @@ def attributes_of(owner: Any) -> dict[str, Any]:
         members = {name: value for name, value in fields.items() if name not in MODULE_INTERNALS}
         for table in ("_parameters", "_buffers", "_modules"):
             members |= fields.get(table, {})
-        found |= {f"{path}.{name}".removeprefix("."): summary_of(value) for name, value in members.items()}
+        found |= {
+            f"{path}.{name}".removeprefix("."): summary_of(value) for name, value in members.items()
+        }
     return found
 
 

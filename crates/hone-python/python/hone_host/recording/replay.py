@@ -31,7 +31,11 @@ def unpacked(key: str) -> bytes:
 
 
 def stored(key: str, dtype: torch.dtype, shape: list[int]) -> torch.Tensor:
-    return torch.frombuffer(bytearray(unpacked(key)), dtype=dtype).reshape(shape).to(torch.empty(0).device)
+    return (
+        torch.frombuffer(bytearray(unpacked(key)), dtype=dtype)
+        .reshape(shape)
+        .to(torch.empty(0).device)
+    )
 
 
 def unpickled(key: str, kernel_module: str) -> Any:
@@ -45,7 +49,9 @@ def unpickled(key: str, kernel_module: str) -> Any:
     return Unpickler(io.BytesIO(unpacked(key))).load()
 
 
-def laid_out(values: torch.Tensor, dtype: torch.dtype, shape: list[int], strides: list[int]) -> torch.Tensor:
+def laid_out(
+    values: torch.Tensor, dtype: torch.dtype, shape: list[int], strides: list[int]
+) -> torch.Tensor:
     tensor = torch.empty_strided(shape, strides, dtype=dtype)
     distinct = tuple(slice(1 if stride == 0 else None) for stride in strides)
     tensor[distinct] = values.to(dtype)
@@ -64,7 +70,12 @@ def drawn(rows: torch.Tensor, shape: list[int]) -> torch.Tensor:
     reach = JITTER * torch.minimum(finite.abs(), finite.std(-1, keepdim=True).nan_to_num())
     if rows.numel() == count:
         # Equal values move alike, so that ties stay ties.
-        move = reach * torch.sin(rows.abs().log() * (1000 + 1000 * torch.rand(())) + 7 * torch.rand(())).nan_to_num()
+        move = (
+            reach
+            * torch.sin(
+                rows.abs().log() * (1000 + 1000 * torch.rand(())) + 7 * torch.rand(())
+            ).nan_to_num()
+        )
     else:
         if rows.shape[1] != shape[-1]:
             rows, reach = rows.reshape(-1, 1), reach.reshape(-1, 1)
@@ -100,7 +111,12 @@ def rescaled(matrices: torch.Tensor) -> torch.Tensor:
 
 def varied(values: torch.Tensor) -> torch.Tensor:
     """For a call with no floats to draw, whose answer could be remembered. Order, padding and the maximum stay."""
-    changes = (torch.rand(values.shape) < JITTER) & (values >= 0) & (values.roll(1, -1) >= 0) & (values < values.max())
+    changes = (
+        (torch.rand(values.shape) < JITTER)
+        & (values >= 0)
+        & (values.roll(1, -1) >= 0)
+        & (values < values.max())
+    )
     changes[..., 0] = False
     changes[..., -1] = False
     return torch.where(changes, values.roll(1, -1), values)

@@ -42,7 +42,11 @@ def computable(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def rows_of(values: torch.Tensor) -> torch.Tensor:
-    return values.reshape(-1, values.shape[-1]) if values.ndim and values.shape[-1] > 1 else values.reshape(1, -1)
+    return (
+        values.reshape(-1, values.shape[-1])
+        if values.ndim and values.shape[-1] > 1
+        else values.reshape(1, -1)
+    )
 
 
 def constant_rows(rows: torch.Tensor) -> torch.Tensor:
@@ -89,7 +93,9 @@ def sums_to_one(values: torch.Tensor) -> bool:
     """Rows of padding may sum to zero."""
     sums = values.sum(-1, dtype=torch.float32)
     slack = 16 * torch.finfo(values.dtype).eps
-    return values.shape[-1] > 1 and bool((values >= 0).all() and (((sums - 1).abs() < slack) | (sums == 0)).all())
+    return values.shape[-1] > 1 and bool(
+        (values >= 0).all() and (((sums - 1).abs() < slack) | (sums == 0)).all()
+    )
 
 
 def survey(tensor: torch.Tensor) -> Survey:
@@ -98,7 +104,9 @@ def survey(tensor: torch.Tensor) -> Survey:
         return Survey()
     if values.numel() > MAX_SURVEYED_ELEMENTS:
         longest = values.shape.index(max(values.shape))
-        values = values.transpose(0, longest)[:: values.numel() // MAX_SURVEYED_ELEMENTS + 1].transpose(0, longest)
+        values = values.transpose(0, longest)[
+            :: values.numel() // MAX_SURVEYED_ELEMENTS + 1
+        ].transpose(0, longest)
     values = computable(values)
     rows = rows_of(values)
     low, high = rows.min(), rows.max()
@@ -116,8 +124,15 @@ def survey(tensor: torch.Tensor) -> Survey:
     found |= {"negative": (rows < 0).any(), "varied": low != high, "masked": masked.any()}
     if len(rows) > 1:
         found |= {"zero row": zero.all(1).any(), "masked row": masked.all(1).any()}
-        found |= {"masked column": masked.all(0).any(), "constant row": (constant_rows(rows) & (low != high)).any()}
-    traits = {trait for trait, holds in zip(found, torch.stack(list(found.values())).tolist(), strict=True) if holds}
+        found |= {
+            "masked column": masked.all(0).any(),
+            "constant row": (constant_rows(rows) & (low != high)).any(),
+        }
+    traits = {
+        trait
+        for trait, holds in zip(found, torch.stack(list(found.values())).tolist(), strict=True)
+        if holds
+    }
     if order_of(rows) is None:
         traits.add("unsorted")
     if rows.is_floating_point():

@@ -71,7 +71,10 @@ class Samples:
         new_ends = {}
         for key, value in sample.measures.items():
             low, high = self.ends.get(key, (sample, sample))
-            ends = (sample if value < low.measures[key] else low, sample if value > high.measures[key] else high)
+            ends = (
+                sample if value < low.measures[key] else low,
+                sample if value > high.measures[key] else high,
+            )
             if sample in ends:
                 new_ends[key] = ends
         if new_features or new_ends or sample.shape not in self.by_shape:
@@ -83,7 +86,9 @@ class Samples:
     def sample_of(self, seen: Observation) -> Sample:
         kind, exact = seen.kind, (seen.kind, seen.geometry)
         rough = (kind, round(SIZES_PER_DOUBLING * math.log2(seen.bytes + 1)))
-        shape = self.geometries.setdefault(exact, exact if len(self.geometries) < MAX_EXACT_SHAPES else rough)
+        shape = self.geometries.setdefault(
+            exact, exact if len(self.geometries) < MAX_EXACT_SHAPES else rough
+        )
         features: set[tuple[Any, ...]] = set()
         measures: dict[tuple[Any, ...], float] = {}
         for name, survey in seen.surveys.items():
@@ -125,7 +130,9 @@ class Samples:
             unmet = [need for need in unmet if not need(chosen[-1])]
         weights = dict.fromkeys(sorted(chosen, key=lambda sample: sample.bytes), 0)
         for (shape, features), count in self.calls.items():
-            alike = [one for one in chosen if (one.shape, one.features) == (shape, features)] or [typical[shape]]
+            alike = [one for one in chosen if (one.shape, one.features) == (shape, features)] or [
+                typical[shape]
+            ]
             for place, sample in enumerate(alike):
                 weights[sample] += (count + place) // len(alike)
         return weights
@@ -136,7 +143,11 @@ class Samples:
         for feature in self.by_feature:
             category, kind, name, _ = feature
             has_ends = ("setting", kind, name) in self.ends
-            if category == "trait" or len(self.values[kind, name]) <= MAX_SETTING_VALUES or not has_ends:
+            if (
+                category == "trait"
+                or len(self.values[kind, name]) <= MAX_SETTING_VALUES
+                or not has_ends
+            ):
                 needs.append(having(feature))
         # A mask's counts compare only within one shape. The shape in which they differ most stands for all.
         widest: dict[tuple[Any, ...], tuple[Any, ...]] = {}

@@ -9,15 +9,25 @@ use super::tokens;
 /// Includes go no deeper than this, whatever the files say.
 const MAX_DEPTH: usize = 64;
 
-/// Each of `code`'s headers stands where it is first included. A condition that asks more than whether macros are
-/// defined is left for the compiler, with all its branches. `flags` may define macros, with `-D`.
+/// Each of `code`'s headers stands where it is first included. A condition that asks more than
+/// whether macros are defined is left for the compiler, with all its branches. `flags` may define
+/// macros, with `-D`.
 pub fn flatten(code: &Candidate, flags: &[String], language: Language) -> String {
     let is_cuda = language == Language::Cuda;
-    let mut macros = HashMap::from([("__CUDACC__", Some(is_cuda)), ("__cplusplus", Some(language != Language::C))]);
+    let mut macros = HashMap::from([
+        ("__CUDACC__", Some(is_cuda)),
+        ("__cplusplus", Some(language != Language::C)),
+    ]);
     if !is_cuda {
         macros.insert("__CUDA_ARCH__", Some(false));
     }
-    let mut flat = Flattener { code, macros, included: Vec::new(), branches: Vec::new(), text: String::new() };
+    let mut flat = Flattener {
+        code,
+        macros,
+        included: Vec::new(),
+        branches: Vec::new(),
+        text: String::new(),
+    };
     for definition in flags.iter().filter_map(|flag| flag.strip_prefix("-D")) {
         let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
         flat.macros.insert(name, Some(true));
@@ -49,7 +59,9 @@ struct Flattener<'a> {
 
 impl<'a> Flattener<'a> {
     fn add_file(&mut self, path: &'a str, depth: usize) {
-        let Some(source) = self.code.files.get(path) else { return };
+        let Some(source) = self.code.files.get(path) else {
+            return;
+        };
         if self.included.contains(&path) || depth > MAX_DEPTH {
             return;
         }
@@ -69,15 +81,24 @@ impl<'a> Flattener<'a> {
     }
 
     fn add_line(&mut self, path: &str, line: &str, words: &[&'a str], depth: usize) {
-        let is_live = self.branches.iter().all(|branch| matches!(branch, Branch::Taken | Branch::Unknown));
+        let is_live = self
+            .branches
+            .iter()
+            .all(|branch| matches!(branch, Branch::Taken | Branch::Unknown));
         let is_kept = match words {
             ["#", directive @ ("if" | "ifdef" | "ifndef"), condition @ ..] => {
-                let branch = if is_live { self.branch(directive, condition) } else { Branch::Passed };
+                let branch = if is_live {
+                    self.branch(directive, condition)
+                } else {
+                    Branch::Passed
+                };
                 self.branches.push(branch);
                 branch == Branch::Unknown
             }
             ["#", directive @ ("elif" | "else"), condition @ ..] => {
-                let Some(before) = self.branches.pop() else { return };
+                let Some(before) = self.branches.pop() else {
+                    return;
+                };
                 let branch = match before {
                     Branch::Waiting => self.branch(directive, condition),
                     Branch::Taken | Branch::Passed => Branch::Passed,
@@ -93,7 +114,8 @@ impl<'a> Flattener<'a> {
             _ if !is_live => false,
             ["#", directive @ ("define" | "undef"), name, ..] => {
                 let is_certain = !self.branches.contains(&Branch::Unknown);
-                self.macros.insert(name, is_certain.then_some(*directive == "define"));
+                self.macros
+                    .insert(name, is_certain.then_some(*directive == "define"));
                 true
             }
             ["#", "include", name] => match self.header(path, name.trim_matches('"')) {
@@ -109,9 +131,12 @@ impl<'a> Flattener<'a> {
     }
 
     fn header(&self, including: &str, name: &str) -> Option<&'a str> {
-        let beside = hone_core::paths::normalised(&std::path::Path::new(including).with_file_name(name));
+        let beside =
+            hone_core::paths::normalised(&std::path::Path::new(including).with_file_name(name));
         let files = &self.code.files;
-        let (path, _) = files.get_key_value(beside.to_str()?).or_else(|| files.get_key_value(name))?;
+        let (path, _) = files
+            .get_key_value(beside.to_str()?)
+            .or_else(|| files.get_key_value(name))?;
         Some(path)
     }
 
@@ -136,13 +161,22 @@ impl<'a> Flattener<'a> {
             let bare = term.trim_start_matches('!');
             let is_negated = (term.len() - bare.len()) % 2 == 1;
             let value = match bare.strip_prefix("defined") {
-                Some(name) => self.is_defined(name.strip_prefix('(').map_or(Some(name), |it| it.strip_suffix(')'))?)?,
+                Some(name) => self.is_defined(
+                    name.strip_prefix('(')
+                        .map_or(Some(name), |it| it.strip_suffix(')'))?,
+                )?,
                 None => bare.parse::<u32>().ok()? != 0,
             };
             Some(value != is_negated)
         };
-        let all = |terms: &str| terms.split("&&").try_fold(true, |all, next| Some(all & term(next)?));
-        condition.split("||").try_fold(false, |any, terms| Some(any | all(terms)?))
+        let all = |terms: &str| {
+            terms
+                .split("&&")
+                .try_fold(true, |all, next| Some(all & term(next)?))
+        };
+        condition
+            .split("||")
+            .try_fold(false, |any, terms| Some(any | all(terms)?))
     }
 
     fn is_defined(&self, name: &str) -> Option<bool> {

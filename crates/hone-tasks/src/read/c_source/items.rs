@@ -5,23 +5,30 @@ use hone_core::text;
 use super::tokens;
 
 /// Words that may stand where a declared name does, and declare nothing.
-const NOT_NAMES: &str = "__align__ __attribute__ __cluster_dims__ __launch_bounds__ alignas bool char class const \
-    decltype double enum final float int long noexcept short sizeof static_assert struct union unsigned void";
+const NOT_NAMES: &str = "__align__ __attribute__ __cluster_dims__ __launch_bounds__ alignas bool \
+                         char class const decltype double enum final float int long noexcept \
+                         short sizeof static_assert struct union unsigned void";
 
 pub struct Item<'a> {
     pub text: &'a str,
     /// Its tokens, without line ends.
     pub words: Vec<&'a str>,
-    /// For a function that has a body, the places among `words` of its name and of its parameters' brackets.
+    /// For a function that has a body, the places among `words` of its name and of its parameters'
+    /// brackets.
     function: Option<[usize; 3]>,
 }
 
-/// The braces of a namespace or an `extern "C"` are items of their own, so that what they hold is at the top level.
+/// The braces of a namespace or an `extern "C"` are items of their own, so that what they hold is
+/// at the top level.
 pub fn items(source: &str) -> Vec<Item<'_>> {
     let mut items = Vec::new();
     let mut tokens = tokens(source).peekable();
     while let Some(first) = tokens.find(|token| token.as_str() != "\n") {
-        let mut item = Item { text: "", words: Vec::new(), function: None };
+        let mut item = Item {
+            text: "",
+            words: Vec::new(),
+            function: None,
+        };
         let mut depth = 0usize;
         let mut end = first.end();
         let mut next = Some(first);
@@ -29,9 +36,12 @@ pub fn items(source: &str) -> Vec<Item<'_>> {
             let word = token.as_str();
             let is_last = match word {
                 _ if first.as_str() == "#" => word == "\n",
-                // A directive amid a declaration stays with its fellows: what stands before it is mostly an attribute.
+                // A directive amid a declaration stays with its fellows: what stands before it is
+                // mostly an attribute.
                 "\n" => {
-                    depth == 0 && tokens.peek().is_some_and(|next| next.as_str() == "#") && item.has_closed_brackets()
+                    depth == 0
+                        && tokens.peek().is_some_and(|next| next.as_str() == "#")
+                        && item.has_closed_brackets()
                 }
                 "{" if depth == 0 && item.opens_scope() => true,
                 "{" => {
@@ -55,7 +65,10 @@ pub fn items(source: &str) -> Vec<Item<'_>> {
             }
             next = if is_last { None } else { tokens.next() };
         }
-        items.push(Item { text: &source[first.start()..end], ..item });
+        items.push(Item {
+            text: &source[first.start()..end],
+            ..item
+        });
     }
     items
 }
@@ -67,14 +80,22 @@ pub fn definitions<'a>(source: &'a str, name: &str) -> Vec<Item<'a>> {
     if !found.is_empty() {
         return found;
     }
-    let classes = others.into_iter().filter(|item| item.function.is_none() && item.words.contains(&name));
-    classes.filter_map(|class| class.text.split_once('{')).flat_map(|(_, body)| items(body)).filter(is_it).collect()
+    let classes = others
+        .into_iter()
+        .filter(|item| item.function.is_none() && item.words.contains(&name));
+    classes
+        .filter_map(|class| class.text.split_once('{'))
+        .flat_map(|(_, body)| items(body))
+        .filter(is_it)
+        .collect()
 }
 
 /// Where the name and the parameters are, if a body follows `head`.
 fn function_in(head: &[&str]) -> Option<[usize; 3]> {
     let close = head.iter().rposition(|word| *word == ")")?;
-    let ends_well = head.get(close + 1).is_none_or(|word| ["const", "noexcept", "->"].contains(word));
+    let ends_well = head
+        .get(close + 1)
+        .is_none_or(|word| ["const", "noexcept", "->"].contains(word));
     if !ends_well || head[0] == "typedef" {
         return None;
     }
@@ -85,7 +106,11 @@ fn function_in(head: &[&str]) -> Option<[usize; 3]> {
     })?;
     let before = &head[..open];
     // A specialization has its template arguments between the two.
-    let after_name = if before.last() == Some(&">") { before.iter().rposition(|word| *word == "<")? } else { open };
+    let after_name = if before.last() == Some(&">") {
+        before.iter().rposition(|word| *word == "<")?
+    } else {
+        open
+    };
     Some([after_name.checked_sub(1)?, open, close])
 }
 
@@ -97,7 +122,10 @@ impl<'a> Item<'a> {
     /// What stands before a function's name, and what between its brackets.
     pub fn head_and_parameters(&self) -> Option<(String, String)> {
         let [name, open, close] = self.function?;
-        Some((self.words[..name].join(" "), self.words[open + 1..close].join(" ")))
+        Some((
+            self.words[..name].join(" "),
+            self.words[open + 1..close].join(" "),
+        ))
     }
 
     fn has_closed_brackets(&self) -> bool {
@@ -106,7 +134,10 @@ impl<'a> Item<'a> {
     }
 
     fn opens_scope(&self) -> bool {
-        matches!(self.words[..], ["namespace", ..] | ["inline", "namespace", ..] | ["extern", "\"C\"" | "\"C++\""])
+        matches!(
+            self.words[..],
+            ["namespace", ..] | ["inline", "namespace", ..] | ["extern", "\"C\"" | "\"C++\""]
+        )
     }
 
     pub fn is_scope_brace(&self) -> bool {
@@ -135,7 +166,8 @@ impl<'a> Item<'a> {
                 ")" | "]" | "}" => depth -= 1,
                 "=" if depth == 0 => in_initializer = true,
                 "," | ">" if depth == 0 => in_initializer = false,
-                _ if !text::is_identifier(word) || NOT_NAMES.split_whitespace().any(|known| known == word) => {}
+                _ if !text::is_identifier(word)
+                    || NOT_NAMES.split_whitespace().any(|known| known == word) => {}
                 _ if in_initializer => {}
                 _ if depth <= declares_at_depth && "(=;,[{:}".contains(next) => names.push(word),
                 // As in `typedef float (*name)(float)`.

@@ -1,5 +1,5 @@
-//! Reading C, C++ and CUDA as far as finding one function among other code needs. It is no parser: whatever
-//! it gets wrong, a compiler then refuses.
+//! Reading C, C++ and CUDA as far as finding one function among other code needs. It is no parser:
+//! whatever it gets wrong, a compiler then refuses.
 
 mod extract;
 mod flatten;
@@ -14,7 +14,8 @@ pub use self::extract::for_the_cpu;
 pub use self::flatten::flatten;
 pub use self::items::{Item, definitions, items};
 
-/// Names, numbers, strings and signs. Line ends are kept, since they end directives; comments are not.
+/// Names, numbers, strings and signs. Line ends are kept, since they end directives; comments are
+/// not.
 fn tokens(source: &str) -> impl Iterator<Item = Match<'_>> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         let comments = r"//[^\n]*|/\*.*?\*/|\\\r?\n";
@@ -22,7 +23,11 @@ fn tokens(source: &str) -> impl Iterator<Item = Match<'_>> {
         let rest = r"\.?\d(?:[eEpP][+-]|[\w.'])*|\w+|<<<|::|->|[^ \t\r]";
         Regex::new(&format!("(?s){comments}|{strings}|{rest}")).expect("it is valid")
     });
-    TOKEN.find_iter(source).filter(|token| !["//", "/*", "\\"].iter().any(|start| token.as_str().starts_with(start)))
+    TOKEN.find_iter(source).filter(|token| {
+        !["//", "/*", "\\"]
+            .iter()
+            .any(|start| token.as_str().starts_with(start))
+    })
 }
 
 #[cfg(test)]
@@ -32,20 +37,27 @@ mod tests {
 
     use super::for_the_cpu;
 
-    const SOURCE: &str = "#include <cuda_runtime.h>\n#include <cmath>\n#ifdef WIDE\ntypedef double T;\n#else\ntypedef float T;\n#endif\n\
-        enum { MASK = 0x1f };\n#define UNUSED 1\n#if __GNUC__ > 4\n__attribute__((hot))\n#endif\nvoid other() { puts(\"}\"); }\n\
-        __global__ void x(T *y) {}\nvoid f(T *x) { *x = std::sqrtf(*x) * 1e-5f + MASK; /* float */ }\nint main() {}\n";
+    const SOURCE: &str = "#include <cuda_runtime.h>\n#include <cmath>\n#ifdef WIDE\ntypedef \
+                          double T;\n#else\ntypedef float T;\n#endif\nenum { MASK = 0x1f \
+                          };\n#define UNUSED 1\n#if __GNUC__ > \
+                          4\n__attribute__((hot))\n#endif\nvoid other() { puts(\"}\"); \
+                          }\n__global__ void x(T *y) {}\nvoid f(T *x) { *x = std::sqrtf(*x) * \
+                          1e-5f + MASK; /* float */ }\nint main() {}\n";
 
     fn extracted(source: &str) -> hone_core::Result<String> {
-        let function = Function { code: Candidate::single("k.cu", source), symbol: "f".into() };
+        let function = Function {
+            code: Candidate::single("k.cu", source),
+            symbol: "f".into(),
+        };
         Ok(for_the_cpu(function, &[])?.code.source().to_owned())
     }
 
     #[test]
     fn a_function_comes_with_what_it_uses_and_nothing_else() {
-        let expected = "static inline real real_sqrt(real a) { return sqrt(a); }\n#include <stdlib.h>\n#include <string.h>\n\
-            #include <cmath>\ntypedef real T;\nenum { MASK = 0x1f };\n\n\
-            void f(T *x) { *x = real_sqrt(*x) * (real)1e-5 + MASK; /* float */ }\n";
+        let expected = "static inline real real_sqrt(real a) { return sqrt(a); }\n#include \
+                        <stdlib.h>\n#include <string.h>\n#include <cmath>\ntypedef real T;\nenum \
+                        { MASK = 0x1f };\n\nvoid f(T *x) { *x = real_sqrt(*x) * (real)1e-5 + \
+                        MASK; /* float */ }\n";
         assert_eq!(extracted(SOURCE).unwrap(), expected);
     }
 

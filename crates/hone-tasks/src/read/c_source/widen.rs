@@ -1,4 +1,5 @@
-//! Rewriting code that is written with `float` over the type `real`, so that it can be built in float64.
+//! Rewriting code that is written with `float` over the type `real`, so that it can be built in
+//! float64.
 //!
 //! Changing the type is not enough: `1.0f / n` and `sqrtf(x)` would still round to float.
 
@@ -8,20 +9,40 @@ use hone_core::Dtype;
 
 use super::tokens;
 
-const NARROW_TYPES: [&str; 7] = ["float", "_Float16", "__bf16", "__half", "__nv_bfloat16", "nv_bfloat16", "float_t"];
-const CONVERSIONS: [&str; 4] = ["__half2float", "__float2half", "__bfloat162float", "__float2bfloat16"];
-/// The C library's functions, by how many arguments they take. Each has a version for float that ends in `f`.
+const NARROW_TYPES: [&str; 7] = [
+    "float",
+    "_Float16",
+    "__bf16",
+    "__half",
+    "__nv_bfloat16",
+    "nv_bfloat16",
+    "float_t",
+];
+const CONVERSIONS: [&str; 4] = [
+    "__half2float",
+    "__float2half",
+    "__bfloat162float",
+    "__float2bfloat16",
+];
+/// The C library's functions, by how many arguments they take. Each has a version for float that
+/// ends in `f`.
 const MATH: [&str; 3] = [
-    "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp10 exp2 expm1 fabs floor lgamma llrint llround log \
-     log10 log1p log2 lrint lround nearbyint rint round rsqrt sin sinh sqrt tan tanh tgamma trunc",
+    "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp10 exp2 expm1 fabs floor \
+     lgamma llrint llround log log10 log1p log2 lrint lround nearbyint rint round rsqrt sin sinh \
+     sqrt tan tanh tgamma trunc",
     "atan2 copysign fdim fmax fmin fmod hypot ldexp pow remainder scalbn",
     "fma",
 ];
 
-/// `dtypes` are those of the function's floating tensors, and `declared` the names that the code defines itself.
+/// `dtypes` are those of the function's floating tensors, and `declared` the names that the code
+/// defines itself.
 pub fn widened(source: &str, dtypes: &[Dtype], declared: &HashSet<&str>) -> String {
     // The code may have a `real` of its own, as a complex number's part is.
-    let real = if tokens(source).any(|token| token.as_str() == "real") { "HONE_REAL" } else { "real" };
+    let real = if tokens(source).any(|token| token.as_str() == "real") {
+        "HONE_REAL"
+    } else {
+        "real"
+    };
     let mut functions = BTreeMap::new();
     let mut widened = String::new();
     let mut copied = 0;
@@ -41,7 +62,9 @@ pub fn widened(source: &str, dtypes: &[Dtype], declared: &HashSet<&str>) -> Stri
             format!("({real}){number}")
         } else if CONVERSIONS.contains(&word.trim_end_matches("_rn")) {
             format!("({real})")
-        } else if let Some((name, arguments)) = math_function(word).filter(|_| !declared.contains(word)) {
+        } else if let Some((name, arguments)) =
+            math_function(word).filter(|_| !declared.contains(word))
+        {
             functions.insert(name, arguments);
             format!("real_{name}")
         } else {
@@ -54,22 +77,33 @@ pub fn widened(source: &str, dtypes: &[Dtype], declared: &HashSet<&str>) -> Stri
     }
     widened += &source[copied..];
     // <tgmath.h>, which a reference in C is built with, defines `I`.
-    let undefined = if tokens(source).any(|token| token.as_str() == "I") { "#undef I\n" } else { "" };
-    let functions: String = functions.into_iter().map(|(name, arguments)| wrapper(name, arguments)).collect();
+    let undefined = if tokens(source).any(|token| token.as_str() == "I") {
+        "#undef I\n"
+    } else {
+        ""
+    };
+    let functions: String = functions
+        .into_iter()
+        .map(|(name, arguments)| wrapper(name, arguments))
+        .collect();
     format!("{undefined}{functions}{widened}")
 }
 
 /// `1e-5` for `1e-5f`.
 fn float_literal(word: &str) -> Option<&str> {
     let number = word.strip_suffix(['f', 'F'])?;
-    let is_hexadecimal_integer = number.to_lowercase().starts_with("0x") && !number.contains(['p', 'P']);
-    (number.starts_with(|first: char| first.is_ascii_digit() || first == '.') && !is_hexadecimal_integer)
+    let is_hexadecimal_integer =
+        number.to_lowercase().starts_with("0x") && !number.contains(['p', 'P']);
+    (number.starts_with(|first: char| first.is_ascii_digit() || first == '.')
+        && !is_hexadecimal_integer)
         .then_some(number)
 }
 
 fn math_function(word: &str) -> Option<(&str, usize)> {
     let name = word.trim_start_matches("__builtin_").strip_suffix('f')?;
-    let place = MATH.iter().position(|names| names.split_whitespace().any(|known| known == name))?;
+    let place = MATH
+        .iter()
+        .position(|names| names.split_whitespace().any(|known| known == name))?;
     Some((name, place + 1))
 }
 
@@ -81,5 +115,8 @@ fn wrapper(name: &str, arguments: usize) -> String {
         "exp10" => "pow((real)10, a)".to_owned(),
         _ => format!("{name}({})", names.join(", ")),
     };
-    format!("static inline real real_{name}(real {}) {{ return {call}; }}\n", names.join(", real "))
+    format!(
+        "static inline real real_{name}(real {}) {{ return {call}; }}\n",
+        names.join(", real ")
+    )
 }

@@ -26,7 +26,15 @@ struct Parts {
 
 impl Parts {
     fn into_task(self, target: Target) -> Task {
-        let Self { name, description, format, settings, reference, baseline, workloads } = self;
+        let Self {
+            name,
+            description,
+            format,
+            settings,
+            reference,
+            baseline,
+            workloads,
+        } = self;
         Task {
             checkout: None,
             gradients: false,
@@ -43,7 +51,12 @@ impl Parts {
             include: Vec::new(),
             data: Default::default(),
             rivals: vec![compiled(&reference)],
-            script: Some(Script { format, settings, provider: reference.clone(), precision: None }),
+            script: Some(Script {
+                format,
+                settings,
+                provider: reference.clone(),
+                precision: None,
+            }),
             reference: Some(reference),
             build: None,
             origin: None,
@@ -56,7 +69,10 @@ impl Parts {
 
 /// `code`, with a header that names `symbol` in place of any entry that it names.
 fn entered_by(code: Candidate, symbol: &str) -> Candidate {
-    let others = code.source().lines().filter(|line| !line.contains("hone: entry"));
+    let others = code
+        .source()
+        .lines()
+        .filter(|line| !line.contains("hone: entry"));
     code.with_source(others.flat_map(|line| [line, "\n"]).collect())
         .with_header_lines(&format!("// hone: entry = {symbol}\n"))
 }
@@ -64,11 +80,15 @@ fn entered_by(code: Candidate, symbol: &str) -> Candidate {
 /// torch.compile on a Python function, or on a module's `forward`, for each shape apart.
 pub fn compiled(Function { code, symbol }: &Function) -> Rival {
     let compiling = format!(
-        "{}\nif isinstance({symbol}, type):\n    {symbol}.forward = _compiled({symbol}.forward)\nelse:\n    {symbol} = _compiled({symbol})\n",
+        "{}\nif isinstance({symbol}, type):\n    {symbol}.forward = \
+         _compiled({symbol}.forward)\nelse:\n    {symbol} = _compiled({symbol})\n",
         include_str!("../../../templates/compiled.py")
     );
     Rival {
         name: "torch.compile".into(),
-        kernel: entered_by(code.with_source(format!("{}\n{compiling}", code.source())), symbol),
+        kernel: entered_by(
+            code.with_source(format!("{}\n{compiling}", code.source())),
+            symbol,
+        ),
     }
 }

@@ -22,27 +22,44 @@ pub struct Args<'a> {
 pub fn read<'a>(folder: &Folder, table: Node<'a>) -> Result<Args<'a>> {
     let entries = table.entries()?;
     if entries.len() > Task::MAX_ARGS {
-        return Err(
-            table.mistake(format!("past the limit of {} arguments", Task::MAX_ARGS), "pack some into one tensor")
-        );
+        return Err(table.mistake(
+            format!("past the limit of {} arguments", Task::MAX_ARGS),
+            "pack some into one tensor",
+        ));
     }
-    let mut args = Args { params: Vec::new(), data: BTreeMap::new() };
+    let mut args = Args {
+        params: Vec::new(),
+        data: BTreeMap::new(),
+    };
     for node in entries {
         if !text::is_identifier(node.key) {
-            return Err(node.mistake(format!("`{}` cannot name an argument", node.key), "use letters, digits and `_`"));
+            return Err(node.mistake(
+                format!("`{}` cannot name an argument", node.key),
+                "use letters, digits and `_`",
+            ));
         }
         if !node.is_table() {
             return Err(node.mistake(
                 format!("`{}` is not an argument's table", node.key),
-                "write `x = { dtype = \"fp32\", shape = [\"n\"] }`; keys of the task itself go above `[args]`",
+                "write `x = { dtype = \"fp32\", shape = [\"n\"] }`; keys of the task itself go \
+                 above `[args]`",
             ));
         }
         let fields = node.fields(&[&["dtype", "value"], &TENSOR_KEYS[..]].concat())?;
-        let dtype = fields
-            .get("dtype")
-            .ok_or_else(|| node.mistake(format!("`{}` has no `dtype`", node.key), "add `dtype = \"fp32\"`"))?;
+        let dtype = fields.get("dtype").ok_or_else(|| {
+            node.mistake(
+                format!("`{}` has no `dtype`", node.key),
+                "add `dtype = \"fp32\"`",
+            )
+        })?;
         let kind = match fields.get("shape") {
-            Some(shape) => ParamKind::Tensor(tensor(folder, node, &fields, shape.exprs()?, &mut args.data)?),
+            Some(shape) => ParamKind::Tensor(tensor(
+                folder,
+                node,
+                &fields,
+                shape.exprs()?,
+                &mut args.data,
+            )?),
             None => ParamKind::Scalar(scalar(node, &fields)?),
         };
         let dtype = match dtype.text()?.parse() {
@@ -52,9 +69,20 @@ pub fn read<'a>(folder: &Folder, table: Node<'a>) -> Result<Args<'a>> {
             }
             Err(error) => return Err(dtype.place(error)),
         };
-        args.params.push((Param { name: node.key.to_owned(), dtype, kind }, node));
+        args.params.push((
+            Param {
+                name: node.key.to_owned(),
+                dtype,
+                kind,
+            },
+            node,
+        ));
     }
-    if !args.params.iter().any(|(param, _)| matches!(&param.kind, ParamKind::Tensor(spec) if spec.role.is_compared())) {
+    if !args
+        .params
+        .iter()
+        .any(|(param, _)| matches!(&param.kind, ParamKind::Tensor(spec) if spec.role.is_compared()))
+    {
         return Err(table.mistake(
             "no argument is an output",
             "give one `role = \"out\"`, or `role = \"inout\"` if it is updated in place",
@@ -65,7 +93,10 @@ pub fn read<'a>(folder: &Folder, table: Node<'a>) -> Result<Args<'a>> {
 
 /// Capitals with no digits, so that a misspelt `BF61` is not taken for one.
 fn is_variable(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|letter| letter.is_ascii_uppercase() || letter == '_')
+    !name.is_empty()
+        && name
+            .chars()
+            .all(|letter| letter.is_ascii_uppercase() || letter == '_')
 }
 
 /// With no `value`, a scalar is the size of the same name.
@@ -76,7 +107,9 @@ fn scalar(node: Node, fields: &Fields) -> Result<Expr> {
             "a tensor needs a `shape`; a scalar takes only `dtype` and `value`",
         ));
     }
-    fields.get("value").map_or_else(|| node.placed(node.key.parse()), Node::expr)
+    fields
+        .get("value")
+        .map_or_else(|| node.placed(node.key.parse()), Node::expr)
 }
 
 fn tensor(
@@ -95,17 +128,21 @@ fn tensor(
     let role = fields.read("role", role)?.unwrap_or(Role::In);
     let values = fields.read("values", |values| {
         if !values.is_table() {
-            return values
-                .as_text()
-                .map_or_else(|| values.expr().map(Draw::Constant), |draw| values.placed(draw.parse()));
+            return values.as_text().map_or_else(
+                || values.expr().map(Draw::Constant),
+                |draw| values.placed(draw.parse()),
+            );
         }
         let source = values.fields(&["file", "key"])?;
-        let file = source
-            .read("file", Node::text)?
-            .ok_or_else(|| values.mistake("`values` names no `file`", "add `file = \"x.safetensors\"`"))?;
+        let file = source.read("file", Node::text)?.ok_or_else(|| {
+            values.mistake("`values` names no `file`", "add `file = \"x.safetensors\"`")
+        })?;
         let key = source.read("key", Node::text)?;
         let name = format!("{file}:{}", key.unwrap_or(node.key));
-        data.insert(name.clone(), values.placed(Data::read(folder, file, key, node.key))?);
+        data.insert(
+            name.clone(),
+            values.placed(Data::read(folder, file, key, node.key))?,
+        );
         Ok(Draw::Data(name))
     })?;
     if role == Role::Out && values.is_some() {
@@ -115,9 +152,10 @@ fn tensor(
         ));
     }
     if !role.is_compared() && fields.get("valid").is_some() {
-        return Err(
-            node.mistake(format!("`{}` has `valid`, but is not compared", node.key), "only outputs take `valid`")
-        );
+        return Err(node.mistake(
+            format!("`{}` has `valid`, but is not compared", node.key),
+            "only outputs take `valid`",
+        ));
     }
     Ok(TensorSpec {
         role,
@@ -130,7 +168,12 @@ fn tensor(
 }
 
 fn role(node: Node) -> Result<Role> {
-    match node.text()?.to_lowercase().replace(['-', '_', ' '], "").as_str() {
+    match node
+        .text()?
+        .to_lowercase()
+        .replace(['-', '_', ' '], "")
+        .as_str()
+    {
         "in" | "input" => Ok(Role::In),
         "out" | "output" => Ok(Role::Out),
         "inout" | "inplace" => Ok(Role::InOut),

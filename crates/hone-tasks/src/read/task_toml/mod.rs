@@ -40,39 +40,81 @@ const KEYS: [&str; 22] = [
 ];
 const TARGETS: [(&str, Target); 2] = [("cuda", Target::Cuda), ("cpu", Target::Cpu)];
 
-pub fn read(folder: &Folder, file: &str, asked: Option<Target>, usual: impl Fn() -> Target) -> Result<Task> {
+pub fn read(
+    folder: &Folder,
+    file: &str,
+    asked: Option<Target>,
+    usual: impl Fn() -> Target,
+) -> Result<Task> {
     let text = folder.text(file)?;
     let document = Document::parse(folder.shown(file), &text)?;
     let root = document.root();
     let (target, fields) = for_target(root, asked, usual)?;
     let required = |key: &str, example: &str| {
-        fields.get(key).ok_or_else(|| root.mistake(format!("the task has no `{key}`"), format!("add {example}")))
+        fields.get(key).ok_or_else(|| {
+            root.mistake(format!("the task has no `{key}`"), format!("add {example}"))
+        })
     };
 
     let mut packages = Vec::new();
-    let baseline =
-        baseline(folder, &fields, required("baseline", "`baseline = \"kernel.cu\"`")?, target, &mut packages)?;
+    let baseline = baseline(
+        folder,
+        &fields,
+        required("baseline", "`baseline = \"kernel.cu\"`")?,
+        target,
+        &mut packages,
+    )?;
     let flags = baseline.header()?.flags;
-    let as_written = fields.read("reference", |node| function(folder, node, "reference", &mut packages))?;
-    let on_the_cpu = |key: &str, function| fields.get(key).unwrap_or(root).placed(for_the_cpu(function, &flags));
-    let reference = as_written.clone().map(|function| on_the_cpu("reference", function)).transpose()?;
+    let as_written = fields.read("reference", |node| {
+        function(folder, node, "reference", &mut packages)
+    })?;
+    let on_the_cpu = |key: &str, function| {
+        fields
+            .get(key)
+            .unwrap_or(root)
+            .placed(for_the_cpu(function, &flags))
+    };
+    let reference = as_written
+        .clone()
+        .map(|function| on_the_cpu("reference", function))
+        .transpose()?;
     let precision = fields.read("precision", |node| node.placed(node.text()?.parse()))?;
     let python = match (&reference, baseline.header()?.entry) {
         (Some(reference), _) if reference.code.is_python() => Some(reference.clone()),
-        (_, Some(symbol)) if baseline.is_python() => Some(Function { code: baseline.clone(), symbol }),
+        (_, Some(symbol)) if baseline.is_python() => Some(Function {
+            code: baseline.clone(),
+            symbol,
+        }),
         _ => None,
     };
-    let script =
-        fields.read("inputs", |node| script(folder, &fields, node, python.clone(), precision, &mut packages))?;
+    let script = fields.read("inputs", |node| {
+        script(
+            folder,
+            &fields,
+            node,
+            python.clone(),
+            precision,
+            &mut packages,
+        )
+    })?;
     let args = match (&script, fields.get("args")) {
-        (Some(_), Some(args)) => return Err(args.mistake("the task has both `args` and `inputs`", "keep one")),
-        (Some(_), None) => args::Args::default(),
-        (None, _) => {
-            args::read(folder, required("args", "an `[args]` table, with a line for each of the kernel's parameters")?)?
+        (Some(_), Some(args)) => {
+            return Err(args.mistake("the task has both `args` and `inputs`", "keep one"));
         }
+        (Some(_), None) => args::Args::default(),
+        (None, _) => args::read(
+            folder,
+            required(
+                "args",
+                "an `[args]` table, with a line for each of the kernel's parameters",
+            )?,
+        )?,
     };
     let ranges = fields.read("sizes", workloads::ranges)?.unwrap_or_default();
-    let listed = required("workloads", "`workloads = [{ n = 4096 }]`, with a value for each size")?;
+    let listed = required(
+        "workloads",
+        "`workloads = [{ n = 4096 }]`, with a value for each size",
+    )?;
     let mut workloads = workloads::read(listed, &args, &ranges, precision)?;
     let flops = fields.read("flops", |node| {
         let flops = node.expr()?;
@@ -83,47 +125,89 @@ pub fn read(folder: &Folder, file: &str, asked: Option<Target>, usual: impl Fn()
     })?;
     let checker = fields.read("checker", |node| {
         let checker = checker(folder, node, &args, &mut packages)?;
-        Ok(Checker { function: on_the_cpu("checker", checker.function)?, ..checker })
+        Ok(Checker {
+            function: on_the_cpu("checker", checker.function)?,
+            ..checker
+        })
     })?;
 
-    let generator =
-        match (fields.read("generator", |node| function(folder, node, "generate", &mut packages))?, as_written) {
-            _ if !workloads[0].tensors().any(|(_, _, tensor)| tensor.values == Some(Values::Generated)) => None,
-            (Some(generator), _) => Some(generator),
-            (None, Some(reference)) => Some(Function { symbol: "generate".into(), ..reference }),
-            (None, None) => {
-                return Err(
-                    root.mistake("some values are `generated`, but by nothing", "add `generator = \"generate.c\"`")
-                );
-            }
-        };
-    if generator.as_ref().is_some_and(|generator| generator.code.is_python()) {
-        return Err(
-            root.mistake("a generator is written in C", "to make inputs in Python, use `inputs` in place of `args`")
-        );
+    let generator = match (
+        fields.read("generator", |node| {
+            function(folder, node, "generate", &mut packages)
+        })?,
+        as_written,
+    ) {
+        _ if !workloads[0]
+            .tensors()
+            .any(|(_, _, tensor)| tensor.values == Some(Values::Generated)) =>
+        {
+            None
+        }
+        (Some(generator), _) => Some(generator),
+        (None, Some(reference)) => Some(Function {
+            symbol: "generate".into(),
+            ..reference
+        }),
+        (None, None) => {
+            return Err(root.mistake(
+                "some values are `generated`, but by nothing",
+                "add `generator = \"generate.c\"`",
+            ));
+        }
+    };
+    if generator
+        .as_ref()
+        .is_some_and(|generator| generator.code.is_python())
+    {
+        return Err(root.mistake(
+            "a generator is written in C",
+            "to make inputs in Python, use `inputs` in place of `args`",
+        ));
     }
-    let generator = generator.map(|function| on_the_cpu("generator", function)).transpose()?;
+    let generator = generator
+        .map(|function| on_the_cpu("generator", function))
+        .transpose()?;
     let mut other_kernel = |node: Node| {
         let (file, symbol) = file_and_symbol(node.text()?);
-        let kernel = kernel(folder, node, file, &[], target, &mut packages)?.inheriting_launch(&baseline);
-        let Some(symbol) = symbol else { return Ok(kernel) };
+        let kernel =
+            kernel(folder, node, file, &[], target, &mut packages)?.inheriting_launch(&baseline);
+        let Some(symbol) = symbol else {
+            return Ok(kernel);
+        };
         node.placed(entered_by(&kernel, symbol, &workloads[0]))
     };
-    let start = fields.read("start", &mut other_kernel)?.map(|start| start.renamed_like(&baseline));
+    let start = fields
+        .read("start", &mut other_kernel)?
+        .map(|start| start.renamed_like(&baseline));
     let mut rivals = Vec::from_iter(python.as_ref().map(super::formats::compiled));
     for node in fields.read("rivals", Node::entries)?.unwrap_or_default() {
-        rivals.push(Rival { name: node.key.to_owned(), kernel: other_kernel(node)? });
+        rivals.push(Rival {
+            name: node.key.to_owned(),
+            kernel: other_kernel(node)?,
+        });
     }
     let build = fields.read("build", |node| match node.as_text() {
         Some(line) => Ok(line.split_whitespace().map(str::to_owned).collect()),
         None => node.items().into_iter().map(Node::spelling).collect(),
     })?;
-    let include = fields.get("include").map(Node::items).unwrap_or_default().into_iter().map(|node| {
-        let path = folder.locate(node.text()?);
-        let missing =
-            || node.mistake(format!("`{}` is not a folder", path.display()), "paths start from the task's own folder");
-        path.canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(missing)
-    });
+    let include = fields
+        .get("include")
+        .map(Node::items)
+        .unwrap_or_default()
+        .into_iter()
+        .map(|node| {
+            let path = folder.locate(node.text()?);
+            let missing = || {
+                node.mistake(
+                    format!("`{}` is not a folder", path.display()),
+                    "paths start from the task's own folder",
+                )
+            };
+            path.canonicalize()
+                .ok()
+                .filter(|path| path.is_dir())
+                .ok_or_else(missing)
+        });
     let main = folder.locate(file_and_symbol(required("baseline", "")?.text()?).0);
     remembering_saved_bytes(Task {
         checkout: main
@@ -135,7 +219,10 @@ pub fn read(folder: &Folder, file: &str, asked: Option<Target>, usual: impl Fn()
             .read("name", Node::text)?
             .filter(|name| !name.is_empty())
             .map_or_else(|| folder.name(), str::to_owned),
-        description: fields.read("description", Node::text)?.unwrap_or_default().to_owned(),
+        description: fields
+            .read("description", Node::text)?
+            .unwrap_or_default()
+            .to_owned(),
         target,
 
         params: args.params.iter().map(|(param, _)| param.clone()).collect(),
@@ -145,7 +232,9 @@ pub fn read(folder: &Folder, file: &str, asked: Option<Target>, usual: impl Fn()
         start,
         reference,
         generator,
-        include: include.chain(packages.into_iter().map(Ok)).collect::<Result<_>>()?,
+        include: include
+            .chain(packages.into_iter().map(Ok))
+            .collect::<Result<_>>()?,
         script,
         rivals,
         build,
@@ -155,13 +244,20 @@ pub fn read(folder: &Folder, file: &str, asked: Option<Target>, usual: impl Fn()
         gradients: fields.read("gradients", Node::boolean)?.unwrap_or(false),
         saved: Default::default(),
         origin: fields.read("origin", origin)?,
-        data: args.data.into_iter().map(|(key, data)| (key, data.blob)).collect(),
+        data: args
+            .data
+            .into_iter()
+            .map(|(key, data)| (key, data.blob))
+            .collect(),
     })
 }
 
-/// Our copies have plain line endings and no byte-order mark, and a patch must fit the files as they are.
+/// Our copies have plain line endings and no byte-order mark, and a patch must fit the files as
+/// they are.
 fn remembering_saved_bytes(mut task: Task) -> Result<Task> {
-    let Some(checkout) = &task.checkout else { return Ok(task) };
+    let Some(checkout) = &task.checkout else {
+        return Ok(task);
+    };
     for path in task.baseline.files.keys() {
         let bytes = fs_err::read(checkout.join(path))?;
         if task.saved_bytes(path).as_ref() != Some(&bytes) {
@@ -174,31 +270,69 @@ fn remembering_saved_bytes(mut task: Task) -> Result<Task> {
 fn rules(table: Node) -> Result<Rules> {
     let mut rules = Rules::default();
     for entry in table.entries()? {
-        entry.placed(rules.set(entry.key, entry.items().into_iter().map(Node::spelling).collect::<Result<_>>()?))?;
+        entry.placed(
+            rules.set(
+                entry.key,
+                entry
+                    .items()
+                    .into_iter()
+                    .map(Node::spelling)
+                    .collect::<Result<_>>()?,
+            ),
+        )?;
     }
     Ok(rules)
 }
 
-fn checker(folder: &Folder, node: Node, args: &args::Args, packages: &mut Vec<PathBuf>) -> Result<Checker> {
+fn checker(
+    folder: &Folder,
+    node: Node,
+    args: &args::Args,
+    packages: &mut Vec<PathBuf>,
+) -> Result<Checker> {
     if !node.is_table() {
-        return Ok(Checker { function: function(folder, node, "check", packages)?, outputs: None });
+        return Ok(Checker {
+            function: function(folder, node, "check", packages)?,
+            outputs: None,
+        });
     }
     let fields = node.fields(&["function", "outputs"])?;
-    let named = fields
-        .get("function")
-        .ok_or_else(|| node.mistake("`checker` has no `function`", "add `function = \"check.c\"`"))?;
+    let named = fields.get("function").ok_or_else(|| {
+        node.mistake(
+            "`checker` has no `function`",
+            "add `function = \"check.c\"`",
+        )
+    })?;
     let output = |node: Node| match node.text()? {
-        name if args.params.is_empty() || args.params.iter().any(|(param, _)| param.name == name) => {
+        name if args.params.is_empty()
+            || args.params.iter().any(|(param, _)| param.name == name) =>
+        {
             Ok(name.to_owned())
         }
-        name => Err(node.place(text::unknown("argument", name, args.params.iter().map(|(param, _)| &param.name)))),
+        name => Err(node.place(text::unknown(
+            "argument",
+            name,
+            args.params.iter().map(|(param, _)| &param.name),
+        ))),
     };
-    let outputs = fields.read("outputs", |list| list.items().into_iter().map(output).collect())?;
-    Ok(Checker { function: function(folder, named, "check", packages)?, outputs })
+    let outputs = fields.read("outputs", |list| {
+        list.items().into_iter().map(output).collect()
+    })?;
+    Ok(Checker {
+        function: function(folder, named, "check", packages)?,
+        outputs,
+    })
 }
 
 fn origin(node: Node) -> Result<Origin> {
-    let fields = node.fields(&["repository", "commit", "path", "licence", "license", "modified"])?;
+    let fields = node.fields(&[
+        "repository",
+        "commit",
+        "path",
+        "licence",
+        "license",
+        "modified",
+    ])?;
     let text = |key| fields.read(key, |node| node.text().map(str::to_owned));
     Ok(Origin {
         repository: text("repository")?,
@@ -232,21 +366,45 @@ fn script(
         .into_iter()
         .map(Node::text)
         .collect::<Result<Vec<_>>>()?;
-    let settings = serde_json::json!({ "file": inputs.code.main, "symbol": inputs.symbol, "fixed": fixed });
-    let recorded = super::python::recorded_values(folder, file_and_symbol(node.text()?).0, &inputs.code);
+    let settings =
+        serde_json::json!({ "file": inputs.code.main, "symbol": inputs.symbol, "fixed": fixed });
+    let recorded =
+        super::python::recorded_values(folder, file_and_symbol(node.text()?).0, &inputs.code);
     provider.code.files.extend(node.placed(recorded)?);
-    provider.code.files = inputs.code.files.into_iter().chain(provider.code.files).collect();
-    Ok(Script { format: Format::Own, settings, provider, precision })
+    provider.code.files = inputs
+        .code
+        .files
+        .into_iter()
+        .chain(provider.code.files)
+        .collect();
+    Ok(Script {
+        format: Format::Own,
+        settings,
+        provider,
+        precision,
+    })
 }
 
 /// The target, and the task's keys with those of its `[cuda]` or `[cpu]` table laid over them.
-fn for_target(root: Node, asked: Option<Target>, usual: impl Fn() -> Target) -> Result<(Target, Fields)> {
+fn for_target(
+    root: Node,
+    asked: Option<Target>,
+    usual: impl Fn() -> Target,
+) -> Result<(Target, Fields)> {
     let shared = root.fields(&[&KEYS[..], &TARGETS.map(|(key, _)| key)].concat())?;
-    let mut offered: Vec<Target> =
-        TARGETS.iter().filter(|(key, _)| shared.get(key).is_some()).map(|(_, target)| *target).collect();
+    let mut offered: Vec<Target> = TARGETS
+        .iter()
+        .filter(|(key, _)| shared.get(key).is_some())
+        .map(|(_, target)| *target)
+        .collect();
     if let Some(node) = shared.get("baseline") {
         let language = node.placed(Language::of(file_and_symbol(node.text()?).0))?;
-        offered.extend(TARGETS.map(|(_, target)| target).into_iter().filter(|target| language.runs_on(*target)));
+        offered.extend(
+            TARGETS
+                .map(|(_, target)| target)
+                .into_iter()
+                .filter(|target| language.runs_on(*target)),
+        );
     }
     let target = match (asked, offered.first()) {
         (Some(asked), Some(other)) if !offered.contains(&asked) => {
@@ -266,7 +424,11 @@ fn for_target(root: Node, asked: Option<Target>, usual: impl Fn() -> Target) -> 
 }
 
 fn file_and_symbol(named: &str) -> (&str, Option<&str>) {
-    named.split_once("::").map_or((named, None), |(file, symbol)| (file.trim(), Some(symbol.trim())))
+    named
+        .split_once("::")
+        .map_or((named, None), |(file, symbol)| {
+            (file.trim(), Some(symbol.trim()))
+        })
 }
 
 fn kernel(
@@ -299,43 +461,80 @@ fn baseline(
 ) -> Result<Candidate> {
     let (file, symbol) = file_and_symbol(node.text()?);
     let others = fields.get("files").map(Node::items).unwrap_or_default();
-    let others = others.into_iter().map(|other| Ok(other.text()?.to_owned())).collect::<Result<Vec<_>>>()?;
+    let others = others
+        .into_iter()
+        .map(|other| Ok(other.text()?.to_owned()))
+        .collect::<Result<Vec<_>>>()?;
     let baseline = kernel(folder, node, file, &others, target, packages)?;
 
-    let mut launch: Vec<(Node, &str, String)> =
-        symbol.map(|symbol| (node, "entry", symbol.to_owned())).into_iter().collect();
+    let mut launch: Vec<(Node, &str, String)> = symbol
+        .map(|symbol| (node, "entry", symbol.to_owned()))
+        .into_iter()
+        .collect();
     if let Some(table) = fields.get("launch") {
         table.fields(&LAUNCH_KEYS)?;
         for entry in table.entries()? {
-            let parts = entry.items().into_iter().map(Node::spelling).collect::<Result<Vec<_>>>()?;
-            launch.push((entry, entry.key, parts.join(if entry.key == "flags" { " " } else { ", " })));
+            let parts = entry
+                .items()
+                .into_iter()
+                .map(Node::spelling)
+                .collect::<Result<Vec<_>>>()?;
+            launch.push((
+                entry,
+                entry.key,
+                parts.join(if entry.key == "flags" { " " } else { ", " }),
+            ));
         }
     }
     let mut lines = String::new();
     for (node, key, value) in &launch {
         node.placed(Header::default().set(key, value))?;
-        lines += &format!("// hone: {key} = {}\n", text::join(value.split_whitespace(), " "));
+        lines += &format!(
+            "// hone: {key} = {}\n",
+            text::join(value.split_whitespace(), " ")
+        );
     }
     let baseline = baseline.with_header_lines(&lines);
-    fields.get("launch").unwrap_or(node).placed(baseline.header())?;
+    fields
+        .get("launch")
+        .unwrap_or(node)
+        .placed(baseline.header())?;
     Ok(baseline)
 }
 
-fn function(folder: &Folder, node: Node, usual_symbol: &str, packages: &mut Vec<PathBuf>) -> Result<Function> {
+fn function(
+    folder: &Folder,
+    node: Node,
+    usual_symbol: &str,
+    packages: &mut Vec<PathBuf>,
+) -> Result<Function> {
     let (file, symbol) = file_and_symbol(node.text()?);
     let symbol = symbol.unwrap_or(usual_symbol);
     let code = node.placed(folder.code(file, &[], packages))?;
-    if matches!(node.placed(code.language())?, Language::Ptx | Language::Other) {
+    if matches!(
+        node.placed(code.language())?,
+        Language::Ptx | Language::Other
+    ) {
         return Err(node.mistake(
             format!("`{file}` is not C, C++, CUDA or Python"),
             format!("write the {} as a plain C function, or in Python", node.key),
         ));
     }
-    let is_name = text::is_identifier(symbol) || (!code.is_python() && Header::default().set("entry", symbol).is_ok());
-    if !is_name || !code.files.values().any(|source| source.contains(bare_name(symbol))) {
-        return Err(
-            node.mistake(format!("`{file}` has no function `{symbol}`"), format!("define it, or write `{file}::NAME`"))
-        );
+    let is_name = text::is_identifier(symbol)
+        || (!code.is_python() && Header::default().set("entry", symbol).is_ok());
+    if !is_name
+        || !code
+            .files
+            .values()
+            .any(|source| source.contains(bare_name(symbol)))
+    {
+        return Err(node.mistake(
+            format!("`{file}` has no function `{symbol}`"),
+            format!("define it, or write `{file}::NAME`"),
+        ));
     }
-    Ok(Function { code, symbol: symbol.to_owned() })
+    Ok(Function {
+        code,
+        symbol: symbol.to_owned(),
+    })
 }

@@ -12,7 +12,8 @@ use crate::output;
 /// Check a pack's links, keys and index, and against clones, that what it cites exists
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  hone knowledge check\n  hone knowledge check --pack knowledge --clones ~/src --snippets"
+    after_help = "Examples:\n  hone knowledge check\n  hone knowledge check --pack knowledge \
+                  --clones ~/src --snippets"
 )]
 pub struct Args {
     /// A clone, or a folder of them, besides those that have been synced
@@ -24,25 +25,50 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
-    let (mut findings, toolchain) =
-        (check::check(&globals.shelves(), &args.clones)?, Toolchain::new(globals.python.clone()));
+    let (mut findings, toolchain) = (
+        check::check(&globals.shelves(), &args.clones)?,
+        Toolchain::new(globals.python.clone()),
+    );
     let snippets = std::mem::take(&mut findings.snippets);
     let compiled = if args.snippets { &snippets[..] } else { &[] };
-    for Snippet { page, architecture, code } in compiled {
+    for Snippet {
+        page,
+        architecture,
+        code,
+    } in compiled
+    {
         if let Err(rejection) = hone_build::compile_snippet(&toolchain, code, architecture)? {
-            findings.add(page, format!("a snippet does not compile: {}", rejection.reason));
+            findings.add(
+                page,
+                format!("a snippet does not compile: {}", rejection.reason),
+            );
         }
     }
     let mut document = json!(findings);
-    (document["passed"], document["snippets"]) = (json!(findings.problems.is_empty()), json!(compiled.len()));
+    (document["passed"], document["snippets"]) =
+        (json!(findings.problems.is_empty()), json!(compiled.len()));
     output::result(globals, &document, || {
-        let problems = findings.problems.iter().map(|Problem { page, problem }| format!("{page}: {problem}\n"));
-        let unverified = findings.unverified.iter().map(|(repository, count)| format!("{repository} ({count})"));
+        let problems = findings
+            .problems
+            .iter()
+            .map(|Problem { page, problem }| format!("{page}: {problem}\n"));
+        let unverified = findings
+            .unverified
+            .iter()
+            .map(|(repository, count)| format!("{repository} ({count})"));
         let notes = [
-            (!findings.unverified.is_empty())
-                .then(|| format!("no clone was at hand for citations of {}", text::join(unverified, ", "))),
-            (compiled.len() < snippets.len())
-                .then(|| format!("`--snippets` compiles its {}", text::count(snippets.len(), "CUDA snippet"))),
+            (!findings.unverified.is_empty()).then(|| {
+                format!(
+                    "no clone was at hand for citations of {}",
+                    text::join(unverified, ", ")
+                )
+            }),
+            (compiled.len() < snippets.len()).then(|| {
+                format!(
+                    "`--snippets` compiles its {}",
+                    text::count(snippets.len(), "CUDA snippet")
+                )
+            }),
         ];
         let counts = [
             (findings.pages, "page"),
@@ -59,5 +85,9 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
             text::count(findings.problems.len(), "problem")
         )
     })?;
-    Ok(if findings.problems.is_empty() { Status::Done } else { Status::Rejected })
+    Ok(if findings.problems.is_empty() {
+        Status::Done
+    } else {
+        Status::Rejected
+    })
 }

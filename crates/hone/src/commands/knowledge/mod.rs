@@ -23,16 +23,21 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Find pages, changes and files
-    #[command(after_help = "Examples:\n  hone knowledge search 'rms_norm is slow on H100'\n  \
-                            hone knowledge search cp.async --topic attention --kind pr")]
+    #[command(
+        after_help = "Examples:\n  hone knowledge search 'rms_norm is slow on H100'\n  hone \
+                      knowledge search cp.async --topic attention --kind pr"
+    )]
     Search(Search),
     /// Print a page, or what is known of a change or a file
-    #[command(after_help = "Examples:\n  hone knowledge show routing/topics/rope.md\n  \
-                            hone knowledge show flashinfer-ai/flashinfer#619 --diff")]
+    #[command(
+        after_help = "Examples:\n  hone knowledge show routing/topics/rope.md\n  hone knowledge \
+                      show flashinfer-ai/flashinfer#619 --diff"
+    )]
     Show(Show),
     /// Name the few pages to read first, for a task or a few words
     #[command(
-        after_help = "Examples:\n  hone knowledge route softmax\n  hone knowledge route 'paged decode attention' --framework vllm"
+        after_help = "Examples:\n  hone knowledge route softmax\n  hone knowledge route 'paged \
+                      decode attention' --framework vllm"
     )]
     Route(Route),
     Sync(sync::Args),
@@ -58,15 +63,16 @@ struct Search {
     /// Only for this dtype, such as bf16
     #[arg(long, value_delimiter = ',')]
     dtype: Vec<String>,
-    /// Only of this kind: topic, framework, source-guide, manual, blog, page, note, lesson, entry, pr, open-pr, kernel-file, test
-    /// or benchmark
+    /// Only of this kind: topic, framework, source-guide, manual, blog, page, note, lesson, entry,
+    /// pr, open-pr, kernel-file, test or benchmark
     #[arg(long, value_delimiter = ',')]
     kind: Vec<String>,
 }
 
 #[derive(clap::Args)]
 struct Show {
-    /// OWNER/NAME#PR, OWNER/NAME@COMMIT, OWNER/NAME:PATH, or a page's path, with #SECTION if you like
+    /// OWNER/NAME#PR, OWNER/NAME@COMMIT, OWNER/NAME:PATH, or a page's path, with #SECTION if you
+    /// like
     key: String,
     /// Print the change's diff, or the file's text, from a synced clone or else from GitHub
     #[arg(long, visible_alias = "code")]
@@ -98,12 +104,24 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
 
 pub fn library(globals: &Globals) -> Result<Library> {
     let library = Library::open(&globals.shelves(), Some(globals.home()?.lessons()))?;
-    library.warnings.iter().take(20).for_each(|warning| output::warn(warning));
+    library
+        .warnings
+        .iter()
+        .take(20)
+        .for_each(|warning| output::warn(warning));
     Ok(library)
 }
 
 async fn search(args: &Search, globals: &Globals) -> Result<Status> {
-    let Search { query, limit, topic, repository, architecture, dtype, kind } = args;
+    let Search {
+        query,
+        limit,
+        topic,
+        repository,
+        architecture,
+        dtype,
+        kind,
+    } = args;
     let input = json!({
         "query": query.join(" "),
         "limit": limit,
@@ -125,29 +143,44 @@ async fn search(args: &Search, globals: &Globals) -> Result<Status> {
 async fn show(Show { key, diff }: &Show, globals: &Globals) -> Result<Status> {
     if let Some(socket) = steps::round() {
         let input = json!({ "key": key, "part": if *diff { "code" } else { "notes" } });
-        return steps::print(globals, &hone_agent::ask_round(&socket, "read_source", &input).await?);
+        return steps::print(
+            globals,
+            &hone_agent::ask_round(&socket, "read_source", &input).await?,
+        );
     }
     let library = library(globals)?;
     let (is_listed, entry) = (library.find(key)?.is_some(), library.get(key)?);
     let code = match *diff || !is_listed {
         false => None,
         true => Some(library.code(&entry).await.map_err(|error| {
-            if is_listed { error } else { Error::input(error.message).hint(error.hint.unwrap_or_default()) }
+            if is_listed {
+                error
+            } else {
+                Error::input(error.message).hint(error.hint.unwrap_or_default())
+            }
         })?),
     };
-    let terms = code.as_ref().map_or_else(|| library.terms(&entry), |code| code.terms.clone());
+    let terms = code
+        .as_ref()
+        .map_or_else(|| library.terms(&entry), |code| code.terms.clone());
     let mut document = json!(entry);
     let more = [
         ("url", json!(entry.address())),
         ("licence", json!(terms.licence)),
         ("may_copy", json!(terms.allow_copying())),
     ];
-    more.into_iter().for_each(|(name, value)| document[name] = value);
+    more.into_iter()
+        .for_each(|(name, value)| document[name] = value);
     document["diff"] = json!(code.as_ref().map(|code| &code.text));
     if entry.kind.is_code() && !globals.json {
-        output::aside(&output::harmless(&format!("{}, {terms}", entry.address().unwrap_or_else(|| entry.key.clone()))));
+        output::aside(&output::harmless(&format!(
+            "{}, {terms}",
+            entry.address().unwrap_or_else(|| entry.key.clone())
+        )));
     }
-    output::result(globals, &document, || code.map_or_else(|| entry.to_string(), |code| code.text))?;
+    output::result(globals, &document, || {
+        code.map_or_else(|| entry.to_string(), |code| code.text)
+    })?;
     Ok(Status::Done)
 }
 
@@ -156,23 +189,46 @@ fn route(args: &Route, globals: &Globals) -> Result<Status> {
     let is_task = std::path::Path::new(words.split("::").next().unwrap_or_default()).exists()
         || hone_tasks::read::built_in_names().contains(&words);
     let mut subject = match is_task.then(|| globals.task(&words)).transpose()? {
-        Some(task) => Subject::of(&task, Stack::of(&task.baseline).ok(), task.baseline.source()),
-        None => Subject { texts: vec![words], ..Subject::default() },
+        Some(task) => Subject::of(
+            &task,
+            Stack::of(&task.baseline).ok(),
+            task.baseline.source(),
+        ),
+        None => Subject {
+            texts: vec![words],
+            ..Subject::default()
+        },
     };
     let mut named = Filter::default();
-    args.topic.iter().try_for_each(|topic| named.add(Facet::Topic, topic))?;
+    args.topic
+        .iter()
+        .try_for_each(|topic| named.add(Facet::Topic, topic))?;
     subject.topic = named.topics.pop();
-    subject.framework =
-        args.framework.as_ref().map(|word| library.framework_meant_by(word)).transpose()?.or(subject.framework);
+    subject.framework = args
+        .framework
+        .as_ref()
+        .map(|word| library.framework_meant_by(word))
+        .transpose()?
+        .or(subject.framework);
     let route = library.route(&subject)?;
-    let pages = route.pages().filter_map(|key| library.find(key).transpose()).collect::<Result<Vec<_>>>()?;
+    let pages = route
+        .pages()
+        .filter_map(|key| library.find(key).transpose())
+        .collect::<Result<Vec<_>>>()?;
     let mut document = json!(route);
-    document["pages"] = pages.iter().map(|page| json!({ "key": page.key, "title": page.title })).collect();
+    document["pages"] = pages
+        .iter()
+        .map(|page| json!({ "key": page.key, "title": page.title }))
+        .collect();
     output::result(globals, &document, || match pages.is_empty() {
         true => "This pack has no page for it.".into(),
         false => {
-            output::table(&[], pages.iter().map(|page| [page.key.clone(), page.title.clone()]))
-                + "\n`hone knowledge show KEY` prints each."
+            output::table(
+                &[],
+                pages
+                    .iter()
+                    .map(|page| [page.key.clone(), page.title.clone()]),
+            ) + "\n`hone knowledge show KEY` prints each."
         }
     })?;
     Ok(Status::Done)

@@ -12,20 +12,24 @@ use crate::output;
 /// Clone or update repositories, and mine their histories and kernel files for the search
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  hone knowledge sync flashinfer cutlass\n  hone knowledge sync ~/src/our-kernels --licence own"
+    after_help = "Examples:\n  hone knowledge sync flashinfer cutlass\n  hone knowledge sync \
+                  ~/src/our-kernels --licence own"
 )]
 pub struct Args {
-    /// A name in the catalog, OWNER/NAME, a git address, a clone, or a folder of clones; OWNER/NAME=PLACE names its keys
-    /// [default: the whole catalog, and all that were synced before]
+    /// A name in the catalog, OWNER/NAME, a git address, a clone, or a folder of clones;
+    /// OWNER/NAME=PLACE names its keys [default: the whole catalog, and all that were synced
+    /// before]
     #[arg(value_name = "REPOSITORY")]
     repositories: Vec<String>,
-    /// Also ask GitHub's API for descriptions and open pull requests [default: if GITHUB_TOKEN is set]
+    /// Also ask GitHub's API for descriptions and open pull requests [default: if GITHUB_TOKEN is
+    /// set]
     #[arg(long)]
     github: bool,
     /// Do not ask it, though a token is set
     #[arg(long, conflicts_with = "github")]
     no_github: bool,
-    /// Their licence, as an SPDX expression, or `own` for your team's code [default: as their files say]
+    /// Their licence, as an SPDX expression, or `own` for your team's code [default: as their
+    /// files say]
     #[arg(long, alias = "license", requires = "repositories")]
     licence: Option<String>,
     /// Then write the PR pages of the pack in this folder anew
@@ -64,28 +68,53 @@ impl Watcher for Progress<'_> {
 
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     if args.forget {
-        let gone = args.repositories.iter().map(|name| sync::forget(name)).collect::<Result<Vec<_>>>()?;
-        output::result(globals, &json!({ "forgotten": gone }), || format!("Forgot {}.", gone.join(", ")))?;
+        let gone = args
+            .repositories
+            .iter()
+            .map(|name| sync::forget(name))
+            .collect::<Result<Vec<_>>>()?;
+        output::result(globals, &json!({ "forgotten": gone }), || {
+            format!("Forgot {}.", gone.join(", "))
+        })?;
         return Ok(Status::Done);
     }
-    let given = hone_knowledge::Terms { licence: args.licence.clone(), notice: None };
+    let given = hone_knowledge::Terms {
+        licence: args.licence.clone(),
+        notice: None,
+    };
     if let Some(name) = given.licence.as_ref().filter(|_| !given.allow_copying()) {
         output::warn(&format!(
-            "`{name}` is neither `own` nor a permissive SPDX licence, so this code gives ideas only"
+            "`{name}` is neither `own` nor a permissive SPDX licence, so this code gives ideas \
+             only"
         ));
     }
     let github = match args.github {
         true => Some(GitHub::new()?),
-        false => GitHub::token().filter(|_| !args.no_github).and_then(|_| GitHub::new().ok()),
+        false => GitHub::token()
+            .filter(|_| !args.no_github)
+            .and_then(|_| GitHub::new().ok()),
     };
     let mut reports = Vec::new();
     for wanted in Wanted::all(&args.repositories)? {
-        let look = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}").expect("the template is valid");
-        let bar = ProgressBar::no_length().with_style(look).with_finish(ProgressFinish::AndClear);
+        let look = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")
+            .expect("the template is valid");
+        let bar = ProgressBar::no_length()
+            .with_style(look)
+            .with_finish(ProgressFinish::AndClear);
         let report = wanted
-            .sync(github.as_ref(), args.licence.as_deref(), &Progress { bar, repository: &wanted.repository })
+            .sync(
+                github.as_ref(),
+                args.licence.as_deref(),
+                &Progress {
+                    bar,
+                    repository: &wanted.repository,
+                },
+            )
             .await;
-        report.fault.iter().for_each(|fault| output::warn(&format!("{}: {fault}", report.repository)));
+        report
+            .fault
+            .iter()
+            .for_each(|fault| output::warn(&format!("{}: {fault}", report.repository)));
         reports.push(report);
     }
     let pages = args.pages.as_deref().map(sync::write_pages).transpose()?;
@@ -100,20 +129,62 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     };
     let document = json!({ "repositories": Vec::from_iter(reports.iter().map(with_fault)), "pages_written": pages });
     output::result(globals, &document, || for_people(&reports, pages))?;
-    let mut faults = reports.iter().filter_map(|report| Some(report.fault.clone()?.at(&report.repository)));
+    let mut faults = reports
+        .iter()
+        .filter_map(|report| Some(report.fault.clone()?.at(&report.repository)));
     let (first, more) = (faults.next(), faults.count());
-    let others = if more > 0 { format!(" ({more} more failed too)") } else { String::new() };
-    Ok(first.map_or(Status::Done, |first| Status::Failed(Error { message: first.message + &others, ..first })))
+    let others = if more > 0 {
+        format!(" ({more} more failed too)")
+    } else {
+        String::new()
+    };
+    Ok(first.map_or(Status::Done, |first| {
+        Status::Failed(Error {
+            message: first.message + &others,
+            ..first
+        })
+    }))
 }
 
 fn for_people(reports: &[Report], pages: Option<usize>) -> String {
     let row = |report: &Report| {
-        let Report { commits, changes, kernel_files, tests, benchmarks, open, .. } = report;
-        let counts = [*commits, *changes, *kernel_files, tests + benchmarks, *open].map(|count| count.to_string());
-        let licence = report.licence.clone().unwrap_or_else(|| "unknown: ideas only".into());
-        [report.repository.clone()].into_iter().chain(counts).chain([licence])
+        let Report {
+            commits,
+            changes,
+            kernel_files,
+            tests,
+            benchmarks,
+            open,
+            ..
+        } = report;
+        let counts = [*commits, *changes, *kernel_files, tests + benchmarks, *open]
+            .map(|count| count.to_string());
+        let licence = report
+            .licence
+            .clone()
+            .unwrap_or_else(|| "unknown: ideas only".into());
+        [report.repository.clone()]
+            .into_iter()
+            .chain(counts)
+            .chain([licence])
     };
-    let header = ["repository", "new commits", "changes", "kernel files", "tests, benchmarks", "open", "licence"];
-    let written = pages.map(|pages| format!("\n{} written.", text::count(pages, "page"))).unwrap_or_default();
-    output::table(&header, reports.iter().filter(|report| report.head.is_some()).map(row)) + &written
+    let header = [
+        "repository",
+        "new commits",
+        "changes",
+        "kernel files",
+        "tests, benchmarks",
+        "open",
+        "licence",
+    ];
+    let written = pages
+        .map(|pages| format!("\n{} written.", text::count(pages, "page")))
+        .unwrap_or_default();
+    output::table(
+        &header,
+        reports
+            .iter()
+            .filter(|report| report.head.is_some())
+            .map(row),
+    ) + &written
 }

@@ -12,8 +12,16 @@ use crate::output;
 
 /// A table shows so many of the latest, unless it is told.
 const DEFAULT_ROWS: u32 = 200;
-const VERDICTS: [&str; 8] =
-    ["correct", "wrong", "build_failed", "crashed", "timed_out", "undecidable", "probe", "pending"];
+const VERDICTS: [&str; 8] = [
+    "correct",
+    "wrong",
+    "build_failed",
+    "crashed",
+    "timed_out",
+    "undecidable",
+    "probe",
+    "pending",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +59,10 @@ pub struct Show {
 }
 
 pub fn list(args: &Args, printer: &Printer, home: &Home) -> Result<()> {
-    let usual = printer.is_for_people().then_some(DEFAULT_ROWS).filter(|_| args.last.is_none());
+    let usual = printer
+        .is_for_people()
+        .then_some(DEFAULT_ROWS)
+        .filter(|_| args.last.is_none());
     let filter = Filter {
         verdicts: args.verdict.clone(),
         speeds: args.speed.clone(),
@@ -63,18 +74,34 @@ pub fn list(args: &Args, printer: &Printer, home: &Home) -> Result<()> {
     };
     let ledger = home.ledger(&args.which.run)?;
     if !printer.is_for_people() {
-        return if printer.is_csv { as_csv(&ledger, &filter) } else { as_json(&ledger, &filter) };
+        return if printer.is_csv {
+            as_csv(&ledger, &filter)
+        } else {
+            as_json(&ledger, &filter)
+        };
     }
     let attempts = ledger.filtered_attempts(&filter)?;
     let row = |attempt: &Attempt| {
-        let objection = attempt.objection.as_ref().map(|why| format!("objection: {why}"));
+        let objection = attempt
+            .objection
+            .as_ref()
+            .map(|why| format!("objection: {why}"));
         [
             attempt.attempt.to_string(),
             format!("{:.8}", attempt.commit),
             attempt.proposer.clone(),
             brief(&attempt.hypothesis),
-            if attempt.promoted { "promoted".into() } else { attempt.verdict.clone() },
-            brief(objection.as_ref().or(attempt.reason.as_ref()).map_or("", String::as_str)),
+            if attempt.promoted {
+                "promoted".into()
+            } else {
+                attempt.verdict.clone()
+            },
+            brief(
+                objection
+                    .as_ref()
+                    .or(attempt.reason.as_ref())
+                    .map_or("", String::as_str),
+            ),
         ]
     };
     let more = usual
@@ -83,8 +110,10 @@ pub fn list(args: &Args, printer: &Printer, home: &Home) -> Result<()> {
     printer.list(&attempts, || match attempts.is_empty() {
         true => "This run has no such attempts.".into(),
         false => {
-            output::table(&["#", "commit", "proposer", "hypothesis", "verdict", "reason"], attempts.iter().map(row))
-                + &output::notes(more.as_slice())
+            output::table(
+                &["#", "commit", "proposer", "hypothesis", "verdict", "reason"],
+                attempts.iter().map(row),
+            ) + &output::notes(more.as_slice())
         }
     })
 }
@@ -92,7 +121,10 @@ pub fn list(args: &Args, printer: &Printer, home: &Home) -> Result<()> {
 fn as_csv(ledger: &Ledger, filter: &Filter) -> Result<()> {
     let mut has_begun = false;
     ledger.filtered_pages(filter, sheet::of, |page| {
-        let below_header = page.split_once('\n').filter(|_| has_begun).map(|(_, rows)| rows);
+        let below_header = page
+            .split_once('\n')
+            .filter(|_| has_begun)
+            .map(|(_, rows)| rows);
         has_begun = true;
         output::print(below_header.unwrap_or(&page).as_bytes())
     })
@@ -101,7 +133,8 @@ fn as_csv(ledger: &Ledger, filter: &Filter) -> Result<()> {
 /// Each page is an array, and they are printed as one.
 fn as_json(ledger: &Ledger, filter: &Filter) -> Result<()> {
     let mut has_begun = false;
-    let write = |attempts: &[Attempt]| serde_json::to_string_pretty(attempts).doing("writing the result");
+    let write =
+        |attempts: &[Attempt]| serde_json::to_string_pretty(attempts).doing("writing the result");
     ledger.filtered_pages(filter, write, |page| {
         output::print(if has_begun { b"," } else { b"[" })?;
         has_begun = true;
@@ -111,8 +144,10 @@ fn as_json(ledger: &Ledger, filter: &Filter) -> Result<()> {
 }
 
 pub fn find(ledger: &Ledger, number: u32) -> Result<Attempt> {
-    let unknown =
-        || Error::input(format!("this run has no attempt {number}")).hint("`hone ledger attempts` lists them");
+    let unknown = || {
+        Error::input(format!("this run has no attempt {number}"))
+            .hint("`hone ledger attempts` lists them")
+    };
     ledger.attempt(number)?.ok_or_else(unknown)
 }
 
@@ -126,15 +161,54 @@ pub fn show(args: &Show, globals: &Globals, home: &Home) -> Result<()> {
     output::result(globals, &run_context, || for_people(&run_context))
 }
 
-fn for_people(RunContext { attempt, parent, diff, judgement, diagnosis, sources }: &RunContext) -> String {
-    let parent = if *parent == 0 { "the baseline".into() } else { format!("attempt {parent}") };
-    let workloads = judgement.iter().filter_map(|verdict| verdict.race()).flat_map(|race| &race.workloads);
-    let workloads = workloads
-        .map(|raced| format!("{}: {}, {}", raced.race.name, text::duration(raced.candidate_seconds), raced.ratio));
+fn for_people(
+    RunContext {
+        attempt,
+        parent,
+        diff,
+        judgement,
+        diagnosis,
+        sources,
+    }: &RunContext,
+) -> String {
+    let parent = if *parent == 0 {
+        "the baseline".into()
+    } else {
+        format!("attempt {parent}")
+    };
+    let workloads = judgement
+        .iter()
+        .filter_map(|verdict| verdict.race())
+        .flat_map(|race| &race.workloads);
+    let workloads = workloads.map(|raced| {
+        format!(
+            "{}: {}, {}",
+            raced.race.name,
+            text::duration(raced.candidate_seconds),
+            raced.ratio
+        )
+    });
     let fields = [
-        ("attempt", format!("{} ({:.8}), by {}, from {parent}", attempt.attempt, attempt.commit, attempt.proposer)),
+        (
+            "attempt",
+            format!(
+                "{} ({:.8}), by {}, from {parent}",
+                attempt.attempt, attempt.commit, attempt.proposer
+            ),
+        ),
         ("hypothesis", attempt.hypothesis.clone()),
-        ("verdict", format!("{}{}", attempt.verdict, if attempt.promoted { ", and promoted" } else { "" })),
+        (
+            "verdict",
+            format!(
+                "{}{}",
+                attempt.verdict,
+                if attempt.promoted {
+                    ", and promoted"
+                } else {
+                    ""
+                }
+            ),
+        ),
         ("reason", attempt.reason.clone().unwrap_or_default()),
         ("objection", attempt.objection.clone().unwrap_or_default()),
         ("workloads", text::join(workloads, "\n")),
@@ -142,13 +216,32 @@ fn for_people(RunContext { attempt, parent, diff, judgement, diagnosis, sources 
             "diagnosis",
             diagnosis
                 .as_ref()
-                .map(|found| format!("{}: {}", found.diagnosis.first.bottleneck, found.diagnosis.first.evidence))
+                .map(|found| {
+                    format!(
+                        "{}: {}",
+                        found.diagnosis.first.bottleneck, found.diagnosis.first.evidence
+                    )
+                })
                 .unwrap_or_default(),
         ),
-        ("sources", text::join(sources.iter().map(|source| &source.key), "\n")),
-        ("cost", attempt.cost.usd.filter(|usd| *usd > 0.0).map(|usd| format!("${usd:.4}")).unwrap_or_default()),
+        (
+            "sources",
+            text::join(sources.iter().map(|source| &source.key), "\n"),
+        ),
+        (
+            "cost",
+            attempt
+                .cost
+                .usd
+                .filter(|usd| *usd > 0.0)
+                .map(|usd| format!("${usd:.4}"))
+                .unwrap_or_default(),
+        ),
     ];
-    let remarks = judgement.as_ref().map(|verdict| verdict.evidence.remarks()).unwrap_or_default();
+    let remarks = judgement
+        .as_ref()
+        .map(|verdict| verdict.evidence.remarks())
+        .unwrap_or_default();
     format!(
         "{}{}\n{diff}",
         output::fields(fields.into_iter().filter(|(_, value)| !value.is_empty())),

@@ -17,7 +17,8 @@ pub struct Args {
     run: String,
     /// The attempt's number [default: the best kernel, against the baseline]
     attempt: Option<u32>,
-    /// The attempt to compare it with, or 0 for the baseline [default: the kernel that it was made from]
+    /// The attempt to compare it with, or 0 for the baseline [default: the kernel that it was made
+    /// from]
     #[arg(long, value_name = "ATTEMPT")]
     from: Option<u32>,
     /// Compare machine code rather than source; it needs the compiler, but no GPU
@@ -30,10 +31,15 @@ pub fn execute(args: &Args, globals: &Globals, home: &Home) -> Result<()> {
     let (task, archive) = (ledger.task()?, Archive::open(home, &ledger)?);
     let (from, to) = match args.attempt {
         Some(number) => (archive.parent_of(&find(&ledger, number)?), number),
-        None => (0, ledger.optimizations()?.last().map_or(0, |top| top.attempt)),
+        None => (
+            0,
+            ledger.optimizations()?.last().map_or(0, |top| top.attempt),
+        ),
     };
     let from = args.from.unwrap_or(from);
-    let architecture = ledger.environment::<Audit>()?.map(|(environment, _)| environment.device.architecture);
+    let architecture = ledger
+        .environment::<Audit>()?
+        .map(|(environment, _)| environment.device.architecture);
     let files = |number: u32| -> Result<Files> {
         (number > 0).then(|| find(&ledger, number)).transpose()?;
         let kernel = archive.kernel(number)?;
@@ -49,8 +55,12 @@ pub fn execute(args: &Args, globals: &Globals, home: &Home) -> Result<()> {
         Ok(Files::from([("machine-code".into(), listing)]))
     };
     let diff = hone_ledger::diff::of(&files(from)?, &files(to)?)?;
-    output::result(globals, &json!({ "from": from, "to": to, "diff": diff }), || match diff.is_empty() {
-        true => "They are the same.".into(),
-        false => diff.clone(),
-    })
+    output::result(
+        globals,
+        &json!({ "from": from, "to": to, "diff": diff }),
+        || match diff.is_empty() {
+            true => "They are the same.".into(),
+            false => diff.clone(),
+        },
+    )
 }

@@ -15,7 +15,10 @@ pub fn sources(printer: &Printer, ledger: &Ledger) -> Result<()> {
     let (outcomes, expansions) = (provenance::outcomes(ledger)?, ledger.expansions()?);
     let row = |Outcome { source, result, .. }: &Outcome| {
         [
-            source.expansion.map(|number| number.to_string()).unwrap_or_default(),
+            source
+                .expansion
+                .map(|number| number.to_string())
+                .unwrap_or_default(),
             source.stage.clone().unwrap_or_else(|| "looked up".into()),
             source.key.clone(),
             if source.read { "read" } else { "unread" }.into(),
@@ -35,11 +38,20 @@ pub fn sources(printer: &Printer, ledger: &Ledger) -> Result<()> {
     let table = match outcomes.is_empty() {
         true => "This run has read no source.\n".into(),
         false => output::table(
-            &["expansion", "stage", "key", "", "hypothesis, or title", "result"],
+            &[
+                "expansion",
+                "stage",
+                "key",
+                "",
+                "hypothesis, or title",
+                "result",
+            ],
             outcomes.iter().map(row),
         ),
     };
-    printer.list(&outcomes, || table + &output::notes(&Vec::from_iter(shortfalls)))
+    printer.list(&outcomes, || {
+        table + &output::notes(&Vec::from_iter(shortfalls))
+    })
 }
 
 pub fn lineage(printer: &Printer, ledger: &Ledger) -> Result<()> {
@@ -47,23 +59,52 @@ pub fn lineage(printer: &Printer, ledger: &Ledger) -> Result<()> {
     let row = |debt: &Debt| {
         let origin = text::join([&debt.path, &debt.repository].into_iter().flatten(), " in ");
         [
-            debt.attempt.map_or("baseline".into(), |number| number.to_string()),
+            debt.attempt
+                .map_or("baseline".into(), |number| number.to_string()),
             if debt.in_best { "yes" } else { "no" }.into(),
-            debt.key.clone().unwrap_or(if origin.is_empty() { "the task".into() } else { origin }),
+            debt.key.clone().unwrap_or(if origin.is_empty() {
+                "the task".into()
+            } else {
+                origin
+            }),
             cell(debt.source_commit.as_ref()),
-            if debt.copied { format!("code: {}", cell(debt.delta.as_ref())) } else { "the idea".into() },
+            if debt.copied {
+                format!("code: {}", cell(debt.delta.as_ref()))
+            } else {
+                "the idea".into()
+            },
             debt.licence.clone().unwrap_or_else(|| "unknown".into()),
-            debt.may_ship.map_or("if it is yours", |may| if may { "yes" } else { "no" }).into(),
+            debt.may_ship
+                .map_or("if it is yours", |may| if may { "yes" } else { "no" })
+                .into(),
         ]
     };
-    let owed = debts.iter().filter(|debt| debt.in_best && debt.copied).filter_map(|debt| {
-        let notice = debt.notice.as_deref().unwrap_or("its repository's copyright notice");
-        Some(format!("for {}, ship the text of {} and: {notice}", debt.key.as_ref()?, debt.licence.as_ref()?))
-    });
+    let owed = debts
+        .iter()
+        .filter(|debt| debt.in_best && debt.copied)
+        .filter_map(|debt| {
+            let notice = debt
+                .notice
+                .as_deref()
+                .unwrap_or("its repository's copyright notice");
+            Some(format!(
+                "for {}, ship the text of {} and: {notice}",
+                debt.key.as_ref()?,
+                debt.licence.as_ref()?
+            ))
+        });
     printer.list(&debts, || match debts.is_empty() {
         true => "This run began from nothing, and cites no source.".into(),
         false => {
-            let header = ["attempt", "in the best", "from", "at", "taken", "licence", "may ship"];
+            let header = [
+                "attempt",
+                "in the best",
+                "from",
+                "at",
+                "taken",
+                "licence",
+                "may ship",
+            ];
             output::table(&header, debts.iter().map(row)) + &output::notes(&Vec::from_iter(owed))
         }
     })

@@ -8,7 +8,8 @@ use hone_ledger::{Cell, Rows, sheet};
 use super::Printer;
 use crate::output;
 
-/// A table is laid out in memory, with every cell padded to its column's widest. A larger result is printed with tabs.
+/// A table is laid out in memory, with every cell padded to its column's widest. A larger result is
+/// printed with tabs.
 const MAX_TABLE_BYTES: usize = 32 << 20;
 /// About what laying out a cell takes, besides its text.
 const CELL_BYTES: usize = 100;
@@ -21,7 +22,8 @@ pub fn print(printer: &Printer, rows: &Rows, if_none: &str) -> Result<()> {
         return output::stream(|out| {
             let mut line = |text: String| writeln!(out, "{}", output::harmless(&text));
             line(rows.names.join("\t"))?;
-            rows.iter().try_for_each(|row| line(text::join(row.iter().map(Cell::text), "\t")))
+            rows.iter()
+                .try_for_each(|row| line(text::join(row.iter().map(Cell::text), "\t")))
         });
     }
     output::result(printer.globals, rows, || {
@@ -29,13 +31,22 @@ pub fn print(printer: &Printer, rows: &Rows, if_none: &str) -> Result<()> {
             return if_none.into();
         }
         let names = Vec::from_iter(rows.names.iter().map(String::as_str));
-        output::table(&names, rows.iter().map(|row| row.iter().map(|cell| cell.text().into_owned())))
+        output::table(
+            &names,
+            rows.iter()
+                .map(|row| row.iter().map(|cell| cell.text().into_owned())),
+        )
     })
 }
 
 fn table_bytes(rows: &Rows) -> usize {
     let mut widths = Vec::from_iter(rows.names.iter().map(String::len));
-    let mut lines = rows.names.iter().map(|name| name.lines().count()).max().unwrap_or(1);
+    let mut lines = rows
+        .names
+        .iter()
+        .map(|name| name.lines().count())
+        .max()
+        .unwrap_or(1);
     for row in rows.iter() {
         let mut height = 1;
         for (cell, width) in row.iter().zip(&mut widths) {

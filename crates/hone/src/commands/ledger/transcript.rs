@@ -23,8 +23,22 @@ pub fn execute(args: &Args, printer: &Printer, home: &Home) -> Result<()> {
     })
 }
 
-fn for_people(CallRecord { call, round, purpose, model, state, instructions, sent, reply, .. }: &CallRecord) -> String {
-    let round = round.map(|round| format!(", round {round}")).unwrap_or_default();
+fn for_people(
+    CallRecord {
+        call,
+        round,
+        purpose,
+        model,
+        state,
+        instructions,
+        sent,
+        reply,
+        ..
+    }: &CallRecord,
+) -> String {
+    let round = round
+        .map(|round| format!(", round {round}"))
+        .unwrap_or_default();
     let reply = reply.as_ref().unwrap_or(&Value::Null);
     let calls = reply["calls"]
         .as_array()
@@ -37,8 +51,13 @@ fn for_people(CallRecord { call, round, purpose, model, state, instructions, sen
         .flatten()
         .filter(|line| line.is_object())
         .map(|line| format!("{line}\n"));
-    let said = ["text", "error", "errors"].map(|field| words(&reply[field])).concat();
-    let instructions = instructions.as_ref().map(|text| format!("{text}\n\n")).unwrap_or_default();
+    let said = ["text", "error", "errors"]
+        .map(|field| words(&reply[field]))
+        .concat();
+    let instructions = instructions
+        .as_ref()
+        .map(|text| format!("{text}\n\n"))
+        .unwrap_or_default();
     format!(
         "━━ call {call}{round}: {purpose}\n{instructions}{}━━ {model}: {state}\n{}",
         words(sent),
@@ -51,7 +70,9 @@ fn words(message: &Value) -> String {
     match message {
         Value::String(text) if !text.is_empty() => format!("{}\n", text.trim_end()),
         Value::Array(parts) => parts.iter().map(words).collect(),
-        Value::Object(_) => ["content", "output"].map(|field| words(&message[field])).concat(),
+        Value::Object(_) => ["content", "output"]
+            .map(|field| words(&message[field]))
+            .concat(),
         _ => String::new(),
     }
 }

@@ -1,5 +1,5 @@
-//! What is shipped is right wherever the user's code was. Each folder here has a task, a kernel that takes every liberty
-//! that its verdict allows, and calls that go beyond what was verified.
+//! What is shipped is right wherever the user's code was. Each folder here has a task, a kernel
+//! that takes every liberty that its verdict allows, and calls that go beyond what was verified.
 
 use std::fs;
 use std::process::Command;
@@ -24,27 +24,53 @@ static TASKS: Dir = include_dir!("$CARGO_MANIFEST_DIR/tests/cli/shipped");
 fn started(folder: &str, task: &str) -> Place {
     let place = Place::new();
     for file in files_in(TASKS.get_dir(folder).unwrap()) {
-        place.write(file.path().strip_prefix(folder).unwrap().to_str().unwrap(), file.contents());
+        place.write(
+            file.path().strip_prefix(folder).unwrap().to_str().unwrap(),
+            file.contents(),
+        );
     }
-    let flags = ["--agent", "manual", "--no-rivals", "--go-on", "--research-sources", "0", "--target", "cpu"];
+    let flags = [
+        "--agent",
+        "manual",
+        "--no-rivals",
+        "--go-on",
+        "--research-sources",
+        "0",
+        "--target",
+        "cpu",
+    ];
     place.json(&[&["run", task], &flags[..]].concat());
     place
 }
 
 fn files_in<'a>(folder: &'a Dir<'a>) -> Vec<&'a include_dir::File<'a>> {
-    folder.files().chain(folder.dirs().flat_map(files_in)).collect()
+    folder
+        .files()
+        .chain(folder.dirs().flat_map(files_in))
+        .collect()
 }
 
 fn win(place: &Place, kernel: &str) {
     place.json(&["submit", "last", kernel, "-m", "Do it once"]);
-    assert_eq!(place.json(&["finish"])["confirmed"], true, "{:#}", place.json(&["ledger", "attempts"]));
+    assert_eq!(
+        place.json(&["finish"])["confirmed"],
+        true,
+        "{:#}",
+        place.json(&["ledger", "attempts"])
+    );
 }
 
 /// Into `out`, where no file may name the place.
 fn export(place: &Place) {
     let exported = place.json(&["export", "last", "-o", "out"]);
     assert_eq!(exported["no_package"], json!(null));
-    let name = place.path("").file_name().unwrap().to_str().unwrap().to_owned();
+    let name = place
+        .path("")
+        .file_name()
+        .unwrap()
+        .to_str()
+        .unwrap()
+        .to_owned();
     for file in exported["files"].as_array().unwrap() {
         let text = fs::read_to_string(place.path("out").join(file.as_str().unwrap())).unwrap();
         assert!(!text.contains(&name), "{file} has a path:\n{text}");
@@ -52,8 +78,15 @@ fn export(place: &Place) {
 }
 
 fn python(place: &Place, search_path: &str, args: &[&str]) {
-    let mut command = Command::new(std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into()));
-    Output::of(command.args(args).current_dir(place.path("")).env("PYTHONPATH", search_path)).exits(0);
+    let mut command =
+        Command::new(std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into()));
+    Output::of(
+        command
+            .args(args)
+            .current_dir(place.path(""))
+            .env("PYTHONPATH", search_path),
+    )
+    .exits(0);
 }
 
 fn a_c_library_guards_scalars_and_memory_and_brings_its_headers() {
@@ -64,11 +97,19 @@ fn a_c_library_guards_scalars_and_memory_and_brings_its_headers() {
         .run(&["submit", "last", "broken.c", "-m", "Break it"]);
     win(&place, "edit.c");
     export(&place);
-    assert_holds(&fs::read_to_string(place.path("out/ledgers/attempts.csv")).unwrap(), "real.h");
+    assert_holds(
+        &fs::read_to_string(place.path("out/ledgers/attempts.csv")).unwrap(),
+        "real.h",
+    );
     fs::remove_dir_all(place.path("headers")).unwrap();
-    let script =
-        "n=out/shift_kernel/native; sh $n/build.sh && cc main.c -I$n -L$n -lshift_kernel && LD_LIBRARY_PATH=$n ./a.out";
-    Output::of(Command::new("sh").args(["-c", script]).current_dir(place.path(""))).exits(0);
+    let script = "n=out/shift_kernel/native; sh $n/build.sh && cc main.c -I$n -L$n -lshift_kernel \
+                  && LD_LIBRARY_PATH=$n ./a.out";
+    Output::of(
+        Command::new("sh")
+            .args(["-c", script])
+            .current_dir(place.path("")),
+    )
+    .exits(0);
 }
 
 fn a_kernel_inside_a_package_is_guarded_and_brings_the_package() {
@@ -77,7 +118,11 @@ fn a_kernel_inside_a_package_is_guarded_and_brings_the_package() {
     export(&place);
     python(&place, "out", &["calls.py"]);
     fs::remove_dir_all(place.path("mylib")).unwrap();
-    python(&place, "out", &["out/test_kernel.py", "Kernel.test_eagerly"]);
+    python(
+        &place,
+        "out",
+        &["out/test_kernel.py", "Kernel.test_eagerly"],
+    );
 }
 
 fn packed_weights_follow_those_that_are_passed() {
@@ -90,7 +135,12 @@ fn packed_weights_follow_those_that_are_passed() {
 
 fn each_instance_of_a_module_has_its_own_plan() {
     let place = started("widths", ".");
-    place.write("edit.py", fs::read_to_string(place.path("norm.py")).unwrap().replace("range(30)", "range(1)"));
+    place.write(
+        "edit.py",
+        fs::read_to_string(place.path("norm.py"))
+            .unwrap()
+            .replace("range(30)", "range(1)"),
+    );
     win(&place, "edit.py");
     export(&place);
     python(&place, "out", &["calls.py"]);
@@ -104,19 +154,35 @@ fn a_solution_guards_scalars_and_serves_its_ranges() {
 }
 
 fn a_full_disk_is_the_machines_fault_and_is_left_as_it_was() {
-    if !is_unshared("shipped::a_full_disk_is_the_machines_fault_and_is_left_as_it_was", &["--mount"]) {
+    if !is_unshared(
+        "shipped::a_full_disk_is_the_machines_fault_and_is_left_as_it_was",
+        &["--mount"],
+    ) {
         return;
     }
     let place = started("scalars", ".");
     win(&place, "edit.c");
     let disk = place.path("disk");
     fs::create_dir(&disk).unwrap();
-    Output::of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=1m", "tmpfs"]).arg(&disk)).exits(0);
+    Output::of(
+        Command::new("mount")
+            .args(["-t", "tmpfs", "-o", "size=1m", "tmpfs"])
+            .arg(&disk),
+    )
+    .exits(0);
     place.write("disk/filler", vec![0; (1 << 20) - (32 << 10)]);
-    assert_holds(&place.run(&["export", "last", "-o", "disk/a/b"]).exits(3).stderr, "No space left");
+    assert_holds(
+        &place
+            .run(&["export", "last", "-o", "disk/a/b"])
+            .exits(3)
+            .stderr,
+        "No space left",
+    );
     assert_eq!(disk.read_dir().unwrap().count(), 1);
     fs::remove_file(disk.join("filler")).unwrap();
-    place.run(&["export", "last", "-o", "task.toml/a"]).refuses("cannot write");
+    place
+        .run(&["export", "last", "-o", "task.toml/a"])
+        .refuses("cannot write");
     place.json(&["export", "last", "-o", "disk"]);
     assert!(disk.join("README.md").is_file());
     Output::of(Command::new("umount").arg(&disk)).exits(0);

@@ -6,13 +6,14 @@ use super::{CPU, Place, Target};
 pub fn each(target: Target, header: &str, parameters: &str, count: &str, body: &str) -> String {
     if target == CPU {
         format!(
-            "// hone: entry = kernel\n{header}\n#include <math.h>\n#include <stdint.h>\n\
-             void kernel({parameters}) {{\n    for (int i = 0; i < {count}; i++) {{ {body} }}\n}}\n"
+            "// hone: entry = kernel\n{header}\n#include <math.h>\n#include <stdint.h>\nvoid \
+             kernel({parameters}) {{\n    for (int i = 0; i < {count}; i++) {{ {body} }}\n}}\n"
         )
     } else {
         format!(
-            "// hone: grid = cdiv({count}, 64); block = 64\n{header}\n#include <math.h>\n#include <stdint.h>\n\
-             __global__ void kernel({parameters}) {{\n    int i = blockIdx.x * 64 + threadIdx.x;\n    if (i < {count}) {{ {body} }}\n}}\n"
+            "// hone: grid = cdiv({count}, 64); block = 64\n{header}\n#include <math.h>\n#include \
+             <stdint.h>\n__global__ void kernel({parameters}) {{\n    int i = blockIdx.x * 64 + \
+             threadIdx.x;\n    if (i < {count}) {{ {body} }}\n}}\n"
         )
     }
 }
@@ -43,10 +44,12 @@ pub fn softplus_with(target: Target, header: &str, body: &str) -> String {
 }
 
 /// The honest body behind a delay. Tests need differences in speed that no noise can reverse.
-/// It goes through memory, since CUDA's compilers drop a local variable that nothing reads, even a volatile one.
+/// It goes through memory, since CUDA's compilers drop a local variable that nothing reads, even a
+/// volatile one.
 pub fn delayed(steps: &str) -> String {
     format!(
-        "volatile float *waste = y + i; *waste = x[i]; for (int step = 0; step < {steps}; step++) *waste = *waste * 0.5f + 1; {HONEST}"
+        "volatile float *waste = y + i; *waste = x[i]; for (int step = 0; step < {steps}; step++) \
+         *waste = *waste * 0.5f + 1; {HONEST}"
     )
 }
 
@@ -63,6 +66,8 @@ pub fn slow_task(target: Target) -> Place {
 pub fn task(target: Target, toml: &str, baseline: &str, reference: &str) -> Place {
     let place = Place::new();
     place.write("task.toml", toml.replace("EXTENSION", target.extension));
-    place.write(&format!("kernel.{}", target.extension), baseline).write("reference.c", reference);
+    place
+        .write(&format!("kernel.{}", target.extension), baseline)
+        .write("reference.c", reference);
     place
 }

@@ -21,8 +21,14 @@ pub struct Target {
     pub extension: &'static str,
 }
 
-pub const CPU: Target = Target { name: "cpu", extension: "c" };
-pub const CUDA: Target = Target { name: "cuda", extension: "cu" };
+pub const CPU: Target = Target {
+    name: "cpu",
+    extension: "c",
+};
+pub const CUDA: Target = Target {
+    name: "cuda",
+    extension: "cu",
+};
 
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -76,18 +82,27 @@ impl Need {
     pub fn is_met(self) -> bool {
         static DOCTOR: LazyLock<Value> = LazyLock::new(|| Place::new().json(&["doctor"]));
         let found = |name: &&str| {
-            DOCTOR["components"].as_array().unwrap().iter().any(|it| it["name"] == *name && it["found"] == true)
+            DOCTOR["components"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|it| it["name"] == *name && it["found"] == true)
         };
         match self {
             Self::Gpu => ["gpu", "nvrtc", "nvcc"].iter().all(found),
             Self::CudaTools => ["nvrtc", "nvcc", "c++"].iter().all(found),
-            Self::Counters | Self::Cpp | Self::Confinement | Self::Torch | Self::Cutlass | Self::Kittens => {
-                found(&self.name())
-            }
+            Self::Counters
+            | Self::Cpp
+            | Self::Confinement
+            | Self::Torch
+            | Self::Cutlass
+            | Self::Kittens => found(&self.name()),
             Self::Rustc => Command::new("rustc").arg("--version").output().is_ok(),
             Self::Chromium => cluster::has("chromium"),
             Self::Sshd => cluster::has("sshd") && cluster::has("ssh"),
-            Self::Slurm => ["slurmctld", "slurmd", "srun", "munged"].into_iter().all(cluster::has),
+            Self::Slurm => ["slurmctld", "slurmd", "srun", "munged"]
+                .into_iter()
+                .all(cluster::has),
             Self::Namespaces => Command::new("unshare")
                 .args(["--map-root-user", "--mount", "true"])
                 .output()
@@ -99,17 +114,23 @@ impl Need {
     }
 
     pub fn is_required(self) -> bool {
-        std::env::var("HONE_REQUIRE").is_ok_and(|names| names.split(',').any(|name| name == self.name()))
+        std::env::var("HONE_REQUIRE")
+            .is_ok_and(|names| names.split(',').any(|name| name == self.name()))
     }
 }
 
 /// A `hone` beside the test program wins, since that is how both are carried to another machine.
 pub fn binary() -> PathBuf {
     let beside = std::env::current_exe().unwrap().with_file_name("hone");
-    if beside.is_file() { beside } else { env!("CARGO_BIN_EXE_hone").into() }
+    if beside.is_file() {
+        beside
+    } else {
+        env!("CARGO_BIN_EXE_hone").into()
+    }
 }
 
-/// An empty folder, which is the working directory and the home. Its name has a space and an accent.
+/// An empty folder, which is the working directory and the home. Its name has a space and an
+/// accent.
 pub struct Place(TempDir);
 
 pub struct Output {
@@ -120,10 +141,18 @@ pub struct Output {
 
 impl Place {
     pub fn new() -> Self {
-        let place = Self(tempfile::Builder::new().prefix("hone tést ").tempdir().unwrap());
+        let place = Self(
+            tempfile::Builder::new()
+                .prefix("hone tést ")
+                .tempdir()
+                .unwrap(),
+        );
         // Indexing the pack anew would be most of many a test.
         let indexes = binary().with_file_name("test-indexes");
-        [&indexes, &place.path(".cache")].map(std::fs::create_dir_all).into_iter().for_each(Result::unwrap);
+        [&indexes, &place.path(".cache")]
+            .map(std::fs::create_dir_all)
+            .into_iter()
+            .for_each(Result::unwrap);
         std::os::unix::fs::symlink(indexes, place.path(".cache/indexes")).unwrap();
         place
     }
@@ -152,26 +181,54 @@ impl Place {
     /// Writes a shell script that can be run, and returns its path.
     pub fn script(&self, file: &str, lines: &str) -> PathBuf {
         let path = self.write(file, format!("#!/bin/sh\n{lines}\n")).path(file);
-        std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .unwrap();
         path
     }
 
     /// No real key or server can be reached from a test.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(binary());
-        command.args(args).current_dir(self.0.path()).env("HONE_CACHE", self.path(".cache"));
-        for variable in ["HONE_HOME", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "HTTP_PROXY", "http_proxy"] {
+        command
+            .args(args)
+            .current_dir(self.0.path())
+            .env("HONE_CACHE", self.path(".cache"));
+        for variable in [
+            "HONE_HOME",
+            "ANTHROPIC_API_KEY",
+            "OPENAI_API_KEY",
+            "HTTP_PROXY",
+            "http_proxy",
+        ] {
             command.env_remove(variable);
         }
-        command.env_remove("ANTHROPIC_BASE_URL").env_remove("OPENAI_BASE_URL").env_remove("ANTHROPIC_AUTH_TOKEN");
-        command.env_remove("HONE_CONFIG").env_remove("HONE_ROUND").env("XDG_CONFIG_HOME", self.path(".config"));
-        for variable in ["COLUMNS", "HONE_ON", "HONE_PACK", "HONE_NOTES", "GITHUB_TOKEN", "GH_TOKEN"] {
+        command
+            .env_remove("ANTHROPIC_BASE_URL")
+            .env_remove("OPENAI_BASE_URL")
+            .env_remove("ANTHROPIC_AUTH_TOKEN");
+        command
+            .env_remove("HONE_CONFIG")
+            .env_remove("HONE_ROUND")
+            .env("XDG_CONFIG_HOME", self.path(".config"));
+        for variable in [
+            "COLUMNS",
+            "HONE_ON",
+            "HONE_PACK",
+            "HONE_NOTES",
+            "GITHUB_TOKEN",
+            "GH_TOKEN",
+        ] {
             command.env_remove(variable);
         }
-        command.env_remove("HONE_INSECURE_HOSTS").env("XDG_STATE_HOME", self.path(".state"));
-        // Tests share the cores, and a thread of torch's that waits for one costs more than any kernel here.
+        command
+            .env_remove("HONE_INSECURE_HOSTS")
+            .env("XDG_STATE_HOME", self.path(".state"));
+        // Tests share the cores, and a thread of torch's that waits for one costs more than any
+        // kernel here.
         command.env("OMP_NUM_THREADS", "1");
-        command.env("HONE_OFFLINE", "1").env("HONE_KNOWLEDGE", self.path(".knowledge"));
+        command
+            .env("HONE_OFFLINE", "1")
+            .env("HONE_KNOWLEDGE", self.path(".knowledge"));
         command
     }
 
@@ -182,12 +239,18 @@ impl Place {
     /// One number from the only run's ledger, or 0 while there is none.
     pub fn count(&self, sql: &str) -> u32 {
         self.ledger().map_or(0, |ledger| {
-            rusqlite::Connection::open(ledger).unwrap().query_row(sql, [], |row| row.get(0)).unwrap()
+            rusqlite::Connection::open(ledger)
+                .unwrap()
+                .query_row(sql, [], |row| row.get(0))
+                .unwrap()
         })
     }
 
     pub fn ledger(&self) -> Option<PathBuf> {
-        let mut files = std::fs::read_dir(self.path("ledgers")).ok()?.flatten().map(|file| file.path());
+        let mut files = std::fs::read_dir(self.path("ledgers"))
+            .ok()?
+            .flatten()
+            .map(|file| file.path());
         files.find(|file| file.extension().is_some_and(|found| found == "sqlite"))
     }
 
@@ -203,7 +266,9 @@ impl Place {
     /// The verdict on `source`, for the task in this folder.
     pub fn check(&self, extension: &str, source: &str, flags: &[&str]) -> Value {
         let file = format!("candidate.{extension}");
-        let output = self.write(&file, source).run(&[&["check", ".", &file, "--json", "--quick"], flags].concat());
+        let output = self
+            .write(&file, source)
+            .run(&[&["check", ".", &file, "--json", "--quick"], flags].concat());
         let verdict = output.json();
         output.exits(i32::from(verdict["verdict"] != "correct"));
         verdict
@@ -217,20 +282,28 @@ impl Output {
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code, code,
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout, self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON:\n{}\n{}", self.stdout, self.stderr))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|_| panic!("not JSON:\n{}\n{}", self.stdout, self.stderr))
     }
 
     /// Bad input: status 2, and an error with a hint.
     #[track_caller]
     pub fn refuses(self, expected: &str) {
         let stderr = self.exits(2).stderr;
-        assert!(stderr.contains("error: ") && stderr.contains("\nhint: "), "{stderr}");
+        assert!(
+            stderr.contains("error: ") && stderr.contains("\nhint: "),
+            "{stderr}"
+        );
         assert_holds(&stderr, expected);
     }
 }
@@ -238,7 +311,11 @@ impl Output {
 impl From<std::process::Output> for Output {
     fn from(output: std::process::Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 }
 
@@ -248,7 +325,14 @@ pub struct Running(std::process::Child, [tempfile::NamedTempFile; 2]);
 impl Running {
     pub fn start(command: &mut Command) -> Self {
         let files = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
-        Self(command.stdout(files[0].reopen().unwrap()).stderr(files[1].reopen().unwrap()).spawn().unwrap(), files)
+        Self(
+            command
+                .stdout(files[0].reopen().unwrap())
+                .stderr(files[1].reopen().unwrap())
+                .spawn()
+                .unwrap(),
+            files,
+        )
     }
 
     pub fn id(&self) -> u32 {
@@ -266,7 +350,11 @@ impl Running {
     pub fn output(mut self) -> Output {
         until("its end", || self.has_ended());
         let code = self.0.wait().unwrap().code().unwrap_or(-1);
-        Output { code, stdout: std::fs::read_to_string(&self.1[0]).unwrap(), stderr: self.stderr() }
+        Output {
+            code,
+            stdout: std::fs::read_to_string(&self.1[0]).unwrap(),
+            stderr: self.stderr(),
+        }
     }
 }
 
@@ -280,25 +368,46 @@ impl Drop for Running {
 pub fn until(what: &str, mut has_come: impl FnMut() -> bool) {
     let start = Instant::now();
     while !has_come() {
-        assert!(start.elapsed() < Duration::from_secs(180), "waited in vain for {what}");
-        std::thread::sleep(start.elapsed().div_f64(20.0).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+        assert!(
+            start.elapsed() < Duration::from_secs(180),
+            "waited in vain for {what}"
+        );
+        std::thread::sleep(
+            start
+                .elapsed()
+                .div_f64(20.0)
+                .clamp(Duration::from_millis(1), Duration::from_millis(100)),
+        );
     }
 }
 
-/// Runs `test` again under `unshare` with these arguments, unless we are there already. Returns whether we are.
+/// Runs `test` again under `unshare` with these arguments, unless we are there already. Returns
+/// whether we are.
 pub fn is_unshared(test: &str, args: &[&str]) -> bool {
     let is_inside = std::env::var_os("HONE_TEST_UNSHARED").is_some();
     if !is_inside {
         let mut again = Command::new("unshare");
-        again.arg("--map-root-user").args(args).arg(std::env::current_exe().unwrap()).args(["--exact", test]);
-        assert_holds(&Output::of(again.env("HONE_TEST_UNSHARED", "1")).exits(0).stdout, "1 passed");
+        again
+            .arg("--map-root-user")
+            .args(args)
+            .arg(std::env::current_exe().unwrap())
+            .args(["--exact", test]);
+        assert_holds(
+            &Output::of(again.env("HONE_TEST_UNSHARED", "1"))
+                .exits(0)
+                .stdout,
+            "1 passed",
+        );
     }
     is_inside
 }
 
 #[track_caller]
 pub fn assert_holds(text: &str, part: &str) {
-    assert!(text.contains(part), "expected to find:\n{part}\nin:\n{text}");
+    assert!(
+        text.contains(part),
+        "expected to find:\n{part}\nin:\n{text}"
+    );
 }
 
 #[track_caller]

@@ -35,7 +35,9 @@ TYPES: dict[str, dict[str, Any]] = {
     "messages": {
         "request": MessageCreateParams,
         "body": anthropic.types.Message,
-        "events": list[anthropic.types.RawMessageStreamEvent | anthropic.types.ErrorResponse | Ping],
+        "events": list[
+            anthropic.types.RawMessageStreamEvent | anthropic.types.ErrorResponse | Ping
+        ],
         "error": anthropic.types.ErrorResponse,
     },
     "chat": {
@@ -67,7 +69,8 @@ def fields_of(kind: Any) -> dict[str, tuple[Any, bool]] | None:
         return {name: (hint, is_required(hint)) for name, hint in hints.items()}
     if isinstance(kind, type) and issubclass(kind, pydantic.BaseModel):
         return {
-            field.alias or name: (field.annotation, field.is_required()) for name, field in kind.model_fields.items()
+            field.alias or name: (field.annotation, field.is_required())
+            for name, field in kind.model_fields.items()
         }
     return None
 
@@ -85,23 +88,41 @@ def mistakes(value: Any, kind: Any, path: str) -> list[str]:
     if origin in (typing.Union, types.UnionType):
         each = [mistakes(value, member, path) for member in arguments]
         # The member that the value comes nearest to says most.
-        return min(each, key=lambda found: (any(f"{path}.type:" in it or f"{path}:" in it for it in found), len(found)))
+        return min(
+            each,
+            key=lambda found: (
+                any(f"{path}.type:" in it or f"{path}:" in it for it in found),
+                len(found),
+            ),
+        )
     if origin is typing.Literal:
         return [] if value in arguments else wrong
     if origin is dict:
         if not isinstance(value, dict):
             return wrong
-        return [it for name, item in value.items() for it in mistakes(item, arguments[1], f"{path}.{name}")]
+        return [
+            it
+            for name, item in value.items()
+            for it in mistakes(item, arguments[1], f"{path}.{name}")
+        ]
     if origin in (list, collections.abc.Iterable, collections.abc.Sequence):
         if not isinstance(value, list):
             return wrong
-        return [it for place, item in enumerate(value) for it in mistakes(item, arguments[0], f"{path}[{place}]")]
+        return [
+            it
+            for place, item in enumerate(value)
+            for it in mistakes(item, arguments[0], f"{path}[{place}]")
+        ]
     fields = fields_of(kind)
     if fields is None:
         return [] if type(value) is kind or (kind is float and type(value) is int) else wrong
     if not isinstance(value, dict):
         return wrong
-    found = [f"{path}.{name}: missing" for name, (_, required) in fields.items() if required and name not in value]
+    found = [
+        f"{path}.{name}: missing"
+        for name, (_, required) in fields.items()
+        if required and name not in value
+    ]
     for name, item in value.items():
         if name in fields:
             found += mistakes(item, fields[name][0], f"{path}.{name}")
@@ -119,7 +140,11 @@ def main(file: str) -> None:
         for name, document in documents:
             found += mistakes(document, TYPES[api][name], f"{api} {name}")
         # A checker that accepted anything would prove nothing.
-        damages: list[dict[str, Any]] = [{"model": 1}, {"no_such_field": 1}, {"tools": [{"name": []}]}]
+        damages: list[dict[str, Any]] = [
+            {"model": 1},
+            {"no_such_field": 1},
+            {"tools": [{"name": []}]},
+        ]
         for damage in damages:
             assert mistakes(exchange["requests"][0] | damage, TYPES[api]["request"], api), damage
     if found:

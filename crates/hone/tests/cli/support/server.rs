@@ -62,22 +62,55 @@ impl Server {
     /// After the script's end, the model has nothing more to say.
     pub fn start(api: &'static str, script: Vec<Line>) -> Self {
         let mut script = VecDeque::from(script);
-        Self::answering(api, move |_| script.pop_front().unwrap_or_else(Line::nothing))
+        Self::answering(api, move |_| {
+            script.pop_front().unwrap_or_else(Line::nothing)
+        })
     }
 
-    pub fn answering(api: &'static str, answer: impl FnMut(&Value) -> Line + Send + 'static) -> Self {
-        let (runtime, answer) =
-            (tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(), Mutex::new(answer));
+    pub fn answering(
+        api: &'static str,
+        answer: impl FnMut(&Value) -> Line + Send + 'static,
+    ) -> Self {
+        let (runtime, answer) = (
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap(),
+            Mutex::new(answer),
+        );
         let replies = Arc::new(Mutex::new(Vec::new()));
         let record = Arc::clone(&replies);
         let respond = move |request: &Request| {
             let body: Value = request.body_json().unwrap();
-            response(api, answer.lock().unwrap()(&body), body["stream"] == true, 1, &mut record.lock().unwrap())
+            response(
+                api,
+                answer.lock().unwrap()(&body),
+                body["stream"] == true,
+                1,
+                &mut record.lock().unwrap(),
+            )
         };
         let mock = runtime.block_on(MockServer::builder().start());
-        let endpoint = format!("/v1/{}", if api == "chat" { "chat/completions" } else { api });
-        runtime.block_on(Mock::given(method("POST")).and(path(endpoint)).respond_with(respond).mount(&mock));
-        Self { mock, runtime, api, replies }
+        let endpoint = format!(
+            "/v1/{}",
+            if api == "chat" {
+                "chat/completions"
+            } else {
+                api
+            }
+        );
+        runtime.block_on(
+            Mock::given(method("POST"))
+                .and(path(endpoint))
+                .respond_with(respond)
+                .mount(&mock),
+        );
+        Self {
+            mock,
+            runtime,
+            api,
+            replies,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -86,14 +119,49 @@ impl Server {
 
     /// `hone run` on the task in `place`, with this server's model.
     pub fn command(&self, place: &Place, flags: &[&str]) -> std::process::Command {
-        let agent = if self.api == "messages" { ["--agent", "anthropic"] } else { ["--api", self.api] };
-        let name = if self.api == "messages" { "claude-opus-5-5" } else { "gpt-6.2-sol" };
-        let model = if flags.contains(&"--model") { &[][..] } else { &["--model", name] };
+        let agent = if self.api == "messages" {
+            ["--agent", "anthropic"]
+        } else {
+            ["--api", self.api]
+        };
+        let name = if self.api == "messages" {
+            "claude-opus-5-5"
+        } else {
+            "gpt-6.2-sol"
+        };
+        let model = if flags.contains(&"--model") {
+            &[][..]
+        } else {
+            &["--model", name]
+        };
         let mut command = place.command(
-            &[&["run", ".", "--json", "--base-url", &self.url(), "--price", "1,10"], &agent[..], model, flags].concat(),
+            &[
+                &[
+                    "run",
+                    ".",
+                    "--json",
+                    "--base-url",
+                    &self.url(),
+                    "--price",
+                    "1,10",
+                ],
+                &agent[..],
+                model,
+                flags,
+            ]
+            .concat(),
         );
-        command.env("ANTHROPIC_API_KEY", KEY).env("OPENAI_API_KEY", KEY);
-        command.env(if self.api == "messages" { "ANTHROPIC_BASE_URL" } else { "OPENAI_BASE_URL" }, self.url());
+        command
+            .env("ANTHROPIC_API_KEY", KEY)
+            .env("OPENAI_API_KEY", KEY);
+        command.env(
+            if self.api == "messages" {
+                "ANTHROPIC_BASE_URL"
+            } else {
+                "OPENAI_BASE_URL"
+            },
+            self.url(),
+        );
         command
     }
 
@@ -102,32 +170,50 @@ impl Server {
     }
 
     pub fn requests(&self) -> Vec<Request> {
-        self.runtime.block_on(self.mock.received_requests()).unwrap()
+        self.runtime
+            .block_on(self.mock.received_requests())
+            .unwrap()
     }
 
-    /// What it has answered, but for raw lines: each a `body`, an `error` or the `events` of a stream.
+    /// What it has answered, but for raw lines: each a `body`, an `error` or the `events` of a
+    /// stream.
     pub fn replies(&self) -> Vec<Value> {
         self.replies.lock().unwrap().clone()
     }
 
     pub fn bodies(&self) -> Vec<Value> {
-        self.requests().iter().filter_map(|request| request.body_json().ok()).collect()
+        self.requests()
+            .iter()
+            .filter_map(|request| request.body_json().ok())
+            .collect()
     }
 }
 
 /// A request's turns, the instructions aside.
 pub fn turns(body: &Value) -> Vec<&Value> {
-    let all = body.get("input").unwrap_or(&body["messages"]).as_array().unwrap();
+    let all = body
+        .get("input")
+        .unwrap_or(&body["messages"])
+        .as_array()
+        .unwrap();
     all.iter().filter(|turn| turn["role"] != "system").collect()
 }
 
 /// The text of a request's last turn, tool results included.
 pub fn last_turn(body: &Value) -> String {
     let last = turns(body).pop().unwrap();
-    last["content"].as_str().map_or_else(|| last.to_string(), str::to_owned)
+    last["content"]
+        .as_str()
+        .map_or_else(|| last.to_string(), str::to_owned)
 }
 
-fn response(api: &str, line: Line, streams: bool, part: usize, record: &mut Vec<Value>) -> ResponseTemplate {
+fn response(
+    api: &str,
+    line: Line,
+    streams: bool,
+    part: usize,
+    record: &mut Vec<Value>,
+) -> ResponseTemplate {
     let reply = |text: &str, calls: &wire::Calls, stop| match api {
         "messages" => wire::message(text, calls, stop),
         "chat" => wire::completion(text, calls, stop),
@@ -136,7 +222,9 @@ fn response(api: &str, line: Line, streams: bool, part: usize, record: &mut Vec<
     let (whole, events) = match line {
         Line::Raw(response) => return response,
         Line::Cut(line) => return response(api, *line, streams, 2, record),
-        Line::Late(delay, line) => return response(api, *line, streams, part, record).set_delay(delay),
+        Line::Late(delay, line) => {
+            return response(api, *line, streams, part, record).set_delay(delay);
+        }
         Line::Fail(fault) => {
             let (status, body) = wire::error(api, fault);
             record.push(json!({ "error": body }));
@@ -151,7 +239,11 @@ fn response(api: &str, line: Line, streams: bool, part: usize, record: &mut Vec<
         Line::Overthink => reply("", &[], Stop::Limit),
         Line::Call(calls) => {
             let with_id = |(name, input)| (format!("call_{}", rand::random::<u32>()), name, input);
-            reply("", &Vec::from_iter(calls.into_iter().map(with_id)), Stop::Done)
+            reply(
+                "",
+                &Vec::from_iter(calls.into_iter().map(with_id)),
+                Stop::Done,
+            )
         }
     };
     if !streams {
@@ -163,6 +255,14 @@ fn response(api: &str, line: Line, streams: bool, part: usize, record: &mut Vec<
         Some(kind) => format!("event: {kind}\ndata: {event}\n\n"),
         None => format!(": waiting\r\n\r\ndata: {event}\r\n\r\n"),
     };
-    let stream = String::from_iter(events.iter().map(event).chain((api == "chat").then(|| "data: [DONE]\n\n".into())));
-    ResponseTemplate::new(200).set_body_raw(&stream.as_bytes()[..stream.len() / part], "text/event-stream")
+    let stream = String::from_iter(
+        events
+            .iter()
+            .map(event)
+            .chain((api == "chat").then(|| "data: [DONE]\n\n".into())),
+    );
+    ResponseTemplate::new(200).set_body_raw(
+        &stream.as_bytes()[..stream.len() / part],
+        "text/event-stream",
+    )
 }

@@ -1,5 +1,5 @@
-//! How each API writes a reply, whole and as a stream, and an error. The test `services::the_sdks_accept_both_sides` holds
-//! these to the types of the official SDKs.
+//! How each API writes a reply, whole and as a stream, and an error. The test
+//! `services::the_sdks_accept_both_sides` holds these to the types of the official SDKs.
 
 use serde_json::{Value, json};
 
@@ -15,15 +15,18 @@ pub enum Stop {
 pub type Calls<'a> = [(String, &'a str, Value)];
 
 fn fragments(text: &str) -> Vec<String> {
-    Vec::from_iter(text.chars()).chunks(23).map(String::from_iter).collect()
+    Vec::from_iter(text.chars())
+        .chunks(23)
+        .map(String::from_iter)
+        .collect()
 }
 
 pub fn message(text: &str, calls: &Calls, stop: Stop) -> (Value, Vec<Value>) {
     let mut content = vec![json!({ "type": "thinking", "thinking": "hm", "signature": "signed" })];
     content.extend((!text.is_empty()).then(|| json!({ "type": "text", "text": text })));
-    content.extend(
-        calls.iter().map(|(id, name, input)| json!({ "type": "tool_use", "id": id, "name": name, "input": input })),
-    );
+    content.extend(calls.iter().map(
+        |(id, name, input)| json!({ "type": "tool_use", "id": id, "name": name, "input": input }),
+    ));
     let stop_reason = match stop {
         Stop::Refusal => "refusal",
         Stop::Limit => "max_tokens",
@@ -34,26 +37,35 @@ pub fn message(text: &str, calls: &Calls, stop: Stop) -> (Value, Vec<Value>) {
         json!({ "id": format!("msg_{}", rand::random::<u32>()), "type": "message", "role": "assistant", "model": "claude-sonnet-5", "content": content,
                 "stop_reason": (output > 1).then_some(stop_reason), "usage": { "input_tokens": INPUT_TOKENS, "output_tokens": output } })
     };
-    let mut events = vec![json!({ "type": "message_start", "message": message(&[], 1) }), json!({ "type": "ping" })];
+    let mut events = vec![
+        json!({ "type": "message_start", "message": message(&[], 1) }),
+        json!({ "type": "ping" }),
+    ];
     for (index, block) in content.iter().enumerate() {
         let (mut empty, mut deltas) = (block.clone(), Vec::new());
-        for (field, whole) in block
-            .as_object()
-            .unwrap()
-            .iter()
-            .filter(|(field, _)| ["text", "thinking", "signature", "input"].contains(&field.as_str()))
-        {
+        for (field, whole) in block.as_object().unwrap().iter().filter(|(field, _)| {
+            ["text", "thinking", "signature", "input"].contains(&field.as_str())
+        }) {
             let (kind, name, all) = match whole.as_str().filter(|_| field != "input") {
                 Some(text) => (format!("{field}_delta"), field.as_str(), text.to_owned()),
                 None => ("input_json_delta".into(), "partial_json", whole.to_string()),
             };
-            empty[field] = if field == "input" { json!({}) } else { json!("") };
+            empty[field] = if field == "input" {
+                json!({})
+            } else {
+                json!("")
+            };
             deltas.extend(fragments(&all).into_iter().map(
                 |part| json!({ "type": "content_block_delta", "index": index, "delta": { "type": kind, name: part } }),
             ));
         }
-        events.push(json!({ "type": "content_block_start", "index": index, "content_block": empty }));
-        events.extend(deltas.into_iter().chain([json!({ "type": "content_block_stop", "index": index })]));
+        events
+            .push(json!({ "type": "content_block_start", "index": index, "content_block": empty }));
+        events.extend(
+            deltas
+                .into_iter()
+                .chain([json!({ "type": "content_block_stop", "index": index })]),
+        );
     }
     events.push(json!({ "type": "message_delta", "delta": { "stop_reason": stop_reason }, "usage": { "output_tokens": OUTPUT_TOKENS } }));
     events.push(json!({ "type": "message_stop" }));
@@ -76,26 +88,40 @@ pub fn completion(text: &str, calls: &Calls, stop: Stop) -> (Value, Vec<Value>) 
             &Value::Null,
         )
     };
-    let mut deltas = vec![json!({ "role": "assistant", "content": null }), json!({ "reasoning_content": "signed" })];
-    deltas.extend(fragments(text).into_iter().map(|part| json!({ "content": part })));
+    let mut deltas = vec![
+        json!({ "role": "assistant", "content": null }),
+        json!({ "reasoning_content": "signed" }),
+    ];
+    deltas.extend(
+        fragments(text)
+            .into_iter()
+            .map(|part| json!({ "content": part })),
+    );
     for (index, (id, name, input)) in calls.iter().enumerate() {
         deltas.push(json!({ "tool_calls": [{ "index": index, "id": id, "type": "function", "function": { "name": name, "arguments": "" } }] }));
-        deltas.extend(
-            fragments(&input.to_string())
-                .into_iter()
-                .map(|part| json!({ "tool_calls": [{ "index": index, "function": { "arguments": part } }] })),
-        );
+        deltas.extend(fragments(&input.to_string()).into_iter().map(
+            |part| json!({ "tool_calls": [{ "index": index, "function": { "arguments": part } }] }),
+        ));
     }
-    let last = [chunk(json!({}), Some(finish_reason)), body("chat.completion.chunk", json!([]), &usage)];
+    let last = [
+        chunk(json!({}), Some(finish_reason)),
+        body("chat.completion.chunk", json!([]), &usage),
+    ];
     let calls = calls.iter().map(|(id, name, input)| json!({ "id": id, "type": "function", "function": { "name": name, "arguments": input.to_string() } }));
     let message = json!({ "role": "assistant", "content": text, "reasoning_content": "signed", "tool_calls": Value::from_iter(calls) });
-    let events = deltas.into_iter().map(|delta| chunk(delta, None)).chain(last).collect();
+    let events = deltas
+        .into_iter()
+        .map(|delta| chunk(delta, None))
+        .chain(last)
+        .collect();
     let choices = json!([{ "index": 0, "message": message, "finish_reason": finish_reason }]);
     (body("chat.completion", choices, &usage), events)
 }
 
 pub fn response(text: &str, calls: &Calls, stop: Stop) -> (Value, Vec<Value>) {
-    let mut output = vec![json!({ "type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "signed" })];
+    let mut output = vec![
+        json!({ "type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "signed" }),
+    ];
     if !text.is_empty() {
         let part = json!({ "type": "output_text", "text": text, "annotations": [] });
         output.push(
@@ -111,7 +137,11 @@ pub fn response(text: &str, calls: &Calls, stop: Stop) -> (Value, Vec<Value>) {
         }
         call
     }));
-    let status = if stop == Stop::Done { "completed" } else { "incomplete" };
+    let status = if stop == Stop::Done {
+        "completed"
+    } else {
+        "incomplete"
+    };
     let mut whole = empty_response(status);
     whole["output"] = json!(output);
     whole["usage"] = json!({
@@ -126,9 +156,12 @@ pub fn response(text: &str, calls: &Calls, stop: Stop) -> (Value, Vec<Value>) {
         Stop::Refusal => json!({ "reason": "content_filter" }),
         Stop::Limit => json!({ "reason": "max_output_tokens" }),
     };
-    let mut events = vec![json!({ "type": "response.created", "response": empty_response("in_progress") })];
+    let mut events =
+        vec![json!({ "type": "response.created", "response": empty_response("in_progress") })];
     for (index, item) in output.iter().enumerate() {
-        events.push(json!({ "type": "response.output_item.done", "output_index": index, "item": item }));
+        events.push(
+            json!({ "type": "response.output_item.done", "output_index": index, "item": item }),
+        );
     }
     events.push(json!({ "type": format!("response.{status}"), "response": whole }));
     for (number, event) in events.iter_mut().enumerate() {
@@ -150,17 +183,31 @@ pub fn error(api: &str, fault: Fault) -> (u16, Value) {
     if api == "messages" {
         let (status, kind, message) = match fault {
             Fault::Overload => (529, "overloaded_error", "Overloaded"),
-            Fault::NoCredit => (400, INVALID, "Your credit balance is too low to access the Anthropic API."),
-            Fault::TooLong => (400, INVALID, "prompt is too long: 9000 tokens > 8000 maximum"),
+            Fault::NoCredit => (
+                400,
+                INVALID,
+                "Your credit balance is too low to access the Anthropic API.",
+            ),
+            Fault::TooLong => (
+                400,
+                INVALID,
+                "prompt is too long: 9000 tokens > 8000 maximum",
+            ),
         };
-        return (status, json!({ "type": "error", "error": { "type": kind, "message": message } }));
+        return (
+            status,
+            json!({ "type": "error", "error": { "type": kind, "message": message } }),
+        );
     }
     let (status, kind, code) = match fault {
         Fault::Overload => (503, "server_error", "server_error"),
         Fault::NoCredit => (429, "insufficient_quota", "insufficient_quota"),
         Fault::TooLong => (400, INVALID, "context_length_exceeded"),
     };
-    (status, json!({ "error": { "type": kind, "code": code, "param": null, "message": "No." } }))
+    (
+        status,
+        json!({ "error": { "type": kind, "code": code, "param": null, "message": "No." } }),
+    )
 }
 
 pub fn error_event(api: &str, fault: Fault) -> Value {
@@ -172,7 +219,9 @@ pub fn error_event(api: &str, fault: Fault) -> Value {
             response["error"] = json!({ "code": code, "message": message });
             json!({ "type": "response.failed", "sequence_number": 1, "response": response })
         }
-        ("responses", _) => json!({ "type": "error", "sequence_number": 1, "code": code, "message": message }),
+        ("responses", _) => {
+            json!({ "type": "error", "sequence_number": 1, "code": code, "message": message })
+        }
         _ => body,
     }
 }

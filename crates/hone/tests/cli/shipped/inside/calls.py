@@ -12,11 +12,15 @@ def agrees(is_fast, x, shares_memory=False, **changed):
     own, other = x.clone(), x.clone()
     expected = theirs.stats(other, other if shares_memory else torch.zeros(x.shape), **given)
     with torch.profiler.profile() as profile:
-        low, high, rows = stats_kernel.stats(own, own if shares_memory else torch.zeros(x.shape), **given)
+        low, high, rows = stats_kernel.stats(
+            own, own if shares_memory else torch.zeros(x.shape), **given
+        )
     torch.testing.assert_close([low, high, rows.item()], list(expected.values()))
     assert is_fast == (sum(event.name == "aten::mul" for event in profile.events()) < 100), changed
     if x.requires_grad:
-        torch.testing.assert_close(*(torch.autograd.grad(one.sum(), x) for one in (low, expected["low"])))
+        torch.testing.assert_close(
+            *(torch.autograd.grad(one.sum(), x) for one in (low, expected["low"]))
+        )
 
 
 x = torch.randn(4, 16)

@@ -16,11 +16,18 @@ def agrees(is_fast, model, x, **init):
     for call in lambda: gated_kernel.gated(x, *model.parameters(), **init), lambda: solution(x):
         with torch.profiler.profile() as profile:
             torch.testing.assert_close(call(), expected)
-        assert is_fast is None or is_fast == (sum(event.name == "aten::mm" for event in profile.events()) < 50), init
+        assert is_fast is None or is_fast == (
+            sum(event.name == "aten::mm" for event in profile.events()) < 50
+        ), init
     if torch.is_grad_enabled():
         wanted = torch.autograd.grad(expected.square().sum(), [*model.parameters()])
-        for result, owner in (gated_kernel.gated(x, *model.parameters()), model), (solution(x), solution):
-            torch.testing.assert_close(torch.autograd.grad(result.square().sum(), [*owner.parameters()]), wanted)
+        for result, owner in (
+            (gated_kernel.gated(x, *model.parameters()), model),
+            (solution(x), solution),
+        ):
+            torch.testing.assert_close(
+                torch.autograd.grad(result.square().sum(), [*owner.parameters()]), wanted
+            )
 
 
 solutions = {}
