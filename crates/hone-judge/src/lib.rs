@@ -6,9 +6,20 @@
 //! process, and on a GPU a context, for each candidate.
 
 pub mod archive;
+mod check;
+mod guards;
+mod inputs;
 pub mod job;
+mod lock;
+mod pool;
+mod profile;
 mod python;
+mod race;
+mod reference;
 mod server;
+mod snapshot;
+mod sweep;
+mod testbed;
 pub mod wire;
 mod worker;
 

@@ -10,10 +10,13 @@ use hone_core::verdict::{Depth, Evidence};
 use hone_core::{Error, Result, text};
 use hone_device::ops::{Randomness, Source};
 
-use super::inputs::Inputs;
-use super::referee::Expected;
-use super::{JudgeServer, Rig, Shape, lock, rig};
+use super::JudgeServer;
+use crate::check::Checker;
+use crate::inputs::Inputs;
 use crate::job::Audit;
+use crate::lock;
+use crate::reference::Expected;
+use crate::testbed::Problem;
 
 /// For finding out which inputs matter, once one is known to.
 const EFFECTS_TIME: Duration = Duration::from_secs(2);
@@ -27,25 +30,30 @@ struct Idle {
 
 impl JudgeServer {
     pub(super) fn audit(&mut self, seed: u64) -> Result<Audit> {
-        let bench = Rc::clone(&self.rig.bench);
-        let _lock = lock::take(bench.device.facts());
+        let testbed = Rc::clone(&self.checker.testbed);
+        let _lock = lock::take(testbed.device.facts());
         let mut evidence = Evidence {
-            notes: self.rig.programs.notes.clone(),
+            notes: self.checker.programs.notes.clone(),
             ..Evidence::default()
         };
-        let usual = self.rig.referee.expected(bench.representative(), seed)?;
-        self.rig.refuse_unrepeatable(&usual)?;
-        let (mut idle, mut zeros_fail) = (Idle::of(&usual.inputs, &bench.task), false);
+        let usual = self
+            .checker
+            .reference
+            .expected(testbed.representative(), seed)?;
+        self.checker.refuse_unrepeatable(&usual)?;
+        let (mut idle, mut zeros_fail) = (Idle::of(&usual.inputs, &testbed.task), false);
         let mut worst_excess = 0.0;
         drop(usual);
 
-        let hidden = self.hidden_shapes(Depth::Verdict, seed, &mut evidence)?;
-        for case in self.rig.cases(&hidden, Depth::Verdict, seed) {
-            let Some(expected) = self.rig.usable(&case, &mut evidence)? else {
+        let hidden = self
+            .checker
+            .hidden_shapes(Depth::Verdict, seed, &mut evidence)?;
+        for case in self.checker.cases(&hidden, Depth::Verdict, seed) {
+            let Some(expected) = self.checker.usable(&case, &mut evidence)? else {
                 continue;
             };
-            let Some(look) = self.rig.baseline_on(&expected)? else {
-                rig::note_dropped(&case, "the baseline fails on them", &mut evidence);
+            let Some(look) = self.checker.baseline_on(&expected)? else {
+                crate::check::note_dropped(&case, "the baseline fails on them", &mut evidence);
                 continue;
             };
             if !look.flaws.is_empty() {
@@ -57,9 +65,9 @@ impl JudgeServer {
             if case.family.is_extreme() {
                 continue;
             }
-            zeros_fail = zeros_fail || self.rig.zeros_fail(&expected)?;
-            if case.shape == *bench.representative() {
-                idle.narrow(&mut self.rig, &expected)?;
+            zeros_fail = zeros_fail || self.checker.zeros_fail(&expected)?;
+            if case.problem == *testbed.representative() {
+                idle.narrow(&mut self.checker, &expected)?;
             }
         }
         if !zeros_fail {
@@ -77,30 +85,34 @@ impl JudgeServer {
                  twice its own"
             ));
         }
-        evidence.notes.extend(idle.warning(bench.representative())?);
+        evidence
+            .notes
+            .extend(idle.warning(testbed.representative())?);
         evidence.notes.extend(self.unused_files(seed)?);
-        let time = |shape| {
+        let time = |problem| {
             Ok(self
-                .rig
-                .with_baseline(|rig, baseline| rig.time_alone(baseline, shape, seed))?
+                .checker
+                .with_baseline(|checker, baseline| {
+                    crate::race::time_alone(checker, baseline, problem, seed)
+                })?
                 .seconds)
         };
-        let seconds = bench.shapes.iter().map(time);
+        let seconds = testbed.problems.iter().map(time);
         let baseline_seconds = seconds
             .collect::<Judged<_>>()
             .map_err(|stop| stop.blaming("the baseline"))?;
         Ok(Audit {
             evidence,
             baseline_seconds,
-            ceilings: bench.device.ceilings()?,
+            ceilings: testbed.device.ceilings()?,
         })
     }
 
     /// Breaks each of the baseline's side files in turn. If that goes unnoticed, so would an edit.
     fn unused_files(&mut self, seed: u64) -> Result<Vec<String>> {
         const MAX_FILES: usize = 16;
-        let (bench, mut notes) = (Rc::clone(&self.rig.bench), Vec::new());
-        let baseline = &bench.task.baseline;
+        let (testbed, mut notes) = (Rc::clone(&self.checker.testbed), Vec::new());
+        let baseline = &testbed.task.baseline;
         let paths = Vec::from_iter(
             baseline
                 .files
@@ -111,7 +123,7 @@ impl JudgeServer {
         let broken = |path: &&String| {
             let mut broken = baseline.clone();
             broken.write(path, "#error broken\nbroken on purpose (\n".into())?;
-            Plan::candidate(&bench.task, &broken)
+            Plan::candidate(&testbed.task, &broken)
         };
         let built = self.builder.programs(paths.iter().map(broken).collect());
         let mut worker = None;
@@ -121,11 +133,14 @@ impl JudgeServer {
             };
             let mut side = worker
                 .take()
-                .map_or_else(|| self.rig.pool.side(&program), Ok)?;
+                .map_or_else(|| self.checker.pool.side(&program), Ok)?;
             side.program = program;
-            self.rig.pool.revive(&mut side)?;
-            let expected = self.rig.referee.expected(bench.representative(), seed)?;
-            if Stop::split(self.rig.run(&mut side, &expected.inputs))?.is_ok() {
+            self.checker.pool.revive(&mut side)?;
+            let expected = self
+                .checker
+                .reference
+                .expected(testbed.representative(), seed)?;
+            if Stop::split(self.checker.run(&mut side, &expected.inputs))?.is_ok() {
                 notes.push(format!(
                     "the baseline runs with `{path}` broken, so an edit to that file would do \
                      nothing"
@@ -137,9 +152,9 @@ impl JudgeServer {
     }
 }
 
-impl Rig {
+impl Checker {
     fn refuse_unrepeatable(&mut self, expected: &Expected) -> Result<()> {
-        if let Some(output) = self.referee.unrepeatable(expected)? {
+        if let Some(output) = self.reference.unrepeatable(expected)? {
             return Err(Error::input(format!(
                 "the task is random: two runs on the same inputs give different `{output}`"
             ))
@@ -148,7 +163,7 @@ impl Rig {
                  between calls",
             ));
         }
-        let (task, inputs) = (Arc::clone(&self.bench.task), &*expected.inputs);
+        let (task, inputs) = (Arc::clone(&self.testbed.task), &*expected.inputs);
         if let Some(size) = task
             .rules
             .batch_invariant
@@ -163,11 +178,11 @@ impl Rig {
         if !task.rules.identical {
             return Ok(());
         }
-        let change = self.with_baseline(|rig, baseline| {
-            rig.run(baseline, inputs)?;
-            let first = rig.keep_outputs(0, inputs, inputs)?;
-            rig.run(baseline, inputs)?;
-            Ok(rig.first_change(&first, inputs, false)?)
+        let change = self.with_baseline(|checker, baseline| {
+            checker.run(baseline, inputs)?;
+            let first = checker.keep_outputs(0, inputs, inputs)?;
+            checker.run(baseline, inputs)?;
+            Ok(checker.first_change(&first, inputs, false)?)
         });
         match change.map_err(|stop| stop.blaming("the baseline"))? {
             Some(change) => Err(Error::input(format!(
@@ -179,13 +194,13 @@ impl Rig {
     }
 
     fn zeros_fail(&mut self, expected: &Expected) -> Result<bool> {
-        let Shape {
+        let Problem {
             workload, layout, ..
-        } = &*expected.inputs.case.shape;
-        self.bench.stage(&expected.inputs, 0..1, None)?;
+        } = &*expected.inputs.case.problem;
+        self.testbed.stage(&expected.inputs, 0..1, None)?;
         for (index, ..) in workload.outputs() {
-            self.bench.device.write(
-                layout.valid(&self.bench.slots, 0, index),
+            self.testbed.device.write(
+                layout.valid(&self.testbed.slots, 0, index),
                 Source::Constant(0.0),
                 Randomness::default(),
             )?;
@@ -200,7 +215,7 @@ impl Idle {
         let all = || {
             inputs
                 .case
-                .shape
+                .problem
                 .workload
                 .inputs()
                 .filter(|(_, _, tensor)| tensor.elements() > 0)
@@ -218,11 +233,11 @@ impl Idle {
         }
     }
 
-    fn narrow(&mut self, rig: &mut Rig, expected: &Expected) -> Result<()> {
+    fn narrow(&mut self, checker: &mut Checker, expected: &Expected) -> Result<()> {
         for index in std::mem::take(&mut self.inputs) {
             let start = Instant::now();
             if (self.any_matters && self.spent > EFFECTS_TIME)
-                || rig.referee.depends_on(expected, index)?
+                || checker.reference.depends_on(expected, index)?
             {
                 self.any_matters = true;
             } else {
@@ -233,11 +248,11 @@ impl Idle {
         Ok(())
     }
 
-    fn warning(&self, shape: &Shape) -> Result<Option<String>> {
+    fn warning(&self, problem: &Problem) -> Result<Option<String>> {
         let names = text::join(
             self.inputs
                 .iter()
-                .map(|index| format!("`{}`", shape.workload.args[*index].name)),
+                .map(|index| format!("`{}`", problem.workload.args[*index].name)),
             ", ",
         );
         if !self.any_matters {

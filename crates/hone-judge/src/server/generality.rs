@@ -10,8 +10,11 @@ use hone_core::task::Variation;
 use hone_core::verdict::{Depth, Evidence, Generality};
 use hone_core::{Candidate, Family, Result, Task, text};
 
-use super::inputs::{Case, Inputs};
-use super::{Bench, JudgeServer, Rig, Shape, Side};
+use super::JudgeServer;
+use crate::check::Checker;
+use crate::inputs::{Inputs, TestCase};
+use crate::pool::Side;
+use crate::testbed::{Problem, Testbed};
 
 /// After this, the kernel is taken not to be general.
 const MAX_TIME: Duration = Duration::from_secs(60);
@@ -40,7 +43,7 @@ impl JudgeServer {
         seed: u64,
         evidence: &mut Evidence,
     ) {
-        let task = Arc::clone(&self.rig.bench.task);
+        let task = Arc::clone(&self.checker.testbed.task);
         let is_replacement = task.script.is_none()
             && !candidate.is_python()
             && candidate.language() == task.baseline.language()
@@ -70,14 +73,14 @@ impl JudgeServer {
         evidence.generality = Some(generality);
     }
 
-    /// In a rig of their own, since they need more room, and may crash any worker.
+    /// In a checker of their own, since they need more room, and may crash any worker.
     fn try_variations(&self, task: &Task, program: &Arc<Program>, seed: u64) -> Judged<Generality> {
         let start = Instant::now();
         let variations = task.variations();
         let mut outcomes: Vec<(&Variation, Outcome)> = Vec::new();
         if !variations.is_empty() {
-            let mut rig = self.rig_for(task, &variations)?;
-            let mut side = rig.pool.side(program)?;
+            let mut checker = self.rig_for(task, &variations)?;
+            let mut side = checker.pool.side(program)?;
             for variation in &variations {
                 let is_ruled_out = |(earlier, outcome): &(&Variation, Outcome)| {
                     *outcome == Outcome::BaselineFails
@@ -95,8 +98,11 @@ impl JudgeServer {
                         "trying them took over {MAX_TIME:?}"
                     )));
                 }
-                outcomes.push((variation, rig.try_variation(&mut side, variation, seed)?));
-                rig.forget(seed);
+                outcomes.push((
+                    variation,
+                    checker.try_variation(&mut side, variation, seed)?,
+                ));
+                checker.forget(seed);
             }
         }
         for variable in task.variables() {
@@ -125,7 +131,7 @@ impl JudgeServer {
         Ok(Generality::General)
     }
 
-    fn rig_for(&self, task: &Task, variations: &[Variation]) -> Result<Rig> {
+    fn rig_for(&self, task: &Task, variations: &[Variation]) -> Result<Checker> {
         let workloads = variations
             .iter()
             .map(|variation| variation.workload.clone())
@@ -135,19 +141,19 @@ impl JudgeServer {
             ranges: Default::default(),
             ..task.clone()
         };
-        let device = &self.rig.bench.device;
-        Bench::check_room(&task, device.facts())?;
+        let device = &self.checker.testbed.device;
+        Testbed::check_room(&task, device.facts())?;
         let mut setup = self.setup.clone();
         setup.limits.call /= PATIENCE_DIVISOR;
-        Rig::new(
-            Bench::new(Arc::new(task), Rc::clone(device), true)?,
-            self.rig.programs.clone(),
+        Checker::new(
+            Testbed::new(Arc::new(task), Rc::clone(device), true)?,
+            self.checker.programs.clone(),
             setup,
         )
     }
 }
 
-impl Rig {
+impl Checker {
     /// A kernel that fails where the baseline does not is rejected.
     fn try_variation(
         &mut self,
@@ -155,19 +161,20 @@ impl Rig {
         variation: &Variation,
         seed: u64,
     ) -> Judged<Outcome> {
-        let case = Case::own(&Shape::new(variation.workload.clone(), true), seed);
+        let case = TestCase::own(&Problem::new(variation.workload.clone(), true), seed);
         // A baseline that crashes then costs one worker, and no reference. Without its generator,
         // it might crash anywhere.
-        if self.bench.task.generator.is_none() {
-            let inputs = Inputs::draw(&self.bench, case.clone())?;
-            if Stop::split(self.with_baseline(|rig, baseline| rig.run(baseline, &inputs)))?.is_err()
+        if self.testbed.task.generator.is_none() {
+            let inputs = Inputs::draw(&self.testbed, case.clone())?;
+            if Stop::split(self.with_baseline(|checker, baseline| checker.run(baseline, &inputs)))?
+                .is_err()
             {
                 return Ok(Outcome::BaselineFails);
             }
         }
         let mut evidence = Evidence::default();
         if self.usable(&case, &mut evidence)?.is_none() {
-            return Ok(if self.bench.task.reference.is_some() {
+            return Ok(if self.testbed.task.reference.is_some() {
                 Outcome::Unknown
             } else {
                 Outcome::BaselineFails
@@ -180,7 +187,7 @@ impl Rig {
         if variation.workload.bytes() <= MAX_BYTES_FOR_TWO_FAMILIES {
             self.check_case(
                 side,
-                &Case {
+                &TestCase {
                     family: Family::Centred,
                     ..case
                 },

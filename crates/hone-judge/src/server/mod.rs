@@ -2,26 +2,8 @@
 //! a kernel.
 
 mod audit;
-mod bench;
-mod cases;
-mod conduct;
-mod explain;
+mod evaluate;
 mod generality;
-mod guards;
-mod inputs;
-mod judge;
-mod kept;
-mod lock;
-mod look;
-mod outputs;
-mod pool;
-mod profile;
-mod race;
-mod referee;
-mod rig;
-mod sanitizer;
-mod screen;
-mod streams;
 mod supervisor;
 
 use std::collections::HashMap;
@@ -38,12 +20,14 @@ use hone_core::{Digest, Environment, Error, Result, Stack, Target, Task};
 use hone_device::{Device, cuda};
 use hone_sandbox::{confine, mps};
 
-use self::bench::{Bench, Shape};
-use self::pool::{Pool, Side};
-use self::rig::Rig;
 use crate::archive::TaskArchive;
+use crate::check::Checker;
 use crate::job::{Job, Opened, Opening, Outcome, Site, Terms};
+use crate::pool::Side;
+use crate::profile::Profiler;
 use crate::python::{self, Python};
+use crate::sweep::{Sieve, Sweep};
+use crate::testbed::Testbed;
 use crate::wire;
 use crate::worker::Setup;
 
@@ -52,15 +36,12 @@ struct JudgeServer {
     /// The best so far and its control, kept from one verdict to the next.
     opponents: Option<[Side; 2]>,
     /// Kept from one rung of a screen to the next.
-    sieve: Option<screen::Sieve>,
-    rig: Rig,
+    sieve: Option<Sieve>,
+    checker: Checker,
     builder: Builder,
     setup: Setup,
     /// The kind of worker that the next candidate is likeliest to need.
     coming: Host,
-    /// By seed, the hidden sizes of verdicts, and what is to be said of those that could not be
-    /// had.
-    hidden: HashMap<u64, (Vec<Rc<Shape>>, Vec<String>)>,
     /// By program.
     generalities: HashMap<Digest, Generality>,
 }
@@ -100,7 +81,7 @@ pub fn serve(args: &[OsString]) -> Result<()> {
         }
         wire::write(&outcome)?;
         if !one_job {
-            oracle.rig.pool.prepare(&[oracle.coming])?;
+            oracle.checker.pool.prepare(&[oracle.coming])?;
         }
     }
     Ok(())
@@ -132,7 +113,7 @@ impl JudgeServer {
         // This machine's folders are no part of the contract.
         let described = Task {
             include: archive.task.include.clone(),
-            ..Task::clone(&oracle.rig.bench.task)
+            ..Task::clone(&oracle.checker.testbed.task)
         };
         let opened = Opened {
             site: Arc::new(Site {
@@ -146,7 +127,7 @@ impl JudgeServer {
             },
             described: Some(Arc::new(described)).filter(|described| *described != archive.task),
         };
-        oracle.rig.pool.prepare(&[oracle.coming])?;
+        oracle.checker.pool.prepare(&[oracle.coming])?;
         Ok((oracle, opened))
     }
 
@@ -187,7 +168,7 @@ impl JudgeServer {
             pins: Default::default(),
         };
         let describer = python::describe(Arc::make_mut(&mut task), &setup)?;
-        Bench::check_room(&task, &facts)?;
+        Testbed::check_room(&task, &facts)?;
         let builder = Builder::new(&task, toolchain, &facts.architecture, limits, &scratch)?;
         let (operations, programs) = std::thread::scope(|scope| {
             let programs = scope.spawn(|| Programs::build(&task, &builder));
@@ -219,28 +200,27 @@ impl JudgeServer {
         } else {
             Host::Native
         };
-        let mut rig = Rig::new(
-            Bench::new(task, Rc::new(device), no_race)?,
+        let mut checker = Checker::new(
+            Testbed::new(task, Rc::new(device), no_race)?,
             programs,
             setup.clone(),
         )?;
         if let Some(worker) = describer {
-            rig.referee.adopt(worker)?;
+            checker.reference.adopt(worker)?;
         }
         Ok(Self {
             opponents: None,
             sieve: None,
-            rig,
+            checker,
             builder,
             setup,
             coming,
-            hidden: HashMap::new(),
             generalities: HashMap::new(),
         })
     }
 
     fn environment(&self) -> Environment {
-        let mut device = self.rig.bench.device.facts().clone();
+        let mut device = self.checker.testbed.device.facts().clone();
         let compilers: &[_] = match device.target {
             Target::Cpu => &[Compiler::C, Compiler::Cpp],
             Target::Cuda => &[Compiler::Nvrtc, Compiler::Nvcc, Compiler::Cpp],
@@ -271,10 +251,26 @@ impl JudgeServer {
         Ok(match job {
             Job::Judge(evaluation) => Outcome::Verdict(Box::new(self.judge(&evaluation)?)),
             Job::Build { candidate } => Outcome::Built(Stop::split(self.build(&candidate))?),
-            Job::Profile(profile_request) => {
-                Outcome::Profiled(Box::new(Stop::split(self.profile(&profile_request))?))
+            Job::Profile(request) => {
+                let mut profiler = Profiler {
+                    checker: &mut self.checker,
+                    builder: &self.builder,
+                };
+                Outcome::Profiled(Box::new(Stop::split(profiler.run(&request))?))
             }
-            Job::Screen(sweep_request) => Outcome::Trials(self.screen(sweep_request)?),
+            Job::Screen(request) => {
+                self.coming = if request.candidate.is_python() {
+                    Host::Python
+                } else {
+                    Host::Native
+                };
+                let mut sweep = Sweep {
+                    checker: &mut self.checker,
+                    builder: &self.builder,
+                    cache: &mut self.sieve,
+                };
+                Outcome::Trials(sweep.run(request)?)
+            }
         })
     }
 }
