@@ -7,15 +7,16 @@ use crate::stats::{self, Estimate};
 
 /// The chance that an interval misses the true ratio.
 const RISK: f64 = 0.001;
-/// The least difference that is called one.
+/// The smallest relative difference that is reported as one.
 const MIN_DIFFERENCE: f64 = 0.005;
-/// The most of a workload's time that is put down to noise.
+/// The largest slowdown of a workload that may be put down to noise.
 const MAX_NOISE: f64 = 0.1;
-const FEWEST_ROUNDS: usize = 12;
+const MIN_ROUNDS: usize = 12;
 const MAX_ROUNDS: usize = 200;
-/// A GPU's clocks do not slow a kernel by as much as this, and sharing it with another process at
-/// least doubles its time.
-const HELD_UP: f64 = 1.5;
+/// A block that takes this many times as long as the fastest was interrupted. Changes in a GPU's
+/// clocks slow a kernel by less, and sharing the GPU with another process at least doubles its
+/// time.
+const INTERRUPTED_FACTOR: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
@@ -36,7 +37,8 @@ pub enum Method {
     Eager,
 }
 
-/// Seconds a call. The entries at one index were taken in one round, in random order.
+/// The seconds of one call, in each round. The entries at one index were taken in the same round,
+/// in random order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Samples {
     pub best: Vec<f64>,
@@ -46,63 +48,88 @@ pub struct Samples {
 }
 
 impl Samples {
-    /// The logarithm of how many times faster than the best `side` is.
-    fn gain(&self, side: &[f64]) -> Estimate {
-        Estimate::trimmed(
-            self.best
-                .iter()
-                .zip(side)
-                .map(|(best, side)| (best / side).ln()),
-        )
+    pub fn best_median(&self) -> f64 {
+        stats::median(self.best.iter().copied())
     }
 
-    /// How far the control, which ought to show no difference, was out. If that was more than
-    /// noise, the machine is biased, and the most that the bias can be is taken.
+    pub fn candidate_median(&self) -> f64 {
+        stats::median(self.candidate.iter().copied())
+    }
+
+    /// The candidate against the best, as if this were the task's only workload.
+    pub fn ratio(&self) -> Ratio {
+        Ratio::decide(self.candidate_gain(), self.bias(), RISK)
+    }
+
+    /// The control's speedup over the best, which would be 1 on a perfect machine.
+    pub fn control_speedup(&self) -> f64 {
+        self.control_gain().value.exp()
+    }
+
+    /// The logarithm of the candidate's speedup.
+    fn candidate_gain(&self) -> Estimate {
+        paired_gain(&self.best, &self.candidate)
+    }
+
+    /// The logarithm of the control's speedup.
+    fn control_gain(&self) -> Estimate {
+        paired_gain(&self.best, &self.control)
+    }
+
+    /// The measurement's own error, as the control shows it. If the control differs from the best
+    /// by more than noise, the machine is biased, and this is the most that the bias can be.
     fn bias(&self) -> f64 {
-        let control = self.gain(&self.control);
-        let (seen, margin) = (control.value.abs(), control.margin(RISK));
+        let control = self.control_gain();
+        let seen = control.value.abs();
+        let margin = control.margin(RISK);
         if seen > margin { seen + margin } else { seen }
     }
 
     /// Whether the best and its control differ beyond doubt, and by enough to hide a small gain.
     pub fn is_biased(&self) -> bool {
-        let control = self.gain(&self.control);
+        let control = self.control_gain();
         control.value.abs() > control.margin(RISK).max(MIN_DIFFERENCE / 2.0)
     }
 
-    /// Whether the kernel to beat was held up more often than trimming makes up for. Only in a
-    /// graph is it steady enough to tell.
+    /// Whether the best kernel was interrupted more often than trimming makes up for. Only in a
+    /// CUDA graph are its times steady enough to tell.
     pub fn were_disturbed(&self, method: Method) -> bool {
         let times = || self.best.iter().chain(&self.control).copied();
-        let least = times().fold(f64::MAX, f64::min);
-        let held_up = times().filter(|time| *time > HELD_UP * least).count();
-        method == Method::Graph && held_up as f64 > stats::TRIM * times().count() as f64
+        let threshold = INTERRUPTED_FACTOR * times().fold(f64::MAX, f64::min);
+        let interrupted = times().filter(|time| *time > threshold).count();
+        method == Method::Graph && interrupted as f64 > stats::TRIM * times().count() as f64
     }
 
-    /// Whether they show a difference that would count, too faintly to call it.
-    pub fn deserve_more_time(&self) -> bool {
-        let gain = self.gain(&self.candidate);
-        gain.value.abs() >= MIN_DIFFERENCE
-            && Ratio::decide(gain, self.bias(), RISK).speed == Speed::Unresolved
+    /// Whether they show a difference that would count, but with too much noise to be sure of it.
+    pub fn is_inconclusive(&self) -> bool {
+        self.candidate_gain().value.abs() >= MIN_DIFFERENCE
+            && self.ratio().speed == Speed::Unresolved
     }
 
-    /// How many rounds to take after these, the pilot, where time allows `affordable`.
+    /// How many rounds to run after these samples, the pilot, if there is time for `affordable`.
     ///
-    /// The number is fixed beforehand and the pilot is thrown away: stopping as soon as an interval
-    /// looks good would make it miss more often than it says.
+    /// The number is fixed beforehand and the pilot is thrown away. Stopping as soon as an interval
+    /// looks good would make it miss the true ratio more often than it says.
     pub fn rounds_after_pilot(&self, affordable: usize) -> usize {
-        let gain = self.gain(&self.candidate);
-        let noise = gain
-            .standard_error
-            .max(self.gain(&self.control).standard_error);
-        let deviation = noise * (self.best.len() as f64).sqrt();
+        let gain = self.candidate_gain();
+        let standard_error = gain.standard_error.max(self.control_gain().standard_error);
+        let deviation = standard_error * (self.best.len() as f64).sqrt();
+        // A large difference needs only a rough figure, and a small one must be told from none.
         let wanted_margin = (gain.value.abs() / 8.0).max(MIN_DIFFERENCE / 3.0);
+        // At `RISK`, a margin is about four standard errors.
         let needed = (4.0 * deviation / wanted_margin).powi(2) as usize;
-        needed.min(affordable).clamp(FEWEST_ROUNDS, MAX_ROUNDS)
+        needed.min(affordable).clamp(MIN_ROUNDS, MAX_ROUNDS)
     }
 }
 
-/// How many times faster the candidate is, and what that amounts to.
+/// The logarithm of how many times faster `other` is than `best`. Taking the ratio within each
+/// round cancels any drift that both share.
+fn paired_gain(best: &[f64], other: &[f64]) -> Estimate {
+    let rounds = best.iter().zip(other);
+    Estimate::trimmed(rounds.map(|(best, other)| (best / other).ln()))
+}
+
+/// How many times faster the candidate is, with a confidence interval and the conclusion from it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ratio {
     pub speed: Speed,
@@ -111,16 +138,17 @@ pub struct Ratio {
 }
 
 impl Ratio {
-    /// The control's `bias` widens the interval.
+    /// `gain` is the logarithm of the speedup. The control's `bias` widens the interval.
     fn decide(gain: Estimate, bias: f64, risk: f64) -> Self {
         let margin = gain.margin(risk) + bias;
-        let (low, high) = (gain.value - margin, gain.value + margin);
-        let least = MIN_DIFFERENCE.ln_1p();
-        let speed = if low > 0.0 && gain.value >= least {
+        let low = gain.value - margin;
+        let high = gain.value + margin;
+        let threshold = MIN_DIFFERENCE.ln_1p();
+        let speed = if low > 0.0 && gain.value >= threshold {
             Speed::Faster
-        } else if high < 0.0 && gain.value <= -least {
+        } else if high < 0.0 && gain.value <= -threshold {
             Speed::Slower
-        } else if -least < low && high < least {
+        } else if -threshold < low && high < threshold {
             Speed::Same
         } else {
             Speed::Unresolved
@@ -149,7 +177,7 @@ impl std::fmt::Display for Ratio {
     }
 }
 
-/// What was observed on one workload.
+/// What was measured on one workload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Race {
     pub name: String,
@@ -173,9 +201,25 @@ pub struct WorkloadResult {
     pub race: Race,
 }
 
+impl WorkloadResult {
+    fn of(race: Race, risk: f64) -> Self {
+        let samples = &race.samples;
+        let ratio = Ratio::decide(samples.candidate_gain(), samples.bias(), risk);
+        let best_seconds = samples.best_median();
+        Self {
+            ratio,
+            best_seconds,
+            candidate_seconds: best_seconds / ratio.speedup,
+            control: samples.control_speedup(),
+            race,
+        }
+    }
+}
+
+/// A candidate against the best kernel, on all of a task's workloads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
-    /// Of the time for all workloads, each counted as often as its weight says.
+    /// The ratio of the total times, in which each workload counts as often as its weight says.
     #[serde(flatten)]
     pub ratio: Ratio,
     pub workloads: Vec<WorkloadResult>,
@@ -188,41 +232,12 @@ impl Comparison {
     pub fn of(races: Vec<Race>, allow_slower: f64) -> Self {
         // Each workload gets a chance to look slower by luck, so each is tested more strictly.
         let risk_each = RISK / races.len() as f64;
-        let gains: Vec<Estimate> = races
-            .iter()
-            .map(|race| race.samples.gain(&race.samples.candidate))
+        let workloads: Vec<_> = races
+            .into_iter()
+            .map(|race| WorkloadResult::of(race, risk_each))
             .collect();
-        let result = |(race, gain): (Race, &Estimate)| {
-            let best_seconds = stats::median(race.samples.best.iter().copied());
-            WorkloadResult {
-                ratio: Ratio::decide(*gain, race.samples.bias(), risk_each),
-                best_seconds,
-                candidate_seconds: best_seconds / gain.value.exp(),
-                control: race.samples.gain(&race.samples.control).value.exp(),
-                race,
-            }
-        };
-        let workloads: Vec<WorkloadResult> = races.into_iter().zip(&gains).map(result).collect();
-
-        // A workload's error counts by its share of the candidate's time.
-        let before = weighted_mean(&workloads, |workload| workload.best_seconds);
-        let after = weighted_mean(&workloads, |workload| workload.candidate_seconds);
-        let total_weight: f64 = workloads.iter().map(|workload| workload.race.weight).sum();
-        let share = |workload: &WorkloadResult| {
-            workload.race.weight / total_weight * workload.candidate_seconds / after
-        };
-        let parts: Vec<(f64, Estimate)> = workloads.iter().map(share).zip(gains).collect();
-        let bias = workloads
-            .iter()
-            .map(|workload| share(workload) * workload.race.samples.bias())
-            .sum();
-        let ratio = Ratio::decide(
-            Estimate::combined((before / after).ln(), &parts),
-            bias,
-            RISK,
-        );
         Self {
-            ratio,
+            ratio: overall_ratio(&workloads),
             workloads,
             allow_slower,
         }
@@ -238,8 +253,9 @@ impl Comparison {
         weighted_mean(&self.workloads, |workload| workload.candidate_seconds)
     }
 
-    /// Those that are slower than the task allows. The estimate decides, and not the interval's
-    /// kinder end: a wide interval excuses only a slowdown that is both small and in doubt.
+    /// The workloads that are slower than the task allows. The estimate decides, and not the
+    /// interval's better end, so a wide interval excuses only a slowdown that is both small and in
+    /// doubt.
     pub fn slower_workloads(&self) -> impl Iterator<Item = &WorkloadResult> {
         self.workloads.iter().filter(|workload| {
             let slowdown = 1.0 / workload.ratio.speedup - 1.0;
@@ -250,36 +266,50 @@ impl Comparison {
 
     /// The names of [`Self::slower_workloads`], if there are any.
     pub fn slower_names(&self) -> Option<String> {
-        let names = Vec::from_iter(
-            self.slower_workloads()
-                .map(|workload| workload.race.name.as_str()),
-        );
-        Some(names.join("; ")).filter(|_| !names.is_empty())
+        let slower = self.slower_workloads();
+        let names: Vec<&str> = slower.map(|workload| workload.race.name.as_str()).collect();
+        (!names.is_empty()).then(|| names.join("; "))
     }
 
-    /// Whether these races, of each kernel against the one before, leave the last near or past
-    /// `allow_slower` against the first.
+    /// `steps` compare each kernel of a chain with the one before. Returns whether, on some
+    /// workload, they add up to a slowdown that is near or past `allow_slower`.
     pub fn may_add_up_to_too_slow(steps: &[&Self]) -> bool {
         let Some(last) = steps.last() else {
             return false;
         };
-        (0..last.workloads.len()).any(|place| {
-            let each = steps.iter().filter_map(|step| step.workloads.get(place));
-            let speedup: f64 = each.map(|workload| workload.ratio.speedup).product();
+        (0..last.workloads.len()).any(|index| {
+            let results = steps.iter().filter_map(|step| step.workloads.get(index));
+            let speedup: f64 = results.map(|workload| workload.ratio.speedup).product();
             speedup * (1.0 + last.allow_slower) < 1.0 + MAX_NOISE
         })
     }
 
     pub fn was_disturbed(&self) -> bool {
-        self.workloads
-            .iter()
-            .any(|workload| workload.race.samples.were_disturbed(workload.race.method))
+        let mut races = self.workloads.iter().map(|workload| &workload.race);
+        races.any(|race| race.samples.were_disturbed(race.method))
     }
 
     /// Faster on the whole, and nowhere slower than the task allows.
     pub fn is_win(&self) -> bool {
         self.ratio.speed == Speed::Faster && self.slower_workloads().next().is_none()
     }
+}
+
+/// The ratio of the weighted times. Each workload's error counts by its share of the candidate's.
+fn overall_ratio(workloads: &[WorkloadResult]) -> Ratio {
+    let best = weighted_mean(workloads, |workload| workload.best_seconds);
+    let candidate = weighted_mean(workloads, |workload| workload.candidate_seconds);
+    let total_weight: f64 = workloads.iter().map(|workload| workload.race.weight).sum();
+    let mut parts = Vec::new();
+    let mut bias = 0.0;
+    for workload in workloads {
+        let race = &workload.race;
+        let share = race.weight / total_weight * workload.candidate_seconds / candidate;
+        parts.push((share, race.samples.candidate_gain()));
+        bias += share * race.samples.bias();
+    }
+    let gain = Estimate::combined((best / candidate).ln(), &parts);
+    Ratio::decide(gain, bias, RISK)
 }
 
 fn weighted_mean(workloads: &[WorkloadResult], of: fn(&WorkloadResult) -> f64) -> f64 {
@@ -336,26 +366,96 @@ mod tests {
         called.count() as f64 / 500.0
     }
 
+    /// A race with no noise, whose control equals the best.
+    fn exact_race(weight: f64, best: f64, candidate: f64) -> Race {
+        Race {
+            name: format!("{best} s"),
+            weight,
+            method: Method::Graph,
+            samples: Samples {
+                best: vec![best; MIN_ROUNDS],
+                candidate: vec![candidate; MIN_ROUNDS],
+                control: vec![best; MIN_ROUNDS],
+            },
+            host_seconds: None,
+        }
+    }
+
+    fn repeatable() -> ProptestConfig {
+        ProptestConfig {
+            cases: 64,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        }
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(repeatable())]
 
         #[test]
-        fn the_unit_of_time_and_the_order_of_rounds_do_not_matter(seed: u64, speedup in 0.5..2.0, exponent in -20..20) {
+        fn the_unit_of_time_and_the_order_of_rounds_do_not_matter(
+            seed: u64,
+            speedup in 0.5..2.0,
+            exponent in -20..20,
+        ) {
             let first = race(&mut StdRng::seed_from_u64(seed), 1.0, 1e-5, speedup, 1.0);
-            let changed = |times: &[f64]| times.iter().rev().map(|time| time * 2f64.powi(exponent)).collect();
-            let Samples { best, candidate, control } = &first.samples;
-            let samples = Samples { best: changed(best), candidate: changed(candidate), control: changed(control) };
-            let second = Race { samples, ..first.clone() };
-            prop_assert_eq!(Comparison::of(vec![first], 0.0).ratio, Comparison::of(vec![second], 0.0).ratio);
+            let mut second = first.clone();
+            let Samples { best, candidate, control } = &mut second.samples;
+            for times in [best, candidate, control] {
+                *times = times.iter().rev().map(|time| time * 2f64.powi(exponent)).collect();
+            }
+            let ratio = |race| Comparison::of(vec![race], 0.0).ratio;
+            prop_assert_eq!(ratio(first), ratio(second));
         }
 
         #[test]
-        fn no_difference_is_called_in_the_wrong_direction(seed: u64, speedup in 0.9..1.1, control in 0.97..1.03) {
+        fn no_difference_is_called_in_the_wrong_direction(
+            seed: u64,
+            speedup in 0.9..1.1,
+            control in 0.97..1.03,
+        ) {
             let race = race(&mut StdRng::seed_from_u64(seed), 1.0, 1e-5, speedup, control);
-            let Ratio { speed, speedup: seen, interval: [low, high] } = Comparison::of(vec![race], 0.0).ratio;
-            prop_assert!(low <= seen && seen <= high);
-            prop_assert_ne!(speed, if speedup > 1.0 { Speed::Slower } else { Speed::Faster });
+            let ratio = Comparison::of(vec![race], 0.0).ratio;
+            let [low, high] = ratio.interval;
+            prop_assert!(low <= ratio.speedup && ratio.speedup <= high);
+            let wrong = if speedup > 1.0 { Speed::Slower } else { Speed::Faster };
+            prop_assert_ne!(ratio.speed, wrong);
         }
+    }
+
+    #[test]
+    fn the_interval_is_students_t_on_the_trimmed_log_ratios() {
+        let log_ratios = [0.1, 0.2, 0.3, 0.4, 9.0];
+        let samples = Samples {
+            best: log_ratios.map(f64::exp).into(),
+            candidate: vec![1.0; 5],
+            control: log_ratios.map(f64::exp).into(),
+        };
+        // With 2 degrees of freedom, t exceeds 31.599 in magnitude once in 1000.
+        let margin = 31.599 * (0.04f64 / 6.0).sqrt();
+        let ratio = samples.ratio();
+        let [low, high] = ratio.interval.map(f64::ln);
+        assert!((low - (0.3 - margin)).abs() < 1e-4, "{low}");
+        assert!((high - (0.3 + margin)).abs() < 1e-4, "{high}");
+        assert_eq!(ratio.speed, Speed::Unresolved);
+    }
+
+    #[test]
+    fn a_workload_counts_by_its_weight_times_its_time() {
+        let races = vec![exact_race(3.0, 2.0, 1.0), exact_race(1.0, 4.0, 5.0)];
+        let comparison = Comparison::of(races, 0.0);
+        let expected = (3.0 * 2.0 + 4.0) / (3.0 * 1.0 + 5.0);
+        assert!((comparison.ratio.speedup - expected).abs() < 1e-12);
+        assert_eq!(comparison.best_seconds(), 2.5);
+        assert_eq!(comparison.slower_names().as_deref(), Some("4 s"));
+    }
+
+    #[test]
+    fn slowdowns_that_each_step_allows_can_add_up_to_too_much() {
+        let step = &Comparison::of(vec![exact_race(1.0, 1.0, 1.2)], 0.5);
+        assert!(!Comparison::may_add_up_to_too_slow(&[step]));
+        assert!(Comparison::may_add_up_to_too_slow(&[step, step]));
     }
 
     #[test]
@@ -380,18 +480,20 @@ mod tests {
     #[test]
     fn a_burst_of_other_work_shows_in_the_kernel_to_beat() {
         let mut samples = race(&mut StdRng::seed_from_u64(10), 1.0, 1e-3, 7.0, 1.0).samples;
-        samples.candidate[..30]
-            .iter_mut()
-            .for_each(|time| *time *= 3.0);
+        let interrupt = |times: &mut [f64]| {
+            for time in times {
+                *time *= 3.0;
+            }
+        };
+        interrupt(&mut samples.candidate[..30]);
         assert!(
             !samples.were_disturbed(Method::Graph),
             "drift, a few interruptions and the candidate do not count"
         );
-        samples.best[20..40]
-            .iter_mut()
-            .chain(&mut samples.control[20..40])
-            .for_each(|time| *time *= 3.0);
-        assert!(samples.were_disturbed(Method::Graph) && !samples.were_disturbed(Method::Eager));
+        interrupt(&mut samples.best[20..40]);
+        interrupt(&mut samples.control[20..40]);
+        assert!(samples.were_disturbed(Method::Graph));
+        assert!(!samples.were_disturbed(Method::Eager));
     }
 
     #[test]
@@ -447,6 +549,7 @@ mod tests {
                 .samples
                 .rounds_after_pilot(150)
         };
-        assert_eq!((rounds(2.0), rounds(1.0)), (FEWEST_ROUNDS, 150));
+        assert_eq!(rounds(2.0), MIN_ROUNDS);
+        assert_eq!(rounds(1.0), 150);
     }
 }

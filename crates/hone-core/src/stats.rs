@@ -2,10 +2,11 @@
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-/// The share cut from each end. Interruptions spoil a few samples by a lot, and would drag a mean.
+/// The share of the samples that is cut from each end. Interruptions make a few samples far too
+/// long, which would drag a plain mean.
 pub(crate) const TRIM: f64 = 0.2;
 
-/// A location, and how well it is known.
+/// An estimate of a mean, and how well it is known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub value: f64,
@@ -39,11 +40,12 @@ impl Estimate {
         let variance = |(factor, part): &(f64, Self)| (factor * part.standard_error).powi(2);
         let total: f64 = parts.iter().map(variance).sum();
         // Welch and Satterthwaite's approximation.
-        let spread: f64 = parts
-            .iter()
-            .map(|part| (variance(part) / total).powi(2) / part.1.degrees_of_freedom)
-            .sum();
-        let degrees_of_freedom = if spread > 0.0 { 1.0 / spread } else { 1.0 };
+        let mut inverse = 0.0;
+        for part @ (_, estimate) in parts {
+            inverse += (variance(part) / total).powi(2) / estimate.degrees_of_freedom;
+        }
+        // With no variance at all, `inverse` is NaN.
+        let degrees_of_freedom = if inverse > 0.0 { 1.0 / inverse } else { 1.0 };
         Self {
             value,
             standard_error: total.sqrt(),
@@ -92,6 +94,29 @@ mod tests {
             }
         );
         assert!((estimate.margin(0.05) / estimate.standard_error - 4.303).abs() < 1e-3);
+    }
+
+    #[test]
+    fn independent_errors_add_in_quadrature_and_pool_their_degrees_of_freedom() {
+        let part = Estimate {
+            value: 0.0,
+            standard_error: 2.0,
+            degrees_of_freedom: 5.0,
+        };
+        let sum = Estimate::combined(1.0, &[(0.5, part); 4]);
+        assert_eq!(sum.standard_error, 2.0);
+        assert!((sum.degrees_of_freedom - 20.0).abs() < 1e-12);
+    }
+
+    #[test]
+    fn samples_with_no_noise_have_no_margin() {
+        let exact = Estimate::trimmed([3.0; 12]);
+        assert_eq!(Estimate::combined(3.0, &[(1.0, exact)]).margin(0.001), 0.0);
+    }
+
+    #[test]
+    fn the_median_of_an_even_count_lies_between_the_middle_two() {
         assert_eq!(median([4.0, 1.0, 2.0, 3.0]), 2.5);
+        assert_eq!(median([4.0, 1.0, 2.0]), 2.0);
     }
 }
