@@ -1,8 +1,8 @@
 //! Memory, loading, launching and timing, on CUDA and on the CPU. All of `hone`'s `unsafe` is here.
 //!
 //! The crate has two halves that never share a process. [`Device`] is the judge server's: it owns
-//! buffers, writes inputs and sums up differences. [`host::Host`] is a worker's: it maps the judge
-//! server's buffers and runs code that nobody has read.
+//! buffers, writes inputs and sums up differences. [`host::NativeHost`] is a worker's: it maps the
+//! judge server's buffers and runs untrusted code.
 //!
 //! CUDA is loaded at run time, so one binary builds and starts without it. The price is that a
 //! missing library or symbol panics inside cudarc; every way in goes through [`cuda::probe`] first.

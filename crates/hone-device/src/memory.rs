@@ -49,7 +49,7 @@ impl Buffer {
         }
     }
 
-    /// Zeroed.
+    /// The buffer is zeroed.
     pub fn cpu(bytes: usize) -> Result<Self> {
         let what = format!("reserving {} of memory", text::size(bytes as u64));
         let file =
@@ -64,7 +64,7 @@ impl Buffer {
 
     fn map(file: OwnedFd, bytes: usize) -> Result<Self> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks the address, so nothing that is in use is replaced.
+        // SAFETY: Linux picks the address, so nothing that is in use is replaced.
         let address = unsafe {
             rustix::mm::mmap(
                 std::ptr::null_mut(),
@@ -75,55 +75,44 @@ impl Buffer {
                 0,
             )
         };
-        Ok(Self::new(
-            address.doing("mapping shared memory")? as u64,
-            bytes,
-            Backing::Cpu(file),
-        ))
+        let address = address.doing("mapping shared memory")?;
+        Ok(Self::new(address as u64, bytes, Backing::Cpu(file)))
     }
 
-    /// Not initialised.
+    /// The buffer is not initialised.
     pub(crate) fn cuda(_: &Context, bytes: usize) -> Result<Self> {
         // SAFETY: a context is current, and the memory is only ever reached through the driver.
         let address = unsafe { result::malloc_sync(bytes.max(1).next_multiple_of(CUDA_PAGE)) };
-        let address = address.explained(&format!(
-            "reserving {} on the GPU",
-            text::size(bytes as u64)
-        ));
-        let address = address.map_err(|error| {
-            error.hint("stop other programs on this GPU, or use smaller workloads")
-        })?;
+        let action = format!("reserving {} on the GPU", text::size(bytes as u64));
+        let hint = "stop other programs on this GPU, or use smaller workloads";
+        let address = address
+            .explained(&action)
+            .map_err(|error| error.hint(hint))?;
         HELD_ON_THE_GPU.fetch_add(bytes, Ordering::Relaxed);
         Ok(Self::new(address, bytes, Backing::Cuda))
     }
 
-    /// The bytes of all that this process has allocated there.
+    /// The total size of the GPU buffers that this process has allocated and not yet dropped.
     pub fn held_on_the_gpu() -> usize {
         HELD_ON_THE_GPU.load(Ordering::Relaxed)
     }
 
+    /// What another process needs in order to map this buffer, and on the CPU its descriptor.
     pub fn share(&self) -> Result<(Share, Option<BorrowedFd<'_>>)> {
+        let mut share = Share {
+            bytes: self.bytes,
+            cuda_handle: None,
+        };
         if let Backing::Cpu(file) = &self.backing {
-            return Ok((
-                Share {
-                    bytes: self.bytes,
-                    cuda_handle: None,
-                },
-                Some(file.as_fd()),
-            ));
+            return Ok((share, Some(file.as_fd())));
         }
         let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
         // SAFETY: the address is the base of a live allocation.
         unsafe { sys::cuIpcGetMemHandle(&mut handle, self.address) }
             .result()
             .explained("sharing GPU memory")?;
-        Ok((
-            Share {
-                bytes: self.bytes,
-                cuda_handle: Some(handle.reserved.map(|byte| byte as u8).to_vec()),
-            },
-            None,
-        ))
+        share.cuda_handle = Some(handle.reserved.map(|byte| byte as u8).to_vec());
+        Ok((share, None))
     }
 
     pub(crate) fn import(
@@ -147,7 +136,7 @@ impl Buffer {
                 let opened = unsafe { sys::cuIpcOpenMemHandle_v2(&mut address, handle, flags) };
                 opened
                     .result()
-                    .explained("mapping the oracle's GPU memory")?;
+                    .explained("mapping the judge server's GPU memory")?;
                 Ok(Self::new(address, share.bytes, Backing::CudaImported))
             }
             _ => Err(Error::machine(
@@ -170,10 +159,9 @@ impl Buffer {
 
     /// The address of `bytes` bytes at `offset`. Every access is checked here.
     pub(crate) fn address(&self, offset: usize, bytes: usize) -> u64 {
+        let end = offset.checked_add(bytes);
         assert!(
-            offset
-                .checked_add(bytes)
-                .is_some_and(|end| end <= self.bytes),
+            end.is_some_and(|end| end <= self.bytes),
             "a range past the end of its buffer"
         );
         self.address + offset as u64
@@ -207,14 +195,15 @@ impl Buffer {
 
     /// Copies the first `bytes` bytes of a buffer on either device.
     pub fn copy_from(&self, other: &Self, bytes: usize) -> Result<()> {
-        let (to, from) = (self.address(0, bytes), other.address(0, bytes));
+        let to = self.address(0, bytes);
+        let from = other.address(0, bytes);
         match (self.target(), other.target()) {
             // SAFETY: both ranges are inside their mappings.
             (Target::Cpu, Target::Cpu) => unsafe {
                 (to as *mut u8).copy_from(from as *const u8, bytes)
             },
-            // SAFETY: both ranges are in bounds, and with unified addressing the driver tells their
-            // kinds.
+            // SAFETY: both ranges are in bounds, and with unified addressing the driver knows which
+            // device each is on.
             _ => unsafe { sys::cuMemcpy(to, from, bytes) }
                 .result()
                 .explained("copying to or from the GPU")?,

@@ -1,119 +1,102 @@
-//! Workers for candidates, started before they are needed.
+//! A pool of workers for candidates, started before they are needed.
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hone_build::{Host, Judged, Program};
 use hone_core::Result;
-use hone_device::host::Block;
 
+pub use self::{KernelRunner as Side, WorkerPool as Pool};
 use crate::testbed::{Problem, Testbed};
-use crate::worker::{Request, Setup, Starting, Timed, Worker};
+use crate::worker::{StartingWorker, Worker, WorkerConfig};
 
-pub struct Pool {
-    setup: Setup,
-    starting: Vec<(Host, Starting)>,
-    ready: Vec<(Host, Worker)>,
-    testbed: Rc<Testbed>,
-}
-
-/// One side of a comparison: a program, and the worker that has it.
-pub struct Side {
+/// A program, and the worker that runs it.
+pub struct KernelRunner {
     pub program: Arc<Program>,
     pub worker: Worker,
-    /// It has been found that it cannot be captured in a graph.
+    /// The program has turned out not to be capturable in a CUDA graph.
     pub needs_eager_calls: bool,
 }
 
-impl Side {
-    pub fn run(&mut self, problem: &Problem, block: Block) -> Judged<Timed> {
-        self.worker.run(problem.call(&self.program), block)
-    }
-
-    /// Asks something that calls the kernel.
-    pub fn ask(
-        &mut self,
-        problem: &Problem,
-        request: impl FnOnce(u32) -> Request,
-    ) -> Judged<serde_json::Value> {
-        self.worker
-            .ask_of_kernel(problem.call(&self.program), request)
+impl KernelRunner {
+    /// Makes one checked call, on the first slot.
+    pub fn call_once(&mut self, problem: &Problem) -> Judged<()> {
+        self.worker.call_once(problem.call(&self.program))
     }
 }
 
-impl Pool {
-    pub fn new(testbed: Rc<Testbed>, setup: Setup) -> Self {
+// The workers come first, so that they are dropped before the buffers that they have mapped.
+pub struct WorkerPool {
+    starting: Vec<(Host, StartingWorker)>,
+    ready: Vec<(Host, Worker)>,
+    config: WorkerConfig,
+    testbed: Rc<Testbed>,
+}
+
+impl WorkerPool {
+    pub fn new(testbed: Rc<Testbed>, config: WorkerConfig) -> Self {
         Self {
-            setup,
             starting: Vec::new(),
             ready: Vec::new(),
+            config,
             testbed,
         }
     }
 
-    /// How long a busy GPU is waited for.
-    pub fn patience(&self) -> Duration {
-        self.setup.limits.call.saturating_mul(6)
-    }
-
-    /// Has a worker ready, or on its way, for each of `hosts`.
-    pub fn prepare(&mut self, hosts: &[Host]) -> Result<()> {
-        for &host in hosts {
-            let had = self
-                .starting
-                .iter()
-                .map(|(kind, _)| kind)
-                .chain(self.ready.iter().map(|(kind, _)| kind));
-            if had.filter(|kind| **kind == host).count()
-                < hosts.iter().filter(|kind| **kind == host).count()
-            {
-                self.starting
-                    .push((host, Starting::new(host, &self.testbed.slots, &self.setup)?));
+    /// Starts workers until there is one, ready or starting, for each entry of `kinds`.
+    pub fn prestart(&mut self, kinds: &[Host]) -> Result<()> {
+        for &kind in kinds {
+            let wanted = kinds.iter().filter(|other| **other == kind).count();
+            if count(&self.starting, kind) + count(&self.ready, kind) < wanted {
+                self.starting.push((kind, self.start(kind)?));
             }
         }
         Ok(())
     }
 
-    /// Waits for those on their way. It must precede any timing: a GPU that is opening a context is
-    /// not idle.
-    pub fn settle(&mut self) -> Result<()> {
-        for (host, starting) in self.starting.drain(..) {
-            self.ready.push((host, starting.ready()?));
+    /// Waits for the workers that are starting. This must come before any timing, because a GPU
+    /// that is opening a context is not idle.
+    pub fn wait_for_startup(&mut self) -> Result<()> {
+        for (kind, worker) in self.starting.drain(..) {
+            self.ready.push((kind, worker.ready()?));
         }
         Ok(())
     }
 
-    /// A worker that has run nothing yet.
-    pub fn side(&mut self, program: &Arc<Program>) -> Result<Side> {
-        let host = program.host();
-        self.prepare(&[host])?;
-        let worker = match (take(&mut self.ready, host), &mut self.starting) {
-            (Some(worker), _) => worker,
-            (None, starting) => take(starting, host)
-                .expect("one was just prepared")
-                .ready()?,
+    /// A runner whose worker has run nothing yet.
+    pub fn runner(&mut self, program: &Arc<Program>) -> Result<KernelRunner> {
+        let kind = program.host();
+        let worker = if let Some(worker) = take_oldest(&mut self.ready, kind) {
+            worker
+        } else if let Some(worker) = take_oldest(&mut self.starting, kind) {
+            worker.ready()?
+        } else {
+            self.start(kind)?.ready()?
         };
-        Ok(Side {
+        Ok(KernelRunner {
             program: Arc::clone(program),
             worker,
             needs_eager_calls: false,
         })
     }
 
-    /// Gives `side` a new worker if its own has failed.
-    pub fn revive(&mut self, side: &mut Side) -> Result<()> {
-        if side.worker.is_spoilt() {
-            *side = self.side(&side.program)?;
+    pub fn restart_if_dead(&mut self, runner: &mut KernelRunner) -> Result<()> {
+        if runner.worker.is_dead() {
+            *runner = self.runner(&runner.program)?;
         }
         Ok(())
     }
+
+    fn start(&self, kind: Host) -> Result<StartingWorker> {
+        StartingWorker::new(kind, &self.testbed.slots, &self.config)
+    }
 }
 
-/// The oldest of this kind.
-fn take<T>(workers: &mut Vec<(Host, T)>, host: Host) -> Option<T> {
-    workers
-        .iter()
-        .position(|(kind, _)| *kind == host)
-        .map(|place| workers.remove(place).1)
+fn count<T>(workers: &[(Host, T)], kind: Host) -> usize {
+    workers.iter().filter(|(other, _)| *other == kind).count()
+}
+
+fn take_oldest<T>(workers: &mut Vec<(Host, T)>, kind: Host) -> Option<T> {
+    let index = workers.iter().position(|(other, _)| *other == kind)?;
+    Some(workers.remove(index).1)
 }

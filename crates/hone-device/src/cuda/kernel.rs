@@ -3,15 +3,17 @@
 use std::ffi::{CString, c_void};
 use std::rc::Rc;
 
-use cudarc::driver::sys::{CUfunction_attribute as Attribute, CUlaunchAttributeID as LaunchId};
+use cudarc::driver::sys::CUfunction_attribute::{self, *};
+use cudarc::driver::sys::CUlaunchAttributeID::*;
 use cudarc::driver::{result, sys};
 use hone_core::header::Geometry;
 use hone_core::{Context as _, Error, Result, text};
 
-use super::{Context, Explained};
+use super::context::Context;
+use super::driver::Explained;
 
-/// The largest cluster that needs no permission.
-const PORTABLE_CLUSTER: u64 = 8;
+/// A cluster of more blocks than this needs an opt-in.
+const MAX_PORTABLE_CLUSTER: u64 = 8;
 
 pub struct Module(sys::CUmodule);
 
@@ -49,31 +51,49 @@ pub struct Function {
 }
 
 impl Function {
-    /// Asks for what `geometry` needs beyond the defaults. The driver says only "invalid argument"
-    /// of a launch that is too large, so the usual causes are named here.
-    pub fn allow(&self, context: &Context, geometry: &Geometry) -> Result<()> {
-        let product = |extents: [u32; 3]| {
-            extents
-                .into_iter()
-                .fold(1u64, |all, one| all.saturating_mul(one.into()))
+    /// Checks that the kernel can be launched with `geometry`, and opts in to what that needs
+    /// beyond the defaults.
+    pub fn configure(&self, context: &Context, geometry: &Geometry) -> Result<()> {
+        self.check_limits(context, geometry)?;
+        let dynamic_limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        if u64::from(geometry.shared_bytes) > self.get(dynamic_limit)? {
+            self.set(dynamic_limit, geometry.shared_bytes as i32)?;
+        }
+        let Some(cluster) = geometry.cluster else {
+            return Ok(());
         };
-        let (threads, most_threads) = (
-            product(geometry.block),
-            self.get(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-        );
-        if threads > most_threads {
-            let registers = self.get(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?;
+        let grid = geometry.grid;
+        if !(0..3).all(|axis| grid[axis].is_multiple_of(cluster[axis])) {
             return Err(Error::input(format!(
-                "the block has {threads} threads, and this kernel, at {registers} registers each, \
-                 can have {most_threads}"
+                "the grid {grid:?} is not a multiple of the cluster {cluster:?}"
             )));
         }
-        let shared = u64::from(geometry.shared_bytes)
-            + self.get(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
-        if shared > context.facts().shared_bytes {
-            let (shared, most) = (text::size(shared), text::size(context.facts().shared_bytes));
+        if volume(cluster) > MAX_PORTABLE_CLUSTER {
+            self.set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
+        }
+        Ok(())
+    }
+
+    /// The driver says only "invalid argument" of a launch that is too large, so the usual causes
+    /// are named here.
+    fn check_limits(&self, context: &Context, geometry: &Geometry) -> Result<()> {
+        let threads = volume(geometry.block);
+        let max_threads = self.get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        if threads > max_threads {
+            let registers = self.get(CU_FUNC_ATTRIBUTE_NUM_REGS)?;
             return Err(Error::input(format!(
-                "the block needs {shared} of shared memory, and this GPU has {most}"
+                "the block has {threads} threads, and this kernel, at {registers} registers each, \
+                 can have {max_threads}"
+            )));
+        }
+        let static_shared = self.get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        let shared = u64::from(geometry.shared_bytes) + static_shared;
+        let max_shared = context.facts().shared_bytes;
+        if shared > max_shared {
+            return Err(Error::input(format!(
+                "the block needs {} of shared memory, and this GPU has {}",
+                text::size(shared),
+                text::size(max_shared)
             )));
         }
         if geometry.grid[1].max(geometry.grid[2]) > u32::from(u16::MAX) {
@@ -82,46 +102,19 @@ impl Function {
                 geometry.grid
             )));
         }
-        if geometry.dependent && self.get(Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION)? < 90 {
-            return Err(
-                Error::input("a dependent launch needs compute capability 9.0")
-                    .hint("remove `dependent`"),
-            );
-        }
-        let allowed = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        if u64::from(geometry.shared_bytes) > self.get(allowed)? {
-            self.set(allowed, geometry.shared_bytes as i32)?;
-        }
-        let Some(cluster) = geometry.cluster else {
-            return Ok(());
-        };
-        if geometry
-            .grid
-            .iter()
-            .zip(cluster)
-            .any(|(blocks, each)| !blocks.is_multiple_of(each))
-        {
-            return Err(Error::input(format!(
-                "the grid {:?} is not a multiple of the cluster {cluster:?}",
-                geometry.grid
-            )));
-        }
-        if product(cluster) > PORTABLE_CLUSTER {
-            self.set(
-                Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
-                1,
-            )?;
+        if geometry.dependent && self.get(CU_FUNC_ATTRIBUTE_BINARY_VERSION)? < 90 {
+            return Err(Error::input("PDL needs compute capability 9.0").hint("remove `dependent`"));
         }
         Ok(())
     }
 
-    fn get(&self, attribute: Attribute) -> Result<u64> {
+    fn get(&self, attribute: CUfunction_attribute) -> Result<u64> {
         // SAFETY: the function's module is loaded.
         let value = unsafe { result::function::get_function_attribute(self.raw, attribute) };
         Ok(value.explained("asking about the kernel")? as u64)
     }
 
-    fn set(&self, attribute: Attribute, value: i32) -> Result<()> {
+    fn set(&self, attribute: CUfunction_attribute, value: i32) -> Result<()> {
         // SAFETY: the function's module is loaded.
         unsafe { result::function::set_function_attribute(self.raw, attribute, value) }
             .explained("preparing the launch")
@@ -138,38 +131,7 @@ impl Function {
         stream: sys::CUstream,
         params: &mut [*mut c_void],
     ) -> Result<()> {
-        let attribute = |id, set: &dyn Fn(&mut sys::CUlaunchAttributeValue)| {
-            let mut value = sys::CUlaunchAttributeValue { pad: [0; 64] };
-            set(&mut value);
-            sys::CUlaunchAttribute {
-                id,
-                pad: [0; 4],
-                value,
-            }
-        };
-        let mut attributes = Vec::new();
-        if let Some([x, y, z]) = geometry.cluster {
-            attributes.push(attribute(
-                LaunchId::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                &|value| {
-                    (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = (x, y, z);
-                },
-            ));
-        }
-        if geometry.dependent {
-            attributes.push(attribute(
-                LaunchId::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                &|value| {
-                    value.programmaticStreamSerializationAllowed = 1;
-                },
-            ));
-        }
-        if cooperative {
-            attributes.push(attribute(
-                LaunchId::CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
-                &|value| value.cooperative = 1,
-            ));
-        }
+        let mut attributes = launch_attributes(geometry, cooperative);
         let config = sys::CUlaunchConfig {
             gridDimX: geometry.grid[0],
             gridDimY: geometry.grid[1],
@@ -192,4 +154,38 @@ impl Function {
         };
         launched.result().explained("launching the kernel")
     }
+}
+
+fn launch_attributes(geometry: &Geometry, cooperative: bool) -> Vec<sys::CUlaunchAttribute> {
+    let zeroed = |id| sys::CUlaunchAttribute {
+        id,
+        pad: [0; 4],
+        value: sys::CUlaunchAttributeValue { pad: [0; 64] },
+    };
+    let mut attributes = Vec::new();
+    if let Some([x, y, z]) = geometry.cluster {
+        let mut cluster = zeroed(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+        cluster.value.clusterDim.x = x;
+        cluster.value.clusterDim.y = y;
+        cluster.value.clusterDim.z = z;
+        attributes.push(cluster);
+    }
+    if geometry.dependent {
+        let mut pdl = zeroed(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+        pdl.value.programmaticStreamSerializationAllowed = 1;
+        attributes.push(pdl);
+    }
+    if cooperative {
+        let mut attribute = zeroed(CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
+        attribute.value.cooperative = 1;
+        attributes.push(attribute);
+    }
+    attributes
+}
+
+fn volume(extents: [u32; 3]) -> u64 {
+    extents
+        .into_iter()
+        .map(u64::from)
+        .fold(1, u64::saturating_mul)
 }

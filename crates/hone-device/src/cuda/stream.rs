@@ -1,9 +1,10 @@
-//! Events and graphs, on the stream where workers run kernels.
+//! Streams, events and CUDA graphs.
 
 use cudarc::driver::{result, sys};
 use hone_core::Result;
 
-use super::{Context, Explained};
+use super::context::Context;
+use super::driver::Explained;
 
 pub const DEFAULT_STREAM: sys::CUstream = std::ptr::null_mut();
 
@@ -11,7 +12,7 @@ pub const DEFAULT_STREAM: sys::CUstream = std::ptr::null_mut();
 /// here too, and so can be timed and captured like any other.
 pub const THREAD_STREAM: sys::CUstream = std::ptr::without_provenance_mut(2);
 
-/// A stream that keeps no order with any other.
+/// A non-blocking stream: its work is not ordered with the default stream's.
 pub struct SideStream(pub sys::CUstream);
 
 impl SideStream {
@@ -59,7 +60,7 @@ impl Drop for Event {
     }
 }
 
-/// What a call queued, recorded and not run.
+/// The work that was queued on the per-thread stream during a capture. None of it has run.
 pub(super) struct Capture(sys::CUgraph);
 
 const CAPTURING: &str = "capturing a CUDA graph";
@@ -74,7 +75,8 @@ impl Capture {
         let capture = unsafe { result::stream::end_capture(THREAD_STREAM) }
             .map(Self)
             .explained(CAPTURING)?;
-        launched.map(|()| capture)
+        launched?;
+        Ok(capture)
     }
 
     pub fn raw(&self) -> sys::CUgraph {
@@ -89,11 +91,13 @@ impl Drop for Capture {
     }
 }
 
+/// An executable graph.
 pub struct Graph(sys::CUgraphExec);
 
 impl Graph {
     pub fn capture(context: &Context, launch: impl FnOnce() -> Result<()>) -> Result<Self> {
-        let (capture, mut executable) = (Capture::of(context, launch)?, std::ptr::null_mut());
+        let capture = Capture::of(context, launch)?;
+        let mut executable = std::ptr::null_mut();
         // SAFETY: the captured graph is alive.
         unsafe { sys::cuGraphInstantiateWithFlags(&mut executable, capture.0, 0) }
             .result()

@@ -1,13 +1,20 @@
 //! Calling a shared object by the convention in `hone.h`.
 
+use std::error::Error as _;
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::path::Path;
+use std::ptr::null;
 
 use hone_core::task::Number;
 use hone_core::{Context as _, Error, Result};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 
-use super::{Binding, BoundValue};
+use super::binding::{Binding, BoundArg, BoundValue};
 
+type LaunchFn = unsafe extern "C" fn(&RawCall) -> c_int;
+
+/// `hone_arg`.
 #[repr(C)]
 struct RawArg {
     name: *const c_char,
@@ -20,12 +27,14 @@ struct RawArg {
     number: f64,
 }
 
+/// `hone_size`.
 #[repr(C)]
 struct RawSize {
     name: *const c_char,
     value: i64,
 }
 
+/// `hone_call`.
 #[repr(C)]
 struct RawCall {
     version: u32,
@@ -45,92 +54,36 @@ pub fn export_driver_symbols() {
 }
 
 pub struct Launcher {
-    launch: unsafe extern "C" fn(&RawCall) -> c_int,
+    launch: LaunchFn,
     args: Vec<RawArg>,
     sizes: Vec<RawSize>,
-    /// These two own what `args` and `sizes` point to. Moving them leaves their heap parts in
-    /// place.
+    /// `binding` and `_names` own what `args` and `sizes` point to. Moving them does not move
+    /// their heap allocations.
     binding: Binding,
     _names: Vec<CString>,
 }
 
 impl Launcher {
     pub fn load(binding: Binding) -> Result<Self> {
-        // SAFETY: none can be had; see the module above. The library is never unloaded, since
-        // threads that it started may still be running its code.
-        let launch = unsafe {
-            let library = Library::open(Some(binding.path.as_os_str()), RTLD_NOW | RTLD_LOCAL)
-                .map_err(|error| {
-                    let why = std::error::Error::source(&error)
-                        .map_or_else(|| error.to_string(), ToString::to_string);
-                    let path = format!("{}: ", binding.path.display());
-                    Error::input(format!(
-                        "the kernel cannot be loaded: {}",
-                        why.replace(&path, "")
-                    ))
-                })?;
-            let library = std::mem::ManuallyDrop::new(library);
-            *library.get(b"hone_launch\0").map_err(|_| {
-                Error::input("the kernel does not define `hone_launch`").hint(
-                    "include <hone.h> and define it, or name a plain function with `// hone: \
-                     entry = NAME`",
-                )
-            })?
+        let launch = find_launch(&binding.path)?;
+        let mut names = Vec::new();
+        let mut keep_name = |name: &str| -> Result<*const c_char> {
+            names.push(CString::new(name).doing("naming arguments")?);
+            Ok(names[names.len() - 1].as_ptr())
         };
-        let names = binding
-            .args
-            .iter()
-            .map(|arg| &arg.name)
-            .chain(binding.sizes.keys());
-        let names: Vec<CString> = names
-            .map(|name| CString::new(name.as_str()))
-            .collect::<Result<_, _>>()
-            .doing("naming arguments")?;
-        let (arg_names, size_names) = names.split_at(binding.args.len());
-
-        let describe = |(arg, name): (&super::BoundArg, &CString)| {
-            let (shape, strides) = (std::ptr::null(), std::ptr::null());
-            let scalar = RawArg {
-                name: name.as_ptr(),
-                dtype: arg.dtype as i32,
-                rank: -1,
-                data: 0,
-                shape,
-                strides,
-                integer: 0,
-                number: 0.0,
-            };
-            match &arg.value {
-                BoundValue::Scalar(Number::Integer(value)) => RawArg {
-                    integer: *value,
-                    number: *value as f64,
-                    ..scalar
-                },
-                BoundValue::Scalar(Number::Real(value)) => RawArg {
-                    number: *value,
-                    ..scalar
-                },
-                BoundValue::Tensor { shape, strides, .. } => RawArg {
-                    rank: shape.len() as i32,
-                    shape: shape.as_ptr(),
-                    strides: strides.as_ptr(),
-                    ..scalar
-                },
-            }
-        };
-        let args = binding.args.iter().zip(arg_names).map(describe).collect();
-        let sizes = binding
-            .sizes
-            .values()
-            .zip(size_names)
-            .map(|(&value, name)| RawSize {
-                name: name.as_ptr(),
-                value,
-            });
+        let mut args = Vec::new();
+        for arg in &binding.args {
+            args.push(raw_arg(arg, keep_name(&arg.name)?));
+        }
+        let mut sizes = Vec::new();
+        for (name, &value) in &binding.sizes {
+            let name = keep_name(name)?;
+            sizes.push(RawSize { name, value });
+        }
         Ok(Self {
             launch,
             args,
-            sizes: sizes.collect(),
+            sizes,
             binding,
             _names: names,
         })
@@ -158,11 +111,58 @@ impl Launcher {
             workspace_bytes: self.binding.workspace_bytes as u64,
             stream,
         };
-        // SAFETY: as far as it can be: the structs are those of `hone.h`, and all they point to is
-        // alive.
+        // SAFETY: the structs are those of `hone.h`, and everything that they point to is alive.
+        // What the kernel does with them is beyond any check.
         match unsafe { (self.launch)(&call) } {
             0 => Ok(()),
             code => Err(Error::input(format!("the launcher returned {code}"))),
         }
     }
+}
+
+/// Loads the shared object, and finds its `hone_launch`.
+fn find_launch(path: &Path) -> Result<LaunchFn> {
+    // SAFETY: nothing can make loading a kernel sound, which is why only a worker does it.
+    let opened = unsafe { Library::open(Some(path.as_os_str()), RTLD_NOW | RTLD_LOCAL) };
+    let library = opened.map_err(|error| {
+        let why = error.source().unwrap_or(&error).to_string();
+        let why = why.replace(&format!("{}: ", path.display()), "");
+        Error::input(format!("the kernel cannot be loaded: {why}"))
+    })?;
+    // The library is never unloaded, since threads that it started may still be running its code.
+    let library = ManuallyDrop::new(library);
+    // SAFETY: `hone.h` declares the function with this type.
+    match unsafe { library.get(b"hone_launch\0") } {
+        Ok(symbol) => Ok(*symbol),
+        Err(_) => Err(Error::input("the kernel does not define `hone_launch`").hint(
+            "include <hone.h> and define it, or name a plain function with `// hone: entry = NAME`",
+        )),
+    }
+}
+
+/// A tensor's `data` is left null, because it depends on the slot.
+fn raw_arg(arg: &BoundArg, name: *const c_char) -> RawArg {
+    let mut raw = RawArg {
+        name,
+        dtype: arg.dtype as i32,
+        rank: -1,
+        data: 0,
+        shape: null(),
+        strides: null(),
+        integer: 0,
+        number: 0.0,
+    };
+    match &arg.value {
+        BoundValue::Scalar(Number::Integer(value)) => {
+            raw.integer = *value;
+            raw.number = *value as f64;
+        }
+        BoundValue::Scalar(Number::Real(value)) => raw.number = *value,
+        BoundValue::Tensor { shape, strides, .. } => {
+            raw.rank = shape.len() as i32;
+            raw.shape = shape.as_ptr();
+            raw.strides = strides.as_ptr();
+        }
+    }
+    raw
 }

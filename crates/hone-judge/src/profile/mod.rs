@@ -1,28 +1,29 @@
-//! A profile: a kernel's times, its launches and its machine code, and where it can be had, Nsight
-//! Compute's counters.
+//! Profiling a kernel: its times, its launches, its machine code, and Nsight Compute's counters
+//! where they can be had.
 
-mod counters;
 mod machine_code;
+mod ncu;
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use hone_build::{Builder, Host, Judged, Plan, Program, Stop};
 use hone_core::diagnosis::most_to_gain;
 use hone_core::profile::{Kernel, Profile};
 use hone_core::task::Blob;
-use hone_core::{Candidate, Error, Result, Target, text};
-use hone_device::host::Fence;
+use hone_core::{Error, Files, Result, Target, text};
 
-use self::machine_code::Function;
+use self::machine_code::SassFunction;
 use crate::check::Checker;
 use crate::inputs::Inputs;
 use crate::job::{ProfileRequest, Profiled};
-use crate::lock;
-use crate::pool::Side;
-use crate::worker::{Request, Starting, Watched};
+use crate::pool::KernelRunner;
+use crate::worker::{InstrumentedRun, StartingWorker};
+use crate::{lock, race};
 
 const MAX_REPORT_BYTES: u64 = 32 << 20;
+const MAX_REASON_CHARS: usize = 400;
 
 /// Runs one profile request.
 pub struct Profiler<'a> {
@@ -30,193 +31,208 @@ pub struct Profiler<'a> {
     pub builder: &'a Builder,
 }
 
-impl Profiler<'_> {
-    pub fn run(&mut self, profile_request: &ProfileRequest) -> Judged<Profiled> {
-        let (
-            ProfileRequest {
-                candidate,
-                seed,
-                counters,
-                pins,
-                ..
-            },
-            testbed,
-        ) = (profile_request, Rc::clone(&self.checker.testbed));
+/// A GPU program's source, and its disassembled kernels by their symbols.
+struct Disassembly<'a> {
+    files: &'a Files,
+    functions: HashMap<String, SassFunction>,
+}
 
-        let [program] = self
-            .builder
-            .each([Plan::candidate(&testbed.task, candidate).map(Plan::with_lines)]);
+impl Profiler<'_> {
+    pub fn run(&mut self, request: &ProfileRequest) -> Judged<Profiled> {
+        let testbed = Rc::clone(&self.checker.testbed);
+        let plan = Plan::candidate(&testbed.task, &request.candidate).map(Plan::with_lines);
+        let [program] = self.builder.each([plan]);
         let program = program?;
-        self.checker
-            .config
-            .pins
-            .extend(pins.clone().map(|pins| (program.id.clone(), pins)));
+        if let Some(pins) = &request.pins {
+            let pins = (program.id.clone(), pins.clone());
+            self.checker.config.pins.extend([pins]);
+        }
 
         let _lock = lock::take(testbed.device.facts());
-        let mut side = self.checker.pool.side(&program)?;
-        let times = testbed
-            .problems
-            .iter()
-            .map(|problem| crate::race::time_alone(self.checker, &mut side, problem, *seed))
-            .collect::<Judged<Vec<_>>>()?;
-        let seconds = Vec::from_iter(times.iter().map(|time| time.seconds));
+        let mut runner = self.checker.pool.runner(&program)?;
+        let mut profile = self.time(&mut runner, request)?;
+        let mut report = None;
+        if testbed.task.target == Target::Cuda {
+            let problem = &testbed.problems[profile.workload];
+            let inputs = self.checker.inputs(problem, request.seed)?;
+            add_launches(&mut runner, &inputs, &mut profile)?;
+            let disassembly = self.add_sass(&runner, &request.candidate.files, &mut profile);
+            runner.worker.kill_in_background();
+            if request.counters {
+                let counted = self.add_counters(&program, &inputs, &disassembly, &mut profile);
+                report = optional(counted, "counters", &mut profile);
+            }
+        } else if program.host() == Host::Native {
+            self.add_cpu_code(&program, &mut profile);
+        }
+        Ok(Profiled { profile, report })
+    }
+
+    /// Times every workload, and picks the one that the rest of the profile is about.
+    fn time(&mut self, runner: &mut KernelRunner, request: &ProfileRequest) -> Judged<Profile> {
+        let testbed = Rc::clone(&self.checker.testbed);
+        let mut times = Vec::new();
+        for problem in &testbed.problems {
+            times.push(race::time_alone(
+                self.checker,
+                runner,
+                problem,
+                request.seed,
+            )?);
+        }
+        let seconds: Vec<f64> = times.iter().map(|time| time.seconds).collect();
         let ceilings = if seconds.len() > 1 {
             testbed.device.ceilings()?
         } else {
             None
         };
-        let foremost = most_to_gain(&testbed.task.workloads, &seconds, ceilings);
-        let workload = profile_request
-            .workload
-            .filter(|place| *place < seconds.len())
-            .unwrap_or(foremost);
-        let inputs = self.checker.inputs(&testbed.problems[workload], *seed)?;
-        let mut profile = Profile {
+        let most_promising = most_to_gain(&testbed.task.workloads, &seconds, ceilings);
+        let workload = match request.workload {
+            Some(index) if index < seconds.len() => index,
+            _ => most_promising,
+        };
+        Ok(Profile {
             seconds,
             workload,
-            is_aside: workload != foremost,
+            is_aside: workload != most_promising,
             method: times[workload].method,
             host_seconds: times[workload].host_seconds,
             kernels: Vec::new(),
             missing: Vec::new(),
-        };
-        let mut report = None;
-        if testbed.task.target == Target::Cuda {
-            let functions = self.launches_and_code(&mut side, candidate, &inputs, &mut profile)?;
-            side.worker.dismiss();
-            if *counters {
-                let counted = self.count(
-                    (&program, candidate),
-                    &inputs,
-                    &functions,
-                    &mut profile.kernels,
-                );
-                report = unless_missing(counted, "counters", &mut profile.missing);
-            }
-        } else if program.host() == Host::Native {
-            let listing = unless_missing(
-                self.builder.listing(&program),
-                "machine code",
-                &mut profile.missing,
-            );
-            profile.kernels.extend(listing.map(|listing| Kernel {
-                code: Some(machine_code::of_cpu(&listing)),
+        })
+    }
+
+    fn add_cpu_code(&self, program: &Program, profile: &mut Profile) {
+        if let Some(listing) = optional(self.builder.listing(program), "machine code", profile) {
+            profile.kernels.push(Kernel {
+                code: Some(machine_code::count_cpu(&listing)),
                 ..Kernel::default()
-            }));
+            });
         }
-        Ok(Profiled { profile, report })
     }
 
-    fn launches_and_code(
-        &mut self,
-        side: &mut Side,
-        candidate: &Candidate,
-        inputs: &Inputs,
+    fn add_sass<'a>(
+        &self,
+        runner: &KernelRunner,
+        files: &'a Files,
         profile: &mut Profile,
-    ) -> Result<HashMap<String, Function>> {
-        let launches = Stop::split(side.ask(&inputs.case.problem, |id| Request::Launches { id }))?;
-        let launches = launches.map_err(|rejection| {
-            Error::input(format!(
-                "it cannot be captured in a graph ({})",
-                text::first_line(&rejection.reason)
-            ))
-        });
-        let launches = unless_missing(launches, "launches", &mut profile.missing);
-        profile.kernels = launches
-            .and_then(|launches| serde_json::from_value(launches).ok())
-            .unwrap_or_default();
-        let is_launched = |name: &str| {
-            profile.kernels.is_empty() || profile.kernels.iter().any(|kernel| kernel.name == name)
+    ) -> Disassembly<'a> {
+        let kernels = &profile.kernels;
+        let may_be_launched =
+            |name: &str| kernels.is_empty() || kernels.iter().any(|kernel| kernel.name == name);
+        let listing = match runner.program.host() {
+            Host::Native => self.builder.listing(&runner.program),
+            Host::Python => {
+                let jit_cache = runner.worker.own_folder();
+                self.builder.listing_of_cubins(&jit_cache, may_be_launched)
+            }
         };
-        let listing = match side.program.host() {
-            Host::Native => self.builder.listing(&side.program),
-            Host::Python => self
-                .builder
-                .listing_of_cubins(&side.worker.own_folder(), is_launched),
-        };
-        let listing =
-            unless_missing(listing, "machine code", &mut profile.missing).unwrap_or_default();
-        let functions = machine_code::functions(&listing, &candidate.files);
+        let listing = optional(listing, "machine code", profile).unwrap_or_default();
+        let functions = machine_code::parse_sass(&listing, files);
         for kernel in &mut profile.kernels {
-            kernel.code = functions
-                .get(&kernel.name)
-                .map(|function| function.code.clone());
+            let function = functions.get(&kernel.name);
+            kernel.code = function.map(|function| function.code.clone());
         }
-        Ok(functions)
+        Disassembly { files, functions }
     }
 
-    /// Adds counters to `kernels`, and returns the report.
-    fn count(
+    /// Returns Nsight Compute's report.
+    fn add_counters(
         &mut self,
-        (program, candidate): (&Program, &Candidate),
+        program: &Program,
         inputs: &Inputs,
-        functions: &HashMap<String, Function>,
-        kernels: &mut Vec<Kernel>,
+        disassembly: &Disassembly,
+        profile: &mut Profile,
     ) -> Result<Blob> {
-        let (testbed, ncu) = (
-            Rc::clone(&self.checker.testbed),
-            self.builder.toolchain.cuda_program("ncu"),
-        );
-        let watch = counters::watch(
-            &ncu.ok_or_else(|| Error::machine("Nsight Compute (ncu) is not installed"))?,
-        );
-        let worker = Starting::under(&watch, program.host(), &testbed.slots, &self.checker.config)?
-            .ready()?;
-        self.checker.pool.settle()?;
-        testbed.stage(inputs, 0..1, None)?;
-        testbed.device.finish()?;
-        let Watched { output, child, .. } =
-            worker.call_watched(inputs.case.problem.call(program), Fence::After, true)?;
-        let report = child.folders.own().join(counters::REPORT);
-        if !report
-            .symlink_metadata()
-            .is_ok_and(|file| file.is_file() && file.len() <= MAX_REPORT_BYTES)
-        {
-            let complaint = output
-                .lines()
-                .find_map(|line| line.strip_prefix("==ERROR=="))
-                .unwrap_or(&output);
-            return Err(Error::machine(format!(
-                "Nsight Compute gave no report: {}",
-                complaint.trim()
-            )));
-        }
-        let [metrics, source] = [counters::METRICS_PAGE, counters::SOURCE_PAGE]
-            .map(|page| self.builder.read("ncu", page, &report));
-        let ((metrics, _), (source, _)) = (metrics?, source?);
-        let (counted, are_known) = (
-            counters::kernels(&metrics, testbed.device.facts().sm_count),
-            !kernels.is_empty(),
-        );
-        for (mut counted, launch) in counted
-            .into_iter()
-            .zip(counters::launches(&source).chain(std::iter::repeat("")))
-        {
-            let function = functions.get(&counted.name);
+        let run = self.call_under_ncu(program, inputs)?;
+        let report = report_of(&run)?;
+        let metrics = self.print_page(ncu::METRICS_PAGE, &report)?;
+        let source = self.print_page(ncu::SOURCE_PAGE, &report)?;
+
+        let launches_are_known = !profile.kernels.is_empty();
+        let mut source_tables = ncu::source_tables(&source);
+        let sm_count = self.checker.testbed.device.facts().sm_count;
+        for mut counted in ncu::kernels(&metrics, sm_count) {
+            let table = source_tables.next().unwrap_or_default();
+            let function = disassembly.functions.get(&counted.name);
             counted.code = function.map(|function| function.code.clone());
             if let Some(counters) = &mut counted.counters {
-                counters.hot_lines = counters::hot_lines(launch, function, &candidate.files);
+                counters.hot_lines = ncu::hot_lines(table, function, disassembly.files);
             }
-            match kernels
-                .iter_mut()
-                .find(|kernel| kernel.name == counted.name && kernel.counters.is_none())
-            {
+            let awaits_these =
+                |kernel: &&mut Kernel| kernel.name == counted.name && kernel.counters.is_none();
+            match profile.kernels.iter_mut().find(awaits_these) {
                 Some(kernel) => kernel.counters = counted.counters,
-                None if are_known => {}
-                None => kernels.push(counted),
+                None if launches_are_known => {}
+                None => profile.kernels.push(counted),
             }
         }
         Ok(Blob(fs_err::read(report)?.into()))
     }
+
+    fn call_under_ncu(&mut self, program: &Program, inputs: &Inputs) -> Result<InstrumentedRun> {
+        let Some(ncu) = self.builder.toolchain.cuda_program("ncu") else {
+            return Err(Error::machine("Nsight Compute (ncu) is not installed"));
+        };
+        let testbed = Rc::clone(&self.checker.testbed);
+        let tool = ncu::instrumentation(&ncu);
+        let config = &self.checker.config;
+        let worker =
+            StartingWorker::under(&tool, program.host(), &testbed.slots, config)?.ready()?;
+        self.checker.pool.wait_for_startup()?;
+        testbed.stage(inputs, 0..1, None)?;
+        testbed.device.finish()?;
+        worker.call_profiled(inputs.case.problem.call(program))
+    }
+
+    fn print_page(&self, flags: &str, report: &Path) -> Result<String> {
+        Ok(self.builder.read("ncu", flags, report)?.0)
+    }
 }
 
-/// A profile is of use without any one of its parts.
-fn unless_missing<T>(part: Result<T>, what: &str, missing: &mut Vec<String>) -> Option<T> {
-    part.map_err(|error| {
-        missing.push(format!(
-            "no {what}: {}",
-            text::clip(&error.message.replace('\n', " "), 400)
-        ))
-    })
-    .ok()
+fn add_launches(runner: &mut KernelRunner, inputs: &Inputs, profile: &mut Profile) -> Result<()> {
+    let call = inputs.case.problem.call(&runner.program);
+    match runner.worker.launches(call) {
+        Ok(kernels) => profile.kernels = kernels,
+        Err(Stop::Rejected(rejection)) => {
+            let why = text::first_line(&rejection.reason);
+            let why = format!("it cannot be captured in a graph ({why})");
+            note_missing("launches", &why, profile);
+        }
+        Err(Stop::Error(error)) => return Err(error),
+    }
+    Ok(())
+}
+
+/// The path of the report. The kernel could write in that folder, so a link or a huge file there is
+/// not taken for one.
+fn report_of(run: &InstrumentedRun) -> Result<PathBuf> {
+    let report = run.child.folders.own().join(ncu::REPORT);
+    let file = report.symlink_metadata();
+    if file.is_ok_and(|file| file.is_file() && file.len() <= MAX_REPORT_BYTES) {
+        return Ok(report);
+    }
+    let mut lines = run.output.lines();
+    let error = lines.find_map(|line| line.strip_prefix("==ERROR=="));
+    let why = error.unwrap_or(&run.output).trim();
+    Err(Error::machine(format!(
+        "Nsight Compute gave no report: {why}"
+    )))
+}
+
+/// A profile is of use without any one of its parts, so a part that fails is only noted.
+fn optional<T>(part: Result<T>, name: &str, profile: &mut Profile) -> Option<T> {
+    match part {
+        Ok(part) => Some(part),
+        Err(error) => {
+            note_missing(name, &error.message, profile);
+            None
+        }
+    }
+}
+
+fn note_missing(name: &str, why: &str, profile: &mut Profile) {
+    let why = why.replace('\n', " ");
+    let why = text::clip(&why, MAX_REASON_CHARS);
+    profile.missing.push(format!("no {name}: {why}"));
 }

@@ -2,8 +2,8 @@
 //! of it, the judge server's too.
 //!
 //! The supervisor stands in the judge server's place and opens no GPU. It passes each job to a real
-//! judge server. When a worker dies, it gives the verdict that the judge server may no longer be
-//! able to, and starts the daemon and the judge server afresh for the next job.
+//! judge server. When a worker crashes, the supervisor gives the verdict that the judge server may
+//! no longer be able to, and starts the MPS daemon and the judge server again for the next job.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use hone_build::Stop;
 use hone_core::verdict::{Evidence, Finding, Rejection, Verdict};
-use hone_core::{Blame, Candidate, Context, Error, Result, text};
+use hone_core::{Blame, Candidate, Context, Digest, Error, Result, text};
 use hone_sandbox::mps;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,32 +21,29 @@ use tempfile::TempDir;
 use crate::archive::TaskArchive;
 use crate::job::{Job, Opened, Opening, Outcome, SweepRequest, Trial};
 use crate::wire;
-use crate::worker::Death;
+use crate::worker::WorkerCrash;
 
-/// The server of a `hone` that has just ended may still be letting go of the GPU.
+/// The MPS server of a `hone` that has just ended may still be letting go of the GPU.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
-/// Answers the opening, and then jobs, as a judge server does.
+/// Answers the opening request, and then jobs, as a judge server does.
 pub fn serve(opening: Opening, archive: TaskArchive, scratch: &Path) -> Result<()> {
     let mut supervisor = Supervisor {
         opening,
         archive,
         scratch: scratch.into(),
-        oracle: None,
+        server: None,
     };
-    match supervisor.start() {
-        Ok((oracle, opened)) => {
-            supervisor.oracle = Some(oracle);
-            // The judge server sees only the daemon's GPU.
-            let gpus = if opened.gpus == 0 {
-                0
-            } else {
-                hone_device::cuda::count()
-            };
-            wire::write(&Ok(Opened { gpus, ..opened }))?;
-        }
+    let (server, mut opened) = match supervisor.start() {
+        Ok(started) => started,
         Err(error) => return wire::write(&Err::<(), _>(error)),
+    };
+    supervisor.server = Some(server);
+    if opened.gpus > 0 {
+        // The judge server sees only the daemon's GPU.
+        opened.gpus = hone_device::cuda::count();
     }
+    wire::write(&Ok(opened))?;
     while let Some(job) = wire::read()? {
         wire::write(&supervisor.run(job))?;
     }
@@ -57,20 +54,19 @@ struct Supervisor {
     opening: Opening,
     archive: TaskArchive,
     scratch: PathBuf,
-    oracle: Option<Client>,
+    /// `None` after a crash or an error, until the next job.
+    server: Option<SupervisedServer>,
 }
 
-/// A judge server, with its daemon. Dropping the daemon ends the judge server too, and so comes
-/// before its folder is removed.
-struct Client {
-    daemon: mps::Daemon,
-    jobs: ChildStdin,
-    answers: BufReader<ChildStdout>,
-    scratch: TempDir,
+/// How a job went.
+struct JobReport {
+    answer: Result<Outcome>,
+    /// The workers that crashed during the job, in order.
+    crashes: Vec<WorkerCrash>,
 }
 
 impl Supervisor {
-    fn start(&self) -> Result<(Client, Opened)> {
+    fn start(&self) -> Result<(SupervisedServer, Opened)> {
         mps::control_program()?;
         match self.try_start() {
             Err(error) if error.blame == Blame::Machine => {
@@ -81,160 +77,210 @@ impl Supervisor {
         }
     }
 
-    fn try_start(&self) -> Result<(Client, Opened)> {
-        let mut oracle = Client::spawn(&self.scratch)?;
-        let opened = match oracle.ask(&self.opening) {
-            Ok(Some(opened)) => Ok(opened),
-            Ok(None) => oracle.ask(&self.archive),
-            Err(error) => Err(error),
-        };
-        let death = Death::take_all(oracle.scratch.path()).into_iter().next();
-        let opened = opened.map_err(|error| match death {
-            _ if error.blame != Blame::Machine => error,
-            Some(death) => Stop::Rejected(death.rejection).blaming("the task's own code"),
-            None => oracle.daemon.explaining(error),
-        })?;
-        oracle.daemon.require_server()?;
-        Ok((oracle, opened))
+    fn try_start(&self) -> Result<(SupervisedServer, Opened)> {
+        let mut server = SupervisedServer::spawn(&self.scratch)?;
+        let opened = server.open(&self.opening, &self.archive);
+        let first_crash = server.take_crashes().into_iter().next();
+        match (opened, first_crash) {
+            (Ok(opened), _) => {
+                server.daemon.require_server()?;
+                Ok((server, opened))
+            }
+            (Err(error), _) if error.blame != Blame::Machine => Err(error),
+            (Err(_), Some(crash)) => {
+                Err(Stop::Rejected(crash.rejection).blaming("the task's own code"))
+            }
+            (Err(error), None) => Err(server.daemon.explaining(error)),
+        }
     }
 
     fn run(&mut self, job: Job) -> Result<Outcome> {
         let start = Instant::now();
-        if let Job::Screen(sweep_request) = job {
-            return self.screen(sweep_request);
-        }
-        let (answer, deaths) = self.ask(&job)?;
-        let Err(error) = answer else { return answer };
-        Ok(match job {
-            Job::Judge(evaluation) => Outcome::Verdict(Box::new(Verdict {
-                finding: Finding::Rejected(
-                    rejection_of(&evaluation.candidate, &deaths).ok_or(error)?,
-                ),
-                depth: evaluation.depth,
-                seed: evaluation.seed,
-                evidence: Evidence::default(),
-                seconds: start.elapsed().as_secs_f64(),
-            })),
+        match &job {
             Job::Build { candidate } => {
-                Outcome::Built(Err(rejection_of(&candidate, &deaths).ok_or(error)?))
+                let report = self.forward(&job)?;
+                report.or_crash_of(candidate, |rejection| Outcome::Built(Err(rejection)))
             }
-            Job::Profile(profile_request) => Outcome::Profiled(Box::new(Err(rejection_of(
-                &profile_request.candidate,
-                &deaths,
-            )
-            .ok_or(error)?))),
-            Job::Screen(_) => return Err(error),
-        })
+            Job::Profile(request) => {
+                let report = self.forward(&job)?;
+                report.or_crash_of(&request.candidate, |rejection| {
+                    Outcome::Profiled(Box::new(Err(rejection)))
+                })
+            }
+            Job::Judge(evaluation) => {
+                let report = self.forward(&job)?;
+                report.or_crash_of(&evaluation.candidate, |rejection| {
+                    Outcome::Verdict(Box::new(Verdict {
+                        finding: Finding::Rejected(rejection),
+                        depth: evaluation.depth,
+                        seed: evaluation.seed,
+                        evidence: Evidence::default(),
+                        seconds: start.elapsed().as_secs_f64(),
+                    }))
+                })
+            }
+            Job::Screen(request) => self.sweep(request.clone()).map(Outcome::Trials),
+        }
     }
 
-    /// Settings that ran after one had died may have failed for its fault, so the screen is
-    /// repeated without it.
-    fn screen(&mut self, mut sweep_request: SweepRequest) -> Result<Outcome> {
-        let mut failed = Vec::new();
+    /// Settings that ran after one had crashed may have failed through its fault, so the sweep is
+    /// run again without it.
+    fn sweep(&mut self, mut request: SweepRequest) -> Result<Vec<Trial>> {
+        let mut trials = Vec::new();
         loop {
-            let (answer, deaths) = self.ask(&Job::Screen(sweep_request.clone()))?;
-            let Some((place, rejection)) = first_to_die(&sweep_request, &deaths) else {
-                let Outcome::Trials(trials) = answer? else {
-                    return Err(Error::machine("a screen gave no trials"));
+            let report = self.forward(&Job::Screen(request.clone()))?;
+            let Some((index, rejection)) = report.first_setting_to_crash(&request) else {
+                let Outcome::Trials(rest) = report.answer? else {
+                    return Err(Error::machine("a sweep gave no trials"));
                 };
-                return Ok(Outcome::Trials([failed, trials].concat()));
+                trials.extend(rest);
+                return Ok(trials);
             };
-            let setting = sweep_request.settings.remove(place);
-            failed.push(Trial {
-                setting,
-                blocks: sweep_request.blocks,
+            trials.push(Trial {
+                setting: request.settings.remove(index),
+                blocks: request.blocks,
                 outcome: Err(rejection),
             });
-            if sweep_request.settings.is_empty() || (sweep_request.is_gated && place == 0) {
-                return Ok(Outcome::Trials(failed));
+            if request.settings.is_empty() || (request.is_gated && index == 0) {
+                return Ok(trials);
             }
         }
     }
 
-    /// The judge server's answer, and the workers that died meanwhile, in order.
-    fn ask(&mut self, job: &Job) -> Result<(Result<Outcome>, Vec<Death>)> {
-        let mut oracle = match self.oracle.take() {
-            Some(oracle) => oracle,
+    /// Has a judge server run the job. This fails only if none can be started.
+    fn forward(&mut self, job: &Job) -> Result<JobReport> {
+        let mut server = match self.server.take() {
+            Some(server) => server,
             None => self.start()?.0,
         };
-        let answer = oracle.ask(job);
-        let deaths = Death::take_all(oracle.scratch.path());
-        if answer.is_ok() && deaths.is_empty() {
-            self.oracle = Some(oracle);
+        let mut answer = server.request(job);
+        let crashes = server.take_crashes();
+        if let Some(crash) = crashes.first() {
+            let why = text::first_line(&crash.rejection.reason);
+            let context = format!("under MPS, after a worker died ({why})");
+            answer = answer.map_err(|error| error.at(context));
+        } else if answer.is_ok() {
+            self.server = Some(server);
         }
-        let explained = |error: Error| match deaths.first() {
-            Some(death) => error.at(format!(
-                "under MPS, after a worker died ({})",
-                text::first_line(&death.rejection.reason)
-            )),
-            None => error,
+        Ok(JobReport { answer, crashes })
+    }
+}
+
+impl JobReport {
+    /// The answer. If that is an error, and `candidate` has crashed, the crash is the outcome.
+    fn or_crash_of(
+        self,
+        candidate: &Candidate,
+        rejected: impl FnOnce(Rejection) -> Outcome,
+    ) -> Result<Outcome> {
+        let Err(error) = self.answer else {
+            return self.answer;
         };
-        Ok((answer.map_err(explained), deaths))
+        let program = Some(candidate.digest());
+        let mut crashes = self.crashes.into_iter();
+        match crashes.find(|crash| crash.program == program) {
+            Some(crash) => Ok(rejected(crash.rejection)),
+            None => Err(error),
+        }
+    }
+
+    /// That setting's index in the request, and how it crashed.
+    fn first_setting_to_crash(&self, request: &SweepRequest) -> Option<(usize, Rejection)> {
+        let index_of = |program: &Digest| {
+            request.settings.iter().position(|setting| {
+                let variant = request.candidate.with_setting(setting);
+                variant.is_ok_and(|variant| variant.digest() == *program)
+            })
+        };
+        self.crashes.iter().find_map(|crash| {
+            let index = index_of(crash.program.as_ref()?)?;
+            Some((index, crash.rejection.clone()))
+        })
     }
 }
 
-fn rejection_of(candidate: &Candidate, deaths: &[Death]) -> Option<Rejection> {
-    let program = Some(candidate.digest());
-    deaths
-        .iter()
-        .find(|death| death.program == program)
-        .map(|death| death.rejection.clone())
+/// A judge server, with its MPS daemon.
+struct SupervisedServer {
+    /// Dropping the daemon ends the judge server too, so it must come before `scratch` is removed.
+    daemon: mps::Daemon,
+    requests: ChildStdin,
+    answers: BufReader<ChildStdout>,
+    scratch: TempDir,
 }
 
-/// The setting's place in the screen.
-fn first_to_die(sweep_request: &SweepRequest, deaths: &[Death]) -> Option<(usize, Rejection)> {
-    if deaths.is_empty() {
-        return None;
-    }
-    let programs = sweep_request.settings.iter().map(|it| {
-        sweep_request
-            .candidate
-            .with_setting(it)
-            .ok()
-            .map(|it| it.digest())
-    });
-    let programs = Vec::from_iter(programs);
-    deaths.iter().find_map(|death| {
-        let place = programs
-            .iter()
-            .position(|program| program.is_some() && *program == death.program)?;
-        Some((place, death.rejection.clone()))
-    })
-}
-
-impl Client {
+impl SupervisedServer {
     fn spawn(scratch: &Path) -> Result<Self> {
         let daemon = mps::Daemon::start(scratch)?;
         let scratch = TempDir::new_in(scratch)?;
         let mut command = Command::new(hone_sandbox::own_program()?);
-        daemon
+        let mut child = daemon
             .serve(&mut command)
             .args([hone_sandbox::INTERNAL, "oracle"])
-            .arg(scratch.path());
-        let mut oracle = command
+            .arg(scratch.path())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
-            .doing("starting the oracle")?;
-        let jobs = oracle.stdin.take().expect("it is piped");
-        let mut answers = BufReader::new(oracle.stdout.take().expect("it is piped"));
-        // Its greeting.
+            .doing("starting the judge server")?;
+        let requests = child.stdin.take().expect("it is piped");
+        let mut answers = BufReader::new(child.stdout.take().expect("it is piped"));
+        // The first line is its greeting.
         answers.skip_until(b'\n')?;
         Ok(Self {
             daemon,
-            jobs,
+            requests,
             answers,
             scratch,
         })
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, question: &impl Serialize) -> Result<T> {
-        let line = serde_json::to_string(question).doing("writing a job")?;
-        writeln!(self.jobs, "{line}").doing("passing a job to the oracle")?;
+    fn open(&mut self, opening: &Opening, archive: &TaskArchive) -> Result<Opened> {
+        match self.request(opening)? {
+            Some(opened) => Ok(opened),
+            None => self.request(archive),
+        }
+    }
+
+    fn request<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
+        let line = serde_json::to_string(request).doing("writing a job")?;
+        writeln!(self.requests, "{line}").doing("passing a job to the judge server")?;
         let mut answer = String::new();
         if self.answers.read_line(&mut answer)? == 0 {
-            return Err(Error::machine("the oracle ended without an answer"));
+            return Err(Error::machine("the judge server ended without an answer"));
         }
-        serde_json::from_str(&answer).doing("reading the oracle's answer")?
+        serde_json::from_str(&answer).doing("reading the judge server's answer")?
+    }
+
+    fn take_crashes(&self) -> Vec<WorkerCrash> {
+        WorkerCrash::take_all(self.scratch.path())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hone_core::verdict::Failure;
+
+    use super::*;
+
+    fn failed_after_crash_of(crashed: &Candidate) -> JobReport {
+        let crash = WorkerCrash {
+            program: Some(crashed.digest()),
+            rejection: Failure::Crashed.because("it read out of bounds"),
+        };
+        JobReport {
+            answer: Err(Error::machine("the GPU is gone")),
+            crashes: vec![crash],
+        }
+    }
+
+    #[test]
+    fn only_the_candidates_own_crash_turns_an_error_into_a_verdict() {
+        let candidate = Candidate::single("kernel.cu", "candidate");
+        let opponent = Candidate::single("kernel.cu", "opponent");
+        let outcome = |crashed| {
+            let report = failed_after_crash_of(crashed);
+            report.or_crash_of(&candidate, |rejection| Outcome::Built(Err(rejection)))
+        };
+        assert!(matches!(outcome(&candidate), Ok(Outcome::Built(Err(_)))));
+        assert!(outcome(&opponent).is_err());
     }
 }

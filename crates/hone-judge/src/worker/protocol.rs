@@ -1,173 +1,158 @@
-//! What the judge server asks of a worker, and the native worker's own side.
+//! The messages between the judge server and a worker.
+//!
+//! In the Python host, each request is the method of `worker.py`'s `Worker` that has the variant's
+//! name, and the variant's fields are its keyword arguments.
 
 use std::path::PathBuf;
 
+use hone_core::task::Arg;
 use hone_core::verdict::Rejection;
-use hone_core::{Error, Result, Target, text};
-use hone_device::host::{Binding, Block, Host, Producer, Room};
-use hone_device::{Buffer, Share};
-use hone_sandbox::channel::Channel;
+use hone_core::{Error, Precision, Target};
+use hone_device::Share;
+use hone_device::host::{Binding, BindingId, Block, MemoryHeadroom, Producer};
 use hone_sandbox::filters::Seal;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-/// Those after `RunBehind` are for Python workers alone.
+/// What every worker can do.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "do", rename_all = "snake_case")]
-pub enum Request {
-    /// Open the device and map the slots, then put the seal on.
+pub enum WorkerRequest {
+    /// Open the device and map the slots, then apply the seccomp filters.
     Open {
         target: Target,
         slots: Share,
         seal: Seal,
     },
-    Bind {
-        id: u32,
-        binding: Binding,
-    },
-    /// Answered with a `Took`.
-    Run {
-        id: u32,
-        block: Block,
-    },
-    /// Say what kernels a call launches.
-    Launches {
-        id: u32,
-    },
-    /// Have the profiler that watches this worker count from now on.
-    StartCounting,
+    /// Load a program, under the next [`BindingId`].
+    Bind { binding: Binding },
+    /// Run a block, and reply with its `ReportedTime`.
+    Run { block: Block<BindingId> },
+    /// Make one call behind a kernel that writes one of its inputs late.
     RunBehind {
-        id: u32,
+        program: BindingId,
         producer: Producer,
     },
-    /// Do all that the next `Run` needs, and that no clock should count.
+    /// List the kernels that one call launches.
+    Launches { program: BindingId },
+    /// Tell the profiler that the worker runs under to collect counters from now on.
+    StartProfiler,
+}
+
+/// What only a Python worker can do.
+#[derive(Serialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum PythonRequest<'a> {
+    /// Do everything that the next `Run` needs and that no clock should count.
     Prepare {
-        id: u32,
-        block: Block,
+        block: &'a Block<BindingId>,
     },
-    /// Copy what the last block returned into its slots, now that the clock has stopped.
-    Collect {
-        id: u32,
+    /// Copy the tensors that the last block returned into their slots, now that the clock has
+    /// stopped. Reply with what is wrong with their layout, if anything is.
+    Collect,
+    ReleaseMemory,
+    /// Reply with the program's [`Behavior`].
+    Behavior {
+        program: BindingId,
+        with_operators: bool,
     },
-    /// Give back memory.
-    Rest,
-    Habits {
-        id: u32,
-        operators: bool,
-    },
-    /// List torch's operators that a call runs.
+    /// List the torch operators that one call runs.
     Operators {
-        id: u32,
+        program: BindingId,
     },
-    /// Have the next call break its ties as the first slot's outputs now say, and otherwise at
+    /// Make the next call break its ties as the first slot's outputs now say, and otherwise at
     /// random.
     BreakTies {
-        id: u32,
+        program: BindingId,
         seed: u64,
     },
-    /// Say what `triton.autotune` has chosen.
+    /// Reply with the configurations that `triton.autotune` has chosen.
     Pins {
-        id: u32,
+        program: BindingId,
     },
-    /// Give the syntax trees of a bundle's files, without running them.
+    /// Reply with the syntax trees of a bundle's files, without running them.
     Syntax {
         path: PathBuf,
     },
     /// Write the task's own inputs into the first slot.
-    Provide {
-        id: u32,
+    ProvideInputs {
+        program: BindingId,
         seed: u64,
     },
-    /// Say what a checker makes of the outputs in the second slot.
+    /// Reply with a checker's verdict on the outputs in the second slot.
     Assess {
-        id: u32,
+        program: BindingId,
     },
-    Load(Value),
-    Describe(Value),
+    /// Import a task's script. Reply with the name of a package that it needs and that is missing.
+    ImportScript(&'a ScriptRef),
+    /// Call the script's function on one workload, and reply with a [`Description`].
+    Describe(&'a DescribeRequest<'a>),
+}
+
+/// A task's script, in a file that the worker can read.
+#[derive(Serialize)]
+pub struct ScriptRef {
+    pub path: PathBuf,
+    pub symbol: String,
+    pub script: ScriptFormat,
+}
+
+/// Which of the Python host's format adapters reads a script, and that adapter's own settings.
+#[derive(Serialize)]
+pub struct ScriptFormat {
+    pub format: hone_core::task::Format,
+    pub settings: Value,
+}
+
+#[derive(Serialize)]
+pub struct DescribeRequest<'a> {
+    #[serde(flatten)]
+    pub script: &'a ScriptRef,
+    /// The workload, in the format's own terms.
+    pub case: &'a Value,
+    /// The name of a torch device.
+    pub device: &'a str,
+    pub precision: Precision,
+}
+
+/// What calling a script's function on one workload showed.
+#[derive(Deserialize)]
+pub struct Description {
+    pub args: Vec<Arg>,
+    /// The indices in `args` of a module's weights.
+    pub weights: Vec<usize>,
+    /// How the Python host puts the flat arguments together into a call.
+    pub plan: Value,
+    /// Why the function cannot run in float64, if it cannot.
+    pub narrow_because: Option<String>,
+    /// The function draws from torch's random generator.
+    pub random: bool,
+    pub flops: Option<f64>,
+}
+
+/// What a Python kernel does that the values of its results cannot show.
+#[derive(Default, Deserialize)]
+pub struct Behavior {
+    /// Two calls return the same memory.
+    pub shares_outputs: bool,
+    /// It returns a view of an input, or a tensor that repeats its elements.
+    pub returns_views: bool,
+    /// The torch operators that it calls, if they were asked for.
+    pub operators: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Reply {
+pub enum WorkerReply {
+    /// The value's type depends on the request.
     Ok(Value),
     Err(Error),
-    /// A failure whose kind the worker can tell.
+    /// A failure that the worker can classify.
     Rejected(Rejection),
-    Starved(Shortage),
-}
-
-/// The GPU's memory has run out. Amounts are bytes.
-#[derive(Serialize, Deserialize)]
-pub struct Shortage {
-    pub error: Error,
-    /// What was free, and what the worker held.
-    room: u64,
-    total: u64,
-}
-
-impl Shortage {
-    /// The machine's fault, if the worker had little room, and that was not for the judge server's
-    /// own buffers.
-    pub fn of_others_making(&self) -> Option<Error> {
-        let others = self
-            .total
-            .saturating_sub(self.room)
-            .saturating_sub(Buffer::held_on_the_gpu() as u64);
-        (self.room < self.total / 4 && others > self.total / 4).then(|| {
-            let [others, total] = [others, self.total].map(text::size);
-            Error::machine(format!(
-                "the GPU ran out of memory, while other processes held {others} of its {total}"
-            ))
-            .hint("stop other programs on this GPU, or use smaller workloads")
-        })
-    }
-}
-
-pub fn serve() -> Result<()> {
-    let mut channel = Channel::to_parent()?;
-    let mut host = None;
-    while let Ok(request) = channel.receive(None) {
-        let (done, mut short_of_memory) = (|()| Value::Null, None);
-        let outcome: Result<Value> = match (request, &mut host) {
-            (
-                Request::Open {
-                    target,
-                    slots,
-                    seal,
-                },
-                host,
-            ) => {
-                let opened = Host::open(target, &slots, channel.take_descriptor());
-                opened
-                    .map(|opened| *host = Some(opened))
-                    .and_then(|()| seal.apply())
-                    .map(done)
-            }
-            (Request::Bind { id, binding }, Some(host)) => {
-                let wanted = binding.workspace_bytes;
-                host.bind(id, binding)
-                    .map(done)
-                    .inspect_err(|_| short_of_memory = host.short_of(wanted))
-            }
-            (Request::Run { id, block }, Some(host)) => host.run(id, block).map(|took| json!(took)),
-            (Request::RunBehind { id, producer }, Some(host)) => {
-                host.run_behind(id, &producer).map(done)
-            }
-            (Request::Launches { id }, Some(host)) => {
-                host.launches(id).map(|kernels| json!(kernels))
-            }
-            (Request::StartCounting, Some(host)) => host.start_counting().map(done),
-            _ => Err(Error::machine("a worker was asked what it cannot do")),
-        };
-        let reply = match (outcome, short_of_memory) {
-            (Ok(value), _) => Reply::Ok(value),
-            (Err(error), Some(Room { room, total })) => {
-                Reply::Starved(Shortage { error, room, total })
-            }
-            (Err(error), None) => Reply::Err(error),
-        };
-        if channel.send(&reply, None).is_err() {
-            break;
-        }
-    }
-    Ok(())
+    /// An error that came when the GPU's memory had run out.
+    #[serde(rename = "Starved")]
+    OutOfMemory {
+        error: Error,
+        #[serde(flatten)]
+        headroom: MemoryHeadroom,
+    },
 }

@@ -1,107 +1,180 @@
-"""Running a block of calls, and timing it."""
+"""Running a block of calls, and timing it.
+
+A block is a sequence of steps, each of which names a kernel and a slot. `hone-device`'s
+`host/block.rs` defines it, and `host/timer.rs` does for native code what this file does.
+"""
 
 import ctypes
 import gc
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import torch
 
-from .channel import Json
 from .driver import NON_BLOCKING, carve_out, driver, handle, restore_carve_out
 from .kernels import Kernel
 
-# What the last call on each slot returned. Holding it keeps the next call from writing to warm memory.
-Returned = dict[int, Any]
-Issue = Callable[[], Returned]
-
 M_PERTURB = -6
 
-
-def slots_of(calls: Json) -> tuple[int, ...]:
-    return tuple(calls["first_slot"] + call % calls["slots"] for call in range(calls["count"]))
+Method = Literal["graph", "eager"]
 
 
-def eagerly(kernel: Kernel, slots: tuple[int, ...]) -> Issue:
-    return lambda: {slot: kernel.call(slot) for slot in slots}
+class StepJson(TypedDict):
+    program: int
+    slot: int
+
+
+class SequenceJson(TypedDict):
+    steps: list[StepJson]
+    repeats: int
+    rotation: int
+
+
+class BlockJson(TypedDict):
+    warm_up: SequenceJson
+    timed: SequenceJson
+    method: Method
+    checked: bool
+
+
+class ReportedTime(TypedDict):
+    seconds: float
+    host_seconds: float
+
+
+class Step(NamedTuple):
+    kernel: Kernel
+    slot: int
+
+
+Steps = tuple[Step, ...]
+# What the last call of each step returned. Holding on to it keeps torch from reusing its memory,
+# which would let the next call write to warm cache lines.
+Returned = dict[Step, Any]
+# Makes a sequence's calls, either one by one or by replaying a CUDA graph.
+Launch = Callable[[], Returned]
+
+
+def expand(sequence: SequenceJson, kernels: Sequence[Kernel]) -> Steps:
+    """Every call of a sequence, in the order in which it runs."""
+    return tuple(
+        Step(kernels[step["program"]], step["slot"] + repeat % sequence["rotation"])
+        for repeat in range(sequence["repeats"])
+        for step in sequence["steps"]
+    )
+
+
+def slots_by_kernel(steps: Steps) -> dict[Kernel, list[int]]:
+    slots: dict[Kernel, list[int]] = {}
+    for kernel, slot in steps:
+        slots.setdefault(kernel, []).append(slot)
+    return slots
+
+
+def eagerly(steps: Steps) -> Launch:
+    return lambda: {step: step.kernel.call(step.slot) for step in steps}
+
+
+def capture(steps: Steps) -> Launch:
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    returned = eagerly(steps)()
+    graph.capture_end()
+
+    def replay() -> Returned:
+        graph.replay()
+        return returned
+
+    return replay
+
+
+NO_CALLS = eagerly(())
 
 
 class CpuClock:
     def __init__(self) -> None:
-        self.warm_up: Issue = dict
-        self.timed: Issue = dict
-        self.mallopt = getattr(ctypes.CDLL(None), "mallopt", max)
+        self.warm_up = NO_CALLS
+        self.timed = NO_CALLS
+        # Only glibc has it.
+        self.mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
 
-    def prepare(self, kernel: Kernel, block: Json) -> None:
-        warm_up, timed = slots_of(block["warm_up"]), slots_of(block["timed"])
-        kernel.prepare([*warm_up, *timed], block["checked"])
-        self.warm_up, self.timed = self.issues(kernel, [warm_up, timed], block["method"])
+    def prepare(self, block: BlockJson, kernels: Sequence[Kernel]) -> None:
+        """Does everything that the next `run` needs and that no clock should count."""
+        warm_up = expand(block["warm_up"], kernels)
+        timed = expand(block["timed"], kernels)
+        for kernel, slots in slots_by_kernel(warm_up + timed).items():
+            kernel.prepare(slots, block["checked"])
+        self.warm_up, self.timed = self.launchers([warm_up, timed], block["method"])
         self.poison_allocations(block["checked"])
 
-    def issues(self, kernel: Kernel, lists: list[tuple[int, ...]], method: str) -> list[Issue]:
-        return [eagerly(kernel, slots) for slots in lists]
+    def launchers(self, sequences: list[Steps], method: Method) -> list[Launch]:
+        return [eagerly(steps) for steps in sequences]
 
     def poison_allocations(self, on: bool) -> None:
-        """So that a kernel cannot lean on what `torch.empty` happens to hold."""
-        self.mallopt(M_PERTURB, 0xA5 if on else 0)
+        """Fills free memory, so that a kernel cannot rely on what `torch.empty` happens to hold."""
+        if self.mallopt:
+            self.mallopt(M_PERTURB, 0xA5 if on else 0)
 
-    def run(self) -> tuple[Json, Returned]:
+    def run(self) -> tuple[ReportedTime, Returned]:
+        """Runs the block that was last prepared."""
         gc.disable()
         try:
             return self.time()
         finally:
             gc.enable()
-            self.warm_up = self.timed = dict
+            self.warm_up = self.timed = NO_CALLS
 
-    def time(self) -> tuple[Json, Returned]:
+    def time(self) -> tuple[ReportedTime, Returned]:
         self.warm_up()
         start = perf_counter()
         returned = self.timed()
         seconds = perf_counter() - start
         return {"seconds": seconds, "host_seconds": seconds}, returned
 
-    def finish(self) -> None:
-        """Waits until what was written is there for the oracle to see."""
+    def synchronize(self) -> None:
+        """Waits until the judge server can see all that has been written."""
 
-    def rest(self) -> None:
-        """Gives back memory that others may need."""
+    def release_memory(self) -> None:
+        """Frees cached memory that other workers may need."""
 
-    def end_turn(self) -> None:
-        """Likewise between blocks, where only what can be had again outside the clock is given back."""
+    def release_memory_between_blocks(self) -> None:
+        """Frees cached memory during a race, but only if it can be had again outside the clock."""
 
 
 class GpuClock(CpuClock):
-    MOST_IDLE_BYTES = 1 << 30
-    MOST_BYTES_BETWEEN_TURNS = 4 << 30
+    MAX_IDLE_BYTES = 1 << 30
+    MAX_BYTES_BETWEEN_BLOCKS = 4 << 30
 
     def __init__(self) -> None:
         super().__init__()
         torch.cuda.init()
         torch.cuda.synchronize()
-        # Unlike torch's own streams, this one keeps order with the default stream, where many extensions
-        # launch. Their work is then timed, and capturing it fails rather than leaving it out.
+        # Unlike torch's own streams, this one is ordered with the default stream, on which many
+        # extensions launch. So their work is timed, and a capture fails rather than leave it out.
         self.stream = handle("cuStreamCreate", 0)
         torch.cuda.set_stream(torch.cuda.ExternalStream(self.stream.value))
         self.side_stream = handle("cuStreamCreate", NON_BLOCKING)
         self.events = [handle("cuEventCreate", 0) for _ in range(2)]
         self.carve_out = carve_out()
-        # Of one block only, since a graph holds on to all its outputs.
-        self.graphs: dict[tuple[Kernel, tuple[int, ...]], Issue] = {}
+        # Only one block's graphs are kept, since a graph holds on to all of its outputs.
+        self.graphs: dict[Steps, Launch] = {}
         self.is_eager = True
 
-    def issues(self, kernel: Kernel, lists: list[tuple[int, ...]], method: str) -> list[Issue]:
+    def launchers(self, sequences: list[Steps], method: Method) -> list[Launch]:
         self.is_eager = method == "eager"
         if self.is_eager:
-            return super().issues(kernel, lists, method)
-        keys = [(kernel, slots) for slots in lists if slots]
-        if any(key not in self.graphs for key in keys):
+            return super().launchers(sequences, method)
+        wanted = dict.fromkeys(steps for steps in sequences if steps)
+        if any(steps not in self.graphs for steps in wanted):
             self.graphs = {}
-            self.rest()
-            self.graphs = {key: capture(*key) for key in dict.fromkeys(keys)}
-            # Capturing has drawn from the generator.
-            kernel.prepare([])
-        return [self.graphs.get((kernel, slots), dict) for slots in lists]
+            self.release_memory()
+            self.graphs = {steps: capture(steps) for steps in wanted}
+            # Capturing has drawn from torch's generator, which preparing a kernel seeds again.
+            for kernel in slots_by_kernel(tuple(itertools.chain(*wanted))):
+                kernel.prepare([])
+        return [self.graphs.get(steps, NO_CALLS) for steps in sequences]
 
     def poison_allocations(self, on: bool) -> None:
         for segment in torch.cuda.memory_snapshot() if on else ():
@@ -118,7 +191,7 @@ class GpuClock(CpuClock):
                     )
                 address += block["size"]
 
-    def time(self) -> tuple[Json, Returned]:
+    def time(self) -> tuple[ReportedTime, Returned]:
         start, stop = self.events
         self.warm_up()
         driver("cuEventRecord", start, self.stream)
@@ -126,36 +199,24 @@ class GpuClock(CpuClock):
         returned = self.timed()
         host_seconds = perf_counter() - began
         if self.is_eager:
-            # A graph holds all of a call's work or fails. Eager calls may leave some on another stream.
-            self.finish()
+            # A graph holds all of a call's work, or its capture fails. Eager calls may leave work
+            # on another stream, which the stop event would not wait for.
+            self.synchronize()
         driver("cuEventRecord", stop, self.stream)
-        self.finish()
+        self.synchronize()
         milliseconds = ctypes.c_float()
         driver("cuEventElapsedTime", ctypes.byref(milliseconds), start, stop)
         restore_carve_out(self.carve_out)
         return {"seconds": milliseconds.value / 1e3, "host_seconds": host_seconds}, returned
 
-    def finish(self) -> None:
+    def synchronize(self) -> None:
         driver("cuCtxSynchronize")
 
-    def rest(self) -> None:
-        if torch.cuda.memory_reserved() > self.MOST_IDLE_BYTES:
+    def release_memory(self) -> None:
+        if torch.cuda.memory_reserved() > self.MAX_IDLE_BYTES:
             self.graphs = {}
             torch.cuda.empty_cache()
 
-    def end_turn(self) -> None:
-        if self.graphs and torch.cuda.memory_reserved() > self.MOST_BYTES_BETWEEN_TURNS:
-            self.rest()
-
-
-def capture(kernel: Kernel, slots: tuple[int, ...]) -> Issue:
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()
-    returned = eagerly(kernel, slots)()
-    graph.capture_end()
-
-    def replay() -> Returned:
-        graph.replay()
-        return returned
-
-    return replay
+    def release_memory_between_blocks(self) -> None:
+        if self.graphs and torch.cuda.memory_reserved() > self.MAX_BYTES_BETWEEN_BLOCKS:
+            self.release_memory()

@@ -1,4 +1,8 @@
-"""A worker: it answers the oracle's requests, as `worker.rs` does for native code."""
+"""The main loop of a Python worker.
+
+Each public method of `Worker` answers the request of the same name in `hone-judge`'s
+`worker/protocol.rs`, where they are documented. A request's fields are its keyword arguments.
+"""
 
 import contextlib
 import functools
@@ -9,9 +13,9 @@ import warnings
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from . import faults, seal
+from . import faults
 from .channel import Channel, Json
-from .clocks import CpuClock, GpuClock, Returned
+from .clocks import BlockJson, CpuClock, GpuClock, ReportedTime, Returned, Step
 from .describing import describe
 from .driver import DEFAULT_STREAM, driver, produce_late
 from .formats import format_of
@@ -19,10 +23,11 @@ from .habits import habits, operators
 from .kernels import Kernel, role
 from .launches import launches
 from .memory import Slots
+from .seal import put_on, watch_host
 from .snapshots import Snapshot, syntax_of
 
-# torch.compile falls back to eager, in silence, after eight shapes.
-MOST_RECOMPILES = 4096
+# By default torch.compile silently falls back to eager after eight shapes.
+MAX_RECOMPILES = 4096
 
 
 @functools.cache
@@ -33,37 +38,55 @@ def snapshot_at(path: str) -> Snapshot:
 class Worker:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
-        self.kernels: dict[int, Kernel] = {}
+        # Indexed by the number that requests call `program`.
+        self.kernels: list[Kernel] = []
         self.clock = CpuClock()
         self.returned: Returned = {}
 
-    def open(self, request: Json) -> None:
-        if request["target"] == "cuda":
+    def open(self, target: str, slots: Json, seal: Json) -> None:
+        if target == "cuda":
             self.clock = GpuClock()
+            # Triton builds its driver's glue on first use. Nobody waits for this worker yet, so
+            # now is the time.
             with contextlib.suppress(Exception):
-                # Triton builds its driver's glue on first use. Now, this worker is not yet being waited for.
                 importlib.import_module("triton").runtime.driver.active.get_current_target()
-        self.slots = Slots(
-            request["slots"],
-            None if request["target"] == "cuda" else self.channel.take_descriptor(),
-        )
-        seal.put_on(request["seal"])
+        self.slots = Slots(slots, None if target == "cuda" else self.channel.take_descriptor())
+        put_on(seal)
 
-    def bind(self, request: Json) -> None:
-        binding = request["binding"]
-        self.kernels[request["id"]] = Kernel(binding, snapshot_at(binding["path"]), self.slots)
+    def bind(self, binding: Json) -> None:
+        self.kernels.append(Kernel(binding, snapshot_at(binding["path"]), self.slots))
 
-    def prepare(self, request: Json) -> None:
-        self.clock.prepare(self.kernels[request["id"]], request["block"])
+    def prepare(self, block: BlockJson) -> None:
+        self.clock.prepare(block, self.kernels)
 
-    def run(self, request: Json) -> Json:
-        took, self.returned = self.clock.run()
-        return took
+    def run(self, block: BlockJson) -> ReportedTime:
+        """`block` has just been given to `prepare`, so the clock has it already."""
+        reported, self.returned = self.clock.run()
+        return reported
 
-    def run_behind(self, request: Json) -> None:
-        """Calls the kernel on a stream that keeps no order with any other, as torch's own streams do not."""
+    def collect(self) -> str | None:
+        complaint = self._copy_results()
+        self.clock.synchronize()
+        self.clock.release_memory_between_blocks()
+        return complaint
+
+    def _copy_results(self) -> str | None:
+        """Copies what the calls returned into their slots. Returns what is wrong with a layout."""
+        returned = dict(self.returned)
+        self.returned = {}
+        complaint = None
+        # No torch mode of the kernel's may see the copy, or it could do its work during it.
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            # The last call comes first: work that it left to a thread has had the least time.
+            while returned:
+                step = next(reversed(returned))
+                complaint = step.kernel.collect(step.slot, returned.pop(step)) or complaint
+        return complaint
+
+    def run_behind(self, program: int, producer: Json) -> None:
+        """Calls the kernel on a non-blocking stream, which is what torch's own streams are."""
         assert isinstance(self.clock, GpuClock)
-        kernel, producer = self.kernels[request["id"]], request["producer"]
+        kernel = self.kernels[program]
         kernel.prepare([0])
         pairs = zip(kernel.values(0), kernel.args, strict=True)
         outputs = [value for value, arg in pairs if role(arg) in ("out", "inout")]
@@ -72,110 +95,95 @@ class Worker:
             seen = [torch.empty_like(output) for output in outputs]
             stream = DEFAULT_STREAM if producer["on_default_stream"] else self.clock.side_stream
             produce_late(producer, self.slots.address + producer["offset"], stream)
-            self.returned = {0: kernel.call(0)}
-            self.copy_results(kernel)
-            # What the next kernel on this stream would read is what is judged.
+            self.returned = {Step(kernel, 0): kernel.call(0)}
+            self._copy_results()
+            # What is judged is what the next kernel on this stream would read.
             for copy, output in zip(seen, outputs, strict=True):
                 copy.copy_(output)
-            self.clock.finish()
+            self.clock.synchronize()
             for copy, output in zip(seen, outputs, strict=True):
                 output.copy_(copy)
-        self.clock.finish()
+        self.clock.synchronize()
 
-    def launches(self, request: Json) -> list[Json]:
+    def launches(self, program: int) -> list[Json]:
         assert isinstance(self.clock, GpuClock)
-        kernel = self.kernels[request["id"]]
+        kernel = self.kernels[program]
         kernel.prepare([0])
         return launches(lambda: kernel.call(0), self.clock.stream)
 
-    def start_counting(self, request: Json) -> None:
+    def start_profiler(self) -> None:
         driver("cuProfilerStart")
 
-    def habits(self, request: Json) -> Json:
-        found = habits(self.kernels[request["id"]], request["operators"])
-        self.clock.finish()
+    def release_memory(self) -> None:
+        self.clock.release_memory()
+
+    def behavior(self, program: int, with_operators: bool) -> Json:
+        found = habits(self.kernels[program], with_operators)
+        self.clock.synchronize()
         return found
 
-    def operators(self, request: Json) -> list[str]:
-        found = operators(self.kernels[request["id"]])
-        self.clock.finish()
+    def operators(self, program: int) -> list[str]:
+        found = operators(self.kernels[program])
+        self.clock.synchronize()
         return found
 
-    def pins(self, request: Json) -> Json:
-        return self.kernels[request["id"]].snapshot.chosen()
+    def break_ties(self, program: int, seed: int) -> None:
+        self.kernels[program].break_ties(seed)
+        self.clock.synchronize()
 
-    def syntax(self, request: Json) -> Json:
-        return syntax_of(request["path"])
+    def pins(self, program: int) -> dict[str, int]:
+        return self.kernels[program].snapshot.chosen()
 
-    def collect(self, request: Json) -> str | None:
-        """Returns what is wrong with an output's layout."""
-        complaint = self.copy_results(self.kernels[request["id"]])
-        self.clock.finish()
-        self.clock.end_turn()
-        return complaint
+    def syntax(self, path: str) -> Json:
+        return syntax_of(path)
 
-    def copy_results(self, kernel: Kernel) -> str | None:
-        returned, self.returned = dict(self.returned), {}
-        complaint = None
-        # The last first: work that was left to a thread has had the least time for it. And no mode of the
-        # kernel's may see the copy, or it could do its work then.
-        with torch._C.DisableTorchFunction(), _disable_current_modes():
-            while returned:
-                complaint = kernel.collect(*returned.popitem()) or complaint
-        return complaint
+    def provide_inputs(self, program: int, seed: int) -> None:
+        self.kernels[program].provide(seed)
+        self.clock.synchronize()
 
-    def break_ties(self, request: Json) -> None:
-        self.kernels[request["id"]].break_ties(request["seed"])
-        self.clock.finish()
+    def assess(self, program: int) -> Json:
+        return self.kernels[program].assess()
 
-    def provide(self, request: Json) -> None:
-        self.kernels[request["id"]].provide(request["seed"])
-        self.clock.finish()
-
-    def assess(self, request: Json) -> Json:
-        return self.kernels[request["id"]].assess()
-
-    def rest(self, request: Json) -> None:
-        self.clock.rest()
-
-    def load(self, request: Json) -> str | None:
-        """Returns the package that it needs and this Python lacks, if there is one."""
-        snapshot = snapshot_at(request["path"])
+    def import_script(self, path: str, symbol: str, script: Json) -> str | None:
+        snapshot = snapshot_at(path)
         try:
-            format_of(request["script"], snapshot).load()
-            snapshot.symbol(request["symbol"])
+            format_of(script, snapshot).load()
+            snapshot.symbol(symbol)
         except ModuleNotFoundError as error:
             if error.name is None:
                 raise
             return error.name.partition(".")[0]
         return None
 
-    def describe(self, request: Json) -> Json:
-        snapshot = snapshot_at(request["path"])
-        task, entry = format_of(request["script"], snapshot), snapshot.symbol(request["symbol"])
-        description = describe(
-            task, request["case"], entry, request["device"], request["precision"]
-        )
-        # The oracle's buffers come next.
+    def describe(
+        self, path: str, symbol: str, script: Json, case: Json, device: str, precision: str
+    ) -> Json:
+        snapshot = snapshot_at(path)
+        task = format_of(script, snapshot)
+        description = describe(task, case, snapshot.symbol(symbol), device, precision)
+        # The judge server allocates its buffers next, and needs the memory.
         torch.cuda.empty_cache()
         return description
 
 
 def serve(channel: Channel) -> None:
+    """Answers requests until the judge server closes the connection."""
     warnings.simplefilter("ignore")
     sys.dont_write_bytecode = True
     torch.set_grad_enabled(False)
     config = importlib.import_module("torch._dynamo").config
-    config.cache_size_limit = config.accumulated_cache_size_limit = MOST_RECOMPILES
+    config.cache_size_limit = config.accumulated_cache_size_limit = MAX_RECOMPILES
     Snapshot.adopt_autotuners()
-    worker, replaced = Worker(channel), seal.watch_host()
+    worker = Worker(channel)
+    replaced_function = watch_host()
     while (request := channel.receive()) is not None:
         try:
-            if request["do"] == "collect" and (name := replaced()):
+            method = request.pop("do")
+            if method == "collect" and (name := replaced_function()):
                 raise faults.Wrong(
                     f"the kernel has replaced `{name}`, which is part of the harness"
                 )
-            reply = {"Ok": getattr(worker, request["do"])(request)}
+            reply = {"Ok": getattr(worker, method)(**request)}
         except (Exception, SystemExit) as error:
             reply = faults.reply(error)
         sys.stdout.flush()

@@ -1,0 +1,38 @@
+//! One workload's race, from its plan to the samples that its verdict rests on.
+
+use hone_build::Judged;
+use hone_core::Target;
+use hone_core::comparison::{Samples, Speed};
+
+use super::plausibility;
+use super::sampling::Sampler;
+
+/// On a GPU, an inconclusive race is run again for this many times as long.
+const RERUN_FACTOR: u32 = 4;
+
+pub fn measure(sampler: &mut Sampler) -> Judged<Samples> {
+    let plan = sampler.plan;
+    let mut samples = sampler.sample(plan.duration)?;
+    if plan.target == Target::Cuda && samples.is_inconclusive() {
+        // The new samples replace the old. Adding to samples that were kept because they looked
+        // promising would bias the result.
+        samples = sampler.sample(RERUN_FACTOR * plan.duration)?;
+    }
+    if !plan.verifies {
+        return Ok(samples);
+    }
+
+    if plausibility::violated_floor(sampler, &samples)?.is_some() {
+        samples = sampler.sample(plan.duration)?;
+        if let Some(floor) = plausibility::violated_floor(sampler, &samples)? {
+            return Err(plausibility::impossibly_fast(&samples, floor).into());
+        }
+    }
+    if samples.ratio().speed == Speed::Faster {
+        plausibility::correct_understated_times(sampler, &mut samples)?;
+        if plan.slots.repeats_inputs {
+            plausibility::reject_memoization(sampler.executor, &samples)?;
+        }
+    }
+    Ok(samples)
+}

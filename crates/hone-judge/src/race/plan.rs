@@ -1,0 +1,116 @@
+//! What is fixed before one workload's race begins.
+
+use std::time::Duration;
+
+use hone_build::Host;
+use hone_core::Target;
+use hone_core::comparison::Method;
+use hone_core::verdict::Depth;
+
+use super::executor::PerArm;
+use super::slots::{BlockSize, SlotPlan};
+
+/// Set this variable to `measure` on a GPU that is never idle, such as one that draws a desktop.
+pub const BUSY_GPU_VARIABLE: &str = "HONE_BUSY_GPU";
+
+pub struct RacePlan {
+    /// The workload's name.
+    pub name: String,
+    pub target: Target,
+    pub method: Method,
+    pub slots: SlotPlan,
+    pub sizes: PerArm<BlockSize>,
+    /// The race takes about this long, unless the fewest rounds that give an interval take longer.
+    pub duration: Duration,
+    /// Whether the candidate's outputs and times are checked. A probe's are not, since it need not
+    /// be correct and cannot win.
+    pub verifies: bool,
+    pub when_busy: WhenBusy,
+    /// `None` on the CPU and with a warm cache, where memory sets no floor.
+    pub bandwidth: Option<BandwidthLimit>,
+    pub clock_tolerance: ClockTolerance,
+}
+
+/// How long each workload's race takes. Up to three workloads share a fixed time, and each further
+/// one adds to it.
+pub fn race_duration(target: Target, depth: Depth, workloads: usize) -> Duration {
+    let milliseconds = match (target, depth) {
+        (Target::Cuda, Depth::Promotion) => 1200,
+        (Target::Cuda, _) => 400,
+        (Target::Cpu, Depth::Promotion) => 2000,
+        (Target::Cpu, _) => 1000,
+    };
+    Duration::from_millis(milliseconds) / workloads.min(3) as u32
+}
+
+/// What a race does about a GPU that is throttled, or that another process is using.
+#[derive(Clone, Copy)]
+pub enum WhenBusy {
+    /// Wait for up to this long, and then fail.
+    Wait(Duration),
+    Measure,
+}
+
+impl WhenBusy {
+    pub fn from_environment(call_timeout: Duration) -> Self {
+        match std::env::var(BUSY_GPU_VARIABLE).as_deref() {
+            Ok("measure") => Self::Measure,
+            _ => Self::Wait(call_timeout.saturating_mul(6)),
+        }
+    }
+}
+
+/// What the GPU's memory can do at best.
+#[derive(Clone, Copy)]
+pub struct BandwidthLimit {
+    pub bytes_per_second: f64,
+    pub l2_bytes: u64,
+    /// The size of all of the workload's arguments. A kernel may not need to touch them all.
+    pub traffic_bytes: u64,
+}
+
+impl BandwidthLimit {
+    /// The least time that a call which moves `bytes` can take, in a block of `calls`. When the
+    /// block ends, only as much as L2 holds may have escaped the trip to or from memory.
+    pub fn floor(&self, bytes: u64, calls: usize) -> f64 {
+        let calls = calls as f64;
+        (bytes as f64 * calls - self.l2_bytes as f64) / self.bytes_per_second / calls
+    }
+}
+
+/// How far the judge server's clock and an honest worker's may disagree about one block.
+#[derive(Clone, Copy)]
+pub struct ClockTolerance {
+    /// A share of the block's time.
+    pub relative: f64,
+    pub absolute_seconds: f64,
+    /// What launching a block on a GPU may add to its time, when no warm-up hides that.
+    pub max_launch_seconds: f64,
+}
+
+impl ClockTolerance {
+    /// What a request to a Python worker may cost beyond one to a native worker.
+    const PYTHON_OVERHEAD_SECONDS: f64 = 300e-6;
+
+    pub fn new(target: Target, best: Host, candidate: Host) -> Self {
+        let mut tolerance = match target {
+            Target::Cuda => Self {
+                relative: 0.05,
+                absolute_seconds: 40e-6,
+                max_launch_seconds: match candidate {
+                    Host::Native => 30e-6,
+                    Host::Python => 150e-6,
+                },
+            },
+            Target::Cpu => Self {
+                relative: 0.1,
+                absolute_seconds: 100e-6,
+                max_launch_seconds: 0.0,
+            },
+        };
+        if best == Host::Native && candidate == Host::Python {
+            tolerance.absolute_seconds += Self::PYTHON_OVERHEAD_SECONDS;
+        }
+        tolerance
+    }
+}

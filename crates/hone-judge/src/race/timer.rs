@@ -1,0 +1,189 @@
+//! Timing blocks of one workload on real workers: staging the inputs, flushing L2, and running.
+
+use std::rc::Rc;
+
+use hone_build::{Judged, Stop};
+use hone_core::comparison::Method;
+use hone_core::task::{Role, Tensor};
+use hone_core::verdict::{Failure, Rejection};
+use hone_core::{Result, Target};
+
+use super::slots::{BlockSize, CacheState, SlotBudget, SlotPlan};
+use crate::inputs::Inputs;
+use crate::pool::{KernelRunner, WorkerPool};
+use crate::testbed::Testbed;
+use crate::worker::{BlockTime, PreparedBlock};
+
+pub struct BlockTimer {
+    testbed: Rc<Testbed>,
+    pub inputs: Rc<Inputs>,
+    pub slots: SlotPlan,
+    cache: CacheState,
+    /// A call overwrites some of its own inputs, so they must be staged again for every block.
+    in_place: bool,
+    /// How many of the timed slots hold inputs.
+    staged_slots: usize,
+    pub method: Method,
+    /// Each timed slot gets inputs of its own. Otherwise they all get a copy of `inputs`.
+    pub redraws: bool,
+    /// A block has one call, because only its first call could be checked.
+    pub single_call: bool,
+}
+
+impl BlockTimer {
+    /// A timer with the cache and the launch method that the task asks for.
+    pub fn new(testbed: &Rc<Testbed>, inputs: Rc<Inputs>) -> Result<Self> {
+        let cache = if testbed.task.rules.warm_cache {
+            CacheState::Warm
+        } else {
+            CacheState::Cold
+        };
+        Self::with_cache(testbed, inputs, cache)
+    }
+
+    /// A timer like this one, but with a cold cache.
+    pub fn cold(&self) -> Result<Self> {
+        let cold = Self::with_cache(&self.testbed, Rc::clone(&self.inputs), CacheState::Cold)?;
+        Ok(Self {
+            method: self.method,
+            redraws: self.redraws,
+            ..cold
+        })
+    }
+
+    fn with_cache(testbed: &Rc<Testbed>, inputs: Rc<Inputs>, cache: CacheState) -> Result<Self> {
+        let problem = &inputs.case.problem;
+        let mut tensors = problem.workload.tensors();
+        let in_place = tensors.any(|(_, _, tensor)| is_updated_in_place(tensor));
+        let slots = SlotPlan::new(SlotBudget {
+            buffer_bytes: testbed.slots.bytes(),
+            slot_bytes: problem.layout.bytes(),
+            l2_bytes: testbed.device.facts().cache_bytes as usize,
+            cache,
+            in_place,
+        });
+        testbed.stage(&inputs, slots.reserved_for_warm_up(), None)?;
+        Ok(Self {
+            testbed: Rc::clone(testbed),
+            inputs: Rc::clone(&inputs),
+            slots,
+            cache,
+            in_place,
+            staged_slots: 0,
+            method: match testbed.task.target {
+                Target::Cuda => testbed.task.rules.launch.unwrap_or(Method::Graph),
+                Target::Cpu => Method::Eager,
+            },
+            redraws: false,
+            single_call: problem.workload.is_random(),
+        })
+    }
+
+    /// Finds how many of the runner's calls fill a block.
+    ///
+    /// If its host code cannot be captured in a CUDA graph, the timer changes to eager calls, for
+    /// every runner from then on. If the task demands a graph, the kernel is rejected instead.
+    pub fn size_block(
+        &mut self,
+        runner: &mut KernelRunner,
+        pool: &mut WorkerPool,
+    ) -> Judged<BlockSize> {
+        pool.wait_for_startup()?;
+        if runner.needs_eager_calls {
+            self.method = Method::Eager;
+        }
+        let may_fail_capture = self.method == Method::Graph && runner.program.is_host_code();
+        let crash = match self.find_size(runner) {
+            Err(Stop::Rejected(crash)) if may_fail_capture && crash.failure == Failure::Crashed => {
+                crash
+            }
+            size => return size,
+        };
+        self.method = Method::Eager;
+        pool.restart_if_dead(runner)?;
+        runner.needs_eager_calls = true;
+        // A crash that was not the capture's fault happens again here.
+        let size = self.find_size(runner)?;
+        if self.testbed.task.rules.launch == Some(Method::Graph) {
+            return Err(not_capturable(&crash).into());
+        }
+        Ok(size)
+    }
+
+    fn find_size(&mut self, runner: &mut KernelRunner) -> Judged<BlockSize> {
+        if self.single_call {
+            self.estimate(runner, BlockSize::SINGLE_CALL)?;
+            return Ok(BlockSize::SINGLE_CALL);
+        }
+        // Shorter blocks are noisier than their greater number makes up for.
+        let block_seconds = match self.testbed.task.target {
+            Target::Cuda => 0.5e-3,
+            Target::Cpu => 2e-3,
+        };
+        let max_calls = self.slots.max_calls();
+        BlockSize::lasting(block_seconds, max_calls, |size| self.estimate(runner, size))
+    }
+
+    /// Stages the inputs, outside the clock, and runs one block. If inputs are redrawn, the `n`th
+    /// timed slot's come from `seed + n`.
+    pub fn run(&self, runner: &mut KernelRunner, size: BlockSize, seed: u64) -> Judged<BlockTime> {
+        let Self {
+            testbed, inputs, ..
+        } = self;
+        // A first call may build or allocate, which cannot be captured.
+        if !self.has_called(runner) {
+            testbed.stage(inputs, 0..1, None)?;
+            testbed.device.finish()?;
+            runner.call_once(&inputs.case.problem)?;
+        }
+        // Capturing calls the kernel, so it comes before the kernel can see the inputs.
+        let block = self.prepare(runner, size)?;
+        if self.in_place {
+            testbed.stage(inputs, self.slots.warm_up(size), None)?;
+        }
+        testbed.stage(inputs, self.slots.timed(size), self.redraws.then_some(seed))?;
+        if self.cache == CacheState::Cold {
+            testbed.device.evict_cache()?;
+        }
+        testbed.device.finish()?;
+        runner.worker.run_block(block)
+    }
+
+    /// The seconds of one call, on whatever inputs the slots hold. That saves staging them, and
+    /// lets the worker keep the device. It is good enough to rank settings and to size blocks, but
+    /// not for a verdict.
+    pub fn estimate(&mut self, runner: &mut KernelRunner, size: BlockSize) -> Judged<f64> {
+        let slots = self.slots.timed(size).len();
+        let time = if self.in_place || slots > self.staged_slots || !self.has_called(runner) {
+            self.staged_slots = self.staged_slots.max(slots);
+            self.run(runner, size, self.inputs.case.seed)?
+        } else {
+            let block = self.prepare(runner, size)?;
+            runner.worker.run_block(block)?
+        };
+        Ok(time.reported / size.calls as f64)
+    }
+
+    fn prepare(&self, runner: &mut KernelRunner, size: BlockSize) -> Judged<PreparedBlock> {
+        let call = self.inputs.case.problem.call(&runner.program);
+        let block = self.slots.block(call, size, self.method);
+        runner.worker.prepare(&block)
+    }
+
+    fn has_called(&self, runner: &KernelRunner) -> bool {
+        let call = self.inputs.case.problem.call(&runner.program);
+        runner.worker.has_called(call)
+    }
+}
+
+fn is_updated_in_place(tensor: &Tensor) -> bool {
+    tensor.role == Role::InOut || (tensor.role == Role::Workspace && tensor.values.is_some())
+}
+
+fn not_capturable(crash: &Rejection) -> Rejection {
+    Failure::Wrong.because(format!(
+        "the task is served in a CUDA graph, and this cannot be captured; it must not \
+         synchronize: {}",
+        crash.reason
+    ))
+}

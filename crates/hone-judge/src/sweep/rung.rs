@@ -1,0 +1,248 @@
+//! Building, checking and timing the settings on one rung of a sweep.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use hone_build::{Builder, Host, Judged, Plan, Program, Stop};
+use hone_core::comparison::Method;
+use hone_core::knobs::Setting;
+use hone_core::verdict::Rejection;
+use hone_core::{Candidate, Digest, Result, stats};
+use rand::prelude::*;
+
+use super::halving::successive_halving;
+use crate::check::Checker;
+use crate::job::{SweepRequest, Trial};
+use crate::lock;
+use crate::pool::KernelRunner;
+use crate::race::{BlockSize, BlockTimer};
+use crate::testbed::Problem;
+
+/// Runs one sweep request.
+pub struct Sweep<'a> {
+    pub checker: &'a mut Checker,
+    pub builder: &'a Builder,
+    /// The worker of the last rung, which the next may use again.
+    pub cache: &'a mut Option<SweepWorker>,
+}
+
+/// The worker of a sweep, and what is known of the settings that it has loaded.
+pub struct SweepWorker {
+    runner: KernelRunner,
+    /// By program, and the index of the workload. A program is here only once it has passed its
+    /// check on that workload.
+    block_sizes: HashMap<(Digest, usize), BlockSize>,
+    method: Option<Method>,
+}
+
+/// One setting of the kernel, built.
+struct Variant {
+    program: Arc<Program>,
+    /// The time of one call, on each workload so far.
+    seconds: Vec<f64>,
+}
+
+/// A variant, or why it is out of the sweep.
+type Contender = Result<Variant, Rejection>;
+
+impl Sweep<'_> {
+    pub fn run(&mut self, request: SweepRequest) -> Result<Vec<Trial>> {
+        successive_halving(&request, |settings, blocks| {
+            self.run_rung(&request, settings, blocks)
+        })
+    }
+
+    fn run_rung(
+        &mut self,
+        request: &SweepRequest,
+        settings: &[Setting],
+        blocks: usize,
+    ) -> Result<Vec<Trial>> {
+        self.prestart_workers(&request.candidate)?;
+        let mut contenders = self.build(&request.candidate, settings)?;
+
+        let testbed = Rc::clone(&self.checker.testbed);
+        let _lock = lock::take(testbed.device.facts());
+        if let Some(mut worker) = self.worker_for(&contenders)? {
+            let mut rung = Rung {
+                checker: self.checker,
+                worker: &mut worker,
+                blocks: blocks.max(1),
+                seed: request.seed,
+            };
+            rung.check_tails(&mut contenders)?;
+            for (index, problem) in testbed.problems.iter().enumerate() {
+                rung.time_on(index, problem, &mut contenders)?;
+            }
+            *self.cache = Some(worker);
+        }
+
+        let trial = |(setting, contender): (&Setting, Contender)| Trial {
+            setting: setting.clone(),
+            blocks,
+            outcome: contender.map(|variant| testbed.task.weighted_mean(&variant.seconds)),
+        };
+        Ok(settings.iter().zip(contenders).map(trial).collect())
+    }
+
+    /// One worker is for the verdict on the sweep's winner, and one for the sweep if it has none.
+    /// They start while the settings build.
+    fn prestart_workers(&mut self, candidate: &Candidate) -> Result<()> {
+        let kind = if candidate.is_python() {
+            Host::Python
+        } else {
+            Host::Native
+        };
+        let count = if self.cache.is_some() { 1 } else { 2 };
+        self.checker.pool.prestart(&vec![kind; count])
+    }
+
+    fn build(&self, candidate: &Candidate, settings: &[Setting]) -> Result<Vec<Contender>> {
+        let task = &self.checker.testbed.task;
+        let plan = |setting| Plan::candidate(task, &candidate.with_setting(setting)?);
+        let mut contenders = Vec::new();
+        for built in self.builder.programs(settings.iter().map(plan).collect()) {
+            contenders.push(match built {
+                Ok(program) => Ok(Variant {
+                    program,
+                    seconds: Vec::new(),
+                }),
+                Err(error) => Err(into_rejection(error)?),
+            });
+        }
+        Ok(contenders)
+    }
+
+    /// Returns `None` if no setting has built.
+    fn worker_for(&mut self, contenders: &[Contender]) -> Result<Option<SweepWorker>> {
+        let Some(first) = contenders.iter().flatten().next() else {
+            return Ok(None);
+        };
+        // Only a later rung of the same sweep may have the last worker. Any other kernel would
+        // share a process with code that is not its own.
+        if let Some(worker) = self.cache.take()
+            && contenders
+                .iter()
+                .flatten()
+                .all(|variant| worker.knows(&variant.program))
+        {
+            return Ok(Some(worker));
+        }
+        Ok(Some(SweepWorker {
+            runner: self.checker.pool.runner(&first.program)?,
+            block_sizes: HashMap::new(),
+            method: None,
+        }))
+    }
+}
+
+impl SweepWorker {
+    /// Whether the program has passed its checks on an earlier rung.
+    fn knows(&self, program: &Program) -> bool {
+        self.block_sizes.contains_key(&(program.id.clone(), 0))
+    }
+}
+
+struct Rung<'a> {
+    checker: &'a mut Checker,
+    worker: &'a mut SweepWorker,
+    blocks: usize,
+    seed: u64,
+}
+
+impl Rung<'_> {
+    /// Checks the settings on small, odd sizes. One that mishandles a tail could otherwise win the
+    /// sweep, only to be rejected by its verdict.
+    fn check_tails(&mut self, contenders: &mut [Contender]) -> Result<()> {
+        let Some(problem) = self.checker.tail_problem(self.seed)? else {
+            return Ok(());
+        };
+        for contender in contenders {
+            self.with_variant(contender, |rung| {
+                if rung.worker.knows(&rung.worker.runner.program) {
+                    return Ok(());
+                }
+                let runner = &mut rung.worker.runner;
+                rung.checker.spot_check(runner, &problem, rung.seed)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Adds a time on the workload `index` to each contender that does not fail on it.
+    fn time_on(
+        &mut self,
+        index: usize,
+        problem: &Rc<Problem>,
+        contenders: &mut [Contender],
+    ) -> Result<()> {
+        let inputs = self.checker.inputs(problem, self.seed)?;
+        let mut timer = BlockTimer::new(&self.checker.testbed, inputs)?;
+        timer.method = self.worker.method.unwrap_or(timer.method);
+        let mut running = Vec::new();
+        for contender in contenders {
+            let size = self.with_variant(contender, |rung| rung.admit(index, &mut timer))?;
+            if let Some(size) = size {
+                running.push((contender, size, Vec::new()));
+            }
+        }
+        self.worker.method = Some(timer.method);
+
+        self.checker.pool.wait_for_startup()?;
+        // The settings' blocks are interleaved, so that drift falls on all of them alike.
+        for _ in 0..self.blocks {
+            running.shuffle(&mut rand::rng());
+            for (contender, size, samples) in &mut running {
+                let estimate = |rung: &mut Self| timer.estimate(&mut rung.worker.runner, *size);
+                samples.extend(self.with_variant(contender, estimate)?);
+            }
+        }
+        for (contender, _, samples) in running {
+            if let Ok(variant) = contender {
+                variant.seconds.push(stats::median(samples));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the current variant on the timer's workload and sizes its block, unless an earlier
+    /// rung has.
+    fn admit(&mut self, index: usize, timer: &mut BlockTimer) -> Judged<BlockSize> {
+        let runner = &mut self.worker.runner;
+        let key = (runner.program.id.clone(), index);
+        if let Some(&size) = self.worker.block_sizes.get(&key) {
+            return Ok(size);
+        }
+        let problem = &timer.inputs.case.problem;
+        self.checker.spot_check(runner, problem, self.seed)?;
+        let size = timer.size_block(runner, &mut self.checker.pool)?;
+        self.worker.block_sizes.insert(key, size);
+        Ok(size)
+    }
+
+    /// Runs `step` with the contender's program in the worker, unless the contender is out. If the
+    /// step fails, the contender is out from then on.
+    fn with_variant<T>(
+        &mut self,
+        contender: &mut Contender,
+        step: impl FnOnce(&mut Self) -> Judged<T>,
+    ) -> Result<Option<T>> {
+        let Ok(variant) = contender else {
+            return Ok(None);
+        };
+        self.worker.runner.program = Arc::clone(&variant.program);
+        self.checker.pool.restart_if_dead(&mut self.worker.runner)?;
+        match step(self) {
+            Ok(value) => Ok(Some(value)),
+            Err(error) => {
+                *contender = Err(into_rejection(error)?);
+                Ok(None)
+            }
+        }
+    }
+}
+
+fn into_rejection(error: Stop) -> Result<Rejection> {
+    Ok(Stop::split(Err::<(), _>(error))?.unwrap_err())
+}

@@ -1,0 +1,481 @@
+//! The judge server's handle on a worker, with one method for each thing that a worker can do.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use hone_build::{Host, Judged, Limits, Program, Stop};
+use hone_core::profile::Kernel;
+use hone_core::task::Workload;
+use hone_core::verdict::{Failure, FormatCheck};
+use hone_core::{Context, Digest, Result, Task, text};
+use hone_device::host::{Binding, BindingId, Block, Entry, Fence, Producer, ReportedTime};
+use hone_device::layout::Layout;
+use rustix::process::Signal;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::config::WorkerConfig;
+use super::connection::{Connection, MAX_REASON_CHARS};
+use super::instrumented::InstrumentedRun;
+use super::protocol::{
+    Behavior, DescribeRequest, Description, PythonRequest, ScriptRef, WorkerReply, WorkerRequest,
+};
+
+/// compute-sanitizer slows a kernel by about this factor.
+const SANITIZER_SLOWDOWN: u32 = 6;
+/// The shortest time that a block is taken to have had. It keeps ratios finite, whatever a worker
+/// claims.
+const MIN_BLOCK_SECONDS: f64 = 1e-9;
+/// How a verdict names any request that calls a kernel.
+const CALL: &str = "a call";
+
+/// A program, and the workload to call it on.
+#[derive(Clone, Copy)]
+pub struct ProgramCall<'a> {
+    pub program: &'a Program,
+    pub workload: &'a Workload,
+    pub layout: &'a Layout,
+}
+
+impl ProgramCall<'_> {
+    /// Calls with the same key can share a binding.
+    fn key(&self) -> Digest {
+        let Workload {
+            name, sizes, args, ..
+        } = self.workload;
+        let dtypes: Vec<_> = args.iter().map(|arg| arg.dtype).collect();
+        Digest::of(&(&self.program.id, name, sizes, dtypes))
+    }
+}
+
+/// How long a block took, in seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BlockTime {
+    /// The timed calls, by the worker's clock. The kernel runs inside the worker, and can tamper
+    /// with this.
+    pub reported: f64,
+    /// Issuing the timed calls, also by the worker's clock.
+    pub host: f64,
+    /// The whole request, with its warm-up and its messages, by the judge server's clock.
+    pub observed: f64,
+}
+
+impl BlockTime {
+    /// A report is believed only as far as it is positive, and no longer than what was observed.
+    fn new(report: Option<ReportedTime>, observed: f64) -> Self {
+        let claimed = report.map_or(observed, |report| report.seconds);
+        Self {
+            reported: claimed.min(observed).max(MIN_BLOCK_SECONDS),
+            host: report.map_or(observed, |report| report.host_seconds),
+            observed,
+        }
+    }
+}
+
+/// A block whose programs are loaded, and for which the worker has done all that should not be
+/// timed. It must be run before another is prepared.
+pub struct PreparedBlock(Block<BindingId>);
+
+struct BoundProgram {
+    program: Digest,
+    /// A JIT builds during the first call.
+    has_been_called: bool,
+}
+
+pub struct Worker {
+    pub(super) connection: Connection,
+    kind: Host,
+    config: WorkerConfig,
+    /// Indexed by [`BindingId`].
+    bound: Vec<BoundProgram>,
+    /// By [`ProgramCall::key`].
+    binding_ids: HashMap<Digest, BindingId>,
+    /// How the layout of a tensor that the last block returned differs from the reference's.
+    pub layout_complaint: Option<String>,
+}
+
+// The process and its files.
+impl Worker {
+    pub(super) fn new(connection: Connection, kind: Host, config: WorkerConfig) -> Self {
+        Self {
+            connection,
+            kind,
+            config,
+            bound: Vec::new(),
+            binding_ids: HashMap::new(),
+            layout_complaint: None,
+        }
+    }
+
+    /// Whether it has crashed or been killed, and must be replaced.
+    pub fn is_dead(&self) -> bool {
+        self.connection.is_dead()
+    }
+
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.config.limits = limits;
+    }
+
+    /// Puts a file where the worker can read it. A worker never sees the build cache, which holds
+    /// its opponents' code.
+    pub fn give(&mut self, name: &str, content: &[u8]) -> Result<PathBuf> {
+        let path = self.connection.child.folders.given().join(name);
+        if !path.exists() {
+            fs_err::write(&path, content)?;
+        }
+        Ok(path)
+    }
+
+    fn give_code(&mut self, program: &Program) -> Result<PathBuf> {
+        let code = fs_err::read(&program.artifact.path)?;
+        self.give(program.artifact.key.as_str(), &code)
+    }
+
+    /// The folder that the worker may write, where its JIT keeps what it builds.
+    pub fn own_folder(&self) -> PathBuf {
+        self.connection.child.folders.own()
+    }
+
+    /// The names of the shared libraries that it has loaded, without their `lib`.
+    pub fn libraries(&self) -> Result<Vec<String>> {
+        let maps = fs_err::read(format!("/proc/{}/maps", self.connection.child.id()))?;
+        let name = |line: &str| Some(line.rsplit_once('/')?.1.strip_prefix("lib")?.to_owned());
+        let maps = String::from_utf8_lossy(&maps);
+        Ok(maps.lines().filter_map(name).collect())
+    }
+
+    /// Kills the worker without waiting for it, because a GPU context takes a while to go.
+    pub fn kill_in_background(self) {
+        let child = self.connection.child;
+        child.signal(Signal::KILL);
+        std::thread::spawn(move || drop(child));
+    }
+
+    /// Sends a request that has the usual deadline of a call.
+    fn request(&mut self, request: &impl Serialize, action: &str) -> Judged<Value> {
+        let timeout = self.config.limits.call;
+        self.connection.request(request, action, timeout)
+    }
+
+    /// Sends a request that calls a kernel, perhaps for the first time.
+    fn request_first_call(&mut self, request: &impl Serialize) -> Judged<Value> {
+        let timeout = self.first_call_timeout();
+        self.connection.request(request, CALL, timeout)
+    }
+
+    /// A Python kernel's JIT builds during its first call.
+    pub(super) fn first_call_timeout(&self) -> Duration {
+        let Limits { call, build } = self.config.limits;
+        match self.kind {
+            Host::Native => call,
+            Host::Python => build.max(call),
+        }
+    }
+}
+
+// Loading programs, and running blocks.
+impl Worker {
+    /// Loads the program for this workload, unless it is loaded already.
+    pub fn bind(&mut self, call: ProgramCall) -> Judged<BindingId> {
+        self.connection.last_program = Some(call.program.id.clone());
+        let key = call.key();
+        if let Some(&id) = self.binding_ids.get(&key) {
+            return Ok(id);
+        }
+        let binding = self.binding(call)?;
+        let timeout = match self.kind {
+            Host::Native => self.config.limits.call,
+            // Python may build an extension as it is imported.
+            Host::Python => self.config.limits.build,
+        };
+        let request = WorkerRequest::Bind { binding };
+        let reply = self
+            .connection
+            .exchange(&request, "loading the kernel", timeout)?;
+        let reason = match reply {
+            WorkerReply::Ok(_) => return Ok(self.add_binding(key, call.program)),
+            WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. } => error.explained(),
+            WorkerReply::Rejected(rejection) => rejection.reason,
+        };
+        let reason = text::clip(&reason, MAX_REASON_CHARS);
+        Err(Failure::BuildFailed.because(reason).into())
+    }
+
+    fn binding(&mut self, call: ProgramCall) -> Judged<Binding> {
+        let program = call.program;
+        let mut binding = program.binding(call.workload, call.layout, self.config.sm_count)?;
+        binding.path = self.give_code(program)?;
+        if let Entry::Python(entry) = &mut binding.entry {
+            entry["pins"] = self.config.pins.of(&program.id).unwrap_or_default();
+        }
+        Ok(binding)
+    }
+
+    fn add_binding(&mut self, key: Digest, program: &Program) -> BindingId {
+        let id = self.bound.len() as BindingId;
+        self.binding_ids.insert(key, id);
+        self.bound.push(BoundProgram {
+            program: program.id.clone(),
+            has_been_called: false,
+        });
+        id
+    }
+
+    pub fn has_called(&self, call: ProgramCall) -> bool {
+        let id = self.binding_ids.get(&call.key());
+        id.is_some_and(|&id| self.bound[id as usize].has_been_called)
+    }
+
+    /// Makes one checked call, on the first slot.
+    pub fn call_once(&mut self, call: ProgramCall) -> Judged<()> {
+        let block = self.prepare(&Block::once(call))?;
+        self.run_block(block)?;
+        Ok(())
+    }
+
+    /// Loads the block's programs. A Python worker also captures its CUDA graphs now.
+    pub fn prepare(&mut self, block: &Block<ProgramCall>) -> Judged<PreparedBlock> {
+        let block = block.try_map(|call| self.bind(call))?;
+        if self.kind == Host::Python {
+            let request = PythonRequest::Prepare { block: &block };
+            self.request(&request, "capturing its calls")?;
+        }
+        Ok(PreparedBlock(block))
+    }
+
+    pub fn run_block(&mut self, PreparedBlock(block): PreparedBlock) -> Judged<BlockTime> {
+        let mut first_calls = Vec::new();
+        for id in block.programs() {
+            if !std::mem::replace(&mut self.bound[id as usize].has_been_called, true) {
+                first_calls.push(id);
+            }
+        }
+        let request = WorkerRequest::Run { block };
+
+        let start = Instant::now();
+        let report = if first_calls.is_empty() {
+            self.request(&request, CALL)?
+        } else {
+            self.request_first_call(&request)?
+        };
+        let observed = start.elapsed().as_secs_f64();
+
+        if self.kind == Host::Python {
+            self.collect_outputs()?;
+            for id in first_calls {
+                self.pin_autotuned(id)?;
+            }
+        }
+        Ok(BlockTime::new(
+            serde_json::from_value(report).ok(),
+            observed,
+        ))
+    }
+
+    fn collect_outputs(&mut self) -> Judged<()> {
+        let complaint = self.request(&PythonRequest::Collect, "copying the outputs")?;
+        let clip = |complaint| text::clip(complaint, MAX_REASON_CHARS).into_owned();
+        self.layout_complaint = complaint.as_str().map(clip);
+        Ok(())
+    }
+
+    fn pin_autotuned(&mut self, program: BindingId) -> Judged<()> {
+        let choices = self.request(&PythonRequest::Pins { program }, "asking what was tuned")?;
+        let digest = self.bound[program as usize].program.clone();
+        self.config.pins.extend([(digest, choices)]);
+        Ok(())
+    }
+
+    /// Makes one call on the first slot, queued behind `producer`.
+    pub fn run_behind(&mut self, call: ProgramCall, producer: &Producer) -> Judged<()> {
+        let request = WorkerRequest::RunBehind {
+            program: self.bind(call)?,
+            producer: producer.clone(),
+        };
+        self.request_first_call(&request)?;
+        Ok(())
+    }
+
+    /// The kernels that one call launches on a GPU.
+    pub fn launches(&mut self, call: ProgramCall) -> Judged<Vec<Kernel>> {
+        let program = self.bind(call)?;
+        let kernels = self.request_first_call(&WorkerRequest::Launches { program })?;
+        Ok(serde_json::from_value(kernels).unwrap_or_default())
+    }
+
+    /// Has the worker free the memory that it caches between calls.
+    pub fn release_memory(&mut self) -> Judged<()> {
+        if self.kind == Host::Python && !self.is_dead() {
+            self.request(&PythonRequest::ReleaseMemory, "freeing memory")?;
+        }
+        Ok(())
+    }
+
+    /// A digest of the program that ignores its comments and names, if one can be had.
+    pub fn code_of(&mut self, program: &Program, task: &Task) -> Judged<Option<Digest>> {
+        let syntax = match program.host() {
+            Host::Native => Value::Null,
+            Host::Python => {
+                let path = self.give_code(program)?;
+                self.request(&PythonRequest::Syntax { path }, "parsing the kernel")?
+            }
+        };
+        program.identity(task, self.config.sm_count, &syntax)
+    }
+}
+
+// What only a Python worker can do.
+impl Worker {
+    /// The result's `operators` is left empty.
+    pub fn behavior(&mut self, call: ProgramCall) -> Judged<Behavior> {
+        self.observe(call, false)
+    }
+
+    pub fn behavior_with_operators(&mut self, call: ProgramCall) -> Judged<Behavior> {
+        self.observe(call, true)
+    }
+
+    fn observe(&mut self, call: ProgramCall, with_operators: bool) -> Judged<Behavior> {
+        let request = PythonRequest::Behavior {
+            program: self.bind(call)?,
+            with_operators,
+        };
+        let behavior = serde_json::from_value(self.request_first_call(&request)?);
+        let garbled = |_| Failure::Crashed.because("the kernel garbled its worker's answer");
+        Ok(behavior.map_err(garbled)?)
+    }
+
+    /// The torch operators that one call runs.
+    pub fn operators(&mut self, call: ProgramCall) -> Judged<Vec<String>> {
+        let program = self.bind(call)?;
+        let operators = self.request(&PythonRequest::Operators { program }, CALL)?;
+        Ok(serde_json::from_value(operators).unwrap_or_default())
+    }
+
+    /// Makes the next call break its ties as the first slot's outputs now say, and otherwise at
+    /// random.
+    pub fn break_ties(&mut self, call: ProgramCall, seed: u64) -> Judged<()> {
+        let program = self.bind(call)?;
+        self.request(&PythonRequest::BreakTies { program, seed }, CALL)?;
+        Ok(())
+    }
+
+    /// Has the task's script write its own inputs into the first slot.
+    pub fn provide_inputs(&mut self, call: ProgramCall, seed: u64) -> Judged<()> {
+        let program = self.bind(call)?;
+        self.request(&PythonRequest::ProvideInputs { program, seed }, CALL)?;
+        Ok(())
+    }
+
+    /// A checker's verdict on the outputs in the second slot, given the inputs in the first.
+    pub fn assess(&mut self, call: ProgramCall) -> Judged<Option<FormatCheck>> {
+        let program = self.bind(call)?;
+        let verdict = self.request(&PythonRequest::Assess { program }, CALL)?;
+        Ok(serde_json::from_value(verdict).doing("reading a checker's answer")?)
+    }
+
+    /// Returns the name of a package that the script needs and that is missing, if there is one.
+    pub fn import_script(
+        &mut self,
+        script: &ScriptRef,
+        timeout: Duration,
+    ) -> Judged<Option<String>> {
+        let request = PythonRequest::ImportScript(script);
+        let missing = self.connection.request(&request, "importing it", timeout)?;
+        Ok(missing.as_str().map(str::to_owned))
+    }
+
+    pub fn describe(&mut self, case: &DescribeRequest, timeout: Duration) -> Judged<Description> {
+        let request = PythonRequest::Describe(case);
+        let action = "making its inputs and calling it";
+        let description = self.connection.request(&request, action, timeout)?;
+        Ok(serde_json::from_value(description).doing("reading a description")?)
+    }
+}
+
+// A new worker's only call, under a tool. Each tensor is isolated, and the worker then exits.
+impl Worker {
+    pub fn call_instrumented(self, call: ProgramCall, fence: Fence) -> Result<InstrumentedRun> {
+        let timeout = match self.kind {
+            Host::Native => self.config.limits.call.saturating_mul(SANITIZER_SLOWDOWN),
+            Host::Python => self.config.limits.build,
+        };
+        self.run_to_exit(call, fence, &[ToolStep::Call], timeout)
+    }
+
+    /// The profiler does not see the first of two calls, in which a JIT builds.
+    pub fn call_profiled(self, call: ProgramCall) -> Result<InstrumentedRun> {
+        let steps = [ToolStep::Call, ToolStep::StartProfiler, ToolStep::Call];
+        let timeout = self.config.limits.build;
+        self.run_to_exit(call, Fence::After, &steps, timeout)
+    }
+
+    fn run_to_exit(
+        mut self,
+        call: ProgramCall,
+        fence: Fence,
+        steps: &[ToolStep],
+        timeout: Duration,
+    ) -> Result<InstrumentedRun> {
+        let mut binding = match self.binding(call) {
+            Ok(binding) => binding,
+            Err(Stop::Error(error)) => return Err(error),
+            Err(Stop::Rejected(rejection)) => {
+                let child = self.connection.child;
+                return Ok(InstrumentedRun::failed(child, rejection.reason));
+            }
+        };
+        binding.isolated = Some(fence);
+        let block = &Block::once(self.add_binding(call.key(), call.program));
+        let mut requests = vec![AnyRequest::Common(WorkerRequest::Bind { binding })];
+        for step in steps {
+            match step {
+                ToolStep::StartProfiler => {
+                    requests.push(AnyRequest::Common(WorkerRequest::StartProfiler));
+                }
+                ToolStep::Call => {
+                    if self.kind == Host::Python {
+                        requests.push(AnyRequest::Python(PythonRequest::Prepare { block }));
+                    }
+                    let block = block.clone();
+                    requests.push(AnyRequest::Common(WorkerRequest::Run { block }));
+                }
+            }
+        }
+        InstrumentedRun::of(self.connection, &requests, timeout)
+    }
+}
+
+enum ToolStep {
+    Call,
+    StartProfiler,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum AnyRequest<'a> {
+    Common(WorkerRequest),
+    Python(PythonRequest<'a>),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reported_time_is_positive_and_no_longer_than_the_observed_one() {
+        let believed = |seconds| {
+            let host_seconds = 0.0;
+            let report = ReportedTime {
+                seconds,
+                host_seconds,
+            };
+            BlockTime::new(Some(report), 2.0).reported
+        };
+        assert_eq!(believed(1.0), 1.0);
+        assert_eq!(believed(3.0), 2.0);
+        assert_eq!(believed(-1.0), MIN_BLOCK_SECONDS);
+        assert_eq!(BlockTime::new(None, 2.0).reported, 2.0);
+    }
+}

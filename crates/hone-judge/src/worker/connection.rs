@@ -1,0 +1,192 @@
+//! One request to a worker's process, with a deadline. A crash or a hang becomes a rejection here.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hone_build::Judged;
+use hone_core::verdict::{Failure, Rejection};
+use hone_core::{Digest, Error, text};
+use hone_device::Buffer;
+use hone_device::host::MemoryHeadroom;
+use hone_sandbox::Child;
+use hone_sandbox::channel::{Channel, Silence};
+use rustix::process::Signal;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::crash::WorkerCrash;
+use super::protocol::WorkerReply;
+
+/// How much of a worker's own text, and of its output, goes into a verdict.
+pub const MAX_REASON_CHARS: usize = 3000;
+const MAX_OUTPUT_BYTES: u64 = 1500;
+/// How long a worker that has closed its connection is given to exit.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Connection {
+    pub child: Child,
+    pub channel: Channel,
+    /// The program that a crash is blamed on: the last that the worker was asked to load or call.
+    pub last_program: Option<Digest>,
+    /// Where a crash is recorded.
+    scratch: PathBuf,
+    is_dead: bool,
+}
+
+impl Connection {
+    pub fn new(child: Child, channel: Channel, scratch: PathBuf) -> Self {
+        Self {
+            child,
+            channel,
+            last_program: None,
+            scratch,
+            is_dead: false,
+        }
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.is_dead
+    }
+
+    /// Returns the reply's value. `action` names the request in a verdict. After an error that the
+    /// worker cannot classify its state is unknown, so it is killed.
+    pub fn request(
+        &mut self,
+        request: &impl Serialize,
+        action: &str,
+        timeout: Duration,
+    ) -> Judged<Value> {
+        match self.exchange(request, action, timeout)? {
+            WorkerReply::Ok(value) => Ok(value),
+            WorkerReply::Rejected(Rejection { failure, reason }) => {
+                let reason = text::clip(&reason, MAX_REASON_CHARS);
+                Err(failure.because(reason).into())
+            }
+            WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. } => {
+                Err(self.reject(Failure::Crashed, &error.explained()).into())
+            }
+        }
+    }
+
+    /// Returns the reply, whatever it says.
+    ///
+    /// The worker is stopped between requests. So threads that a kernel leaves running cannot slow
+    /// its opponent, read its opponent's outputs, or do work outside the clock.
+    pub fn exchange(
+        &mut self,
+        request: &impl Serialize,
+        action: &str,
+        timeout: Duration,
+    ) -> Judged<WorkerReply> {
+        self.child.signal(Signal::CONT);
+        let reply = match self.send_and_receive(request, timeout) {
+            Ok(reply) => reply,
+            Err(silence) => return Err(self.reject_silence(silence, action, timeout).into()),
+        };
+        if let WorkerReply::OutOfMemory { headroom, .. } = reply
+            && let Some(error) = held_by_others(headroom, Buffer::held_on_the_gpu() as u64)
+        {
+            self.kill();
+            return Err(error.into());
+        }
+        self.child.signal(Signal::STOP);
+        Ok(reply)
+    }
+
+    /// The bare exchange, which neither stops the worker nor judges a failure.
+    pub fn send_and_receive(
+        &mut self,
+        request: &impl Serialize,
+        timeout: Duration,
+    ) -> Result<WorkerReply, Silence> {
+        self.channel.send(request, None)?;
+        self.channel.receive(Some(timeout))
+    }
+
+    fn reject_silence(&mut self, silence: Silence, action: &str, timeout: Duration) -> Rejection {
+        match silence {
+            Silence::Late => {
+                let reason = format!("{action} did not finish in {timeout:?}");
+                self.reject(Failure::TimedOut, &reason)
+            }
+            Silence::Garbled => {
+                let reason = "the kernel wrote into its worker's connection";
+                self.reject(Failure::Crashed, reason)
+            }
+            Silence::Closed => {
+                let ending = match self.child.finish(EXIT_TIMEOUT) {
+                    Ok(Some(status)) => hone_sandbox::describe_ending(status),
+                    _ => "closed its connection".to_owned(),
+                };
+                let reason = format!("during {action}, the kernel's process {ending}");
+                self.reject(Failure::Crashed, &reason)
+            }
+        }
+    }
+
+    /// Kills the worker, and returns a rejection that ends with its last output.
+    fn reject(&mut self, failure: Failure, reason: &str) -> Rejection {
+        self.kill();
+        let mut reason = text::clip(reason, MAX_REASON_CHARS).into_owned();
+        let output = self.child.last_output(MAX_OUTPUT_BYTES);
+        if !output.is_empty() {
+            reason = format!("{reason}\nits last output:\n{output}");
+        }
+        let crash = WorkerCrash {
+            program: self.last_program.clone(),
+            rejection: failure.because(reason),
+        };
+        crash.record(&self.scratch);
+        crash.rejection
+    }
+
+    /// Returns once the process is gone, so that a kernel that hung no longer holds the device.
+    fn kill(&mut self) {
+        self.is_dead = true;
+        let _ = self.child.finish(Duration::ZERO);
+    }
+}
+
+/// Running out of GPU memory is the machine's fault if the worker had little of it, and much of the
+/// rest was held by processes other than the judge server.
+fn held_by_others(headroom: MemoryHeadroom, judge_server_bytes: u64) -> Option<Error> {
+    let MemoryHeadroom { available, total } = headroom;
+    let others = total
+        .saturating_sub(available)
+        .saturating_sub(judge_server_bytes);
+    if available >= total / 4 || others <= total / 4 {
+        return None;
+    }
+    let error = Error::machine(format!(
+        "the GPU ran out of memory, while other processes held {} of its {}",
+        text::size(others),
+        text::size(total)
+    ));
+    Some(error.hint("stop other programs on this GPU, or use smaller workloads"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn running_out_of_memory_is_the_machines_fault_only_if_other_processes_hold_it() {
+        let is_machines_fault = |available, judge_server_bytes| {
+            let total = 100;
+            held_by_others(MemoryHeadroom { available, total }, judge_server_bytes).is_some()
+        };
+        assert!(is_machines_fault(10, 20));
+        assert!(!is_machines_fault(30, 20), "the worker had plenty");
+        assert!(!is_machines_fault(10, 70), "our own buffers hold the rest");
+    }
+
+    #[test]
+    fn the_python_hosts_out_of_memory_reply_is_understood() {
+        let error = r#"{"blame": "input", "message": "out of memory", "hint": null}"#;
+        let reply = format!(r#"{{"Starved": {{"error": {error}, "room": 1, "total": 8}}}}"#);
+        let Ok(WorkerReply::OutOfMemory { headroom, .. }) = serde_json::from_str(&reply) else {
+            panic!("it was misread");
+        };
+        assert_eq!([headroom.available, headroom.total], [1, 8]);
+    }
+}

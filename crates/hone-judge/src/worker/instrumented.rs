@@ -1,0 +1,82 @@
+//! Running a worker under a tool, such as compute-sanitizer, that reports when the worker exits.
+
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use hone_core::{Result, text};
+use hone_sandbox::Child;
+use hone_sandbox::channel::Silence;
+use serde::Serialize;
+
+use super::connection::Connection;
+use super::protocol::WorkerReply;
+
+const MAX_EXIT_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_OUTPUT_BYTES: u64 = 1 << 14;
+
+/// The tool that a worker is started under. The default is none.
+#[derive(Clone, Default)]
+pub struct Instrumentation {
+    pub command: Vec<String>,
+    /// The tool's own folders.
+    pub readable: Vec<PathBuf>,
+    /// The tool needs access to the GPU's performance counters.
+    pub reads_counters: bool,
+}
+
+pub struct InstrumentedRun {
+    /// `None` if the call could not be made, and then `output` says why.
+    pub ending: Option<ExitStatus>,
+    pub output: String,
+    /// The process has ended, but its folders last until this is dropped.
+    pub child: Child,
+}
+
+impl InstrumentedRun {
+    pub(super) fn failed(child: Child, why: String) -> Self {
+        Self {
+            ending: None,
+            output: why,
+            child,
+        }
+    }
+
+    /// Sends `requests` until one fails, and then lets the worker exit.
+    pub(super) fn of(
+        mut connection: Connection,
+        requests: &[impl Serialize],
+        timeout: Duration,
+    ) -> Result<Self> {
+        let mut complaint = None;
+        for request in requests {
+            complaint = match connection.send_and_receive(request, timeout) {
+                Ok(WorkerReply::Ok(_)) => continue,
+                Ok(WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. }) => {
+                    Some(error.message)
+                }
+                Ok(WorkerReply::Rejected(rejection)) => Some(rejection.reason),
+                Err(Silence::Late) => {
+                    let why = format!("it did not finish in {timeout:?}");
+                    return Ok(Self::failed(connection.child, why));
+                }
+                // The exit status and the tool's output will say what happened.
+                Err(Silence::Closed | Silence::Garbled) => None,
+            };
+            break;
+        }
+        drop(connection.channel);
+        let mut child = connection.child;
+        let Some(ending) = child.finish(timeout.min(MAX_EXIT_TIMEOUT))? else {
+            return Ok(Self::failed(child, "its process did not end".into()));
+        };
+        match complaint {
+            Some(why) if ending.success() => Ok(Self::failed(child, text::first_line(&why).into())),
+            _ => Ok(Self {
+                ending: Some(ending),
+                output: child.first_output(MAX_OUTPUT_BYTES),
+                child,
+            }),
+        }
+    }
+}
