@@ -1,4 +1,4 @@
-//! Each compiler's command line, and running those that are programs.
+//! Each compiler's flags, and running a compiler in a sandbox.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -6,13 +6,13 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use hone_core::verdict::{Failure, Rejection};
-use hone_core::{Error, Files, Result};
+use hone_core::{Error, Files, JudgeResult, Result};
 use hone_sandbox::confine::Policy;
 use hone_sandbox::{Child, Folders};
 
-use super::diagnostics;
-use super::recipe::{Recipe, SUPPORT};
-use crate::stop::Judged;
+use crate::diagnostics;
+use crate::ptx::{self, PtxKernel};
+use crate::recipe::{Recipe, SUPPORT};
 use crate::toolchain::{Compiler, Tool};
 
 /// Errors come first in a log, so the rest of a long one is not read.
@@ -69,60 +69,64 @@ pub fn flags(
         flags.push(format!("-L{}", libraries.display()));
     }
     // NVRTC always optimizes, and refuses to be told to.
-    let harmless = |flag: &&String| {
+    let is_accepted = |flag: &&String| {
         recipe.compiler != Compiler::Nvrtc || !matches!(flag.as_str(), "-O2" | "-O3")
     };
-    flags.extend(recipe.flags.iter().filter(harmless).cloned());
+    flags.extend(recipe.flags.iter().filter(is_accepted).cloned());
     flags
 }
 
-/// One build, with everything looked up.
-pub struct Order<'a> {
+/// One run of a compiler, with its tool and flags resolved.
+pub struct Compilation<'a> {
     pub recipe: &'a Recipe,
     pub tool: &'a Tool,
     pub flags: Vec<String>,
-    pub sandbox: Sandbox<'a>,
+    pub sandbox: CompilerSandbox<'a>,
 }
 
-impl Order<'_> {
-    /// Returns the shared object.
-    pub fn run(&self) -> Judged<Vec<u8>> {
-        // Libraries among the flags must follow the source.
-        let start = [
+pub struct CompilerOutput {
+    /// A shared object, a cubin or PTX.
+    pub code: Vec<u8>,
+    pub kernels: Vec<PtxKernel>,
+}
+
+impl Compilation<'_> {
+    /// Runs a compiler that is a program, which NVRTC is not.
+    pub fn run(&self) -> JudgeResult<CompilerOutput> {
+        let code = self.sandbox.run(|output| self.command_line(output), &[])?;
+        let kernels = ptx::kernels_in(&code);
+        Ok(CompilerOutput { code, kernels })
+    }
+
+    fn command_line(&self, output: &Path) -> Vec<String> {
+        // The source comes before the flags, since libraries among them must follow it.
+        let mut line = vec![
             self.tool.path.display().to_string(),
             self.recipe.unit.clone(),
         ];
-        self.sandbox.run(
-            |output| {
-                [
-                    &start,
-                    &self.flags[..],
-                    &["-lm".into(), "-o".into(), output.display().to_string()],
-                ]
-                .concat()
-            },
-            &[],
-        )
+        line.extend(self.flags.iter().cloned());
+        line.extend(["-lm".into(), "-o".into(), output.display().to_string()]);
+        line
     }
 }
 
-/// Where a compiler runs.
-pub struct Sandbox<'a> {
+/// The confinement in which a compiler runs, since a source file can make it read any path.
+pub struct CompilerSandbox<'a> {
     pub files: &'a Files,
     pub readable: Vec<PathBuf>,
     pub scratch: &'a Path,
-    pub deadline: Duration,
+    pub timeout: Duration,
 }
 
-impl Sandbox<'_> {
-    /// Runs the `command` that writes a given path, and returns what it wrote there.
+impl CompilerSandbox<'_> {
+    /// Runs the command line that `command` makes for an output path, and returns the bytes written there.
     pub fn run(
         &self,
         command: impl FnOnce(&Path) -> Vec<String>,
         variables: &[(&str, OsString)],
-    ) -> Judged<Vec<u8>> {
+    ) -> JudgeResult<Vec<u8>> {
         let folders = Folders::new(self.scratch)?;
-        self.lay_out(&folders.given())?;
+        self.write_files(&folders.given())?;
         let output = folders.own().join("kernel.so");
         let mut compiler = Child::spawn_with(
             &command(&output),
@@ -131,18 +135,18 @@ impl Sandbox<'_> {
             folders,
             Stdio::null(),
         )?;
-        let Some(ending) = compiler.finish(self.deadline)? else {
-            return Err(self.too_slow().into());
+        let Some(status) = compiler.finish(self.timeout)? else {
+            return Err(self.timed_out().into());
         };
         let log = compiler.first_output(MAX_LOG_BYTES);
-        if ending.success()
+        if status.success()
             && output
                 .symlink_metadata()
                 .is_ok_and(|metadata| metadata.is_file())
         {
             return Ok(fs_err::read(output)?);
         }
-        // A compiler cannot tell a full disk from a faulty source by its exit status.
+        // A compiler's exit status does not tell a full disk from a faulty source.
         let free = rustix::fs::statvfs(self.scratch)
             .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
         if free < MAX_LOG_BYTES {
@@ -153,14 +157,15 @@ impl Sandbox<'_> {
             .hint("free some, or set TMPDIR")
             .into());
         }
-        let reason = match log.is_empty() {
-            true => format!("the compiler {}", hone_sandbox::describe_ending(ending)),
-            false => diagnostics::trim(&log, self.files),
+        let reason = if log.is_empty() {
+            format!("the compiler {}", hone_sandbox::describe_ending(status))
+        } else {
+            diagnostics::trim(&log, self.files)
         };
         Err(Failure::BuildFailed.because(reason).into())
     }
 
-    pub fn lay_out(&self, folder: &Path) -> Result<()> {
+    pub fn write_files(&self, folder: &Path) -> Result<()> {
         for (path, text) in self.files {
             let path = folder.join(path);
             fs_err::create_dir_all(path.parent().unwrap_or(folder))?;
@@ -169,10 +174,7 @@ impl Sandbox<'_> {
         Ok(())
     }
 
-    pub fn too_slow(&self) -> Rejection {
-        Failure::BuildFailed.because(format!(
-            "the compiler did not finish in {:?}",
-            self.deadline
-        ))
+    pub fn timed_out(&self) -> Rejection {
+        Failure::BuildFailed.because(format!("the compiler did not finish in {:?}", self.timeout))
     }
 }

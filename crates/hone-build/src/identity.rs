@@ -1,4 +1,4 @@
-//! Built code without its names and its debugging aids: what is the same after a pure refactor.
+//! Hashing built code without its names and debug information, so that a pure refactor has the same hash.
 
 use hone_core::Digest;
 use object::{File, Object, ObjectSection, ObjectSymbol};
@@ -19,7 +19,7 @@ const IGNORED: [&str; 12] = [
     ".gnu.hash",
 ];
 
-/// Of a cubin whose kernel is `symbol`, a shared object, or PTX.
+/// Hashes PTX, a shared object, or a cubin whose entry is `symbol`.
 pub fn of(code: &[u8], symbol: Option<&str>) -> Digest {
     let Ok(file) = File::parse(code) else {
         let ptx = String::from_utf8_lossy(code);
@@ -44,7 +44,7 @@ pub fn of(code: &[u8], symbol: Option<&str>) -> Digest {
             == symbol;
         (is_entry, section.size(), section.data().unwrap_or_default())
     });
-    // Two calls of a library differ in nothing but their names.
+    // Calls to two library functions may differ in nothing but the imported names.
     let imports = file
         .dynamic_symbols()
         .filter(ObjectSymbol::is_undefined)

@@ -1,4 +1,4 @@
-//! Deadlines for builds and calls.
+//! Timeouts for builds and calls.
 
 use std::time::Duration;
 

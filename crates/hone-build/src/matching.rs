@@ -1,97 +1,115 @@
-//! Matching a function's parameters with a task's arguments by their names.
+//! Matching the parameters of a reference, a generator or a checker with the task's arguments.
+//!
+//! Such a function may take the arguments in any order, and leave out those that only the kernel
+//! needs, such as a block size or scratch memory.
 
 use hone_core::task::{Function, ParamKind, Role};
 use hone_core::{Error, Result, Task, text};
 use hone_tasks::init::signature::{self, Kind, Param};
 
-use super::SEED;
-use super::plan::Passed;
+use crate::entry_args::EntryArg;
 
-/// What a reference, a generator or a checker is called with. It may leave out arguments that only
-/// the kernel needs, such as a block's size or scratch memory, and take the rest in any order.
-pub fn passed_to(task: &Task, function: &Function, takes_seed: bool) -> Result<Vec<Passed>> {
-    let seed = if takes_seed {
-        vec![Passed::Size(SEED.parse()?)]
-    } else {
-        Vec::new()
+/// The size through which a generator gets its seed.
+pub const SEED: &str = "hone_seed";
+
+/// Returns what a reference or a checker is called with.
+pub fn args_of(task: &Task, function: &Function) -> Result<Vec<EntryArg>> {
+    let Some(signature) = signature::of(&function.code, &function.symbol) else {
+        return Ok(EntryArg::all_of_task(task));
     };
-    let in_order = [
-        seed.clone(),
-        (0..task.params.len()).map(Passed::Arg).collect(),
-    ]
-    .concat();
+    if signature.params.len() == task.params.len() && is_positional(task, &signature.params) {
+        return Ok(EntryArg::all_of_task(task));
+    }
+    match_by_name(task, &function.symbol, &signature.params)
+}
+
+/// Returns what a generator is called with. It may take a seed before the task's arguments.
+pub fn generator_args(task: &Task, function: &Function) -> Result<Vec<EntryArg>> {
+    let seed = EntryArg::Size(SEED.parse()?);
+    let in_order = [vec![seed.clone()], EntryArg::all_of_task(task)].concat();
     let Some(signature) = signature::of(&function.code, &function.symbol) else {
         return Ok(in_order);
     };
-    let has_seed = |first: &Param| {
-        let is_named = named(task, &first.name).is_some();
-        takes_seed
-            && first.kind == Kind::Scalar
-            && (!is_named || signature.params.len() == in_order.len())
+    let takes_all = signature.params.len() == in_order.len();
+    let is_seed = |first: &Param| {
+        first.kind == Kind::Scalar && (takes_all || named(task, &first.name).is_none())
     };
-    let (mut passed, params) = match signature.params.split_first() {
-        Some((first, rest)) if has_seed(first) => (seed, rest),
+    let (mut args, params) = match signature.params.split_first() {
+        Some((first, rest)) if is_seed(first) => (vec![seed], rest),
         _ => (Vec::new(), &signature.params[..]),
     };
-    let mut matched = Vec::from_iter(params.iter().map(|param| named(task, &param.name)));
-    // With as many parameters as there are arguments, their names need not be the task's.
-    let is_in_place = |(place, passed): (usize, &Option<Passed>)| match passed {
-        Some(Passed::Arg(index)) => *index == place,
-        _ => place < task.params.len() && !is_only_the_kernels(task, place),
-    };
-    let is_positional =
-        matched.iter().any(Option::is_none) || matched.iter().enumerate().all(is_in_place);
-    if signature.params.len() == in_order.len() && is_positional {
+    if takes_all && is_positional(task, params) {
         return Ok(in_order);
     }
-
-    // Those with other names are taken in order, if there are as many as arguments that are left.
-    for wants_tensor in [true, false] {
-        let is_left = |index: &usize| {
-            let is_taken = matched
-                .iter()
-                .any(|passed| matches!(passed, Some(Passed::Arg(taken)) if taken == index));
-            !is_taken && matches!(task.params[*index].kind, ParamKind::Tensor(_)) == wants_tensor
-        };
-        let mut left = Vec::from_iter((0..task.params.len()).filter(is_left));
-        let is_open = |place: &usize| {
-            matched[*place].is_none() && (params[*place].kind != Kind::Scalar) == wants_tensor
-        };
-        let open = Vec::from_iter((0..params.len()).filter(is_open));
-        if left.len() != open.len() {
-            left.retain(|index| !is_only_the_kernels(task, *index));
-        }
-        if let Some(place) = open.first().filter(|_| left.len() != open.len()) {
-            let name = &params[*place].name;
-            let known = text::join(task.params.iter().map(|param| &param.name), ", ");
-            return Err(Error::input(format!(
-                "`{}` takes `{name}`, which is no argument of the task",
-                function.symbol
-            ))
-            .hint(format!("name its parameters as the task does: {known}")));
-        }
-        for (place, index) in open.into_iter().zip(left) {
-            matched[place] = Some(Passed::Arg(index));
-        }
-    }
-    passed.extend(matched.into_iter().flatten());
-    Ok(passed)
+    args.extend(match_by_name(task, &function.symbol, params)?);
+    Ok(args)
 }
 
-/// The argument called `name`, or else the size.
-fn named(task: &Task, name: &str) -> Option<Passed> {
-    if let Some(index) = task.params.iter().position(|param| param.name == name) {
-        return Some(Passed::Arg(index));
+/// A function with one parameter for each argument takes them in order, unless all of its
+/// parameters have names that the task knows and those names say otherwise.
+fn is_positional(task: &Task, params: &[Param]) -> bool {
+    let matched: Option<Vec<EntryArg>> = params
+        .iter()
+        .map(|param| named(task, &param.name))
+        .collect();
+    let is_in_position = |(position, arg): (usize, &EntryArg)| match arg.task_index() {
+        Some(index) => index == position,
+        None => position < task.params.len() && !is_kernel_only(task, position),
+    };
+    matched.is_none_or(|args| args.iter().enumerate().all(is_in_position))
+}
+
+/// Parameters with unknown names get the remaining arguments in order, tensors apart from scalars,
+/// provided that their numbers agree.
+fn match_by_name(task: &Task, symbol: &str, params: &[Param]) -> Result<Vec<EntryArg>> {
+    let mut matched = Vec::from_iter(params.iter().map(|param| named(task, &param.name)));
+    for is_tensor in [true, false] {
+        let taken = Vec::from_iter(matched.iter().flatten().filter_map(EntryArg::task_index));
+        let is_remaining = |index: &usize| {
+            !taken.contains(index)
+                && matches!(task.params[*index].kind, ParamKind::Tensor(_)) == is_tensor
+        };
+        let is_unmatched = |position: &usize| {
+            matched[*position].is_none() && (params[*position].kind != Kind::Scalar) == is_tensor
+        };
+        let mut remaining = Vec::from_iter((0..task.params.len()).filter(is_remaining));
+        let unmatched = Vec::from_iter((0..params.len()).filter(is_unmatched));
+        if remaining.len() != unmatched.len() {
+            remaining.retain(|index| !is_kernel_only(task, *index));
+        }
+        if remaining.len() != unmatched.len()
+            && let Some(position) = unmatched.first()
+        {
+            let name = &params[*position].name;
+            let known = text::join(task.params.iter().map(|param| &param.name), ", ");
+            let message = format!("`{symbol}` takes `{name}`, which is no argument of the task");
+            let hint = format!("name its parameters as the task does: {known}");
+            return Err(Error::input(message).hint(hint));
+        }
+        for (position, index) in unmatched.into_iter().zip(remaining) {
+            matched[position] = Some(EntryArg::of_task(task, index));
+        }
     }
-    let is_size = task
+    Ok(matched.into_iter().flatten().collect())
+}
+
+/// Returns the argument called `name`, or else the size that every workload has under that name.
+fn named(task: &Task, name: &str) -> Option<EntryArg> {
+    if let Some(arg) = EntryArg::named(task, name) {
+        return Some(arg);
+    }
+    if !task
         .workloads
         .iter()
-        .all(|workload| workload.sizes.contains_key(name));
-    name.parse().ok().filter(|_| is_size).map(Passed::Size)
+        .all(|workload| workload.sizes.contains_key(name))
+    {
+        return None;
+    }
+    name.parse().ok().map(EntryArg::Size)
 }
 
-/// Scratch memory, or an integer that no size bears on, as a block's size is.
-fn is_only_the_kernels(task: &Task, index: usize) -> bool {
+/// Whether the argument is scratch memory, or a constant integer such as a block size.
+fn is_kernel_only(task: &Task, index: usize) -> bool {
     match &task.params[index].kind {
         ParamKind::Tensor(spec) => spec.role == Role::Workspace,
         ParamKind::Scalar(value) => {

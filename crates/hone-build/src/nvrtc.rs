@@ -1,122 +1,159 @@
-//! NVRTC in confined processes that stay warm: a process's first build costs 0.4 s, and its next a
-//! tenth.
+//! Running NVRTC in confined server processes, which are reused: a process's first build costs
+//! 0.4 s, and later ones a tenth of that.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use hone_core::Result;
 use hone_core::verdict::Failure;
+use hone_core::{Error, JudgeResult, Result};
 use hone_device::nvrtc::{Compiled, Nvrtc};
 use hone_sandbox::channel::{Channel, Silence};
 use hone_sandbox::confine::Policy;
 use hone_sandbox::{Child, Folders};
 use serde::{Deserialize, Serialize};
 
-use super::compile::Order;
-use super::diagnostics;
-use super::ptx::{self, Kernel};
-use crate::stop::Judged;
+use crate::compile::{Compilation, CompilerOutput};
+use crate::{diagnostics, ptx};
+
+/// The first message to a server.
+#[derive(Serialize, Deserialize)]
+struct LoadRequest {
+    library: PathBuf,
+    builtins: Option<PathBuf>,
+}
 
 #[derive(Serialize, Deserialize)]
-struct Request {
+struct CompileRequest {
     folder: PathBuf,
     unit: String,
     entry: Option<String>,
     flags: Vec<String>,
 }
 
-struct Server {
+#[derive(Serialize, Deserialize)]
+enum CompileReply {
+    Compiled(Compiled),
+    SourceError { log: String },
+    Failed(Error),
+}
+
+/// The servers that are idle. The one that was used last is taken first.
+#[derive(Default)]
+pub struct NvrtcPool(Mutex<Vec<NvrtcServer>>);
+
+impl NvrtcPool {
+    pub fn compile(&self, compilation: &Compilation) -> JudgeResult<CompilerOutput> {
+        let idle = self.idle().pop();
+        let mut server = match idle {
+            Some(server) => server,
+            None => NvrtcServer::start(compilation)?,
+        };
+        let reply = server.compile(compilation)?;
+        self.idle().push(server);
+        let compiled = match reply {
+            CompileReply::Compiled(compiled) => compiled,
+            CompileReply::SourceError { log } => {
+                let reason = diagnostics::trim(&log, &compilation.recipe.files);
+                return Err(Failure::BuildFailed.because(reason).into());
+            }
+            CompileReply::Failed(error) => return Err(error.into()),
+        };
+        let mut kernels = ptx::kernels(&compiled.ptx);
+        if let Some(symbol) = &compiled.symbol {
+            kernels.retain(|kernel| kernel.symbol == *symbol);
+        }
+        Ok(CompilerOutput {
+            code: compiled.cubin.0.to_vec(),
+            kernels,
+        })
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<NvrtcServer>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct NvrtcServer {
     child: Child,
     channel: Channel,
 }
 
-/// The idle ones. The last used is taken first.
-#[derive(Default)]
-pub struct Servers(Mutex<Vec<Server>>);
-
-impl Servers {
-    /// Returns the cubin and its kernels.
-    pub fn compile(&self, order: &Order) -> Judged<(Vec<u8>, Vec<Kernel>)> {
-        let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let warm = idle().pop();
-        let mut server = warm.map_or_else(|| Server::start(order), Ok)?;
-        let folder = tempfile::tempdir_in(server.child.folders.given())?;
-        order.sandbox.lay_out(folder.path())?;
-        let recipe = order.recipe;
-        let request = Request {
-            folder: folder.path().to_owned(),
-            unit: recipe.unit.clone(),
-            entry: recipe.entry.clone(),
-            flags: order.flags.clone(),
-        };
-        let answer = server
-            .channel
-            .send(&request, None)
-            .and_then(|()| server.channel.receive(Some(order.sandbox.deadline)));
-        let answer: Result<Result<Compiled, String>> = answer.map_err(|silence| match silence {
-            Silence::Late => order.sandbox.too_slow(),
-            _ => Failure::BuildFailed.because(format!(
-                "NVRTC crashed on this source: {}",
-                server.child.last_output(1000)
-            )),
-        })?;
-        idle().push(server);
-        let compiled = answer?
-            .map_err(|log| Failure::BuildFailed.because(diagnostics::trim(&log, &recipe.files)))?;
-        let mut kernels = ptx::kernels(&compiled.ptx);
-        kernels.retain(|kernel| {
-            compiled
-                .symbol
-                .as_ref()
-                .is_none_or(|symbol| *symbol == kernel.symbol)
-        });
-        Ok((compiled.cubin.0.to_vec(), kernels))
-    }
-}
-
-impl Server {
-    fn start(order: &Order) -> Result<Self> {
+impl NvrtcServer {
+    fn start(Compilation { tool, sandbox, .. }: &Compilation) -> Result<Self> {
         let (mut channel, stdin) = Channel::pair()?;
         let command = [
             hone_sandbox::own_program()?,
             hone_sandbox::INTERNAL.into(),
             "nvrtc".into(),
         ];
-        let mut child = Child::spawn(
-            &command,
-            Policy::reading(order.sandbox.readable.clone()),
-            Folders::new(order.sandbox.scratch)?,
-            stdin.into(),
-        )?;
-        let sent = channel.send(&(&order.tool.path, &order.tool.companion), None);
-        let loaded: Result<Result<()>, _> =
-            sent.and_then(|()| channel.receive(Some(order.sandbox.deadline)));
-        loaded.map_err(|_| child.failed_to_start("NVRTC"))??;
-        Ok(Self { child, channel })
+        let policy = Policy::reading(sandbox.readable.clone());
+        let folders = Folders::new(sandbox.scratch)?;
+        let mut child = Child::spawn(&command, policy, folders, stdin.into())?;
+        let request = LoadRequest {
+            library: tool.path.clone(),
+            builtins: tool.companion.clone(),
+        };
+        let load_error: Option<Error> = channel
+            .send(&request, None)
+            .and_then(|()| channel.receive(Some(sandbox.timeout)))
+            .map_err(|_| child.failed_to_start("NVRTC"))?;
+        match load_error {
+            Some(error) => Err(error),
+            None => Ok(Self { child, channel }),
+        }
+    }
+
+    /// After an `Err`, the server must not be used again.
+    fn compile(&mut self, compilation: &Compilation) -> JudgeResult<CompileReply> {
+        let Compilation {
+            recipe, sandbox, ..
+        } = compilation;
+        let folder = tempfile::tempdir_in(self.child.folders.given())?;
+        sandbox.write_files(folder.path())?;
+        let request = CompileRequest {
+            folder: folder.path().to_owned(),
+            unit: recipe.unit.clone(),
+            entry: recipe.entry.clone(),
+            flags: compilation.flags.clone(),
+        };
+        let sent = self.channel.send(&request, None);
+        match sent.and_then(|()| self.channel.receive(Some(sandbox.timeout))) {
+            Ok(reply) => Ok(reply),
+            Err(Silence::Late) => Err(sandbox.timed_out().into()),
+            Err(_) => {
+                let output = self.child.last_output(1000);
+                let reason = format!("NVRTC crashed on this source: {output}");
+                Err(Failure::BuildFailed.because(reason).into())
+            }
+        }
     }
 }
 
+/// The server's side: answers requests until its parent goes away.
 pub fn serve() -> Result<()> {
     let mut channel = Channel::to_parent()?;
-    let Ok((library, builtins)) = channel.receive::<(PathBuf, Option<PathBuf>)>(None) else {
+    let Ok(LoadRequest { library, builtins }) = channel.receive(None) else {
         return Ok(());
     };
     let nvrtc = Nvrtc::load(&library, builtins.as_deref());
-    let mut sent = channel.send(&nvrtc.as_ref().map(drop), None);
+    let mut sent = channel.send(&nvrtc.as_ref().err(), None);
     let nvrtc = nvrtc?;
-    while let Ok(request) = sent.and_then(|()| channel.receive::<Request>(None)) {
-        let compile = || {
-            // From there, messages name files as the candidate does.
-            std::env::set_current_dir(&request.folder)?;
-            let source = fs_err::read_to_string(&request.unit)?;
-            nvrtc.compile(
-                &request.unit,
-                &source,
-                request.entry.as_deref(),
-                &request.flags,
-            )
-        };
-        sent = channel.send(&compile(), None);
+    while sent.is_ok()
+        && let Ok(request) = channel.receive(None)
+    {
+        let reply = answer(&nvrtc, &request).unwrap_or_else(CompileReply::Failed);
+        sent = channel.send(&reply, None);
     }
     Ok(())
+}
+
+fn answer(nvrtc: &Nvrtc, request: &CompileRequest) -> Result<CompileReply> {
+    // In that folder, NVRTC's messages name files by the candidate's own paths.
+    std::env::set_current_dir(&request.folder)?;
+    let source = fs_err::read_to_string(&request.unit)?;
+    let entry = request.entry.as_deref();
+    match nvrtc.compile(&request.unit, &source, entry, &request.flags)? {
+        Ok(compiled) => Ok(CompileReply::Compiled(compiled)),
+        Err(log) => Ok(CompileReply::SourceError { log }),
+    }
 }

@@ -1,378 +1,327 @@
-//! Plans: how a candidate, or the task's own code, is to be built and called.
+//! Deciding how a candidate, or the task's own code, is to be built and called.
+
+use std::path::Path;
 
 use hone_core::dispatch::Branch;
 use hone_core::header::{Header, SM_COUNT, bare_name};
-use hone_core::task::{Function, Script};
-use hone_core::{Candidate, Digest, Dtype, Error, Expr, Language, Result, Stack, Target, Task};
-use serde::Serialize;
-use serde_json::{Value, json};
+use hone_core::task::Function;
+use hone_core::{Candidate, Digest, Dtype, Error, Language, Result, Stack, Target, Task};
 
-use super::Recipe;
-use super::matching::passed_to;
-use super::source::{self, Command, Source};
+use crate::build_command::BuildCommand;
+use crate::entry_args::EntryArg;
+use crate::matching;
+use crate::python::{self, PythonEntry, PythonRole};
+use crate::recipe::Recipe;
 use crate::toolchain::Compiler;
 
-/// The size through which a generator gets its seed.
-pub const SEED: &str = "hone_seed";
-
-/// One thing that an entry takes.
-#[derive(Clone, Debug)]
-pub enum Passed {
-    /// The task's argument at this place.
-    Arg(usize),
-    Size(Expr),
-    Workspace,
-    Stream,
+/// A program before it is built.
+pub struct BuildPlan {
+    pub(crate) id: Digest,
+    pub(crate) input: BuildInput,
+    pub(crate) invocation: Invocation,
 }
 
-impl Passed {
-    fn list(task: &Task, header: &Header) -> Vec<Self> {
-        let Some(chosen) = &header.args else {
-            return (0..task.params.len())
-                .map(Self::Arg)
-                .chain(header.workspace.as_ref().map(|_| Self::Workspace))
-                .collect();
-        };
-        let meaning = |expr: &Expr| {
-            let name = expr.to_string();
-            match task.params.iter().position(|param| param.name == name) {
-                Some(index) => Self::Arg(index),
-                None if name == "workspace" => Self::Workspace,
-                None if name == "stream" => Self::Stream,
-                None => Self::Size(expr.clone()),
-            }
-        };
-        chosen.iter().map(meaning).collect()
-    }
+/// What a program is made from.
+pub(crate) enum BuildInput {
+    Recipe(Recipe),
+    Command(BuildCommand),
+    /// Text that is loaded as it is: PTX, which the driver compiles, or a bundle of Python.
+    Text(String),
+    Dispatch(Vec<Branch<BuildPlan>>),
+}
 
-    pub fn name(&self, task: &Task) -> String {
-        match self {
-            Self::Arg(index) => task.params[*index].name.clone(),
-            Self::Size(expr) => expr.to_string(),
-            Self::Workspace => "workspace".into(),
-            Self::Stream => "stream".into(),
+/// How built code is called.
+#[derive(Clone)]
+pub(crate) struct Invocation {
+    pub target: Target,
+    pub header: Header,
+    pub args: Vec<EntryArg>,
+    /// Whether it needs a cooperative launch, to synchronize its whole grid.
+    pub cooperative: bool,
+    pub python: Option<PythonEntry>,
+}
+
+impl Invocation {
+    fn new(target: Target, header: Header, args: Vec<EntryArg>) -> Self {
+        Self {
+            target,
+            header,
+            args,
+            cooperative: false,
+            python: None,
         }
     }
+
+    /// Whether the host code of `kernel` launches on a stream that its caller names.
+    pub fn takes_stream(&self, kernel: &Candidate) -> bool {
+        kernel.reads_stream() || self.args.contains(&EntryArg::Stream)
+    }
 }
 
-/// What Python code is run as.
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Purpose {
-    /// As it is written.
-    Kernel,
-    Float64,
-    Checker,
-}
+impl BuildPlan {
+    pub fn candidate(task: &Task, candidate: &Candidate) -> Result<Self> {
+        let language = candidate.language()?;
+        let header = candidate.header()?;
+        let id = candidate.digest();
+        if !header.dispatch.is_empty() {
+            let input = BuildInput::Dispatch(branch_plans(task, candidate)?);
+            let invocation = Invocation::new(task.target, header, Vec::new());
+            return Ok(Self {
+                id,
+                input,
+                invocation,
+            });
+        }
+        check_target(task, candidate)?;
+        check_header(candidate, &header)?;
+        if language == Language::Python {
+            let symbol = python_entry(task, candidate, &header)?;
+            let code = candidate.with_knobs_assigned()?;
+            let mut plan = Self::python(task, &Function { code, symbol }, PythonRole::Kernel);
+            plan.id = id;
+            plan.invocation.header = header;
+            return Ok(plan);
+        }
+        check_uniform_arguments(task)?;
+        let args = EntryArg::from_header(task, &header);
+        let input = match language {
+            Language::Other => BuildInput::Command(BuildCommand::new(task, candidate, &header)?),
+            Language::Ptx => BuildInput::Text(ptx_with_knobs(candidate, &header)?),
+            _ => BuildInput::Recipe(candidate_recipe(task, candidate, &header, &args)?),
+        };
+        let invocation = Invocation::new(task.target, header, args);
+        Ok(Self {
+            id,
+            input,
+            invocation,
+        })
+    }
 
-/// A program before it is built.
-pub struct Plan {
-    pub(super) source: Source,
-    pub(super) id: Digest,
-    pub(super) target: Target,
-    pub(super) header: Header,
-    pub(super) passed: Vec<(String, Passed)>,
-    pub(super) cooperative: bool,
-    /// What the Python host is told of it, whatever the workload.
-    pub(super) python: Option<Value>,
-}
-
-impl Plan {
-    /// Has NVIDIA's compilers say which line each instruction comes from. The instructions stay as
-    /// they are.
+    /// Makes NVIDIA's compilers record each instruction's source line. The instructions do not
+    /// change.
     #[must_use]
     pub fn with_lines(mut self) -> Self {
-        if let Source::Compiled(Recipe {
-            compiler: Compiler::Nvcc | Compiler::Nvrtc,
-            flags,
-            ..
-        }) = &mut self.source
-            && !flags
-                .iter()
-                .any(|flag| flag.contains("lineinfo") || flag.contains("line-info"))
+        let asks_for_lines =
+            |flag: &String| flag.contains("lineinfo") || flag.contains("line-info");
+        if let BuildInput::Recipe(recipe) = &mut self.input
+            && matches!(recipe.compiler, Compiler::Nvcc | Compiler::Nvrtc)
+            && !recipe.flags.iter().any(asks_for_lines)
         {
-            flags.push("-lineinfo".into());
+            recipe.flags.push("-lineinfo".into());
         }
         self
     }
 
-    pub fn candidate(task: &Task, candidate: &Candidate) -> Result<Self> {
-        let (language, header) = (candidate.language()?, candidate.header()?);
-        if !header.dispatch.is_empty() {
-            let plan = |Branch { kernel, test }: Branch<Candidate>| {
-                test.iter().try_for_each(|test| {
-                    task.workloads
-                        .iter()
-                        .try_for_each(|workload| test.holds(&workload.sizes).map(drop))
-                })?;
-                Ok(Branch {
-                    kernel: Self::candidate(task, &kernel)?,
-                    test,
-                })
-            };
-            let source = Source::Dispatch(
-                candidate
-                    .branches()?
-                    .into_iter()
-                    .map(plan)
-                    .collect::<Result<_>>()?,
-            );
-            return Ok(Self::new(
-                task,
-                source,
-                candidate.digest(),
-                task.target,
-                header,
-                Vec::new(),
-            ));
-        }
-        if !language.runs_on(task.target) {
-            let other = if task.target == Target::Cuda {
-                Target::Cpu
-            } else {
-                Target::Cuda
-            };
-            return Err(Error::input(format!(
-                "`{}` cannot run on the target {}",
-                candidate.main, task.target
-            ))
-            .hint(format!(
-                "if the task has a baseline for it, use `--target {other}`"
-            )));
-        }
-        if header.declares_launch()
-            && !matches!(language, Language::Cuda | Language::Ptx | Language::Other)
-        {
-            return Err(Error::input(format!(
-                "{}: only CUDA and PTX have a `grid` and a `block`",
-                candidate.main
-            ))
-            .hint("remove them"));
-        }
-        let calls_plain_function = matches!(language, Language::C | Language::Cpp | Language::Cuda)
-            && (header.entry.is_some() || !candidate.defines_launcher());
-        if header.setup.is_some() && !calls_plain_function {
-            return Err(Error::input(format!(
-                "{}: only a plain function in C, C++ or CUDA has a `setup`",
-                candidate.main
-            ))
-            .hint("remove it, and have the kernel call that function once"));
-        }
-        if language == Language::Python {
-            let symbol = python_entry(task, candidate, &header)?;
-            let code = candidate.with_knobs_assigned()?;
-            return Ok(Self {
-                id: candidate.digest(),
-                header,
-                ..Self::python(task, &Function { code, symbol }, Purpose::Kernel)
-            });
-        }
-        if task.workloads.iter().any(|workload| {
-            !workload
-                .args
-                .iter()
-                .map(|arg| &arg.name)
-                .eq(task.params.iter().map(|param| &param.name))
-        }) {
-            return Err(
-                Error::input("this task's workloads differ in their number of arguments")
-                    .hint("only a Python kernel can answer it"),
-            );
-        }
-        let (flags, passed) = (header.flags.clone(), Passed::list(task, &header));
-        let source = match (language, &task.build) {
-            (Language::Other, Some(words)) => {
-                Source::Commanded(Command::new(words, candidate, header.knobs.current()))
-            }
-            (Language::Other, None) => {
-                return Err(
-                    Error::input(format!("hone has no compiler for `{}`", candidate.main))
-                        .hint("give the task a `build` command"),
-                );
-            }
-            (Language::Ptx, _) if !header.declares_launch() => return Err(no_launch(candidate)),
-            (Language::Ptx, _) => {
-                let knobs = header.knobs.iter();
-                Source::Ready(knobs.fold(candidate.source().to_owned(), |ptx, knob| {
-                    ptx.replace(&format!("{{{}}}", knob.name), &knob.value.to_string())
-                }))
-            }
-            _ if header.declares_launch() && has_host_code(candidate) => {
-                Source::Compiled(Recipe::device_among_host_code(candidate, &header)?)
-            }
-            _ if header.declares_launch() => Source::Compiled(
-                Recipe::device(candidate, header.entry.clone(), flags).with_knobs(&header.knobs),
-            ),
-            _ => {
-                let recipe = Recipe::host(candidate, flags)?.with_knobs(&header.knobs);
-                Source::Compiled(match plain_entry(task, candidate, &header)? {
-                    Some(entry) => recipe.calling(task, &entry, header.setup.as_deref(), &passed),
-                    None => recipe,
-                })
-            }
-        };
-        Ok(Self::new(
-            task,
-            source,
-            candidate.digest(),
-            task.target,
-            header,
-            passed,
-        ))
-    }
-
-    pub fn python(task: &Task, function: &Function, purpose: Purpose) -> Self {
-        let script = task.script.as_ref().map(
-            |Script {
-                 format, settings, ..
-             }| json!({ "format": format, "settings": settings }),
-        );
-        let entry = json!({ "symbol": function.symbol, "purpose": purpose, "script": script });
-        let bundle = source::bundle(task, &function.code);
-        let id = Digest::of(&(&bundle, &entry));
+    pub(crate) fn python(task: &Task, function: &Function, role: PythonRole) -> Self {
+        let entry = PythonEntry::new(task, &function.symbol, role);
+        let bundle = python::bundle(task, &function.code);
         Self {
-            python: Some(entry),
-            ..Self::new(
-                task,
-                Source::Ready(bundle),
-                id,
-                task.target,
-                Header::default(),
-                Vec::new(),
-            )
+            id: Digest::of(&(&bundle, &entry)),
+            input: BuildInput::Text(bundle),
+            invocation: Invocation {
+                python: Some(entry),
+                ..Invocation::new(task.target, Header::default(), Vec::new())
+            },
         }
     }
 
-    /// The task's reference, with `real` as double or float, to run on `target`.
-    pub fn reference(
+    /// Plans a C reference for `target`, with the type `real` as double or float.
+    pub(crate) fn reference(
         task: &Task,
         reference: &Function,
         real: Dtype,
         target: Target,
     ) -> Result<Self> {
+        let Function { code, symbol } = reference;
+        let args = matching::args_of(task, reference)?;
+        if target == Target::Cpu {
+            let recipe = Recipe::on_the_cpu(code)?.calling_over(real, task, symbol, &args);
+            return Ok(Self::on_the_cpu(recipe, args));
+        }
+        let recipe =
+            Recipe::device(code, None, Vec::new()).calling_on_device(task, symbol, &args, real)?;
         let mut header = Header::default();
-        let mut passed = passed_to(task, reference, false)?;
-        let recipe = match target {
-            Target::Cpu => Recipe::on_the_cpu(&reference.code)?.calling_over(
-                real,
-                task,
-                &reference.symbol,
-                &passed,
-            ),
-            Target::Cuda => {
-                header.set("grid", &format!("4 * {SM_COUNT}"))?;
-                header.set("block", "256")?;
-                let recipe = Recipe::device(&reference.code, None, Vec::new());
-                let recipe = recipe.calling_on_device(task, &reference.symbol, &passed, real)?;
-                passed = Passed::list(task, &header);
-                for name in recipe.named_sizes(task) {
-                    passed.push(Passed::Size(name.parse()?));
-                }
-                recipe
-            }
-        };
-        let id = Digest::of(&recipe);
+        header.set("grid", &format!("4 * {SM_COUNT}"))?;
+        header.set("block", "256")?;
+        let mut kernel_args = EntryArg::all_of_task(task);
+        for name in recipe.named_sizes(task) {
+            kernel_args.push(EntryArg::Size(name.parse()?));
+        }
         Ok(Self {
-            cooperative: true,
-            ..Self::new(task, Source::Compiled(recipe), id, target, header, passed)
+            id: Digest::of(&recipe),
+            input: BuildInput::Recipe(recipe),
+            invocation: Invocation {
+                cooperative: true,
+                ..Invocation::new(target, header, kernel_args)
+            },
         })
     }
 
-    /// The task's generator. It runs on the CPU, and takes a seed before the task's arguments.
-    pub fn generator(task: &Task, generator: &Function) -> Result<Self> {
-        let header = Header::default();
-        let passed = passed_to(task, generator, true)?;
+    pub(crate) fn generator(task: &Task, generator: &Function) -> Result<Self> {
+        let args = matching::generator_args(task, generator)?;
         let recipe = Recipe::on_the_cpu(&generator.code)?.calling_over(
             Dtype::Fp64,
             task,
             &generator.symbol,
-            &passed,
+            &args,
         );
-        let id = Digest::of(&recipe);
-        Ok(Self::new(
-            task,
-            Source::Compiled(recipe),
-            id,
-            Target::Cpu,
-            header,
-            passed,
-        ))
+        Ok(Self::on_the_cpu(recipe, args))
     }
 
-    /// The task's checker. In C it runs on the CPU, and returns its complaint or null.
-    pub fn checker(task: &Task, checker: &Function) -> Result<Self> {
+    /// Plans the custom checker. One in C runs on the CPU, and returns its complaint or null.
+    pub(crate) fn checker(task: &Task, checker: &Function) -> Result<Self> {
         if checker.code.is_python() {
-            return Ok(Self::python(task, checker, Purpose::Checker));
+            return Ok(Self::python(task, checker, PythonRole::Checker));
         }
-        let header = Header::default();
-        let passed = passed_to(task, checker, false)?;
+        let args = matching::args_of(task, checker)?;
         let recipe =
-            Recipe::on_the_cpu(&checker.code)?.calling_checker(task, &checker.symbol, &passed);
-        let id = Digest::of(&recipe);
-        Ok(Self::new(
-            task,
-            Source::Compiled(recipe),
-            id,
-            Target::Cpu,
-            header,
-            passed,
-        ))
+            Recipe::on_the_cpu(&checker.code)?.calling_checker(task, &checker.symbol, &args);
+        Ok(Self::on_the_cpu(recipe, args))
     }
 
-    fn new(
-        task: &Task,
-        source: Source,
-        id: Digest,
-        target: Target,
-        header: Header,
-        passed: Vec<Passed>,
-    ) -> Self {
-        let passed = passed
-            .into_iter()
-            .map(|passed| (passed.name(task), passed))
-            .collect();
+    fn on_the_cpu(recipe: Recipe, args: Vec<EntryArg>) -> Self {
         Self {
-            source,
-            id,
-            target,
-            header,
-            passed,
-            cooperative: false,
-            python: None,
+            id: Digest::of(&recipe),
+            input: BuildInput::Recipe(recipe),
+            invocation: Invocation::new(Target::Cpu, Header::default(), args),
         }
     }
 }
 
-/// The plain function that host code is entered by, or `None` if it defines `hone_launch` itself.
-fn plain_entry(task: &Task, candidate: &Candidate, header: &Header) -> Result<Option<String>> {
-    if header.entry.is_some() || candidate.defines_launcher() {
-        return Ok(header.entry.clone());
+fn branch_plans(task: &Task, dispatcher: &Candidate) -> Result<Vec<Branch<BuildPlan>>> {
+    let mut plans = Vec::new();
+    for Branch { kernel, test } in dispatcher.branches()? {
+        // A test that cannot be evaluated would otherwise count as false, without a message.
+        if let Some(test) = &test {
+            for workload in &task.workloads {
+                test.holds(&workload.sizes)?;
+            }
+        }
+        let kernel = BuildPlan::candidate(task, &kernel)?;
+        plans.push(Branch { kernel, test });
     }
-    let baseline = task.baseline.header()?;
-    if candidate.language()? == Language::Cuda
-        && (baseline.declares_launch() || baseline.entry.is_none() || task.baseline.is_python())
-    {
+    Ok(plans)
+}
+
+fn check_target(task: &Task, candidate: &Candidate) -> Result<()> {
+    let target = task.target;
+    if candidate.language()?.runs_on(target) {
+        return Ok(());
+    }
+    let other = match target {
+        Target::Cuda => Target::Cpu,
+        Target::Cpu => Target::Cuda,
+    };
+    let message = format!("`{}` cannot run on the target {target}", candidate.main);
+    let hint = format!("if the task has a baseline for it, use `--target {other}`");
+    Err(Error::input(message).hint(hint))
+}
+
+/// Refuses header keys that mean nothing in the candidate's language.
+fn check_header(candidate: &Candidate, header: &Header) -> Result<()> {
+    let language = candidate.language()?;
+    let can_be_launched = matches!(language, Language::Cuda | Language::Ptx | Language::Other);
+    if header.declares_launch() && !can_be_launched {
+        return Err(
+            Error::input("only CUDA and PTX have a `grid` and a `block`")
+                .at(&candidate.main)
+                .hint("remove them"),
+        );
+    }
+    let is_plain_function = matches!(language, Language::C | Language::Cpp | Language::Cuda)
+        && (header.entry.is_some() || !candidate.defines_launcher());
+    if header.setup.is_some() && !is_plain_function {
+        return Err(
+            Error::input("only a plain function in C, C++ or CUDA has a `setup`")
+                .at(&candidate.main)
+                .hint("remove it, and have the kernel call that function once"),
+        );
+    }
+    Ok(())
+}
+
+/// A compiled kernel has one signature, but a script may pass each workload other arguments.
+fn check_uniform_arguments(task: &Task) -> Result<()> {
+    for workload in &task.workloads {
+        let names = workload.args.iter().map(|arg| &arg.name);
+        if names.ne(task.params.iter().map(|param| &param.name)) {
+            return Err(
+                Error::input("this task's workloads differ in their number of arguments")
+                    .hint("only a Python kernel can answer it"),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn ptx_with_knobs(candidate: &Candidate, header: &Header) -> Result<String> {
+    if !header.declares_launch() {
         return Err(no_launch(candidate));
     }
-    let stem = std::path::Path::new(&task.baseline.main)
-        .file_stem()
-        .map(|stem| stem.to_string_lossy().into_owned());
-    let usual = [baseline.entry, stem, Some(task.name.clone())]
-        .into_iter()
-        .flatten()
-        .find(|name| candidate.mentions(bare_name(name)));
-    usual.map(Some).ok_or_else(|| {
-        Error::input(format!(
-            "{} does not say which function to call",
-            candidate.main
-        ))
-        .hint("add `// hone: entry = NAME` at its top")
-    })
+    let mut ptx = candidate.source().to_owned();
+    for knob in header.knobs.iter() {
+        ptx = ptx.replace(&format!("{{{}}}", knob.name), &knob.value.to_string());
+    }
+    Ok(ptx)
 }
 
-/// Or includes a library that has.
+fn candidate_recipe(
+    task: &Task,
+    candidate: &Candidate,
+    header: &Header,
+    args: &[EntryArg],
+) -> Result<Recipe> {
+    let flags = header.flags.clone();
+    if header.declares_launch() {
+        if has_host_code(candidate) {
+            return Recipe::device_among_host_code(candidate, header);
+        }
+        let recipe = Recipe::device(candidate, header.entry.clone(), flags);
+        return Ok(recipe.with_knobs(&header.knobs));
+    }
+    let recipe = Recipe::host(candidate, flags)?.with_knobs(&header.knobs);
+    let entry = match &header.entry {
+        Some(entry) => entry.clone(),
+        None if candidate.defines_launcher() => return Ok(recipe),
+        None => guess_entry(task, candidate)?,
+    };
+    Ok(recipe.calling(task, &entry, header.setup.as_deref(), args))
+}
+
+/// Host code that names no entry is expected to call it as the baseline's entry, the baseline's
+/// file or the task is called.
+fn guess_entry(task: &Task, candidate: &Candidate) -> Result<String> {
+    let baseline = task.baseline.header()?;
+    let baseline_is_host_function =
+        baseline.entry.is_some() && !baseline.declares_launch() && !task.baseline.is_python();
+    if candidate.language()? == Language::Cuda && !baseline_is_host_function {
+        return Err(no_launch(candidate));
+    }
+    let stem = Path::new(&task.baseline.main)
+        .file_stem()
+        .map(|stem| stem.to_string_lossy().into_owned());
+    [baseline.entry, stem, Some(task.name.clone())]
+        .into_iter()
+        .flatten()
+        .find(|name| candidate.mentions(bare_name(name)))
+        .ok_or_else(|| no_entry(candidate).hint("add `// hone: entry = NAME` at its top"))
+}
+
+fn python_entry(task: &Task, candidate: &Candidate, header: &Header) -> Result<String> {
+    if let Some(entry) = &header.entry {
+        return Ok(entry.clone());
+    }
+    if task.baseline.is_python()
+        && let Some(entry) = task.baseline.header()?.entry
+    {
+        return Ok(entry);
+    }
+    Err(no_entry(candidate).hint("add `# hone: entry = NAME`"))
+}
+
+/// Whether the candidate, or a library that it includes, has host code, which NVRTC would refuse.
 fn has_host_code(candidate: &Candidate) -> bool {
-    let signs = [
+    const SIGNS: [&str; 7] = [
         "<<<",
         "int main(",
         "cudaMalloc",
@@ -381,40 +330,26 @@ fn has_host_code(candidate: &Candidate) -> bool {
         "<iostream>",
         "<vector>",
     ];
+    let has_sign = |path: &&String| {
+        SIGNS
+            .iter()
+            .any(|sign| candidate.files[*path].contains(sign))
+    };
     matches!(
         Stack::of(candidate),
         Ok(Stack::Cutlass | Stack::Thunderkittens)
-    ) || candidate.used_files().iter().any(|path| {
-        signs
-            .iter()
-            .any(|sign| candidate.files[*path].contains(sign))
-    })
+    ) || candidate.used_files().iter().any(has_sign)
+}
+
+fn no_entry(candidate: &Candidate) -> Error {
+    let main = &candidate.main;
+    Error::input(format!("{main} does not say which function to call"))
 }
 
 fn no_launch(candidate: &Candidate) -> Error {
-    Error::input(format!(
-        "{} does not say how it is launched",
-        candidate.main
-    ))
-    .hint(
-        "for a kernel, add `// hone: grid = …` and `// hone: block = …`; for a host function, `// \
-         hone: entry = NAME`",
+    let main = &candidate.main;
+    Error::input(format!("{main} does not say how it is launched")).hint(
+        "for a kernel, add `// hone: grid = …` and `// hone: block = …`; for a host function, \
+         `// hone: entry = NAME`",
     )
-}
-
-fn python_entry(task: &Task, candidate: &Candidate, header: &Header) -> Result<String> {
-    let usual = task
-        .baseline
-        .is_python()
-        .then(|| task.baseline.header())
-        .transpose()?
-        .and_then(|baseline| baseline.entry);
-    let missing = || {
-        Error::input(format!(
-            "{} does not say which function to call",
-            candidate.main
-        ))
-        .hint("add `# hone: entry = NAME`")
-    };
-    header.entry.clone().or(usual).ok_or_else(missing)
 }

@@ -1,23 +1,24 @@
-//! What to compile: a candidate's files, our headers, and the few lines that join the two.
+//! What to compile: a kernel's files, `hone`'s headers, and the generated code that calls the kernel.
 
 use hone_core::header::Header;
 use hone_core::knobs::Knobs;
-use hone_core::{Candidate, Dtype, Files, Language, Result, Stack, Task, text};
+use hone_core::task::{Arg, ArgKind};
+use hone_core::{Candidate, Dtype, Error, Files, Language, Result, Stack, Task, text};
 use serde::Serialize;
 
-use super::plan::Passed;
-use super::primitives;
+use crate::entry_args::EntryArg;
+use crate::primitives;
 use crate::toolchain::Compiler;
 
-/// The folder for files of ours. No candidate's path can start with a dot.
+/// The folder for `hone`'s own files. It cannot clash, since no candidate's path starts with a dot.
 pub const SUPPORT: &str = ".hone";
 /// The file there that calls a plain function.
 pub const CALLER: &str = "call-of-the-entry";
 
-/// The room for a checker's complaint.
+/// The size of the buffer for a custom checker's complaint.
 pub const COMPLAINT_BYTES: usize = 400;
 
-/// Headers that device code includes by habit, and that NVRTC lacks or does not need.
+/// Headers that device code often includes, and that NVRTC lacks or does not need.
 const STANDARD_HEADERS: [&str; 21] = [
     "algorithm",
     "assert.h",
@@ -115,7 +116,7 @@ impl Recipe {
             Language::Cpp => Compiler::Cpp,
             Language::Cuda => Compiler::Nvcc,
             _ => {
-                return Err(hone_core::Error::input(format!(
+                return Err(Error::input(format!(
                     "`{}` is not C, C++ or CUDA",
                     code.main
                 )));
@@ -131,18 +132,13 @@ impl Recipe {
         Ok(recipe)
     }
 
-    /// A function of the task's own. Of a CUDA file, the task holds only the host code that the
-    /// function needs.
+    /// One of the task's own functions. From a CUDA file the task keeps only the host code that the function needs, so nvcc is not used.
     pub fn on_the_cpu(code: &Candidate) -> Result<Self> {
-        let recipe = Self::host(code, Vec::new())?;
-        Ok(if recipe.compiler == Compiler::Nvcc {
-            Self {
-                compiler: Compiler::Cpp,
-                ..recipe
-            }
-        } else {
-            recipe
-        })
+        let mut recipe = Self::host(code, Vec::new())?;
+        if recipe.compiler == Compiler::Nvcc {
+            recipe.compiler = Compiler::Cpp;
+        }
+        Ok(recipe)
     }
 
     /// Defines each knob as a macro, unless the code has it as a typed constant. A flag would
@@ -150,38 +146,33 @@ impl Recipe {
     /// breaks them.
     #[must_use]
     pub fn with_knobs(mut self, knobs: &Knobs) -> Self {
-        if knobs.iter().next().is_some() {
-            let ours = if self.compiler == Compiler::Nvrtc {
-                ""
-            } else {
-                "#include <hone.h>\n"
-            };
-            let mut as_macros = Vec::from_iter(knobs.iter());
-            for (_, source) in self
-                .files
-                .iter_mut()
-                .filter(|(path, _)| !path.starts_with(SUPPORT))
-            {
-                *source = knobs.with_constants_in(source);
-                as_macros.retain(|knob| !knob.is_typed_constant_in(source));
-            }
-            let macros: String = as_macros
-                .iter()
-                .map(|knob| format!("#define {} {}\n", knob.name, knob.value))
-                .collect();
-            self.set_unit(
-                "knobs",
-                &format!("{ours}{macros}#include \"{}\"\n", self.unit),
-            );
+        let mut macros = Vec::from_iter(knobs.iter());
+        if macros.is_empty() {
+            return self;
         }
+        for (path, source) in &mut self.files {
+            if !path.starts_with(SUPPORT) {
+                *source = knobs.with_constants_in(source);
+                macros.retain(|knob| !knob.is_typed_constant_in(source));
+            }
+        }
+        let mut unit = String::new();
+        if self.compiler != Compiler::Nvrtc {
+            unit += "#include <hone.h>\n";
+        }
+        for knob in macros {
+            unit += &format!("#define {} {}\n", knob.name, knob.value);
+        }
+        unit += &format!("#include \"{}\"\n", self.unit);
+        self.set_unit("knobs", &unit);
         self
     }
 
     /// Adds a `hone_launch` that calls `entry`, a plain function, and before its first call,
     /// `setup`.
     #[must_use]
-    pub fn calling(self, task: &Task, entry: &str, setup: Option<&str>, passed: &[Passed]) -> Self {
-        let arguments = from_the_call(task, passed, None);
+    pub fn calling(self, task: &Task, entry: &str, setup: Option<&str>, args: &[EntryArg]) -> Self {
+        let arguments = call_arguments(task, args, None);
         let status = if self.compiler == Compiler::Nvcc {
             "cudaGetLastError()"
         } else {
@@ -200,10 +191,10 @@ impl Recipe {
         self.with_launcher(task, None, &body)
     }
 
-    /// Likewise for the task's own function, which gets its floating tensors as `real`.
+    /// Like [`Self::calling`], for one of the task's own functions, which gets floating tensors as `real`.
     #[must_use]
-    pub fn calling_over(self, real: Dtype, task: &Task, entry: &str, passed: &[Passed]) -> Self {
-        let arguments = from_the_call(task, passed, Some(real));
+    pub fn calling_over(self, real: Dtype, task: &Task, entry: &str, args: &[EntryArg]) -> Self {
+        let arguments = call_arguments(task, args, Some(real));
         self.with_launcher(
             task,
             Some(real),
@@ -211,11 +202,10 @@ impl Recipe {
         )
     }
 
-    /// Likewise for the task's checker, whose complaint is copied into one more argument than the
-    /// task has.
+    /// Like [`Self::calling`], for a custom checker. Its complaint is copied into an extra last argument.
     #[must_use]
-    pub fn calling_checker(self, task: &Task, entry: &str, passed: &[Passed]) -> Self {
-        let arguments = from_the_call(task, passed, Some(Dtype::Fp64));
+    pub fn calling_checker(self, task: &Task, entry: &str, args: &[EntryArg]) -> Self {
+        let arguments = call_arguments(task, args, Some(Dtype::Fp64));
         let body = format!(
             "const char *complaint = {entry}({arguments});\nchar *room = (char \
              *)call->args[call->arg_count - 1].data;\nfor (int i = 0; i < {COMPLAINT_BYTES}; i++) \
@@ -242,9 +232,9 @@ impl Recipe {
 
     /// Adds a `hone_launch` that launches `entry`, a kernel.
     #[must_use]
-    pub fn launching(mut self, task: &Task, entry: &str, passed: &[Passed]) -> Self {
+    pub fn launching(mut self, task: &Task, entry: &str, args: &[EntryArg]) -> Self {
         self.support("launch.h", include_str!("../headers/launch.h"));
-        let arguments = from_the_call(task, passed, None);
+        let arguments = call_arguments(task, args, None);
         let caller = format!(
             "int hone_launch(const hone_call *call) {{\nreturn hone_launch_kernel(call, \
              {entry},{arguments});\n}}\n"
@@ -261,36 +251,33 @@ impl Recipe {
         self,
         task: &Task,
         entry: &str,
-        passed: &[Passed],
+        args: &[EntryArg],
         real: Dtype,
     ) -> Result<Self> {
-        if let Some(size) = passed
-            .iter()
-            .find(|passed| !matches!(passed, Passed::Arg(_)))
-        {
-            return Err(hone_core::Error::input(format!(
-                "it takes `{}`, which is no argument",
-                size.name(task)
-            )));
+        let task_args = &task.workloads[0].args;
+        let mut arguments = Vec::new();
+        for arg in args {
+            let Some(index) = arg.task_index() else {
+                return Err(Error::input(format!(
+                    "it takes `{arg}`, which is no argument"
+                )));
+            };
+            let value = match CType::of(&task_args[index]) {
+                CType::IntegerPointer => format!("HONE_POINTER(a{index})"),
+                _ => format!("a{index}"),
+            };
+            arguments.push(labelled(arg, &value));
         }
-        let args = &task.workloads[0].args;
-        let declared = args.iter().enumerate().map(|(index, arg)| {
-            match (arg.tensor().is_some(), arg.dtype.is_float()) {
-                (true, true) => format!("real *a{index}"),
-                (true, false) => format!("void *a{index}"),
-                (false, true) => format!("real a{index}"),
-                (false, false) => format!("{} a{index}", c_type(arg.dtype)),
-            }
-        });
-        let arguments = labelled(task, passed, |passed| match passed {
-            Passed::Arg(index)
-                if args[*index].tensor().is_some() && !args[*index].dtype.is_float() =>
-            {
-                format!("HONE_POINTER(a{index})")
-            }
-            Passed::Arg(index) => format!("a{index}"),
-            _ => unreachable!("a reference takes the task's arguments alone"),
-        });
+        let arguments = arguments.join(",");
+        let declared = task_args
+            .iter()
+            .enumerate()
+            .map(|(index, arg)| match CType::of(arg) {
+                CType::FloatPointer => format!("real *a{index}"),
+                CType::IntegerPointer => format!("void *a{index}"),
+                CType::Float => format!("real a{index}"),
+                CType::Integer => format!("{} a{index}", c_type(arg.dtype)),
+            });
         let named = self.named_sizes(task);
         let declared = text::join(
             declared.chain(named.iter().map(|name| format!("int64_t size_{name}"))),
@@ -313,24 +300,23 @@ impl Recipe {
     /// The sizes that a task's own function may ask for with `HONE_SIZE`. A reference's kernel
     /// takes them last.
     pub fn named_sizes(&self, task: &Task) -> Vec<String> {
-        let asks = self
+        let uses_macro = self
             .files
             .iter()
             .any(|(path, source)| !path.starts_with(SUPPORT) && source.contains("HONE_SIZE"));
-        let everywhere = |name: &&String| {
-            asks && task
-                .workloads
+        if !uses_macro {
+            return Vec::new();
+        }
+        let is_shared = |name: &&String| {
+            task.workloads
                 .iter()
                 .all(|workload| workload.sizes.contains_key(*name))
         };
-        task.workloads[0]
-            .sizes
-            .keys()
-            .filter(everywhere)
-            .cloned()
-            .collect()
+        let names = task.workloads[0].sizes.keys();
+        names.filter(is_shared).cloned().collect()
     }
 
+    /// Makes a new unit that includes the current one and ends with `caller`.
     fn wrapped(mut self, real: Option<Dtype>, declarations: &str, caller: &str) -> Self {
         let mut unit = String::new();
         if let Some(real) = real {
@@ -367,27 +353,53 @@ impl Recipe {
     }
 }
 
-/// The arguments of an entry, as expressions over a `hone_call`.
-fn from_the_call(task: &Task, passed: &[Passed], real: Option<Dtype>) -> String {
-    let mut sizes = 0..;
-    let argument = |passed: &Passed| match passed {
-        Passed::Arg(index) => {
-            let (arg, given) = (
-                &task.workloads[0].args[*index],
-                format!("call->args[{index}]"),
-            );
-            match (arg.tensor().is_some(), arg.dtype.is_float()) {
-                (true, true) if real.is_some() => format!("(real *){given}.data"),
-                (true, _) => format!("HONE_POINTER({given}.data)"),
-                (false, true) => format!("({}){given}.number", c_type(real.unwrap_or(arg.dtype))),
-                (false, false) => format!("({}){given}.integer", c_type(arg.dtype)),
-            }
+/// How a task's argument is passed in C.
+enum CType {
+    FloatPointer,
+    IntegerPointer,
+    Float,
+    Integer,
+}
+
+impl CType {
+    fn of(arg: &Arg) -> Self {
+        match arg.kind {
+            ArgKind::Tensor(_) if arg.dtype.is_float() => Self::FloatPointer,
+            ArgKind::Tensor(_) => Self::IntegerPointer,
+            ArgKind::Scalar(_) if arg.dtype.is_float() => Self::Float,
+            ArgKind::Scalar(_) => Self::Integer,
         }
-        Passed::Size(_) => format!("call->sizes[{}].value", sizes.next().unwrap_or(0)),
-        Passed::Workspace => "HONE_POINTER(call->workspace)".to_owned(),
-        Passed::Stream => "HONE_POINTER(call->stream)".to_owned(),
-    };
-    labelled(task, passed, argument)
+    }
+}
+
+/// Writes an entry's arguments as C expressions over a `hone_call`.
+fn call_arguments(task: &Task, args: &[EntryArg], real: Option<Dtype>) -> String {
+    let mut size_count = 0;
+    let mut arguments = Vec::new();
+    for arg in args {
+        let value = match arg {
+            EntryArg::Task { index, .. } => task_argument(task, *index, real),
+            EntryArg::Size(_) => {
+                size_count += 1;
+                format!("call->sizes[{}].value", size_count - 1)
+            }
+            EntryArg::Workspace => "HONE_POINTER(call->workspace)".to_owned(),
+            EntryArg::Stream => "HONE_POINTER(call->stream)".to_owned(),
+        };
+        arguments.push(labelled(arg, &value));
+    }
+    arguments.join(",")
+}
+
+fn task_argument(task: &Task, index: usize, real: Option<Dtype>) -> String {
+    let arg = &task.workloads[0].args[index];
+    let given = format!("call->args[{index}]");
+    match CType::of(arg) {
+        CType::FloatPointer if real.is_some() => format!("(real *){given}.data"),
+        CType::FloatPointer | CType::IntegerPointer => format!("HONE_POINTER({given}.data)"),
+        CType::Float => format!("({}){given}.number", c_type(real.unwrap_or(arg.dtype))),
+        CType::Integer => format!("({}){given}.integer", c_type(arg.dtype)),
+    }
 }
 
 fn declarations(storage: &str, sizes: &[String]) -> String {
@@ -397,31 +409,19 @@ fn declarations(storage: &str, sizes: &[String]) -> String {
         .collect()
 }
 
-/// One argument a line, each with its name, since a compiler quotes the line that it objects to.
-fn labelled(task: &Task, passed: &[Passed], mut argument: impl FnMut(&Passed) -> String) -> String {
-    text::join(
-        passed.iter().map(|passed| {
-            format!(
-                "\n        /* {} */ {}",
-                passed.name(task).replace("*/", "* /"),
-                argument(passed)
-            )
-        }),
-        ",",
-    )
+/// Puts an argument on a line of its own with its name, since a compiler quotes the line of an error.
+fn labelled(arg: &EntryArg, value: &str) -> String {
+    let name = arg.to_string().replace("*/", "* /");
+    format!("\n        /* {name} */ {value}")
 }
 
-/// For a scalar.
+/// Returns the C type of a scalar.
 fn c_type(dtype: Dtype) -> String {
-    match dtype {
-        Dtype::Fp64 => "double".into(),
-        _ if dtype.is_float() => "float".into(),
-        _ if dtype
-            .integer_range()
-            .is_some_and(|range| *range.start() < 0) =>
-        {
-            format!("int{}_t", 8 * dtype.bytes())
-        }
-        _ => format!("uint{}_t", 8 * dtype.bytes()),
+    let bits = 8 * dtype.bytes();
+    match dtype.integer_range() {
+        None if dtype == Dtype::Fp64 => "double".into(),
+        None => "float".into(),
+        Some(range) if *range.start() < 0 => format!("int{bits}_t"),
+        Some(_) => format!("uint{bits}_t"),
     }
 }

@@ -4,13 +4,19 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use crate::environment::capability_of;
-use crate::{Candidate, Error, Result};
+use crate::{Error, Result};
 
 /// `sm_90` is that compute capability alone, and `sm_80+` is that one and all later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Architectures {
     capability: u32,
     and_later: bool,
+}
+
+impl Architectures {
+    pub fn contains(self, capability: u32) -> bool {
+        capability == self.capability || (self.and_later && capability > self.capability)
+    }
 }
 
 impl FromStr for Architectures {
@@ -38,20 +44,5 @@ impl Display for Architectures {
             self.capability,
             if self.and_later { " and later" } else { "" }
         )
-    }
-}
-
-impl Candidate {
-    /// Why it is not for a GPU of this architecture, if its header says that it is not.
-    pub fn unsuited_to(&self, architecture: &str) -> Option<String> {
-        let wanted = self.header().ok()?.arch?;
-        let capability = capability_of(architecture)?;
-        if capability == wanted.capability || (wanted.and_later && capability > wanted.capability) {
-            return None;
-        }
-        Some(format!(
-            "`{}` is written for {wanted}, and the GPU is {architecture}",
-            self.main
-        ))
     }
 }

@@ -1,56 +1,10 @@
 //! A candidate: the source files of one version of a kernel.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
-use strum::Display;
 
+use crate::dispatch::Branch;
 use crate::header::Header;
-use crate::{Digest, Error, Result, Target, text};
-
-/// Text by relative path.
-pub type Files = BTreeMap<String, String>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Language {
-    Cuda,
-    C,
-    Cpp,
-    Ptx,
-    Python,
-    /// Whatever the task's own build command takes.
-    Other,
-}
-
-impl Language {
-    pub fn of(path: &str) -> Result<Self> {
-        let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
-        match extension.to_ascii_lowercase().as_str() {
-            "cu" | "cuh" => Ok(Self::Cuda),
-            "c" => Ok(Self::C),
-            "cpp" | "cc" | "cxx" => Ok(Self::Cpp),
-            "ptx" => Ok(Self::Ptx),
-            "py" => Ok(Self::Python),
-            "rs" | "zig" | "s" | "ispc" | "f90" | "mojo" => Ok(Self::Other),
-            _ => Err(
-                Error::input(format!("cannot tell the language of `{path}`")).hint(
-                    "a kernel's file ends in .cu, .ptx, .py, .c or .cpp, or for a task with \
-                     `build`, in .rs, .zig, .s, .ispc, .f90 or .mojo",
-                ),
-            ),
-        }
-    }
-
-    pub fn runs_on(self, target: Target) -> bool {
-        match self {
-            Self::Cuda | Self::Ptx => target == Target::Cuda,
-            Self::C | Self::Cpp => target == Target::Cpu,
-            Self::Python | Self::Other => true,
-        }
-    }
-}
+use crate::{Digest, Error, Files, Language, Result, capability_of, text};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Candidate {
@@ -114,86 +68,67 @@ impl Candidate {
         Digest::of(self)
     }
 
-    /// Without the blank lines and the lines of comment in its main file, but for its header.
+    /// Removes blank lines and comment lines from the main file, except for its `hone:` header.
     #[must_use]
     pub fn without_comments(&self) -> Self {
-        let mark = if self.is_python() { "#" } else { "//" };
-        let counts = |line: &&str| {
-            !(line.trim().is_empty() || line.trim_start().starts_with(mark))
-                || line.contains("hone:")
+        let is_kept = |line: &&str| {
+            let code = line.trim();
+            let is_code = !code.is_empty() && !code.starts_with(self.comment_mark());
+            is_code || line.contains("hone:")
         };
-        self.with_source(text::join(self.source().lines().filter(counts), "\n"))
+        self.with_source(text::join(self.source().lines().filter(is_kept), "\n"))
     }
 
-    /// Adds or replaces a file. Its path is checked here, since it will be written to disk and to
+    fn comment_mark(&self) -> &'static str {
+        if self.is_python() { "#" } else { "//" }
+    }
+
+    /// Adds or replaces a file. The path is checked here, since it will be written to disk and to
     /// git.
     pub fn write(&mut self, path: &str, content: String) -> Result<()> {
         let path = path.strip_prefix("./").unwrap_or(path);
-        let plain = |part: &str| {
-            !part.is_empty()
-                && part.len() <= 200
-                && !part.starts_with(['.', '-'])
-                && !part.eq_ignore_ascii_case("git~1")
+        check_path(path)?;
+        let conflicts = |other: &&String| {
+            path_within(other, path)
+                .or(path_within(path, other))
+                .is_some()
         };
-        let odd = |letter: char| letter.is_control() || matches!(letter, '\\' | '"');
-        if path.len() > 1000 || !path.split('/').all(plain) || path.contains(odd) {
-            return Err(Error::input(format!(
-                "`{}` is not a path inside the kernel's folder",
-                text::clip(path, 80)
-            ))
-            .hint(
-                "use a relative path such as `tile.h`, no part of which starts with `.` or `-`",
-            ));
-        }
-        let holds = |folder: &str, file: &str| {
-            file.strip_prefix(folder)
-                .is_some_and(|rest| rest.starts_with('/'))
-        };
-        if let Some(other) = self
-            .files
-            .keys()
-            .find(|other| holds(other, path) || holds(path, other))
-        {
+        if let Some(other) = self.files.keys().find(conflicts) {
             return Err(Error::input(format!(
                 "`{path}` and `{other}` cannot both be files"
             )));
         }
-        if content.len() > Self::MAX_FILE_BYTES
-            || (self.files.len() >= Self::MAX_FILES && !self.files.contains_key(path))
-        {
-            let size = text::size(Self::MAX_FILE_BYTES as u64);
-            return Err(Error::input(format!(
-                "`{path}` is past the limit of {} files of {size} each",
-                Self::MAX_FILES
-            ))
-            .hint("name a library's folder under `include` in the task instead"));
+        let is_full = self.files.len() >= Self::MAX_FILES && !self.files.contains_key(path);
+        if is_full || content.len() > Self::MAX_FILE_BYTES {
+            let message = format!(
+                "`{path}` is past the limit of {} files of {} each",
+                Self::MAX_FILES,
+                text::size(Self::MAX_FILE_BYTES as u64)
+            );
+            return Err(Error::input(message)
+                .hint("name a library's folder under `include` in the task instead"));
         }
         self.files.insert(path.to_owned(), content);
         Ok(())
     }
 
-    /// Holds one that came from outside to all that [`Self::write`] demands.
+    /// Applies the checks of [`Self::write`] to a candidate that was deserialized or assembled.
     pub fn checked(self) -> Result<Self> {
         let mut checked = Self {
             main: self.main,
             files: Files::new(),
         };
-        self.files
-            .into_iter()
-            .try_for_each(|(path, source)| checked.write(&path, source))?;
-        let missing = Error::input(format!(
-            "the kernel has no file `{}`",
-            text::clip(&checked.main, 80)
-        ));
-        checked
-            .files
-            .contains_key(&checked.main)
-            .then_some(checked)
-            .ok_or(missing)
+        for (path, source) in self.files {
+            checked.write(&path, source)?;
+        }
+        if !checked.files.contains_key(&checked.main) {
+            let main = text::clip(&checked.main, 80);
+            return Err(Error::input(format!("the kernel has no file `{main}`")));
+        }
+        Ok(checked)
     }
 
-    /// A file that does not say how it is launched is launched as `parent` is. The parent's knobs
-    /// are left behind, unless the kernel or the launch uses them.
+    /// Gives a file without a launch of its own the launch of `parent`. The parent's knobs are copied only if the kernel or the launch uses them.
     #[must_use]
     pub fn inheriting_launch(self, parent: &Self) -> Self {
         if self.language() != parent.language() || self.defines_launcher() {
@@ -209,21 +144,15 @@ impl Candidate {
     /// it was given.
     #[must_use]
     pub fn with_header_lines(self, lines: &str) -> Self {
-        let lines = if self.is_python() {
-            lines.replace("// hone:", "# hone:")
-        } else {
-            lines.to_owned()
-        };
-        let separator = if self.source().ends_with('\n') {
-            ""
-        } else {
-            "\n"
-        };
         if lines.is_empty() {
-            self
-        } else {
-            self.with_source(format!("{}{separator}{lines}", self.source()))
+            return self;
         }
+        let mut source = self.source().to_owned();
+        if !source.ends_with('\n') {
+            source.push('\n');
+        }
+        source += &lines.replace("// hone:", &format!("{} hone:", self.comment_mark()));
+        self.with_source(source)
     }
 
     #[must_use]
@@ -239,7 +168,7 @@ impl Candidate {
             .any(|source| text::names_in(source).any(|word| word == name))
     }
 
-    /// The same candidate with its main file called as `other`'s is, but keeping its extension.
+    /// Gives the main file the same stem as `other`'s. It keeps its extension.
     #[must_use]
     pub fn renamed_like(mut self, other: &Self) -> Self {
         let stem = other
@@ -259,6 +188,127 @@ impl Candidate {
         }
         self
     }
+
+    /// Explains why the kernel cannot run on `architecture`, if its header's `arch` excludes it.
+    pub fn unsuited_to(&self, architecture: &str) -> Option<String> {
+        let supported = self.header().ok()?.arch?;
+        if supported.contains(capability_of(architecture)?) {
+            return None;
+        }
+        Some(format!(
+            "`{}` is written for {supported}, and the GPU is {architecture}",
+            self.main
+        ))
+    }
+
+    /// Returns a dispatcher's branches. Any other kernel has none.
+    pub fn branches(&self) -> Result<Vec<Branch<Self>>> {
+        let listed = self.header()?.dispatch;
+        if let Some((last, others)) = listed.split_last()
+            && (last.test.is_some() || others.iter().any(|branch| branch.test.is_none()))
+        {
+            return Err(self.dispatch_error("every branch but the last needs a test"));
+        }
+        let mut branches = Vec::new();
+        for Branch { kernel: path, test } in listed {
+            let kernel = self.branch_kernel(&path)?;
+            branches.push(Branch { kernel, test });
+        }
+        Ok(branches)
+    }
+
+    /// Extracts the kernel whose main file is `path`, with all files in the path's first folder.
+    fn branch_kernel(&self, path: &str) -> Result<Self> {
+        let Some((folder, main)) = path
+            .split_once('/')
+            .filter(|_| self.files.contains_key(path))
+        else {
+            return Err(self.dispatch_error(&format!("`{path}` is no file in a folder")));
+        };
+        let mut kernel = Self {
+            main: main.into(),
+            files: Files::new(),
+        };
+        for (file, source) in &self.files {
+            if let Some(inner) = path_within(folder, file) {
+                kernel.files.insert(inner.to_owned(), source.clone());
+            }
+        }
+        if !kernel.header()?.dispatch.is_empty() || kernel.is_python() != self.is_python() {
+            let message = format!("`{path}` dispatches too, or mixes Python with other languages");
+            return Err(self.dispatch_error(&message));
+        }
+        Ok(kernel)
+    }
+
+    fn dispatch_error(&self, message: &str) -> Error {
+        Error::input(message)
+            .at(&self.main)
+            .hint("write `hone: dispatch FOLDER/FILE if TEST`, and last one with no test")
+    }
+
+    /// Returns a dispatcher's branches, or any other kernel as a single branch.
+    pub fn parts(&self) -> Result<Vec<Branch<Self>>> {
+        let mut branches = self.branches()?;
+        if branches.is_empty() {
+            branches.push(Branch {
+                kernel: self.clone(),
+                test: None,
+            });
+        }
+        Ok(branches)
+    }
+
+    /// Builds a dispatcher. Each branch gives the name of a folder and the kernel to put in it.
+    pub fn dispatching(branches: &[Branch<(String, Self)>]) -> Result<Self> {
+        let Some(Branch {
+            kernel: (_, last), ..
+        }) = branches.last()
+        else {
+            return Err(Error::input("a dispatcher needs a branch"));
+        };
+        let mark = last.comment_mark();
+        let extension = last.main.rsplit('.').next().unwrap_or_default();
+        let mut dispatcher = Self {
+            main: format!("dispatch.{extension}"),
+            files: Files::new(),
+        };
+        let mut source = String::new();
+        for branch in branches {
+            let (folder, kernel) = &branch.kernel;
+            source += &format!("{mark} hone: dispatch {folder}/{}", kernel.main);
+            if let Some(test) = &branch.test {
+                source += &format!(" if {test}");
+            }
+            source.push('\n');
+            for (path, text) in &kernel.files {
+                dispatcher.write(&format!("{folder}/{path}"), text.clone())?;
+            }
+        }
+        Ok(dispatcher.with_source(source))
+    }
+}
+
+/// Refuses a path that could leave the kernel's folder, be read as a flag, or reach git's own files.
+fn check_path(path: &str) -> Result<()> {
+    let is_plain = |part: &str| {
+        (1..=200).contains(&part.len())
+            && !part.starts_with(['.', '-'])
+            && !part.eq_ignore_ascii_case("git~1")
+    };
+    let is_special = |letter: char| letter.is_control() || matches!(letter, '\\' | '"');
+    if path.len() <= 1000 && path.split('/').all(is_plain) && !path.contains(is_special) {
+        return Ok(());
+    }
+    let path = text::clip(path, 80);
+    let message = format!("`{path}` is not a path inside the kernel's folder");
+    let hint = "use a relative path such as `tile.h`, no part of which starts with `.` or `-`";
+    Err(Error::input(message).hint(hint))
+}
+
+/// Returns `path` relative to `folder`, if it lies inside it.
+fn path_within<'a>(folder: &str, path: &'a str) -> Option<&'a str> {
+    path.strip_prefix(folder)?.strip_prefix('/')
 }
 
 #[cfg(test)]
@@ -283,6 +333,25 @@ mod tests {
         }
         candidate.write("./tiles/größe 1.h", "x".into()).unwrap();
         assert_eq!(candidate.files["tiles/größe 1.h"], "x");
+    }
+
+    #[test]
+    fn a_dispatcher_gives_back_the_kernels_that_it_was_made_of() {
+        let small = Candidate::single("k.c", "small");
+        let large = Candidate::single("k.c", "large");
+        let dispatcher = Candidate::dispatching(&[
+            Branch {
+                kernel: ("a".into(), small.clone()),
+                test: Some("n <= 8".parse().unwrap()),
+            },
+            Branch {
+                kernel: ("ab".into(), large.clone()),
+                test: None,
+            },
+        ]);
+        let branches = dispatcher.unwrap().branches().unwrap();
+        let kernels = Vec::from_iter(branches.into_iter().map(|branch| branch.kernel));
+        assert_eq!(kernels, [small, large]);
     }
 
     #[test]

@@ -13,14 +13,14 @@ impl Digest {
     pub fn of(value: &impl Serialize) -> Self {
         let mut hasher = blake3::Hasher::new();
         serde_json::to_writer(&mut hasher, value).expect("hashed values have string keys");
-        Self::from(&hasher)
+        Self::finish(&hasher)
     }
 
     pub fn of_file(file: impl std::io::Read) -> std::io::Result<Self> {
-        Ok(Self::from(blake3::Hasher::new().update_reader(file)?))
+        Ok(Self::finish(blake3::Hasher::new().update_reader(file)?))
     }
 
-    fn from(hasher: &blake3::Hasher) -> Self {
+    fn finish(hasher: &blake3::Hasher) -> Self {
         Self(hasher.finalize().to_hex()[..32].to_owned())
     }
 
@@ -29,15 +29,15 @@ impl Digest {
     }
 }
 
-/// Files are named by digests, some of which come from other machines.
+/// Digests are used as file names and may come from other machines, so each is validated.
 impl TryFrom<String> for Digest {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.bytes()
-            .all(|digit| digit.is_ascii_hexdigit())
-            .then_some(Self(text))
-            .ok_or("a digest is hexadecimal")
+        if !text.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+            return Err("a digest is hexadecimal");
+        }
+        Ok(Self(text))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one error type. A candidate's failure is a verdict and never an `Error`.
+//! The error type of all crates. A candidate's failure is a verdict, and never an `Error`.
 
 use std::fmt::Display;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Who can mend an error. It decides the exit status.
+/// What caused an error. It decides the exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Blame {
@@ -21,6 +21,7 @@ pub enum Blame {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
+    #[serde(rename = "blame")]
     pub blame: Blame,
     pub message: String,
     pub hint: Option<String>,
@@ -61,16 +62,16 @@ impl Error {
         }
     }
 
-    /// Puts a place, such as `task.toml:7`, before the message.
+    /// Puts `prefix`, such as `task.toml:7`, and a colon before the message.
     #[must_use]
-    pub fn at(self, place: impl Display) -> Self {
+    pub fn at(self, prefix: impl Display) -> Self {
         Self {
-            message: format!("{place}: {}", self.message),
+            message: format!("{prefix}: {}", self.message),
             ..self
         }
     }
 
-    /// Message and hint as one text, for a verdict or a model.
+    /// Returns the message and the hint as one text, for a verdict or a model.
     pub fn explained(&self) -> String {
         match &self.hint {
             Some(hint) => format!("{}\nhint: {hint}", self.message),
@@ -78,10 +79,9 @@ impl Error {
         }
     }
 
-    /// The user's mistake, from a text such as [`Self::explained`] gives. It has `usual_hint` if it
-    /// brings none.
-    pub fn from_explained(text: &str, usual_hint: &str) -> Self {
-        let (message, hint) = text.split_once("\nhint: ").unwrap_or((text, usual_hint));
+    /// Parses a text that holds a message and perhaps a hint into an input error.
+    pub fn from_explained(text: &str, default_hint: &str) -> Self {
+        let (message, hint) = text.split_once("\nhint: ").unwrap_or((text, default_hint));
         Self::input(message).hint(hint)
     }
 }
@@ -92,13 +92,13 @@ impl From<std::io::Error> for Error {
     }
 }
 
-/// Turns a library's error into the machine's fault, saying what was being done.
+/// Converts a library's error into a machine error that names the action that failed.
 pub trait Context<T> {
-    fn doing(self, what: &str) -> Result<T>;
+    fn doing(self, action: &str) -> Result<T>;
 }
 
 impl<T, E: Display> Context<T> for Result<T, E> {
-    fn doing(self, what: &str) -> Result<T> {
-        self.map_err(|error| Error::machine(format!("{what} failed: {error}")))
+    fn doing(self, action: &str) -> Result<T> {
+        self.map_err(|error| Error::machine(format!("{action} failed: {error}")))
     }
 }

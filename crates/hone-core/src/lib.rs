@@ -1,13 +1,12 @@
-//! The vocabulary of `hone`, and every decision that needs no I/O.
+//! What a task is, and what counts as right or as faster. This crate does no file I/O.
 //!
-//! The error rule, the statistics and the verdict exist once, here, so that a CUDA kernel, a C
-//! kernel and a kernel judged on another machine are all held to the same standard. The price is
-//! that devices and hosts report raw sums and raw times, and never a conclusion.
+//! The error rule, the statistics and the verdict are defined once, here, so that a CUDA kernel, a C kernel and a kernel judged on another machine are all held to the same standard. Devices and workers therefore report raw sums and raw times, and never a conclusion.
 
 pub mod accuracy;
 mod architectures;
 mod candidate;
 pub mod comparison;
+mod compat;
 pub mod dependency;
 pub mod diagnosis;
 mod digest;
@@ -20,7 +19,10 @@ pub mod family;
 pub mod files;
 pub mod folders;
 pub mod header;
+pub mod hidden_sizes;
+mod judge_error;
 pub mod knobs;
+mod language;
 pub mod licence;
 #[doc(hidden)]
 pub mod mutants;
@@ -28,21 +30,28 @@ pub mod paths;
 pub mod pattern;
 pub mod plateau;
 pub mod profile;
+mod roofline;
+pub mod routing;
 pub mod secrets;
 mod stack;
 pub mod stats;
 pub mod task;
 pub mod text;
 pub mod ties;
+pub mod variations;
 pub mod verdict;
 
-pub use candidate::{Candidate, Files, Language};
+pub use candidate::Candidate;
 pub use dependency::Dependency;
 pub use digest::Digest;
 pub use dtype::{Dtype, Precision};
-pub use environment::{Ceilings, DeviceFacts, Environment, Target, capability_of};
+pub use environment::{DeviceFacts, Environment, Target, capability_of};
 pub use error::{Blame, Context, Error, Result};
 pub use expr::{Expr, Scope};
 pub use family::Family;
+pub use judge_error::{JudgeError, JudgeResult, JudgeResultExt};
+pub use language::Language;
+pub use paths::Files;
+pub use roofline::Ceilings;
 pub use stack::Stack;
 pub use task::Task;

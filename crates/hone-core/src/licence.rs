@@ -1,11 +1,10 @@
-//! Telling a licence from its text, and whether it lets code be copied into a kernel that may be
-//! shipped.
+//! Identifying a licence, and whether it allows code to be copied into a kernel that is shipped.
 
 use spdx::{Expression, ParseMode};
 
 use crate::text;
 
-/// Each licence, by phrases that all stand in its text. Those that quote another's come first.
+/// Each licence, with phrases that all occur in its text. A licence that contains another's phrases comes before it.
 const KNOWN: [(&str, &[&str]); 8] = [
     (
         "BSD-3-Clause",
@@ -26,7 +25,7 @@ const KNOWN: [(&str, &[&str]); 8] = [
     ("GPL-3.0", &["gnu general public license version 3"]),
 ];
 
-/// Those that ask no more than a notice.
+/// The licences that require no more than a notice.
 const PERMISSIVE: [&str; 11] = [
     "0BSD",
     "Apache-2.0",
@@ -47,20 +46,14 @@ pub fn is_its_file(name: &str) -> bool {
         .any(|start| name.to_lowercase().starts_with(start))
 }
 
-/// The expression in a source's own tag.
+/// Returns the expression in a source file's SPDX tag.
 pub fn tagged(source: &str) -> Option<&str> {
-    Some(
-        source
-            .split_once("SPDX-License-Identifier:")?
-            .1
-            .lines()
-            .next()?
-            .trim()
-            .trim_end_matches("*/")
-            .trim(),
-    )
+    let (_, rest) = source.split_once("SPDX-License-Identifier:")?;
+    let expression = rest.lines().next()?;
+    Some(expression.trim().trim_end_matches("*/").trim())
 }
 
+/// Returns the SPDX identifier of the licence with this text.
 pub fn recognised(licence: &str) -> Option<&'static str> {
     let words = text::join(licence.to_lowercase().split_whitespace(), " ");
     // A file that lists third parties' licences too begins with the project's own.

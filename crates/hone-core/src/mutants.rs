@@ -1,43 +1,52 @@
-//! Damaged copies of a sample, with which each crate's tests fuzz its parsers.
+//! A small mutation fuzzer, which each crate's tests run on its parsers.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rand::prelude::*;
 
-const ODDITIES: &str = "é ß İ 🚀 \u{feff} \0 \n \r \t ( ) [ ] { } < > \" ' ` ``` \\ / * , ; : :: \
+/// Tokens that often break a parser, separated by spaces.
+const DICTIONARY: &str = "é ß İ 🚀 \u{feff} \0 \n \r \t ( ) [ ] { } < > \" ' ` ``` \\ / * , ; : :: \
                         = # . .. - --- | % ** ! 0 -1 0.0 1e999 nan null true 4294967296 \
                         9223372036854775807 -9223372036854775808 99999999999999999999";
 
-/// Calls `read` on `usual` many of them, or on `HONE_FUZZ` times as many. If it panics, the input
-/// is shown.
-pub fn each(sample: &str, usual: usize, read: impl Fn(&str)) {
-    let times = std::env::var("HONE_FUZZ")
+/// Calls `parse` on `count` mutations of `sample`, or on `HONE_FUZZ` times as many. If `parse`
+/// panics, the failure shows the input.
+pub fn each(sample: &str, count: usize, parse: impl Fn(&str)) {
+    let factor = std::env::var("HONE_FUZZ")
         .ok()
-        .and_then(|times| times.parse().ok())
+        .and_then(|factor| factor.parse().ok())
         .unwrap_or(1);
-    let (mut rng, oddities) = (
-        StdRng::seed_from_u64(1),
-        Vec::from_iter(ODDITIES.split(' ').chain([" "])),
-    );
-    for _ in 0..usual * times {
-        let mut letters = Vec::from_iter(sample.chars());
+    let mut rng = StdRng::seed_from_u64(1);
+    let dictionary = Vec::from_iter(DICTIONARY.split(' ').chain([" "]));
+    for _ in 0..count * factor {
+        let mut chars = Vec::from_iter(sample.chars());
         for _ in 0..rng.random_range(1..=4) {
-            let mut passage = |longest: usize| {
-                let start = rng.random_range(0..=letters.len());
-                start..letters.len().min(start + rng.random_range(0..=longest))
-            };
-            let (old, other) = (passage(6), passage(40));
-            let oddity = oddities[rng.random_range(0..oddities.len())];
-            match rng.random_range(0..20) {
-                0 => letters.truncate(old.start),
-                1 => drop(letters.splice(old, oddity.repeat(300).chars())),
-                2..5 => drop(letters.drain(other)),
-                5..9 => drop(letters.splice(old, letters[other].to_vec())),
-                _ => drop(letters.splice(old, oddity.chars())),
-            }
+            mutate(&mut chars, &dictionary, &mut rng);
         }
-        let input = String::from_iter(letters);
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read(&input)));
+        let input = String::from_iter(chars);
+        let outcome = catch_unwind(AssertUnwindSafe(|| parse(&input)));
         assert!(outcome.is_ok(), "this input panics: {input:?}");
     }
+}
+
+fn mutate(chars: &mut Vec<char>, dictionary: &[&str], rng: &mut StdRng) {
+    let short = random_span(chars.len(), 6, rng);
+    let long = random_span(chars.len(), 40, rng);
+    let token = dictionary[rng.random_range(0..dictionary.len())];
+    let (span, replacement) = match rng.random_range(0..20) {
+        0 => (short.start..chars.len(), String::new()),
+        1 => (short, token.repeat(300)),
+        2..5 => (long, String::new()),
+        5..9 => (short, String::from_iter(&chars[long])),
+        _ => (short, token.to_owned()),
+    };
+    chars.splice(span, replacement.chars());
+}
+
+fn random_span(total: usize, max_length: usize, rng: &mut StdRng) -> Range<usize> {
+    let start = rng.random_range(0..=total);
+    start..total.min(start + rng.random_range(0..=max_length))
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
-//! When progress has stalled.
+//! Detecting that a run has stopped making progress.
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plateau {
-    /// So many weak rounds in a row are one.
+    /// This many weak rounds in a row make a plateau.
     pub rounds: usize,
     /// A round that gains less than this share over the best before it is weak.
     pub gain: f64,
@@ -42,9 +42,9 @@ impl std::fmt::Display for Plateau {
 mod tests {
     #[test]
     fn only_the_latest_rounds_count() {
-        let usual = super::Plateau::default();
-        assert!(usual.is_reached(&[1.5, 1.0, 1.009]));
-        assert!(!usual.is_reached(&[1.0, 1.0, 1.02, 1.0]));
-        assert!(!usual.is_reached(&[1.0]));
+        let plateau = super::Plateau::default();
+        assert!(plateau.is_reached(&[1.5, 1.0, 1.009]));
+        assert!(!plateau.is_reached(&[1.0, 1.0, 1.02, 1.0]));
+        assert!(!plateau.is_reached(&[1.0]));
     }
 }

@@ -6,13 +6,13 @@ use std::sync::{LazyLock, Mutex};
 
 use regex_lite::Regex;
 
-/// What stands where a key was.
+/// The text that replaces a key.
 pub const PLACEHOLDER: &str = "[key]";
-/// A shorter value, such as a local server's `none`, may well be an ordinary word too.
+/// Shorter values are not hidden, since they may be ordinary words, such as a local server's key `none`.
 const MIN_BYTES: usize = 8;
-/// Likewise in a kernel, or in what an agent says of one, which hold many more words.
+/// The same limit for environment variables' values in kernels and agents' output, which hold many more words.
 const MIN_VARIABLE_BYTES: usize = 16;
-/// So many letters and digits in a row, with some of each, are taken for a key wherever they stand.
+/// A run of this many letters and digits, with some of each, is treated as a key wherever it occurs.
 const MIN_RANDOM_BYTES: usize = 16;
 
 /// Each secret that [`learn`] has met, with what replaces it.
@@ -20,7 +20,10 @@ static LEARNT: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
 
 /// In each pattern, the first group is the secret.
 static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-    let name = r"[\w-]*(?:key|token|secret|pass(?:word|wd|phrase)?|pwd|credentials?|auth|authorization|cookie)(?:[_-][\w-]*)?";
+    let name = concat!(
+        r"[\w-]*(?:key|token|secret|pass(?:word|wd|phrase)?|pwd|credentials?|auth|authorization",
+        r"|cookie)(?:[_-][\w-]*)?"
+    );
     let value = r#"('[^']+'|"[^"$`]+"|[^\s"'$`;|&<>(){}\\-][^\s"'`;|&<>(){}\\]*)"#;
     let patterns = [
         // API_KEY=…, "x-api-key": "…"
@@ -49,13 +52,12 @@ pub fn may_be_secret(variable: &OsStr) -> bool {
         .any(|word| name.contains(word))
 }
 
-/// A command line or a URL without whatever in it may be a key. It errs towards taking too much.
+/// Replaces everything in a command line or a URL that may be a key. It errs towards replacing too much.
 pub fn redacted(line: &str) -> String {
     replaced(line, spans(line))
 }
 
-/// Likewise, for someone who decides whether to run it. A "key" in which a shell could find a
-/// command stays.
+/// Like [`redacted`], for a user who must decide whether to run the command. An apparent key that a shell could execute is left visible.
 pub fn redacted_for_review(line: &str) -> String {
     let is_inert = |span: &Range<usize>| {
         let secret = line[span.clone()].trim_matches(['"', '\'']);
@@ -64,35 +66,39 @@ pub fn redacted_for_review(line: &str) -> String {
     replaced(line, spans(line).into_iter().filter(is_inert).collect())
 }
 
-/// From now on, [`hidden`] hides the keys that `line` holds, wherever a server or a program repeats
-/// them.
+/// Remembers the keys in `line`, so that [`hidden`] hides them if a server or a program repeats them.
 pub fn learn(line: &str) {
-    let mut learnt = LEARNT.lock().expect("nothing panics with it");
     let spans = spans(line);
-    let whole = (!spans.is_empty()).then(|| (line.to_owned(), redacted(line)));
-    let secrets = spans
-        .into_iter()
-        .map(|span| line[span].trim_matches(['"', '\'']));
-    let parts = secrets.flat_map(|secret| [secret].into_iter().chain(secret.split(':')));
-    let parts = parts
-        .filter(|part| part.len() >= MIN_BYTES)
-        .map(|part| (part.to_owned(), PLACEHOLDER.to_owned()));
-    for pair in whole.into_iter().chain(parts) {
-        if !learnt.contains(&pair) {
-            learnt.push(pair);
+    if spans.is_empty() {
+        return;
+    }
+    let mut replacements = vec![(line.to_owned(), redacted(line))];
+    for span in spans {
+        let secret = line[span].trim_matches(['"', '\'']);
+        let parts = std::iter::once(secret).chain(secret.split(':'));
+        for part in parts.filter(|part| part.len() >= MIN_BYTES) {
+            replacements.push((part.to_owned(), PLACEHOLDER.to_owned()));
+        }
+    }
+    let mut learnt = LEARNT.lock().expect("nothing panics with it");
+    for replacement in replacements {
+        if !learnt.contains(&replacement) {
+            learnt.push(replacement);
         }
     }
 }
 
-/// Any text, without the keys that were [learnt](learn) or are in the environment.
+/// Replaces the keys in `text` that were [learnt](learn) or are in the environment.
 pub fn hidden(text: &str) -> String {
     let learnt = LEARNT.lock().expect("nothing panics with it");
-    let text = learnt
-        .iter()
-        .fold(text.to_owned(), |text, (secret, stand_in)| {
-            text.replace(secret, stand_in)
-        });
-    in_environment(MIN_VARIABLE_BYTES).fold(text, |text, secret| text.replace(&secret, PLACEHOLDER))
+    let mut text = text.to_owned();
+    for (secret, replacement) in learnt.iter() {
+        text = text.replace(secret, replacement);
+    }
+    for secret in in_environment(MIN_VARIABLE_BYTES) {
+        text = text.replace(&secret, PLACEHOLDER);
+    }
+    text
 }
 
 fn in_environment(min_bytes: usize) -> impl Iterator<Item = String> {
@@ -104,7 +110,7 @@ fn in_environment(min_bytes: usize) -> impl Iterator<Item = String> {
         .filter(move |value| value.len() >= min_bytes)
 }
 
-/// Where the keys are, in order. They may overlap.
+/// Returns the byte ranges of the keys in `line`, sorted. They may overlap.
 fn spans(line: &str) -> Vec<Range<usize>> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[\w+-]+=*").expect("it is valid"));
     let matched = PATTERNS

@@ -14,7 +14,7 @@ use crate::{Candidate, Error, Language, Result, Target, Task, text};
 pub enum Stack {
     Cuda,
     Ptx,
-    /// CuTe's C++ too.
+    /// CUTLASS, including CuTe's C++ API.
     Cutlass,
     Thunderkittens,
     Triton,
@@ -52,7 +52,7 @@ impl Stack {
         })
     }
 
-    /// Of a new file. The task's build command has none of its own.
+    /// The extension for a new kernel file. A task's own build command has no fixed one.
     pub fn extension(self) -> Option<&'static str> {
         match self {
             Self::Cuda | Self::Cutlass | Self::Thunderkittens => Some("cu"),
@@ -64,7 +64,7 @@ impl Stack {
         }
     }
 
-    /// Whether it runs on the task's target, and the task says how it is built if it must.
+    /// Whether kernels in this stack can be built and run for `task`.
     pub fn suits(self, task: &Task) -> bool {
         match self {
             Self::Cuda | Self::Ptx | Self::Cutlass | Self::Thunderkittens | Self::CuteDsl => {
@@ -76,7 +76,7 @@ impl Stack {
         }
     }
 
-    /// As its makers write it.
+    /// The stack's name as its makers write it.
     pub fn title(self) -> &'static str {
         match self {
             Self::Cuda => "CUDA C++",
@@ -104,11 +104,11 @@ impl FromStr for Stack {
             "pytorch" | "torchcompile" => Ok(Self::Torch),
             "c++" => Ok(Self::Cpp),
             "rust" => Ok(Self::Build),
-            other => (Self::VARIANTS
+            other => Self::VARIANTS
                 .iter()
                 .copied()
-                .find(|stack| bare(&stack.to_string()) == other))
-            .ok_or_else(|| text::unknown("language", name, Self::VARIANTS)),
+                .find(|stack| bare(&stack.to_string()) == other)
+                .ok_or_else(|| text::unknown("language", name, Self::VARIANTS)),
         }
     }
 }

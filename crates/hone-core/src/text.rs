@@ -1,4 +1,4 @@
-//! Text as people save it, and text as people read it.
+//! Decoding users' text files, and formatting text for messages.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -34,7 +34,7 @@ pub fn line_at(text: &str, offset: usize) -> usize {
         .count()
 }
 
-/// At most `limit` characters, with an ellipsis where it was cut.
+/// Shortens `text` to at most `limit` characters, ending in an ellipsis if it was cut.
 pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     match text.char_indices().nth(limit) {
         None => text.into(),
@@ -46,26 +46,26 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     }
 }
 
-/// Whether it can steer a terminal, or reorder the text around it.
+/// Whether the character can control a terminal, or reorder the text around it.
 fn is_unprintable(letter: char) -> bool {
     (letter.is_control() && !matches!(letter, '\n' | '\t'))
         || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Users, kernels and models write much of what is shown or written down. Line breaks and tabs
-/// stay.
+/// Replaces unprintable characters, since much of what is shown comes from users, kernels and models. Line breaks and tabs are kept.
 pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n")
         .replace(is_unprintable, "\u{fffd}")
 }
 
-/// The same JSON, with escapes for the control characters that its grammar lets stand.
+/// Escapes the unprintable characters that JSON allows in strings. The value does not change.
 pub fn printable_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for letter in json.chars() {
-        match is_unprintable(letter) {
-            true => escaped += &format!("\\u{:04x}", u32::from(letter)),
-            false => escaped.push(letter),
+        if is_unprintable(letter) {
+            escaped += &format!("\\u{:04x}", u32::from(letter));
+        } else {
+            escaped.push(letter);
         }
     }
     escaped
@@ -78,7 +78,7 @@ pub fn first_line(text: &str) -> &str {
         .unwrap_or("")
 }
 
-/// Its first line, clipped.
+/// Returns the first line that is not blank, clipped to `limit` characters.
 pub fn gist(text: &str, limit: usize) -> String {
     clip(first_line(text), limit).into_owned()
 }
@@ -103,7 +103,7 @@ pub fn is_identifier(name: &str) -> bool {
             .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }
 
-/// The runs of letters, digits and `_`.
+/// Returns the runs of letters, digits and `_` in `code`.
 pub fn names_in(code: &str) -> impl Iterator<Item = &str> {
     code.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
         .filter(|name| !name.is_empty())
@@ -121,7 +121,7 @@ pub fn unknown<T: Display>(what: &str, name: &str, known: impl IntoIterator<Item
     }
 }
 
-/// The one of `known` that `name` may be a slip for.
+/// Returns the entry of `known` of which `name` may be a misspelling.
 pub fn nearest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
     let distance = |other: &T| {
         strsim::damerau_levenshtein(&name.to_lowercase(), &other.as_ref().to_lowercase())
@@ -157,16 +157,13 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// As one word for a shell.
+/// Quotes `word` so that a POSIX shell reads it as one argument.
 pub fn quoted(word: &str) -> String {
-    match !word.is_empty()
-        && word
-            .chars()
-            .all(|letter| letter.is_alphanumeric() || "/._-".contains(letter))
-    {
-        true => word.into(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    quoter
+        .quote(word)
+        .expect("only a NUL can be refused")
+        .into_owned()
 }
 
 #[cfg(test)]

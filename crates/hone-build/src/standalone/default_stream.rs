@@ -1,46 +1,38 @@
-//! A launcher that is given no stream, and launches on CUDA's default one, as GPU MODE requires.
+//! Removing streams from a launcher's headers, since GPU MODE refuses submissions that use them.
 
 use hone_core::{Files, text};
 
-use super::Standalone;
 use crate::recipe::SUPPORT;
 
-const PER_THREAD_STREAM: &str = "--default-stream=per-thread";
 /// In a primitive's header, what lies between these is for host code.
 const HOST_SECTION: [&str; 2] = ["#ifndef __CUDACC_RTC__\n", "#endif\n"];
 
-impl Standalone {
-    /// The kernel's own code must not ask for a stream. A dependent launch becomes a plain one.
-    #[must_use]
-    pub fn on_default_stream(mut self) -> Self {
-        self.command.retain(|word| word != PER_THREAD_STREAM);
-        self.takes_stream = false;
-        // The stream is the last field of a `hone_call`.
-        let without_stream = hone_device::LAUNCHER_HEADER
-            .lines()
-            .filter(|line| !line.contains("stream"));
-        self.files.insert(
-            format!("{SUPPORT}/hone.h"),
-            text::join(without_stream, "\n") + "\n",
-        );
-        if let Some(launch) = self.files.get_mut(&format!("{SUPPORT}/launch.h")) {
-            *launch = include_str!("../../headers/plain_launch.h").into();
-        }
-        remove_unused_primitives(&mut self.files);
-        self
+/// Replaces `hone`'s headers among `files` with ones that mention no stream.
+pub fn remove_streams(files: &mut Files) {
+    // The stream is the last field of a `hone_call`, so removing it moves no other.
+    let lines = hone_device::LAUNCHER_HEADER
+        .lines()
+        .filter(|line| !line.contains("stream"));
+    files.insert(format!("{SUPPORT}/hone.h"), text::join(lines, "\n") + "\n");
+    if let Some(launch) = files.get_mut(&format!("{SUPPORT}/launch.h")) {
+        *launch = include_str!("../../headers/plain_launch.h").into();
     }
+    remove_unused_primitives(files);
+}
+
+fn is_included(name: &str, files: &Files) -> bool {
+    let by_path = format!("/{name}");
+    let by_name = format!("\"{name}");
+    files
+        .values()
+        .any(|source| source.contains(&by_path) || source.contains(&by_name))
 }
 
 fn remove_unused_primitives(files: &mut Files) {
     let primitives = format!("{SUPPORT}/hone/");
-    let is_unused = |path: &&String, files: &Files| {
-        let includes = |source: &String, name| {
-            [format!("/{name}"), format!("\"{name}")]
-                .iter()
-                .any(|it| source.contains(it))
-        };
+    let is_unused = |path: &str, files: &Files| {
         path.strip_prefix(&primitives)
-            .is_some_and(|name| !files.values().any(|source| includes(source, name)))
+            .is_some_and(|name| !is_included(name, files))
     };
     while let Some(unused) = files.keys().find(|path| is_unused(path, files)).cloned() {
         files.remove(&unused);

@@ -1,5 +1,4 @@
-//! The headers that a kernel takes from the task's `include` folders, for it to be built where
-//! those are not.
+//! Copying the headers that a kernel uses from the task's `include` folders, so that it builds on another machine.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -10,24 +9,24 @@ use regex_lite::Regex;
 
 use crate::recipe::{Recipe, SUPPORT};
 
-/// A folder that is shipped whole, since a macro names a header, may be this large.
+/// If a macro names a header, each folder up to this size is copied whole.
 const MAX_WHOLE_BYTES: u64 = 4 << 20;
 const EXTENSIONS: [&str; 8] = ["h", "hh", "hpp", "hxx", "cuh", "inc", "inl", "def"];
 
-pub struct Headers {
-    /// By their paths from the kernel's folder.
+pub struct VendoredHeaders {
+    /// The headers, by their paths from the kernel's folder.
     pub files: Files,
-    /// Those that stand in for the task's `include`.
+    /// The folders that replace the task's `include`.
     pub folders: Vec<PathBuf>,
 }
 
 /// A file or folder on this machine, and its path in the copy.
-struct Shipped {
+struct Vendored {
     from: PathBuf,
     to: PathBuf,
 }
 
-impl Shipped {
+impl Vendored {
     fn join(&self, name: impl AsRef<Path>) -> Self {
         Self {
             from: normalised(&self.from.join(&name)),
@@ -36,8 +35,8 @@ impl Shipped {
     }
 }
 
-impl Headers {
-    /// Conditions are not worked out, so it holds each header that any branch names.
+impl VendoredHeaders {
+    /// Preprocessor conditions are not evaluated, so every header that any branch names is copied.
     pub fn of(recipe: &Recipe, include: &[PathBuf]) -> Result<Self> {
         if include.iter().any(|folder| !folder.is_dir()) {
             return Err(Error::input("one of the task's `include` folders is gone")
@@ -94,37 +93,35 @@ impl Headers {
     }
 }
 
-/// Folders that are nested or side by side stay so, since a header may reach from one into another
-/// with `..`.
-fn laid_out(include: &[PathBuf]) -> Vec<Shipped> {
+/// Places each folder in the copy. Nested and neighbouring folders stay so, since a header may reach from one into another with `..`.
+fn laid_out(include: &[PathBuf]) -> Vec<Vendored> {
     let parents = Vec::from_iter(
         include
             .iter()
             .map(|folder| folder.parent().unwrap_or(folder)),
     );
-    let ship = |folder: &PathBuf| {
+    let vendor = |folder: &PathBuf| {
         let outermost = folder
             .ancestors()
             .filter(|outer| include.iter().any(|other| other == outer))
             .last();
         let parent = outermost.and_then(Path::parent).unwrap_or(folder);
-        let place = parents
+        let group = parents
             .iter()
             .position(|other| *other == parent)
             .unwrap_or_default();
         let inside = folder.strip_prefix(parent).unwrap_or(Path::new(""));
-        Shipped {
+        Vendored {
             from: folder.clone(),
             to: Path::new(SUPPORT)
-                .join(format!("include/{place}"))
+                .join(format!("include/{group}"))
                 .join(inside),
         }
     };
-    include.iter().map(ship).collect()
+    include.iter().map(vendor).collect()
 }
 
-/// All that is quoted or in angle brackets on a preprocessor's line: a `#define` may hold a
-/// header's name too.
+/// Returns everything in quotes or angle brackets on a preprocessor line, since a `#define` may hold a header's name too.
 fn names_in(source: &str) -> impl Iterator<Item = &str> {
     static NAME: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""[^"]+"|<[^<>]+>"#).expect("it is valid"));
@@ -143,8 +140,8 @@ fn computes_a_name(source: &str) -> bool {
         .any(|used| used.name == Dependency::COMPUTED)
 }
 
-/// None of a large library, whose headers are found by their names alone.
-fn all_headers(folder: &Shipped) -> Vec<Shipped> {
+/// Returns every header in `folder`, or none if it is a large library.
+fn all_headers(folder: &Vendored) -> Vec<Vendored> {
     let is_header = |path: &Path| {
         path.extension()
             .is_some_and(|found| EXTENSIONS.iter().any(|known| found == *known))

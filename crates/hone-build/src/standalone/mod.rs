@@ -9,135 +9,128 @@ use hone_core::{Candidate, DeviceFacts, Error, Expr, Files, Language, Result, Sc
 use indexmap::IndexMap;
 use regex_lite::Regex;
 
-use self::headers::Headers;
-use super::plan::{Passed, Plan};
-use super::program::scope_of;
-use super::source::Source;
-use super::{Recipe, compile};
+use self::headers::VendoredHeaders;
+use crate::compile;
+use crate::entry_args::{EntryArg, launch_scope, size_args};
+use crate::plan::{BuildInput, BuildPlan, Invocation};
+use crate::recipe::Recipe;
 use crate::toolchain::{Compiler, Tool};
 
-pub struct Standalone {
+pub struct StandaloneKernel {
     pub files: Files,
-    /// It needs `-o` and a path.
+    /// The compiler's command line, without `-o` and the output's path.
     pub command: Vec<String>,
     pub header: Header,
-    /// Host code that does not launches on its thread's own.
+    /// Whether it launches on the caller's stream. Otherwise it uses the per-thread default stream.
     pub takes_stream: bool,
-    passed: Vec<(String, Passed)>,
+    args: Vec<EntryArg>,
     sm_count: u32,
 }
 
-impl Standalone {
+impl StandaloneKernel {
     pub fn new(task: &Task, kernel: &Candidate, device: &DeviceFacts) -> Result<Self> {
-        let Plan {
-            source,
-            mut header,
-            passed,
-            ..
-        } = Plan::candidate(task, kernel)?;
+        let BuildPlan {
+            input, invocation, ..
+        } = BuildPlan::candidate(task, kernel)?;
+        let takes_stream = invocation.header.declares_launch() || invocation.takes_stream(kernel);
+        let Invocation {
+            mut header, args, ..
+        } = invocation;
         if !device.has_pdl() {
             header.dependent = None;
         }
-        let recipe = match source {
-            _ if header.declares_launch() && kernel.language()? == Language::Cuda => {
-                let passed = Vec::from_iter(passed.iter().map(|(_, passed)| passed.clone()));
-                let entry = header
-                    .entry
-                    .clone()
-                    .map_or_else(|| only_kernel(kernel), Ok)?;
-                Recipe::host(kernel, header.flags.clone())?
-                    .with_knobs(&header.knobs)
-                    .launching(task, &entry, &passed)
-            }
-            Source::Compiled(recipe) => recipe,
-            _ => {
-                return Err(Error::input(format!(
-                    "`{}` is not C, C++, CUDA or Python",
-                    kernel.main
-                ))
-                .hint("the best kernel is in the run's repository, as it is"));
-            }
+        let recipe = if header.declares_launch() && kernel.language()? == Language::Cuda {
+            let entry = match &header.entry {
+                Some(entry) => entry.clone(),
+                None => only_kernel(kernel)?,
+            };
+            Recipe::host(kernel, header.flags.clone())?
+                .with_knobs(&header.knobs)
+                .launching(task, &entry, &args)
+        } else if let BuildInput::Recipe(recipe) = input {
+            recipe
+        } else {
+            let message = format!("`{}` is not C, C++, CUDA or Python", kernel.main);
+            return Err(
+                Error::input(message).hint("the best kernel is in the run's repository, as it is")
+            );
         };
-        let takes_stream = header.declares_launch()
-            || kernel.reads_stream()
-            || passed
-                .iter()
-                .any(|(_, passed)| matches!(passed, Passed::Stream));
-        let headers = Headers::of(&recipe, &task.include)?;
-        let mut flags = compile::flags(
+        let headers = VendoredHeaders::of(&recipe, &task.include)?;
+        let mut command = vec![recipe.compiler.name().to_owned(), recipe.unit.clone()];
+        command.extend(compile::flags(
             &recipe,
             &Tool::default(),
             &device.architecture,
             &headers.folders,
-        );
+        ));
         if recipe.compiler != Compiler::Nvcc {
-            flags.push("-lm".into());
+            command.push("-lm".into());
         }
-        let command = [vec![recipe.compiler.name().to_owned(), recipe.unit], flags].concat();
-        let files = recipe.files.into_iter().chain(headers.files).collect();
+        let mut files = recipe.files;
+        files.extend(headers.files);
         Ok(Self {
             files,
             command,
             header,
             takes_stream,
-            passed,
+            args,
             sm_count: device.sm_count,
         })
     }
 
-    /// The sizes that `hone_launch` is to be given, with the task's `named` ones. Those that the
-    /// entry takes come first.
+    /// Makes it launch on CUDA's legacy default stream, and without PDL. The kernel's own code must
+    /// not ask for a stream.
+    #[must_use]
+    pub fn on_default_stream(mut self) -> Self {
+        self.command
+            .retain(|word| word != "--default-stream=per-thread");
+        self.takes_stream = false;
+        default_stream::remove_streams(&mut self.files);
+        self
+    }
+
+    /// Returns the sizes to give to `hone_launch`: those that the entry takes, the task's `named`
+    /// ones, and the launch's geometry.
     pub fn sizes(&self, named: IndexMap<String, Expr>) -> IndexMap<String, Expr> {
-        let taken =
-            self.passed
-                .iter()
-                .enumerate()
-                .filter_map(|(place, (_, passed))| match passed {
-                    Passed::Size(expr) => Some((format!("hone_argument_{place}"), expr.clone())),
-                    _ => None,
-                });
-        let (mut sizes, header) = (IndexMap::from_iter(taken.chain(named)), &self.header);
-        if header.declares_launch() {
-            for (name, extents) in [
-                ("grid", &header.grid),
-                ("block", &header.block),
-                ("cluster", &header.cluster),
-            ] {
-                let extents = extents
-                    .iter()
-                    .cloned()
-                    .chain(std::iter::repeat(i64::from(!extents.is_empty()).into()));
-                sizes.extend(
-                    "xyz"
-                        .chars()
-                        .zip(extents)
-                        .map(|(axis, extent)| (format!("hone_{name}_{axis}"), extent)),
-                );
+        let mut sizes = IndexMap::new();
+        sizes.extend(size_args(&self.args).map(|(name, expr)| (name, expr.clone())));
+        sizes.extend(named);
+        let header = &self.header;
+        if !header.declares_launch() {
+            return sizes;
+        }
+        for (name, extents) in [
+            ("grid", &header.grid),
+            ("block", &header.block),
+            ("cluster", &header.cluster),
+        ] {
+            // A launch without clusters passes zeros for them.
+            let default = Expr::from(if extents.is_empty() { 0 } else { 1 });
+            for (index, axis) in ['x', 'y', 'z'].into_iter().enumerate() {
+                let extent = extents.get(index).unwrap_or(&default);
+                sizes.insert(format!("hone_{name}_{axis}"), extent.clone());
             }
-            for (name, value) in [
-                ("hone_shared", &header.shared),
-                ("hone_dependent", &header.dependent),
-            ] {
-                sizes.insert(name.into(), value.clone().unwrap_or_else(|| 0.into()));
-            }
+        }
+        for (name, value) in [
+            ("hone_shared", &header.shared),
+            ("hone_dependent", &header.dependent),
+        ] {
+            sizes.insert(name.into(), value.clone().unwrap_or_else(|| 0.into()));
         }
         sizes
     }
 
-    /// Their values on a workload, and the bytes of its workspace.
+    /// Evaluates [`Self::sizes`] on `workload`, and the bytes of its workspace.
     pub fn sizes_and_workspace(&self, workload: &Workload) -> Result<(Scope, usize)> {
-        let scope = scope_of(&self.header, workload, self.sm_count);
-        let sizes = self.sizes(
-            workload
-                .sizes
-                .iter()
-                .map(|(name, size)| (name.clone(), (*size).into()))
-                .collect(),
-        );
-        let values = sizes
-            .into_iter()
-            .map(|(name, expr)| Ok((name, expr.integer(&scope)?)))
-            .collect::<Result<_>>()?;
+        let scope = launch_scope(&self.header, workload, self.sm_count);
+        let named = workload
+            .sizes
+            .iter()
+            .map(|(name, size)| (name.clone(), Expr::from(*size)));
+        let mut values = Scope::new();
+        for (name, expr) in self.sizes(named.collect()) {
+            values.insert(name, expr.integer(&scope)?);
+        }
         Ok((values, self.header.workspace_bytes(&scope)?))
     }
 }

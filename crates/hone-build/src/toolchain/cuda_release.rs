@@ -5,17 +5,17 @@ use std::fmt::{self, Display};
 use hone_core::capability_of;
 use regex_lite::Regex;
 
-use super::Tool;
+use super::tool::Tool;
 
 /// Major and minor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Release(u32, u32);
+pub struct CudaRelease(u32, u32);
 
-/// The first with the headers and launch calls that `hone`'s own kernels use.
-const MIN_RELEASE: Release = Release(11, 8);
+/// The first release with the headers and launch calls that `hone`'s own kernels use.
+const MIN_RELEASE: CudaRelease = CudaRelease(11, 8);
 
-impl Release {
-    /// Tools that are numbered apart from CUDA, as Nsight Compute is, have none.
+impl CudaRelease {
+    /// Returns `None` for a tool whose versions are not CUDA's, such as Nsight Compute.
     pub fn of(tool: &Tool) -> Option<Self> {
         Self::named_in(&tool.version)
     }
@@ -28,28 +28,28 @@ impl Release {
     }
 }
 
-impl Display for Release {
+impl Display for CudaRelease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.0, self.1)
     }
 }
 
-/// What is not known of it rules nothing out.
+/// The GPU to compile for. A fact that is unknown rules out no release.
 #[derive(Default)]
-pub struct Gpu {
+pub struct TargetGpu {
     capability: Option<u32>,
     /// The latest release that its driver supports.
-    driver: Option<Release>,
+    driver: Option<CudaRelease>,
 }
 
-impl Gpu {
+impl TargetGpu {
     pub fn here() -> Self {
         let Ok(facts) = hone_device::cuda::probe() else {
             return Self::default();
         };
         Self {
             capability: facts.capability(),
-            driver: facts.driver.as_deref().and_then(Release::named_in),
+            driver: facts.driver.as_deref().and_then(CudaRelease::named_in),
         }
     }
 
@@ -60,13 +60,13 @@ impl Gpu {
         }
     }
 
-    fn min_release(&self) -> Release {
+    fn min_release(&self) -> CudaRelease {
         match self.capability {
             None | Some(..90) => MIN_RELEASE,
-            Some(90) => Release(12, 0),
-            Some(100 | 101 | 120) => Release(12, 8),
-            Some(103 | 121) => Release(12, 9),
-            Some(_) => Release(13, 0),
+            Some(90) => CudaRelease(12, 0),
+            Some(100 | 101 | 120) => CudaRelease(12, 8),
+            Some(103 | 121) => CudaRelease(12, 9),
+            Some(_) => CudaRelease(13, 0),
         }
     }
 
@@ -75,22 +75,23 @@ impl Gpu {
         major >= 13 && self.capability.is_some_and(|capability| capability < 75)
     }
 
-    pub fn reads_ptx_of(&self, release: Release) -> bool {
+    pub fn reads_ptx_of(&self, release: CudaRelease) -> bool {
         self.driver.is_none_or(|driver| release <= driver)
     }
 
-    /// Completes "the tool …", if it does not suit.
+    /// Explains why `tool` cannot be used, in words that follow its path.
     pub fn objection(&self, tool: &Tool) -> Option<String> {
-        let release @ Release(major, _) = Release::of(tool)?;
+        let release @ CudaRelease(major, _) = CudaRelease::of(tool)?;
         let why = if release < self.min_release() {
             format!("{} or later is needed", self.min_release())
         } else if self.is_dropped_by(major) {
             format!("that no longer compiles for sm_{}", self.capability?)
+        } else if let Some(driver) = self.driver
+            && driver.0 < major
+        {
+            format!("the driver supports only {driver}")
         } else {
-            format!(
-                "the driver supports only {}",
-                self.driver.filter(|driver| driver.0 < major)?
-            )
+            return None;
         };
         Some(format!("is from CUDA {release}, and {why}"))
     }
@@ -111,8 +112,8 @@ impl Gpu {
     pub fn how_to_get_nvcc(&self) -> String {
         let release = match self.driver {
             Some(driver) if !self.is_dropped_by(driver.0) => driver,
-            _ if self.needs_cuda_12() => Release(12, 9),
-            _ => Release(13, 0),
+            _ if self.needs_cuda_12() => CudaRelease(12, 9),
+            _ => CudaRelease(13, 0),
         };
         let command = if self.needs_cuda_12() {
             // pip's nvidia-cuda-nvcc-cu12 holds only ptxas.
@@ -127,5 +128,44 @@ impl Gpu {
             )
         };
         format!("install the CUDA {release} toolkit or run `{command}`, or set CUDA_HOME")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn objection(gpu: &TargetGpu, release: &str) -> Option<String> {
+        gpu.objection(&Tool {
+            version: format!("Cuda compilation tools, release {release}"),
+            ..Tool::default()
+        })
+    }
+
+    #[test]
+    fn a_release_must_be_new_enough_for_the_gpu_and_must_not_have_dropped_it() {
+        let hopper = TargetGpu::elsewhere("sm_90a");
+        assert!(
+            objection(&hopper, "11.8")
+                .unwrap()
+                .contains("12.0 or later")
+        );
+        assert_eq!(objection(&hopper, "13.0"), None);
+        let volta = TargetGpu::elsewhere("sm_70");
+        assert!(objection(&volta, "13.0").unwrap().contains("sm_70"));
+    }
+
+    #[test]
+    fn a_driver_takes_later_minor_releases_but_no_later_major_one() {
+        let gpu = TargetGpu {
+            capability: Some(80),
+            driver: Some(CudaRelease(12, 4)),
+        };
+        assert_eq!(objection(&gpu, "12.9"), None);
+        assert!(
+            objection(&gpu, "13.0")
+                .unwrap()
+                .contains("supports only 12.4")
+        );
     }
 }

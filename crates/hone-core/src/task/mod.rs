@@ -1,28 +1,39 @@
 //! The task: the frozen contract that every candidate answers, whatever format it was read from.
 
-mod hidden;
+mod arg;
+mod blob;
+mod function;
+mod origin;
 mod param;
 mod rules;
+#[cfg(test)]
+pub(crate) mod sample;
 mod script;
-mod variations;
+mod size_range;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-pub use self::hidden::Whereabouts;
+pub use self::arg::{Arg, ArgKind, MAX_RANK, Number, Role, Tensor, Values};
+pub use self::blob::Blob;
+pub use self::function::{CustomChecker, Function};
+pub use self::origin::Origin;
 pub use self::param::{Draw, DtypeSpec, Param, ParamKind, TensorSpec};
 pub use self::rules::Rules;
 pub use self::script::{Format, Script, Scripted};
-pub use self::variations::{Variable, Variation};
-pub use self::workload::{Arg, ArgKind, MAX_RANK, Number, Role, Tensor, Values, Workload};
+pub use self::size_range::SizeRange;
+pub use self::workload::Workload;
+pub use crate::compat::Whereabouts; // compat
 use crate::header::Header;
-use crate::{Candidate, Digest, Expr, Precision, Target, text};
+pub use crate::variations::{Variable, Variation}; // compat
+use crate::{Candidate, Digest, Error, Expr, Precision, Result, Scope, Target, text};
 
+/// Its hash is that of its JSON, so the order and the names of these fields must not change, and a
+/// new field must be left out of the JSON while it has its default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub name: String,
@@ -35,7 +46,7 @@ pub struct Task {
     pub baseline: Candidate,
     /// A tunable candidate to begin from.
     pub start: Option<Candidate>,
-    /// With none, verdicts are relative to the baseline.
+    /// Computes the right answer. Without one, candidates are compared with the baseline's outputs.
     pub reference: Option<Function>,
     /// Fills the arguments whose values are [`Values::Generated`].
     pub generator: Option<Function>,
@@ -43,7 +54,7 @@ pub struct Task {
     pub include: Vec<PathBuf>,
     /// The contents of arguments read from files, by [`Values::Data`]'s key.
     pub data: BTreeMap<String, Blob>,
-    /// For a task whose inputs are made by Python.
+    /// The Python code that makes the inputs, if the task does not declare its arguments.
     pub script: Option<Script>,
     /// What else the user could run.
     pub rivals: Vec<Rival>,
@@ -51,17 +62,16 @@ pub struct Task {
     pub build: Option<Vec<String>>,
     pub origin: Option<Origin>,
     pub rules: Rules,
-    pub checker: Option<Checker>,
+    pub checker: Option<CustomChecker>,
     /// The floating-point operations of a call.
     pub flops: Option<Expr>,
-    /// Gradients flowed through the calls that it was recorded from.
+    /// Whether gradients flowed through the calls that the task was recorded from.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gradients: bool,
-    /// The bytes of those of the baseline's files that are not on disk as they are here, for a
-    /// patch to keep. They are no part of the contract.
+    /// The original bytes of each baseline file that decoding changed, so that a patch keeps its encoding and line endings. They are not hashed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub saved: BTreeMap<String, Blob>,
-    /// The user's folder from which the baseline's paths start. It is no part of the contract.
+    /// The user's folder that the baseline's paths are relative to. It is neither stored nor hashed.
     #[serde(skip)]
     pub checkout: Option<PathBuf>,
 }
@@ -70,21 +80,59 @@ impl Task {
     pub const MAX_ARGS: usize = 1024;
     pub const MAX_WORKLOADS: usize = 256;
 
-    pub fn is_in_our_format(&self) -> bool {
-        self.script
-            .as_ref()
-            .is_none_or(|script| script.format == Format::Own)
+    /// Makes a task with default rules and none of the optional parts.
+    pub fn new(
+        name: String,
+        target: Target,
+        workloads: Vec<Workload>,
+        baseline: Candidate,
+    ) -> Self {
+        Self {
+            name,
+            description: String::new(),
+            target,
+            params: Vec::new(),
+            ranges: IndexMap::new(),
+            workloads,
+            baseline,
+            start: None,
+            reference: None,
+            generator: None,
+            include: Vec::new(),
+            data: BTreeMap::new(),
+            script: None,
+            rivals: Vec::new(),
+            build: None,
+            origin: None,
+            rules: Rules::default(),
+            checker: None,
+            flops: None,
+            gradients: false,
+            saved: BTreeMap::new(),
+            checkout: None,
+        }
     }
 
-    /// A script's arguments are known only once it has run.
+    /// The format that the task was read from.
+    pub fn format(&self) -> Format {
+        self.script
+            .as_ref()
+            .map_or_else(Format::native, |script| script.format)
+    }
+
+    /// Whether the task was read from a `task.toml`.
+    pub fn is_in_our_format(&self) -> bool {
+        self.format() == Format::native()
+    }
+
+    /// Whether the arguments are known. A script's are unknown until a judge has run it.
     pub fn is_described(&self) -> bool {
         self.workloads
             .iter()
             .all(|workload| !workload.args.is_empty())
     }
 
-    /// Its names go into tables, comments and file names, so each is made one line that can be
-    /// printed.
+    /// Makes each name a single printable line, since names go into tables, comments and file names.
     #[must_use]
     pub fn with_printable_names(mut self) -> Self {
         let workloads = self.workloads.iter_mut().map(|workload| &mut workload.name);
@@ -101,16 +149,17 @@ impl Task {
     }
 
     pub fn set_precision(&mut self, precision: Precision) {
-        self.workloads
-            .iter_mut()
-            .for_each(|workload| workload.precision = precision);
+        for workload in &mut self.workloads {
+            workload.precision = precision;
+        }
         if let Some(script) = &mut self.script {
             script.precision = Some(precision);
         }
     }
 
+    /// Whether the custom checker, and not the error rule, decides on `output`.
     pub fn leaves_to_checker(&self, output: &Arg) -> bool {
-        let takes = |checker: &Checker| {
+        let takes = |checker: &CustomChecker| {
             checker
                 .outputs
                 .as_ref()
@@ -133,10 +182,13 @@ impl Task {
             return Some(saved.0.to_vec());
         }
         let mut lines = Vec::from_iter(self.baseline.files.get(path)?.split_inclusive('\n'));
-        while lines
-            .pop_if(|line| path == self.baseline.main && Header::lines(line).next().is_some())
-            .is_some()
-        {}
+        while path == self.baseline.main
+            && lines
+                .last()
+                .is_some_and(|line| Header::lines(line).next().is_some())
+        {
+            lines.pop();
+        }
         Some(lines.concat().into_bytes())
     }
 
@@ -148,24 +200,19 @@ impl Task {
         )
     }
 
-    /// The place of the workload that a user calls `number`, counting from 1.
-    pub fn numbered_workload(&self, number: &str) -> crate::Result<usize> {
-        let place = number
-            .parse::<usize>()
-            .ok()
-            .and_then(|number| number.checked_sub(1));
-        place
-            .filter(|place| *place < self.workloads.len())
-            .ok_or_else(|| {
-                crate::Error::input(format!("there is no workload `{}`", text::clip(number, 40)))
-                    .hint(format!(
-                        "give its number, from 1 to {}",
-                        self.workloads.len()
-                    ))
-            })
+    /// Returns the index of the workload that a user calls `number`, counting from 1.
+    pub fn numbered_workload(&self, number: &str) -> Result<usize> {
+        let count = self.workloads.len();
+        match number.parse::<usize>() {
+            Ok(number) if (1..=count).contains(&number) => Ok(number - 1),
+            _ => {
+                let message = format!("there is no workload `{}`", text::clip(number, 40));
+                Err(Error::input(message).hint(format!("give its number, from 1 to {count}")))
+            }
+        }
     }
 
-    /// The mean of a number for each workload, each counted as often as it is called.
+    /// Averages one value for each workload, weighted by how often the workload is called.
     pub fn weighted_mean(&self, values: &[f64]) -> f64 {
         let weights = || self.workloads.iter().map(|workload| workload.weight);
         weights()
@@ -185,98 +232,69 @@ impl Task {
         };
         (0..self.workloads.len()).min_by_key(order).unwrap_or(0)
     }
-}
 
-/// The task's own judge of outputs that have several right answers.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Checker {
-    pub function: Function,
-    /// The names of the outputs that are left to it. With none, all are.
-    pub outputs: Option<Vec<String>>,
-}
-
-/// Where the baseline came from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
-    pub repository: Option<String>,
-    pub commit: Option<String>,
-    /// Within the repository.
-    pub path: Option<String>,
-    pub licence: Option<String>,
-    /// The file was not as it is in that commit.
-    pub modified: bool,
-}
-
-impl std::fmt::Display for Origin {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let commit = self
-            .commit
+    /// Returns `like` with the sizes in `changes`, or `None` if the task is not valid there. A
+    /// script's workload is returned undescribed.
+    pub fn resized(&self, like: &Workload, changes: &Scope) -> Option<Workload> {
+        let mut sizes = like.declared_sizes();
+        sizes.extend(changes.clone());
+        for (name, expr) in &like.derived {
+            if !changes.contains_key(name) {
+                sizes.insert(name.clone(), expr.integer(&sizes).ok()?);
+            }
+        }
+        let name = text::join(
+            sizes.iter().map(|(name, size)| format!("{name}={size}")),
+            " ",
+        );
+        if let Some(scripted) = &like.scripted {
+            let case = scripted.case_with(&sizes);
+            return Some(Workload {
+                derived: like.derived.clone(),
+                ..Workload::scripted(name, 1.0, sizes, case)
+            });
+        }
+        let args = self.resolve_args(like, &sizes).ok()?;
+        let flops = self
+            .flops
             .as_ref()
-            .map(|commit| format!("commit {commit}"));
-        let modified = self.modified.then(|| "with changes".to_owned());
-        let parts = [
-            &self.path,
-            &self.repository,
-            &commit,
-            &modified,
-            &self.licence,
-        ];
-        f.write_str(&text::join(parts.into_iter().flatten(), ", "))
+            .and_then(|flops| flops.real(&sizes).ok());
+        let resized = Workload {
+            name,
+            sizes,
+            args,
+            flops,
+            ..like.clone()
+        };
+        // A tensor that is read from a file has only the shape that the file gives it.
+        let resizes_file =
+            resized
+                .tensors()
+                .zip(like.tensors())
+                .any(|((_, _, new), (_, _, old))| {
+                    new.shape != old.shape && matches!(new.values, Some(Values::Data(_)))
+                });
+        (resized.has_outputs() && !resizes_file).then_some(resized)
+    }
+
+    /// Returns the arguments at `sizes`, with each dtype variable as it is in `like`.
+    fn resolve_args(&self, like: &Workload, sizes: &Scope) -> Result<Vec<Arg>> {
+        let mut dtypes = IndexMap::new();
+        for (param, arg) in self.params.iter().zip(&like.args) {
+            if let DtypeSpec::Variable(name) = &param.dtype {
+                dtypes.insert(name.clone(), arg.dtype);
+            }
+        }
+        self.params
+            .iter()
+            .map(|param| param.resolve(sizes, &dtypes))
+            .collect()
     }
 }
 
+/// Another implementation that the user could run, such as torch.compile.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rival {
     pub name: String,
     pub kernel: Candidate,
-}
-
-/// A function of the task's own: plain C over the type `real`, or Python, where it may be a
-/// module's class.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Function {
-    pub code: Candidate,
-    pub symbol: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SizeRange {
-    pub min: i64,
-    pub max: i64,
-    pub multiple_of: i64,
-}
-
-impl SizeRange {
-    pub fn contains(self, size: i64) -> bool {
-        (self.min..=self.max).contains(&size) && size % self.multiple_of == 0
-    }
-}
-
-impl std::fmt::Display for SizeRange {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} to {}", self.min, self.max)?;
-        if self.multiple_of > 1 {
-            write!(f, ", in multiples of {}", self.multiple_of)?;
-        }
-        Ok(())
-    }
-}
-
-/// Little-endian elements in row-major order. Base64 in JSON.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Blob(pub std::sync::Arc<[u8]>);
-
-impl TryFrom<String> for Blob {
-    type Error = base64::DecodeError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        Ok(Self(BASE64_STANDARD.decode(text)?.into()))
-    }
-}
-
-impl From<Blob> for String {
-    fn from(blob: Blob) -> Self {
-        BASE64_STANDARD.encode(blob.0)
-    }
 }

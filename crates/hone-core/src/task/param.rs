@@ -1,14 +1,14 @@
-//! Arguments as a task declares them, over named sizes, and how they become a workload's.
+//! Arguments as a task declares them, over named sizes, and resolving them for one workload.
 
 use std::str::FromStr;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Arg, ArgKind, MAX_RANK, Number, Role, Tensor, Values};
+use super::arg::{Arg, ArgKind, MAX_RANK, Number, Role, Tensor, Values};
 use crate::{Dtype, Error, Expr, Result, Scope, header, text};
 
-/// Far above any device's memory; it keeps arithmetic on sizes from overflowing.
+/// This is far above any device's memory, and keeps arithmetic on sizes from overflowing.
 const MAX_ELEMENTS: usize = 1 << 40;
 /// Random integers are drawn as doubles.
 const MAX_DRAWN_INTEGER: i64 = 1 << 53;
@@ -92,10 +92,10 @@ fn scalar(expr: &Expr, dtype: Dtype, sizes: &Scope) -> Result<Number> {
         } else {
             value
         };
-        return match value.is_finite() {
-            true => Ok(Number::Real(value)),
-            false => Err(Error::input(format!("`{expr}` does not fit {dtype}")).hint("use fp64")),
-        };
+        if !value.is_finite() {
+            return Err(Error::input(format!("`{expr}` does not fit {dtype}")).hint("use fp64"));
+        }
+        return Ok(Number::Real(value));
     };
     let value = expr.integer(sizes)?;
     if !range.contains(&value) {
@@ -115,38 +115,22 @@ impl TensorSpec {
                     .hint("merge neighbouring dimensions"),
             );
         }
-        let per_axis = |key: &str, exprs: &[Expr]| -> Result<Vec<usize>> {
-            if exprs.len() != self.shape.len() {
-                return Err(Error::input(format!(
-                    "`{key}` has {} entries and `shape` has {}",
-                    exprs.len(),
-                    self.shape.len()
-                ))
-                .hint("give one for each dimension"));
-            }
-            let extent = |expr: &Expr| {
-                let value = expr.integer(sizes)?;
-                usize::try_from(value).map_err(|_| {
-                    Error::input(format!("`{expr}` in `{key}` is {value}"))
-                        .hint("it cannot be negative")
-                })
-            };
-            exprs.iter().map(extent).collect()
+        let shape = self.per_axis("shape", &self.shape, sizes)?;
+        let strides = match &self.strides {
+            Some(strides) => self.per_axis("strides", strides, sizes)?,
+            None => Tensor::row_major(&shape),
         };
-        let shape = per_axis("shape", &self.shape)?;
+        let valid = match &self.valid {
+            Some(valid) => self.per_axis("valid", valid, sizes)?,
+            None => shape.clone(),
+        };
         let tensor = Tensor {
             role: self.role,
-            strides: self.strides.as_ref().map_or_else(
-                || Ok(Tensor::row_major(&shape)),
-                |exprs| per_axis("strides", exprs),
-            )?,
-            valid: self
-                .valid
-                .as_ref()
-                .map_or_else(|| Ok(shape.clone()), |exprs| per_axis("valid", exprs))?,
+            shape,
+            strides,
+            valid,
             values: self.values(dtype, sizes)?,
             fixed: self.fixed,
-            shape,
         };
         let mut numbers = tensor
             .shape
@@ -173,6 +157,25 @@ impl TensorSpec {
             );
         }
         Ok(tensor)
+    }
+
+    /// Evaluates the list under `key`, which has one entry for each dimension.
+    fn per_axis(&self, key: &str, exprs: &[Expr], sizes: &Scope) -> Result<Vec<usize>> {
+        let rank = self.shape.len();
+        if exprs.len() != rank {
+            let message = format!("`{key}` has {} entries and `shape` has {rank}", exprs.len());
+            return Err(Error::input(message).hint("give one for each dimension"));
+        }
+        let mut numbers = Vec::new();
+        for expr in exprs {
+            let value = expr.integer(sizes)?;
+            let Ok(number) = usize::try_from(value) else {
+                let message = format!("`{expr}` in `{key}` is {value}");
+                return Err(Error::input(message).hint("it cannot be negative"));
+            };
+            numbers.push(number);
+        }
+        Ok(numbers)
     }
 
     fn values(&self, dtype: Dtype, sizes: &Scope) -> Result<Option<Values>> {
@@ -226,7 +229,7 @@ impl Draw {
             Self::Data(key) => Values::Data(key.clone()),
             Self::Generated => Values::Generated,
         };
-        let sound = match values {
+        let is_valid = match values {
             Values::Normal { deviation, .. } => deviation > 0.0,
             Values::Uniform { low, high } => low < high,
             Values::Integers { low, high } => {
@@ -234,7 +237,7 @@ impl Draw {
             }
             _ => true,
         };
-        if !sound {
+        if !is_valid {
             return Err(
                 Error::input(format!("nothing can be drawn from `{self}`")).hint(
                     "a deviation is positive; a range runs from low up to, but not including, \

@@ -18,21 +18,21 @@ const ALWAYS_ALLOWED: &str = "algorithm array assert atomic cassert cfloat climi
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
-    /// Outputs must have the baseline's very bits.
+    /// Outputs must be bitwise identical to the baseline's.
     pub identical: bool,
     /// The same inputs must give the same bits.
     pub deterministic: bool,
     /// The size on which no row's bits may depend.
     pub batch_invariant: Option<String>,
-    /// With none, a CUDA graph if both sides can be captured.
+    /// How calls are timed. With `None`, a CUDA graph is used if both kernels can be captured.
     pub launch: Option<Method>,
     /// Inputs start in L2.
     pub warm_cache: bool,
     /// How much longer a workload may take, as a share of its time, for the sake of the others.
     pub allow_slower: f64,
-    /// With none, any file may be changed or added.
+    /// The files that may be changed or added. `None` allows any.
     pub editable: Option<Vec<String>>,
-    /// With none, any that is not forbidden.
+    /// The libraries that may be used. `None` allows any that is not forbidden.
     pub libraries: Option<Vec<String>>,
     pub forbid: Vec<String>,
 }
@@ -52,43 +52,24 @@ impl Rules {
 
     pub fn set(&mut self, key: &str, values: Vec<String>) -> Result<()> {
         let value = values.join(",");
-        let second_of = |choices: [&str; 2]| match choices
-            .iter()
-            .position(|choice| value.eq_ignore_ascii_case(choice))
-        {
-            Some(place) => Ok(place == 1),
-            None => Err(text::unknown(key, &value, choices)),
-        };
         match key {
-            "numerics" => self.identical = second_of(["rule", "identical"])?,
+            "numerics" => {
+                self.identical = choose(key, &value, [("rule", false), ("identical", true)])?
+            }
             "deterministic" => {
-                self.deterministic =
-                    second_of(["0", "1"]).or_else(|_| second_of(["false", "true"]))?
+                self.deterministic = match value.as_str() {
+                    "0" => false,
+                    "1" => true,
+                    _ => choose(key, &value, [("false", false), ("true", true)])?,
+                }
             }
             "batch_invariant" => self.batch_invariant = Some(value),
             "launch" => {
-                self.launch = Some(if second_of(["graph", "eager"])? {
-                    Method::Eager
-                } else {
-                    Method::Graph
-                })
+                let methods = [("graph", Method::Graph), ("eager", Method::Eager)];
+                self.launch = Some(choose(key, &value, methods)?);
             }
-            "cache" => self.warm_cache = second_of(["cold", "warm"])?,
-            "allow_slower" => {
-                let percent = value
-                    .strip_suffix('%')
-                    .and_then(|number| number.trim().parse::<f64>().ok());
-                self.allow_slower = percent
-                    .filter(|percent| (0.0..=1e6).contains(percent))
-                    .ok_or_else(|| {
-                        Error::input(format!(
-                            "`allow_slower` cannot be `{}`",
-                            text::clip(&value, 40)
-                        ))
-                        .hint("write a percentage, such as \"5%\"")
-                    })?
-                    / 100.0;
-            }
+            "cache" => self.warm_cache = choose(key, &value, [("cold", false), ("warm", true)])?,
+            "allow_slower" => self.allow_slower = parse_percentage(key, &value)?,
             "editable" => self.editable = Some(values),
             "libraries" => self.libraries = Some(values),
             "forbid" => self.forbid = values,
@@ -97,38 +78,38 @@ impl Rules {
         Ok(())
     }
 
-    /// Those that differ from the usual, for a person or a model to read.
+    /// Describes the rules that differ from the defaults, for a person or a model to read.
     pub fn sentences(&self) -> Vec<String> {
-        let listed = |names: &[String]| {
-            if names.is_empty() {
-                "none".into()
-            } else {
-                names.join(", ")
-            }
-        };
-        let sentences = [
-            self.identical
-                .then(|| "Outputs must have the same bits as the baseline's.".into()),
-            self.deterministic
-                .then(|| "The same inputs must always give the same bits.".into()),
-            self.batch_invariant
-                .as_ref()
-                .map(|size| format!("A row's bits must not depend on `{size}`.")),
-            self.launch
-                .map(|method| format!("Calls are timed with {method} launches.")),
-            self.warm_cache.then(|| "Inputs start in L2.".into()),
-            (self.allow_slower > 0.0)
-                .then(|| format!("A workload may get {}% slower.", 100.0 * self.allow_slower)),
-            self.editable
-                .as_ref()
-                .map(|files| format!("Files that may be changed: {}.", listed(files))),
-            self.libraries
-                .as_ref()
-                .map(|names| format!("Libraries that may be used: {}.", listed(names))),
-            (!self.forbid.is_empty())
-                .then(|| format!("These must not be used: {}.", listed(&self.forbid))),
-        ];
-        sentences.into_iter().flatten().collect()
+        let mut sentences = Vec::new();
+        if self.identical {
+            sentences.push("Outputs must have the same bits as the baseline's.".into());
+        }
+        if self.deterministic {
+            sentences.push("The same inputs must always give the same bits.".into());
+        }
+        if let Some(size) = &self.batch_invariant {
+            sentences.push(format!("A row's bits must not depend on `{size}`."));
+        }
+        if let Some(method) = self.launch {
+            sentences.push(format!("Calls are timed with {method} launches."));
+        }
+        if self.warm_cache {
+            sentences.push("Inputs start in L2.".into());
+        }
+        if self.allow_slower > 0.0 {
+            let percent = 100.0 * self.allow_slower;
+            sentences.push(format!("A workload may get {percent}% slower."));
+        }
+        if let Some(files) = &self.editable {
+            sentences.push(format!("Files that may be changed: {}.", listed(files)));
+        }
+        if let Some(names) = &self.libraries {
+            sentences.push(format!("Libraries that may be used: {}.", listed(names)));
+        }
+        if !self.forbid.is_empty() {
+            sentences.push(format!("These must not be used: {}.", listed(&self.forbid)));
+        }
+        sentences
     }
 
     /// The entry of `forbid` that a header, module or library's name falls under: `cublas` covers
@@ -142,49 +123,47 @@ impl Rules {
         self.forbid.iter().find(covers).map(String::as_str)
     }
 
-    /// The first rule that `candidate`'s files break, as far as they alone show.
+    /// Checks the rules that can be decided from `candidate`'s files alone.
     pub fn admit(&self, candidate: &Candidate, baseline: &Candidate) -> Result<()> {
         self.admit_with(candidate, baseline, &Lookup::default())
     }
 
-    /// The first rule that `candidate`'s files break, where their names are looked up like this.
+    /// Like [`Self::admit`], with `lookup` saying how this machine resolves headers and modules.
     pub fn admit_with(
         &self,
         candidate: &Candidate,
         baseline: &Candidate,
         lookup: &Lookup,
     ) -> Result<()> {
-        if let branches @ [_, ..] = &candidate.branches()?[..] {
-            return branches
-                .iter()
-                .try_for_each(|branch| self.admit_with(&branch.kernel, baseline, lookup));
-        }
-        if let Some(editable) = &self.editable {
-            // The main file may have any name: it stands in for the baseline's.
-            let name_of = |path: &String| {
-                if *path == candidate.main {
-                    baseline.main.clone()
-                } else {
-                    path.clone()
-                }
-            };
-            let mut changed = candidate
-                .files
-                .iter()
-                .map(|(path, source)| (name_of(path), source));
-            if let Some((path, _)) = changed.find(|(path, source)| {
-                baseline.files.get(path) != Some(source) && !editable.contains(path)
-            }) {
-                return Err(Error::input(format!(
-                    "the task does not let `{path}` be changed or added"
-                ))
-                .hint(format!("edit only: {}", editable.join(", "))));
+        let branches = candidate.branches()?;
+        if !branches.is_empty() {
+            for branch in &branches {
+                self.admit_with(&branch.kernel, baseline, lookup)?;
             }
-        }
-        if self.libraries.is_none() && self.forbid.is_empty() {
             return Ok(());
         }
+        self.admit_edits(candidate, baseline)?;
         self.admit_dependencies(candidate, baseline, lookup)
+    }
+
+    fn admit_edits(&self, candidate: &Candidate, baseline: &Candidate) -> Result<()> {
+        let Some(editable) = &self.editable else {
+            return Ok(());
+        };
+        for (path, source) in &candidate.files {
+            // The main file may have any name, since it replaces the baseline's.
+            let path = if *path == candidate.main {
+                &baseline.main
+            } else {
+                path
+            };
+            if baseline.files.get(path) != Some(source) && !editable.contains(path) {
+                let message = format!("the task does not let `{path}` be changed or added");
+                let hint = format!("edit only: {}", editable.join(", "));
+                return Err(Error::input(message).hint(hint));
+            }
+        }
+        Ok(())
     }
 
     fn admit_dependencies(
@@ -193,12 +172,11 @@ impl Rules {
         baseline: &Candidate,
         lookup: &Lookup,
     ) -> Result<()> {
+        if self.libraries.is_none() && self.forbid.is_empty() {
+            return Ok(());
+        }
         let baseline_flags = baseline.header()?.flags;
-        let inherited = [
-            baseline.dependencies(),
-            flags::dependencies(&baseline_flags, &baseline.main),
-        ]
-        .concat();
+        let inherited = all_dependencies(baseline, &baseline_flags);
         let mut allowed = Vec::from_iter(ALWAYS_ALLOWED.split_whitespace());
         allowed.extend(self.libraries.iter().flatten().map(String::as_str));
         allowed.extend(
@@ -206,69 +184,103 @@ impl Rules {
                 .iter()
                 .filter_map(|used| baseline.library_of(used, lookup)),
         );
-        // A Python kernel is laid over the task's files, and may import them.
-        let modules = if candidate.is_python() {
-            baseline.modules()
-        } else {
-            BTreeSet::new()
-        };
-        let is_its_package = |module: &str| {
-            baseline
-                .files
-                .keys()
-                .any(|path| path.starts_with(&format!("{module}/")))
-        };
-        allowed.extend(
-            modules
-                .into_iter()
-                .filter(|it| is_its_package(it) || !lookup.installed.contains(*it)),
-        );
+        if candidate.is_python() {
+            allowed.extend(importable_modules(baseline, lookup));
+        }
 
-        let own_flags = candidate.header()?.flags;
-        for used in [
-            candidate.dependencies(),
-            flags::dependencies(&own_flags, &candidate.main),
-        ]
-        .concat()
-        {
+        let flags = candidate.header()?.flags;
+        for used in all_dependencies(candidate, &flags) {
+            let name = used.name;
             let library = candidate.library_of(&used, lookup);
             let is_listed = self.libraries.is_none()
                 || library.is_none_or(|library| allowed.contains(&library));
-            let why = match used.name {
-                Dependency::COMPUTED if inherited.iter().any(|known| known.code == used.code) => {
+            let is_installed = library.is_some_and(|library| lookup.installed.contains(library));
+            let message = if name == Dependency::COMPUTED {
+                if inherited.iter().any(|known| known.code == used.code) {
                     continue;
                 }
-                Dependency::COMPUTED if used.file.ends_with(".py") => {
-                    "what is imported by anything but an `import` statement cannot be held to the \
-                     task's rules"
-                        .into()
-                }
-                Dependency::COMPUTED if used.code.contains('#') => {
-                    "a header that a macro names cannot be held to the task's rules".into()
-                }
-                Dependency::COMPUTED => format!(
-                    "what `{}` brings in cannot be held to the task's rules",
-                    used.code
-                ),
-                name if !is_listed
-                    && library.is_some_and(|library| lookup.installed.contains(library)) =>
-                {
-                    format!(
-                        "the task does not allow `{name}`, which is installed; give your own \
-                         module another name"
-                    )
-                }
-                name if !is_listed || self.forbidding(name).is_some() => {
-                    format!("the task does not allow `{name}`")
-                }
-                _ => continue,
+                computed_name_message(&used)
+            } else if !is_listed && is_installed {
+                format!(
+                    "the task does not allow `{name}`, which is installed; give your own module \
+                     another name"
+                )
+            } else if !is_listed || self.forbidding(name).is_some() {
+                format!("the task does not allow `{name}`")
+            } else {
+                continue;
             };
-            return Err(Error::input(why)
+            return Err(Error::input(message)
                 .at(format!("{}:{}", used.file, used.line))
                 .hint(self.sentences().join(" ")));
         }
         Ok(())
     }
+}
+
+/// Returns the choice that `value` names, in any case.
+fn choose<T: Copy>(key: &str, value: &str, choices: [(&str, T); 2]) -> Result<T> {
+    match choices
+        .iter()
+        .find(|(name, _)| value.eq_ignore_ascii_case(name))
+    {
+        Some((_, choice)) => Ok(*choice),
+        None => Err(text::unknown(key, value, choices.map(|(name, _)| name))),
+    }
+}
+
+/// Reads `5%` as 0.05.
+fn parse_percentage(key: &str, value: &str) -> Result<f64> {
+    match value
+        .strip_suffix('%')
+        .map(|number| number.trim().parse::<f64>())
+    {
+        Some(Ok(percent)) if (0.0..=1e6).contains(&percent) => Ok(percent / 100.0),
+        _ => {
+            let message = format!("`{key}` cannot be `{}`", text::clip(value, 40));
+            Err(Error::input(message).hint("write a percentage, such as \"5%\""))
+        }
+    }
+}
+
+fn listed(names: &[String]) -> String {
+    if names.is_empty() {
+        "none".into()
+    } else {
+        names.join(", ")
+    }
+}
+
+/// Returns what `kernel` includes or imports, and what its compiler `flags` bring in.
+fn all_dependencies<'a>(kernel: &'a Candidate, flags: &'a [String]) -> Vec<Dependency<'a>> {
+    [
+        kernel.dependencies(),
+        flags::dependencies(flags, &kernel.main),
+    ]
+    .concat()
+}
+
+/// A Python kernel is laid over the baseline's files, so it may import them. A plain module is left
+/// out if an installed one has the same name.
+fn importable_modules<'a>(baseline: &'a Candidate, lookup: &Lookup) -> BTreeSet<&'a str> {
+    let mut modules = baseline.modules();
+    modules.retain(|module| {
+        let folder = format!("{module}/");
+        let is_package = baseline.files.keys().any(|path| path.starts_with(&folder));
+        is_package || !lookup.installed.contains(*module)
+    });
+    modules
+}
+
+fn computed_name_message(used: &Dependency) -> String {
+    let subject = if used.file.ends_with(".py") {
+        "what is imported by anything but an `import` statement".into()
+    } else if used.code.contains('#') {
+        "a header that a macro names".into()
+    } else {
+        format!("what `{}` brings in", used.code)
+    };
+    format!("{subject} cannot be held to the task's rules")
 }
 
 #[cfg(test)]
@@ -336,11 +348,12 @@ mod tests {
             &[("k.c", "#include \"/usr/include/pthread.h\"")],
             &[("k.c", "#include <dlfcn.h>")],
         ];
-        own.iter()
-            .for_each(|files| assert!(is_admitted(files, &Lookup::default()), "{files:?}"));
-        foreign
-            .iter()
-            .for_each(|files| assert!(!is_admitted(files, &Lookup::default()), "{files:?}"));
+        for files in own {
+            assert!(is_admitted(files, &Lookup::default()), "{files:?}");
+        }
+        for files in foreign {
+            assert!(!is_admitted(files, &Lookup::default()), "{files:?}");
+        }
         assert!(!is_admitted(
             own[0],
             &Lookup {

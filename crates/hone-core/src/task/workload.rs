@@ -2,11 +2,12 @@
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use strum::{Display, VariantArray};
+use serde_json::Value;
 
-use crate::{Dtype, Expr, Precision, Scope, text};
-
-pub const MAX_RANK: usize = 8;
+use super::arg::{Arg, ArgKind, Number, Role, Tensor};
+use super::param::{DtypeSpec, Param, ParamKind, TensorSpec};
+use super::script::Scripted;
+use crate::{Expr, Precision, Result, Scope};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
@@ -20,12 +21,30 @@ pub struct Workload {
     pub args: Vec<Arg>,
     pub flops: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub scripted: Option<super::Scripted>,
+    pub scripted: Option<Scripted>,
 }
 
 impl Workload {
-    /// The coarsest floating type among the input tensors: a kernel cannot be blamed for computing
-    /// in it.
+    /// Makes a workload whose arguments are unknown until [`Self::describe`] is called.
+    pub fn scripted(name: String, weight: f64, sizes: Scope, case: Value) -> Self {
+        let scripted = Scripted {
+            case,
+            declared_sizes: sizes.len(),
+            ..Scripted::default()
+        };
+        Self {
+            name,
+            weight,
+            precision: Precision::Fp32,
+            sizes,
+            derived: IndexMap::new(),
+            args: Vec::new(),
+            flops: None,
+            scripted: Some(scripted),
+        }
+    }
+
+    /// Returns the coarsest floating type among the input tensors, which a kernel may always compute in.
     pub fn default_precision(args: &[Arg]) -> Precision {
         let inputs = args
             .iter()
@@ -36,7 +55,7 @@ impl Workload {
             .unwrap_or(Precision::Fp32)
     }
 
-    /// Each tensor argument, with its place among all the arguments.
+    /// Each tensor argument, with its index among all the arguments.
     pub fn tensors(&self) -> impl Iterator<Item = (usize, &Arg, &Tensor)> {
         self.args
             .iter()
@@ -54,6 +73,12 @@ impl Workload {
             .filter(|(_, _, tensor)| tensor.role.is_compared())
     }
 
+    /// Whether any output has an element that is compared.
+    pub fn has_outputs(&self) -> bool {
+        self.outputs()
+            .any(|(_, _, tensor)| !tensor.valid.contains(&0))
+    }
+
     /// The memory that one call's arguments take.
     pub fn bytes(&self) -> u64 {
         self.tensors()
@@ -61,7 +86,7 @@ impl Workload {
             .sum()
     }
 
-    /// What a call moves if it reads each input once and writes each output once.
+    /// The bytes that a call moves if it reads each input once and writes each output once.
     pub fn traffic(&self) -> u64 {
         let passes = |role: Role| u64::from(role.is_read()) + u64::from(role.is_compared());
         self.tensors()
@@ -82,184 +107,89 @@ impl Workload {
         }
         scope
     }
-}
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Arg {
-    pub name: String,
-    pub dtype: Dtype,
-    #[serde(flatten)]
-    pub kind: ArgKind,
-}
-
-impl Arg {
-    pub fn tensor(&self) -> Option<&Tensor> {
-        match &self.kind {
-            ArgKind::Tensor(tensor) => Some(tensor),
-            ArgKind::Scalar(_) => None,
-        }
+    /// Whether the reference draws random numbers on this workload.
+    pub fn is_random(&self) -> bool {
+        self.scripted
+            .as_ref()
+            .is_some_and(|scripted| scripted.random)
     }
-}
 
-impl std::fmt::Display for Arg {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.kind {
-            ArgKind::Scalar(value) => write!(f, "{} = {value}", self.name),
-            ArgKind::Tensor(tensor) => {
-                write!(
-                    f,
-                    "{}: {}[{}]",
-                    self.name,
-                    self.dtype,
-                    text::join(&tensor.shape, ", ")
-                )?;
-                if tensor.strides != Tensor::row_major(&tensor.shape) {
-                    write!(f, " strides [{}]", text::join(&tensor.strides, ", "))?;
-                }
-                Ok(())
+    /// Whether the argument at `index` is a parameter or a buffer of the task's module.
+    pub fn is_weight(&self, index: usize) -> bool {
+        let state = self
+            .scripted
+            .as_ref()
+            .and_then(|scripted| scripted.plan.as_ref()?.get("state")?.as_object());
+        state.is_some_and(|state| state.values().any(|weight| *weight == index))
+    }
+
+    /// The sizes that the task declares, without those that [`Self::describe`] added.
+    pub(crate) fn declared_sizes(&self) -> Scope {
+        let mut sizes = self.sizes.clone();
+        if let Some(scripted) = &self.scripted {
+            sizes.truncate(scripted.declared_sizes);
+        }
+        sizes
+    }
+
+    /// Sets the arguments that running the script revealed. `weights` are indices into `args`. Each
+    /// extent of any other tensor becomes a size such as `x_0`, which a launch can refer to.
+    pub fn describe(&mut self, args: Vec<Arg>, weights: &[usize], precision: Option<Precision>) {
+        for (index, arg) in args.iter().enumerate() {
+            let Some(tensor) = arg.tensor().filter(|_| !weights.contains(&index)) else {
+                continue;
+            };
+            for (axis, extent) in tensor.shape.iter().enumerate() {
+                self.sizes
+                    .entry(extent_name(arg, axis))
+                    .or_insert(*extent as i64);
             }
         }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ArgKind {
-    Scalar(Number),
-    Tensor(Tensor),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Number {
-    Integer(i64),
-    Real(f64),
-}
-
-impl std::fmt::Display for Number {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Integer(value) => write!(f, "{value}"),
-            Self::Real(value) => write!(f, "{value:?}"),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Role {
-    In,
-    Out,
-    /// Updated in place.
-    InOut,
-    /// Scratch memory, never compared.
-    Workspace,
-}
-
-impl Role {
-    pub fn is_read(self) -> bool {
-        matches!(self, Self::In | Self::InOut)
+        self.precision = precision.unwrap_or_else(|| Self::default_precision(&args));
+        self.args = args;
     }
 
-    pub fn is_compared(self) -> bool {
-        matches!(self, Self::Out | Self::InOut)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tensor {
-    pub role: Role,
-    pub shape: Vec<usize>,
-    /// In elements.
-    pub strides: Vec<usize>,
-    /// The leading corner of an output that is compared: all of `shape`, unless the task says
-    /// less.
-    pub valid: Vec<usize>,
-    /// What it holds before a call. With none, it is poisoned.
-    pub values: Option<Values>,
-    /// The values have a domain that input families must not leave.
-    pub fixed: bool,
-}
-
-impl Tensor {
-    pub fn row_major(shape: &[usize]) -> Vec<usize> {
-        let mut strides = vec![1usize; shape.len()];
-        for axis in (1..shape.len()).rev() {
-            strides[axis - 1] = strides[axis].saturating_mul(shape[axis].max(1));
-        }
-        strides
+    /// Declares the arguments of a described workload, over the sizes that [`Self::describe`] added.
+    pub fn params(&self) -> Result<Vec<Param>> {
+        self.args.iter().map(|arg| self.param(arg)).collect()
     }
 
-    pub fn elements(&self) -> usize {
-        self.shape
-            .iter()
-            .fold(1, |product, &extent| product.saturating_mul(extent))
-    }
-
-    /// The elements from the first to the last in memory, gaps included.
-    pub fn span(&self) -> usize {
-        if self.shape.contains(&0) {
-            return 0;
-        }
-        let reaches = self
-            .shape
-            .iter()
-            .zip(&self.strides)
-            .map(|(extent, stride)| (extent - 1).saturating_mul(*stride));
-        reaches.fold(1, usize::saturating_add)
-    }
-
-    /// Whether two elements may share an address.
-    pub fn overlaps_itself(&self) -> bool {
-        let mut axes: Vec<_> = self
-            .strides
-            .iter()
-            .zip(&self.shape)
-            .filter(|(_, extent)| **extent > 1)
-            .collect();
-        axes.sort();
-        let mut reach = 0;
-        axes.into_iter().any(|(&stride, &extent)| {
-            let overlaps = stride <= reach;
-            reach += stride * (extent - 1);
-            overlaps
+    fn param(&self, arg: &Arg) -> Result<Param> {
+        let kind = match &arg.kind {
+            ArgKind::Scalar(value) => ParamKind::Scalar(value.to_string().parse()?),
+            ArgKind::Tensor(tensor) => ParamKind::Tensor(self.tensor_spec(arg, tensor)?),
+        };
+        Ok(Param {
+            name: arg.name.clone(),
+            dtype: DtypeSpec::Fixed(arg.dtype),
+            kind,
         })
     }
 
-    /// The coordinates of the `index`th element of `shape` in row-major order.
-    pub fn coordinates(shape: &[usize], index: usize) -> Vec<usize> {
-        let steps = Self::row_major(shape);
-        steps
-            .iter()
-            .zip(shape)
-            .map(|(step, extent)| index / step % extent.max(&1))
-            .collect()
+    fn tensor_spec(&self, arg: &Arg, tensor: &Tensor) -> Result<TensorSpec> {
+        let constant = |number: &usize| Expr::from(*number as i64);
+        let mut shape = Vec::new();
+        for (axis, extent) in tensor.shape.iter().enumerate() {
+            let name = extent_name(arg, axis);
+            shape.push(if self.sizes.contains_key(&name) {
+                name.parse()?
+            } else {
+                constant(extent)
+            });
+        }
+        let is_strided = tensor.strides != Tensor::row_major(&tensor.shape);
+        Ok(TensorSpec {
+            role: tensor.role,
+            shape,
+            strides: is_strided.then(|| tensor.strides.iter().map(constant).collect()),
+            valid: None,
+            values: None,
+            fixed: tensor.fixed,
+        })
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Values {
-    Constant(f64),
-    Normal {
-        mean: f64,
-        deviation: f64,
-    },
-    /// From `low` up to, but not including, `high`.
-    Uniform {
-        low: f64,
-        high: f64,
-    },
-    /// From `low` up to, but not including, `high`.
-    Integers {
-        low: i64,
-        high: i64,
-    },
-    /// A key of the task's `data`.
-    Data(String),
-    /// Written by the task's generator, after the other inputs.
-    Generated,
-    /// Made by the task's script.
-    Provided,
+fn extent_name(arg: &Arg, axis: usize) -> String {
+    format!("{}_{axis}", arg.name)
 }

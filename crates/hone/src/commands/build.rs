@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use hone_build::toolchain::Toolchain;
-use hone_core::Result;
+use hone_core::{JudgeResultExt, Result};
 use serde_json::json;
 
 use super::Status;
@@ -40,17 +40,18 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         .as_ref()
         .filter(|start| start.unsuited_to(architecture).is_none());
     let candidate = candidate.unwrap_or_else(|| start.unwrap_or(&task.baseline).clone());
-    let built = hone_build::compile_only(&task, &candidate, architecture, args.deadlines.limits())?;
-    let reason = built.as_ref().err().map(|rejection| &rejection.reason);
+    let built = hone_build::compile_only(&task, &candidate, architecture, args.deadlines.limits());
+    let rejection = built.rejection()?;
+    let reason = rejection.as_ref().map(|rejection| &rejection.reason);
     output::result(
         globals,
-        &json!({ "built": built.is_ok(), "reason": reason }),
+        &json!({ "built": rejection.is_none(), "reason": reason }),
         || match reason {
             Some(reason) => format!("build_failed: {reason}"),
             None => format!("{} builds; nothing was run", candidate.main),
         },
     )?;
-    Ok(if built.is_ok() {
+    Ok(if rejection.is_none() {
         Status::Done
     } else {
         Status::Rejected

@@ -6,7 +6,9 @@ mod workloads;
 use std::path::PathBuf;
 
 use hone_core::header::{Header, LAUNCH_KEYS, bare_name};
-use hone_core::task::{Blob, Checker, Format, Function, Origin, Rival, Rules, Script, Values};
+use hone_core::task::{
+    Blob, CustomChecker, Format, Function, Origin, Rival, Rules, Script, Values,
+};
 use hone_core::{Candidate, Language, Result, Target, Task, text};
 
 use super::c_source::for_the_cpu;
@@ -125,7 +127,7 @@ pub fn read(
     })?;
     let checker = fields.read("checker", |node| {
         let checker = checker(folder, node, &args, &mut packages)?;
-        Ok(Checker {
+        Ok(CustomChecker {
             function: on_the_cpu("checker", checker.function)?,
             ..checker
         })
@@ -289,9 +291,9 @@ fn checker(
     node: Node,
     args: &args::Args,
     packages: &mut Vec<PathBuf>,
-) -> Result<Checker> {
+) -> Result<CustomChecker> {
     if !node.is_table() {
-        return Ok(Checker {
+        return Ok(CustomChecker {
             function: function(folder, node, "check", packages)?,
             outputs: None,
         });
@@ -318,7 +320,7 @@ fn checker(
     let outputs = fields.read("outputs", |list| {
         list.items().into_iter().map(output).collect()
     })?;
-    Ok(Checker {
+    Ok(CustomChecker {
         function: function(folder, named, "check", packages)?,
         outputs,
     })

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use hone_build::toolchain::Toolchain;
-use hone_core::{Result, text};
+use hone_core::{JudgeResultExt, Result, text};
 use hone_knowledge::check::{self, Problem, Snippet};
 use serde_json::json;
 
@@ -37,7 +37,8 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         code,
     } in compiled
     {
-        if let Err(rejection) = hone_build::compile_snippet(&toolchain, code, architecture)? {
+        let built = hone_build::compile_snippet(&toolchain, code, architecture);
+        if let Some(rejection) = built.rejection()? {
             findings.add(
                 page,
                 format!("a snippet does not compile: {}", rejection.reason),

@@ -1,0 +1,4 @@
+//! File system helpers that several crates share.
+
+pub mod files;
+pub mod folders;
