@@ -10,7 +10,7 @@ use hone_core::{Candidate, Result, text};
 use hone_ledger::{Attempt, Proposal, Purpose, Version};
 
 use crate::Session;
-use crate::research::provenance;
+use hone_ledger::provenance;
 
 /// So many of the latest attempts are looked at, beside the ladder.
 const MAX_ATTEMPTS: u32 = 500;

@@ -6,7 +6,7 @@ use hone_core::verdict::{Failure, Verdict};
 use hone_core::{Error, Result, text};
 use hone_ledger::{Ending, Purpose};
 
-use crate::{Event, Session, Summary, headroom, in_place, research};
+use crate::{Event, Session, Summary, headroom, research};
 
 /// A run that has ended, and what ended it if that was a fault.
 pub struct Ended {
@@ -71,18 +71,22 @@ pub(crate) async fn end(session: &Session<'_>, ended: Result<Ending>) -> Result<
     }
     // From scratch, the baseline may be in no commit, and the package falls back to it.
     if summary.confirmed && !session.settings.from_scratch {
-        let kept = crate::export::of(&session.home, session.run.ledger())
+        let kept = hone_export::export(&session.home, session.run.ledger(), &summary.notes)
             .and_then(|export| session.run.set_standalone(&export.files));
         summary.notes.extend(
             kept.err()
                 .map(|error| format!("the branch `standalone` was not written: {error}")),
         );
     }
-    let written = session
-        .settings
-        .in_place
-        .as_ref()
-        .map(|checkout| in_place::finish(session, checkout, &mut summary));
+    let written = session.settings.in_place.as_ref().map(|checkout| {
+        let device = &session.environment.device;
+        let ledger = session.run.ledger();
+        let applied =
+            hone_export::in_place::apply(&session.home, ledger, &session.task, device, checkout)?;
+        summary.applied = applied.files;
+        summary.notes.extend(applied.notes);
+        Ok(())
+    });
     let fault = fault.or(written.and_then(Result::err));
     Ok(Ended { summary, fault })
 }

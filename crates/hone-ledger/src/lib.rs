@@ -16,6 +16,7 @@ mod home;
 mod ledger;
 mod notes;
 mod packed;
+pub mod provenance;
 mod query;
 mod records;
 mod repository;

@@ -1,13 +1,61 @@
-//! Keeping the baseline out of the package of a run from scratch.
+//! Keeps the baseline out of the package of a run from scratch.
 
 use hone_core::dependency::imported;
-use hone_core::{Candidate, Error, Result, Task};
+use hone_core::{Candidate, Error, Files, Result, Task};
 
-use super::Subject;
 use super::imports::Imports;
+use super::spec::PackageSpec;
+
+/// Removes from the task's own `files` all that reveal the baseline.
+pub fn remove_baseline(files: &mut Files, task: &Task) {
+    // In another format, the baseline is made from the reference, so every file may reveal it.
+    if !task.is_in_our_format() {
+        files.clear();
+    }
+    files.retain(|path, text| !task.baseline.files.contains_key(path) && !is_baseline(task, text));
+}
+
+/// The runtime learns from a Python baseline which settings a call may have. A Python kernel takes
+/// the same ones, so it can replace the baseline for that purpose.
+pub fn baseline_substitute<'a>(spec: &'a PackageSpec) -> Result<Option<&'a Candidate>> {
+    let kernel = spec.kernels().find(|kernel| kernel.is_python());
+    if kernel.is_none() && spec.task.script.is_some() && spec.signatures.len() > 1 {
+        return Err(Error::input(
+            "only the baseline tells the task's signatures apart, and the run was from scratch",
+        ));
+    }
+    Ok(kernel.filter(|_| spec.task.baseline.is_python()))
+}
+
+/// Drops the baseline's modules and packages from `imports`. Any that a kernel imports become
+/// requirements instead.
+pub fn remove_baseline_imports(imports: &mut Imports, spec: &PackageSpec) {
+    let task = spec.task;
+    let copies = imports
+        .files
+        .iter()
+        .filter(|(_, text)| is_baseline(task, text));
+    let paths = task
+        .baseline
+        .files
+        .keys()
+        .chain(copies.map(|(path, _)| path));
+    let hidden: Vec<String> = paths.map(|path| top_level_module(path)).collect();
+    imports
+        .files
+        .retain(|path, _| !hidden.contains(&top_level_module(path)));
+    for source in spec.kernels().flat_map(|kernel| kernel.files.values()) {
+        let modules = imported(source)
+            .into_iter()
+            .map(|module| top_level_module(&module));
+        imports
+            .required
+            .extend(modules.filter(|module| hidden.contains(module)));
+    }
+}
 
 /// Whether `text` is one of the baseline's files, to which the task may have added `hone:` lines.
-pub fn is_baselines(task: &Task, text: &str) -> bool {
+fn is_baseline(task: &Task, text: &str) -> bool {
     let text = text.trim();
     !text.is_empty()
         && task
@@ -17,49 +65,7 @@ pub fn is_baselines(task: &Task, text: &str) -> bool {
             .any(|file| file.trim_start().starts_with(text))
 }
 
-/// A Python baseline shows the runtime which settings a call may have. A Python kernel takes the
-/// same ones, so it stands in for that alone.
-pub fn stand_in<'s>(subject: &'s Subject) -> Result<Option<&'s Candidate>> {
-    let task = subject.order.task;
-    let kernel = subject
-        .parts
-        .iter()
-        .map(|part| &part.kernel)
-        .find(|kernel| kernel.is_python());
-    if kernel.is_none() && task.script.is_some() && subject.signatures.len() > 1 {
-        return Err(Error::input(
-            "only the baseline tells the task's signatures apart, and the run was from scratch",
-        ));
-    }
-    Ok(kernel.filter(|_| task.baseline.is_python()))
-}
-
-/// The baseline's own modules and packages are not copied. Any that a kernel imports must be
-/// installed.
-pub fn leave_out(imports: &mut Imports, subject: &Subject) {
-    let task = subject.order.task;
-    let module = |path: &str| path.split(['.', '/']).next().unwrap_or_default().to_owned();
-    let copies = imports
-        .files
-        .iter()
-        .filter(|(_, text)| is_baselines(task, text))
-        .map(|(path, _)| path);
-    let own = Vec::from_iter(
-        task.baseline
-            .files
-            .keys()
-            .chain(copies)
-            .map(|path| module(path)),
-    );
-    imports.files.retain(|path, _| !own.contains(&module(path)));
-    let sources = subject
-        .parts
-        .iter()
-        .flat_map(|part| part.kernel.files.values());
-    imports.required.extend(
-        sources
-            .flat_map(|source| imported(source))
-            .map(module)
-            .filter(|name| own.contains(name)),
-    );
+/// `a`, from the path `a/b.py` or the module `a.b`.
+fn top_level_module(name: &str) -> String {
+    name.split(['.', '/']).next().unwrap_or_default().to_owned()
 }

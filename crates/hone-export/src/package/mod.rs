@@ -1,145 +1,99 @@
-//! A kernel as a package that needs no `hone`: a torch custom op, a C library, tests and a
-//! benchmark.
+//! A kernel as a package that needs no `hone`: a torch custom op, the C library that it calls,
+//! tests and a benchmark.
 
+mod c_functions;
+mod c_library;
+mod contract;
 mod entry;
 mod from_scratch;
-mod functions;
 pub(crate) mod imports;
-mod native;
-mod paths;
-pub(crate) mod python;
-pub(crate) mod rules;
-mod shapes;
-pub(crate) mod signature;
+mod python;
+mod samples;
+mod spec;
 
-use std::collections::BTreeSet;
+use hone_core::{Files, Result, text};
+use serde_json::json;
 
-use hone_core::dispatch::Branch;
-use hone_core::{Candidate, DeviceFacts, Files, Result, Task, text};
-use serde_json::Value;
+use self::python::PythonPackage;
+use self::spec::PackageSpec;
+use crate::folder::ExportFolder;
+use crate::markdown;
+use crate::run::FinishedRun;
+use crate::signature::CallSignature;
 
-pub use self::paths::without_paths;
-use self::signature::Signature;
+const USAGE: &str = include_str!("../../templates/package/usage.md");
 
-/// What Python or C would take for something else.
-const RESERVED: &str = "and as assert async await baseline break cdiv class continue def del elif \
-                        else except finally for from global if import in is lambda max min \
-                        next_pow2 nonlocal not or pass raise return round_up sqrt torch try while \
-                        with yield None True False auto bool case char const default delete do \
-                        double enum extern float goto int long new operator register short signed \
-                        sizeof static struct switch template this typedef union unsigned void \
-                        volatile stream workspace";
-
-pub struct Order<'a> {
-    pub task: &'a Task,
-    pub best: &'a Candidate,
-    pub device: &'a DeviceFacts,
-    /// What `triton.autotune` chose for a kernel.
-    pub pins: &'a dyn Fn(&Candidate) -> Result<Option<Value>>,
-    /// The last race's, by workload.
-    pub speedups: &'a [f64],
-    /// Then it holds nothing of the baseline, and refuses the calls that the baseline would get.
-    pub from_scratch: bool,
+/// A task that cannot be a custom op gets no package, and the rest of its export is still written.
+pub fn add(run: &FinishedRun, folder: &mut ExportFolder) -> Result<()> {
+    match Package::of(run) {
+        Ok(package) => {
+            folder.files.extend(package.files);
+            folder.readme_sections.push(package.usage);
+            folder.module = Some(package.module);
+        }
+        Err(why) => {
+            folder
+                .readme_sections
+                .push(format!("There is no package, since {}.", why.message));
+            folder.no_package = Some(why.message);
+        }
+    }
+    Ok(())
 }
 
-pub struct Package {
-    /// As Python imports it.
-    pub module: String,
-    pub function: String,
-    /// A call of it, with its parameters' names.
-    pub call: String,
-    pub has_library: bool,
-    /// Where it has been verified, in words.
-    pub verified: Vec<String>,
-    /// The Python packages that it imports, and does not hold.
-    pub required: BTreeSet<String>,
-    pub files: Files,
-}
-
-/// What both languages are written from.
-struct Subject<'a> {
-    order: &'a Order<'a>,
-    signatures: Vec<Signature<'a>>,
-    function: String,
+struct Package {
     module: String,
-    /// The best's kernels.
-    parts: Vec<Branch<Candidate>>,
+    files: Files,
+    /// Its section of the README.
+    usage: String,
 }
 
-impl Order<'_> {
-    /// Whether the C library can fall back on the baseline.
-    fn has_native_baseline(&self) -> bool {
-        !self.from_scratch && !self.task.baseline.is_python()
+impl Package {
+    fn of(run: &FinishedRun) -> Result<Self> {
+        let spec = PackageSpec::of(run)?;
+        let library = c_library::files(&spec)?;
+        let PythonPackage {
+            mut files,
+            required,
+        } = python::package(&spec)?;
+        let variables = json!({
+            "module": spec.module,
+            "function": spec.function,
+            "call": entry::example_call(&spec),
+            "params": Vec::from_iter(run.task.params.iter().map(ToString::to_string)),
+            "verified": verified_calls(&spec.signatures),
+            "required": required,
+            "from_scratch": run.is_from_scratch(),
+            "has_library": !library.is_empty(),
+            "architecture": run.device.architecture,
+        });
+        let usage = markdown::render(USAGE, &variables)?.trim().to_owned();
+        for (path, source) in library {
+            files.insert(format!("{}/native/{path}", spec.module), source);
+        }
+        Ok(Self {
+            module: spec.module,
+            files,
+            usage,
+        })
     }
 }
 
-pub fn of(order: &Order) -> Result<Package> {
-    let name = order
-        .task
-        .name
-        .to_lowercase()
-        .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-    let name = name
-        .trim_start_matches(|letter: char| !letter.is_ascii_alphabetic())
-        .trim_end_matches('_');
-    let function = identifier(if name.is_empty() { "kernel" } else { name });
-    let module = format!("{}_kernel", function.trim_end_matches('_'));
-    let subject = Subject {
-        order,
-        signatures: Signature::all(order.task)?,
-        parts: order.best.parts()?,
-        function,
-        module,
-    };
-    let library = native::files(&subject)?;
-    let (mut files, required) = python::files(&subject)?;
-    let has_library = !library.is_empty();
-    files.extend(
-        library
-            .into_iter()
-            .map(|(path, text)| (format!("{}/native/{path}", subject.module), text)),
-    );
-    let call = entry::call(&subject);
-    let verified = verified(&subject.signatures);
-    Ok(Package {
-        module: subject.module,
-        function: subject.function,
-        call,
-        has_library,
-        verified,
-        required,
-        files,
-    })
-}
-
-fn verified(signatures: &[Signature]) -> Vec<String> {
-    if let [only] = signatures {
-        return only.in_words().filter(|words| !words.is_empty()).collect();
-    }
-    // Only the arguments tell one signature from another.
+/// A line for people for each verified region. With several signatures, a line starts with the
+/// parameters, since only they tell the signatures apart.
+fn verified_calls(signatures: &[CallSignature]) -> Vec<String> {
     let mut lines = Vec::new();
     for signature in signatures {
-        let given = signature
-            .params
-            .iter()
-            .zip(&signature.given)
-            .filter(|(_, is_given)| **is_given);
-        let params = text::join(given.map(|(param, _)| param), "; ");
-        lines.extend(signature.in_words().map(|words| match words.is_empty() {
-            true => params.clone(),
-            false => format!("{params}; where {words}"),
-        }));
+        let params = text::join(signature.given_params().map(|(_, param)| param), "; ");
+        for region in &signature.regions {
+            let condition = signature.describe(region);
+            match (signatures.len(), condition.is_empty()) {
+                (1, true) => {}
+                (1, false) => lines.push(condition),
+                (_, true) => lines.push(params.clone()),
+                (_, false) => lines.push(format!("{params}; where {condition}")),
+            }
+        }
     }
     lines
-}
-
-fn identifier(name: &str) -> String {
-    format!(
-        "{name}{}",
-        if RESERVED.split_whitespace().any(|word| word == name) {
-            "_"
-        } else {
-            ""
-        }
-    )
 }

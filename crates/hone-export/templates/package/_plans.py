@@ -2,7 +2,7 @@
 
 import base64
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -48,14 +48,6 @@ def children(plan: Any) -> list[tuple[Any, Any]]:
         if "dict" in plan
         else enumerate(plan.get("list") or plan.get("tuple") or ())
     )
-
-
-def tensors_in(tree: Any) -> Iterator[torch.Tensor]:
-    if isinstance(tree, torch.Tensor):
-        yield tree
-    elif isinstance(tree, list | tuple | dict):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from tensors_in(item)
 
 
 def is_same(one: Any, other: Any) -> bool:

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-from ._modules import instantiate  # type: ignore[import-not-found]
-from ._pinning import pin_autotuner  # type: ignore[import-not-found]
-from ._plans import decoded, rebuild, tensors_in
-from ._precision import keeping_precision  # type: ignore[import-not-found]
-from ._returns import Mismatch, fields_of, outline_of, results_in  # type: ignore[import-not-found]
-from ._settings import CallSettings, InitSettings, parameters_of, positional_names
+from ._plans import decoded, rebuild
+from ._settings import CallSettings, InitSettings
+from ._shared import calls  # type: ignore[import-not-found]
+from ._shared.autotune import pin_autotuners_in  # type: ignore[import-not-found]
+from ._shared.modules import instantiate  # type: ignore[import-not-found]
+from ._shared.precision import keeping_precision  # type: ignore[import-not-found]
+from ._shared.tensors import state_of, tensors_in  # type: ignore[import-not-found]
 from ._sources import HERE, Sources
 from ._weighted import Weighted, quietly
-from ._weights import state_of  # type: ignore[import-not-found]
 
 MAX_INSTANCES = 64
 
@@ -29,11 +29,8 @@ class Code:
         self.sources = Sources(HERE / "kernels" / spec["folder"], spec["edited_packages"])
         with keeping_precision():
             module = self.sources.module(spec["main"])
-        for tuner in list(vars(module).values()) if spec["pins"] else []:
-            while hasattr(tuner, "fn") and not hasattr(tuner, "configs"):
-                tuner = tuner.fn
-            if type(tuner).__name__ == "Autotuner":
-                pin_autotuner(tuner, spec["pins"])
+        if spec["pins"]:
+            pin_autotuners_in(vars(module), spec["pins"])
         self.entry = getattr(module, spec["entry"])
 
     def maker(self, init: Any) -> Callable[[], Any]:
@@ -55,25 +52,20 @@ class PythonKernel:
             original = None if code.from_scratch else (baseline or self).make
             self.weighted = Weighted(self.make, self.shapes, original, plan.get("initial_weights"))
         self.function = self.weighted.module if self.weighted else quietly(self.make)
-        parameters = parameters_of(self.function)
-        names = positional_names(parameters)
-        required = [
-            one.name for one in parameters if one.name in names and one.default is one.empty
-        ]
         returned = [
             place
             for place, arg in enumerate(spec["args"])
             if arg["role"] == "out" and not arg["given"]
         ]
-        plan = (
-            with_destinations(plan, required, returned)
-            if plan
-            else declared_plan(spec["args"], names, required)
-        )
+        self.flat_args = [calls.FlatArg(arg["name"], arg["role"]) for arg in spec["args"]]
+        if plan:
+            plan = calls.with_destinations(plan, self.function)
+        else:
+            plan = calls.declared_plan(self.flat_args, self.function)
+        self.plan = plan
         self.args = self.decoded({"list": plan["args"]})
         self.kwargs = self.decoded({"dict": plan["kwargs"]})
         self.results: list[int | None] = plan["results"]
-        self.outline = plan.get("returns")
         self.specs: list[Any] = spec["args"]
         # The outputs that it is given to write into.
         self.written = [place for place in returned if place not in self.results]
@@ -99,11 +91,7 @@ class PythonKernel:
     def collect(self, returned: Any, values: list[Any]) -> None:
         if all(place is None for place in self.results):
             return
-        results = (
-            results_in(returned, self.outline)
-            if self.outline
-            else self.without_outline(returned, values)
-        )
+        results = calls.listed_results(self.plan, returned, self.flat_args, values)
         for result, place in zip(results, self.results, strict=True):
             if place is None:
                 continue
@@ -111,34 +99,6 @@ class PythonKernel:
                 dtype = getattr(torch, self.specs[place]["dtype"])
                 result = torch.tensor(result, dtype=dtype, device=next(tensors_in(values)).device)
             values[place] = result
-
-    def without_outline(self, returned: Any, values: list[Any]) -> list[Any]:
-        """Where a task only lists its outputs, they are returned in order or by name."""
-        names = [self.specs[place]["name"] for place in self.results if place is not None]
-        fields = fields_of(returned)
-        if fields is not None and sorted(fields) == sorted(names):
-            returned = [fields[name] for name in names]
-        results: list[Any] = list(tensors_in(returned))
-        if len(results) < len(names):
-            results = results_in(returned, outline_of(returned))
-        if len(results) == len(self.results):
-            return results
-        # It may also hand back, or keep to itself, the arguments that it updated in place.
-        updated = {
-            it.data_ptr()
-            for it, spec in zip(values, self.specs, strict=True)
-            if spec["role"] == "inout"
-        }
-        results = [
-            one
-            for one in results
-            if not isinstance(one, torch.Tensor) or one.data_ptr() not in updated
-        ]
-        if len(results) != len(names):
-            raise Mismatch(
-                f"it returned {len(results)} new tensors, and should return {len(names)}"
-            )
-        return [None if place is None else results.pop(0) for place in self.results]
 
 
 class PythonBaseline(PythonKernel):
@@ -201,29 +161,3 @@ class PythonBaseline(PythonKernel):
                 self.instances.clear()
             self.instances[key] = Weighted(make, shapes, make, None) if shapes else module
         return self.instances[key]
-
-
-def with_destinations(plan: Any, required: list[str], returned: list[int]) -> Any:
-    if not returned or plan["kwargs"] or len(required) != len(plan["args"]) + len(returned):
-        return plan
-    return {
-        **plan,
-        "args": [*plan["args"], *({"leaf": place} for place in returned)],
-        "results": [],
-    }
-
-
-def declared_plan(args: list[Any], names: list[str], required: list[str]) -> Any:
-    places = {arg["name"]: place for place, arg in enumerate(args)}
-    named = [name for name in names if name in places]
-    if required and named == names[: len(named)] and set(required) <= set(named):
-        passed = [places[name] for name in named]
-    else:
-        wanted = [
-            place for place, arg in enumerate(args) if arg["role"] not in ("out", "workspace")
-        ]
-        passed = list(places.values()) if len(required) == len(args) else wanted
-    results = [
-        place for place, arg in enumerate(args) if arg["role"] == "out" and place not in passed
-    ]
-    return {"args": [{"leaf": place} for place in passed], "kwargs": {}, "results": results}

@@ -7,21 +7,7 @@ from typing import Any
 import torch
 
 from ._plans import children, rebuild
-
-
-def parameters_of(function: Any) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
-    except (TypeError, ValueError):
-        return []
-
-
-def positional_names(parameters: list[inspect.Parameter]) -> list[str]:
-    return [
-        one.name
-        for one in parameters
-        if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
-    ]
+from ._shared.calls import parameters_of, positional_names  # type: ignore[import-not-found]
 
 
 def named(parameters: list[inspect.Parameter], args: Collection[Any]) -> dict[str, Any]:

@@ -7,10 +7,11 @@ import torch
 
 from ._library import HERE, Library
 from ._memory import are_apart, conformed, has_strides, made
-from ._plans import is_same, tensors_in
+from ._plans import is_same
 from ._python import PythonBaseline, PythonKernel
-from ._returns import Mismatch  # type: ignore[import-not-found]
 from ._rules import Rules
+from ._shared.returns import Mismatch  # type: ignore[import-not-found]
+from ._shared.tensors import tensors_in  # type: ignore[import-not-found]
 
 
 class Variant:

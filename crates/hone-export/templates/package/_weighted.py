@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ._precision import keeping_precision  # type: ignore[import-not-found]
-from ._weights import Weights, initial_weights, state_of, tensors_held_by  # type: ignore[import-not-found]
+from ._shared.precision import keeping_precision  # type: ignore[import-not-found]
+from ._shared.tensors import state_of  # type: ignore[import-not-found]
+from ._shared.weights import Weights, initial_weights, tensors_held_by  # type: ignore[import-not-found]
 
 Given = Mapping[str, torch.Tensor]
 
@@ -57,9 +58,9 @@ class Weighted:
         self.own_names = {name: own_names[id(tensor)] for name, tensor in self.held.items()}
         # It has no counterpart of these, so it is right only for the values that it was built beside.
         self.assumed = {
-            name: first_state[name].detach() for name in self.weights.unreached & first_state.keys()
+            name: first_state[name].detach() for name in self.weights.unmatched & first_state.keys()
         }
-        self.is_reached = self.assumed.keys() == self.weights.unreached
+        self.covers_all_weights = self.assumed.keys() == self.weights.unmatched
         # It holds something that was made from these, so it is built again for other values.
         self.watched = sorted(self.weights.folded | self.viewed())
         self.has_been_called = False
@@ -82,9 +83,9 @@ class Weighted:
 
     def serves(self, given: Given) -> bool:
         if not self.assumed and not self.watched:
-            return bool(self.is_reached)
+            return bool(self.covers_all_weights)
         # A graph's replay would not notice that the weights have changed.
-        return self.is_reached and not is_capturing() and are_equal(given, self.assumed)
+        return self.covers_all_weights and not is_capturing() and are_equal(given, self.assumed)
 
     def module_for(self, given: Given) -> Any:
         key = tuple(given[name].data_ptr() for name in self.watched)

@@ -62,7 +62,7 @@ static inline int hone_is_aligned_and_apart(const hone_arg *args, const char *us
 typedef int (*hone_launcher)(const hone_call *);
 
 #ifdef __CUDACC__
-static inline int64_t hone_processors(void) {
+static inline int64_t hone_sm_count(void) {
     int device = 0, count = 1;
     cudaGetDevice(&device);
     cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
@@ -91,7 +91,7 @@ static inline int hone_beside_the_stream(hone_launcher launch, hone_call *call) 
     return status;
 }
 #else
-static inline int64_t hone_processors(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
+static inline int64_t hone_sm_count(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
 static inline int hone_on_the_stream(hone_launcher launch, hone_call *call) { return launch(call); }
 #define hone_beside_the_stream hone_on_the_stream
 #endif

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ._cases import DEVICE, Case
-from ._modules import instantiate  # type: ignore[import-not-found]
+from ._shared.modules import instantiate  # type: ignore[import-not-found]
 from ._weighted import Weighted, quietly  # type: ignore[import-not-found]
 
 Weights = Mapping[str, torch.Tensor]

@@ -10,9 +10,9 @@ import torch
 
 from ._cases import CONTRACT, DEVICE, Case, all_cases
 from ._gradients import Recomputed, replaced
-from ._plans import is_same, tensors_in  # type: ignore[import-not-found]
-from ._returns import results_in  # type: ignore[import-not-found]
-from ._weights import state_of  # type: ignore[import-not-found]
+from ._plans import is_same  # type: ignore[import-not-found]
+from ._shared.returns import results_in  # type: ignore[import-not-found]
+from ._shared.tensors import state_of, tensors_in  # type: ignore[import-not-found]
 
 Weights = Mapping[str, torch.Tensor]
 

@@ -8,6 +8,7 @@ def _import_guard(files: "dict[str, str]") -> object:
     temporary = tempfile.TemporaryDirectory(prefix="guard_")
     folder = pathlib.Path(temporary.name)
     for path, text in files.items():
+        (folder / path).parent.mkdir(exist_ok=True)
         (folder / path).write_text(text, encoding="utf-8")
     spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
     assert spec and spec.loader

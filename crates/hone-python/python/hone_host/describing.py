@@ -1,7 +1,6 @@
 """Finding out a task's arguments, by making them and calling its reference."""
 
 import copy
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,11 +12,13 @@ from torch.utils._pytree import tree_map_only
 from .channel import Json
 from .formats import Format, Inputs
 from .memory import DTYPES
-from .modules import instantiate, load_weights, seeded, state_of
-from .precision import pin_precision
-from .returns import layout_of, outline_of, results_in
+from .shared.calls import parameters_of, positional_names
+from .shared.modules import instantiate, seeded
+from .shared.precision import pin_precision
+from .shared.returns import layout_of, outline_of, results_in
+from .shared.tensors import state_of
+from .shared.weights import initial_weights, load_weights
 from .trees import Flattener, Leaf, constant, rebuild, storage_of
-from .weights import initial_weights
 from .widening import InFloat64, widened
 
 # The inputs that a task is described by, and those that it gets if other seeds change its shapes.
@@ -56,7 +57,7 @@ def flatten(task: Format, case: Json, kernel: Any, device: str, seed: int) -> Fl
     )
     flattener = Flattener((args, kwargs))
     names = [
-        *(inputs.names or parameter_names(kernel)),
+        *(inputs.names or positional_names(parameters_of(kernel))),
         *(f"arg{place}" for place in range(len(args))),
     ]
     return Flat(
@@ -66,22 +67,6 @@ def flatten(task: Format, case: Json, kernel: Any, device: str, seed: int) -> Fl
         {name: flattener.add(name, tensor.detach()) for name, tensor in state_of(kernel).items()},
         inputs,
     )
-
-
-def signature_of(kernel: Any) -> inspect.Signature:
-    try:
-        return inspect.signature(kernel.forward if isinstance(kernel, torch.nn.Module) else kernel)
-    except (TypeError, ValueError):
-        return inspect.Signature()
-
-
-def parameter_names(kernel: Any) -> list[str]:
-    parameters = signature_of(kernel).parameters.values()
-    return [
-        one.name
-        for one in parameters
-        if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
-    ]
 
 
 def describe(task: Format, case: Json, entry: Any, device: str, precision: str) -> Json:

@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .channel import Json
 from .kernels import Kernel, role
-from .trees import tensors_in
+from .shared.tensors import tensors_in
 
 
 class Listing(TorchDispatchMode):

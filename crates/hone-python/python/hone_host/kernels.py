@@ -7,17 +7,18 @@ from typing import Any
 import torch
 
 from .channel import Json
-from .describing import FIRST_SEED, as_bytes, flatten, parameter_names, signature_of
+from .describing import FIRST_SEED, as_bytes, flatten
 from .formats import Format, format_of
 from .memory import DTYPES, Slots, isolated
-from .modules import instantiate
-from .precision import pin_precision
 from .results import Results, Unrounded
-from .returns import layout_of
+from .shared.calls import FlatArg, declared_plan, with_destinations
+from .shared.modules import instantiate
+from .shared.precision import pin_precision
+from .shared.returns import layout_of
+from .shared.weights import Weights
 from .snapshots import Snapshot
 from .ties import TieBreaking
 from .trees import constant, rebuild
-from .weights import Weights
 from .widening import InFloat64
 
 
@@ -47,10 +48,14 @@ class Kernel:
         self.weights = Weights(self.fresh, shapes, plan.get("initial_weights") if plan else None)
         self.usual = self.instance = self.instance_of(self.weights.module)
         function = self.instance.function
-        self.plan = (
-            with_destinations(plan, function) if plan else declared_plan(self.args, function)
-        )
-        self.results = Results(self.plan, self.args, self.wide)
+        flat_args = [FlatArg(arg["name"], role(arg)) for arg in self.args]
+        if plan:
+            self.plan = with_destinations(plan, function)
+        else:
+            self.plan = declared_plan(flat_args, function)
+            outputs = [self.args[index]["tensor"] for index in self.plan["results"]]
+            self.plan["layouts"] = [declared_layout(output) for output in outputs]
+        self.results = Results(self.plan, flat_args, self.wide)
         self.ties: contextlib.AbstractContextManager[Any] | None = None
 
     def instance_of(self, function: Any) -> Instance:
@@ -212,61 +217,5 @@ def is_alike(made: Any, given: Any) -> bool:
     )
 
 
-def required_names(function: Any) -> list[str]:
-    parameters = signature_of(function).parameters
-    return [
-        name
-        for name in parameter_names(function)
-        if parameters[name].default is parameters[name].empty
-    ]
-
-
-def with_destinations(plan: Json, function: Any) -> Json:
-    """A function that needs as many more arguments as there are outputs is given those to write into."""
-    outputs = [place for place in plan["results"] if place is not None]
-    if (
-        not outputs
-        or plan["kwargs"]
-        or len(required_names(function)) != len(plan["args"]) + len(outputs)
-    ):
-        return plan
-    return {
-        **plan,
-        "args": [*plan["args"], *({"leaf": place} for place in outputs)],
-        "results": [],
-        "returns": None,
-    }
-
-
-def declared_plan(args: list[Json], function: Any) -> Json:
-    """How to call a function on arguments that a task lists flat: by name if it knows them so, or else in order."""
-    places = {arg["name"]: place for place, arg in enumerate(args)}
-    inputs = [place for place, arg in enumerate(args) if role(arg) not in ("out", "workspace")]
-    required, named = (
-        required_names(function),
-        [name for name in parameter_names(function) if name in places],
-    )
-    if (
-        required
-        and named == parameter_names(function)[: len(named)]
-        and set(required) <= set(named)
-    ):
-        passed = [places[name] for name in named]
-    elif len(required) == len(args):
-        passed = list(range(len(args)))
-    else:
-        passed = inputs
-    results = [
-        place for place, arg in enumerate(args) if role(arg) == "out" and place not in passed
-    ]
-    outputs = [args[place]["tensor"] for place in results]
-    layouts = [
-        layout_of(torch.empty_strided(one["shape"], one["strides"], device="meta"))
-        for one in outputs
-    ]
-    return {
-        "args": [{"leaf": place} for place in passed],
-        "kwargs": {},
-        "results": results,
-        "layouts": layouts,
-    }
+def declared_layout(tensor: Json) -> str | None:
+    return layout_of(torch.empty_strided(tensor["shape"], tensor["strides"], device="meta"))

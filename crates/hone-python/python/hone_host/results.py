@@ -10,8 +10,10 @@ import torch
 from .channel import Json
 from .describing import as_bytes
 from .faults import Wrong
-from .returns import Mismatch, fields_of, layout_of, outline_of, results_in
-from .trees import rebuild, tensors_in
+from .shared.calls import FlatArg, listed_results
+from .shared.returns import Mismatch, layout_of
+from .shared.tensors import tensors_in
+from .trees import rebuild
 
 # A kernel could replace `Tensor.copy_` with its real work, which would then run after the clock has stopped.
 COPY = torch._C.TensorBase.copy_
@@ -26,8 +28,10 @@ class Unrounded:
 
 
 class Results:
-    def __init__(self, plan: Json, args: list[Json], wide: bool) -> None:
-        self.args, self.wide = args, wide
+    def __init__(self, plan: Json, args: list[FlatArg], wide: bool) -> None:
+        self.plan = plan
+        self.args = args
+        self.wide = wide
         # The argument that each result is copied to. One that the reference updates in place has none.
         self.places: list[int | None] = plan["results"]
         self.layouts: list[str | None] = plan.get("layouts") or [None] * len(self.places)
@@ -42,36 +46,9 @@ class Results:
         if not self.places:
             return []
         try:
-            if self.outline is None:
-                return self.without_outline(returned, values)
-            return results_in(returned, self.outline)
+            return listed_results(self.plan, returned, self.args, values)
         except (Mismatch, TypeError) as mismatch:
             raise Wrong(str(mismatch)) from None
-
-    def without_outline(self, returned: Any, values: list[Any]) -> list[Any]:
-        """Where a task only lists its outputs, they are returned in order or by name."""
-        names = [self.args[place]["name"] for place in self.places if place is not None]
-        fields = fields_of(returned)
-        if fields is not None and fields.keys() == set(names):
-            returned = [fields[name] for name in names]
-        results = results_in(returned, outline_of(returned))
-        if len(results) == len(self.places):
-            return results
-        # It may also hand back, or keep to itself, the arguments that it updated in place.
-        pairs = zip(values, self.args, strict=True)
-        updated = {
-            value.data_ptr() for value, arg in pairs if arg.get("tensor", {}).get("role") == "inout"
-        }
-        results = [
-            one
-            for one in results
-            if not isinstance(one, torch.Tensor) or one.data_ptr() not in updated
-        ]
-        if len(results) != len(names):
-            raise Wrong(
-                f"the kernel returned {len(results)} new tensors, and should return {len(names)}"
-            )
-        return [None if place is None else results.pop(0) for place in self.places]
 
     def collect(self, returned: Any, values: list[Any]) -> str | None:
         """Copies the results, and poisons the originals, which may be used again. Returns a fault of their layout."""
@@ -84,7 +61,7 @@ class Results:
                 if self.outline is not None and not self.wide:
                     self.check_updated(result, rebuild(self.views[nth], values))
                 continue
-            name = self.args[place]["name"]
+            name = self.args[place].name
             if not isinstance(result, torch.Tensor):
                 result = self.number_as_tensor(result, values[place], name)
             self.check(result, values[place], name)

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .pinning import autotuner_name, pin_autotuner
+from .shared.autotune import autotuner_name, pin_autotuner
 
 
 class Overlay(importlib.abc.MetaPathFinder):

@@ -4,7 +4,7 @@ import base64
 import math
 import pickle
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 
 from .channel import Json
 from .memory import span
+from .shared.tensors import tensors_in
 
 # Numbers nested deeper are settings rather than arguments, and stay in the plan.
 DEEPEST_SCALAR = 2
@@ -21,14 +22,6 @@ DEEPEST_SCALAR = 2
 class Leaf:
     name: str
     value: torch.Tensor | int | float
-
-
-def tensors_in(tree: Any) -> Iterator[torch.Tensor]:
-    if isinstance(tree, torch.Tensor):
-        yield tree
-    elif isinstance(tree, list | tuple | dict):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from tensors_in(item)
 
 
 def bounds(tensor: torch.Tensor) -> tuple[int, int]:

@@ -171,7 +171,7 @@ impl Args {
             (lane.take_share(settings.budget), lane.placement.clone());
         settings.in_place = self
             .in_place
-            .then(|| hone_agent::checkout(&task, &settings))
+            .then(|| hone_export::in_place::checkout(&task, settings.language))
             .transpose()?;
         let (wishes, progress) = (
             Wishes {

@@ -1,14 +1,12 @@
-use std::fs::Permissions;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+//! `hone solution`: writes a run's best kernel in its benchmark's own format.
 
-use hone_core::{Error, Result};
-use hone_judge::job::Audit;
+use std::path::PathBuf;
+
+use hone_core::Result;
+use hone_export::save::{self, IfExists};
 use serde_json::json;
 
 use super::Status;
-use super::export::unwritten;
 use crate::options::Globals;
 use crate::output;
 
@@ -33,77 +31,40 @@ pub struct Args {
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let home = globals.home()?;
     let ledger = home.ledger(&args.run)?;
-    let (Some(best), Some((environment, _))) = (
-        ledger.optimizations()?.pop(),
-        ledger.environment::<Audit>()?,
-    ) else {
-        return Err(
-            Error::input("nothing in this run was confirmed faster than the baseline")
-                .hint("`hone ledger attempts` shows what was tried"),
-        );
-    };
-    let (task, kernel) = (
-        ledger.task()?,
-        home.version(&ledger, best.attempt)?.candidate,
-    );
-    let author = format!("hone ({})", best.proposer);
-    let solution = hone_export::solution::write(
-        &task,
-        (&kernel, ledger.pins(best.attempt)?.as_ref()),
-        &environment.device,
-        &author,
-        !args.unguarded,
-    )?;
+    let best = hone_export::best_solution(&home, &ledger, !args.unguarded)?;
+    let solution = best.solution;
     let path = args
         .output
         .clone()
         .unwrap_or_else(|| solution.file_name.into());
-    write(&path, &solution.text, args.force).map_err(|error| {
-        unwritten(
-            &error,
-            &path,
-            "name another file with `-o`, or write over it with `--force`",
-        )
-    })?;
-    let format = task.script.map(|script| script.format);
-    let report = json!({
-        "file": path.display().to_string(), "format": format, "commit": best.commit, "objections": solution.objections,
+    let if_exists = if args.force {
+        IfExists::Replace
+    } else {
+        IfExists::Refuse
+    };
+    save::file(&path, &solution.text, if_exists)?;
+
+    let document = json!({
+        "file": path.display().to_string(),
+        "format": best.format,
+        "commit": best.commit,
+        "objections": solution.objections,
     });
     let mut notes = solution.objections;
-    if !notes.is_empty() && kernel.is_python() && !args.unguarded {
+    if !notes.is_empty() && best.has_optional_guard {
         notes.push(
             "where that is in the guard, `--unguarded` writes the kernel alone, with no fallback \
              to the reference"
                 .into(),
         );
     }
-    output::result(globals, &report, || {
+    output::result(globals, &document, || {
+        let path = output::typed(&path);
         format!(
-            "wrote {}, from attempt {}\n{}",
-            output::typed(&path),
+            "wrote {path}, from attempt {}\n{}",
             best.attempt,
             output::notes(&notes)
         )
     })?;
     Ok(Status::Done)
-}
-
-/// A failure leaves no part of the file, and what was there stays.
-fn write(path: &Path, text: &str, may_replace: bool) -> std::io::Result<()> {
-    // A pipe or a terminal cannot be replaced.
-    if may_replace && path.metadata().is_ok_and(|found| !found.is_file()) {
-        return std::fs::write(path, text);
-    }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let mut builder = tempfile::Builder::new();
-    let mut file = builder
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(&path))?;
-    file.write_all(text.as_bytes())?;
-    let kept = if may_replace {
-        file.persist(&path)
-    } else {
-        file.persist_noclobber(&path)
-    };
-    kept.map(drop).map_err(|failed| failed.error)
 }

@@ -264,7 +264,15 @@ fn cuda_is_written_as_each_service_accepts_it() {
     let mut write = |format, header: &str| {
         task.script.as_mut().unwrap().format = format;
         let kernel = hone_core::Candidate::single("kernel.cu", doubling(CUDA, header));
-        hone_export::solution::write(&task, (&kernel, None), &device, "", true).unwrap()
+        let request = hone_export::SolutionRequest {
+            task: &task,
+            kernel: &kernel,
+            pins: None,
+            device: &device,
+            author: "",
+            is_guarded: true,
+        };
+        hone_export::write_solution(&request).unwrap()
     };
     let primitives =
         "// hone: dependent = 1\n#include <hone/launch.cuh>\n#include <hone/reduce.cuh>";

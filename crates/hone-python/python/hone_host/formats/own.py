@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..channel import Json
-from ..modules import WEIGHT_SEED
+from ..shared.modules import WEIGHT_SEED
 from .base import Format, Inputs
 
 

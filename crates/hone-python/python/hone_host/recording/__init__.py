@@ -16,10 +16,12 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 
 from ..channel import Json
-from ..describing import as_bytes, parameter_names
-from ..modules import applying, state_of
+from ..describing import as_bytes
+from ..shared.calls import parameters_of, positional_names
+from ..shared.modules import as_plain_function
+from ..shared.tensors import state_of, tensors_in
 from ..tracing import Afterwards, Named
-from ..trees import storage_of, tensors_in
+from ..trees import storage_of
 from . import replay
 from .capture import MAX_TOTAL_BYTES, Capture, indented, literal, too_much
 from .instances import Instance
@@ -54,7 +56,7 @@ class Recorder:
             self.remember(copy, self.instances[id(original)].copied())
 
     def note_apply(self, kind: Any, args: Named, kwargs: dict[str, Any]) -> Afterwards | None:
-        names = parameter_names(applying(kind))[: len(args)]
+        names = positional_names(parameters_of(as_plain_function(kind)))[: len(args)]
         names += [f"arg{place}" for place in range(len(names), len(args))]
         return self.note_call(
             [(name, value) for name, (_, value) in zip(names, args, strict=True)], kwargs

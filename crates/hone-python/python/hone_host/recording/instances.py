@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..describing import as_bytes
-from ..modules import state_of
+from ..shared.tensors import state_of
 from ..tracing import Named
 from .capture import Capture, is_plain
 

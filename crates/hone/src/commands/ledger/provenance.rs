@@ -1,8 +1,8 @@
 //! `hone ledger sources` and `hone ledger lineage`.
 
-use hone_agent::research::provenance::{self, Debt, Outcome};
 use hone_core::{Result, text};
 use hone_ledger::Ledger;
+use hone_ledger::provenance::{self, LineageEntry, SourceOutcome};
 
 use super::Printer;
 use crate::output;
@@ -13,7 +13,7 @@ fn cell(text: Option<&String>) -> String {
 
 pub fn sources(printer: &Printer, ledger: &Ledger) -> Result<()> {
     let (outcomes, expansions) = (provenance::outcomes(ledger)?, ledger.expansions()?);
-    let row = |Outcome { source, result, .. }: &Outcome| {
+    let row = |SourceOutcome { source, result, .. }: &SourceOutcome| {
         [
             source
                 .expansion
@@ -55,45 +55,50 @@ pub fn sources(printer: &Printer, ledger: &Ledger) -> Result<()> {
 }
 
 pub fn lineage(printer: &Printer, ledger: &Ledger) -> Result<()> {
-    let debts = provenance::lineage(ledger)?;
-    let row = |debt: &Debt| {
-        let origin = text::join([&debt.path, &debt.repository].into_iter().flatten(), " in ");
+    let entries = provenance::lineage(ledger)?;
+    let row = |entry: &LineageEntry| {
+        let origin = text::join(
+            [&entry.path, &entry.repository].into_iter().flatten(),
+            " in ",
+        );
         [
-            debt.attempt
+            entry
+                .attempt
                 .map_or("baseline".into(), |number| number.to_string()),
-            if debt.in_best { "yes" } else { "no" }.into(),
-            debt.key.clone().unwrap_or(if origin.is_empty() {
+            if entry.in_best { "yes" } else { "no" }.into(),
+            entry.key.clone().unwrap_or(if origin.is_empty() {
                 "the task".into()
             } else {
                 origin
             }),
-            cell(debt.source_commit.as_ref()),
-            if debt.copied {
-                format!("code: {}", cell(debt.delta.as_ref()))
+            cell(entry.source_commit.as_ref()),
+            if entry.copied {
+                format!("code: {}", cell(entry.delta.as_ref()))
             } else {
                 "the idea".into()
             },
-            debt.licence.clone().unwrap_or_else(|| "unknown".into()),
-            debt.may_ship
+            entry.licence.clone().unwrap_or_else(|| "unknown".into()),
+            entry
+                .may_ship
                 .map_or("if it is yours", |may| if may { "yes" } else { "no" })
                 .into(),
         ]
     };
-    let owed = debts
+    let owed = entries
         .iter()
-        .filter(|debt| debt.in_best && debt.copied)
-        .filter_map(|debt| {
-            let notice = debt
+        .filter(|entry| entry.in_best && entry.copied)
+        .filter_map(|entry| {
+            let notice = entry
                 .notice
                 .as_deref()
                 .unwrap_or("its repository's copyright notice");
             Some(format!(
                 "for {}, ship the text of {} and: {notice}",
-                debt.key.as_ref()?,
-                debt.licence.as_ref()?
+                entry.key.as_ref()?,
+                entry.licence.as_ref()?
             ))
         });
-    printer.list(&debts, || match debts.is_empty() {
+    printer.list(&entries, || match entries.is_empty() {
         true => "This run began from nothing, and cites no source.".into(),
         false => {
             let header = [
@@ -105,7 +110,7 @@ pub fn lineage(printer: &Printer, ledger: &Ledger) -> Result<()> {
                 "licence",
                 "may ship",
             ];
-            output::table(&header, debts.iter().map(row)) + &output::notes(&Vec::from_iter(owed))
+            output::table(&header, entries.iter().map(row)) + &output::notes(&Vec::from_iter(owed))
         }
     })
 }

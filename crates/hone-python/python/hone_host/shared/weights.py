@@ -1,10 +1,9 @@
-"""Giving a module the reference's weights, whatever it calls them and however it packs them.
+"""Gives a module the reference's weights, however it names or packs them.
 
-A kernel may concatenate, transpose or fold its weights as it is built, and then holds no tensor that could be swapped
-for the reference's. But it is built from the same seed, so each of the reference's initial weights turns up during its
-construction. Building it again, and overwriting each as it turns up, makes all that is derived from it follow.
-
-Exported packages carry this file, so it imports nothing of the host.
+A kernel's constructor may concatenate, transpose or fold its weights, and then the module holds no
+tensor that could be swapped for the reference's. But it is built from the same seed, so each of
+the reference's initial weights appears at some step of its construction. To give it other weights,
+it is built again with each one overwritten at that step, and all that is derived from it follows.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,10 +14,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-# So many leading values tell random weights apart. Equal ones, such as a norm's ones, are told apart by their order.
+from .tensors import state_of
+
+# A weight is recognized by this many leading values. Weights that are equal, such as the ones of
+# two norms, are told apart by the order in which they are made.
 LEADING_VALUES = 16
 COPIES = {"_to_copy", "clone", "lift_fresh_copy"}
-# These take no more than a shape from their first argument.
+# Operators that do not read the values of their first argument.
 OVERWRITES = {
     "copy_",
     "fill_",
@@ -32,15 +34,8 @@ OVERWRITES = {
 }
 
 
-def state_of(module: Any) -> dict[str, torch.Tensor]:
-    if not isinstance(module, torch.nn.Module):
-        return {}
-    named = [*module.named_parameters(), *module.named_buffers()]
-    return {name.replace("_orig_mod.", ""): tensor for name, tensor in named}
-
-
 def initial_weights(make: Callable[[], Any], module: Any) -> list[dict[str, Any]]:
-    """As JSON, how to recognise each weight of the `module` that `make` built, in the order in which it makes them."""
+    """A JSON fingerprint of each weight of the `module` that `make` built, in order of creation."""
     initial = [
         {
             "name": name,
@@ -54,9 +49,9 @@ def initial_weights(make: Callable[[], Any], module: Any) -> list[dict[str, Any]
     ]
     if len({(weight["elements"], weight["leading"]) for weight in initial}) == len(initial):
         return initial
-    with Construction(initial) as construction:
+    with ConstructionTrace(initial) as trace:
         state = state_of(make())
-    steps = {name: construction.step_that_made(tensor) or 0 for name, tensor in state.items()}
+    steps = {name: trace.step_that_made(tensor) or 0 for name, tensor in state.items()}
     return sorted(initial, key=lambda weight: steps[weight["name"]])
 
 
@@ -81,7 +76,7 @@ class Origin:
 
 
 @dataclass
-class Sighting:
+class Match:
     """A tensor that looks like one of the initial weights `names`."""
 
     names: list[str]
@@ -89,8 +84,11 @@ class Sighting:
 
 
 @dataclass(eq=False)
-class Construction(TorchDispatchMode):
-    """Follows the operators that build a module. Each is a step, and two constructions number theirs alike."""
+class ConstructionTrace(TorchDispatchMode):
+    """Records the operators that build a module. Each is a step, numbered alike in every build.
+
+    The tensor that a step in `replacements` makes is overwritten with the given values.
+    """
 
     initial: list[dict[str, Any]]
     replacements: Mapping[int, torch.Tensor] = field(default_factory=dict)
@@ -99,21 +97,18 @@ class Construction(TorchDispatchMode):
         super().__init__()
         self.steps = 0
         self.origins: dict[int, Origin] = {}
-        self.sightings: dict[int, Sighting] = {}
+        self.matches: dict[int, Match] = {}
         # The steps whose tensors something was computed from.
         self.used: set[int] = set()
 
     def step_that_made(self, tensor: torch.Tensor) -> int | None:
-        """None for a transpose or a slice of what was made."""
+        """The step that made this initial weight. It is None for a transpose or a slice of one."""
         origin = self.origins.get(storage_of(tensor))
         if origin is None or origin.tensor.numel() != tensor.numel():
             return None
         is_same = (origin.tensor.shape, origin.tensor.stride()) == (tensor.shape, tensor.stride())
-        return (
-            origin.step
-            if is_same or (origin.tensor.is_contiguous() and tensor.is_contiguous())
-            else None
-        )
+        is_reshaped = origin.tensor.is_contiguous() and tensor.is_contiguous()
+        return origin.step if is_same or is_reshaped else None
 
     def sources_of(self, tensor: torch.Tensor) -> frozenset[int]:
         origin = self.origins.get(storage_of(tensor))
@@ -140,7 +135,7 @@ class Construction(TorchDispatchMode):
         self.used |= sources
         for tensor in strided_tensors(result):
             if tensor is result and self.is_whole(tensor, tensor.shape):
-                self.note(tensor, sources)
+                self.record(tensor, sources)
             else:
                 # A part is written, as when weights are copied into a larger one.
                 self.origins[storage_of(tensor)] = Origin(
@@ -155,21 +150,21 @@ class Construction(TorchDispatchMode):
             and tensor.untyped_storage().nbytes() == tensor.numel() * tensor.element_size()
         )
 
-    def note(self, tensor: torch.Tensor, sources: frozenset[int]) -> None:
+    def record(self, tensor: torch.Tensor, sources: frozenset[int]) -> None:
         names = [weight["name"] for weight in self.initial if looks_like(tensor, weight)]
         before = self.origins.get(storage_of(tensor))
-        if before is not None and before.step in self.sightings:
-            # It was not the weight yet: it is filled again, or clamped as the last step of its draw.
-            is_finished_now = names == self.sightings[
-                before.step
-            ].names and sources == self.sources_of(tensor)
+        if before is not None and before.step in self.matches:
+            # The earlier match was premature if the tensor is filled again, or is clamped to
+            # finish its draw.
+            has_same_names = names == self.matches[before.step].names
+            is_finished_now = has_same_names and sources == self.sources_of(tensor)
             if is_finished_now or before.step not in self.used:
-                del self.sightings[before.step]
+                del self.matches[before.step]
                 sources -= {before.step}
         if self.steps in self.replacements:
             tensor.detach().copy_(self.replacements[self.steps].reshape(tensor.shape))
         if names:
-            self.sightings[self.steps] = Sighting(names, is_derived=bool(sources))
+            self.matches[self.steps] = Match(names, is_derived=bool(sources))
         self.origins[storage_of(tensor)] = Origin(tensor, self.steps if names else None, sources)
 
 
@@ -182,13 +177,11 @@ def strided_tensors(tree: Any) -> list[torch.Tensor]:
 
 
 def looks_like(tensor: torch.Tensor, weight: dict[str, Any]) -> bool:
-    """A module may be built in fp32, and packed, before it is cast."""
+    """Compares in the weight's dtype, since a module may be built and packed in fp32 first."""
     dtype = getattr(torch, weight["dtype"])
-    if (
-        tensor.is_meta
-        or tensor.numel() != weight["elements"]
-        or tensor.is_floating_point() != dtype.is_floating_point
-    ):
+    if tensor.is_meta or tensor.numel() != weight["elements"]:
+        return False
+    if tensor.is_floating_point() != dtype.is_floating_point:
         return False
     return bool(leading_values(tensor, dtype) == weight["leading"])
 
@@ -207,27 +200,30 @@ class Weights:
     ) -> None:
         self._make, self._shapes, self._initial = make, shapes, initial or []
         self.module = make()
-        construction = Construction(self._initial)
-        # The second construction is the one that is followed, since the first may do more, such as fill a cache.
+        trace = ConstructionTrace(self._initial)
+        # Even a module whose weights all match by name may have derived something from them, which
+        # only a trace shows. The first build is never traced: it may do more than later ones, such
+        # as fill a cache, and torch.compile gives up on code that it first meets under a trace.
         if self._initial and isinstance(self.module, torch.nn.Module):
-            with construction:
+            with trace:
                 self.module = make()
-        self._step_count = construction.steps
+        self._step_count = trace.steps
         own = state_of(self.module)
-        # The step at which each of the reference's weights is made, and the module's name for those that it keeps.
+        # The step at which each of the reference's weights is made.
         self._steps: dict[str, int] = {}
+        # The module's own name for each of them that it keeps unchanged.
         self._own_names: dict[str, str] = {}
-        self._pair_by_name(own, construction)
-        self._pair_by_values(own, construction)
-        self._pair_in_order(own, construction)
+        self._pair_by_name(own, trace)
+        self._pair_by_values(own, trace)
+        self._pair_in_order(own, trace)
         # A view of a weight is among the others, since it would not follow a swap.
         held = {id(own[name]) for name in self._own_names.values()}
         others = [tensor for tensor in tensors_held_by(self.module) if id(tensor) not in held]
-        used = construction.used.union(*map(construction.sources_of, others))
-        # The weights that something was derived from. If one of them changes, the module must be built again.
+        used = trace.used.union(*map(trace.sources_of, others))
+        # If one of these changes, the module must be built again, since it derives values from it.
         self.folded = {name for name, step in self._steps.items() if step in used}
-        # The weights that it has no counterpart of. It is right only while they keep their initial values.
-        self.unreached = set(shapes) - self.folded - set(self._own_names)
+        # The module has no counterpart of these, so it is right only for their initial values.
+        self.unmatched = set(shapes) - self.folded - set(self._own_names)
 
     def held_by(self, module: Any) -> dict[str, torch.Tensor]:
         """By the reference's names, the tensors that can simply be swapped for its weights."""
@@ -236,11 +232,11 @@ class Weights:
 
     def rebuilt(self, given: Mapping[str, torch.Tensor]) -> Any:
         """A new module, derived from the `given` weights. Those that `held_by` lists are still to be swapped."""
-        with Construction(
+        with ConstructionTrace(
             [], {self._steps[name]: given[name] for name in self.folded}
-        ) as construction:
+        ) as trace:
             module = self._make()
-        if construction.steps != self._step_count:
+        if trace.steps != self._step_count:
             raise RuntimeError(
                 "the module packs its weights, and must then be built the same way every time"
             )
@@ -252,23 +248,21 @@ class Weights:
         if step is not None:
             self._steps[name] = step
 
-    def _pair_by_name(self, own: dict[str, torch.Tensor], construction: Construction) -> None:
+    def _pair_by_name(self, own: dict[str, torch.Tensor], trace: ConstructionTrace) -> None:
         for name, tensor in own.items():
-            step = construction.step_that_made(tensor)
-            is_derived = step is None and construction.sources_of(tensor)
+            step = trace.step_that_made(tensor)
+            is_derived = step is None and trace.sources_of(tensor)
             if list(tensor.shape) == self._shapes.get(name) and not is_derived:
                 self._pair(name, name, step)
 
-    def _pair_by_values(self, own: dict[str, torch.Tensor], construction: Construction) -> None:
-        kept = {construction.step_that_made(tensor): name for name, tensor in own.items()}
+    def _pair_by_values(self, own: dict[str, torch.Tensor], trace: ConstructionTrace) -> None:
+        kept = {trace.step_that_made(tensor): name for name, tensor in own.items()}
         is_parameter = {weight["name"]: weight["is_parameter"] for weight in self._initial}
-        # What is computed from weights may look like another by chance, as a folded bias of zeros does.
-        for step, sighting in sorted(
-            construction.sightings.items(), key=lambda item: item[1].is_derived
-        ):
+        # Derived tensors come last: one may match a weight by chance, as a folded bias of zeros does.
+        for step, match in sorted(trace.matches.items(), key=lambda item: item[1].is_derived):
             names = [
                 name
-                for name in sighting.names
+                for name in match.names
                 if name not in self._steps and name not in self._own_names
             ]
             if not names or step in self._steps.values():
@@ -277,19 +271,19 @@ class Weights:
                 self._pair(names[0], None, step)
                 continue
             tensor = own[kept[step]]
-            alike = [
+            same_kind = [
                 name
                 for name in names
                 if is_parameter[name] == isinstance(tensor, torch.nn.Parameter)
             ]
-            namesakes = [
+            same_name = [
                 name for name in names if name.rpartition(".")[2] == kept[step].rpartition(".")[2]
             ]
-            name = (namesakes or alike or names)[0]
+            name = (same_name or same_kind or names)[0]
             self._pair(name, kept[step] if list(tensor.shape) == self._shapes[name] else None, step)
 
-    def _pair_in_order(self, own: dict[str, torch.Tensor], construction: Construction) -> None:
-        """For weights that were both renamed and drawn otherwise."""
+    def _pair_in_order(self, own: dict[str, torch.Tensor], trace: ConstructionTrace) -> None:
+        """Pairs weights that were both renamed and initialized differently, if all shapes agree."""
         paired = set(self._steps.values())
         names = [
             name for name in self._shapes if name not in self._steps and name not in self._own_names
@@ -297,11 +291,23 @@ class Weights:
         own_names = [
             name
             for name, tensor in own.items()
-            if name not in self._own_names.values() and not construction.sources_of(tensor) & paired
+            if name not in self._own_names.values() and not trace.sources_of(tensor) & paired
         ]
         if [list(own[name].shape) for name in own_names] == [self._shapes[name] for name in names]:
             for name, own_name in zip(names, own_names, strict=True):
-                self._pair(name, own_name, construction.step_that_made(own[own_name]))
+                self._pair(name, own_name, trace.step_that_made(own[own_name]))
+
+
+def load_weights(module: Any, weights: Mapping[str, torch.Tensor]) -> None:
+    """Puts `weights` into a module that is already built, pairing them by name or else in order."""
+    shapes = {name: list(weight.shape) for name, weight in weights.items()}
+    pairing = Weights(lambda: module, shapes, None)
+    if pairing.unmatched:
+        raise ValueError(
+            f"the module does not have all of the loaded weights: {', '.join(weights)}"
+        )
+    for name, tensor in pairing.held_by(module).items():
+        tensor.data = weights[name].to(tensor.device)
 
 
 def tensors_held_by(module: Any) -> list[torch.Tensor]:

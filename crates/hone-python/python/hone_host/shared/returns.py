@@ -1,6 +1,7 @@
-"""What a call returns: an outline of the reference's whole structure, and another's results in the outline's order.
+"""Compares the structure of what a call returns with the reference's.
 
-Exported packages carry this file, so it imports nothing of the host.
+An outline is that structure as JSON. For `(tensor, {"n": 3})` it is
+`{"items": [{"result": "tensor"}, {"fields": {"n": {"result": "int"}}}]}`.
 """
 
 import dataclasses
@@ -17,7 +18,7 @@ class Mismatch(Exception):
 
 
 def outline_of(value: Any) -> Any:
-    """As JSON. Each tensor, number and list of numbers is a result, and anything else must be returned as it is."""
+    """Each tensor, number and list of numbers is a result. Any other leaf is a constant."""
     if isinstance(value, torch.Tensor):
         return {"result": "tensor"}
     if kind := number_kind(value):
@@ -37,15 +38,16 @@ def outline_of(value: Any) -> Any:
 
 
 def results_in(value: Any, outline: Any, where: str = "the result") -> list[Any]:
-    """Keys may come in any order, and a list, a tuple and a named tuple stand for one another."""
+    """The results in `value`, in the outline's order.
+
+    Keys may come in any order, and lists, tuples and named tuples are interchangeable.
+    """
     match outline:
         case {"result": "tensor"}:
             require(isinstance(value, torch.Tensor), where, value, "a tensor")
         case {"result": kind, "list": True}:
-            is_fit = isinstance(value, list | tuple) and all(
-                is_number(item, kind) for item in value
-            )
-            require(is_fit, where, value, f"a list of {kind}s")
+            fits = isinstance(value, list | tuple) and all(is_number(item, kind) for item in value)
+            require(fits, where, value, f"a list of {kind}s")
         case {"result": kind}:
             require(is_number(value, kind), where, value, f"a Python {kind}")
         case {"fields": wanted}:
@@ -62,13 +64,13 @@ def results_in(value: Any, outline: Any, where: str = "the result") -> list[Any]
                 for one in results_in(fields[key], wanted[key], f"`{key}` of {where}")
             ]
         case {"items": wanted}:
-            is_fit = isinstance(value, list | tuple) and len(value) == len(wanted)
-            require(is_fit, where, value, f"a tuple of {len(wanted)}")
+            fits = isinstance(value, list | tuple) and len(value) == len(wanted)
+            require(fits, where, value, f"a tuple of {len(wanted)}")
             pairs = enumerate(zip(value, wanted, strict=True))
             return [
                 one
-                for at, (item, part) in pairs
-                for one in results_in(item, part, f"item {at} of {where}")
+                for index, (item, part) in pairs
+                for one in results_in(item, part, f"item {index} of {where}")
             ]
         case {"constant": text}:
             require(repr(value) == text, where, value, text)
@@ -108,20 +110,16 @@ def described(value: Any) -> str:
         return f"a tuple of {len(value)}"
     if isinstance(value, torch.Tensor):
         return "a tensor"
-    return (
-        repr(value)[:80]
-        if value is None or isinstance(value, str | numbers.Real)
-        else f"a {type(value).__name__}"
-    )
+    if value is None or isinstance(value, str | numbers.Real):
+        return repr(value)[:80]
+    return f"a {type(value).__name__}"
 
 
 def layout_of(tensor: torch.Tensor) -> str | None:
-    """The layouts that callers rely on, as `.view()` does. Any other strides are an accident of how it was computed."""
+    """Callers rely on these layouts, as `.view()` does. Any other strides are incidental."""
     if tensor.is_contiguous():
         return "contiguous"
     channels_last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim())
-    return (
-        "channels-last"
-        if channels_last and tensor.is_contiguous(memory_format=channels_last)
-        else None
-    )
+    if channels_last and tensor.is_contiguous(memory_format=channels_last):
+        return "channels-last"
+    return None

@@ -1,6 +1,7 @@
-"""Torch's switches for TF32. It has three kinds, and if they disagree it refuses to say which holds, even to Inductor.
+"""Sets and restores torch's TF32 switches.
 
-Exported packages carry this file, so it imports nothing of the host.
+Torch has three generations of them. If they disagree, reading one raises an error, even inside
+Inductor, so all are always set together.
 """
 
 import contextlib
@@ -10,7 +11,8 @@ from typing import Any
 
 import torch
 
-# Each overrides those that it is within, unless it is "none". Before 2.9, torch has none of them.
+# Paths under `torch.backends` that have an `fp32_precision`, from torch 2.9 on. An inner one
+# overrides the outer ones, unless it is "none".
 BACKENDS = (
     "",
     "cuda.matmul",
@@ -56,7 +58,7 @@ def switches() -> tuple[str | None, bool | None, list[str]]:
 
 @contextlib.contextmanager
 def keeping_precision() -> Iterator[None]:
-    """What a kernel switches on as it is imported or built was not judged, and must not reach the rest of a program."""
+    """Undoes what a kernel switches on as it is imported or built, to spare the user's program."""
     before = switches()
     try:
         yield

@@ -1,4 +1,4 @@
-"""Kernels that are `nn.Module`s: building them, and giving them a slot's weights."""
+"""Turns a kernel's entry, which may be a class, a module or a function, into something to call."""
 
 import contextlib
 import copy
@@ -9,14 +9,16 @@ from typing import Any, TypeVar
 
 import torch
 
+from .tensors import state_of
+
 Made = TypeVar("Made")
 
-# The same on every side, so that weights which a module derives from its own as it is built agree too.
+# The reference and every kernel are built from this seed, so they start with the same weights.
 WEIGHT_SEED = 0
 
 
 def seeded(make: Callable[[], Made], device: str, seed: int) -> Made:
-    """Makes tensors on the device where it can: drawing gigabytes on the CPU takes seconds."""
+    """Tries `device` as the default first, since drawing gigabytes on the CPU takes seconds."""
     try:
         torch.manual_seed(seed)
         with torch.device(device):
@@ -31,11 +33,12 @@ def seeded(make: Callable[[], Made], device: str, seed: int) -> Made:
 def instantiate(entry: Any, init: Any, device: str) -> Any:
     """A class becomes an instance, and an instance is copied.
 
-    `init` holds the constructor's arguments, its keywords, and perhaps the `call_settings` of an `inputs.py`.
+    `init` holds the constructor's arguments, then its keywords, and optionally the `call_settings`
+    of the task's `inputs.py`.
     """
     settings = init[2] if len(init) > 2 else {}
     if isinstance(entry, type) and issubclass(entry, torch.autograd.Function):
-        entry = applying(entry)
+        entry = as_plain_function(entry)
     elif isinstance(entry, type):
         kind = entry
         with default_dtype(settings.get("built_in")):
@@ -55,12 +58,12 @@ def instantiate(entry: Any, init: Any, device: str) -> Any:
     if not settings.keys() & {"autocast", "default_dtype"}:
         return entry
     if not isinstance(entry, torch.nn.Module):
-        return InContext(entry, settings, device)
-    entry.forward = InContext(entry.forward, settings, device)
+        return WithCallSettings(entry, settings, device)
+    entry.forward = WithCallSettings(entry.forward, settings, device)
     return entry
 
 
-def applying(kind: Any) -> Callable[..., Any]:
+def as_plain_function(kind: Any) -> Callable[..., Any]:
     """An `autograd.Function` as a plain function, with the parameters that its callers see."""
     signature = inspect.signature(kind.forward)
     if kind.setup_context is torch.autograd.Function.setup_context:
@@ -76,7 +79,8 @@ def applying(kind: Any) -> Callable[..., Any]:
 def set_dtypes(
     module: torch.nn.Module, dtype: torch.dtype | None, exceptions: dict[str, torch.dtype]
 ) -> None:
-    # Set aside first, so that a weight which stays in fp32 is not rounded on the way.
+    """Casts the module to `dtype`, except for the weights that `exceptions` names."""
+    # These are copied first, so that a weight which stays in fp32 is never rounded.
     kept = {
         name: tensor.data.to(exceptions[name])
         for name, tensor in state_of(module).items()
@@ -101,8 +105,11 @@ def default_dtype(dtype: torch.dtype | None) -> Iterator[None]:
         torch.set_default_dtype(before)
 
 
-class InContext:
-    """Calls a function under autocast, or with another default dtype. Unlike a closure, it follows a module's copy."""
+class WithCallSettings:
+    """Calls a function under autocast, or with another default dtype.
+
+    It is a class because `copy.deepcopy` of a module would leave a closure bound to the original.
+    """
 
     def __init__(self, function: Callable[..., Any], settings: dict[str, Any], device: str) -> None:
         self.__wrapped__ = function
@@ -114,43 +121,6 @@ class InContext:
         with contextlib.ExitStack() as stack:
             stack.enter_context(default_dtype(self.default_dtype))
             if self.autocast is not None:
-                # Its cache of cast weights cannot be captured in a CUDA graph.
+                # Autocast's cache of cast weights cannot be captured in a CUDA graph.
                 stack.enter_context(torch.autocast(self.device, self.autocast, cache_enabled=False))
             return self.__wrapped__(*args, **kwargs)
-
-
-def load_weights(kernel: Any, weights: dict[str, torch.Tensor]) -> None:
-    values = list(weights.values())
-    pairs = match_state(
-        kernel, {name: (place, list(weights[name].shape)) for place, name in enumerate(weights)}
-    )
-    if len(pairs) < len(weights):
-        raise ValueError(
-            f"the module does not have all of the loaded weights: {', '.join(weights)}"
-        )
-    for weight, place in pairs:
-        weight.data = values[place].to(weight.device)
-
-
-def state_of(kernel: Any) -> dict[str, torch.Tensor]:
-    if not isinstance(kernel, torch.nn.Module):
-        return {}
-    named = [*kernel.named_parameters(), *kernel.named_buffers()]
-    return {name.replace("_orig_mod.", ""): tensor for name, tensor in named}
-
-
-def match_state(
-    kernel: Any, wanted: dict[str, tuple[int, list[int]]]
-) -> list[tuple[torch.Tensor, int]]:
-    """Pairs the kernel's weights with arguments, given by name as their place and shape.
-
-    Names decide. The rest are paired in order if their shapes agree, and otherwise keep their seeded values.
-    """
-    own = state_of(kernel)
-    named = [name for name in wanted if name in own and list(own[name].shape) == wanted[name][1]]
-    own_rest = [tensor for name, tensor in own.items() if name not in named]
-    wanted_rest = [pair for name, pair in wanted.items() if name not in named]
-    pairs = [(own[name], wanted[name][0]) for name in named]
-    if [list(tensor.shape) for tensor in own_rest] == [shape for _, shape in wanted_rest]:
-        pairs += [(tensor, place) for tensor, (place, _) in zip(own_rest, wanted_rest, strict=True)]
-    return pairs

@@ -1,0 +1,15 @@
+//! The refusals that several formats share.
+
+use std::fmt::Display;
+
+use hone_core::Error;
+
+pub fn nothing_confirmed() -> Error {
+    Error::input("nothing in this run was confirmed faster than the baseline")
+        .hint("`hone ledger attempts` shows what was tried")
+}
+
+/// The kernel is good, but this format cannot hold it.
+pub fn unexportable(why: impl Display) -> Error {
+    Error::input(why).hint("the best kernel is in the run's repository, as it is")
+}

@@ -1,0 +1,96 @@
+//! `samples.json`, from which the package's tests and benchmark make their inputs.
+
+use hone_core::Task;
+use hone_core::task::{Arg, ArgKind, Script, Values, Workload};
+use serde_json::{Value, json};
+
+use super::spec::PackageSpec;
+use crate::runtime::format_id;
+
+pub fn json(spec: &PackageSpec) -> String {
+    let mut input_function = None;
+    let mut reference = None;
+    if let Some(script) = &spec.task.script {
+        if let Some((file, symbol)) = input_function_of(script) {
+            input_function =
+                Some(json!({ "file": file, "symbol": symbol, "format": script.format }));
+        }
+        let provider = &script.provider;
+        reference = Some(json!({ "file": provider.code.main, "symbol": provider.symbol }));
+    }
+    let mut workloads = Vec::new();
+    for (index, workload) in spec.task.workloads.iter().enumerate() {
+        let mut sample = sample(spec, workload);
+        let race = spec.run.race.workloads.get(index);
+        sample["speedup"] = json!(race.map(|race| race.ratio.speedup));
+        // Only an input function needs the case, and a trace's case names files of this machine.
+        let scripted = workload
+            .scripted
+            .as_ref()
+            .filter(|_| input_function.is_some());
+        sample["case"] = json!(scripted.map(|scripted| &scripted.case));
+        workloads.push(sample);
+    }
+    let samples = json!({
+        "module": spec.module,
+        "function": spec.function,
+        "maker": input_function,
+        "reference": reference,
+        "workloads": workloads,
+    });
+    format!("{samples:#}\n")
+}
+
+/// The file and name of the task's own function that makes inputs, if `samples.py` can call it.
+fn input_function_of(script: &Script) -> Option<(&str, &str)> {
+    let main = &script.provider.code.main;
+    match format_id(script).as_str() {
+        "hone" => Some((
+            script.settings["file"].as_str()?,
+            script.settings["symbol"].as_str()?,
+        )),
+        "kernelbench" => Some((main, "get_inputs")),
+        "gpu_mode" => Some((main, "generate_input")),
+        _ => None,
+    }
+}
+
+fn sample(spec: &PackageSpec, workload: &Workload) -> Value {
+    let is_this = |other: &&Workload| std::ptr::eq(*other, workload);
+    let signature = spec
+        .signatures
+        .iter()
+        .position(|signature| signature.workloads.iter().any(is_this))
+        .expect("every workload has a signature");
+    let sizes = spec.signatures[signature]
+        .explicit_sizes()
+        .map(|name| workload.sizes[name]);
+    json!({
+        "name": workload.name,
+        "signature": signature,
+        "roundoff": workload.precision.unit_roundoff(),
+        "sizes": Value::from_iter(sizes),
+        "args": Value::from_iter(workload.args.iter().map(|arg| sample_arg(spec.task, arg))),
+    })
+}
+
+fn sample_arg(task: &Task, arg: &Arg) -> Value {
+    let tensor = match &arg.kind {
+        ArgKind::Scalar(value) => return json!({ "value": value }),
+        ArgKind::Tensor(tensor) => tensor,
+    };
+    let values = match &tensor.values {
+        // A data file is identified by its path on this machine, which is left out.
+        Some(Values::Data(_)) => json!("file"),
+        values => json!(values),
+    };
+    let is_compared = tensor.role.is_compared() && !task.leaves_to_checker(arg);
+    json!({
+        "dtype": arg.dtype.torch_name(),
+        "shape": tensor.shape,
+        "strides": tensor.strides,
+        "values": values,
+        "fixed": tensor.fixed,
+        "valid": is_compared.then_some(&tensor.valid),
+    })
+}

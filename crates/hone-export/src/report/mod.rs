@@ -1,0 +1,8 @@
+//! The parts of an export that are for people to read.
+
+mod check_command;
+pub mod evidence;
+mod notice;
+pub mod pull_request;
+pub mod readme;
+mod results;
