@@ -54,6 +54,8 @@ def serve_alone() -> None:
 
 
 def warm_up() -> dict[str, str]:
+    # Importing makes many objects and almost no garbage, so collections would only slow it.
+    gc.disable()
     with bytecode.kept():
         import torch
 
@@ -62,15 +64,17 @@ def warm_up() -> dict[str, str]:
                 importlib.import_module(module)
     bytecode.compile_late_imports()
     importlib.import_module(f"{__package__}.worker")
-    with contextlib.suppress(Exception):
-        # Triton hashes its own library, once a process, to name its cache entries.
-        importlib.import_module("triton.runtime.cache").triton_key()
+    if not os.environ.get("TRITON_INTERPRET"):
+        with contextlib.suppress(Exception):
+            # Triton's compiler hashes its own library, once a process, to name its cache entries.
+            importlib.import_module("triton.runtime.cache").triton_key()
     versions = {"python": sys.version.split()[0], "torch": str(torch.__version__)}
     for package in VERSIONED:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     # Otherwise each worker's first collection touches, and so copies, every page of the parent's objects.
     gc.freeze()
+    gc.enable()
     return versions
 
 
