@@ -6,9 +6,9 @@ use crate::support::{CUDA, Output, Running, assert_holds, assert_verdict, until}
 tests! {
     dynamic_shared_memory_and_clusters_are_launched: Gpu,
     launchers_run_in_a_graph_if_they_can: Gpu,
-    a_busy_gpu_gives_no_verdict: Gpu,
-    a_full_gpu_gives_no_verdict: Gpu & Torch,
-    a_workspace_with_no_room_gives_no_verdict: Gpu & Torch,
+    a_busy_gpu_gives_no_verdict: WholeGpu,
+    a_full_gpu_gives_no_verdict: WholeGpu & Torch,
+    a_workspace_with_no_room_gives_no_verdict: WholeGpu & Torch,
 }
 
 fn dynamic_shared_memory_and_clusters_are_launched() {

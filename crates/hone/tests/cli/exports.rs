@@ -10,11 +10,11 @@ use crate::support::server::{Line, Server};
 use crate::support::{CPU, CUDA, Output, Place, Target, assert_holds, assert_verdict, column};
 
 tests! {
-    winners_on_different_workloads_are_dispatched(each target),
+    winners_on_different_workloads_are_dispatched(each target): QuietGpu,
     a_dispatcher_is_reviewed_and_owes_what_its_kernels_do,
     a_dispatcher_is_checked_at_its_borders,
-    an_exported_kernel_installs_and_passes_its_own_tests(each target): Torch,
-    an_exported_triton_kernel_updates_its_arguments(each target): Torch,
+    an_exported_kernel_installs_and_passes_its_own_tests(each target): Torch & QuietGpu,
+    an_exported_triton_kernel_updates_its_arguments(each target): Torch & QuietGpu,
     a_modules_weights_are_arguments_of_its_op: Torch,
     c_users_get_a_library_and_the_checkout_a_patch,
     a_cuda_library_builds: CudaTools,

@@ -4,30 +4,25 @@
 //! `HONE_REQUIRE` names that component. Fixtures are in the source, so the test program can be
 //! carried to a GPU machine that has no Rust, beside a copy of `hone`.
 
+mod runner;
 mod support;
-
-use libtest_mimic::{Arguments, Trial};
-
-use crate::support::Need;
 
 /// Lists a module's tests. `name: A & B` needs those components, and `name(each target)` runs once
 /// on the CPU and once on the GPU.
 macro_rules! tests {
     ($($name:ident $((each $target:ident))? $(: $($need:ident)&+)?),* $(,)?) => {
-        pub fn all() -> Vec<libtest_mimic::Trial> {
-            [$(tests!(@trials $name $(each $target)? $(: $($need)+)?)),*].into_iter().flatten().collect()
+        pub fn all() -> Vec<crate::runner::Test> {
+            let tests = [$(
+                tests!(@of $name $(each $target)?, &[$($(crate::support::Need::$need),+)?])
+            ),*];
+            tests.into_iter().flatten().collect()
         }
     };
-    (@trials $name:ident each target $(: $($need:ident)+)?) => {{
-        let needs = [$($(crate::support::Need::$need,)+)? crate::support::Need::Gpu];
-        let (cpu, cuda) = (concat!(stringify!($name), "::cpu"), concat!(stringify!($name), "::cuda"));
-        vec![
-            crate::trial(module_path!(), cpu, &needs[..needs.len() - 1], || $name(crate::support::CPU)),
-            crate::trial(module_path!(), cuda, &needs, || $name(crate::support::CUDA)),
-        ]
-    }};
-    (@trials $name:ident $(: $($need:ident)+)?) => {
-        vec![crate::trial(module_path!(), stringify!($name), &[$($(crate::support::Need::$need),+)?], $name)]
+    (@of $name:ident each target, $needs:expr) => {
+        crate::runner::Test::on_each_target(module_path!(), stringify!($name), $needs, $name)
+    };
+    (@of $name:ident, $needs:expr) => {
+        vec![crate::runner::Test::new(module_path!(), stringify!($name), $needs, $name)]
     };
 }
 
@@ -37,6 +32,7 @@ mod bundles;
 mod calibration;
 mod clusters;
 mod confinement;
+mod corpus;
 mod crashes;
 mod cuda;
 mod edits;
@@ -71,26 +67,6 @@ mod trust;
 mod tuning;
 mod verdicts;
 
-fn trial(module: &str, name: &str, needs: &[Need], test: fn()) -> Trial {
-    let name = format!("{}::{name}", module.trim_start_matches("cli::"));
-    // One that may be missing excuses the test, whatever else it needs.
-    match needs
-        .iter()
-        .copied()
-        .filter(|need| !need.is_met())
-        .min_by_key(|need| need.is_required())
-    {
-        Some(missing) => Trial::test(name, move || {
-            Err(format!("{} is missing", missing.name()).into())
-        })
-        .with_ignored_flag(!missing.is_required()),
-        None => Trial::test(name, move || {
-            test();
-            Ok(())
-        }),
-    }
-}
-
 fn main() -> std::process::ExitCode {
     let modules = [
         budgets::all,
@@ -99,17 +75,18 @@ fn main() -> std::process::ExitCode {
         calibration::all,
         clusters::all,
         confinement::all,
+        corpus::all,
         crashes::all,
         cuda::all,
-        ledgers::all,
-        limits::all,
-        models::all,
         edits::all,
         exports::all,
         formats::all,
         init::all,
         knowledge::all,
         languages::all,
+        ledgers::all,
+        limits::all,
+        models::all,
         other_gpus::all,
         outside::all,
         patches::all,
@@ -133,9 +110,5 @@ fn main() -> std::process::ExitCode {
         tuning::all,
         verdicts::all,
     ];
-    libtest_mimic::run(
-        &Arguments::from_args(),
-        modules.iter().flat_map(|all| all()).collect(),
-    )
-    .exit_code()
+    runner::run(modules.iter().flat_map(|all| all()).collect())
 }

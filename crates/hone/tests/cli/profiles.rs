@@ -6,13 +6,13 @@ use crate::support::kernels::{self, each};
 use crate::support::{CPU, CUDA, Place, assert_holds};
 
 tests! {
-    each_planted_bottleneck_is_named_on_cuda: Gpu & Counters,
-    without_counters_the_code_and_the_launch_are_read_on_cuda: Gpu,
-    a_triton_kernel_is_profiled_on_cuda: Gpu & Torch & Counters,
+    each_planted_bottleneck_is_named_on_cuda: QuietGpu & Counters,
+    without_counters_the_code_and_the_launch_are_read_on_cuda: QuietGpu,
+    a_triton_kernel_is_profiled_on_cuda: QuietGpu & Torch & Counters,
     the_planted_kernels_build: CudaTools,
     scalar_code_is_told_from_vector_code,
     any_workload_can_be_profiled_and_each_is_kept_apart,
-    the_workload_with_most_to_gain_is_profiled_on_cuda: Gpu,
+    the_workload_with_most_to_gain_is_profiled_on_cuda: QuietGpu,
 }
 
 const TASK: &str = r#"baseline = "kernel.EXTENSION"

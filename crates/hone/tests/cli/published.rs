@@ -11,7 +11,7 @@ tests! {
     a_run_opens_from_its_ledger_and_a_git_bundle,
     a_last_race_is_run_again_only_if_it_was_disturbed,
     the_suites_runs_open_without_a_gpu,
-    a_kernel_is_compared_with_each_workloads_best_rival(each target),
+    a_kernel_is_compared_with_each_workloads_best_rival(each target): QuietGpu,
 }
 
 /// Makes a run whose one optimization is `body`, and returns its id.

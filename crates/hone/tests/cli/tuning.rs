@@ -9,12 +9,12 @@ use crate::support::{CPU, CUDA, Output, Place, Target, assert_holds, assert_verd
 
 tests! {
     the_suites_tasks_are_sound(each target): Torch,
-    the_built_in_tasks_get_faster(each target),
+    the_built_in_tasks_get_faster(each target): QuietGpu,
     the_built_in_kernels_are_right_on_odd_sizes(each target),
     settings_that_fail_harm_no_others(each target),
     with_no_knobs_and_no_model_it_says_what_to_do,
     a_folder_of_tasks_is_run_with_fast_p,
-    where_a_copy_is_no_faster_nothing_is_spent: Gpu,
+    where_a_copy_is_no_faster_nothing_is_spent: QuietGpu,
     the_benchmark_measures_verdicts_and_screening,
 }
 

@@ -12,7 +12,7 @@ tests! {
     wrong_kernels_are_told_why(each target),
     a_stray_write_shows_though_it_writes_what_a_stray_read_gave(each target),
     a_stray_read_of_a_workspace_shows(each target),
-    speed_is_called_only_when_it_differs(each target),
+    speed_is_called_only_when_it_differs(each target): QuietGpu,
     a_crash_or_a_hang_is_a_verdict(each target),
     a_family_that_the_baseline_fails_is_dropped_aloud(each target),
     faulty_tasks_are_not_blamed_on_candidates(each target),

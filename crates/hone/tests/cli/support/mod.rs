@@ -1,18 +1,22 @@
-//! A folder to work in, the binary, and what this machine has.
+//! A folder to work in, and the binary.
 
 pub mod cluster;
 pub mod kernels;
+mod needs;
 pub mod server;
+mod sharing;
 pub mod upstream;
 mod wire;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+pub use self::needs::Need;
+pub use self::sharing::Sharing;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Target {
@@ -30,94 +34,26 @@ pub const CUDA: Target = Target {
     extension: "cu",
 };
 
-#[derive(Clone, Copy)]
-pub enum Need {
-    Gpu,
-    /// NVRTC and nvcc, with or without a GPU.
-    CudaTools,
-    /// Nsight Compute.
-    Counters,
-    Cpp,
-    Confinement,
-    /// The active Python, or `HONE_PYTHON`, has torch and Triton.
-    Torch,
-    Rustc,
-    Cutlass,
-    Kittens,
-    /// `HONE_TEST_LLAMA` names a folder with `llama-server` and `model.gguf`.
-    Llama,
-    /// `HONE_TEST_AGENTS` names a folder with `claude`, `codex` and `mcp-inspector`.
-    Agents,
-    /// `HONE_TEST_SDKS` names a Python that has `anthropic` and `openai`.
-    Sdks,
-    Sshd,
-    /// Its daemons and munge, which the tests start for themselves.
-    Slurm,
-    Namespaces,
-    Chromium,
-}
-
-impl Need {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Gpu => "gpu",
-            Self::CudaTools => "cuda-tools",
-            Self::Counters => "profiler",
-            Self::Cpp => "c++",
-            Self::Confinement => "confinement",
-            Self::Llama => "llama",
-            Self::Agents => "agents",
-            Self::Sdks => "sdks",
-            Self::Chromium => "chromium",
-            Self::Sshd => "sshd",
-            Self::Slurm => "slurm",
-            Self::Namespaces => "namespaces",
-            Self::Torch => "torch",
-            Self::Rustc => "rustc",
-            Self::Cutlass => "cutlass",
-            Self::Kittens => "thunderkittens",
-        }
-    }
-
-    pub fn is_met(self) -> bool {
-        static DOCTOR: LazyLock<Value> = LazyLock::new(|| Place::new().json(&["doctor"]));
-        let found = |name: &&str| {
-            DOCTOR["components"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|it| it["name"] == *name && it["found"] == true)
-        };
-        match self {
-            Self::Gpu => ["gpu", "nvrtc", "nvcc"].iter().all(found),
-            Self::CudaTools => ["nvrtc", "nvcc", "c++"].iter().all(found),
-            Self::Counters
-            | Self::Cpp
-            | Self::Confinement
-            | Self::Torch
-            | Self::Cutlass
-            | Self::Kittens => found(&self.name()),
-            Self::Rustc => Command::new("rustc").arg("--version").output().is_ok(),
-            Self::Chromium => cluster::has("chromium"),
-            Self::Sshd => cluster::has("sshd") && cluster::has("ssh"),
-            Self::Slurm => ["slurmctld", "slurmd", "srun", "munged"]
-                .into_iter()
-                .all(cluster::has),
-            Self::Namespaces => Command::new("unshare")
-                .args(["--map-root-user", "--mount", "true"])
-                .output()
-                .is_ok_and(|it| it.status.success()),
-            Self::Agents => std::env::var_os("HONE_TEST_AGENTS").is_some(),
-            Self::Sdks => std::env::var_os("HONE_TEST_SDKS").is_some(),
-            Self::Llama => std::env::var_os("HONE_TEST_LLAMA").is_some(),
-        }
-    }
-
-    pub fn is_required(self) -> bool {
-        std::env::var("HONE_REQUIRE")
-            .is_ok_and(|names| names.split(',').any(|name| name == self.name()))
-    }
-}
+/// What the person who runs the tests may have set, and no test may inherit.
+const USERS_VARIABLES: &[&str] = &[
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_BASE_URL",
+    "COLUMNS",
+    "GH_TOKEN",
+    "GITHUB_TOKEN",
+    "HONE_CONFIG",
+    "HONE_HOME",
+    "HONE_INSECURE_HOSTS",
+    "HONE_NOTES",
+    "HONE_ON",
+    "HONE_PACK",
+    "HONE_ROUND",
+    "HTTP_PROXY",
+    "OPENAI_API_KEY",
+    "OPENAI_BASE_URL",
+    "http_proxy",
+];
 
 /// A `hone` beside the test program wins, since that is how both are carried to another machine.
 pub fn binary() -> PathBuf {
@@ -189,46 +125,20 @@ impl Place {
     /// No real key or server can be reached from a test.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(binary());
-        command
-            .args(args)
-            .current_dir(self.0.path())
-            .env("HONE_CACHE", self.path(".cache"));
-        for variable in [
-            "HONE_HOME",
-            "ANTHROPIC_API_KEY",
-            "OPENAI_API_KEY",
-            "HTTP_PROXY",
-            "http_proxy",
-        ] {
+        command.args(args).current_dir(self.0.path());
+        for variable in USERS_VARIABLES {
             command.env_remove(variable);
         }
         command
-            .env_remove("ANTHROPIC_BASE_URL")
-            .env_remove("OPENAI_BASE_URL")
-            .env_remove("ANTHROPIC_AUTH_TOKEN");
-        command
-            .env_remove("HONE_CONFIG")
-            .env_remove("HONE_ROUND")
-            .env("XDG_CONFIG_HOME", self.path(".config"));
-        for variable in [
-            "COLUMNS",
-            "HONE_ON",
-            "HONE_PACK",
-            "HONE_NOTES",
-            "GITHUB_TOKEN",
-            "GH_TOKEN",
-        ] {
-            command.env_remove(variable);
-        }
-        command
-            .env_remove("HONE_INSECURE_HOSTS")
+            .env("HONE_CACHE", self.path(".cache"))
+            .env("HONE_KNOWLEDGE", self.path(".knowledge"))
+            .env("HONE_OFFLINE", "1")
+            .env("XDG_CONFIG_HOME", self.path(".config"))
             .env("XDG_STATE_HOME", self.path(".state"));
         // Tests share the cores, and a thread of torch's that waits for one costs more than any
         // kernel here.
         command.env("OMP_NUM_THREADS", "1");
-        command
-            .env("HONE_OFFLINE", "1")
-            .env("HONE_KNOWLEDGE", self.path(".knowledge"));
+        Sharing::configure(&mut command, &self.path(".cache"));
         command
     }
 
