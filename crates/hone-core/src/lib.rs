@@ -7,6 +7,7 @@ mod architectures;
 mod candidate;
 pub mod comparison;
 mod compat;
+mod cost;
 pub mod dependency;
 pub mod diagnosis;
 mod digest;
@@ -42,6 +43,7 @@ pub mod variations;
 pub mod verdict;
 
 pub use candidate::Candidate;
+pub use cost::{CallState, Cost};
 pub use dependency::Dependency;
 pub use digest::Digest;
 pub use dtype::{Dtype, Precision};

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use hone_core::{Context, Result};
+use hone_core::{CallState, Context, Result};
 use rusqlite::params;
 use serde::Serialize;
 use serde_json::Value;
@@ -22,17 +22,6 @@ pub enum CallPurpose {
     Proposal,
     Review,
     Reading,
-}
-
-/// How a call ended. Until it has, it is `open`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
-#[strum(serialize_all = "snake_case")]
-pub enum CallState {
-    Answered,
-    /// The server did not take it on.
-    Refused,
-    /// Perhaps worked on and billed, with nothing to show.
-    Lost,
 }
 
 pub struct Call<'a> {

@@ -29,14 +29,15 @@ mod sql;
 mod transactions;
 mod withdrawal;
 
-pub use calls::{Call, CallPurpose, CallRecord, CallState};
+pub use calls::{Call, CallPurpose, CallRecord};
 pub use held::Held;
 pub use home::{Home, Versions};
+pub use hone_core::{CallState, Cost};
 pub use ledger::Ledger;
 pub use notes::{KeptProfile, MAX_PLAN_BYTES, PLAN};
 pub use query::Filter;
 pub use records::{
-    Attempt, Cost, Ending, Judgement, Optimization, Purpose, RunRecord, TrialRecord, Version,
+    Attempt, Ending, Judgement, Optimization, Purpose, RunRecord, TrialRecord, Version,
 };
 pub use rounds::{Round, RoundResult};
 pub use run::{Proposal, Review, Run};

@@ -3,7 +3,7 @@
 use hone_core::comparison::Ratio;
 use hone_core::knobs::Setting;
 use hone_core::verdict::Verdict;
-use hone_core::{Candidate, Digest};
+use hone_core::{Candidate, Cost, Digest};
 use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
@@ -101,14 +101,6 @@ impl Attempt {
     pub fn is_by_the_harness(&self) -> bool {
         ["task", "tuner", Self::DISPATCHER].contains(&self.proposer.as_str())
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Cost {
-    /// Unknown if a model of unknown price was called.
-    pub usd: Option<f64>,
-    pub input_tokens: u64,
-    pub output_tokens: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
