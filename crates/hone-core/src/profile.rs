@@ -1,4 +1,4 @@
-//! What was observed of a kernel at work. [`crate::diagnosis`] says what it means.
+//! What profiling a kernel has found. [`crate::diagnosis`] says what it means.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,11 @@ use crate::comparison::Method;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
-    /// Seconds a call, for each workload. They are rough, and no verdict rests on them.
+    /// The seconds of one call, on each workload. They are rough, and no verdict rests on them.
     pub seconds: Vec<f64>,
-    /// The workload on which all the rest was found.
+    /// The index of the workload that all the other fields are about.
     pub workload: usize,
-    /// It was asked for, and another has more to gain.
+    /// That workload was asked for, and is not the one with the most to gain.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_aside: bool,
     pub method: Method,
@@ -32,18 +32,18 @@ pub struct Kernel {
     pub counters: Option<Counters>,
 }
 
-/// As the driver describes it.
+/// A kernel's launch, as the driver describes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub blocks: u64,
     pub threads: u32,
-    /// Of a thread.
+    /// Per thread.
     pub registers: u32,
-    /// Of a thread: spills, and arrays that are indexed by a variable.
+    /// Per thread. Local memory holds spills, and arrays that are indexed by a variable.
     pub local_bytes: u32,
-    /// Of a block.
+    /// Per block.
     pub shared_bytes: u32,
-    /// The share of a multiprocessor's threads that it can fill.
+    /// The theoretical occupancy: the share of an SM's threads that the kernel can fill.
     pub occupancy: f64,
 }
 
@@ -51,7 +51,7 @@ pub struct Launch {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Code {
     pub instructions: u32,
-    /// From global memory, by their width in bytes.
+    /// Loads from global memory, by their width in bytes.
     pub loads: BTreeMap<u32, u32>,
     pub stores: BTreeMap<u32, u32>,
     /// `cp.async` and TMA.
@@ -59,13 +59,13 @@ pub struct Code {
     pub local_accesses: u32,
     pub atomics: u32,
     pub fp64: u32,
-    /// By their names, such as `HGMMA`.
+    /// Tensor-core instructions, by their names, such as `HGMMA`.
     pub tensor: BTreeMap<String, u32>,
     /// A CPU's floating arithmetic, by the bytes that it works on at once.
     pub arithmetic: BTreeMap<u32, u32>,
 }
 
-/// From Nsight Compute. Shares are from 0 to 1.
+/// Nsight Compute's counters. Shares are from 0 to 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counters {
     pub seconds: f64,
@@ -76,16 +76,16 @@ pub struct Counters {
     pub achieved_occupancy: f64,
     /// The sectors that global accesses touch, over the fewest that could hold their bytes.
     pub sectors_over_ideal: f64,
-    /// Of all sectors asked for, those of local memory.
+    /// The share of all requested sectors that are in local memory.
     pub local_share: f64,
-    /// Of all cycles, those that shared memory spends on bank conflicts.
+    /// The share of all cycles that shared memory spends on bank conflicts.
     pub conflict_share: f64,
-    /// Why warps wait, the commonest first, with its share.
+    /// The reasons for which warps stall, the commonest first, each with its share.
     pub stalls: Vec<(String, f64)>,
     pub hot_lines: Vec<HotLine>,
 }
 
-/// Each share is of the whole kernel's.
+/// A line of source, with its shares of the kernel's samples, wasted sectors and bank conflicts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HotLine {
     /// `file:line`, or an instruction's offset.
@@ -96,36 +96,36 @@ pub struct HotLine {
     pub conflicts: f64,
 }
 
+impl Kernel {
+    /// It is 0 without counters.
+    fn seconds(&self) -> f64 {
+        let counters = self.counters.as_ref();
+        counters.map_or(0.0, |counters| counters.seconds)
+    }
+
+    fn total_threads(&self) -> u64 {
+        let total = |launch: &Launch| launch.blocks.saturating_mul(launch.threads.into());
+        self.launch.as_ref().map_or(0, total)
+    }
+}
+
 impl Profile {
-    /// The one that takes the longest, or without counters, that has the most threads.
+    /// The kernel that takes the longest or, without counters, the one with the most threads. Of
+    /// equal ones it is the first.
     pub fn main_kernel(&self) -> Option<&Kernel> {
-        let weight = |kernel: &Kernel| {
-            let threads = kernel.launch.as_ref().map_or(0.0, |launch| {
-                launch.blocks as f64 * f64::from(launch.threads)
-            });
-            (
-                kernel
-                    .counters
-                    .as_ref()
-                    .map_or(0.0, |counters| counters.seconds),
-                threads,
-            )
-        };
         self.kernels.iter().rev().max_by(|a, b| {
-            weight(a)
-                .partial_cmp(&weight(b))
-                .unwrap_or(std::cmp::Ordering::Equal)
+            let by_time = a.seconds().total_cmp(&b.seconds());
+            by_time.then(a.total_threads().cmp(&b.total_threads()))
         })
     }
 
-    /// Leaves only numbers, so that none of the kernel's text can be learnt from it.
+    /// Leaves only numbers, so that none of the kernel's source can be learnt from the profile.
     pub fn anonymise(&mut self) {
         for kernel in &mut self.kernels {
             kernel.name.clear();
-            kernel
-                .counters
-                .iter_mut()
-                .for_each(|counters| counters.hot_lines.clear());
+            if let Some(counters) = &mut kernel.counters {
+                counters.hot_lines.clear();
+            }
         }
         for missing in &mut self.missing {
             missing.truncate(missing.find(": ").unwrap_or(missing.len()));

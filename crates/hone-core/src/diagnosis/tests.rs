@@ -1,0 +1,187 @@
+use serde_json::json;
+
+use super::*;
+use crate::comparison::Method;
+use crate::profile::{Code, Counters, HotLine, Kernel, Launch};
+
+/// The workload's input, which the GPU can read in [`FLOOR`] seconds.
+const BYTES: f64 = 1e8;
+const FLOOR: f64 = 100e-6;
+const CEILINGS: Ceilings = Ceilings {
+    bytes_per_second: BYTES / FLOOR,
+    fp32_flops: 60e12,
+    tensor_flops: None,
+    fp16_only: false,
+};
+
+fn workload(weight: f64) -> Workload {
+    let shape = [BYTES as usize / 4];
+    let tensor = json!({
+        "role": "in", "shape": shape, "strides": [1], "valid": shape, "fixed": false,
+    });
+    let workload = json!({
+        "name": "n", "weight": weight, "precision": "fp32", "sizes": {}, "derived": {},
+        "args": [{ "name": "x", "dtype": "fp32", "tensor": tensor }],
+    });
+    serde_json::from_value(workload).unwrap()
+}
+
+/// A kernel with nothing wrong with it, as far as the rules can tell.
+fn sound_kernel() -> Kernel {
+    Kernel {
+        name: "k".into(),
+        launch: Some(Launch {
+            blocks: 1000,
+            threads: 256,
+            occupancy: 1.0,
+            ..Launch::default()
+        }),
+        code: Some(Code {
+            loads: [(16, 4)].into(),
+            ..Code::default()
+        }),
+        counters: Some(Counters {
+            dram_bytes: BYTES,
+            dram_busy: 0.5,
+            sectors_over_ideal: 1.0,
+            ..Counters::default()
+        }),
+    }
+}
+
+fn edited(edit: impl FnOnce(&mut Launch, &mut Code, &mut Counters)) -> Kernel {
+    let mut kernel = sound_kernel();
+    edit(
+        kernel.launch.as_mut().unwrap(),
+        kernel.code.as_mut().unwrap(),
+        kernel.counters.as_mut().unwrap(),
+    );
+    kernel
+}
+
+fn profile(seconds: f64, kernels: Vec<Kernel>) -> Profile {
+    Profile {
+        seconds: vec![seconds],
+        workload: 0,
+        is_aside: false,
+        method: Method::Graph,
+        host_seconds: 0.0,
+        kernels,
+        missing: Vec::new(),
+    }
+}
+
+fn diagnose(profile: &Profile) -> Diagnosis {
+    let device = json!({
+        "target": "cuda", "name": "", "id": "", "architecture": "sm_90a",
+        "processors": 132, "memory_bytes": 0, "cache_bytes": 0, "shared_bytes": 0,
+    });
+    let device = serde_json::from_value(device).unwrap();
+    Diagnosis::of(profile, &[workload(1.0)], &device, Some(CEILINGS))
+}
+
+fn bottlenecks(seconds: f64, kernel: Kernel) -> Vec<Bottleneck> {
+    let Diagnosis { first, others, .. } = diagnose(&profile(seconds, vec![kernel]));
+    let suspects = std::iter::once(first).chain(others);
+    suspects.map(|suspect| suspect.bottleneck).collect()
+}
+
+#[test]
+fn each_planted_fault_is_the_only_suspect() {
+    type Fault = fn(&mut Launch, &mut Code, &mut Counters);
+    let faults: [(Bottleneck, Fault); 11] = [
+        (Bottleneck::Unknown, |_, _, _| {}),
+        (Bottleneck::TooFewBlocks, |launch, _, _| launch.blocks = 100),
+        (Bottleneck::LowOccupancy, |launch, _, _| {
+            launch.occupancy = 0.2;
+        }),
+        (Bottleneck::Spills, |launch, _, counters| {
+            launch.local_bytes = 64;
+            counters.local_share = 0.5;
+            counters.dram_bytes *= 2.0;
+        }),
+        (Bottleneck::Uncoalesced, |_, _, counters| {
+            counters.sectors_over_ideal = 4.0;
+            counters.dram_bytes *= 2.0;
+        }),
+        (Bottleneck::Rereading, |_, _, counters| {
+            counters.dram_bytes *= 2.0;
+        }),
+        (Bottleneck::BankConflicts, |_, _, counters| {
+            counters.conflict_share = 0.3;
+        }),
+        (Bottleneck::Fp64, |_, code, counters| {
+            code.fp64 = 10;
+            counters.fp64_busy = 0.5;
+        }),
+        (Bottleneck::NarrowLoads, |_, code, _| {
+            code.loads = [(4, 16)].into();
+        }),
+        (Bottleneck::Stalls, |_, _, counters| {
+            counters.stalls = vec![("barrier".into(), 0.6)];
+        }),
+        (Bottleneck::Arithmetic, |_, _, counters| {
+            counters.tensor_busy = 0.9;
+        }),
+    ];
+    for (bottleneck, fault) in faults {
+        assert_eq!(bottlenecks(4.0 * FLOOR, edited(fault)), [bottleneck]);
+    }
+}
+
+#[test]
+fn suspects_are_ranked_by_gain_unless_the_kernel_is_at_its_roofline() {
+    use Bottleneck::{Bandwidth, TooFewBlocks, Uncoalesced};
+    let kernel = edited(|launch, _, counters| {
+        launch.blocks = 66;
+        counters.sectors_over_ideal = 5.0;
+    });
+    let ranked = bottlenecks(4.0 * FLOOR, kernel.clone());
+    assert_eq!(ranked, [Uncoalesced, TooFewBlocks]);
+    let ranked = bottlenecks(1.1 * FLOOR, kernel);
+    assert_eq!(ranked, [Bandwidth, Uncoalesced, TooFewBlocks]);
+}
+
+#[test]
+fn no_edit_is_said_to_gain_more_than_the_floor_allows() {
+    let one_block = edited(|launch, _, _| launch.blocks = 1);
+    let diagnosis = diagnose(&profile(4.0 * FLOOR, vec![one_block]));
+    assert_eq!(diagnosis.first.evidence, "it has 1 block for 132 SMs");
+    assert!((diagnosis.first.gain - 4.0).abs() < 1e-9);
+}
+
+#[test]
+fn a_call_is_bound_by_its_launches_or_by_the_host_that_issues_them() {
+    let mut profile = profile(4.0 * FLOOR, vec![sound_kernel(); 150]);
+    let first = diagnose(&profile).first;
+    assert_eq!(first.next_edit, "Fuse the launches into one kernel");
+    profile.method = Method::Eager;
+    profile.host_seconds = 3.5 * FLOOR;
+    let first = diagnose(&profile).first;
+    assert!(first.evidence.starts_with("issuing a call takes the host"));
+}
+
+#[test]
+fn the_edit_names_the_worst_line() {
+    let line = |place: &str, conflicts| HotLine {
+        place: place.into(),
+        conflicts,
+        ..HotLine::default()
+    };
+    let kernel = edited(|_, _, counters| {
+        counters.conflict_share = 0.3;
+        counters.hot_lines = vec![line("k.cu:3", 0.2), line("k.cu:9", 0.8)];
+    });
+    let edit = diagnose(&profile(4.0 * FLOOR, vec![kernel]))
+        .first
+        .next_edit;
+    assert!(edit.contains("the shared tile at k.cu:9, so"), "{edit}");
+}
+
+#[test]
+fn the_workload_to_profile_is_the_one_furthest_above_its_floor() {
+    let workloads = [workload(10.0), workload(1.0)];
+    let seconds = [1.05 * FLOOR, 2.0 * FLOOR];
+    assert_eq!(most_to_gain(&workloads, &seconds, Some(CEILINGS)), 1);
+    assert_eq!(most_to_gain(&workloads, &seconds, None), 0);
+}
