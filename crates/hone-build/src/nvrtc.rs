@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hone_core::verdict::Failure;
 use hone_core::{Error, JudgeResult, Result};
-use hone_device::nvrtc::{Compiled, Nvrtc};
+use hone_device::nvrtc::{Compiled, Nvrtc, NvrtcOutcome};
 use hone_sandbox::channel::{Channel, Silence};
 use hone_sandbox::confine::Policy;
 use hone_sandbox::{Child, Folders};
@@ -153,7 +153,7 @@ fn answer(nvrtc: &Nvrtc, request: &CompileRequest) -> Result<CompileReply> {
     let source = fs_err::read_to_string(&request.unit)?;
     let entry = request.entry.as_deref();
     match nvrtc.compile(&request.unit, &source, entry, &request.flags)? {
-        Ok(compiled) => Ok(CompileReply::Compiled(compiled)),
-        Err(log) => Ok(CompileReply::SourceError { log }),
+        NvrtcOutcome::Compiled(compiled) => Ok(CompileReply::Compiled(compiled)),
+        NvrtcOutcome::SourceError(log) => Ok(CompileReply::SourceError { log }),
     }
 }

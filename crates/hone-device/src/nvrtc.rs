@@ -1,23 +1,38 @@
-//! NVRTC, loaded from a path that the judge found.
+//! NVRTC, loaded from a given path.
 //!
 //! cudarc's bindings cannot be given a path, and most users have NVRTC only inside a Python
 //! package.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, NulError, c_char, c_int, c_void};
 use std::path::Path;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 
 use hone_core::task::Blob;
 use hone_core::{Context as _, Error, Result};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use serde::{Deserialize, Serialize};
 
-type Program = *mut c_void;
-type Strings = *const *const c_char;
+/// The types in `nvrtc.h`.
+type RawProgram = *mut c_void;
+type Text = *const c_char;
+type Texts = *const Text;
+type Create = unsafe extern "C" fn(&mut RawProgram, Text, Text, c_int, Texts, Texts) -> c_int;
+type Destroy = unsafe extern "C" fn(&mut RawProgram) -> c_int;
+type AddName = unsafe extern "C" fn(RawProgram, Text) -> c_int;
+type Compile = unsafe extern "C" fn(RawProgram, c_int, Texts) -> c_int;
+type LowerName = unsafe extern "C" fn(RawProgram, Text, &mut Text) -> c_int;
+type GetSize = unsafe extern "C" fn(RawProgram, &mut usize) -> c_int;
+type GetContents = unsafe extern "C" fn(RawProgram, *mut u8) -> c_int;
 
 /// The two statuses that blame the source or its flags, and not the installation.
 const INVALID_OPTION: c_int = 5;
 const COMPILATION: c_int = 6;
+
+pub enum NvrtcOutcome {
+    Compiled(Compiled),
+    /// The source or its flags are at fault, and this is the compiler's log.
+    SourceError(String),
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Compiled {
@@ -55,124 +70,119 @@ impl Nvrtc {
             .doing("looking inside NVRTC")?)
     }
 
-    /// The inner `Err` is the compiler's log.
+    /// `name` is the source's in messages. `entry` is a C++ expression that names a kernel.
     pub fn compile(
         &self,
         name: &str,
         source: &str,
         entry: Option<&str>,
         flags: &[String],
-    ) -> Result<Result<Compiled, String>> {
-        let texts = [name, source]
-            .into_iter()
-            .chain(entry)
-            .chain(flags.iter().map(String::as_str));
-        let Ok(texts) = texts.map(CString::new).collect::<Result<Vec<_>, _>>() else {
-            return Ok(Err("error: the source holds a NUL character".into()));
+    ) -> Result<NvrtcOutcome> {
+        let Ok(input) = Input::new(name, source, entry, flags) else {
+            let log = "error: the source holds a NUL character";
+            return Ok(NvrtcOutcome::SourceError(log.into()));
         };
-        let pointers: Vec<*const c_char> = texts.iter().map(|text| text.as_ptr()).collect();
-        let (entry, flags) = pointers[2..].split_at(usize::from(entry.is_some()));
-        let mut program: Program = std::ptr::null_mut();
+        let mut program = null_mut();
         // SAFETY: each type is the one in `nvrtc.h`; the strings outlive the program, which is
         // destroyed once.
         unsafe {
-            let create: unsafe extern "C" fn(
-                &mut Program,
-                *const c_char,
-                *const c_char,
-                c_int,
-                Strings,
-                Strings,
-            ) -> c_int = self.function(c"nvrtcCreateProgram")?;
-            let destroy: unsafe extern "C" fn(&mut Program) -> c_int =
-                self.function(c"nvrtcDestroyProgram")?;
-            succeeded(create(
-                &mut program,
-                pointers[1],
-                pointers[0],
-                0,
-                null(),
-                null(),
-            ))?;
-            let compiled = self.compile_program(program, entry.first().copied(), flags);
+            let create: Create = self.function(c"nvrtcCreateProgram")?;
+            let destroy: Destroy = self.function(c"nvrtcDestroyProgram")?;
+            let source = input.source.as_ptr();
+            let name = input.name.as_ptr();
+            succeeded(create(&mut program, source, name, 0, null(), null()))?;
+            let outcome = self.compile_program(program, &input);
             destroy(&mut program);
-            compiled
+            outcome
         }
     }
 
     /// # Safety
-    /// `program` must be alive, and the pointers must be to terminated strings.
-    unsafe fn compile_program(
-        &self,
-        program: Program,
-        entry: Option<*const c_char>,
-        flags: &[*const c_char],
-    ) -> Result<Result<Compiled, String>> {
-        let text = |bytes: Vec<u8>| {
-            String::from_utf8_lossy(&bytes)
-                .trim_end_matches('\0')
-                .to_owned()
-        };
-        // SAFETY: each type is the one in `nvrtc.h`, and the caller vouches for the arguments.
+    /// `program` must be alive.
+    unsafe fn compile_program(&self, program: RawProgram, input: &Input) -> Result<NvrtcOutcome> {
+        let flags: Vec<Text> = input.flags.iter().map(|flag| flag.as_ptr()).collect();
+        // SAFETY: each type is the one in `nvrtc.h`, and the caller vouches for the program.
         unsafe {
-            let add_name: unsafe extern "C" fn(Program, *const c_char) -> c_int =
-                self.function(c"nvrtcAddNameExpression")?;
-            let compile: unsafe extern "C" fn(Program, c_int, Strings) -> c_int =
-                self.function(c"nvrtcCompileProgram")?;
-            let lower: unsafe extern "C" fn(Program, *const c_char, &mut *const c_char) -> c_int =
-                self.function(c"nvrtcGetLoweredName")?;
-            if let Some(entry) = entry {
-                succeeded(add_name(program, entry))?;
+            let add_name: AddName = self.function(c"nvrtcAddNameExpression")?;
+            let compile: Compile = self.function(c"nvrtcCompileProgram")?;
+            let lower_name: LowerName = self.function(c"nvrtcGetLoweredName")?;
+            if let Some(entry) = &input.entry {
+                succeeded(add_name(program, entry.as_ptr()))?;
             }
             let status = compile(program, flags.len() as c_int, flags.as_ptr());
-            let log =
-                text(self.fetch(program, c"nvrtcGetProgramLogSize", c"nvrtcGetProgramLog")?);
+            let log = self.fetch(program, c"nvrtcGetProgramLogSize", c"nvrtcGetProgramLog")?;
+            let log = text_of(&log);
             if matches!(status, INVALID_OPTION | COMPILATION) {
-                return Ok(Err(log));
+                return Ok(NvrtcOutcome::SourceError(log));
             }
             succeeded(status).map_err(|error| error.hint(format!("it said: {log}")))?;
+
             let mut symbol = null();
-            if let Some(entry) = entry
-                && lower(program, entry, &mut symbol) != 0
+            if let Some(entry) = &input.entry
+                && lower_name(program, entry.as_ptr(), &mut symbol) != 0
             {
-                return Ok(Err("error: the entry is not a __global__ function".into()));
+                let log = "error: the entry is not a __global__ function";
+                return Ok(NvrtcOutcome::SourceError(log.into()));
             }
-            Ok(Ok(Compiled {
-                cubin: Blob(
-                    self.fetch(program, c"nvrtcGetCUBINSize", c"nvrtcGetCUBIN")?
-                        .into(),
-                ),
-                ptx: text(self.fetch(program, c"nvrtcGetPTXSize", c"nvrtcGetPTX")?),
-                symbol: (!symbol.is_null())
-                    .then(|| CStr::from_ptr(symbol).to_string_lossy().into_owned()),
+            let cubin = self.fetch(program, c"nvrtcGetCUBINSize", c"nvrtcGetCUBIN")?;
+            let ptx = self.fetch(program, c"nvrtcGetPTXSize", c"nvrtcGetPTX")?;
+            Ok(NvrtcOutcome::Compiled(Compiled {
+                cubin: Blob(cubin.into()),
+                ptx: text_of(&ptx),
+                symbol: (!symbol.is_null()).then(|| text_of(CStr::from_ptr(symbol).to_bytes())),
             }))
         }
     }
 
+    /// Reads one of the program's outputs, with the two functions that give its size and contents.
+    ///
     /// # Safety
     /// `program` must be alive, and the names those of a matching pair of functions.
-    unsafe fn fetch(
-        &self,
-        program: Program,
-        size_of: &CStr,
-        contents_of: &CStr,
-    ) -> Result<Vec<u8>> {
+    unsafe fn fetch(&self, program: RawProgram, size: &CStr, contents: &CStr) -> Result<Vec<u8>> {
         // SAFETY: all such pairs have these types, and the buffer has the size that NVRTC asked
         // for.
         unsafe {
-            let size_of: unsafe extern "C" fn(Program, &mut usize) -> c_int =
-                self.function(size_of)?;
-            let contents_of: unsafe extern "C" fn(Program, *mut u8) -> c_int =
-                self.function(contents_of)?;
+            let get_size: GetSize = self.function(size)?;
+            let get_contents: GetContents = self.function(contents)?;
             let mut size = 0;
-            succeeded(size_of(program, &mut size))?;
+            succeeded(get_size(program, &mut size))?;
             let mut contents = vec![0; size];
             if size > 0 {
-                succeeded(contents_of(program, contents.as_mut_ptr()))?;
+                succeeded(get_contents(program, contents.as_mut_ptr()))?;
             }
             Ok(contents)
         }
     }
+}
+
+/// The arguments of a compilation, as C strings.
+struct Input {
+    name: CString,
+    source: CString,
+    entry: Option<CString>,
+    flags: Vec<CString>,
+}
+
+impl Input {
+    fn new(
+        name: &str,
+        source: &str,
+        entry: Option<&str>,
+        flags: &[String],
+    ) -> Result<Self, NulError> {
+        let flags = flags.iter().map(|flag| CString::new(flag.as_str()));
+        Ok(Self {
+            name: CString::new(name)?,
+            source: CString::new(source)?,
+            entry: entry.map(CString::new).transpose()?,
+            flags: flags.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+fn text_of(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    text.trim_end_matches('\0').to_owned()
 }
 
 fn succeeded(status: c_int) -> Result<()> {
