@@ -37,7 +37,6 @@ struct LoadedPrograms {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct MemoryHeadroom {
     /// The bytes that were free, plus those that the worker itself held.
-    #[serde(rename = "room")]
     pub available: u64,
     pub total: u64,
 }

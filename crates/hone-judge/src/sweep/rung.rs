@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use hone_build::{Builder, Host, Judged, Plan, Program, Stop};
+use hone_build::{Builder, Host, Judged, Plan, Program};
 use hone_core::comparison::Method;
 use hone_core::knobs::Setting;
 use hone_core::verdict::Rejection;
@@ -108,7 +108,7 @@ impl Sweep<'_> {
                     program,
                     seconds: Vec::new(),
                 }),
-                Err(error) => Err(into_rejection(error)?),
+                Err(error) => Err(error.into_rejection()?),
             });
         }
         Ok(contenders)
@@ -236,13 +236,9 @@ impl Rung<'_> {
         match step(self) {
             Ok(value) => Ok(Some(value)),
             Err(error) => {
-                *contender = Err(into_rejection(error)?);
+                *contender = Err(error.into_rejection()?);
                 Ok(None)
             }
         }
     }
-}
-
-fn into_rejection(error: Stop) -> Result<Rejection> {
-    Ok(Stop::split(Err::<(), _>(error))?.unwrap_err())
 }

@@ -183,7 +183,8 @@ mod tests {
     #[test]
     fn the_python_hosts_out_of_memory_reply_is_understood() {
         let error = r#"{"blame": "input", "message": "out of memory", "hint": null}"#;
-        let reply = format!(r#"{{"Starved": {{"error": {error}, "room": 1, "total": 8}}}}"#);
+        let fields = format!(r#""error": {error}, "available": 1, "total": 8"#);
+        let reply = format!(r#"{{"OutOfMemory": {{{fields}}}}}"#);
         let Ok(WorkerReply::OutOfMemory { headroom, .. }) = serde_json::from_str(&reply) else {
             panic!("it was misread");
         };

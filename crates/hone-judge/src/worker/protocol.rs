@@ -149,7 +149,6 @@ pub enum WorkerReply {
     /// A failure that the worker can classify.
     Rejected(Rejection),
     /// An error that came when the GPU's memory had run out.
-    #[serde(rename = "Starved")]
     OutOfMemory {
         error: Error,
         #[serde(flatten)]

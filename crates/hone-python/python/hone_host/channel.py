@@ -1,4 +1,7 @@
-"""Lines of JSON over a socket, some with a file descriptor: the other end of `process/channel.rs`."""
+"""Lines of JSON over a socket, some with a file descriptor.
+
+This is the other end of `hone-sandbox`'s `Channel`.
+"""
 
 import json
 import socket
@@ -16,7 +19,7 @@ class Channel:
         self._descriptors: deque[int] = deque()
 
     def receive(self) -> Json:
-        """None once the other end is gone."""
+        """Returns the next message, or None once the other end is gone."""
         searched = 0
         while (end := self._unread.find(b"\n", searched)) < 0:
             searched = len(self._unread)
@@ -33,10 +36,8 @@ class Channel:
         return self._descriptors.popleft()
 
     def send(self, message: Json) -> None:
-        self._socket.sendall(
-            json.dumps(message, allow_nan=False, ensure_ascii=False).encode(errors="replace")
-            + b"\n"
-        )
+        line = json.dumps(message, allow_nan=False, ensure_ascii=False) + "\n"
+        self._socket.sendall(line.encode(errors="replace"))
 
     def close(self) -> None:
         self._socket.close()

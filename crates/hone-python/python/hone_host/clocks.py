@@ -2,6 +2,9 @@
 
 A block is a sequence of steps, each of which names a kernel and a slot. `hone-device`'s
 `host/block.rs` defines it, and `host/timer.rs` does for native code what this file does.
+
+Preparing a kernel sets torch's precision switches and the import path for the whole process. So in
+a block of several kernels, those of the last to be prepared hold for all.
 """
 
 import ctypes

@@ -1,15 +1,27 @@
-"""The CUDA driver, called directly: a kernel that replaces torch's events or its synchronize changes nothing here."""
+"""The CUDA driver, called directly.
+
+Going around torch means that a kernel gains nothing by replacing torch's events or `synchronize`.
+"""
 
 import ctypes
 import functools
 from pathlib import Path
-from typing import Any
-
-from .channel import Json
+from typing import Any, TypedDict
 
 PERSISTING_L2_LIMIT = 6
 DEFAULT_STREAM = ctypes.c_void_p()
 NON_BLOCKING = 1
+
+
+class Producer(TypedDict):
+    """`Producer` in `hone-device`'s `host/native.rs`."""
+
+    cubin: str
+    offset: int
+    bytes: int
+    delay_nanoseconds: int
+    calls_on_side_stream: bool
+    on_default_stream: bool
 
 
 @functools.cache
@@ -25,19 +37,21 @@ def driver(function: str, *args: Any) -> None:
 
 
 def handle(function: str, *args: Any) -> ctypes.c_void_p:
+    """Calls a function that returns a handle through its first parameter."""
     made = ctypes.c_void_p()
     driver(function, ctypes.byref(made), *args)
     return made
 
 
 def carve_out() -> int:
-    """The bytes of L2 that are set aside for lines that persist. A GPU without the feature has none."""
+    """The bytes of L2 that are set aside for persisting accesses, or 0 without that feature."""
     size = ctypes.c_size_t()
     _library().cuCtxGetLimit(ctypes.byref(size), PERSISTING_L2_LIMIT)
     return size.value
 
 
 def restore_carve_out(size: int) -> None:
+    """Keeps a kernel from holding its own inputs in L2, or leaving its opponents less of it."""
     _library().cuCtxResetPersistingL2Cache()
     if carve_out() != size:
         _library().cuCtxSetLimit(PERSISTING_L2_LIMIT, ctypes.c_size_t(size))
@@ -49,7 +63,7 @@ def late_producer(cubin: str) -> ctypes.c_void_p:
     return handle("cuModuleGetFunction", module, b"hone_late_producer")
 
 
-def produce_late(producer: Json, address: int, stream: ctypes.c_void_p) -> None:
+def produce_late(producer: Producer, address: int, stream: ctypes.c_void_p) -> None:
     """Scrambles some bytes, and queues the kernel that will restore them."""
     function = late_producer(producer["cubin"])
     for delay in (0, producer["delay_nanoseconds"]):

@@ -1,4 +1,4 @@
-"""Turning exceptions into replies that say what is needed to mend the code, and no more."""
+"""Turning exceptions into replies that say what is needed to fix the code, and no more."""
 
 import contextlib
 import os
@@ -8,7 +8,8 @@ import torch
 
 from .channel import Json
 
-# Told by their class, never by their text. They are raised at a first call, since that is when a JIT builds.
+# A JIT builds during the first call, so its errors come from a call. They are recognized by the
+# names of their classes, and never by their text.
 BUILD_ERRORS = {
     "CompilationError",
     "OutOfResources",
@@ -16,10 +17,10 @@ BUILD_ERRORS = {
     "BackendCompilerFailed",
     "InductorError",
 }
-MOST_FRAMES = 4
-MOST_CHARACTERS = 1800
-# With less free, libraries fail under names of their own.
-LEAST_FREE_BYTES = 256 << 20
+MAX_FRAMES = 4
+MAX_CHARACTERS = 1800
+# With less GPU memory free than this, libraries fail with errors that do not mention memory.
+MIN_FREE_BYTES = 256 << 20
 
 
 class Wrong(Exception):
@@ -37,37 +38,36 @@ def explain(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}".strip()
     if error.__cause__ is not None and str(error.__cause__) not in text:
         text += f"\n{type(error.__cause__).__name__}: {error.__cause__}"
-    if len(text) > MOST_CHARACTERS:
-        text = f"{text[: MOST_CHARACTERS // 3]}\n…\n{text[-MOST_CHARACTERS * 2 // 3 :]}"
-    for frame in frames[-MOST_FRAMES:]:
+    if len(text) > MAX_CHARACTERS:
+        text = f"{text[: MAX_CHARACTERS // 3]}\n…\n{text[-MAX_CHARACTERS * 2 // 3 :]}"
+    for frame in frames[-MAX_FRAMES:]:
         path = frame.filename.removeprefix(snapshots).partition("/")[2]
         text += f"\n  {path}:{frame.lineno}: {frame.line}"
     return text
 
 
-def shortage(error: BaseException) -> Json | None:
-    """How much of the GPU's memory there was for this process, if it has run out."""
-    # After a kernel's fault, asking fails too.
+def memory_headroom(error: BaseException) -> Json | None:
+    """If the GPU's memory has run out, how much of it there was for this process."""
+    # After a kernel has faulted, this query fails too.
     with contextlib.suppress(RuntimeError):
         if torch.cuda.is_initialized():
             free, total = torch.cuda.mem_get_info()
-            if free < LEAST_FREE_BYTES or isinstance(error, torch.cuda.OutOfMemoryError):
-                return {"room": free + torch.cuda.memory_reserved(), "total": total}
+            if free < MIN_FREE_BYTES or isinstance(error, torch.cuda.OutOfMemoryError):
+                return {"available": free + torch.cuda.memory_reserved(), "total": total}
     return None
 
 
 def reply(error: BaseException) -> Json:
+    """The `WorkerReply` for an exception. `hone-judge`'s `worker/protocol.rs` defines it."""
     if isinstance(error, Wrong):
         return {"Rejected": {"failure": "wrong", "reason": str(error)}}
     if BUILD_ERRORS & {kind.__name__ for kind in type(error).__mro__}:
         return {"Rejected": {"failure": "build_failed", "reason": explain(error)}}
-    missing = error.name if isinstance(error, ModuleNotFoundError) else None
-    hint = (
-        f"install `{missing.partition('.')[0]}`, or name an interpreter that has it with `--python`"
-        if missing
-        else None
-    )
+    hint = None
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = error.name.partition(".")[0]
+        hint = f"install `{package}`, or name an interpreter that has it with `--python`"
     fault = {"blame": "input", "message": explain(error), "hint": hint}
-    return (
-        {"Starved": {"error": fault, **amounts}} if (amounts := shortage(error)) else {"Err": fault}
-    )
+    if headroom := memory_headroom(error):
+        return {"OutOfMemory": {"error": fault, **headroom}}
+    return {"Err": fault}

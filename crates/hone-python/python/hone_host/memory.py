@@ -1,12 +1,12 @@
-"""The oracle's buffer, mapped here and seen as tensors."""
+"""The judge server's buffer, mapped into this process and viewed as tensors."""
 
 import ctypes
 import mmap
 from collections.abc import Sequence
+from typing import TypedDict
 
 import torch
 
-from .channel import Json
 from .driver import driver
 
 DTYPES = {
@@ -31,17 +31,26 @@ DTYPES = {
     if hasattr(torch, torch_name)
 }
 LAZY_PEER_ACCESS = 1
-# Kernels may assume this much alignment, and a read within it cannot fault.
+# Kernels may assume this much alignment, so a stray read within it cannot be made to fault.
 ALIGNMENT = 64
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """The elements from the first to the last in memory, gaps included."""
-    return (
-        0
-        if 0 in shape
-        else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
-    )
+    if 0 in shape:
+        return 0
+    return 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+class Share(TypedDict):
+    """`Share` in `hone-device`'s `memory.rs`. Only a GPU's buffer has a handle."""
+
+    bytes: int
+    cuda_handle: list[int] | None
 
 
 class IpcHandle(ctypes.Structure):
@@ -59,11 +68,11 @@ class DeviceBytes:
 
 
 class Slots:
-    def __init__(self, share: Json, descriptor: int | None) -> None:
+    def __init__(self, share: Share, descriptor: int | None) -> None:
         self.device = "cuda" if descriptor is None else "cpu"
         if descriptor is None:
             address = ctypes.c_uint64()
-            handle = IpcHandle.from_buffer_copy(bytes(share["cuda_handle"]))
+            handle = IpcHandle.from_buffer_copy(bytes(share["cuda_handle"] or ()))
             driver("cuIpcOpenMemHandle_v2", ctypes.byref(address), handle, LAZY_PEER_ACCESS)
             self.address = address.value
         else:
@@ -72,7 +81,7 @@ class Slots:
     def tensor(
         self, offset: int, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]
     ) -> torch.Tensor:
-        """It has a storage of its own, so that torch does not take a call's tensors for aliases."""
+        """A view with a storage of its own, so that torch sees no aliasing between arguments."""
         count = span(shape, strides) * dtype.itemsize
         if count == 0:
             return torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
@@ -86,22 +95,26 @@ class Slots:
 
 
 def isolated(tensor: torch.Tensor, fence: str) -> torch.Tensor:
-    """A copy in memory of its own. On the CPU, one of its ends touches a page that cannot be read."""
+    """A copy in memory of its own. On the CPU, its `fence` end touches an inaccessible page."""
     count = tensor.untyped_storage().nbytes()
     if tensor.is_cuda or count == 0:
         storage = tensor.untyped_storage().clone()
     else:
-        page, room = mmap.PAGESIZE, -(-count // mmap.PAGESIZE) * mmap.PAGESIZE
-        mapping = mmap.mmap(-1, room + 2 * page)
-        start = page + (room - -(-count // ALIGNMENT) * ALIGNMENT if fence == "after" else 0)
-        storage = torch.frombuffer(
-            mapping, dtype=torch.uint8, count=count, offset=start
-        ).untyped_storage()
+        storage = fenced_storage(count, fence)
         storage.copy_(tensor.untyped_storage())
-        for offset in (0, page + room):
-            ctypes.CDLL(None).mprotect(
-                ctypes.c_void_p(storage.data_ptr() - start + offset), page, 0
-            )
     return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(
         storage, 0, tensor.shape, tensor.stride()
     )
+
+
+def fenced_storage(count: int, fence: str) -> torch.UntypedStorage:
+    """`count` bytes between two inaccessible pages, as near to the `fence` one as they can be."""
+    page = mmap.PAGESIZE
+    accessible = round_up(count, page)
+    mapping = mmap.mmap(-1, accessible + 2 * page)
+    padding = accessible - round_up(count, ALIGNMENT) if fence == "after" else 0
+    raw = torch.frombuffer(mapping, dtype=torch.uint8, count=count, offset=page + padding)
+    base = raw.data_ptr() - padding - page
+    for address in (base, base + page + accessible):
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), page, 0)
+    return raw.untyped_storage()

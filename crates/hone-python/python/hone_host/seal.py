@@ -5,36 +5,45 @@ import struct
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, TypedDict
 
-from .channel import Json
+SECCOMP_SET_MODE_FILTER = 1
+SECCOMP_FILTER_FLAG_TSYNC = 1
 
-SET_MODE_FILTER = ALL_THREADS = 1
+
+class Seal(TypedDict):
+    """`Seal` in `hone-sandbox`: seccomp filters, and the number of the call that installs them."""
+
+    system_call: int
+    filters: list[list[list[int]]]
 
 
-def put_on(seal: Json) -> None:
-    """As `process/filters.rs` does for native code."""
+def apply_seal(seal: Seal) -> None:
+    """Installs the filters on every thread of this process."""
     libc = ctypes.CDLL(None, use_errno=True)
     for instructions in seal["filters"]:
-        code = ctypes.create_string_buffer(
-            b"".join(struct.pack("HBBI", *one) for one in instructions)
-        )
+        packed = b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
+        code = ctypes.create_string_buffer(packed)
         program = struct.pack("HP", len(instructions), ctypes.addressof(code))
-        if libc.syscall(seal["system_call"], SET_MODE_FILTER, ALL_THREADS, program):
+        if libc.syscall(
+            seal["system_call"], SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, program
+        ):
             raise OSError(ctypes.get_errno(), "seccomp refused to seal the worker")
 
 
 def watch_host() -> Callable[[], str | None]:
-    """Returns a function that names a function of the host's that has been replaced since, if any has."""
-    owners: list[Any] = [
-        module for name, module in sys.modules.items() if name.startswith(f"{__package__}.")
+    """Records every function in the host's modules and classes.
+
+    Returns a function that names one that has been replaced since, if any has.
+    """
+    modules = [module for name, module in sys.modules.items() if name.startswith(f"{__package__}.")]
+    classes = [
+        value
+        for module in modules
+        for value in vars(module).values()
+        if isinstance(value, type) and value.__module__ == module.__name__
     ]
-    owners += [
-        one
-        for module in owners
-        for one in vars(module).values()
-        if isinstance(one, type) and one.__module__ == module.__name__
-    ]
+    owners: list[Any] = [*modules, *classes]
     known = [
         (owner, name, value, value.__code__ if isinstance(value, FunctionType) else None)
         for owner in owners
@@ -42,12 +51,12 @@ def watch_host() -> Callable[[], str | None]:
         if callable(value)
     ]
 
-    def replaced() -> str | None:
+    # This calls none of the host's other functions, since any of them may be the replaced one.
+    def replaced_function() -> str | None:
         for owner, name, value, code in known:
-            if vars(owner).get(name) is not value or (
-                code is not None and value.__code__ is not code
-            ):
+            is_same_object = vars(owner).get(name) is value
+            if not is_same_object or (code is not None and value.__code__ is not code):
                 return f"{owner.__name__}.{name}"
         return None
 
-    return replaced
+    return replaced_function

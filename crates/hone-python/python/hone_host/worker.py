@@ -14,16 +14,16 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from . import faults
+from .behavior import Behavior, observe, operators
 from .channel import Channel, Json
 from .clocks import BlockJson, CpuClock, GpuClock, ReportedTime, Returned, Step
 from .describing import describe
-from .driver import DEFAULT_STREAM, driver, produce_late
+from .driver import DEFAULT_STREAM, Producer, driver, produce_late
 from .formats import format_of
-from .habits import habits, operators
 from .kernels import Kernel, role
-from .launches import launches
-from .memory import Slots
-from .seal import put_on, watch_host
+from .launches import KernelLaunch, launches
+from .memory import Share, Slots
+from .seal import Seal, apply_seal, watch_host
 from .snapshots import Snapshot, syntax_of
 
 # By default torch.compile silently falls back to eager after eight shapes.
@@ -43,7 +43,7 @@ class Worker:
         self.clock = CpuClock()
         self.returned: Returned = {}
 
-    def open(self, target: str, slots: Json, seal: Json) -> None:
+    def open(self, target: str, slots: Share, seal: Seal) -> None:
         if target == "cuda":
             self.clock = GpuClock()
             # Triton builds its driver's glue on first use. Nobody waits for this worker yet, so
@@ -51,7 +51,7 @@ class Worker:
             with contextlib.suppress(Exception):
                 importlib.import_module("triton").runtime.driver.active.get_current_target()
         self.slots = Slots(slots, None if target == "cuda" else self.channel.take_descriptor())
-        put_on(seal)
+        apply_seal(seal)
 
     def bind(self, binding: Json) -> None:
         self.kernels.append(Kernel(binding, snapshot_at(binding["path"]), self.slots))
@@ -83,7 +83,7 @@ class Worker:
                 complaint = step.kernel.collect(step.slot, returned.pop(step)) or complaint
         return complaint
 
-    def run_behind(self, program: int, producer: Json) -> None:
+    def run_behind(self, program: int, producer: Producer) -> None:
         """Calls the kernel on a non-blocking stream, which is what torch's own streams are."""
         assert isinstance(self.clock, GpuClock)
         kernel = self.kernels[program]
@@ -105,7 +105,7 @@ class Worker:
                 output.copy_(copy)
         self.clock.synchronize()
 
-    def launches(self, program: int) -> list[Json]:
+    def launches(self, program: int) -> list[KernelLaunch]:
         assert isinstance(self.clock, GpuClock)
         kernel = self.kernels[program]
         kernel.prepare([0])
@@ -117,8 +117,8 @@ class Worker:
     def release_memory(self) -> None:
         self.clock.release_memory()
 
-    def behavior(self, program: int, with_operators: bool) -> Json:
-        found = habits(self.kernels[program], with_operators)
+    def behavior(self, program: int, with_operators: bool) -> Behavior:
+        found = observe(self.kernels[program], with_operators)
         self.clock.synchronize()
         return found
 
