@@ -59,5 +59,5 @@ def are_apart(written: Sequence[torch.Tensor], others: Sequence[torch.Tensor]) -
         (one.data_ptr(), one.data_ptr() + span(one) * one.element_size())
         for one in (*written, *others)
     ]
-    pairs = ((ends[place], other) for place in range(len(written)) for other in ends[place + 1 :])
+    pairs = ((ends[index], other) for index in range(len(written)) for other in ends[index + 1 :])
     return not any(one[0] < other[1] and other[0] < one[1] for one, other in pairs)

@@ -15,7 +15,7 @@ from ._shared.modules import instantiate  # type: ignore[import-not-found]
 from ._shared.precision import keeping_precision  # type: ignore[import-not-found]
 from ._shared.tensors import state_of, tensors_in  # type: ignore[import-not-found]
 from ._sources import HERE, Sources
-from ._weighted import Weighted, quietly
+from ._weighted import WeightedModule, without_side_effects
 
 MAX_INSTANCES = 64
 
@@ -47,14 +47,16 @@ class PythonKernel:
         self.make = code.maker(self.init)
         self.state: dict[str, int] = plan["state"] if plan else {}
         self.shapes = spec["weight_shapes"]
-        self.weighted: Weighted | None = None
+        self.weighted: WeightedModule | None = None
         if self.state:
             original = None if code.from_scratch else (baseline or self).make
-            self.weighted = Weighted(self.make, self.shapes, original, plan.get("initial_weights"))
-        self.function = self.weighted.module if self.weighted else quietly(self.make)
+            self.weighted = WeightedModule(
+                self.make, self.shapes, original, plan.get("initial_weights")
+            )
+        self.function = self.weighted.module if self.weighted else without_side_effects(self.make)
         returned = [
-            place
-            for place, arg in enumerate(spec["args"])
+            index
+            for index, arg in enumerate(spec["args"])
             if arg["role"] == "out" and not arg["given"]
         ]
         self.flat_args = [calls.FlatArg(arg["name"], arg["role"]) for arg in spec["args"]]
@@ -68,13 +70,13 @@ class PythonKernel:
         self.results: list[int | None] = plan["results"]
         self.specs: list[Any] = spec["args"]
         # The outputs that it is given to write into.
-        self.written = [place for place in returned if place not in self.results]
+        self.written = [index for index in returned if index not in self.results]
 
     def decoded(self, plan: Any) -> Any:
         return decoded(plan, self.code.sources.unpickle)
 
     def weights(self, values: list[Any] | dict[int, Any]) -> dict[str, torch.Tensor]:
-        return {name: values[place] for name, place in self.state.items()}
+        return {name: values[index] for name, index in self.state.items()}
 
     def serves(self, values: dict[int, Any]) -> bool:
         return self.weighted is None or self.weighted.serves(self.weights(values))
@@ -89,16 +91,16 @@ class PythonKernel:
             self.collect(self.function(*args, **kwargs), values)
 
     def collect(self, returned: Any, values: list[Any]) -> None:
-        if all(place is None for place in self.results):
+        if all(index is None for index in self.results):
             return
         results = calls.listed_results(self.plan, returned, self.flat_args, values)
-        for result, place in zip(results, self.results, strict=True):
-            if place is None:
+        for result, index in zip(results, self.results, strict=True):
+            if index is None:
                 continue
             if not isinstance(result, torch.Tensor):
-                dtype = getattr(torch, self.specs[place]["dtype"])
+                dtype = getattr(torch, self.specs[index]["dtype"])
                 result = torch.tensor(result, dtype=dtype, device=next(tensors_in(values)).device)
-            values[place] = result
+            values[index] = result
 
 
 class PythonBaseline(PythonKernel):
@@ -114,7 +116,7 @@ class PythonBaseline(PythonKernel):
 
     def has_weights_like(self, values: list[Any]) -> bool:
         return all(
-            list(values[place].shape) == self.shapes[name] for name, place in self.state.items()
+            list(values[index].shape) == self.shapes[name] for name, index in self.state.items()
         )
 
     def call_freely(self, values: list[Any], changed: Mapping[str, Any]) -> Any:
@@ -130,7 +132,7 @@ class PythonBaseline(PythonKernel):
             instance = self.instance(init, weights)
         else:
             instance = self.weighted or self.function
-        if not isinstance(instance, Weighted):
+        if not isinstance(instance, WeightedModule):
             return instance(*args, **kwargs)
         if not instance.serves(weights):
             raise RuntimeError("the baseline cannot be given these weights here")
@@ -143,7 +145,7 @@ class PythonBaseline(PythonKernel):
         key = pickle.dumps((sorted(init.items()), shapes))
         if key not in self.instances:
             make = self.code.maker(self.init_settings.init(init))
-            module = quietly(make)
+            module = without_side_effects(make)
             own = {name: list(weight.shape) for name, weight in state_of(module).items()}
             # A constructor may work out anything from a size, so other weights need the arguments that go with them.
             if sorted(own.values()) != sorted(shapes.values()) or any(
@@ -159,5 +161,5 @@ class PythonBaseline(PythonKernel):
                 )
             if len(self.instances) == MAX_INSTANCES:
                 self.instances.clear()
-            self.instances[key] = Weighted(make, shapes, make, None) if shapes else module
+            self.instances[key] = WeightedModule(make, shapes, make, None) if shapes else module
         return self.instances[key]

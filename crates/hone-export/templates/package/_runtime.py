@@ -87,7 +87,7 @@ def narrowed(variants: list[Variant], test: Callable[[Variant], bool]) -> list[V
 def has_its_weights(variant: Variant, named: Mapping[str, Any]) -> bool:
     state = variant.spec["plan"]["state"]
     weights = {
-        name: named[variant.names[variant.given.index(place)]] for name, place in state.items()
+        name: named[variant.names[variant.given.index(index)]] for name, index in state.items()
     }
     shapes = variant.spec["weight_shapes"]
     return all(

@@ -13,7 +13,7 @@ from ._shared.calls import parameters_of, positional_names  # type: ignore[impor
 def named(parameters: list[inspect.Parameter], args: Collection[Any]) -> dict[str, Any]:
     names = positional_names(parameters)
     return {
-        names[place] if place < len(names) else f"arg{place}": arg for place, arg in enumerate(args)
+        names[index] if index < len(names) else f"arg{index}": arg for index, arg in enumerate(args)
     }
 
 

@@ -38,23 +38,23 @@ class Variant:
         self.args: list[Any] = spec["args"]
         # Of the flat arguments that a caller gives, and then of the sizes that no shape tells.
         self.names: list[str] = spec["names"]
-        self.given = [place for place, arg in enumerate(self.args) if arg["given"]]
+        self.given = [index for index, arg in enumerate(self.args) if arg["given"]]
         self.returned = [
-            place
-            for place, arg in enumerate(self.args)
+            index
+            for index, arg in enumerate(self.args)
             if arg["role"] == "out" and not arg["given"]
         ]
         self.updated = [
-            place
-            for place in self.given
-            if self.args[place]["role"] in ("out", "inout", "workspace")
+            index
+            for index in self.given
+            if self.args[index]["role"] in ("out", "inout", "workspace")
         ]
         # The scalars that the task fixes or works out from its sizes. A caller may still give them by keyword.
         scalars = [
-            place for place, arg in enumerate(self.args) if arg["role"] in ("integer", "real")
+            index for index, arg in enumerate(self.args) if arg["role"] in ("integer", "real")
         ]
-        self.worked_out = {
-            self.args[place]["name"]: place for place in scalars if place not in self.given
+        self.derived = {
+            self.args[index]["name"]: index for index in scalars if index not in self.given
         }
         self.call_settings = baseline.call_settings.values if baseline else {}
         self.settings = self.call_settings | (baseline.init_settings.values if baseline else {})
@@ -71,10 +71,10 @@ class Variant:
         def fake(*given: Any) -> Any:
             layouts = self.rules.layouts(*self.known(given))
             return packed(
-                [made(layouts[place], next(tensors_in(given)).device) for place in self.returned]
+                [made(layouts[index], next(tensors_in(given)).device) for index in self.returned]
             )
 
-        mutated = [self.names[self.given.index(place)] for place in self.updated]
+        mutated = [self.names[self.given.index(index)] for index in self.updated]
         op = torch.library.custom_op(
             f"{HERE.name}::{name}", run, mutates_args=mutated, schema=self.spec["schema"]
         )
@@ -89,9 +89,9 @@ class Variant:
                 name: self.baseline.code.sources.adopted(value) for name, value in passed.items()
             }
         settings = self.settings
-        if any(name in self.worked_out for name in passed):
+        if any(name in self.derived for name in passed):
             layouts = self.rules.layouts(*self.agreed([named[name] for name in self.names]))
-            settings = settings | {name: layouts[place] for name, place in self.worked_out.items()}
+            settings = settings | {name: layouts[index] for name, index in self.derived.items()}
         return {
             name: it
             for name, it in passed.items()
@@ -124,7 +124,7 @@ class Variant:
         if not self.spec["needs_its_strides"]:
             return True
         layouts = self.rules.layouts(*known)
-        return all(has_strides(tensor, layouts[place][2]) for place, tensor in self.tensors(given))
+        return all(has_strides(tensor, layouts[index][2]) for index, tensor in self.tensors(given))
 
     def call_baseline(
         self, baseline: PythonBaseline, given: Sequence[Any], changed: Mapping[str, Any]
@@ -135,17 +135,17 @@ class Variant:
         if baseline.written or not self.spec["plan"]:
             layouts = self.rules.layouts(*self.agreed(given))
         values = self.values(given, layouts, baseline)
-        for name, place in self.worked_out.items():
-            values[place] = changed.get(name, values[place])
+        for name, index in self.derived.items():
+            values[index] = changed.get(name, values[index])
         returned = baseline.call_freely(
-            values, {name: it for name, it in changed.items() if name not in self.worked_out}
+            values, {name: it for name, it in changed.items() if name not in self.derived}
         )
         try:
             baseline.collect(returned, values)
         except Mismatch:
             # Another setting may ask for other results.
             return returned
-        return packed([values[place] for place in self.returned])
+        return packed([values[index] for index in self.returned])
 
     def require_baseline(self, given: Sequence[Any]) -> None:
         if self.from_scratch:
@@ -177,8 +177,8 @@ class Variant:
 
     def tensors(self, given: Sequence[Any]) -> list[tuple[int, torch.Tensor]]:
         return [
-            (place, one)
-            for place, one in zip(self.given, given, strict=False)
+            (index, one)
+            for index, one in zip(self.given, given, strict=False)
             if isinstance(one, torch.Tensor)
         ]
 
@@ -187,13 +187,13 @@ class Variant:
     ) -> list[Any]:
         """Every argument. An output that a Python kernel returns is left to it."""
         values = list(layouts)
-        for place, arg in enumerate(self.args):
+        for index, arg in enumerate(self.args):
             if arg["given"]:
-                values[place] = given[self.given.index(place)]
+                values[index] = given[self.given.index(index)]
             elif arg["role"] == "workspace":
-                values[place] = made(layouts[place], next(tensors_in(given)).device).zero_()
-            elif arg["role"] == "out" and (kernel is None or place in kernel.written):
-                values[place] = made(layouts[place], next(tensors_in(given)).device)
+                values[index] = made(layouts[index], next(tensors_in(given)).device).zero_()
+            elif arg["role"] == "out" and (kernel is None or index in kernel.written):
+                values[index] = made(layouts[index], next(tensors_in(given)).device)
         return values
 
     def run(self, given: Sequence[Any], device: torch.device, is_baseline: bool) -> Any:
@@ -201,8 +201,8 @@ class Variant:
         layouts = self.rules.layouts(*known)
         tensors = self.tensors(given)
         is_apart = are_apart(
-            [tensor for place, tensor in tensors if place in self.updated],
-            [tensor for place, tensor in tensors if place not in self.updated],
+            [tensor for index, tensor in tensors if index in self.updated],
+            [tensor for index, tensor in tensors if index not in self.updated],
         )
         is_baseline = is_baseline or not is_apart or not self.rules.is_verified(*known)
         kernel = self.baseline if is_baseline else self.parts[self.rules.part(*known)]
@@ -212,13 +212,13 @@ class Variant:
         if is_baseline:
             self.require_baseline(given)
         values = self.values(given, layouts, kernel)
-        for place, tensor in tensors:
+        for index, tensor in tensors:
             # A copy would part arguments that share memory, and strides that repeat elements cannot hold other values.
             if is_apart and (
-                not self.args[place]["repeats"] or has_strides(tensor, layouts[place][2])
+                not self.args[index]["repeats"] or has_strides(tensor, layouts[index][2])
             ):
-                values[place] = conformed(tensor, layouts[place])
-            elif (kernel is None or not is_baseline) and not has_strides(tensor, layouts[place][2]):
+                values[index] = conformed(tensor, layouts[index])
+            elif (kernel is None or not is_baseline) and not has_strides(tensor, layouts[index][2]):
                 raise self.refusal(given, " with these strides")
         if kernel is None:
             name = HERE.name + self.spec["suffix"] + ("_baseline" if is_baseline else "")
@@ -227,9 +227,9 @@ class Variant:
             raise RuntimeError("the baseline cannot be given these weights here")
         else:
             kernel(values)
-        for place, tensor in tensors:
-            if place in self.updated and values[place] is not tensor:
-                tensor.copy_(values[place])
+        for index, tensor in tensors:
+            if index in self.updated and values[index] is not tensor:
+                tensor.copy_(values[index])
         return packed(self.results(values, layouts, [tensor for _, tensor in tensors]))
 
     def results(
@@ -238,11 +238,11 @@ class Variant:
         """An op's results may share no memory with its arguments, or with each other."""
         taken = {tensor.untyped_storage().data_ptr() for tensor in arguments}
         results = []
-        for place in self.returned:
-            result = values[place]
+        for index in self.returned:
+            result = values[index]
             # Beyond what was verified, a baseline's result may have a shape that the workloads gave no sign of.
-            if result.shape == layouts[place][1]:
-                result = conformed(result, layouts[place])
+            if result.shape == layouts[index][1]:
+                result = conformed(result, layouts[index])
             results.append(
                 result.clone() if result.untyped_storage().data_ptr() in taken else result
             )

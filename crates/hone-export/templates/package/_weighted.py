@@ -15,7 +15,7 @@ from ._shared.weights import Weights, initial_weights, tensors_held_by  # type: 
 Given = Mapping[str, torch.Tensor]
 
 
-def quietly(make: Callable[[], Any]) -> Any:
+def without_side_effects(make: Callable[[], Any]) -> Any:
     """Building a module may seed torch's generators or switch TF32 on, and both are the caller's."""
     generators = torch.random.fork_rng(range(torch.cuda.device_count()))
     with generators, keeping_precision(), torch.inference_mode(False), torch.no_grad():
@@ -37,7 +37,7 @@ def attributes_of(module: Any) -> list[Any]:
     return [leaf for part in parts for leaf in tree_leaves(vars(part))]
 
 
-class Weighted:
+class WeightedModule:
     """The module that `make` builds. `original`, if any, builds one whose weights are as `shapes` says."""
 
     def __init__(
@@ -47,11 +47,11 @@ class Weighted:
         original: Callable[[], Any] | None,
         initial: Any,
     ) -> None:
-        first = quietly(original) if original else None
+        first = without_side_effects(original) if original else None
         first_state = state_of(first) if original else {}
         if original and first_state.keys() == shapes.keys():
-            initial = quietly(lambda: initial_weights(original, first))
-        self.weights = quietly(lambda: Weights(make, shapes, initial))
+            initial = without_side_effects(lambda: initial_weights(original, first))
+        self.weights = without_side_effects(lambda: Weights(make, shapes, initial))
         self.module = self.weights.module
         self.held = self.weights.held_by(self.module)
         own_names = {id(tensor): name for name, tensor in state_of(self.module).items()}
@@ -98,7 +98,7 @@ class Weighted:
             }
             kept = {name: given[name].detach().clone() for name in self.watched}
             storages = [weakref.ref(given[name].untyped_storage()) for name in self.watched]
-            self.built[key] = (quietly(lambda: self.rebuilt(given)), kept, storages)
+            self.built[key] = (without_side_effects(lambda: self.rebuilt(given)), kept, storages)
         return self.built[key][0]
 
     def rebuilt(self, given: Given) -> Any:

@@ -80,15 +80,15 @@ def scripted(workload: Any) -> dict[int, Any]:
         kind = getattr(task_sources().module(reference["file"]), reference["symbol"])
         init = package._plans.decoded(plan["init"], task_sources().unpickle)["json"]
         weights = package._weights.state_of(package._modules.instantiate(kind, init, DEVICE))
-        leaves |= {place: weights[name].detach() for name, place in plan["state"].items()}
+        leaves |= {index: weights[name].detach() for name, index in plan["state"].items()}
     return leaves
 
 
 def inputs(workload: Any) -> list[Any]:
     made = scripted(workload) if SAMPLES["maker"] else {}
     given = [
-        made[place] if place in made else drawn(workload["args"][place])
-        for place in variant_of(workload).given
+        made[index] if index in made else drawn(workload["args"][index])
+        for index in variant_of(workload).given
     ]
     return [*given, *workload["sizes"]]
 

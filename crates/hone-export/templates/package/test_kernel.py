@@ -26,11 +26,11 @@ def outputs(workload: Any, given: list[Any], returned: Any) -> list[torch.Tensor
     values = dict(zip(variant_of(workload).given, given, strict=False))
     values |= zip(variant_of(workload).returned, tensors_in(returned), strict=True)
     valid = (
-        (place, arg["valid"])
-        for place, arg in enumerate(workload["args"])
+        (index, arg["valid"])
+        for index, arg in enumerate(workload["args"])
         if arg.get("valid") is not None
     )
-    return [values[place][tuple(slice(extent) for extent in extents)] for place, extents in valid]
+    return [values[index][tuple(slice(extent) for extent in extents)] for index, extents in valid]
 
 
 def in_a_graph(function: Callable[..., Any], *given: Any) -> Any:

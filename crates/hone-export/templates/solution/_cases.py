@@ -24,7 +24,7 @@ class Case:
         self.args: list[Any] = spec["args"]
         self.plan = spec["plan"]
         self.init = rebuild(decoded(self.plan["init"]), [], {})
-        outputs = [{"leaf": place} for place in self.plan["results"] if place is not None]
+        outputs = [{"leaf": index} for index in self.plan["results"] if index is not None]
         self.call = decoded(
             {"list": self.plan["args"] + (outputs if CONTRACT["takes_outputs"] else [])}
         )
@@ -37,24 +37,24 @@ class Case:
         """The flat arguments by their places, if they are this case's."""
         if weights.keys() != self.plan["state"].keys():
             return None
-        leaves = {place: weights[name] for name, place in self.plan["state"].items()}
+        leaves = {index: weights[name] for name, index in self.plan["state"].items()}
         if not self.gather(self.call, args, leaves):
             return None
         layouts = self.layouts
         if self.rules:
-            known = self.rules.read(*(leaves[place] for place in self.spec["given"]))
+            known = self.rules.read(*(leaves[index] for index in self.spec["given"]))
             if known is None or not self.rules.is_verified(*known):
                 return None
             layouts = self.rules.layouts(*known)
-        if not all(fits(value, layouts[place]) for place, value in leaves.items()):
+        if not all(fits(value, layouts[index]) for index, value in leaves.items()):
             return None
-        read = [value for place, value in leaves.items() if self.args[place].get("role") == "in"]
+        read = [value for index, value in leaves.items() if self.args[index].get("role") == "in"]
         return (
-            leaves if are_apart([leaves[place] for place in self.written(leaves)], read) else None
+            leaves if are_apart([leaves[index] for index in self.written(leaves)], read) else None
         )
 
     def written(self, leaves: dict[int, Any]) -> list[int]:
-        return [place for place in leaves if self.args[place].get("role", "in") != "in"]
+        return [index for index in leaves if self.args[index].get("role", "in") != "in"]
 
     def gather(self, plan: Any, value: Any, leaves: dict[int, Any]) -> bool:
         """Whether `value` is nested as the plan is, and has its constants."""

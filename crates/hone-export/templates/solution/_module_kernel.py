@@ -8,7 +8,7 @@ import torch
 
 from ._cases import DEVICE, Case
 from ._shared.modules import instantiate  # type: ignore[import-not-found]
-from ._weighted import Weighted, quietly  # type: ignore[import-not-found]
+from ._weighted import WeightedModule, without_side_effects  # type: ignore[import-not-found]
 
 Weights = Mapping[str, torch.Tensor]
 
@@ -29,7 +29,9 @@ class ModuleKernel:
             )
             shapes = case.spec["weight_shapes"]
             self.instances[case] = (
-                Weighted(make, shapes, original, None) if shapes else quietly(make)
+                WeightedModule(make, shapes, original, None)
+                if shapes
+                else without_side_effects(make)
             )
         return self.instances[case]
 

@@ -84,14 +84,14 @@ class NativeKernel:
             self.launches[case] = Launch(case.spec)
         launch = self.launches[case]
         values = dict(leaves)
-        for place, (raw, arg) in enumerate(zip(launch.args, case.args, strict=True)):
-            if place not in values:
+        for index, (raw, arg) in enumerate(zip(launch.args, case.args, strict=True)):
+            if index not in values:
                 dtype = getattr(torch, arg["dtype"])
-                values[place] = torch.empty_strided(
+                values[index] = torch.empty_strided(
                     arg["shape"], arg["strides"], dtype=dtype, device=DEVICE
                 )
             if "shape" in arg:
-                raw.data = values[place].data_ptr()
+                raw.data = values[index].data_ptr()
         scratch = (launch.workspace.data_ptr(), case.spec["workspace"])
         call = Call(
             1,
@@ -104,7 +104,7 @@ class NativeKernel:
         )
         if status := self.launch(ctypes.byref(call)):
             raise RuntimeError(f"the kernel failed with status {status}")
-        results = [values[place] for place in case.spec["returned"]]
+        results = [values[index] for index in case.spec["returned"]]
         for at, updated in enumerate(case.plan.get("updated", ())):
             if updated:
                 whole = values[updated["leaf"]]

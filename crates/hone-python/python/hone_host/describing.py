@@ -1,160 +1,64 @@
-"""Finding out a task's arguments, by making them and calling its reference."""
+"""Finds out what a script's arguments are, by making them and calling its reference."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
 
 from .channel import Json
-from .formats import Format, Inputs
+from .flat_call import FIRST_SEED, FlatCall, is_uninitialized, make_call
+from .formats import Format
 from .memory import DTYPES
-from .shared.calls import parameters_of, positional_names
-from .shared.modules import instantiate, seeded
+from .shared.modules import instantiate
 from .shared.precision import pin_precision
 from .shared.returns import layout_of, outline_of, results_in
-from .shared.tensors import state_of
-from .shared.weights import initial_weights, load_weights
-from .trees import Flattener, Leaf, constant, rebuild, storage_of
+from .shared.weights import initial_weights
+from .storage import StorageKey, have_same_bits, storage_of
+from .trees import Leaf, constant
 from .widening import InFloat64, widened
 
-# The inputs that a task is described by, and those that it gets if other seeds change its shapes.
-FIRST_SEED = 0
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
-
-
-@dataclass
-class Flat:
-    """A call's arguments, then its kernel's weights."""
-
-    flattener: Flattener
-    args: Json
-    kwargs: Json
-    state: dict[str, int]
-    inputs: Inputs
-
-
-@contextmanager
-def marking_uninitialised() -> Iterator[None]:
-    """Has `torch.empty` fill with NaN, which is how a preallocated output is told from an input."""
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(False)
-
-
-def flatten(task: Format, case: Json, kernel: Any, device: str, seed: int) -> Flat:
-    with marking_uninitialised():
-        inputs = seeded(lambda: task.inputs(case, device, seed), device, seed)
-    if inputs.weights:
-        load_weights(kernel, inputs.weights)
-    args, kwargs = tree_map_only(
-        torch.Tensor, lambda tensor: tensor.detach().to(device), (inputs.args, inputs.kwargs)
-    )
-    flattener = Flattener((args, kwargs))
-    names = [
-        *(inputs.names or positional_names(parameters_of(kernel))),
-        *(f"arg{place}" for place in range(len(args))),
-    ]
-    return Flat(
-        flattener,
-        [flattener.plan(value, name) for name, value in zip(names, args, strict=False)],
-        {name: flattener.plan(value, name) for name, value in kwargs.items()},
-        {name: flattener.add(name, tensor.detach()) for name, tensor in state_of(kernel).items()},
-        inputs,
-    )
+MAX_REASON_LENGTH = 200
 
 
 def describe(task: Format, case: Json, entry: Any, device: str, precision: str) -> Json:
-    """On the device `meta` nothing is computed: shapes are right, and the rest is a guess."""
+    """On the device `meta` nothing is computed, so shapes are right and the rest is a guess."""
     init = task.init(case)
     kernel = instantiate(entry, init, device)
     initial = initial_weights(lambda: instantiate(entry, init, device), kernel)
-    flat = flatten(task, case, kernel, device, FIRST_SEED)
+    flat = make_call(task, case, kernel, device, FIRST_SEED)
     pin_precision(precision)
-    leaves = flat.flattener.leaves
-    unwritten = [is_unwritten(leaf.value) for leaf in leaves]
-    before = [
-        leaf.value.clone() if isinstance(leaf.value, torch.Tensor) else leaf.value
-        for leaf in leaves
-    ]
-    versions = [getattr(leaf.value, "_version", 0) for leaf in leaves]
-    untouched_kernel = copy.deepcopy(kernel) if flat.state else kernel
+    before = BeforeCall(kernel, flat)
 
-    value = call(kernel, flat, [leaf.value for leaf in leaves])
-    outline = outline_of(value)
-    has_doubles = any(getattr(leaf.value, "dtype", None) == torch.float64 for leaf in leaves)
-    results = as_tensors(value, torch.float64 if has_doubles else torch.float32)
-    random = has_drawn(device) and differs_with_another_seed(
-        untouched_kernel, flat, before, results
-    )
-    roles = [
-        "workspace" if empty else "inout" if has_changed(leaf.value, old, version) else "in"
-        for leaf, old, version, empty in zip(leaves, before, versions, unwritten, strict=True)
-    ]
-    returned = {storage_of(result) for result in results}
-    in_place = {
-        storage_of(leaves[place].value): place
-        for place, role in enumerate(roles)
-        if role == "inout"
-    }  # type: ignore[arg-type]
-    updated = [view_of(result, leaves, in_place.get(storage_of(result))) for result in results]
-    for place, leaf in enumerate(leaves):
-        # Written through an argument, and not returned.
-        if (
-            unwritten[place]
-            and not is_unwritten(leaf.value)
-            and storage_of(leaf.value) not in returned
-        ):  # type: ignore[arg-type]
-            roles[place] = "out"
+    returned = flat.call(kernel, [leaf.value for leaf in flat.leaves])
+    outline = outline_of(returned)
+    has_fp64 = any(getattr(leaf.value, "dtype", None) == torch.float64 for leaf in flat.leaves)
+    results = as_tensors(returned, torch.float64 if has_fp64 else torch.float32)
+    is_random = has_drawn(device) and differs_with_another_seed(flat, before, results)
+
+    roles = [before.role_of(index, leaf.value, results) for index, leaf in enumerate(flat.leaves)]
+    in_place = updated_storages(flat.leaves, roles)
+    updated = [updated_view(result, flat.leaves, in_place) for result in results]
     outputs: list[int | None] = []
-    keys = keys_in(outline)
-    for place, result in enumerate(results):
+    for name, result in zip(output_names(task, outline), results, strict=True):
         if storage_of(result) in in_place:
             outputs.append(None)
-            continue
-        name = (
-            keys[place]
-            or task.output_name(place)
-            or ("out" if len(results) == 1 else f"out{place}")
-        )
-        layout = (
-            torch.preserve_format
-            if layout_of(result) == "channels-last"
-            else torch.contiguous_format
-        )
-        outputs.append(
-            flat.flattener.add(name, torch.empty_like(result, device="meta", memory_format=layout))
-        )
-        roles.append("out")
+        else:
+            outputs.append(flat.flattener.add(name, output_like(result)))
+            roles.append("out")
+    fixed = fixed_arguments(kernel, flat, before, roles)
+    args = [as_json(leaf, roles[index], index in fixed) for index, leaf in enumerate(flat.leaves)]
 
-    # A weight is given as it is, unless it is a constant such as ones, which would hide its being ignored.
-    fixed = {
-        place
-        for place in flat.state.values()
-        if not (is_constant(before[place]) and roles[place] == "in")
-    }
-    fixed |= (
-        {flat.state[name] for name, _ in kernel.named_buffers() if name in flat.state}
-        if flat.state
-        else set()
-    )
-    fixed |= {place for place, leaf in enumerate(leaves) if leaf.name in flat.inputs.fixed}
-    args = [
-        as_json(leaf, role, place in fixed)
-        for place, (leaf, role) in enumerate(zip(leaves, roles, strict=True))
-    ]
-    in_float64 = InFloat64()
-    narrow_because = "it draws random numbers" if random else None
-    if device != "meta" and not random:
-        narrow_because = why_not_float64(in_float64, untouched_kernel, flat, before, results)
+    float64 = InFloat64()
+    narrow_because = None
+    if is_random:
+        narrow_because = "it draws random numbers"
+    elif device != "meta":
+        narrow_because = why_not_float64(float64, flat, before, results)
     return {
-        "random": random,
-        "flops": in_float64.flops if in_float64.flops and not narrow_because else None,
+        "random": is_random,
+        "flops": float64.flops if float64.flops and not narrow_because else None,
         "args": args,
         "weights": list(flat.state.values()),
         "narrow_because": narrow_because,
@@ -173,8 +77,43 @@ def describe(task: Format, case: Json, entry: Any, device: str, precision: str) 
     }
 
 
+class BeforeCall:
+    """Copies of the kernel and of its arguments, which the call may change."""
+
+    def __init__(self, kernel: Any, flat: FlatCall) -> None:
+        values = [leaf.value for leaf in flat.leaves]
+        self.uninitialized = [is_uninitialized(value) for value in values]
+        self.values: list[Any] = tree_map_only(torch.Tensor, torch.clone, values)
+        self.versions = [getattr(value, "_version", 0) for value in values]
+        self.kernel = copy.deepcopy(kernel) if flat.state else kernel
+
+    def role_of(self, index: int, now: Any, results: list[torch.Tensor]) -> str:
+        """What the call has done with an argument, whose value is `now`."""
+        if not isinstance(now, torch.Tensor):
+            return "in"
+        if self.uninitialized[index]:
+            # One that is returned is listed again as a result, and that is what is compared.
+            is_returned = storage_of(now) in map(storage_of, results)
+            return "workspace" if is_uninitialized(now) or is_returned else "out"
+        if now._version != self.versions[index]:
+            return "inout"
+        # Torch does not count the writes of a kernel outside it, such as Triton's.
+        return "in" if now.is_meta or have_same_bits(now, self.values[index]) else "inout"
+
+
+def as_tensors(returned: Any, float_dtype: torch.dtype = torch.float64) -> list[torch.Tensor]:
+    """A call's results. A number, or a list of numbers, is judged as a tensor."""
+    tensors = []
+    for result in results_in(returned, outline_of(returned)):
+        if not isinstance(result, torch.Tensor):
+            is_float = torch.tensor(result).is_floating_point()
+            result = torch.tensor(result, dtype=float_dtype if is_float else None)
+        tensors.append(result)
+    return tensors
+
+
 def has_drawn(device: str) -> bool:
-    """Whether the last call moved a generator on from its seed."""
+    """Whether the last call moved a random number generator on from its seed."""
     getters = [torch.get_rng_state, *([torch.cuda.get_rng_state] if device == "cuda" else [])]
     after = [get() for get in getters]
     torch.manual_seed(FIRST_SEED)
@@ -184,123 +123,111 @@ def has_drawn(device: str) -> bool:
 
 
 def differs_with_another_seed(
-    kernel: Any, flat: Flat, values: list[Any], results: list[torch.Tensor]
+    flat: FlatCall, before: BeforeCall, results: list[torch.Tensor]
 ) -> bool:
-    copies = tree_map_only(torch.Tensor, torch.clone, values)
-    again = as_tensors(
-        call(copy.deepcopy(kernel) if flat.state else kernel, flat, copies, FIRST_SEED + 1)
-    )
+    values = tree_map_only(torch.Tensor, torch.clone, before.values)
+    kernel = copy.deepcopy(before.kernel) if flat.state else before.kernel
+    again = as_tensors(flat.call(kernel, values, FIRST_SEED + 1))
     pairs = zip(results, again, strict=False)
-    return not results or any(
-        not torch.equal(as_bytes(a), as_bytes(b.to(a.dtype))) for a, b in pairs
-    )
+    return not results or not all(have_same_bits(a, b.to(a.dtype)) for a, b in pairs)
 
 
-def as_tensors(value: Any, real: torch.dtype = torch.float64) -> list[torch.Tensor]:
-    """Its results. A number is judged as a tensor of one element, and a float as one of the dtype `real`."""
-    results = results_in(value, outline_of(value))
-    numbers = {
-        at: torch.tensor(one) for at, one in enumerate(results) if not isinstance(one, torch.Tensor)
-    }
-    for at, number in numbers.items():
-        results[at] = (
-            torch.tensor(results[at], dtype=real) if number.is_floating_point() else number
-        )
-    return results
-
-
-def view_of(result: torch.Tensor, leaves: list[Leaf], place: int | None) -> Json:
-    """For `rebuild`, a result that is a part of an argument."""
-    if place is None:
-        return None
-    whole: Any = leaves[place].value
+def updated_storages(leaves: list[Leaf], roles: list[str]) -> dict[StorageKey, int]:
+    """The index of each argument that is updated in place, by its storage."""
     return {
-        "leaf": place,
-        "view": [result.shape, result.stride(), result.storage_offset() - whole.storage_offset()],
+        storage_of(leaf.value): index
+        for index, leaf in enumerate(leaves)
+        if roles[index] == "inout" and isinstance(leaf.value, torch.Tensor)
     }
 
 
-def keys_in(outline: Json, key: str | None = None) -> list[str | None]:
-    """For each result, its key in a dict."""
+def updated_view(result: torch.Tensor, leaves: list[Leaf], in_place: dict[StorageKey, int]) -> Json:
+    """The plan of a result that is a view of an updated argument, or else None."""
+    index = in_place.get(storage_of(result))
+    if index is None:
+        return None
+    argument: Any = leaves[index].value
+    offset = result.storage_offset() - argument.storage_offset()
+    return {"leaf": index, "view": [result.shape, result.stride(), offset]}
+
+
+def output_names(task: Format, outline: Json) -> list[str]:
+    keys = result_keys(outline)
+    return [
+        key or task.output_name(index) or ("out" if len(keys) == 1 else f"out{index}")
+        for index, key in enumerate(keys)
+    ]
+
+
+def result_keys(outline: Json, key: str | None = None) -> list[str | None]:
+    """For each result, its key if it is a value of a dict."""
     if "fields" in outline:
-        return [one for name, part in outline["fields"].items() for one in keys_in(part, name)]
+        return [one for name, part in outline["fields"].items() for one in result_keys(part, name)]
     if "items" in outline:
-        return [one for part in outline["items"] for one in keys_in(part)]
+        return [one for part in outline["items"] for one in result_keys(part)]
     return [key] if "result" in outline else []
 
 
-def call(kernel: Any, flat: Flat, values: list[Any], seed: int = FIRST_SEED) -> Any:
-    torch.manual_seed(seed)
-    return kernel(*rebuild({"list": flat.args}, values), **rebuild({"dict": flat.kwargs}, values))
+def output_like(result: torch.Tensor) -> torch.Tensor:
+    is_channels_last = layout_of(result) == "channels-last"
+    layout = torch.preserve_format if is_channels_last else torch.contiguous_format
+    return torch.empty_like(result, device="meta", memory_format=layout)
 
 
-def is_unwritten(value: Any) -> bool:
-    if (
-        not isinstance(value, torch.Tensor)
-        or value.is_meta
-        or value.numel() == 0
-        or value.dtype == torch.bool
-    ):
-        return False
-    return bool(
-        value.isnan().all()
-        if value.is_floating_point()
-        else (value == torch.iinfo(value.dtype).max).all()
-    )
+def fixed_arguments(kernel: Any, flat: FlatCall, before: BeforeCall, roles: list[str]) -> set[int]:
+    """The indices of the arguments that keep the task's own values in every input family."""
+    fixed = {index for index, leaf in enumerate(flat.leaves) if leaf.name in flat.inputs.fixed}
+    buffers = {name for name, _ in kernel.named_buffers()} if flat.state else set()
+    for name, index in flat.state.items():
+        # A parameter that is all ones, say, is varied. Otherwise a kernel could ignore it unseen.
+        is_varied = is_constant(before.values[index]) and roles[index] == "in"
+        if name in buffers or not is_varied:
+            fixed.add(index)
+    return fixed
 
 
-def is_constant(value: Any) -> bool:
-    return not value.is_meta and value.numel() > 1 and bool((value == value.flatten()[0]).all())
-
-
-def has_changed(now: Any, before: Any, version: int) -> bool:
-    """A kernel outside torch, such as Triton's, writes without torch counting it, so the bits are compared too."""
-    if not isinstance(now, torch.Tensor):
-        return False
-    return now._version != version or (
-        not now.is_meta and not torch.equal(as_bytes(now), as_bytes(before))
-    )
-
-
-def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    # A tensor of one element is contiguous whatever its strides, and `view(-1)` would keep them.
-    return tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+def is_constant(tensor: torch.Tensor) -> bool:
+    return not tensor.is_meta and tensor.numel() > 1 and bool((tensor == tensor.flatten()[0]).all())
 
 
 def why_not_float64(
-    mode: InFloat64, kernel: Any, flat: Flat, values: list[Any], narrow_results: list[torch.Tensor]
+    mode: InFloat64, flat: FlatCall, before: BeforeCall, narrow_results: list[torch.Tensor]
 ) -> str | None:
-    """Some references cannot be widened: they assert a dtype, reinterpret bits, or call a kernel that has no float64."""
-    for place in range(len(values)):
-        values[place] = widened(values[place])
+    """A reference may assert a dtype, reinterpret bits, or call a kernel that has no float64.
+
+    This widens the copies in `before` one by one, so that memory never holds them all twice.
+    """
+    values = before.values
+    for index in range(len(values)):
+        values[index] = widened(values[index])
     try:
         with mode:
-            results = as_tensors(call(kernel.double() if flat.state else kernel, flat, values))
+            kernel = before.kernel.double() if flat.state else before.kernel
+            results = as_tensors(flat.call(kernel, values))
     except Exception as error:
-        return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
-    same_shapes = [result.shape for result in results] == [
-        result.shape for result in narrow_results
-    ]
-    return None if same_shapes else "its results change shape"
+        first_line = str(error).strip().partition("\n")[0]
+        return f"{type(error).__name__}: {first_line[:MAX_REASON_LENGTH]}"
+    if [result.shape for result in results] != [result.shape for result in narrow_results]:
+        return "its results change shape"
+    return None
 
 
-def as_json(leaf: Leaf, role: str, fixed: bool) -> Json:
-    """As `hone_core::task::Arg`."""
+def as_json(leaf: Leaf, role: str, is_fixed: bool) -> Json:
+    """In the form of `hone_core::task::Arg`."""
     value = leaf.value
     if not isinstance(value, torch.Tensor):
-        return {
-            "name": leaf.name,
-            "dtype": "i64" if isinstance(value, int) else "fp64",
-            "scalar": value,
-        }
+        dtype = "i64" if isinstance(value, int) else "fp64"
+        return {"name": leaf.name, "dtype": dtype, "scalar": value}
     if value.dtype not in DTYPE_NAMES or value.layout != torch.strided:
         raise TypeError(
             f"`{leaf.name}` is {value.dtype} with layout {value.layout}, which hone cannot judge"
         )
-    values = "provided" if role in ("in", "inout") else None
-    tensor = {"role": role, "shape": value.shape, "strides": value.stride(), "valid": value.shape}
-    return {
-        "name": leaf.name,
-        "dtype": DTYPE_NAMES[value.dtype],
-        "tensor": {**tensor, "values": values, "fixed": fixed},
+    tensor = {
+        "role": role,
+        "shape": value.shape,
+        "strides": value.stride(),
+        "valid": value.shape,
+        "values": "provided" if role in ("in", "inout") else None,
+        "fixed": is_fixed,
     }
+    return {"name": leaf.name, "dtype": DTYPE_NAMES[value.dtype], "tensor": tensor}

@@ -1,4 +1,4 @@
-"""Moving what a call returned into its slot, where the oracle compares it."""
+"""Copies what a call returned into its slot, where the judge compares it."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,42 +8,44 @@ from typing import Any
 import torch
 
 from .channel import Json
-from .describing import as_bytes
 from .faults import Wrong
 from .shared.calls import FlatArg, listed_results
 from .shared.returns import Mismatch, layout_of
 from .shared.tensors import tensors_in
+from .storage import have_same_bits
 from .trees import rebuild
 
-# A kernel could replace `Tensor.copy_` with its real work, which would then run after the clock has stopped.
+# A kernel could replace `Tensor.copy_` with its real work, to run after the clock has stopped.
 COPY = torch._C.TensorBase.copy_
+INTEGER_POISON = 0x5A
 
 
 @dataclass
-class Unrounded:
-    """What a float64 reference returned, and how to get at a tensor's values from before they were rounded to fp8."""
+class Float64Return:
+    """What a reference returned when it ran in float64."""
 
     returned: Any
-    of: Callable[[torch.Tensor], torch.Tensor]
+    # Gives a tensor's values from before they were rounded to fp8, if they were.
+    unrounded: Callable[[torch.Tensor], torch.Tensor]
 
 
 class Results:
-    def __init__(self, plan: Json, args: list[FlatArg], wide: bool) -> None:
+    def __init__(self, plan: Json, args: list[FlatArg], is_float64: bool) -> None:
         self.plan = plan
         self.args = args
-        self.wide = wide
-        # The argument that each result is copied to. One that the reference updates in place has none.
-        self.places: list[int | None] = plan["results"]
-        self.layouts: list[str | None] = plan.get("layouts") or [None] * len(self.places)
-        self.outline = plan.get("returns")
-        self.views = plan.get("updated", [])
+        self.is_float64 = is_float64
+        # The argument that each result is copied to. One that is updated in place has none.
+        self.indices: list[int | None] = plan["results"]
+        self.layouts: list[str | None] = plan.get("layouts") or [None] * len(self.indices)
 
     def listed(self, returned: Any, values: list[Any]) -> list[Any]:
-        """One for each of `places`, unless all that it gives it writes in place."""
-        if isinstance(returned, Unrounded):
-            results = self.listed(returned.returned, values)
-            return [returned.of(one) if isinstance(one, torch.Tensor) else one for one in results]
-        if not self.places:
+        """One value for each of `indices`."""
+        if isinstance(returned, Float64Return):
+            return [
+                returned.unrounded(result) if isinstance(result, torch.Tensor) else result
+                for result in self.listed(returned.returned, values)
+            ]
+        if not self.indices:
             return []
         try:
             return listed_results(self.plan, returned, self.args, values)
@@ -51,59 +53,67 @@ class Results:
             raise Wrong(str(mismatch)) from None
 
     def collect(self, returned: Any, values: list[Any]) -> str | None:
-        """Copies the results, and poisons the originals, which may be used again. Returns a fault of their layout."""
+        """Copies the results into `values`. Returns what is wrong with a layout, if anything is."""
         results = self.listed(returned, values)
         complaint = None
-        for nth, (result, place, layout) in enumerate(
-            zip(results, self.places, self.layouts, strict=False)
-        ):
-            if place is None:
-                if self.outline is not None and not self.wide:
-                    self.check_updated(result, rebuild(self.views[nth], values))
+        for position, (result, index) in enumerate(zip(results, self.indices, strict=False)):
+            if index is None:
+                if self.plan.get("returns") is not None and not self.is_float64:
+                    check_updated(result, rebuild(self.plan["updated"][position], values))
                 continue
-            name = self.args[place].name
+            name = self.args[index].name
             if not isinstance(result, torch.Tensor):
-                result = self.number_as_tensor(result, values[place], name)
-            self.check(result, values[place], name)
+                result = number_as_tensor(result, values[index], name)
+            self.check(result, values[index], name)
+            layout = self.layouts[position]
             if layout is not None and layout_of(result) != layout:
-                complaint = (
-                    f"`{name}` has the strides {list(result.stride())}, and should be {layout}"
-                )
-            COPY(values[place], result)
-        given = {value.untyped_storage().data_ptr() for value in tensors_in(values)}
-        for result in results:
-            if (
-                isinstance(result, torch.Tensor)
-                and result.untyped_storage().data_ptr() not in given
-            ):
-                with contextlib.suppress(RuntimeError):  # An expanded tensor cannot be written.
-                    result.fill_(float("nan") if result.is_floating_point() else 0x5A)
+                strides = list(result.stride())
+                complaint = f"`{name}` has the strides {strides}, and should be {layout}"
+            COPY(values[index], result)
+        poison(results, values)
         return complaint
-
-    def check_updated(self, result: torch.Tensor, argument: torch.Tensor) -> None:
-        """Callers go on with what is returned, so where the reference hands an argument back, a kernel must too."""
-        is_alike = (result.dtype, result.shape, result.device) == (
-            argument.dtype,
-            argument.shape,
-            argument.device,
-        )
-        if not is_alike or not (
-            result.is_set_to(argument) or torch.equal(as_bytes(result), as_bytes(argument))
-        ):
-            raise Wrong(
-                "the reference returns an argument that it has updated in place, and the kernel other values"
-            )
-
-    def number_as_tensor(self, number: Any, output: torch.Tensor, name: str) -> torch.Tensor:
-        try:
-            return torch.tensor(number, dtype=output.dtype, device=output.device)
-        except (RuntimeError, OverflowError, ValueError):
-            raise Wrong(f"`{name}` does not fit {output.dtype}") from None
 
     def check(self, result: torch.Tensor, output: torch.Tensor, name: str) -> None:
         # A subclass could put its work off until it is read, after the clock has stopped.
         if type(result) not in (torch.Tensor, torch.nn.Parameter):
             raise Wrong(f"`{name}` is a {type(result).__name__}, and must be a plain tensor")
-        got, wanted = ((one.dtype, list(one.shape), one.device.type) for one in (result, output))
-        if got[self.wide :] != wanted[self.wide :]:
-            raise Wrong("`{}` is {}{} on {}, and should be {}{} on {}".format(name, *got, *wanted))
+        has_its_dtype = self.is_float64 or result.dtype == output.dtype
+        has_its_device = result.device.type == output.device.type
+        if not (has_its_dtype and has_its_device and result.shape == output.shape):
+            raise Wrong(f"`{name}` is {described(result)}, and should be {described(output)}")
+
+
+def described(tensor: torch.Tensor) -> str:
+    return f"{tensor.dtype}{list(tensor.shape)} on {tensor.device.type}"
+
+
+def check_updated(result: torch.Tensor, argument: torch.Tensor) -> None:
+    """Callers use what is returned, so a kernel must return an argument where the reference does."""
+    is_alike = (
+        result.dtype == argument.dtype
+        and result.shape == argument.shape
+        and result.device == argument.device
+    )
+    if not is_alike or not (result.is_set_to(argument) or have_same_bits(result, argument)):
+        raise Wrong(
+            "the reference returns an argument that it has updated in place, "
+            "and the kernel other values"
+        )
+
+
+def number_as_tensor(number: Any, output: torch.Tensor, name: str) -> torch.Tensor:
+    try:
+        return torch.tensor(number, dtype=output.dtype, device=output.device)
+    except (RuntimeError, OverflowError, ValueError):
+        raise Wrong(f"`{name}` does not fit {output.dtype}") from None
+
+
+def poison(results: list[Any], values: list[Any]) -> None:
+    """Overwrites the kernel's own tensors, so that a later call cannot find an answer in them."""
+    arguments = {value.untyped_storage().data_ptr() for value in tensors_in(values)}
+    for result in results:
+        if not isinstance(result, torch.Tensor):
+            continue
+        if result.untyped_storage().data_ptr() not in arguments:
+            with contextlib.suppress(RuntimeError):  # An expanded tensor cannot be written.
+                result.fill_(float("nan") if result.is_floating_point() else INTEGER_POISON)

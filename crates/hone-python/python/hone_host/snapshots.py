@@ -1,4 +1,4 @@
-"""Importing a kernel from its own snapshot of the editable files, laid over the packages they belong to."""
+"""Imports a kernel from its own copy of the editable files, laid over the user's packages."""
 
 import ast
 import importlib.abc
@@ -16,7 +16,7 @@ from .shared.autotune import autotuner_name, pin_autotuner
 
 
 class Overlay(importlib.abc.MetaPathFinder):
-    """Serves the snapshot's files first. Without it, an installed copy would be imported, and no edit run."""
+    """Finds the snapshot's files first. Otherwise an installed, unedited copy would be imported."""
 
     def __init__(self, snapshot: Path, folders: list[Path]) -> None:
         self.snapshot = snapshot
@@ -42,7 +42,7 @@ class Overlay(importlib.abc.MetaPathFinder):
 
 
 class Snapshot:
-    """A built Python program: a bundle of files, unpacked. Triton and others read a kernel's source from disk."""
+    """A Python program's files, unpacked, since Triton and others read a kernel's source from disk."""
 
     current: "Snapshot | None" = None
 
@@ -81,6 +81,7 @@ class Snapshot:
             pin_autotuner(tuner, pins)
 
     def chosen(self) -> dict[str, int]:
+        """What the autotuners have chosen, in the form that `pin` takes."""
         return {
             f"{autotuner_name(tuner)} {key!r}": tuner.configs.index(config)
             for tuner in self.autotuners
@@ -89,26 +90,29 @@ class Snapshot:
         }
 
     def activate(self) -> None:
-        """One worker may hold several snapshots of the same modules. Only one's can be in `sys.modules`."""
+        """Swaps its modules into `sys.modules`, since a worker may hold several versions of them."""
         if Snapshot.current is self:
             return
-        if (previous := Snapshot.current) is not None:
-            tops = {*previous.overlay.packages, *(path.stem for path in previous.folder.iterdir())}
-            ours = [name for name in sys.modules if name.partition(".")[0] in tops]
-            previous.modules = {name: sys.modules.pop(name) for name in ours}
-            sys.meta_path.remove(previous.overlay)
-            sys.path[:] = [entry for entry in sys.path if entry not in previous.search_path]
+        if Snapshot.current is not None:
+            Snapshot.current._deactivate()
         sys.modules.update(self.modules)
         sys.meta_path.insert(0, self.overlay)
         sys.path[:0] = self.search_path
         Snapshot.current = self
+
+    def _deactivate(self) -> None:
+        top_level = {*self.overlay.packages, *(path.stem for path in self.folder.iterdir())}
+        names = [name for name in sys.modules if name.partition(".")[0] in top_level]
+        self.modules = {name: sys.modules.pop(name) for name in names}
+        sys.meta_path.remove(self.overlay)
+        sys.path[:] = [entry for entry in sys.path if entry not in self.search_path]
 
     def module(self, path: str | None = None) -> ModuleType:
         self.activate()
         path = path or self.main
         name = path.removesuffix(".py").replace("/", ".").removesuffix(".__init__")
         loaded = sys.modules.get(name)
-        # A kernel called `code.py` or `select.py` must not be mistaken for the module that is loaded already.
+        # A kernel called `code.py` or `select.py` must not be mistaken for Python's own module.
         if loaded is not None and loaded.__dict__.get("__file__") != str(self.folder / path):
             renamed = f"{name.replace('.', '_')}_of_hone.py"
             (self.folder / renamed).write_bytes((self.folder / path).read_bytes())
@@ -125,7 +129,7 @@ class Snapshot:
 
 
 def syntax_of(bundle_path: str) -> Any:
-    """A bundle's files without their comments and layout, and without the main one's name."""
+    """A value that two programs share if they differ only in comments, layout or the main name."""
     bundle = json.loads(Path(bundle_path).read_text(encoding="utf-8"))
     try:
         trees = {

@@ -1,4 +1,4 @@
-"""Running a reference with its ties broken another way, since torch promises no order among equal keys."""
+"""Runs a reference with its ties broken another way, since torch promises no order among them."""
 
 from typing import Any
 
@@ -7,11 +7,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
 
+RETURN_VALUES_AND_INDICES = (
+    aten.topk.default,
+    aten.sort.default,
+    aten.sort.stable,
+    aten.max.dim,
+    aten.min.dim,
+)
+RETURN_INDICES = (aten.argmax.default, aten.argmin.default)
+
 
 class TieBreaking(TorchDispatchMode):
-    """Among equal keys, takes first the indices that are `preferred`, and the rest in an order drawn from `seed`.
+    """Among equal keys, takes the `preferred` indices first, and the rest in a random order.
 
-    Only equal keys change places, so whatever is preferred, the answer is one that the reference could have given.
+    Only equal keys change places, so the answer is always one that the reference could have given.
     """
 
     def __init__(self, preferred: list[torch.Tensor], seed: int) -> None:
@@ -21,14 +30,8 @@ class TieBreaking(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        gives_values = func in (
-            aten.topk.default,
-            aten.sort.default,
-            aten.sort.stable,
-            aten.max.dim,
-            aten.min.dim,
-        )
-        if not gives_values and func not in (aten.argmax.default, aten.argmin.default):
+        gives_values = func in RETURN_VALUES_AND_INDICES
+        if not gives_values and func not in RETURN_INDICES:
             return result
         given = {argument.name: argument.default_value for argument in func._schema.arguments}
         given |= {**dict(zip(given, args, strict=False)), **(kwargs or {})}
@@ -52,34 +55,32 @@ class TieBreaking(TorchDispatchMode):
     ) -> torch.Tensor:
         rows = keys.movedim(axis, -1)
         length = rows.shape[-1]
-        ranks = length + torch.randperm(length, generator=self.generator, device="cpu").to(
-            keys.device
-        )
-        ranks = ranks.expand(rows.shape).clone()
-        for wanted in self.fitting(rows, axis, count, descending):
+        # Among equal keys the lowest rank wins. Preferred indices get ranks below `length`.
+        shuffled = torch.randperm(length, generator=self.generator, device="cpu").to(keys.device)
+        ranks = (length + shuffled).expand(rows.shape).clone()
+        for wanted in self.preferred_for(rows, axis, count, descending):
             ranks.scatter_(
                 -1, wanted, torch.arange(wanted.shape[-1], device=keys.device).expand(wanted.shape)
             )
         if count == 1:
             best = rows.amax(-1, keepdim=True) if descending else rows.amin(-1, keepdim=True)
-            return (
-                ranks.masked_fill_(rows != best, 2 * length)
-                .argmin(-1, keepdim=True)
-                .movedim(-1, axis)
-            )
-        order = ranks.argsort(dim=-1)
-        chosen = order.gather(
-            -1, rows.gather(-1, order).argsort(dim=-1, descending=descending, stable=True)
-        )
+            ranks.masked_fill_(rows != best, 2 * length)
+            return ranks.argmin(-1, keepdim=True).movedim(-1, axis)
+        by_rank = ranks.argsort(dim=-1)
+        by_key = rows.gather(-1, by_rank).argsort(dim=-1, descending=descending, stable=True)
+        chosen = by_rank.gather(-1, by_key)
         chosen = chosen[..., :count]
         if not is_ordered:
             chosen = chosen.gather(-1, ranks.gather(-1, chosen).argsort(dim=-1))
         return chosen.movedim(-1, axis)
 
-    def fitting(
+    def preferred_for(
         self, rows: torch.Tensor, axis: int, count: int, descending: bool
     ) -> list[torch.Tensor]:
-        """The preferred outputs that are this operator's indices, or the first few of them: most name the right keys."""
+        """The preferred outputs that seem to be this operator's indices, or the first few of them.
+
+        An output counts if at least half of its indices point to the right keys.
+        """
         best = rows.topk(count, largest=descending).values
         found = []
         for output in self.preferred:

@@ -1,6 +1,7 @@
-"""Watches the user's script for calls of one function or class. It is loaded before the script, so it imports no torch.
+"""Watches the user's script for calls of one function or class.
 
-Tracing frames, unlike replacing the function, also sees it when it is defined in the script itself.
+It traces frames, since replacing the function would miss one that the script itself defines. It is
+loaded before the script, so it must not import torch.
 """
 
 import atexit
@@ -18,7 +19,7 @@ from typing import Any
 
 Named = list[tuple[str, Any]]
 # What to do with a call's result, when it returns.
-Afterwards = Callable[[Any], None]
+OnReturn = Callable[[Any], None]
 
 METHODS = {"__init__", "__call__", "forward", "apply"}
 # The function in which `copy` makes an instance without calling its constructor.
@@ -27,12 +28,14 @@ COPYING = "_reconstruct"
 
 class Tracer:
     def __init__(self, file: str, name: str, records: str) -> None:
-        self.file, self.name, self.records = file, name, Path(records)
+        self.file = file
+        self.name = name
+        self.records = Path(records)
         self.names = {name, COPYING, *METHODS}
         self.is_in_file = functools.cache(lambda path: os.path.realpath(path) == file)
         # By id, since a class need not be hashable. Holding the class keeps its id from being used again.
         self.targets: dict[int, tuple[type, type | None]] = {}
-        # A method that is running already has been entered again through a decorator, or through `super()`.
+        # The methods under way. One that is entered again, by a decorator or `super()`, is one call.
         self.running: set[tuple[int, int, str]] = set()
         self.problem: str | None = None
         self._recorder: Any = None
@@ -49,20 +52,20 @@ class Tracer:
         code = frame.f_code
         if code.co_name not in self.names or not code.co_flags & inspect.CO_NEWLOCALS:
             return None
-        afterwards = self.guarded(self.note, frame)
-        if afterwards is None:
+        on_result = self.guarded(self.note, frame)
+        if on_result is None:
             return None
         frame.f_trace_lines = False
 
         def on_event(frame: FrameType, event: str, argument: Any) -> Callable[..., Any]:
             if event == "return":
-                self.guarded(afterwards, argument)
+                self.guarded(on_result, argument)
             return on_event
 
         return on_event
 
     def guarded(self, step: Callable[..., Any], *args: Any) -> Any:
-        """An exception here would be raised in the script, which might catch it and go on untraced."""
+        """Keeps an exception for later. Raised here, the script might catch it and go on untraced."""
         try:
             return None if self.problem else step(*args)
         except Exception as error:
@@ -86,10 +89,8 @@ class Tracer:
             return None
         if code.co_name == COPYING:
             return functools.partial(self.recorder.note_copy, owner)
-        if code.co_name not in (
-            "__init__",
-            "forward" if is_torch(target, "nn.Module") else "__call__",
-        ):
+        call_method = "forward" if is_torch(target, "nn.Module") else "__call__"
+        if code.co_name not in ("__init__", call_method):
             return None
         # A subclass's own constructor and forward are no part of the kernel.
         if type(owner) is not target and code is not code_of(getattr(target, code.co_name)):
@@ -98,18 +99,18 @@ class Tracer:
 
     def note_method(
         self, method: str, owner: Any, args: Named, kwargs: dict[str, Any]
-    ) -> Afterwards | None:
+    ) -> OnReturn | None:
         key = (threading.get_ident(), id(owner), method)
         if key in self.running:
             return None
         self.running.add(key)
         note = self.recorder.note_init if method == "__init__" else self.recorder.note_call
-        afterwards = note(args, kwargs, owner)
+        on_result = note(args, kwargs, owner)
 
         def on_return(result: Any) -> None:
             self.running.remove(key)
-            if afterwards is not None:
-                afterwards(result)
+            if on_result is not None:
+                on_result(result)
 
         return on_return
 
@@ -175,7 +176,7 @@ def arguments(frame: FrameType) -> tuple[Named, dict[str, Any]]:
     count = frame.f_code.co_argcount
     args = [(name, values[name]) for name in names[:count]]
     args += [
-        (f"arg{count + place}", value) for place, value in enumerate(values[rest] if rest else ())
+        (f"arg{count + index}", value) for index, value in enumerate(values[rest] if rest else ())
     ]
     return args, {
         **{name: values[name] for name in names[count:]},

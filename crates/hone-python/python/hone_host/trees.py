@@ -1,4 +1,7 @@
-"""Nested arguments as a flat list, and the JSON plan that puts them together again."""
+"""Turns nested arguments into a flat list of leaves, and a JSON plan that nests them again.
+
+The plan of `[x, {"mode": "fast"}]` is `{"list": [{"leaf": 0}, {"dict": {"mode": {"json": "fast"}}}]}`.
+"""
 
 import base64
 import math
@@ -13,9 +16,10 @@ import torch
 from .channel import Json
 from .memory import span
 from .shared.tensors import tensors_in
+from .storage import StorageKey, storage_of
 
 # Numbers nested deeper are settings rather than arguments, and stay in the plan.
-DEEPEST_SCALAR = 2
+MAX_SCALAR_DEPTH = 2
 
 
 @dataclass
@@ -24,25 +28,17 @@ class Leaf:
     value: torch.Tensor | int | float
 
 
-def bounds(tensor: torch.Tensor) -> tuple[int, int]:
-    start = int(tensor.storage_offset())
-    return start, start + span(tensor.shape, tensor.stride())
-
-
-def storage_of(tensor: torch.Tensor) -> tuple[int, torch.dtype]:
-    """Unlike an address, this tells apart the storages of tensors that have no memory."""
-    return tensor.untyped_storage()._cdata, tensor.dtype
-
-
 @dataclass
 class Flattener:
     """Views that share memory become one leaf, so that they still share it when they are rebuilt."""
 
-    everything: Any
+    # All that will be flattened, in which views of one storage are looked for.
+    arguments: Any
     leaves: list[Leaf] = field(default_factory=list)
-    _places: dict[Any, int] = field(default_factory=dict)
+    _indices: dict[StorageKey, int] = field(default_factory=dict)
 
     def add(self, name: str, value: torch.Tensor | float) -> int:
+        """Adds a leaf under a unique identifier made from `name`, and returns its index."""
         name = re.sub(r"\W", "_", name, flags=re.ASCII)
         name = f"arg_{name}" if name[:1].isdigit() else name
         while any(leaf.name == name for leaf in self.leaves):
@@ -53,67 +49,65 @@ class Flattener:
     def plan(self, value: Any, name: str, depth: int = 1) -> Json:
         if isinstance(value, torch.Tensor):
             return self._plan_tensor(value, name)
+
+        def plan_item(key: int | str, item: Any) -> Json:
+            return self.plan(item, f"{name}_{key}", depth + 1)
+
         if type(value) is list or type(value) is tuple:
-            return {
-                type(value).__name__: [
-                    self.plan(item, f"{name}_{n}", depth + 1) for n, item in enumerate(value)
-                ]
-            }
+            return {type(value).__name__: [plan_item(*pair) for pair in enumerate(value)]}
         if type(value) is dict and all(isinstance(key, str) for key in value):
-            return {
-                "dict": {
-                    key: self.plan(item, f"{name}_{key}", depth + 1) for key, item in value.items()
-                }
-            }
+            return {"dict": {key: plan_item(key, item) for key, item in value.items()}}
         if isinstance(value, tuple) and hasattr(value, "_fields"):
-            items = [
-                self.plan(item, f"{name}_{key}", depth + 1)
-                for key, item in zip(value._fields, value, strict=True)
-            ]
+            items = [plan_item(*pair) for pair in zip(value._fields, value, strict=True)]
             return {"named": constant(type(value)), "tuple": items}
-        is_number = (type(value) is int and abs(value) < 2**63) or (
-            type(value) is float and math.isfinite(value)
-        )
-        return (
-            {"leaf": self.add(name, value)}
-            if is_number and depth <= DEEPEST_SCALAR
-            else constant(value)
-        )
+        if is_scalar(value) and depth <= MAX_SCALAR_DEPTH:
+            return {"leaf": self.add(name, value)}
+        return constant(value)
 
     def _plan_tensor(self, tensor: torch.Tensor, name: str) -> Json:
         storage = storage_of(tensor)
         sharing = [
             other
-            for other in tensors_in(self.everything)
+            for other in tensors_in(self.arguments)
             if storage_of(other) == storage and other.numel()
         ]
         geometries = {(other.shape, other.stride(), other.storage_offset()) for other in sharing}
         if len(geometries) <= 1:
-            if storage not in self._places:
-                self._places[storage] = self.add(name, tensor)
-            return {"leaf": self._places[storage]}
-        start, end = (
-            min(bounds(other)[0] for other in sharing),
-            max(bounds(other)[1] for other in sharing),
-        )
-        if storage not in self._places:
-            self._places[storage] = self.add(name, tensor.as_strided((end - start,), (1,), start))
+            if storage not in self._indices:
+                self._indices[storage] = self.add(name, tensor)
+            return {"leaf": self._indices[storage]}
+        start = min(int(other.storage_offset()) for other in sharing)
+        end = max(end_of(other) for other in sharing)
+        if storage not in self._indices:
+            self._indices[storage] = self.add(name, tensor.as_strided((end - start,), (1,), start))
         return {
-            "leaf": self._places[storage],
-            "view": [tensor.shape, tensor.stride(), bounds(tensor)[0] - start],
+            "leaf": self._indices[storage],
+            "view": [tensor.shape, tensor.stride(), tensor.storage_offset() - start],
         }
+
+
+def end_of(tensor: torch.Tensor) -> int:
+    """The offset in its storage just past its last element."""
+    return int(tensor.storage_offset()) + span(tensor.shape, tensor.stride())
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether it fits an i64 or a finite fp64 argument."""
+    if type(value) is int:
+        return abs(value) < 2**63
+    return type(value) is float and math.isfinite(value)
 
 
 def constant(value: Any) -> Json:
     if value is None or type(value) in (bool, str):
         return {"json": value}
     plan = {"pickle": base64.b64encode(pickle.dumps(value)).decode()}
-    # A patch shows it to people.
+    # A patch writes the source, which people can read, in place of the pickle.
     return {**plan, "source": repr(value)} if is_literal(value) else plan
 
 
 def is_literal(value: Any) -> bool:
-    """Whether its `repr` makes it again, where torch is imported."""
+    """Whether its `repr` evaluates to it, in a module that imports torch."""
     if type(value) in (tuple, list, dict):
         return all(map(is_literal, value.items() if type(value) is dict else value))
     return type(value) in (type(None), bool, int, str, torch.dtype) or (
@@ -123,10 +117,10 @@ def is_literal(value: Any) -> bool:
 
 def rebuild(plan: Json, leaves: Sequence[Any]) -> Any:
     match plan:
-        case {"leaf": place, "view": view}:
-            return leaves[place].as_strided(*view)
-        case {"leaf": place}:
-            return leaves[place]
+        case {"leaf": index, "view": view}:
+            return leaves[index].as_strided(*view)
+        case {"leaf": index}:
+            return leaves[index]
         case {"named": kind, "tuple": items}:
             return rebuild(kind, leaves)(*(rebuild(item, leaves) for item in items))
         case {"tuple": items}:
@@ -139,3 +133,9 @@ def rebuild(plan: Json, leaves: Sequence[Any]) -> Any:
             # The task's own code wrote it, and this process is confined.
             return pickle.loads(base64.b64decode(text))
     return plan["json"]
+
+
+def rebuild_call(
+    args: list[Json], kwargs: dict[str, Json], leaves: Sequence[Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    return rebuild({"list": args}, leaves), rebuild({"dict": kwargs}, leaves)

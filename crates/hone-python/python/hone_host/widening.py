@@ -1,4 +1,4 @@
-"""Running a reference in float64, whatever dtypes it names."""
+"""Runs a reference in float64, whatever dtypes it names."""
 
 from typing import Any
 
@@ -18,21 +18,22 @@ def widened(value: Any) -> Any:
 
 
 class InFloat64(TorchDispatchMode):
-    """Casting the inputs is not enough: a `.float()` or a `torch.zeros(...)` inside would narrow them again."""
+    """Widens every operator's arguments, and counts its FLOPs.
+
+    Casting the inputs would not be enough: a `.float()` or a `torch.zeros(...)` narrows them again.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.flops = 0
         # Each tensor that was rounded to fp8, and what it was before.
-        self._quantised: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._quantized: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def unrounded(self, result: torch.Tensor) -> torch.Tensor:
-        """Only the value before its rounding tells how near an fp8 code was to the next."""
-        for codes, values in self._quantised:
-            if result.is_contiguous() and (codes.data_ptr(), codes.numel()) == (
-                result.data_ptr(),
-                result.numel(),
-            ):
+        """An fp8 result's values before rounding, which show how close it came to the next code."""
+        for codes, values in self._quantized:
+            is_same = codes.data_ptr() == result.data_ptr() and codes.numel() == result.numel()
+            if is_same and result.is_contiguous():
                 return values.reshape(result.shape)
         return result
 
@@ -48,17 +49,12 @@ class InFloat64(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A view must stay a view, and a write must reach the tensor that it names and not a wider copy.
         kept = 1 if func.is_view or func._schema.is_mutable else 0
-        args, kwargs = (
-            (*args[:kept], *tree_map(widened, args[kept:])),
-            tree_map(widened, kwargs or {}),
-        )
+        args = (*args[:kept], *tree_map(widened, args[kept:]))
+        kwargs = tree_map(widened, kwargs or {})
         result = func(*args, **kwargs)
-        if (
-            func is torch.ops.aten._to_copy.default
-            and result.dtype in FP8
-            and result.is_contiguous()
-        ):
-            self._quantised.append((result, args[0].clone()))
+        is_cast = func is torch.ops.aten._to_copy.default
+        if is_cast and result.dtype in FP8 and result.is_contiguous():
+            self._quantized.append((result, args[0].clone()))
         if formula := flop_registry.get(func.overloadpacket):
             self.flops += formula(*args, **kwargs, out_val=result)
         return result

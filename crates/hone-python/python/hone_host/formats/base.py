@@ -1,3 +1,5 @@
+"""What the host asks of a task format, and helpers for the formats' own checkers."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,23 +17,24 @@ Expected = Callable[[], list[torch.Tensor]]
 class Inputs:
     args: Sequence[Any]
     kwargs: dict[str, Any] = field(default_factory=dict)
-    # By default, those of the reference's parameters.
+    # The names of `args`. By default they are those of the reference's parameters.
     names: Sequence[str] = ()
-    # The names of tensors whose values have a domain.
+    # The tensors that cannot take arbitrary values, so that input families leave them alone.
     fixed: Sequence[str] = ()
-    # By name, those that take the place of a module's initial ones.
+    # Weights that replace a module's initial ones.
     weights: dict[str, torch.Tensor] = field(default_factory=dict)
 
 
 class Format(ABC):
-    # A kernel must return what the reference does, down to its tuples and keys.
+    # Whether a kernel must return the reference's very tuples and keys.
     fixes_structure = True
 
     def __init__(self, settings: Json, snapshot: Snapshot) -> None:
-        self.settings, self.snapshot = settings, snapshot
+        self.settings = settings
+        self.snapshot = snapshot
 
     def load(self) -> None:
-        """Imports the task's code, to fail now if it is going to."""
+        """Imports the task's code, so that a missing package is reported early."""
         self.snapshot.module()
 
     @abstractmethod
@@ -39,10 +42,10 @@ class Format(ABC):
         """Torch's generator is seeded already, and `device` is the default."""
 
     def init(self, case: Json) -> tuple[Any, ...]:
-        """The arguments and keywords with which a module is built, as `modules.instantiate` takes them."""
+        """A module's constructor arguments and keywords, as `instantiate` takes them."""
         return (), {}
 
-    def output_name(self, place: int) -> str | None:
+    def output_name(self, index: int) -> str | None:
         return None
 
     def assess(
@@ -64,14 +67,14 @@ def within(
     actual: list[torch.Tensor], expected: list[torch.Tensor], atol: float, rtol: float
 ) -> Json:
     """Whether every element is within the tolerances, as `torch.allclose` has it."""
-    least = 1.0
+    worst = 1.0
     for got, wanted in zip(actual, expected, strict=True):
         close = sum(
             int(torch.isclose(ours, theirs, rtol, atol).sum())
             for ours, theirs in pieces(got, wanted)
         )
-        least = min(least, close / got.numel() if got.numel() else 1)
+        worst = min(worst, close / got.numel() if got.numel() else 1)
     return {
-        "passed": least == 1,
-        "detail": f"{least:.2%} of elements within atol {atol:g} and rtol {rtol:g}",
+        "passed": worst == 1,
+        "detail": f"{worst:.2%} of elements within atol {atol:g} and rtol {rtol:g}",
     }

@@ -17,11 +17,11 @@ class GpuMode(Format):
     def assess(
         self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected
     ) -> Json:
-        said = self.snapshot.symbol("check_implementation")(
+        answer = self.snapshot.symbol("check_implementation")(
             args[0], actual[0] if len(actual) == 1 else tuple(actual)
         )
         # The oldest tasks return just a complaint, which is empty for a pass.
-        passed, detail = said if isinstance(said, tuple) else (not said, said)
+        passed, detail = answer if isinstance(answer, tuple) else (not answer, answer)
         return {
             "passed": bool(passed),
             "detail": str(detail or "its check_implementation accepts the output")[:300],

@@ -21,17 +21,17 @@ class Own(Format):
             args,
             kwargs,
             fixed=self.settings["fixed"],
-            weights=self.ask("loaded_weights", case) or {},
+            weights=self.call_optional("loaded_weights", case) or {},
         )
 
     def init(self, case: Json) -> tuple[Any, ...]:
         # What it returns is part of the task, and so of its hash.
         torch.manual_seed(WEIGHT_SEED)
-        arguments = args_and_kwargs(self.ask("init", case) or ())
-        settings = self.ask("call_settings", case)
+        arguments = args_and_kwargs(self.call_optional("init", case) or ())
+        settings = self.call_optional("call_settings", case)
         return (*arguments, settings) if settings else arguments
 
-    def ask(self, name: str, case: Json) -> Any:
+    def call_optional(self, name: str, case: Json) -> Any:
         """Calls a function beside `inputs`, if it is there, with the sizes that it requires."""
         function = getattr(self.snapshot.module(self.settings["file"]), name, None)
         if function is None:

@@ -1,4 +1,4 @@
-"""FlashInfer Trace, and SOL-ExecBench, which grew out of it: a definition, and workloads that give its axes."""
+"""FlashInfer Trace and its offshoot SOL-ExecBench: a definition, and workloads that set its axes."""
 
 import json
 import math
@@ -18,7 +18,8 @@ class FlashInfer(Format):
     fixes_structure = False
 
     def inputs(self, case: Json, device: str, seed: int) -> Inputs:
-        values, fixed = [], []
+        values = []
+        fixed = []
         for name, spec in self.settings["inputs"].items():
             source = case["inputs"].get(name, {"type": "random"})
             if source["type"] == "scalar":
@@ -57,9 +58,9 @@ class FlashInfer(Format):
         )
         return torch.randint(low, high, shape).to(dtype)
 
-    def output_name(self, place: int) -> str | None:
+    def output_name(self, index: int) -> str | None:
         names: list[str] = list(self.settings["outputs"])
-        return names[place] if place < len(names) else None
+        return names[index] if index < len(names) else None
 
     def assess(
         self, case: Json, args: list[Any], actual: list[torch.Tensor], expected: Expected
@@ -68,7 +69,7 @@ class FlashInfer(Format):
         if self.settings.get("has_own_evaluator"):
             return None
         required = self.settings.get("required_matched_ratio", 1.0)
-        least = 1.0
+        worst = 1.0
         for got, wanted in zip(actual, expected(), strict=True):
             misses = 0
             for ours, theirs in pieces(got, wanted):
@@ -82,8 +83,8 @@ class FlashInfer(Format):
                         & (error / (theirs.abs() + 1e-8) > DEFAULT_TOLERANCE)
                     ).sum()
                 )
-            least = min(least, 1 - misses / max(got.numel(), 1))
-        return matched(least, required, f"atol {DEFAULT_TOLERANCE:g} or rtol {DEFAULT_TOLERANCE:g}")
+            worst = min(worst, 1 - misses / max(got.numel(), 1))
+        return matched(worst, required, f"atol {DEFAULT_TOLERANCE:g} or rtol {DEFAULT_TOLERANCE:g}")
 
 
 class SolExecBench(FlashInfer):
@@ -138,7 +139,7 @@ class SolExecBench(FlashInfer):
         atol = tolerance.get("max_atol", DEFAULT_TOLERANCE)
         rtol = tolerance.get("max_rtol", DEFAULT_TOLERANCE)
         cap = tolerance.get("max_error_cap")
-        least = 1.0
+        worst = 1.0
         for got, wanted in zip(actual, expected(), strict=True):
             compared = misses = 0
             has_values = wants_values = False
@@ -167,9 +168,9 @@ class SolExecBench(FlashInfer):
                     "passed": False,
                     "detail": "an output is all zeros, and the reference's is not",
                 }
-            least = min(least, 1 - misses / max(compared, 1))
+            worst = min(worst, 1 - misses / max(compared, 1))
         return matched(
-            least, tolerance.get("required_matched_ratio", 0.99), f"atol {atol:g} and rtol {rtol:g}"
+            worst, tolerance.get("required_matched_ratio", 0.99), f"atol {atol:g} and rtol {rtol:g}"
         )
 
 

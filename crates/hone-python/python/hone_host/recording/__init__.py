@@ -1,4 +1,4 @@
-"""Recorded calls, written out as the `inputs.py` that makes them again."""
+"""Records a script's calls, and writes the `inputs.py` that makes them again."""
 
 import base64
 import enum
@@ -16,17 +16,16 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 
 from ..channel import Json
-from ..describing import as_bytes
 from ..shared.calls import parameters_of, positional_names
 from ..shared.modules import as_plain_function
 from ..shared.tensors import state_of, tensors_in
-from ..tracing import Afterwards, Named
-from ..trees import storage_of
+from ..storage import as_bytes, storage_of
+from ..tracing import Named, OnReturn
 from . import replay
-from .capture import MAX_TOTAL_BYTES, Capture, indented, literal, too_much
-from .instances import Instance
-from .structure import computable, survey
-from .workloads import Observation, Samples, Source
+from .capture import MAX_TOTAL_BYTES, Capture, indented, literal, too_large
+from .instances import RecordedInstance
+from .structure import computable, value_stats
+from .workloads import CallSource, Observation, Samples
 
 # What `formats/own.py` asks of `inputs.py`.
 FUNCTIONS = ("inputs", "init", "call_settings", "loaded_weights")
@@ -36,18 +35,18 @@ class Recorder:
     def __init__(self, file: Path) -> None:
         self.module_name = module_name(file)
         self.words = set(re.findall(r"\w+", file.read_text(encoding="utf-8", errors="replace")))
-        self.instances: dict[int, Instance] = {}
+        self.instances: dict[int, RecordedInstance] = {}
         self.samples = Samples()
         self.changed: dict[str, None] = {}
         self.gradients = False
 
-    def remember(self, owner: Any, instance: Instance) -> Instance:
+    def remember(self, owner: Any, instance: RecordedInstance) -> RecordedInstance:
         self.instances[id(owner)] = instance
         weakref.finalize(owner, self.instances.pop, id(owner), None)
         return instance
 
-    def note_init(self, args: Named, kwargs: dict[str, Any], owner: Any) -> Afterwards:
-        instance = self.remember(owner, Instance(Capture(self.module_name)))
+    def note_init(self, args: Named, kwargs: dict[str, Any], owner: Any) -> OnReturn:
+        instance = self.remember(owner, RecordedInstance(Capture(self.module_name)))
         instance.note_arguments(args, kwargs)
         return lambda _: instance.note_built(owner)
 
@@ -55,18 +54,17 @@ class Recorder:
         if copy is not None and id(original) in self.instances:
             self.remember(copy, self.instances[id(original)].copied())
 
-    def note_apply(self, kind: Any, args: Named, kwargs: dict[str, Any]) -> Afterwards | None:
+    def note_apply(self, kind: Any, args: Named, kwargs: dict[str, Any]) -> OnReturn | None:
         names = positional_names(parameters_of(as_plain_function(kind)))[: len(args)]
-        names += [f"arg{place}" for place in range(len(names), len(args))]
+        names += [f"arg{index}" for index in range(len(names), len(args))]
         return self.note_call(
             [(name, value) for name, (_, value) in zip(names, args, strict=True)], kwargs
         )
 
-    def note_call(
-        self, args: Named, kwargs: dict[str, Any], owner: Any = None
-    ) -> Afterwards | None:
+    def note_call(self, args: Named, kwargs: dict[str, Any], owner: Any = None) -> OnReturn | None:
         tensors = list(tensors_in((args, kwargs)))
-        # A compiler's trace has no values, and none can be read while a graph is captured. A warm-up call is alike.
+        # A compiler's trace has no values, and none can be read while a CUDA graph is captured. The
+        # warm-up call before a capture is recorded in its place.
         if any(tensor.is_meta or is_fake(tensor) for tensor in tensors):
             return None
         if any(tensor.is_cuda for tensor in tensors) and torch.cuda.is_current_stream_capturing():
@@ -77,20 +75,20 @@ class Recorder:
         instance = None
         if owner is not None:
             instance = self.instances.get(id(owner)) or self.remember(
-                owner, Instance(Capture(self.module_name))
+                owner, RecordedInstance(Capture(self.module_name))
             )
             instance.note_entry(owner, self.words)
             settings |= instance.settings(owner)
-        captured: list[Afterwards] = []
+        captured: list[OnReturn] = []
 
-        def capture() -> Source:
+        def capture() -> CallSource:
             own = Capture(self.module_name)
             arguments = own.arguments(args, kwargs)
             shapes = [
                 f"{name}={'x'.join(map(str, tensor.shape))}"
                 for name, tensor in arguments.tensors.items()
             ]
-            source = Source(" ".join(shapes[:2]), {"inputs": arguments.body}, [own])
+            source = CallSource(" ".join(shapes[:2]), {"inputs": arguments.body}, [own])
             if settings:
                 source.functions["call_settings"] = indented([f"return {literal(settings)}"])
             if instance is not None:
@@ -109,8 +107,8 @@ class Recorder:
 
         self.samples.add(observed({**dict(args), **kwargs}, owner, instance, settings), capture)
 
-        def afterwards(result: Any) -> None:
-            # As through a weight that a plain function holds itself.
+        def on_return(result: Any) -> None:
+            # Gradients may also flow through a weight that a plain function holds itself.
             results = tensors_in(result) if torch.is_grad_enabled() else ()
             self.gradients |= any(tensor.requires_grad for tensor in results)
             for step in captured:
@@ -118,9 +116,9 @@ class Recorder:
             if instance is not None:
                 instance.note_return(owner)
 
-        return afterwards
+        return on_return
 
-    def watch_changes(self, tensors: dict[str, torch.Tensor]) -> Afterwards:
+    def watch_changes(self, tensors: dict[str, torch.Tensor]) -> OnReturn:
         before = {
             name: (version_of(tensor), as_bytes(tensor.detach()).clone())
             for name, tensor in tensors.items()
@@ -146,7 +144,7 @@ class Recorder:
             key: blob for capture in captures for key, blob in capture.blobs.items() if key in code
         }
         if sum(map(len, blobs.values())) > MAX_TOTAL_BYTES:
-            raise too_much("the values that must be kept take")
+            raise too_large("the values that must be kept take")
         domains = [sample.source.captures[0].has_domain for sample in self.samples.kept()]
         floats = dict.fromkeys(name for domain in domains for name in domain)
         names = [source.name or "default" for source in sources]
@@ -154,8 +152,8 @@ class Recorder:
             "calls": self.samples.calls.total(),
             "distinct_shapes": len(self.samples.geometries),
             "workloads": [
-                {"name": name if names.count(name) == 1 else f"{name} ({place})", "weight": weight}
-                for place, (name, weight) in enumerate(zip(names, workloads.values(), strict=True))
+                {"name": name if names.count(name) == 1 else f"{name} ({index})", "weight": weight}
+                for index, (name, weight) in enumerate(zip(names, workloads.values(), strict=True))
             ],
             "changed": list(self.changed),
             "gradients": self.gradients,
@@ -169,7 +167,10 @@ class Recorder:
 
 
 def stable_extents(args: Named, kwargs: dict[str, Any]) -> set[int]:
-    """Those that a result may have without depending on what `replay.varied` changes. A count of nonzeros does."""
+    """The extents that a result can keep when `replay.varied` changes the inputs.
+
+    Any other extent, such as a count of nonzeros, may depend on their values.
+    """
     extents = {1}
     for _, value in leaves_of([args, kwargs], ""):
         if type(value) is int:
@@ -178,11 +179,11 @@ def stable_extents(args: Named, kwargs: dict[str, Any]) -> set[int]:
             extents |= {*value.shape, value.numel()}
             if value.numel() and not value.is_floating_point():
                 extents.add(int(computable(value).max()) + 1)
-    # As in offsets.
+    # An array of offsets has one more element than there are segments.
     return extents | {extent + 1 for extent in extents}
 
 
-def vary(source: Source, body: str, extents: set[int], result: Any) -> None:
+def vary(source: CallSource, body: str, extents: set[int], result: Any) -> None:
     if all(extents.issuperset(tensor.shape) for tensor in tensors_in(result)):
         source.functions["inputs"] = body
 
@@ -220,7 +221,7 @@ def leaves_of(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 
 def kind_of(value: Any) -> Any:
-    """Without sizes and numbers."""
+    """What is left of an argument without its sizes and numbers."""
     if isinstance(value, torch.Tensor):
         return value.dtype, value.ndim, value.is_contiguous()
     return (
@@ -231,7 +232,10 @@ def kind_of(value: Any) -> Any:
 
 
 def observed(
-    arguments: dict[str, Any], owner: Any, instance: Instance | None, settings: dict[str, Any]
+    arguments: dict[str, Any],
+    owner: Any,
+    instance: RecordedInstance | None,
+    settings: dict[str, Any],
 ) -> Observation:
     leaves = dict(leaves_of(arguments, "call"))
     tensors = {path: value for path, value in leaves.items() if isinstance(value, torch.Tensor)}
@@ -252,18 +256,18 @@ def observed(
         kind=kind,
         geometry=tuple((tensor.shape, tensor.stride()) for tensor in tensors.values()),
         bytes=sum(tensor.numel() * tensor.element_size() for tensor in tensors.values()),
-        surveys={path: survey(tensor) for path, tensor in tensors.items()},
+        stats={path: value_stats(tensor) for path, tensor in tensors.items()},
         settings=values,
     )
 
 
-def inputs_file(sources: list[Source]) -> str:
+def inputs_file(sources: list[CallSource]) -> str:
     parts = [inspect.getsource(replay)]
     for function in FUNCTIONS:
         bodies = [source.functions.get(function) for source in sources]
         if not any(bodies):
             continue
-        # Calls that are alike in this share the first one's function.
+        # Calls with the same body share one function.
         names = {body: f"{function}_{bodies.index(body)}" for body in bodies if body}
         parts += [f"def {name}():\n{body}" for body, name in names.items()]
         makers = ", ".join(names[body] if body else "dict" for body in bodies)

@@ -1,4 +1,4 @@
-"""Arguments as the Python that makes them again, with the help of `replay.py`, and the values that it needs."""
+"""Writes Python that makes a call's arguments again, from stored values and `replay.py`."""
 
 import base64
 import ctypes
@@ -13,13 +13,13 @@ from typing import Any
 import torch
 
 from ..channel import Json
-from ..describing import as_bytes
+from ..storage import as_bytes
 from ..tracing import Named
 from ..trees import Flattener
 from . import structure
 from .structure import computable, distinct_part, rows_of
 
-# Both are of compressed values. `Script::MAX_RECORDED_BYTES` allows for their being written in base64.
+# Both limits are after compression. `Script::MAX_RECORDED_BYTES` is the total in base64.
 MAX_TENSOR_BYTES = 8 << 20
 MAX_TOTAL_BYTES = 64 << 20
 # Of a larger tensor of floats, only some rows are stored.
@@ -32,9 +32,9 @@ CHUNK_BYTES = 1 << 22
 @dataclass
 class Arguments:
     tensors: dict[str, torch.Tensor]
-    # Of a function that returns them.
+    # The body of a function that returns the arguments.
     body: str
-    # Where that would return the same values every time, of one that does not.
+    # If that returns the same values every time, another body that varies them.
     varied_body: str | None
 
 
@@ -42,7 +42,7 @@ class Arguments:
 class Capture:
     # The name under which the kernel's file is imported.
     kernel_module: str
-    # Compressed, by their hashes.
+    # Compressed values, by their hashes.
     blobs: dict[str, bytes] = field(default_factory=dict)
     # For each tensor of floats that is not constant, whether input families would take it out of its domain.
     has_domain: dict[str, bool] = field(default_factory=dict)
@@ -97,9 +97,10 @@ class Capture:
                 self.has_domain[name] = kinds[name] == "exact" or is_ordered or is_never_negative
 
     def values(self, tensor: torch.Tensor) -> tuple[str, str]:
-        """Python for them, and how it makes them: `constant`, `exact`, `drawn`, or drawn and kept `ordered`."""
+        """Python that makes the values, and how: `constant`, `exact`, `drawn` or `ordered`."""
         tensor = distinct_part(tensor)
-        values, shape = computable(tensor), list(tensor.shape)
+        values = computable(tensor)
+        shape = list(tensor.shape)
         if not values.numel():
             return f"torch.zeros({shape})", "constant"
         if values.min() == values.max() or values.isnan().all():
@@ -142,7 +143,8 @@ class Capture:
         return self.overlaid(made, tensor, kept) or made, "drawn"
 
     def floats(self, tensor: torch.Tensor) -> str:
-        rows, shape = rows_of(computable(tensor)), list(tensor.shape)
+        rows = rows_of(computable(tensor))
+        shape = list(tensor.shape)
         sample = sample_of(rows)
         kept = special_elements(rows, tensor.element_size())
         # Where there are too many to store, as after a large ReLU, the sample's rows bring their own.
@@ -166,7 +168,7 @@ class Capture:
     def stored(self, tensor: torch.Tensor) -> str:
         if made := self.stored_within(tensor, MAX_TOTAL_BYTES):
             return made
-        raise too_much(
+        raise too_large(
             f"a tensor of {tensor.dtype}{list(tensor.shape)}, which cannot be drawn at random, takes"
         )
 
@@ -176,7 +178,8 @@ class Capture:
         return key and f"stored({key!r}, {tensor.dtype}, {list(tensor.shape)})"
 
     def keep(self, chunks: Iterable[bytes], limit: int) -> str | None:
-        compressor, blob = zlib.compressobj(3), bytearray()
+        compressor = zlib.compressobj(3)
+        blob = bytearray()
         for chunk in chunks:
             blob += compressor.compress(chunk)
             if len(blob) > limit:
@@ -192,16 +195,16 @@ class Capture:
     def pickled(self, data: bytes) -> str:
         key = self.keep([data], MAX_TOTAL_BYTES)
         if key is None:
-            raise too_much("an object among the arguments takes")
+            raise too_large("an object among the arguments takes")
         return f"unpickled({key!r}, {self.kernel_module!r})"
 
     def rendered(self, plan: Json, names: list[str]) -> str:
         """Python for what `trees.rebuild` does."""
         match plan:
-            case {"leaf": place, "view": (shape, strides, offset)}:
-                return f"{names[place]}.as_strided({list(shape)}, {list(strides)}, {offset})"
-            case {"leaf": place}:
-                return str(names[place])
+            case {"leaf": index, "view": (shape, strides, offset)}:
+                return f"{names[index]}.as_strided({list(shape)}, {list(strides)}, {offset})"
+            case {"leaf": index}:
+                return str(names[index])
             case {"tuple": items}:
                 kind = self.rendered(plan["named"], names) if "named" in plan else ""
                 return f"{kind}({''.join(self.rendered(item, names) + ', ' for item in items)})"
@@ -222,7 +225,7 @@ class Capture:
         return repr(plan["json"])
 
 
-def too_much(what: str) -> ValueError:
+def too_large(what: str) -> ValueError:
     return ValueError(
         f"{what} over {MAX_TOTAL_BYTES >> 20} MiB compressed, which is the limit for a task"
     )

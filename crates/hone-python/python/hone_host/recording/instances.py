@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ..describing import as_bytes
 from ..shared.tensors import state_of
+from ..storage import have_same_bits
 from ..tracing import Named
 from .capture import Capture, is_plain
 
@@ -32,8 +32,8 @@ class InitialWeight:
     probe: torch.Tensor | None
 
 
-class Instance:
-    """It begins as one whose constructor was not seen, as when it is unpickled."""
+class RecordedInstance:
+    """Until `note_arguments`, it describes one whose constructor was not seen, as if unpickled."""
 
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
@@ -65,7 +65,10 @@ class Instance:
         self.seen = attributes_of(owner)
 
     def note_entry(self, owner: Any, words: set[str]) -> None:
-        """`words` are those of the kernel's file. A new attribute that is not among them is someone else's."""
+        """Notes what the script has assigned since the last call.
+
+        `words` are those of the kernel's file. A new attribute that it never names is ignored.
+        """
         for path, value in attributes_of(owner).items():
             if path in self.seen and repr(value) == repr(self.seen[path]):
                 continue
@@ -78,7 +81,7 @@ class Instance:
                     "so its constructor cannot build it again"
                 )
 
-    def copied(self) -> "Instance":
+    def copied(self) -> "RecordedInstance":
         other = copy.copy(self)
         other.assigned = dict(self.assigned)
         return other
@@ -99,12 +102,12 @@ class Instance:
     def dtypes(self, module: torch.nn.Module) -> dict[str, Any]:
         now = {name: weight.dtype for name, weight in self.own_weights(module).items()}
         built = {name: self.initial[name].dtype if self.initial else torch.float32 for name in now}
-        usual = usual_float(now.values())
-        if usual is None or usual == usual_float(built.values()):
+        common = commonest_float(now.values())
+        if common is None or common == commonest_float(built.values()):
             return {"dtypes": {name: dtype for name, dtype in now.items() if dtype != built[name]}}
-        cast = {name: usual if dtype.is_floating_point else dtype for name, dtype in built.items()}
+        cast = {name: common if dtype.is_floating_point else dtype for name, dtype in built.items()}
         return {
-            "dtype": usual,
+            "dtype": common,
             "dtypes": {name: dtype for name, dtype in now.items() if dtype != cast[name]},
         }
 
@@ -126,7 +129,7 @@ class Instance:
         }
 
 
-def usual_float(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
+def commonest_float(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
     counts = Counter(dtype for dtype in dtypes if dtype.is_floating_point and dtype.itemsize > 1)
     return counts.most_common(1)[0][0] if counts else None
 
@@ -143,7 +146,7 @@ def is_as_built(weight: torch.Tensor, initial: InitialWeight) -> bool:
     probe = probe_of(weight)
     if probe is None or initial.probe is None or weight.stride() != initial.strides:
         return False
-    return torch.equal(as_bytes(probe), as_bytes(initial.probe.to(weight.dtype)))
+    return have_same_bits(probe, initial.probe.to(weight.dtype))
 
 
 def attributes_of(owner: Any) -> dict[str, Any]:

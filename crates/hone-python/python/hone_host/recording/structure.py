@@ -1,13 +1,15 @@
-"""What there is in a tensor's values that a random draw would not have."""
+"""Finds the structure in a tensor's values that random ones would lack, such as masks and order."""
 
 import math
 from dataclasses import dataclass, field
 
 import torch
 
+from ..storage import distinct_index
+
 # Of a larger tensor, such as a KV cache, each call looks at only some slices.
-MAX_SURVEYED_ELEMENTS = 1 << 26
-# What is added to scores in place of minus infinity is at most this, which is -1e4 in bf16.
+MAX_INSPECTED_ELEMENTS = 1 << 26
+# Attention masks often use a large negative number for minus infinity. This is -1e4 in bf16.
 MAX_MASK_VALUE = -9984.0
 # Fewer zeros than this are an accident of rounding.
 MIN_SHARE_OF_ZEROS = 1 / 1024
@@ -17,19 +19,21 @@ MIN_SORTED_PAIRS = 3
 
 
 @dataclass
-class Survey:
+class ValueStats:
     """What tells one call's tensor from another's of the same shape."""
 
-    # Each is something more for a kernel to get right, so a call that has more can stand for one that has fewer.
+    # Each trait, such as "nan" or "zero row", is one more case for a kernel to get right. So a call
+    # can represent another that has only some of its traits.
     traits: set[str] = field(default_factory=set)
     # The binary logarithm of the largest finite value.
     magnitude: float | None = None
+    # The number of elements that are masked out or are padding.
     masked: int = 0
 
 
 def distinct_part(tensor: torch.Tensor) -> torch.Tensor:
     """Without the repeats of an expanded tensor."""
-    return tensor.detach()[tuple(slice(1 if stride == 0 else None) for stride in tensor.stride())]
+    return tensor.detach()[distinct_index(tensor)]
 
 
 def computable(tensor: torch.Tensor) -> torch.Tensor:
@@ -62,7 +66,7 @@ def order_of(values: torch.Tensor) -> str | None:
 
 
 def has_repeats(values: torch.Tensor) -> bool:
-    """Within a row, and padding aside."""
+    """Whether some row holds a value twice. Negative values are padding, and do not count."""
     ordered = rows_of(values).sort().values
     return bool(((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any())
 
@@ -98,18 +102,19 @@ def sums_to_one(values: torch.Tensor) -> bool:
     )
 
 
-def survey(tensor: torch.Tensor) -> Survey:
+def value_stats(tensor: torch.Tensor) -> ValueStats:
     values = distinct_part(tensor)
     if not values.numel():
-        return Survey()
-    if values.numel() > MAX_SURVEYED_ELEMENTS:
+        return ValueStats()
+    if values.numel() > MAX_INSPECTED_ELEMENTS:
         longest = values.shape.index(max(values.shape))
         values = values.transpose(0, longest)[
-            :: values.numel() // MAX_SURVEYED_ELEMENTS + 1
+            :: values.numel() // MAX_INSPECTED_ELEMENTS + 1
         ].transpose(0, longest)
     values = computable(values)
     rows = rows_of(values)
-    low, high = rows.min(), rows.max()
+    low = rows.min()
+    high = rows.max()
     zero = rows == 0
     if rows.is_floating_point():
         masked = rows <= MAX_MASK_VALUE
@@ -137,8 +142,8 @@ def survey(tensor: torch.Tensor) -> Survey:
         traits.add("unsorted")
     if rows.is_floating_point():
         largest = float(rows.nan_to_num(0, 0, 0).abs().max())
-        return Survey(traits, math.log2(largest) if largest else None, int(masked.sum()))
+        return ValueStats(traits, math.log2(largest) if largest else None, int(masked.sum()))
     # A byte has few values, and so repeats whatever it holds.
     if rows.element_size() > 1 and has_repeats(rows):
         traits.add("repeats")
-    return Survey(traits, math.log2(1 + max(int(high), -int(low))), int(masked.sum()))
+    return ValueStats(traits, math.log2(1 + max(int(high), -int(low))), int(masked.sum()))

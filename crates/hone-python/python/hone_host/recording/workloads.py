@@ -1,4 +1,8 @@
-"""Choosing a few recorded calls to stand for all: typical ones for their time, and others for what only they have."""
+"""Chooses a few of the recorded calls as workloads.
+
+Typical calls are chosen to represent the time. Others are added for a feature that only they have,
+such as a NaN or a flag's value, or for the extreme of a measure, such as the largest magnitude.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -7,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .capture import Capture
-from .structure import Survey
+from .structure import ValueStats
 
 MAX_SIZE_GROUPS = 6
 # After this many, a new shape is kept only if no other is of nearly its size.
@@ -27,13 +31,13 @@ class Observation:
     kind: Hashable
     geometry: Hashable
     bytes: int
-    surveys: dict[str, Survey]
+    stats: dict[str, ValueStats]
     # The call's numbers, the constructor's arguments and the attributes that the script has set.
     settings: dict[str, Any]
 
 
 @dataclass
-class Source:
+class CallSource:
     """What makes one call again: the bodies of its functions in `inputs.py`, by their names."""
 
     name: str
@@ -46,57 +50,58 @@ class Sample:
     kind: Hashable
     shape: Hashable
     bytes: int
-    # Every feature must be in some workload, and so must each end of every measure.
+    # Every feature must be in some workload, and so must both extremes of every measure.
     features: frozenset[tuple[Any, ...]]
     measures: dict[tuple[Any, ...], float]
-    source: Source = field(init=False)
+    source: CallSource = field(init=False)
 
 
 class Samples:
-    """The first call of each shape, the first with each feature, and those at the ends of each measure."""
+    """The first call of each shape, the first with each feature, and those at the extremes of each measure."""
 
     def __init__(self) -> None:
         self.geometries: dict[Hashable, Hashable] = {}
         self.calls: Counter[tuple[Hashable, frozenset[Any]]] = Counter()
         self.by_shape: dict[Hashable, Sample] = {}
         self.by_feature: dict[tuple[Any, ...], Sample] = {}
-        self.ends: dict[tuple[Any, ...], tuple[Sample, Sample]] = {}
+        self.extremes: dict[tuple[Any, ...], tuple[Sample, Sample]] = {}
         self.values: dict[tuple[Hashable, str], set[str]] = defaultdict(set)
 
-    def add(self, seen: Observation, capture: Callable[[], Source]) -> None:
+    def add(self, seen: Observation, capture: Callable[[], CallSource]) -> None:
         """Calls `capture` only if the call has something new."""
         sample = self.sample_of(seen)
         self.calls[sample.shape, sample.features] += 1
         new_features = sample.features - self.by_feature.keys()
-        new_ends = {}
+        new_extremes = {}
         for key, value in sample.measures.items():
-            low, high = self.ends.get(key, (sample, sample))
-            ends = (
+            low, high = self.extremes.get(key, (sample, sample))
+            extremes = (
                 sample if value < low.measures[key] else low,
                 sample if value > high.measures[key] else high,
             )
-            if sample in ends:
-                new_ends[key] = ends
-        if new_features or new_ends or sample.shape not in self.by_shape:
+            if sample in extremes:
+                new_extremes[key] = extremes
+        if new_features or new_extremes or sample.shape not in self.by_shape:
             sample.source = capture()
             self.by_shape.setdefault(sample.shape, sample)
             self.by_feature |= dict.fromkeys(sorted(new_features, key=repr), sample)
-            self.ends |= new_ends
+            self.extremes |= new_extremes
 
     def sample_of(self, seen: Observation) -> Sample:
-        kind, exact = seen.kind, (seen.kind, seen.geometry)
+        kind = seen.kind
+        exact = (kind, seen.geometry)
         rough = (kind, round(SIZES_PER_DOUBLING * math.log2(seen.bytes + 1)))
         shape = self.geometries.setdefault(
             exact, exact if len(self.geometries) < MAX_EXACT_SHAPES else rough
         )
         features: set[tuple[Any, ...]] = set()
         measures: dict[tuple[Any, ...], float] = {}
-        for name, survey in seen.surveys.items():
-            features |= {("trait", kind, name, trait) for trait in survey.traits}
-            if survey.magnitude is not None:
-                measures["magnitude", kind, name] = survey.magnitude
+        for name, stats in seen.stats.items():
+            features |= {("trait", kind, name, trait) for trait in stats.traits}
+            if stats.magnitude is not None:
+                measures["magnitude", kind, name] = stats.magnitude
             if shape == exact:
-                measures["masked", kind, name, shape] = survey.masked
+                measures["masked", kind, name, shape] = stats.masked
         for name, value in seen.settings.items():
             values = self.values[kind, name]
             if len(values) <= MAX_SETTING_VALUES:
@@ -111,8 +116,8 @@ class Samples:
         return Sample(kind, shape, seen.bytes, frozenset(features), measures)
 
     def kept(self) -> list[Sample]:
-        ends = [sample for pair in self.ends.values() for sample in pair]
-        return list(dict.fromkeys([*self.by_shape.values(), *self.by_feature.values(), *ends]))
+        extremes = [sample for pair in self.extremes.values() for sample in pair]
+        return list(dict.fromkeys([*self.by_shape.values(), *self.by_feature.values(), *extremes]))
 
     def workloads(self) -> dict[Sample, int]:
         """Each with the number of calls that it stands for."""
@@ -133,33 +138,33 @@ class Samples:
             alike = [one for one in chosen if (one.shape, one.features) == (shape, features)] or [
                 typical[shape]
             ]
-            for place, sample in enumerate(alike):
-                weights[sample] += (count + place) // len(alike)
+            for index, sample in enumerate(alike):
+                weights[sample] += (count + index) // len(alike)
         return weights
 
     def needs(self) -> list[Callable[[Sample], bool]]:
-        """Each must be true of some workload."""
+        """Conditions, each of which some workload must meet."""
         needs = []
         for feature in self.by_feature:
             category, kind, name, _ = feature
-            has_ends = ("setting", kind, name) in self.ends
+            has_extremes = ("setting", kind, name) in self.extremes
             if (
                 category == "trait"
                 or len(self.values[kind, name]) <= MAX_SETTING_VALUES
-                or not has_ends
+                or not has_extremes
             ):
                 needs.append(having(feature))
         # A mask's counts compare only within one shape. The shape in which they differ most stands for all.
         widest: dict[tuple[Any, ...], tuple[Any, ...]] = {}
-        for key in sorted(self.ends, key=self.spread):
+        for key in sorted(self.extremes, key=self.spread):
             widest[key[:3]] = key
         for key in filter(self.spread, widest.values()):
             slack = MAGNITUDE_SLACK if key[0] == "magnitude" else 0
-            needs += [near(key, end.measures[key], slack) for end in self.ends[key]]
+            needs += [near(key, end.measures[key], slack) for end in self.extremes[key]]
         return needs
 
     def spread(self, key: tuple[Any, ...]) -> float:
-        low, high = self.ends[key]
+        low, high = self.extremes[key]
         return high.measures[key] - low.measures[key]
 
 

@@ -87,7 +87,7 @@ def listed_results(
     names = [args[index].name for index in indices if index is not None]
     fields = fields_of(returned)
     if fields is not None and fields.keys() == set(names):
-        returned = [fields[name] for name in names]
+        returned = tuple(fields[name] for name in names)
     try:
         outline = outline_of(returned)
     except TypeError as error:
