@@ -1,59 +1,51 @@
 //! Integer outputs that have several right answers, as a top-k has among equal keys.
 //!
-//! A row may have more ties than could be listed, so an answer is not looked up whole. Each of its
-//! elements must be what some run of the reference gave there, and it must keep what all those runs
-//! have in common.
+//! A row may have more ties than could be listed, so a kernel's answer is not looked up whole.
+//! Instead each of its elements must be what some run of the reference gave there, and it must keep
+//! every invariant that all those runs keep.
 
 use std::collections::HashSet;
 
 use crate::task::Tensor;
 
-/// What every answer of the reference keeps along an axis.
+/// A property that every answer of the reference may have along an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invariant {
-    /// No index is named twice. Negative ones are padding.
+    /// No index appears twice. Negative ones are padding.
     Distinct,
     /// Each row has the same sum, as a mask of its top k does.
     Sum,
 }
 
-/// Where an answer breaks an invariant.
+/// Where a kernel's answer breaks an invariant that the reference keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Breach {
+pub struct BrokenInvariant {
     pub invariant: Invariant,
     pub axis: usize,
     /// The element that repeats another, or the first of the row whose sum differs.
     pub index: usize,
 }
 
-/// What is still unexplained of an answer that differs from the truth. All tensors are in row-major
-/// order.
-pub struct Doubts {
+/// The ways in which a kernel's answer differs from every answer of the reference so far. All
+/// tensors are in row-major order.
+pub struct Unexplained {
     shape: Vec<usize>,
     truth: Vec<f64>,
     actual: Vec<f64>,
-    /// The elements whose values no run has given yet.
-    unseen: Vec<usize>,
-    breaches: Vec<Breach>,
+    elements: Vec<usize>,
+    broken: Vec<BrokenInvariant>,
 }
 
-impl Doubts {
+impl Unexplained {
     pub fn new(shape: &[usize], truth: Vec<f64>, actual: Vec<f64>) -> Self {
-        let unseen =
-            Vec::from_iter((0..truth.len()).filter(|&index| actual[index] != truth[index]));
-        let mut doubts = Self {
-            shape: shape.to_vec(),
-            truth,
-            actual,
-            unseen,
-            breaches: Vec::new(),
-        };
+        let mut broken = Vec::new();
         for invariant in [Invariant::Distinct, Invariant::Sum] {
             for axis in (0..shape.len()).rev().filter(|&axis| shape[axis] > 1) {
-                if doubts.breaking(invariant, axis, &doubts.truth).is_none()
-                    && let Some(index) = doubts.breaking(invariant, axis, &doubts.actual)
+                let first_break = |answer| invariant.first_break(shape, axis, &truth, answer);
+                if first_break(&truth).is_none()
+                    && let Some(index) = first_break(&actual)
                 {
-                    doubts.breaches.push(Breach {
+                    broken.push(BrokenInvariant {
                         invariant,
                         axis,
                         index,
@@ -61,26 +53,37 @@ impl Doubts {
                 }
             }
         }
-        doubts
+        Self {
+            shape: shape.to_vec(),
+            elements: (0..truth.len())
+                .filter(|&index| actual[index] != truth[index])
+                .collect(),
+            truth,
+            actual,
+            broken,
+        }
     }
 
-    /// Takes in another answer of the reference's.
+    /// Drops the differences that another `answer` of the reference explains.
     pub fn observe(&mut self, answer: &[f64]) {
-        self.unseen
+        self.elements
             .retain(|&index| answer[index] != self.actual[index]);
-        let mut breaches = std::mem::take(&mut self.breaches);
-        breaches.retain(|breach| {
-            self.breaking(breach.invariant, breach.axis, answer)
-                .is_none()
-        });
-        self.breaches = breaches;
+        self.broken.retain(
+            |&BrokenInvariant {
+                 invariant, axis, ..
+             }| {
+                invariant
+                    .first_break(&self.shape, axis, &self.truth, answer)
+                    .is_none()
+            },
+        );
     }
 
-    /// Takes in the answers to inputs that were moved one way and then the other. An integer that
-    /// follows both in a straight line is a rounded quantity and no index, so it takes every
-    /// value between them too.
+    /// Takes the answers to inputs that were moved one way and then the other. An integer that
+    /// follows both moves in a straight line is a rounded quantity and not an index, so every
+    /// value between the two answers is explained as well.
     pub fn observe_between(&mut self, one_way: &[f64], other_way: &[f64]) {
-        self.unseen.retain(|&index| {
+        self.elements.retain(|&index| {
             let low = one_way[index].min(other_way[index]);
             let high = one_way[index].max(other_way[index]);
             let truth = self.truth[index];
@@ -90,36 +93,54 @@ impl Doubts {
         });
     }
 
+    /// The kernel's answer.
     pub fn actual(&self) -> &[f64] {
         &self.actual
     }
 
-    pub fn unseen(&self) -> &[usize] {
-        &self.unseen
+    /// The elements whose values no run of the reference has given.
+    pub fn elements(&self) -> &[usize] {
+        &self.elements
     }
 
-    pub fn breach(&self) -> Option<Breach> {
-        self.breaches.first().copied()
+    pub fn broken_invariant(&self) -> Option<BrokenInvariant> {
+        self.broken.first().copied()
     }
 
-    pub fn count(&self) -> usize {
-        self.unseen.len() + self.breaches.len()
+    pub fn len(&self) -> usize {
+        self.elements.len() + self.broken.len()
     }
 
-    fn breaking(&self, invariant: Invariant, axis: usize, answer: &[f64]) -> Option<usize> {
-        let step = Tensor::row_major(&self.shape)[axis];
-        let extent = self.shape[axis];
-        let row = |first: usize| (0..extent).map(move |nth| first + nth * step);
-        let sum = |values: &[f64], first: usize| row(first).map(|index| values[index]).sum::<f64>();
-        let mut firsts = (0..answer.len()).filter(|index| (index / step).is_multiple_of(extent));
-        let mut named = HashSet::new();
-        match invariant {
-            Invariant::Sum => firsts.find(|&first| sum(answer, first) != sum(&self.truth, 0)),
-            Invariant::Distinct => firsts.find_map(|first| {
-                named.clear();
-                row(first)
-                    .find(|&index| answer[index] >= 0.0 && !named.insert(answer[index] as u64))
-            }),
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl Invariant {
+    /// The first element at which `answer` breaks this invariant along `axis`.
+    fn first_break(
+        self,
+        shape: &[usize],
+        axis: usize,
+        truth: &[f64],
+        answer: &[f64],
+    ) -> Option<usize> {
+        let step = Tensor::row_major(shape)[axis];
+        let extent = shape[axis];
+        let row = |start: usize| (0..extent).map(move |nth| start + nth * step);
+        let mut starts = (0..answer.len()).filter(|index| (index / step).is_multiple_of(extent));
+        match self {
+            Self::Sum => {
+                let sum = |values: &[f64], start| row(start).map(|at| values[at]).sum::<f64>();
+                starts.find(|&start| sum(answer, start) != sum(truth, 0))
+            }
+            Self::Distinct => {
+                let mut seen = HashSet::new();
+                starts.find_map(|start| {
+                    seen.clear();
+                    row(start).find(|&at| answer[at] >= 0.0 && !seen.insert(answer[at] as u64))
+                })
+            }
         }
     }
 }
@@ -128,76 +149,56 @@ impl Doubts {
 mod tests {
     use super::*;
 
-    fn doubts(truth: [u8; 6], answers: &[[u8; 6]], actual: [u8; 6]) -> Doubts {
+    const IN_ORDER: [u8; 6] = [0, 1, 2, 3, 4, 5];
+
+    /// Each answer has two rows of three.
+    fn unexplained(truth: [u8; 6], answers: &[[u8; 6]], actual: [u8; 6]) -> Unexplained {
         let values = |answer: [u8; 6]| answer.map(f64::from).to_vec();
-        let mut doubts = Doubts::new(&[2, 3], values(truth), values(actual));
-        answers
-            .iter()
-            .for_each(|answer| doubts.observe(&values(*answer)));
-        doubts
+        let mut unexplained = Unexplained::new(&[2, 3], values(truth), values(actual));
+        for answer in answers {
+            unexplained.observe(&values(*answer));
+        }
+        unexplained
     }
 
     #[test]
     fn ties_in_different_rows_may_fall_as_no_one_run_had_them() {
         let answers = [[1, 0, 2, 3, 4, 5], [0, 1, 2, 3, 5, 4]];
-        assert_eq!(
-            doubts([0, 1, 2, 3, 4, 5], &answers, [1, 0, 2, 3, 5, 4]).count(),
-            0
-        );
-        assert_eq!(
-            doubts([0, 1, 2, 3, 4, 5], &answers, [1, 0, 7, 3, 5, 4]).unseen(),
-            [2]
-        );
+        assert!(unexplained(IN_ORDER, &answers, [1, 0, 2, 3, 5, 4]).is_empty());
+        let stray = unexplained(IN_ORDER, &answers, [1, 0, 7, 3, 5, 4]);
+        assert_eq!(stray.elements(), [2]);
     }
 
     #[test]
     fn a_quantity_may_lie_between_two_answers_and_an_index_may_not() {
-        let mut doubts = Doubts::new(&[2], vec![50.0, 10.0], vec![51.0, 11.0]);
-        doubts.observe_between(&[57.0, 30.0], &[44.0, 10.0]);
-        assert_eq!(doubts.unseen(), [1]);
+        let mut unexplained = Unexplained::new(&[2], vec![50.0, 10.0], vec![51.0, 11.0]);
+        unexplained.observe_between(&[57.0, 30.0], &[44.0, 10.0]);
+        assert_eq!(unexplained.elements(), [1]);
     }
 
     #[test]
-    fn a_tied_index_may_not_be_named_twice() {
-        let found = doubts(
-            [0, 1, 2, 3, 4, 5],
-            &[[1, 0, 2, 3, 4, 5]],
-            [0, 0, 2, 3, 4, 5],
-        );
-        assert!(found.unseen().is_empty());
-        assert_eq!(
-            found.breach(),
-            Some(Breach {
-                invariant: Invariant::Distinct,
-                axis: 1,
-                index: 1
-            })
-        );
+    fn a_tied_index_may_not_appear_twice() {
+        let found = unexplained(IN_ORDER, &[[1, 0, 2, 3, 4, 5]], [0, 0, 2, 3, 4, 5]);
+        let expected = BrokenInvariant {
+            invariant: Invariant::Distinct,
+            axis: 1,
+            index: 1,
+        };
+        assert!(found.elements().is_empty());
+        assert_eq!(found.broken_invariant(), Some(expected));
     }
 
     #[test]
-    fn a_mask_may_not_take_both_sides_of_a_tie() {
-        let found = doubts(
-            [1, 0, 0, 0, 0, 1],
-            &[[0, 1, 0, 0, 0, 1]],
-            [1, 1, 0, 0, 0, 1],
-        );
-        assert_eq!(
-            found.breach(),
-            Some(Breach {
-                invariant: Invariant::Sum,
-                axis: 1,
-                index: 0
-            })
-        );
-        assert_eq!(
-            doubts(
-                [1, 0, 0, 0, 0, 1],
-                &[[0, 1, 0, 0, 0, 1]],
-                [0, 1, 0, 0, 0, 1]
-            )
-            .count(),
-            0
-        );
+    fn a_mask_may_take_either_side_of_a_tie_but_not_both() {
+        let truth = [1, 0, 0, 0, 0, 1];
+        let other = [0, 1, 0, 0, 0, 1];
+        assert!(unexplained(truth, &[other], other).is_empty());
+        let both = unexplained(truth, &[other], [1, 1, 0, 0, 0, 1]);
+        let expected = BrokenInvariant {
+            invariant: Invariant::Sum,
+            axis: 1,
+            index: 0,
+        };
+        assert_eq!(both.broken_invariant(), Some(expected));
     }
 }

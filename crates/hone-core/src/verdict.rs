@@ -3,20 +3,20 @@
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use crate::Digest;
 use crate::comparison::{Comparison, Ratio, Speed};
-use crate::{Digest, Family};
 
-/// How hard a candidate is looked at.
+/// How thoroughly a candidate is checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Depth {
-    /// No checks at all: a kernel that leaves a part out is timed, to learn what that part costs.
+    /// No checks. A kernel that leaves a part out is timed, to learn what that part costs.
     Probe,
-    /// Every input family on one workload, and the task's own inputs on the rest. None of the
-    /// task's other demands: a rival is only measured, never shipped.
+    /// Every input family on one workload, and the task's own inputs on the rest. The task's
+    /// other rules do not apply, because a rival is only measured and never shipped.
     Rival,
-    /// As for a rival, and hidden sizes, repeats and the task's rules.
+    /// A rival's checks, plus hidden sizes, repeated calls and the task's rules.
     Verdict,
     /// Every family on every workload, more hidden sizes and the sanitizer, with all sides in fresh
     /// processes.
@@ -31,11 +31,11 @@ pub enum Failure {
     BuildFailed,
     Crashed,
     TimedOut,
-    /// It differs from a reference that is itself one draw of many. That is the task's fault.
+    /// It differs from a reference whose output is random, so nobody can say whether it is right.
     Undecidable,
 }
 
-/// The candidate's own fault. The machine's is an [`Error`](crate::Error).
+/// A failure that is the candidate's own fault. Any other is an [`Error`](crate::Error).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rejection {
     pub failure: Failure,
@@ -55,9 +55,8 @@ impl Failure {
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
     Correct(Comparison),
-    /// Correct, with the very machine code and launch of the kernel that this names, and so not
-    /// timed.
-    Refactor(Twin),
+    /// Correct, and not timed, because it has the same machine code and launch as another kernel.
+    Refactor(SameCodeAs),
     /// Correct, and no time was asked for.
     Untimed,
     /// Timed, and not checked.
@@ -65,19 +64,20 @@ pub enum Finding {
     Rejected(Rejection),
 }
 
+/// The kernel of which a candidate is a pure refactor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Twin {
+pub enum SameCodeAs {
     /// The kernel that it would have raced.
     Opponent,
     Attempt(u32),
 }
 
-/// A candidate's outputs beside the baseline's, on the task's own inputs.
+/// How a candidate's outputs compare with the baseline's, on the task's own inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Numerics {
     pub bits_changed: bool,
-    /// With no float64 truth, or no change, there is no saying.
+    /// `None` if the bits are the same, or if the task has no float64 reference.
     pub nearer_to_float64: Option<bool>,
 }
 
@@ -92,15 +92,15 @@ impl std::fmt::Display for Numerics {
     }
 }
 
-/// Whether a kernel is right wherever the baseline is, at other sizes and scalars than the task's
-/// too.
+/// Whether a kernel is right wherever the baseline is, including at sizes and scalars that the task
+/// does not ask for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Generality {
     General,
-    /// With its first failure.
+    /// It is not. The text is its first failure.
     Specialized(String),
-    /// With the reason.
+    /// That could not be tested. The text says why.
     Unknown(String),
 }
 
@@ -117,23 +117,23 @@ impl Generality {
     }
 }
 
-/// What a verdict gathers on its way, whichever way it ends.
+/// What the judge learnt about a candidate, whether or not it passed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
     pub checks: Vec<Check>,
     /// Further tests that it passed, such as `memcheck`.
     pub passed: Vec<String>,
-    /// What could not be checked, and why.
+    /// What could not be checked, and why. Each completes the phrase "not checked …".
     pub unchecked: Vec<String>,
     /// Doubts about the task or the measurement.
     pub notes: Vec<String>,
     pub format_check: Option<FormatCheck>,
     pub numerics: Option<Numerics>,
-    /// Of its machine code, host code and launches.
+    /// A digest of its machine code, host code and launches.
     pub code: Option<Digest>,
     /// What `triton.autotune` chose, and must choose from now on.
     pub pins: Option<serde_json::Value>,
-    /// Of a faster C or CUDA kernel, at a promotion.
+    /// Tested only when a faster C or CUDA kernel is promoted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generality: Option<Generality>,
 }
@@ -141,15 +141,11 @@ pub struct Evidence {
 impl Evidence {
     /// The notes, and what was not checked, as lines.
     pub fn remarks(&self) -> Vec<String> {
-        self.notes
+        let unchecked = self
+            .unchecked
             .iter()
-            .cloned()
-            .chain(
-                self.unchecked
-                    .iter()
-                    .map(|what| format!("not checked {what}")),
-            )
-            .collect()
+            .map(|what| format!("not checked {what}"));
+        self.notes.iter().cloned().chain(unchecked).collect()
     }
 }
 
@@ -157,9 +153,10 @@ impl Evidence {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Check {
     pub workload: String,
-    /// It is none of the task's own workloads.
+    /// Whether its sizes are hidden, rather than one of the task's own workloads.
     pub hidden: bool,
-    pub family: Family,
+    /// The name of the input family.
+    pub family: String,
     /// The error of the output nearest its limit, in noise floors.
     pub score: f64,
     pub limit: f64,
@@ -202,16 +199,15 @@ impl Verdict {
         }
     }
 
-    /// What was timed, a probe too.
+    /// The timing of a correct kernel or of a probe.
     pub fn race(&self) -> Option<&Comparison> {
-        if let Finding::Probe(comparison) = &self.finding {
-            Some(comparison)
-        } else {
-            self.comparison()
+        match &self.finding {
+            Finding::Correct(comparison) | Finding::Probe(comparison) => Some(comparison),
+            _ => None,
         }
     }
 
-    /// Of a correct kernel.
+    /// The timing of a correct kernel.
     pub fn comparison(&self) -> Option<&Comparison> {
         match &self.finding {
             Finding::Correct(comparison) => Some(comparison),
@@ -220,20 +216,21 @@ impl Verdict {
     }
 
     pub fn speed(&self) -> Option<Speed> {
-        matches!(self.finding, Finding::Refactor(_))
-            .then_some(Speed::Same)
-            .or(self.ratio().map(|ratio| ratio.speed))
+        match self.finding {
+            Finding::Refactor(_) => Some(Speed::Same),
+            _ => self.ratio().map(|ratio| ratio.speed),
+        }
     }
 
     pub fn ratio(&self) -> Option<Ratio> {
-        let same = Ratio {
-            speed: Speed::Same,
-            speedup: 1.0,
-            interval: [1.0; 2],
-        };
-        self.race()
-            .map(|comparison| comparison.ratio)
-            .or((self.finding == Finding::Refactor(Twin::Opponent)).then_some(same))
+        match self.finding {
+            Finding::Refactor(SameCodeAs::Opponent) => Some(Ratio {
+                speed: Speed::Same,
+                speedup: 1.0,
+                interval: [1.0; 2],
+            }),
+            _ => self.race().map(|comparison| comparison.ratio),
+        }
     }
 
     pub fn is_win(&self) -> bool {
@@ -246,24 +243,21 @@ impl Verdict {
             Finding::Correct(comparison) | Finding::Probe(comparison) => comparison,
             Finding::Rejected(rejection) => return rejection.reason.clone(),
             Finding::Untimed => return "not timed".into(),
-            Finding::Refactor(twin) => {
-                let twin = match twin {
-                    Twin::Opponent => "the kernel to beat".to_owned(),
-                    Twin::Attempt(number) => format!("attempt {number}"),
+            Finding::Refactor(original) => {
+                let original = match original {
+                    SameCodeAs::Opponent => "the kernel to beat".to_owned(),
+                    SameCodeAs::Attempt(number) => format!("attempt {number}"),
                 };
                 return format!(
-                    "same: a pure refactor, with the code and launch of {twin}, so it was not \
+                    "same: a pure refactor, with the code and launch of {original}, so it was not \
                      timed"
                 );
             }
         };
-        let Comparison { ratio, .. } = comparison;
-        match comparison
-            .slower_names()
-            .filter(|_| ratio.speed == Speed::Faster)
-        {
-            Some(slower) => format!("faster, {ratio}, but slower on {slower}"),
-            None => format!("{}, {ratio}", ratio.speed),
+        let ratio = comparison.ratio;
+        match (ratio.speed, comparison.slower_names()) {
+            (Speed::Faster, Some(slower)) => format!("faster, {ratio}, but slower on {slower}"),
+            (speed, _) => format!("{speed}, {ratio}"),
         }
     }
 }
@@ -274,14 +268,12 @@ pub struct Win<'a>(&'a Comparison);
 
 impl<'a> Win<'a> {
     pub fn confirmed(first: &Verdict, second: &'a Verdict) -> Option<Self> {
-        let independent = second.depth == Depth::Promotion && second.seed != first.seed;
-        second
-            .comparison()
-            .filter(|comparison| independent && first.is_win() && comparison.is_win())
-            .map(Self)
+        let is_independent = second.depth == Depth::Promotion && second.seed != first.seed;
+        let comparison = second.comparison()?;
+        (is_independent && first.is_win() && comparison.is_win()).then_some(Self(comparison))
     }
 
-    /// The second measurement. The first was picked for being good, and so flatters.
+    /// The second measurement. The first was selected for being good, so it overstates the gain.
     pub fn comparison(self) -> &'a Comparison {
         self.0
     }

@@ -191,7 +191,7 @@ pub enum Outcome {
 
 impl Outcome {
     /// Whether a process that was killed from outside would look like this.
-    pub fn holds_a_death(&self) -> bool {
+    pub fn could_be_a_kill(&self) -> bool {
         let rejections = match self {
             Self::Verdict(verdict) => Vec::from_iter(verdict.rejection()),
             Self::Trials(trials) => trials

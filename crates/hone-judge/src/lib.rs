@@ -12,10 +12,13 @@ mod inputs;
 pub mod job;
 mod lock;
 mod pool;
+mod problem;
 mod profile;
 mod python;
 mod race;
 mod reference;
+#[cfg(test)]
+mod sample;
 mod server;
 mod snapshot;
 mod sweep;

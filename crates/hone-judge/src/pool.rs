@@ -6,8 +6,8 @@ use std::sync::Arc;
 use hone_build::{Host, Judged, Program};
 use hone_core::Result;
 
-pub use self::{KernelRunner as Side, WorkerPool as Pool};
-use crate::testbed::{Problem, Testbed};
+use crate::problem::Problem;
+use crate::testbed::Testbed;
 use crate::worker::{StartingWorker, Worker, WorkerConfig};
 
 /// A program, and the worker that runs it.

@@ -10,7 +10,6 @@ use hone_core::task::{Format, MAX_RANK, Script, Workload};
 use hone_core::{Digest, Error, Precision, Result, Target, Task};
 use hone_sandbox::Scratch;
 
-pub use crate::worker::ForkServer as Python;
 use crate::worker::{
     DescribeRequest, ForkServer, ScriptFormat, ScriptRef, Worker, WorkerConfig, script_worker,
 };

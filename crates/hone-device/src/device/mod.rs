@@ -1,41 +1,21 @@
-//! The judge server's device: it allocates, writes inputs and sums up differences where the tensors
-//! are.
+//! The judge server's device. It allocates, writes and compares tensors without moving them to the
+//! host.
 
+mod gpu;
 mod probes;
 
-use std::cell::RefCell;
-use std::ffi::c_void;
-use std::rc::Rc;
+use hone_core::accuracy::{BLOCK, BlockDiff, MismatchedElements};
+use hone_core::{Ceilings, DeviceFacts, Dtype, Result};
 
-use cudarc::driver::result;
-use hone_core::accuracy::{BLOCK, BlockDiff};
-use hone_core::header::Geometry;
-use hone_core::{DeviceFacts, Dtype, Result};
-
-use crate::cuda::{self, Context, Explained, Function, Module};
-use crate::ops::{
-    self, Against, Measure, Randomness, Slack, Source, Summarise, Summary, View, Write,
-};
+use self::gpu::GpuOps;
+use crate::cuda::Context;
+use crate::ops::ffi::{self, MeasureOp, SummariseOp, WriteOp};
+use crate::ops::{Against, Fill, Randomness, Slack, Summary, ValueChange, View};
 use crate::{Buffer, cpu};
-
-const THREADS: usize = 256;
 
 pub struct Device {
     facts: DeviceFacts,
-    gpu: Option<Gpu>,
-}
-
-struct Gpu {
-    write: Function,
-    measure: Function,
-    summarise: Function,
-    evict: Function,
-    module: Rc<Module>,
-    /// Twice the size of L2, and all zeros.
-    cache_filler: Buffer,
-    /// Where `measure` leaves its sums. It only grows.
-    sums: RefCell<Buffer>,
-    context: Context,
+    gpu: Option<GpuOps>,
 }
 
 impl Device {
@@ -46,25 +26,11 @@ impl Device {
         }
     }
 
-    /// `operations` is the cubin of [`ops::cuda_source`].
+    /// `operations` is the cubin of [`cuda_source`](crate::ops::cuda_source).
     pub fn cuda(context: Context, operations: &[u8]) -> Result<Self> {
-        let module = Module::load(&context, operations)?;
-        let facts = context.facts().clone();
-        let cache_filler = Buffer::cuda(&context, 2 * facts.cache_bytes as usize)?;
-        cache_filler.fill(0, cache_filler.bytes(), 0)?;
-        let gpu = Gpu {
-            write: module.function("hone_write")?,
-            measure: module.function("hone_measure")?,
-            evict: module.function("hone_evict")?,
-            summarise: module.function("hone_summarise")?,
-            module,
-            cache_filler,
-            sums: RefCell::new(Buffer::cuda(&context, 1 << 20)?),
-            context,
-        };
         Ok(Self {
-            facts,
-            gpu: Some(gpu),
+            facts: context.facts().clone(),
+            gpu: Some(GpuOps::load(context, operations)?),
         })
     }
 
@@ -79,149 +45,142 @@ impl Device {
         }
     }
 
-    pub fn write(&self, to: View, source: Source, randomness: Randomness) -> Result<()> {
-        assert_eq!(to.buffer.target(), self.facts.target);
-        let op = Write::new(to, source, randomness);
-        match &self.gpu {
-            _ if to.count() == 0 => {}
-            // SAFETY: views are in bounds, and on this device.
-            None => unsafe { ops::hone_write(&op) },
-            Some(gpu) => {
-                let blocks = to.count().div_ceil(16 * THREADS).min(1 << 20);
-                // SAFETY: likewise, and the kernel takes one `Write`.
-                unsafe { launch(&gpu.write, [blocks, op.slots as usize], &mut [pointer(&op)]) }?;
+    /// A new buffer that holds `bytes`.
+    pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
+        let buffer = self.allocate(bytes.len())?;
+        buffer.upload(0, bytes)?;
+        Ok(buffer)
+    }
+
+    /// Copies a tensor, rounding it if the dtypes differ.
+    pub fn copy(&self, to: View, from: View) -> Result<()> {
+        // Large integers would not survive conversion through a double.
+        if from.dtype() == to.dtype() {
+            self.write(to, Fill::Bits(from))
+        } else {
+            self.write(to, Fill::Values(from, ValueChange::NONE))
+        }
+    }
+
+    /// Writes a fill that needs no seed.
+    pub fn write(&self, to: View, fill: Fill) -> Result<()> {
+        self.write_seeded(to, fill, Randomness::default())
+    }
+
+    pub fn write_seeded(&self, to: View, fill: Fill, randomness: Randomness) -> Result<()> {
+        assert_eq!(to.target(), self.facts.target);
+        let op = WriteOp::new(to, fill, randomness);
+        if to.count() == 0 {
+            return Ok(());
+        }
+        // SAFETY: the views are in bounds, and on this device.
+        unsafe {
+            match &self.gpu {
+                Some(gpu) => gpu.write(&op, to)?,
+                None => ffi::hone_write(&op),
             }
         }
         Ok(())
     }
 
-    /// How each block of `actual` differs from what it is held `against`.
+    /// How each block of `actual` differs from what it is compared `against`.
     pub fn measure(&self, actual: View, against: Against) -> Result<Vec<BlockDiff>> {
         self.measure_beyond(actual, against, None)
     }
 
-    /// The same, less the `slack`.
+    /// The elements of `actual` that do not match what they are compared `against`, if any.
+    pub fn mismatches(&self, actual: View, against: Against) -> Result<Option<MismatchedElements>> {
+        Ok(MismatchedElements::among(&self.measure(actual, against)?))
+    }
+
+    /// Like [`Self::measure`], with `slack` taken off each distance.
     pub fn measure_beyond(
         &self,
         actual: View,
         against: Against,
         slack: Option<Slack>,
     ) -> Result<Vec<BlockDiff>> {
-        assert_eq!(actual.buffer.target(), self.facts.target);
-        let op = Measure::new(actual, against, slack);
+        assert_eq!(actual.target(), self.facts.target);
+        let op = MeasureOp::new(actual, against, slack);
         let mut blocks = vec![BlockDiff::default(); actual.count().div_ceil(BLOCK)];
-        match &self.gpu {
-            _ if blocks.is_empty() => {}
-            // SAFETY: views are in bounds and on this device, and there is an entry for each block.
-            None => unsafe { ops::hone_measure(&op, blocks.as_mut_ptr()) },
-            Some(gpu) => {
-                let bytes = size_of_val(&blocks[..]);
-                if gpu.sums.borrow().bytes() < bytes {
-                    gpu.sums.replace(Buffer::cuda(&gpu.context, bytes)?);
-                }
-                let sums = gpu.sums.borrow().address(0, bytes);
-                let grid = [blocks.len().div_ceil(THREADS / 32), 1];
-                // SAFETY: likewise; the kernel takes a `Measure` and a pointer; any bits are a
-                // `BlockDiff`.
-                unsafe {
-                    launch(&gpu.measure, grid, &mut [pointer(&op), pointer(&sums)])?;
-                    result::memcpy_dtoh_sync(&mut blocks, sums)
-                        .explained("comparing on the GPU")?;
-                }
+        if blocks.is_empty() {
+            return Ok(blocks);
+        }
+        // SAFETY: the views are in bounds and on this device, and each block has an entry.
+        unsafe {
+            match &self.gpu {
+                Some(gpu) => gpu.measure(&op, &mut blocks)?,
+                None => ffi::hone_measure(&op, blocks.as_mut_ptr()),
             }
         }
         Ok(blocks)
     }
 
-    /// Each slot of `view`, from so many of its elements at most. `seed` picks them, and their
-    /// signs.
-    pub fn summarise(&self, view: View, most_samples: usize, seed: u64) -> Result<Vec<Summary>> {
-        assert_eq!(view.buffer.target(), self.facts.target);
-        let op = Summarise::new(view, most_samples, seed);
-        let mut summaries = vec![Summary::default(); op.slots as usize];
-        match &self.gpu {
-            _ if op.samples == 0 => {}
-            // SAFETY: views are in bounds and on this device, and there is an entry for each slot.
-            None => unsafe { ops::hone_summarise(&op, summaries.as_mut_ptr()) },
-            Some(gpu) => {
-                let (room, bytes) = (gpu.sums.borrow(), size_of_val(&summaries[..]));
-                room.fill(0, bytes, 0)?;
-                let sums = room.address(0, bytes);
-                let grid = [
-                    (op.samples as usize).div_ceil(16 * THREADS).min(1024),
-                    summaries.len(),
-                ];
-                // SAFETY: likewise; the kernel takes a `Summarise` and a pointer; any bits are a
-                // `Summary`.
-                unsafe {
-                    launch(&gpu.summarise, grid, &mut [pointer(&op), pointer(&sums)])?;
-                    result::memcpy_dtoh_sync(&mut summaries, sums)
-                        .explained("summarising on the GPU")?;
-                }
+    /// Summarises each slot of `view` from `max_samples` of its elements at most. `seed` picks the
+    /// elements and their signs.
+    pub fn summarise(&self, view: View, max_samples: usize, seed: u64) -> Result<Vec<Summary>> {
+        assert_eq!(view.target(), self.facts.target);
+        let op = SummariseOp::new(view, max_samples, seed);
+        let mut summaries = vec![Summary::default(); view.slots()];
+        if op.samples == 0 {
+            return Ok(summaries);
+        }
+        // SAFETY: the view is in bounds and on this device, and each slot has an entry.
+        unsafe {
+            match &self.gpu {
+                Some(gpu) => gpu.summarise(&op, &mut summaries)?,
+                None => ffi::hone_summarise(&op, summaries.as_mut_ptr()),
             }
         }
         Ok(summaries)
     }
 
-    /// Its elements' values, in row-major order.
+    /// Reads a tensor's values, in row-major order.
     pub fn values(&self, view: View) -> Result<Vec<f64>> {
-        let bytes = view.count() * size_of::<f64>();
-        let (wide, copy) = (self.allocate(bytes)?, Buffer::cpu(bytes)?);
-        let to = View::flat(&wide, 0, Dtype::Fp64, view.count());
-        self.write(
-            to,
-            Source::Values(view, ops::Change::NONE),
-            Randomness::default(),
-        )?;
-        copy.copy_from(&wide, bytes)?;
-        // SAFETY: the mapping is page-aligned, holds so many doubles, and is shared with nobody.
-        Ok(unsafe {
-            std::slice::from_raw_parts(copy.address(0, bytes) as *const f64, view.count())
-        }
-        .to_vec())
+        let count = view.count();
+        let bytes = count * size_of::<f64>();
+        let on_device = self.allocate(bytes)?;
+        let widened = View::flat(&on_device, 0, Dtype::Fp64, count);
+        self.write(widened, Fill::Values(view, ValueChange::NONE))?;
+        let on_host = Buffer::cpu(bytes)?;
+        on_host.copy_from(&on_device, bytes)?;
+        let start = on_host.address(0, bytes) as *const f64;
+        // SAFETY: the mapping is page-aligned, holds `count` doubles, and is shared with nobody.
+        Ok(unsafe { std::slice::from_raw_parts(start, count) }.to_vec())
     }
 
-    /// Gives its elements these `values`, in row-major order.
+    /// Sets a tensor's values, in row-major order.
     pub fn set_values(&self, view: View, values: &[f64]) -> Result<()> {
         let bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
-        let wide = self.allocate(bytes.len())?;
-        wide.upload(0, &bytes)?;
-        let from = View::flat(&wide, 0, Dtype::Fp64, values.len());
-        self.write(
-            view,
-            Source::Values(from, ops::Change::NONE),
-            Randomness::default(),
-        )?;
+        let uploaded = self.upload(&bytes)?;
+        let from = View::flat(&uploaded, 0, Dtype::Fp64, values.len());
+        self.write(view, Fill::Values(from, ValueChange::NONE))?;
         self.finish()
     }
 
-    /// One element, as it would be printed.
-    pub fn spelling(&self, view: View, index: usize, dtype: Dtype) -> Result<String> {
+    /// Formats one element for a message, with the digits that `dtype` has.
+    pub fn format_element(&self, view: View, index: usize, dtype: Dtype) -> Result<String> {
         let element = view.element(index);
         if matches!(element.dtype(), Dtype::I64 | Dtype::U64) {
-            // A double cannot hold them all.
+            // A double cannot hold every 64-bit integer, so the halves are read apart.
             let halves = self.values(element.as_words())?;
             let bits = (halves[1] as u64) << 32 | halves[0] as u64;
-            return Ok(if dtype == Dtype::I64 {
-                (bits as i64).to_string()
-            } else {
-                bits.to_string()
+            return Ok(match dtype {
+                Dtype::I64 => (bits as i64).to_string(),
+                _ => bits.to_string(),
             });
         }
-        Ok(match self.values(element)?[0] {
-            value if dtype.is_float() && dtype != Dtype::Fp64 => format!("{:?}", value as f32),
-            value => value.to_string(),
-        })
+        let value = self.values(element)?[0];
+        if dtype.is_float() && dtype != Dtype::Fp64 {
+            Ok(format!("{:?}", value as f32))
+        } else {
+            Ok(value.to_string())
+        }
     }
 
     /// Pushes what was last touched out of a GPU's L2.
     pub fn evict_cache(&self) -> Result<()> {
-        let Some(gpu) = &self.gpu else { return Ok(()) };
-        let bytes = gpu.cache_filler.bytes();
-        let (zeros, count) = (gpu.cache_filler.address(0, bytes), bytes as u64 / 16);
-        let grid = [self.facts.sm_count as usize * 8, 1];
-        // SAFETY: the kernel takes a pointer and the number of 16-byte words there.
-        unsafe { launch(&gpu.evict, grid, &mut [pointer(&zeros), pointer(&count)]) }
+        self.gpu.as_ref().map_or(Ok(()), GpuOps::evict_cache)
     }
 
     /// Waits until everything written is there for another process to see.
@@ -230,76 +189,71 @@ impl Device {
             .as_ref()
             .map_or(Ok(()), |gpu| gpu.context.synchronize())
     }
-}
 
-fn pointer<T>(value: &T) -> *mut c_void {
-    std::ptr::from_ref(value).cast_mut().cast()
-}
+    /// Measures a GPU's peak bandwidth and arithmetic rates. A CPU has no such single figures.
+    pub fn ceilings(&self) -> Result<Option<Ceilings>> {
+        self.gpu.as_ref().map(probes::ceilings).transpose()
+    }
 
-/// Launches on the default stream, which keeps order with [`Buffer`]'s copies and fills.
-///
-/// # Safety
-/// `params` must point to what `function` takes.
-unsafe fn launch(
-    function: &Function,
-    [x, y]: [usize; 2],
-    params: &mut [*mut c_void],
-) -> Result<()> {
-    let geometry = Geometry::plain([x as u32, y as u32, 1], THREADS as u32);
-    // SAFETY: the caller vouches for the parameters.
-    unsafe { function.launch(&geometry, false, cuda::DEFAULT_STREAM, params) }
+    /// What would distort a time that is measured now, if anything would.
+    pub fn disturbance(&self) -> Result<Option<String>> {
+        self.gpu.as_ref().map_or(Ok(None), probes::disturbance)
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use hone_core::accuracy::Mismatches;
-
     use super::*;
-    use crate::ops::Change;
 
-    const ANY: Randomness = Randomness { seed: 1, stream: 2 };
+    const SEED: Randomness = Randomness { seed: 1, stream: 2 };
 
     fn rounded(value: f64, dtype: Dtype) -> f64 {
-        let (device, buffer) = (Device::cpu(), Buffer::cpu(8).unwrap());
+        let device = Device::cpu();
+        let buffer = device.allocate(8).unwrap();
         let view = View::flat(&buffer, 0, dtype, 1);
-        device.write(view, Source::Constant(value), ANY).unwrap();
+        device.write(view, Fill::Constant(value)).unwrap();
         device.values(view).unwrap()[0]
     }
 
     #[test]
     fn every_narrow_code_survives_the_trip_through_float64() {
         let device = Device::cpu();
-        for (dtype, nans) in [
+        let nan_counts = [
             (Dtype::Fp16, 2046),
             (Dtype::Bf16, 254),
             (Dtype::Fp8E4m3, 2),
             (Dtype::Fp8E5m2, 6),
-        ] {
-            let count = 1 << (8 * dtype.bytes());
-            let codes: Vec<u8> = (0..count)
-                .flat_map(|code: usize| code.to_le_bytes()[..dtype.bytes()].to_vec())
-                .collect();
-            let [original, wide, back] = [2, 8, 2].map(|bytes| Buffer::cpu(bytes * count).unwrap());
-            original.upload(0, &codes).unwrap();
-            let (original, back) = (
-                View::flat(&original, 0, dtype, count),
-                View::flat(&back, 0, dtype, count),
-            );
-            let wide = View::flat(&wide, 0, Dtype::Fp64, count);
-            device
-                .write(wide, Source::Values(original, Change::NONE), ANY)
-                .unwrap();
-            device
-                .write(back, Source::Values(wide, Change::NONE), ANY)
-                .unwrap();
-            let changed =
-                Mismatches::among(&device.measure(back, Against::Bits(original)).unwrap());
-            assert_eq!(
-                changed.unwrap().count,
-                nans - 1,
-                "{dtype}: only NaNs change, all to one of them"
-            );
+        ];
+        for (dtype, nans) in nan_counts {
+            let count: usize = 1 << (8 * dtype.bytes());
+            let codes =
+                (0..count).flat_map(|code| code.to_le_bytes().into_iter().take(dtype.bytes()));
+            let original = device.upload(&Vec::from_iter(codes)).unwrap();
+            let original = View::flat(&original, 0, dtype, count);
+            let scratch = device.allocate(10 * count).unwrap();
+            let wide = View::flat(&scratch, 0, Dtype::Fp64, count);
+            let back = View::flat(&scratch, 8 * count, dtype, count);
+            device.copy(wide, original).unwrap();
+            device.copy(back, wide).unwrap();
+            let changed = device.mismatches(back, Against::Bits(original)).unwrap();
+            // Only NaNs change, all to one of them.
+            assert_eq!(changed.unwrap().count, nans - 1, "{dtype}");
         }
+    }
+
+    #[test]
+    fn a_copy_keeps_integers_that_a_double_cannot_hold() {
+        let device = Device::cpu();
+        let large = i64::MIN + 1;
+        let buffer = device
+            .upload(&[large.to_le_bytes(), [0; 8]].concat())
+            .unwrap();
+        let [from, to] = [0, 8].map(|offset| View::flat(&buffer, offset, Dtype::I64, 1));
+        device.copy(to, from).unwrap();
+        assert_eq!(
+            device.format_element(to, 0, Dtype::I64).unwrap(),
+            large.to_string()
+        );
     }
 
     #[test]
@@ -318,104 +272,85 @@ mod tests {
     #[test]
     fn draws_have_their_mean_and_deviation() {
         const COUNT: usize = 1 << 18;
-        let (device, buffer) = (Device::cpu(), Buffer::cpu(4 * COUNT).unwrap());
+        let device = Device::cpu();
+        let buffer = device.allocate(4 * COUNT).unwrap();
         let view = View::flat(&buffer, 0, Dtype::Fp32, COUNT);
-        let draws = [
-            (
-                Source::Normal {
-                    mean: 3.0,
-                    deviation: 2.0,
-                },
-                3.0,
-                2.0,
-            ),
-            (
-                Source::Uniform {
-                    low: -1.0,
-                    high: 5.0,
-                },
-                2.0,
-                3f64.sqrt(),
-            ),
-            (Source::Integers { low: -1, high: 1 }, -0.5, 0.5),
-        ];
-        for (source, mean, deviation) in draws {
-            device.write(view, source, ANY).unwrap();
-            let blocks = device.measure(view, Against::Zero).unwrap();
-            let seen_mean = blocks.iter().map(|block| block.sum).sum::<f64>() / COUNT as f64;
-            let squares =
-                blocks.iter().map(|block| block.sum_of_squares).sum::<f64>() / COUNT as f64;
+        let assert_moments = |fill, mean: f64, deviation: f64| {
+            device.write_seeded(view, fill, SEED).unwrap();
+            let values = device.values(view).unwrap();
+            let seen_mean = values.iter().sum::<f64>() / COUNT as f64;
+            let squares: f64 = values.iter().map(|x| (x - seen_mean).powi(2)).sum();
+            let seen_deviation = (squares / COUNT as f64).sqrt();
             assert!((seen_mean - mean).abs() < 0.02, "{seen_mean}");
             assert!(
-                ((squares - seen_mean * seen_mean).sqrt() - deviation).abs() < 0.02,
-                "{squares}"
+                (seen_deviation - deviation).abs() < 0.02,
+                "{seen_deviation}"
             );
-        }
+        };
+        assert_moments(
+            Fill::Normal {
+                mean: 3.0,
+                deviation: 2.0,
+            },
+            3.0,
+            2.0,
+        );
+        assert_moments(
+            Fill::Uniform {
+                low: -1.0,
+                high: 5.0,
+            },
+            2.0,
+            3f64.sqrt(),
+        );
+        assert_moments(Fill::Integers { low: -1, high: 1 }, -0.5, 0.5);
     }
 
     #[test]
     fn slack_is_the_largest_jump_and_counts_only_over_its_threshold() {
-        let (device, buffer) = (Device::cpu(), Buffer::cpu(4 * 32).unwrap());
+        const INF: f64 = f64::INFINITY;
+        let device = Device::cpu();
+        let buffer = device.allocate(4 * 32).unwrap();
         let [truth, other, jump, largest] =
             [0, 1, 2, 3].map(|nth| View::flat(&buffer, 32 * nth, Dtype::Fp64, 4));
+        device.set_values(truth, &[1.0, 1.0, -INF, -INF]).unwrap();
+        device.set_values(other, &[1.25, -1.0, -INF, 0.0]).unwrap();
         device
-            .set_values(truth, &[1.0, 1.0, f64::NEG_INFINITY, f64::NEG_INFINITY])
+            .write(jump, Fill::AddDifference(other, truth))
             .unwrap();
-        device
-            .set_values(other, &[1.25, -1.0, f64::NEG_INFINITY, 0.0])
-            .unwrap();
-        device
-            .write(jump, Source::AddDifference(other, truth), ANY)
-            .unwrap();
-        device
-            .write(largest, Source::KeepLarger(jump), ANY)
-            .unwrap();
-        assert_eq!(
-            device.values(largest).unwrap(),
-            [0.25, 2.0, 0.0, f64::INFINITY]
-        );
+        device.write(largest, Fill::KeepLarger(jump)).unwrap();
+        assert_eq!(device.values(largest).unwrap(), [0.25, 2.0, 0.0, INF]);
 
         let slack = Slack {
             sizes: largest,
             factor: 1.0,
             threshold: 0.5,
         };
-        let beyond = device
-            .measure_beyond(other, Against::Values(truth), Some(slack))
-            .unwrap()[0];
+        let against = Against::Values(truth);
+        let beyond = device.measure_beyond(other, against, Some(slack)).unwrap()[0];
         assert_eq!((beyond.sum, beyond.mismatches), (0.25, 0));
-        assert_eq!(
-            device.measure(other, Against::Values(truth)).unwrap()[0].mismatches,
-            1
-        );
+        assert_eq!(device.measure(other, against).unwrap()[0].mismatches, 1);
     }
 
     #[test]
     fn a_slot_can_be_made_again_from_its_seed() {
-        let (device, ring, alone) = (
-            Device::cpu(),
-            Buffer::cpu(3 * 64).unwrap(),
-            Buffer::cpu(64).unwrap(),
-        );
-        let normal = Source::Normal {
+        let device = Device::cpu();
+        let buffer = device.allocate(4 * 64).unwrap();
+        let slot = |index: usize| View::flat(&buffer, 64 * index, Dtype::Fp32, 16);
+        let normal = Fill::Normal {
             mean: 0.0,
             deviation: 1.0,
         };
-        let slot = |index: usize| View::flat(&ring, 64 * index, Dtype::Fp32, 16);
-        let alone = View::flat(&alone, 0, Dtype::Fp32, 16);
-        device.write(slot(0).in_slots(3, 64), normal, ANY).unwrap();
         device
-            .write(
-                alone,
-                normal,
-                Randomness {
-                    seed: ANY.seed + 2,
-                    ..ANY
-                },
-            )
+            .write_seeded(slot(0).in_slots(3, 64), normal, SEED)
             .unwrap();
+        let third_seed = Randomness {
+            seed: SEED.seed + 2,
+            ..SEED
+        };
+        device.write_seeded(slot(3), normal, third_seed).unwrap();
         let differing =
-            |index| device.measure(slot(index), Against::Bits(alone)).unwrap()[0].mismatches;
+            |index| device.measure(slot(index), Against::Bits(slot(3))).unwrap()[0].mismatches;
         assert_eq!((differing(1), differing(2)), (16, 0));
     }
 }

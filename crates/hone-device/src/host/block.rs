@@ -88,10 +88,6 @@ pub struct Block<P> {
     pub checked: bool,
 }
 
-impl Block<()> {
-    pub const ONCE: () = ();
-}
-
 impl<P: Copy> Block<P> {
     /// One checked call on the first slot.
     pub fn once(program: P) -> Self {

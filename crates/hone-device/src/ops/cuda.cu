@@ -21,7 +21,7 @@ extern "C" __global__ void hone_write(const __grid_constant__ Write op) {
     }
 }
 
-// One warp to each block of elements.
+// Each warp measures one block of elements.
 extern "C" __global__ void hone_measure(const __grid_constant__ Measure op, BlockDiff *blocks) {
     u64 block = thread_number() / 32, lane = threadIdx.x % 32, first = block * BLOCK;
     if (first >= op.actual.count) return;
@@ -44,14 +44,17 @@ extern "C" __global__ void hone_measure(const __grid_constant__ Measure op, Bloc
     if (lane == 0) blocks[block] = diff;
 }
 
-// The summaries start as zeros.
-extern "C" __global__ void hone_summarise(const __grid_constant__ Summarise op, Summary *summaries) {
+// The caller zeroes the summaries first.
+extern "C" __global__ void hone_summarise(const __grid_constant__ Summarise op,
+                                          Summary *summaries) {
     Summary own = {0, 0, 0, 0}, *all = summaries + blockIdx.y;
     for (u64 sample = thread_number(); sample < op.samples; sample += thread_count()) {
         summarise_sample(&op, blockIdx.y, sample, &own);
     }
     auto add = [](auto *to, auto part) {
-        for (int distance = 16; distance; distance /= 2) part += __shfl_xor_sync(~0u, part, distance);
+        for (int distance = 16; distance; distance /= 2) {
+            part += __shfl_xor_sync(~0u, part, distance);
+        }
         if (threadIdx.x % 32 == 0) atomicAdd(to, part);
     };
     add(&all->projection, own.projection), add(&all->sum_of_squares, own.sum_of_squares);

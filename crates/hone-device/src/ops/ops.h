@@ -1,8 +1,8 @@
-/* The oracle's three operations on tensors, an element at a time: write values, sum up differences, and summarise.
+/* The judge server's three operations on tensors, an element at a time: write, measure, summarise.
  *
  * This is compiled for the CPU (cpu.c) and for the GPU (cuda.cu), so that tests without a GPU
- * exercise the very code that makes inputs and compares outputs on one. The includer defines INLINE
- * and the bit casts. The structs are mirrored in mod.rs. */
+ * exercise the same code that makes inputs and compares outputs on one. The includer defines INLINE
+ * and the bit casts. The structs are mirrored in ffi.rs and view.rs. */
 
 typedef unsigned long long u64;
 typedef long long i64;
@@ -11,13 +11,33 @@ typedef unsigned short u16;
 typedef unsigned char u8;
 
 enum { FP64, FP32, FP16, BF16, FP8_E4M3, FP8_E5M2, I64, I32, I16, I8, U64, U32, U16, U8, BOOL };
-enum { CONSTANT, NORMAL, UNIFORM, INTEGERS, CONVERT, COPY_BITS, POISON, ADD_DIFFERENCE, KEEP_LARGER };
-enum { VALUES, BITS, FROM_ZERO, HALF_ULPS, FROM_GUARD, FROM_POISON, ANY_OF, BEYOND_ROUNDING, STEPS };
+enum {
+    CONSTANT,
+    NORMAL,
+    UNIFORM,
+    INTEGERS,
+    CONVERT,
+    COPY_BITS,
+    POISON,
+    ADD_DIFFERENCE,
+    KEEP_LARGER
+};
+enum {
+    VALUES,
+    BITS,
+    FROM_ZERO,
+    HALF_ULPS,
+    FROM_GUARD,
+    FROM_POISON,
+    ANY_OF,
+    BEYOND_ROUNDING,
+    STEPS
+};
 enum { BLOCK = 1024, MAX_RANK = 8 };
 
 typedef struct {
     u64 base, slot_bytes, count;
-    int dtype, rank; /* rank 0: `count` elements in a row */
+    int dtype, rank; /* Rank 0 means `count` contiguous elements. */
     u64 shape[MAX_RANK], strides[MAX_RANK];
 } View;
 
@@ -29,7 +49,7 @@ typedef struct {
 } Write;
 
 typedef struct {
-    View actual, expected, slack; /* With no elements in `slack`, there is none. */
+    View actual, expected, slack; /* An empty `slack` means no slack. */
     double slack_factor, slack_threshold;
     int mode, rounded_to, alternatives;
 } Measure;
@@ -60,7 +80,12 @@ INLINE int exponent_bits(int dtype) {
     return dtype == FP64 ? 11 : dtype == FP32 || dtype == BF16 ? 8 : dtype == FP8_E4M3 ? 4 : 5;
 }
 INLINE int mantissa_bits(int dtype) {
-    return dtype == FP64 ? 52 : dtype == FP32 ? 23 : dtype == FP16 ? 10 : dtype == BF16 ? 7 : dtype == FP8_E4M3 ? 3 : 2;
+    return dtype == FP64       ? 52
+           : dtype == FP32     ? 23
+           : dtype == FP16     ? 10
+           : dtype == BF16     ? 7
+           : dtype == FP8_E4M3 ? 3
+                               : 2;
 }
 INLINE int exponent_bias(int dtype) { return (1 << (exponent_bits(dtype) - 1)) - 1; }
 INLINE int width(int dtype) {
@@ -69,7 +94,9 @@ INLINE int width(int dtype) {
     return dtype == FP16 || dtype == BF16 || dtype == I16 || dtype == U16 ? 2 : 1;
 }
 
-INLINE double power_of_two(int exponent) { return exponent < -1022 ? 0.0 : from_bits64((u64)(exponent + 1023) << 52); }
+INLINE double power_of_two(int exponent) {
+    return exponent < -1022 ? 0.0 : from_bits64((u64)(exponent + 1023) << 52);
+}
 INLINE int is_finite(double x) { return (to_bits64(x) >> 52 & 0x7ff) != 0x7ff; }
 
 /* The exponent that x has in dtype, where subnormals share the lowest. */
@@ -78,7 +105,9 @@ INLINE int exponent_in(double x, int dtype) {
     return exponent < lowest ? lowest : exponent;
 }
 
-INLINE double half_ulp(double x, int dtype) { return power_of_two(exponent_in(x, dtype) - mantissa_bits(dtype) - 1); }
+INLINE double half_ulp(double x, int dtype) {
+    return power_of_two(exponent_in(x, dtype) - mantissa_bits(dtype) - 1);
+}
 
 /* All ones is a NaN in every float type, and one that arithmetic does not produce from numbers. */
 INLINE u64 poison(int dtype) {
@@ -100,9 +129,11 @@ INLINE u32 encode_narrow(double x, int dtype) {
 
 INLINE double decode_narrow(u32 code, int dtype) {
     int mantissa = mantissa_bits(dtype), magnitude_bits = exponent_bits(dtype) + mantissa;
-    u32 nan = (1u << magnitude_bits) - 1, magnitude = code & nan, infinity = nan >> mantissa << mantissa;
+    u32 nan = (1u << magnitude_bits) - 1, magnitude = code & nan,
+        infinity = nan >> mantissa << mantissa;
     double sign = code >> magnitude_bits ? -1.0 : 1.0;
-    if (dtype == FP8_E4M3 ? magnitude == nan : magnitude > infinity) return from_bits64(0x7ff8ull << 48);
+    if (dtype == FP8_E4M3 ? magnitude == nan : magnitude > infinity)
+        return from_bits64(0x7ff8ull << 48);
     if (dtype != FP8_E4M3 && magnitude == infinity) return sign * from_bits64(0x7ffull << 52);
     int field = (int)(magnitude >> mantissa);
     u32 steps = (magnitude & ((1u << mantissa) - 1)) | (field ? 1u << mantissa : 0);
@@ -138,7 +169,10 @@ INLINE u64 address(const View *view, u64 slot, u64 index) {
 INLINE u64 load(const View *view, u64 slot, u64 index) {
     u64 at = address(view, slot, index);
     int bytes = width(view->dtype);
-    return bytes == 4 ? *(const u32 *)at : bytes == 8 ? *(const u64 *)at : bytes == 2 ? *(const u16 *)at : *(const u8 *)at;
+    return bytes == 4   ? *(const u32 *)at
+           : bytes == 8 ? *(const u64 *)at
+           : bytes == 2 ? *(const u16 *)at
+                        : *(const u8 *)at;
 }
 
 INLINE void store(const View *view, u64 slot, u64 index, u64 bits) {
@@ -157,10 +191,13 @@ INLINE u64 mix(u64 x) {
     return x ^ x >> 31;
 }
 
-/* Slot s holds what slot 0 would hold with the seed s higher, so any slot can be made again alone. */
+/* Slot s holds what slot 0 would hold with the seed s higher, so any slot can be made again alone.
+ */
 INLINE u64 slot_key(const Write *op, u64 slot) { return mix(mix(op->seed + slot) ^ op->stream); }
 
-INLINE double value_at(const View *view, u64 slot, u64 index) { return decode(load(view, slot, index), view->dtype); }
+INLINE double value_at(const View *view, u64 slot, u64 index) {
+    return decode(load(view, slot, index), view->dtype);
+}
 
 /* Equal infinities do not differ, and a NaN adds nothing. */
 INLINE double accumulated(const Write *op, u64 slot, u64 index) {
@@ -172,7 +209,8 @@ INLINE double accumulated(const Write *op, u64 slot, u64 index) {
 
 INLINE void write_element(const Write *op, u64 slot, u64 key, u64 index) {
     if (op->source == COPY_BITS || op->source == POISON) {
-        store(&op->to, slot, index, op->source == POISON ? poison(op->to.dtype) : load(&op->from, slot, index));
+        store(&op->to, slot, index,
+              op->source == POISON ? poison(op->to.dtype) : load(&op->from, slot, index));
         return;
     }
     if (op->source == ADD_DIFFERENCE || op->source == KEEP_LARGER) {
@@ -194,7 +232,8 @@ INLINE void write_element(const Write *op, u64 slot, u64 key, u64 index) {
         x = x * op->scale + op->shift;
         if (op->by_value) random = mix(key + mix(to_bits64(x)));
     }
-    if (op->source == UNIFORM || op->source == INTEGERS || op->jitter != 0 || op->spike_share != 0) {
+    if (op->source == UNIFORM || op->source == INTEGERS || op->jitter != 0 ||
+        op->spike_share != 0) {
         double uniform = (double)(i64)(random >> 11) * power_of_two(-53);
         if (op->source == UNIFORM) x += (op->b - op->a) * uniform;
         if (op->source == INTEGERS) x += floor((op->b - op->a) * uniform);
@@ -219,15 +258,19 @@ INLINE void measure_element(const Measure *op, u64 index, BlockDiff *into) {
         matches = bits == poison(dtype);
     } else if (op->mode == ANY_OF || op->mode == BITS) {
         matches = 0;
-        for (int nth = 0; nth < op->alternatives && !matches; nth++) matches = bits == load(&op->expected, nth, index);
+        for (int nth = 0; nth < op->alternatives && !matches; nth++)
+            matches = bits == load(&op->expected, nth, index);
     } else if (op->mode == VALUES || op->mode == BEYOND_ROUNDING || op->mode == STEPS) {
         double actual = decode(bits, dtype);
         expected = value_at(&op->expected, 0, index);
         if (op->mode == STEPS) expected = decode(encode(expected, dtype), dtype);
         if (is_finite(actual) && is_finite(expected)) distance = actual - expected;
-        else matches = actual == expected || (actual != actual && expected != expected && bits != poison(dtype));
+        else
+            matches = actual == expected ||
+                      (actual != actual && expected != expected && bits != poison(dtype));
         if (op->mode == STEPS) distance = (distance > 0) - (distance < 0);
-        if (op->mode == BEYOND_ROUNDING && distance != 0) distance = fmax(fabs(distance) - half_ulp(expected, dtype), 0.0);
+        if (op->mode == BEYOND_ROUNDING && distance != 0)
+            distance = fmax(fabs(distance) - half_ulp(expected, dtype), 0.0);
         double slack = op->slack.count ? value_at(&op->slack, 0, index) : 0;
         if (slack > op->slack_threshold) {
             distance = fmax(fabs(distance) - op->slack_factor * slack, 0.0);
@@ -262,7 +305,8 @@ INLINE void measure_element(const Measure *op, u64 index, BlockDiff *into) {
 
 INLINE void summarise_sample(const Summarise *op, u64 slot, u64 sample, Summary *into) {
     u64 random = mix(op->seed + sample * 0x9e3779b97f4a7c15ull);
-    u64 bits = load(&op->view, slot, op->samples == op->view.count ? sample : (random >> 1) % op->view.count);
+    u64 bits = load(&op->view, slot,
+                    op->samples == op->view.count ? sample : (random >> 1) % op->view.count);
     double x = decode(bits, op->view.dtype);
     into->fingerprint += mix(bits ^ random);
     into->not_finite += !is_finite(x);

@@ -1,200 +1,236 @@
-//! Saying what is wrong with an output, so that whoever wrote the kernel can mend it.
+//! Says what is wrong with an output, so that the kernel's author can fix it.
 
-use hone_core::accuracy::{Mismatches, Miss, Standard};
-use hone_core::pattern::Sample;
+use hone_core::accuracy::{Criterion, MismatchedElements, Violation};
+use hone_core::pattern::WrongOutput;
 use hone_core::task::{Arg, Role, Tensor};
-use hone_core::ties::{Breach, Invariant};
-use hone_core::{Dtype, Family, Result, text};
+use hone_core::ties::{BrokenInvariant, Invariant};
+use hone_core::{Dtype, Result, text};
+use hone_device::Device;
 use hone_device::ops::{Against, View};
 
-use crate::reference::{Expected, Output};
-use crate::testbed::{Problem, Testbed};
+use crate::reference::{Expected, ExpectedOutput};
 
-/// A pattern is looked for among so many leading elements.
-const MAX_ELEMENTS: usize = 1 << 20;
+/// A pattern is looked for in this many leading elements.
+const MAX_PATTERN_ELEMENTS: usize = 1 << 20;
 
-/// `y[3, 7] is 0.5 and should be 0.25`.
-pub fn element(
-    testbed: &Testbed,
-    arg: &Arg,
-    [actual, right]: [View; 2],
-    extents: &[usize],
+/// For example, `y[3, 7] is 0.5 and should be 0.25`.
+pub fn wrong_element(
+    device: &Device,
+    output: &Arg,
+    actual: View,
+    right: View,
     index: usize,
 ) -> Result<String> {
-    let (got, truth) = (
-        testbed.device.spelling(actual, index, arg.dtype)?,
-        testbed.device.spelling(right, index, arg.dtype)?,
-    );
+    let actual = device.format_element(actual, index, output.dtype)?;
+    let right = device.format_element(right, index, output.dtype)?;
     Ok(format!(
-        "{} is {got} and should be {truth}",
-        place(arg, extents, index)
+        "{} is {actual} and should be {right}",
+        element_name(output, index)
     ))
 }
 
-fn place(arg: &Arg, extents: &[usize], index: usize) -> String {
-    match extents {
-        [] => arg.name.clone(),
-        _ => format!(
-            "{}[{}]",
-            arg.name,
-            text::join(Tensor::coordinates(extents, index), ", ")
-        ),
+/// For example, `y[3, 7]`.
+fn element_name(output: &Arg, index: usize) -> String {
+    match output.tensor() {
+        Some(tensor) if !tensor.valid.is_empty() => {
+            let coordinates = Tensor::coordinates(&tensor.valid, index);
+            format!("{}[{}]", output.name, text::join(coordinates, ", "))
+        }
+        _ => output.name.clone(),
     }
 }
 
-pub fn miss(
-    testbed: &Testbed,
-    slot: usize,
-    expected: &Expected,
-    output: &Output,
-    miss: Miss,
-) -> Result<String> {
-    let case = &expected.inputs.case;
-    let Problem {
-        workload, layout, ..
-    } = &*case.problem;
-    let (arg, occasion) = (&workload.args[output.index], case.described());
-    let (actual, truth) = (
-        layout.valid(&testbed.slots, slot, output.index),
-        output.truth.view(),
-    );
-    let tensor = arg.tensor().expect("an output is a tensor");
-    let (name, all, extents) = (&arg.name, actual.count(), &tensor.valid[..]);
+/// One output of a call, and how it breaks the error rule.
+pub struct FailedOutput<'a> {
+    pub expected: &'a Expected,
+    pub output: &'a ExpectedOutput,
+    pub actual: View<'a>,
+    pub violation: Violation,
+}
 
-    let [got, right] = [actual, truth].map(|view| testbed.device.values(view.first(MAX_ELEMENTS)));
-    let (got, right) = (got?, right?);
-    let slack = output.slack(got.len(), &testbed.device)?;
-    let is_wrong = |&index: &usize| {
-        let (got, right) = (got[index], right[index]);
-        let half_ulp = |steps: f64| right.abs().max(1.0 / 64.0).log2().floor().exp2() / steps / 2.0;
-        let rounding = match (output.standard, arg.dtype) {
-            (Standard::Fp8, Dtype::Fp8E4m3) => half_ulp(8.0),
-            (Standard::Fp8, _) => half_ulp(4.0),
-            _ => 0.0,
-        };
-        match (got.is_finite() && right.is_finite(), miss) {
-            (true, Miss::Mismatched(_)) if arg.dtype.is_float() => false,
-            (true, _) => {
-                (got - right).abs()
-                    > output.noise_floors.tolerance(index, output.limit) + rounding + slack[index]
+/// What the wrong elements of an output have in common.
+struct Pattern {
+    first_wrong: Option<usize>,
+    location: Option<String>,
+    symptom: Option<String>,
+}
+
+impl FailedOutput<'_> {
+    /// The reason that the verdict gives.
+    pub fn reason(&self) -> Result<String> {
+        let name = &self.arg().name;
+        let case = self.expected.inputs.case.description();
+        match self.violation {
+            Violation::Mismatched(found) if found.unwritten == found.count => {
+                Ok(format!("{}, on {case}", self.never_written(found)?))
             }
-            (false, _) => got != right && !(got.is_nan() && right.is_nan()),
+            Violation::Mismatched(MismatchedElements { count, first, .. }) => {
+                let pattern = self.pattern()?;
+                let element = self.wrong_element(first)?;
+                let all = self.actual.count();
+                Ok(format!(
+                    "{element}; {count} of the {all} elements of `{name}` do not match, on {case}{}",
+                    pattern.line()
+                ))
+            }
+            Violation::Inaccurate { score, index } => {
+                let pattern = self.pattern()?;
+                let element = self.wrong_element(pattern.first_wrong.unwrap_or(index))?;
+                let score = if score < 1e5 {
+                    format!("{score:.1}")
+                } else {
+                    format!("{score:.1e}")
+                };
+                Ok(format!(
+                    "{element}; at worst `{name}` has {score} times the error of honest rounding, \
+                     where {} is allowed, on {case}{}",
+                    self.output.limit,
+                    pattern.line()
+                ))
+            }
+            Violation::Inconsistent(broken) => Ok(format!(
+                "{} along axis {}, which is no answer to a tie, on {case}",
+                self.broken_invariant(broken)?,
+                broken.axis
+            )),
+            Violation::Biased => Ok(format!(
+                "the codes of `{name}` are biased in one direction, as when they are truncated and \
+                 not rounded, on {case}"
+            )),
         }
-    };
-    let wrong = Vec::from_iter((0..got.len()).filter(is_wrong));
-    let sample = Sample {
-        shape: extents,
-        actual: &got,
-        truth: &right,
-        wrong: &wrong,
-        precision: workload.precision,
-    };
-    let (whereabouts, mut nature) = if wrong.is_empty() {
-        (None, None)
-    } else {
-        (sample.place(), sample.nature())
-    };
-    if tensor.role == Role::InOut && tensor.valid == tensor.shape {
-        let changes = testbed.device.measure(
-            actual,
-            Against::Bits(expected.inputs.elements(output.index)),
-        )?;
-        nature = Mismatches::among(&changes)
-            .map_or(Some(format!("`{name}` was never updated")), |_| nature);
     }
 
-    let what = match miss {
-        Miss::Mismatched(Mismatches {
-            count,
-            unwritten,
-            first,
-        }) if unwritten == count => {
-            let which = whereabouts
-                .map(|place| format!(", {place},"))
-                .filter(|_| count < all)
-                .unwrap_or_default();
-            return Ok(format!(
-                "{count} of the {all} elements of `{name}`{which} were never written, or come \
-                 from memory outside the inputs; the first is {}, which should be {}, on \
-                 {occasion}",
-                place(arg, extents, first),
-                testbed.device.spelling(truth, first, arg.dtype)?,
-            ));
-        }
-        Miss::Mismatched(Mismatches { count, first, .. }) => {
-            let element = element(testbed, arg, [actual, truth], extents, first)?;
-            format!("{element}; {count} of the {all} elements of `{name}` do not match")
-        }
-        Miss::Inaccurate { score, index } => {
-            let element = element(
-                testbed,
-                arg,
-                [actual, truth],
-                extents,
-                wrong.first().copied().unwrap_or(index),
-            )?;
-            let score = if score < 1e5 {
-                format!("{score:.1}")
-            } else {
-                format!("{score:.1e}")
-            };
-            format!(
-                "{element}; at worst `{name}` has {score} times the error of honest rounding, \
-                 where {} is allowed",
-                output.limit
-            )
-        }
-        Miss::Inconsistent(Breach {
-            invariant,
-            axis,
-            index,
-        }) => {
-            let place = place(arg, extents, index);
-            let what = match invariant {
-                Invariant::Distinct => {
-                    format!(
-                        "{place} names the index {} a second time",
-                        testbed.device.spelling(actual, index, arg.dtype)?
-                    )
-                }
-                Invariant::Sum => {
-                    format!("the elements from {place} do not have the reference's sum")
-                }
-            };
-            return Ok(format!(
-                "{what} along axis {axis}, which is no answer to a tie, on {occasion}"
-            ));
-        }
-        Miss::Biased => {
-            return Ok(format!(
-                "the codes of `{name}` lean one way, as when they are truncated and not rounded, \
-                 on {occasion}"
-            ));
-        }
-    };
-    let has_weights = workload
-        .inputs()
-        .any(|(index, ..)| workload.is_weight(index));
-    if case.family == Family::Randomised && has_weights {
-        nature = Some(
-            "a weight that starts as ones or zeros is ignored; to rename or pack one, create it \
-             with the reference's size and initial values"
-                .into(),
-        );
+    fn arg(&self) -> &Arg {
+        self.expected.arg(self.output)
     }
-    let pattern = text::join(
-        whereabouts
-            .map(|place| format!("wrong in {place}"))
-            .into_iter()
-            .chain(nature),
-        "; ",
-    );
-    Ok(format!(
-        "{what}, on {occasion}{}{pattern}",
-        if pattern.is_empty() {
-            ""
-        } else {
-            "\npattern: "
+
+    fn device(&self) -> &Device {
+        &self.expected.inputs.device
+    }
+
+    fn wrong_element(&self, index: usize) -> Result<String> {
+        wrong_element(
+            self.device(),
+            self.arg(),
+            self.actual,
+            self.output.truth.view(),
+            index,
+        )
+    }
+
+    fn never_written(
+        &self,
+        MismatchedElements { count, first, .. }: MismatchedElements,
+    ) -> Result<String> {
+        let arg = self.arg();
+        let all = self.actual.count();
+        let which = match self.pattern()?.location {
+            Some(location) if count < all => format!(", {location},"),
+            _ => String::new(),
+        };
+        Ok(format!(
+            "{count} of the {all} elements of `{}`{which} were never written, or come from memory \
+             outside the inputs; the first is {}, which should be {}",
+            arg.name,
+            element_name(arg, first),
+            self.device()
+                .format_element(self.output.truth.view(), first, arg.dtype)?,
+        ))
+    }
+
+    fn broken_invariant(&self, broken: BrokenInvariant) -> Result<String> {
+        let element = element_name(self.arg(), broken.index);
+        match broken.invariant {
+            Invariant::Distinct => {
+                let value =
+                    self.device()
+                        .format_element(self.actual, broken.index, self.arg().dtype)?;
+                Ok(format!("{element} names the index {value} a second time"))
+            }
+            Invariant::Sum => Ok(format!(
+                "the elements from {element} do not have the reference's sum"
+            )),
         }
-    ))
+    }
+
+    fn pattern(&self) -> Result<Pattern> {
+        let device = self.device();
+        let actual = device.values(self.actual.first(MAX_PATTERN_ELEMENTS))?;
+        let truth = device.values(self.output.truth.view().first(MAX_PATTERN_ELEMENTS))?;
+        let slack = self.output.jump_slack(actual.len(), device)?;
+        let is_wrong =
+            |&index: &usize| self.is_wrong(index, actual[index], truth[index], slack[index]);
+        let wrong = Vec::from_iter((0..actual.len()).filter(is_wrong));
+        let output = WrongOutput {
+            shape: &self.expected.tensor(self.output).valid,
+            actual: &actual,
+            truth: &truth,
+            wrong: &wrong,
+            precision: self.expected.inputs.workload().precision,
+        };
+        Ok(Pattern {
+            first_wrong: wrong.first().copied(),
+            location: output.location(),
+            symptom: self.known_cause()?.or_else(|| output.symptom()),
+        })
+    }
+
+    /// Whether the pattern should include the element at `index`.
+    fn is_wrong(&self, index: usize, actual: f64, truth: f64, jump_slack: f64) -> bool {
+        if !actual.is_finite() || !truth.is_finite() {
+            return actual != truth && !(actual.is_nan() && truth.is_nan());
+        }
+        // A floating output mismatches only where one side is not finite.
+        if matches!(self.violation, Violation::Mismatched(_)) && self.arg().dtype.is_float() {
+            return false;
+        }
+        let mut tolerance = self.output.noise_floors.tolerance(index, self.output.limit);
+        if self.output.criterion == Criterion::Fp8 {
+            tolerance += fp8_half_ulp(truth, self.arg().dtype);
+        }
+        (actual - truth).abs() > tolerance + jump_slack
+    }
+
+    /// A cause that says more than the wrong values could.
+    fn known_cause(&self) -> Result<Option<String>> {
+        let inputs = &self.expected.inputs;
+        let workload = inputs.workload();
+        if let Some(hint) = inputs.case.family.hint_with_weights
+            && workload
+                .inputs()
+                .any(|(index, ..)| workload.is_weight(index))
+        {
+            return Ok(Some(hint.into()));
+        }
+        let tensor = self.expected.tensor(self.output);
+        if tensor.role == Role::InOut && tensor.valid == tensor.shape {
+            let before = Against::Bits(inputs.elements(self.output.index));
+            if self.device().mismatches(self.actual, before)?.is_none() {
+                return Ok(Some(format!("`{}` was never updated", self.arg().name)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Pattern {
+    /// A line to append to a reason. It is empty if there is no pattern.
+    fn line(&self) -> String {
+        let location = self
+            .location
+            .iter()
+            .map(|location| format!("wrong in {location}"));
+        let parts = text::join(location.chain(self.symptom.clone()), "; ");
+        if parts.is_empty() {
+            parts
+        } else {
+            format!("\npattern: {parts}")
+        }
+    }
+}
+
+fn fp8_half_ulp(value: f64, dtype: Dtype) -> f64 {
+    let steps_per_binade = if dtype == Dtype::Fp8E4m3 { 8.0 } else { 4.0 };
+    let binade = value.abs().max(1.0 / 64.0).log2().floor().exp2();
+    binade / steps_per_binade / 2.0
 }

@@ -1,210 +1,293 @@
-//! Finding stray accesses and races that happen to give the right answer: compute-sanitizer on a
-//! GPU, and pages that cannot be read on the CPU.
+//! Finds stray accesses and races that happen to give the right answer. On a GPU it uses
+//! compute-sanitizer, and on the CPU it puts each tensor beside a page that cannot be read.
 
-use std::sync::Arc;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::rc::Rc;
 
+use hone_build::Program;
 use hone_build::toolchain::{Tool, Toolchain};
-use hone_build::{Judged, Program};
 use hone_core::verdict::{Evidence, Failure};
-use hone_core::{Candidate, Result, Stack, Target, text};
+use hone_core::{Candidate, JudgeResult, Result, Stack, Target, text};
 use hone_device::host::Fence;
 
-use super::Checker;
-use crate::inputs::Inputs;
-use crate::worker::{Setup, Starting, Watch, Watched};
+use super::checker::Checker;
+use crate::inputs::{Inputs, TestCase};
+use crate::problem::Problem;
+use crate::worker::{Instrumentation, StartingWorker};
 
-/// With which compute-sanitizer ends if it has found something.
-const FOUND: i32 = 86;
-const MAX_LINES: usize = 8;
+/// compute-sanitizer is told to exit with this status if it finds something.
+const FOUND_STATUS: i32 = 86;
+const MAX_REPORT_LINES: usize = 8;
+const MAX_REASON_CHARS: usize = 400;
 
-#[derive(Clone)]
-enum Kind {
-    Fenced(Fence),
-    Sanitized(Tool, &'static str),
+/// The sanitizers for one kernel, each with a worker that is starting.
+#[derive(Default)]
+pub struct Sanitizers(Vec<(Sanitizer, StartingWorker)>);
+
+enum Sanitizer {
+    GuardPage(Fence),
+    Memcheck(Tool),
+    Racecheck(Tool),
 }
 
-/// One test, whose worker is on its way.
-pub struct Inspection {
-    kind: Kind,
-    worker: Starting,
+#[derive(Debug, PartialEq)]
+enum SanitizerResult {
+    Clean,
+    Found(String),
+    /// The sanitizer could not be run, for this reason.
+    Inconclusive(String),
 }
 
-impl Kind {
-    fn name(&self) -> &'static str {
-        match self {
-            Self::Fenced(Fence::Before) => "a fence before each tensor",
-            Self::Fenced(Fence::After) => "a fence after each tensor",
-            Self::Sanitized(_, tool) => tool,
-        }
-    }
-
-    fn watch(&self) -> Watch {
-        let Self::Sanitized(sanitizer, tool) = self else {
-            return Watch::default();
-        };
-        let particular = if *tool == "memcheck" {
-            "--padding 1024 --report-api-errors no"
-        } else {
-            "--print-level error"
-        };
-        let flags = format!(
-            "--tool {tool} --target-processes all --error-exitcode {FOUND} --print-limit 2 \
-             --show-backtrace device {particular}"
-        );
-        let command = [sanitizer.path.display().to_string()]
-            .into_iter()
-            .chain(flags.split(' ').map(str::to_owned));
-        Watch {
-            command: command.collect(),
-            readable: sanitizer.folders(),
-            counts: false,
-        }
-    }
-}
-
-impl Checker {
-    /// Under the sanitizer Python takes ten seconds to start, so this comes before the other
-    /// checks.
-    pub fn start_inspections(
-        &self,
-        (candidate, program): (&Candidate, &Program),
+impl Sanitizers {
+    pub fn start(
+        checker: &Checker,
+        source: &Candidate,
+        program: &Program,
         toolchain: &Toolchain,
-        setup: &Setup,
         evidence: &mut Evidence,
-    ) -> Result<Vec<Inspection>> {
-        // Triton lays out its own shared memory, and torch's kernels are not the candidate's.
-        let holds_cuda = candidate
-            .files
-            .values()
-            .any(|source| source.contains("__global__"));
-        let tools: &[_] = match Stack::of(candidate)? {
-            Stack::Torch if !holds_cuda => &[],
-            Stack::Triton if !holds_cuda => &["memcheck"],
-            _ => &["memcheck", "racecheck"],
+    ) -> Result<Self> {
+        let sanitizers = match checker.testbed.task.target {
+            Target::Cpu => Vec::from([Fence::After, Fence::Before].map(Sanitizer::GuardPage)),
+            Target::Cuda => gpu_sanitizers(source, toolchain, evidence)?,
         };
-        let kinds = match (self.testbed.task.target, tools) {
-            (Target::Cpu, _) => vec![Kind::Fenced(Fence::After), Kind::Fenced(Fence::Before)],
-            (Target::Cuda, []) => Vec::new(),
-            (Target::Cuda, _) => match toolchain.cuda_program("compute-sanitizer") {
-                Some(sanitizer) => tools
-                    .iter()
-                    .map(|tool| Kind::Sanitized(sanitizer.clone(), tool))
-                    .collect(),
-                None => {
-                    evidence.unchecked.push(
-                        "for stray reads and races: compute-sanitizer is not installed".into(),
-                    );
-                    Vec::new()
-                }
-            },
-        };
-        kinds
-            .into_iter()
-            .map(|kind| self.start_inspection(kind, program, setup))
-            .collect()
+        let mut started = Vec::new();
+        for sanitizer in sanitizers {
+            let worker = sanitizer.start_worker(checker, program)?;
+            started.push((sanitizer, worker));
+        }
+        Ok(Self(started))
     }
 
-    fn start_inspection(&self, kind: Kind, program: &Program, setup: &Setup) -> Result<Inspection> {
-        Ok(Inspection {
-            worker: Starting::under(&kind.watch(), program.host(), &self.testbed.slots, setup)?,
-            kind,
-        })
-    }
-
-    pub fn inspect(
+    /// Calls `program` once under each sanitizer, which uses that sanitizer's worker up. A finding
+    /// counts unless the same sanitizer finds something in the baseline.
+    pub fn check(
         &mut self,
-        inspection: Inspection,
-        (program, inputs): (&Program, &Inputs),
-        setup: &Setup,
+        checker: &mut Checker,
+        program: &Program,
+        hidden: &[Rc<Problem>],
+        seed: u64,
         evidence: &mut Evidence,
-    ) -> Judged<()> {
-        let (kind, name) = (inspection.kind.clone(), inspection.kind.name());
-        let why_not = match self.finding(inspection, program, inputs)? {
-            Ok(None) => {
-                evidence.passed.push(name.into());
-                return Ok(());
-            }
-            Ok(Some(finding)) => {
-                let baseline = Arc::clone(&self.programs.baseline);
-                match self.finding(
-                    self.start_inspection(kind, &baseline, setup)?,
-                    &baseline,
-                    inputs,
-                )? {
-                    Ok(Some(_)) => "the baseline fails it too".to_owned(),
-                    _ => {
-                        return Err(Failure::Wrong
-                            .because(format!("on {}, {finding}", inputs.case.problem.name()))
-                            .into());
+    ) -> JudgeResult<()> {
+        let sanitizers = std::mem::take(&mut self.0);
+        let Some(problem) = problem_to_sanitize(&checker.testbed.problems, hidden, evidence) else {
+            return Ok(());
+        };
+        let case = TestCase::own(problem, seed);
+        let Some(expected) = checker.expected(&case, evidence)? else {
+            return Ok(());
+        };
+        for (sanitizer, worker) in sanitizers {
+            let name = sanitizer.name();
+            match sanitizer.run(checker, worker, program, &expected.inputs)? {
+                SanitizerResult::Clean => evidence.passed.push(name.into()),
+                SanitizerResult::Inconclusive(why) => {
+                    evidence.unchecked.push(format!("with {name}: {why}"))
+                }
+                SanitizerResult::Found(finding) => {
+                    if !sanitizer.faults_baseline(checker, &expected.inputs)? {
+                        let reason = format!("on {}, {finding}", case.problem.name());
+                        return Err(Failure::Wrong.because(reason).into());
                     }
+                    evidence
+                        .unchecked
+                        .push(format!("with {name}: the baseline fails it too"));
                 }
             }
-            Err(why) => why,
-        };
-        evidence.unchecked.push(format!("with {name}: {why_not}"));
+        }
         Ok(())
     }
+}
 
-    /// What the inspection finds, if anything. The inner `Err` says why it could not be made.
-    fn finding(
+fn gpu_sanitizers(
+    source: &Candidate,
+    toolchain: &Toolchain,
+    evidence: &mut Evidence,
+) -> Result<Vec<Sanitizer>> {
+    let has_cuda = source
+        .files
+        .values()
+        .any(|file| file.contains("__global__"));
+    let stack = Stack::of(source)?;
+    // Torch's kernels are not the candidate's.
+    if stack == Stack::Torch && !has_cuda {
+        return Ok(Vec::new());
+    }
+    let Some(tool) = toolchain.cuda_program("compute-sanitizer") else {
+        evidence
+            .unchecked
+            .push("for stray reads and races: compute-sanitizer is not installed".into());
+        return Ok(Vec::new());
+    };
+    // Triton lays out its own shared memory.
+    if stack == Stack::Triton && !has_cuda {
+        return Ok(vec![Sanitizer::Memcheck(tool)]);
+    }
+    Ok(vec![
+        Sanitizer::Memcheck(tool.clone()),
+        Sanitizer::Racecheck(tool),
+    ])
+}
+
+/// The small odd hidden sizes are the quickest, and the likeliest to leave a tile partly filled.
+/// If they were skipped, the smallest workload stands in.
+fn problem_to_sanitize<'a>(
+    declared: &'a [Rc<Problem>],
+    hidden: &'a [Rc<Problem>],
+    evidence: &Evidence,
+) -> Option<&'a Rc<Problem>> {
+    let has_passed = |problem: &&Rc<Problem>| {
+        evidence
+            .checks
+            .iter()
+            .any(|check| check.workload == problem.workload.name)
+    };
+    let smallest = declared.iter().min_by_key(|problem| problem.layout.bytes());
+    hidden.first().filter(has_passed).or(smallest)
+}
+
+impl Sanitizer {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::GuardPage(Fence::Before) => "a fence before each tensor",
+            Self::GuardPage(Fence::After) => "a fence after each tensor",
+            Self::Memcheck(_) => "memcheck",
+            Self::Racecheck(_) => "racecheck",
+        }
+    }
+
+    fn instrumentation(&self) -> Instrumentation {
+        let (tool, own_flags) = match self {
+            Self::GuardPage(_) => return Instrumentation::default(),
+            Self::Memcheck(tool) => (tool, "--padding 1024 --report-api-errors no"),
+            Self::Racecheck(tool) => (tool, "--print-level error"),
+        };
+        let flags = format!(
+            "--tool {} --target-processes all --error-exitcode {FOUND_STATUS} --print-limit 2 \
+             --show-backtrace device {own_flags}",
+            self.name()
+        );
+        let mut command = vec![tool.path.display().to_string()];
+        command.extend(flags.split(' ').map(str::to_owned));
+        Instrumentation {
+            command,
+            readable: tool.folders(),
+            reads_counters: false,
+        }
+    }
+
+    fn start_worker(&self, checker: &Checker, program: &Program) -> Result<StartingWorker> {
+        let slots = &checker.testbed.slots;
+        StartingWorker::under(
+            &self.instrumentation(),
+            program.worker_kind(),
+            slots,
+            &checker.config,
+        )
+    }
+
+    fn faults_baseline(&self, checker: &Checker, inputs: &Inputs) -> Result<bool> {
+        let baseline = &checker.programs.baseline;
+        let worker = self.start_worker(checker, baseline)?;
+        let result = self.run(checker, worker, baseline, inputs)?;
+        Ok(matches!(result, SanitizerResult::Found(_)))
+    }
+
+    fn run(
         &self,
-        inspection: Inspection,
+        checker: &Checker,
+        worker: StartingWorker,
         program: &Program,
         inputs: &Inputs,
-    ) -> Result<Result<Option<String>, String>> {
-        let Inspection { kind, worker } = inspection;
+    ) -> Result<SanitizerResult> {
         let worker = match worker.ready() {
             Ok(worker) => worker,
             Err(error) => {
-                return Ok(Err(
-                    text::clip(&error.message.replace('\n', " "), 400).into_owned()
+                let why = error.message.replace('\n', " ");
+                return Ok(SanitizerResult::Inconclusive(
+                    text::clip(&why, MAX_REASON_CHARS).into_owned(),
                 ));
             }
         };
-        self.testbed.stage(inputs, 0..1, None)?;
-        self.testbed.device.finish()?;
-        let fence = if let Kind::Fenced(fence) = kind {
-            fence
-        } else {
-            Fence::After
+        checker.testbed.stage_one_call(inputs)?;
+        let fence = match self {
+            Self::GuardPage(fence) => *fence,
+            Self::Memcheck(_) | Self::Racecheck(_) => Fence::After,
         };
-        let Watched { ending, output, .. } =
-            worker.call_watched(inputs.case.problem.call(program), fence, false)?;
-        let lines = output
-            .lines()
-            .filter_map(|line| line.strip_prefix("========="))
-            .map(str::trim);
-        let report = text::join(
-            lines
-                .filter(|line| !matches!(*line, "" | "COMPUTE-SANITIZER"))
-                .take(MAX_LINES),
-            "\n",
-        );
-        let is_fault = |signal| [libc::SIGSEGV, libc::SIGBUS].contains(&signal);
-        Ok(match (&kind, ending) {
-            (_, Some(ending)) if ending.success() => Ok(None),
-            (Kind::Fenced(_), Some(ending))
-                if std::os::unix::process::ExitStatusExt::signal(&ending).is_some_and(is_fault) =>
+        let run = worker.call_instrumented(inputs.case.problem.call(program), fence)?;
+        Ok(self.interpret(run.ending, &run.output))
+    }
+
+    /// `ending` is `None` if the call could not be made, and then `output` says why.
+    fn interpret(&self, ending: Option<ExitStatus>, output: &str) -> SanitizerResult {
+        let clipped = text::clip(output, MAX_REASON_CHARS);
+        let Some(ending) = ending else {
+            return SanitizerResult::Inconclusive(clipped.into_owned());
+        };
+        if ending.success() {
+            return SanitizerResult::Clean;
+        }
+        match self {
+            Self::GuardPage(fence)
+                if matches!(ending.signal(), Some(libc::SIGSEGV | libc::SIGBUS)) =>
             {
-                let place = if fence == Fence::After {
-                    "past the end"
-                } else {
-                    "before the start"
+                let side = match fence {
+                    Fence::Before => "before the start",
+                    Fence::After => "past the end",
                 };
-                Ok(Some(format!(
-                    "it reads or writes {place} of a tensor, which crashes where no other memory \
+                SanitizerResult::Found(format!(
+                    "it reads or writes {side} of a tensor, which crashes where no other memory \
                      lies there"
-                )))
+                ))
             }
-            (Kind::Sanitized(_, tool), Some(ending)) if ending.code() == Some(FOUND) => {
-                Ok(Some(format!("{tool} finds:\n{report}")))
+            Self::Memcheck(_) | Self::Racecheck(_) if ending.code() == Some(FOUND_STATUS) => {
+                SanitizerResult::Found(format!("{} finds:\n{}", self.name(), report_in(output)))
             }
-            (_, Some(ending)) => Err(format!(
-                "its process {}: {}",
-                hone_sandbox::describe_ending(ending),
-                text::clip(&output, 400)
-            )),
-            (_, None) => Err(text::clip(&output, 400).into_owned()),
-        })
+            _ => {
+                let ending = hone_sandbox::describe_ending(ending);
+                SanitizerResult::Inconclusive(format!("its process {ending}: {clipped}"))
+            }
+        }
+    }
+}
+
+/// The first lines that compute-sanitizer itself wrote to `output`, without its banner.
+fn report_in(output: &str) -> String {
+    let lines = output
+        .lines()
+        .filter_map(|line| line.strip_prefix("========="))
+        .map(str::trim)
+        .filter(|line| !matches!(*line, "" | "COMPUTE-SANITIZER"));
+    text::join(lines.take(MAX_REPORT_LINES), "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_memory_fault_at_a_guard_page_is_a_finding() {
+        let result = |status| {
+            Sanitizer::GuardPage(Fence::After).interpret(Some(ExitStatus::from_raw(status)), "")
+        };
+        assert_eq!(result(0), SanitizerResult::Clean);
+        assert!(
+            matches!(result(libc::SIGSEGV), SanitizerResult::Found(what) if what.contains("past the end"))
+        );
+        assert!(matches!(
+            result(libc::SIGKILL),
+            SanitizerResult::Inconclusive(_)
+        ));
+        assert!(matches!(
+            result(FOUND_STATUS << 8),
+            SanitizerResult::Inconclusive(_)
+        ));
+    }
+
+    #[test]
+    fn a_report_leaves_out_the_banner_and_the_kernels_own_output() {
+        let output = "========= COMPUTE-SANITIZER\nhello\n========= Invalid __global__ read\n\
+                      =========\n=========     at scale+0x70\n";
+        assert_eq!(report_in(output), "Invalid __global__ read\nat scale+0x70");
     }
 }

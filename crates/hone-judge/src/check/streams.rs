@@ -1,142 +1,191 @@
-//! Whether a kernel keeps order with the stream that it is called on.
+//! Checks that a kernel keeps order with the other work on the stream that it is called on.
+//!
+//! The kernel is queued behind a producer that finishes late. A kernel that does not wait for it
+//! gives wrong outputs.
 
-use hone_build::{Host, Judged, Stop};
+use std::sync::Arc;
+
+use hone_build::WorkerKind;
 use hone_core::verdict::{Evidence, Failure};
-use hone_core::{Candidate, text};
+use hone_core::{Candidate, JudgeResult, JudgeResultExt, Target, text};
 use hone_device::host::Producer;
 
-use super::Checker;
+use super::checker::{BASELINE, Checker};
 use crate::inputs::Inputs;
-use crate::pool::Side;
+use crate::pool::KernelRunner;
+use crate::problem::Problem;
 use crate::reference::Expected;
-use crate::worker::Request;
 
-/// Longer than the host takes to issue a call.
+/// The producer's delays. Each is longer than its kind of worker takes to issue a call.
 const NATIVE_DELAY_NANOSECONDS: u64 = 5_000_000;
 const PYTHON_DELAY_NANOSECONDS: u64 = 20_000_000;
 const MAX_LATE_BYTES: usize = 1 << 16;
 
-impl Checker {
-    pub fn check_streams(
-        &mut self,
-        side: &mut Side,
-        kernel: &Candidate,
-        expected: &Expected,
-        evidence: &mut Evidence,
-    ) -> Judged<()> {
-        let Some(fault) = self.stream_fault(side, kernel, expected)? else {
-            evidence.passed.push("a late producer".into());
-            return Ok(());
-        };
-        let task = self.testbed.task.clone();
-        let usual = self.with_baseline(|checker, baseline| {
-            checker.stream_fault(baseline, &task.baseline, expected)
-        });
-        if usual
-            .map_err(|stop| stop.blaming("the baseline"))?
+/// A producer to run ahead of the kernel, and what a failure behind it means.
+struct Scenario {
+    producer: Producer,
+    fault: String,
+}
+
+pub fn check(
+    checker: &mut Checker,
+    runner: &mut KernelRunner,
+    source: &Candidate,
+    seed: u64,
+    evidence: &mut Evidence,
+) -> JudgeResult<()> {
+    let task = Arc::clone(&checker.testbed.task);
+    if task.target != Target::Cuda || !runner.program.may_begin_early() {
+        return Ok(());
+    }
+    let expected = checker.expected_on_representative(seed)?;
+    let Some(fault) = find_fault(checker, runner, source, &expected)? else {
+        evidence.passed.push("a late producer".into());
+        return Ok(());
+    };
+    let baselines_fault = checker
+        .with_baseline(|checker, baseline| find_fault(checker, baseline, &task.baseline, &expected))
+        .map_err(|error| error.into_task_error(BASELINE))?;
+    if baselines_fault.is_none() {
+        return Err(Failure::Wrong.because(fault).into());
+    }
+    evidence
+        .unchecked
+        .push("for its order on a stream: the baseline does not keep it either".into());
+    Ok(())
+}
+
+fn find_fault(
+    checker: &mut Checker,
+    runner: &mut KernelRunner,
+    source: &Candidate,
+    expected: &Expected,
+) -> JudgeResult<Option<String>> {
+    let kind = runner.program.worker_kind();
+    let cubin = checker.programs.operations.as_deref().unwrap_or_default();
+    // Host code that is not given a stream is joined to its caller's when it is exported.
+    let is_given_stream = kind == WorkerKind::Python
+        || (runner.program.branches.is_empty() && runner.program.takes_stream(source));
+    let idle = Producer {
+        cubin: runner.worker.give("operations", cubin)?,
+        offset: 0,
+        bytes: 0,
+        delay_nanoseconds: 0,
+        calls_on_side_stream: is_given_stream,
+        on_default_stream: false,
+    };
+    let inputs = &expected.inputs;
+    let other_inputs = inputs.redraw(1)?;
+    for Scenario { producer, fault } in scenarios(&inputs.case.problem, kind, &idle) {
+        // A first call on a stream may allocate, which waits for the producer and hides the fault.
+        // This call also leaves other values in any scratch memory.
+        if call_behind(checker, runner, &other_inputs, &idle)
+            .accepted()?
             .is_none()
         {
-            return Err(Failure::Wrong.because(fault).into());
+            checker.pool.restart_if_dead(runner)?;
         }
-        evidence
-            .unchecked
-            .push("for its order on a stream: the baseline does not keep it either".into());
-        Ok(())
+        let call = call_behind(checker, runner, inputs, &producer)
+            .and_then(|()| Ok(checker.compare(0, expected)?));
+        let decision = checker.decide(call, expected, &mut Evidence::default());
+        if let Some(rejection) = decision.rejection()? {
+            return Ok(Some(format!(
+                "{fault}: {}",
+                text::first_line(&rejection.reason)
+            )));
+        }
     }
+    Ok(None)
+}
 
-    /// Only the first input is written late: fetching weights before the wait is what PDL is for.
-    fn stream_fault(
-        &mut self,
-        side: &mut Side,
-        kernel: &Candidate,
-        expected: &Expected,
-    ) -> Judged<Option<String>> {
-        let problem = &expected.inputs.case.problem;
-        let is_python = side.program.host() == Host::Python;
-        let first = problem
-            .workload
-            .inputs()
-            .find(|(_, arg, tensor)| arg.dtype.is_float() && tensor.span() > 0);
+/// Variations of an `idle` producer, which has no delay and writes nothing.
+fn scenarios(problem: &Problem, kind: WorkerKind, idle: &Producer) -> Vec<Scenario> {
+    let delay_nanoseconds = match kind {
+        WorkerKind::Native => NATIVE_DELAY_NANOSECONDS,
+        WorkerKind::Python => PYTHON_DELAY_NANOSECONDS,
+    };
+    let late = Producer {
+        delay_nanoseconds,
+        ..idle.clone()
+    };
+    let mut scenarios = Vec::new();
+    if kind == WorkerKind::Python {
+        let fault = "it leaves work on the default stream, or on one that it kept from an earlier \
+                     call, which the next kernel does not wait for; launch on torch's current stream";
+        scenarios.push(Scenario {
+            producer: Producer {
+                on_default_stream: true,
+                ..late.clone()
+            },
+            fault: fault.into(),
+        });
+    }
+    // Only the first input is written late, because fetching weights early is what PDL is for.
+    let mut inputs = problem.workload.inputs();
+    if let Some((index, arg, tensor)) =
+        inputs.find(|(_, arg, tensor)| arg.dtype.is_float() && tensor.span() > 0)
+    {
+        let producer = Producer {
+            offset: problem.layout.offset(index),
+            bytes: (tensor.span() * arg.dtype.bytes()).min(MAX_LATE_BYTES),
+            ..late
+        };
+        let fault = format!(
+            "it reads `{}` before the kernel ahead of it on its stream has finished; launch on the \
+             current stream and not the default one, have any other stream wait for it, and with \
+             PDL call cudaGridDependencySynchronize",
+            arg.name
+        );
+        scenarios.push(Scenario { producer, fault });
+    }
+    scenarios
+}
+
+fn call_behind(
+    checker: &Checker,
+    runner: &mut KernelRunner,
+    inputs: &Inputs,
+    producer: &Producer,
+) -> JudgeResult<()> {
+    checker.testbed.stage_one_call(inputs)?;
+    let call = inputs.case.problem.call(&runner.program);
+    runner.worker.run_behind(call, producer)?;
+    runner.worker.release_memory()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::vector_task;
+
+    #[test]
+    fn the_first_input_is_written_late_and_python_also_faces_a_busy_default_stream() {
+        let problem = Problem::declared(vector_task(&[8]).workloads.remove(0));
         let idle = Producer {
-            cubin: side.worker.give(
-                "operations",
-                &self.programs.operations.clone().unwrap_or_default(),
-            )?,
+            cubin: Default::default(),
             offset: 0,
             bytes: 0,
             delay_nanoseconds: 0,
-            // Host code that is not given a stream is joined to its caller's when it is exported.
-            calls_on_side_stream: is_python
-                || (side.program.branches.is_empty() && side.program.takes_stream(kernel)),
+            calls_on_side_stream: true,
             on_default_stream: false,
         };
-        // A first call on a stream may allocate, which waits. It also leaves other values in any
-        // scratch memory.
-        let other = expected.inputs.redraw(&self.testbed, 1)?;
-        let delay_nanoseconds = if is_python {
-            PYTHON_DELAY_NANOSECONDS
-        } else {
-            NATIVE_DELAY_NANOSECONDS
+        let producers = |kind| {
+            let scenarios = scenarios(&problem, kind, &idle).into_iter();
+            let producers = scenarios.map(|scenario| scenario.producer);
+            Vec::from_iter(producers.map(|it| {
+                (
+                    it.offset,
+                    it.bytes,
+                    it.delay_nanoseconds,
+                    it.on_default_stream,
+                )
+            }))
         };
-        let mut trials = Vec::new();
-        if is_python {
-            let fault = "it leaves work on the default stream, or on one that it kept from an \
-                         earlier call, which the next kernel does not wait for; launch on torch's \
-                         current stream";
-            trials.push((
-                Producer {
-                    delay_nanoseconds,
-                    on_default_stream: true,
-                    ..idle.clone()
-                },
-                fault.to_owned(),
-            ));
-        }
-        if let Some((index, arg, tensor)) = first {
-            let bytes = (tensor.span() * arg.dtype.bytes()).min(MAX_LATE_BYTES);
-            let fault = format!(
-                "it reads `{}` before the kernel ahead of it on its stream has finished; launch \
-                 on the current stream and not the default one, have any other stream wait for \
-                 it, and with PDL call cudaGridDependencySynchronize",
-                arg.name
-            );
-            let offset = problem.layout.offset(index);
-            trials.push((
-                Producer {
-                    offset,
-                    bytes,
-                    delay_nanoseconds,
-                    ..idle.clone()
-                },
-                fault,
-            ));
-        }
-        for (producer, fault) in trials {
-            if Stop::split(self.run_behind(side, &other, &idle))?.is_err() {
-                self.pool.revive(side)?;
-            }
-            let look = self
-                .run_behind(side, &expected.inputs, &producer)
-                .and_then(|()| Ok(self.look(0, expected)?));
-            if let Err(rejection) =
-                Stop::split(self.weigh(look, expected, &mut Evidence::default()))?
-            {
-                return Ok(Some(format!(
-                    "{fault}: {}",
-                    text::first_line(&rejection.reason)
-                )));
-            }
-        }
-        Ok(None)
-    }
-
-    fn run_behind(&self, side: &mut Side, inputs: &Inputs, producer: &Producer) -> Judged<()> {
-        self.testbed.stage(inputs, 0..1, None)?;
-        self.testbed.device.finish()?;
-        side.ask(&inputs.case.problem, |id| Request::RunBehind {
-            id,
-            producer: producer.clone(),
-        })?;
-        side.worker.rest()
+        let x = problem.layout.offset(0);
+        assert_eq!(producers(WorkerKind::Native), [(x, 32, 5_000_000, false)]);
+        assert_eq!(
+            producers(WorkerKind::Python),
+            [(0, 0, 20_000_000, true), (x, 32, 20_000_000, false)]
+        );
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hone_build::{Judged, Stop};
 use hone_core::comparison::{Comparison, Method, Race};
-use hone_core::verdict::{Depth, Evidence};
+use hone_core::verdict::Evidence;
 use hone_core::{Result, Target, stats};
 
 use super::executor::{Arm, BlockRequest, Executor, OutputCheck, PerArm};
@@ -15,10 +15,9 @@ use super::plan::{BandwidthLimit, ClockTolerance, RacePlan, WhenBusy, race_durat
 use super::sampling::Sampler;
 use super::slots::BlockSize;
 use super::timer::BlockTimer;
-use crate::check::Checker;
-use crate::job::Evaluation;
+use crate::check::{CheckPlan, Checker};
 use crate::pool::KernelRunner;
-use crate::testbed::Problem;
+use crate::problem::Problem;
 use crate::worker::BlockTime;
 
 /// The CPU's cost of issuing a call is reported only for calls shorter than this. Beside a longer
@@ -32,7 +31,8 @@ pub fn all(
     checker: &mut Checker,
     candidate: &mut KernelRunner,
     [best, control]: &mut [KernelRunner; 2],
-    evaluation: &Evaluation,
+    check_plan: &CheckPlan,
+    seed: u64,
     evidence: &mut Evidence,
 ) -> Judged<Comparison> {
     let testbed = Rc::clone(&checker.testbed);
@@ -43,7 +43,7 @@ pub fn all(
             control: &mut *control,
             candidate: &mut *candidate,
         };
-        let executor = WorkerExecutor::new(checker, runners, problem, evaluation, evidence)?;
+        let executor = WorkerExecutor::new(checker, runners, problem, check_plan, seed, evidence)?;
         races.push(executor.race()?);
     }
     Ok(Comparison::of(races, testbed.task.rules.allow_slower))
@@ -54,7 +54,7 @@ struct WorkerExecutor<'a> {
     checker: &'a mut Checker,
     runners: PerArm<&'a mut KernelRunner>,
     problem: &'a Problem,
-    depth: Depth,
+    check_plan: &'a CheckPlan,
     evidence: &'a mut Evidence,
     timer: BlockTimer,
     /// Made when a cold time is first asked for.
@@ -69,10 +69,11 @@ impl<'a> WorkerExecutor<'a> {
         checker: &'a mut Checker,
         runners: PerArm<&'a mut KernelRunner>,
         problem: &'a Rc<Problem>,
-        evaluation: &Evaluation,
+        check_plan: &'a CheckPlan,
+        seed: u64,
         evidence: &'a mut Evidence,
     ) -> Judged<Self> {
-        let inputs = checker.inputs(problem, evaluation.seed)?;
+        let inputs = checker.inputs(problem, seed)?;
         let shares_outputs = blame(Arm::Best, checker.shares_outputs(runners.best, &inputs))?
             || checker.shares_outputs(runners.candidate, &inputs)?;
         let redraws = checker.can_redraw(&inputs)?;
@@ -90,7 +91,7 @@ impl<'a> WorkerExecutor<'a> {
             checker,
             runners,
             problem,
-            depth: evaluation.depth,
+            check_plan,
             evidence,
             timer,
             cold_timer: None,
@@ -171,8 +172,8 @@ impl<'a> WorkerExecutor<'a> {
             method: self.timer.method,
             slots: self.timer.slots,
             sizes,
-            duration: race_duration(task.target, self.depth, task.workloads.len()),
-            verifies: self.depth != Depth::Probe,
+            duration: race_duration(task.target, self.check_plan, task.workloads.len()),
+            verifies: self.check_plan.checks_outputs,
             when_busy: WhenBusy::from_environment(self.checker.config.limits.call),
             bandwidth,
             clock_tolerance: ClockTolerance::new(
@@ -215,7 +216,7 @@ impl<'a> WorkerExecutor<'a> {
             &self.timer.inputs,
             slots.start + index,
             self.timer.redraws.then_some(seed),
-            self.depth,
+            self.check_plan,
             self.evidence,
         )
     }

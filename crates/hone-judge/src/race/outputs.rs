@@ -9,7 +9,8 @@ use std::ops::Range;
 use hone_core::Result;
 use hone_device::ops::Summary;
 
-use crate::testbed::{Problem, Testbed};
+use crate::problem::Problem;
+use crate::testbed::Testbed;
 
 /// How many elements of an output go into its summary.
 const SAMPLED_ELEMENTS: usize = 1024;

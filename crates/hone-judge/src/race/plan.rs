@@ -5,10 +5,10 @@ use std::time::Duration;
 use hone_build::Host;
 use hone_core::Target;
 use hone_core::comparison::Method;
-use hone_core::verdict::Depth;
 
 use super::executor::PerArm;
 use super::slots::{BlockSize, SlotPlan};
+use crate::check::CheckPlan;
 
 /// Set this variable to `measure` on a GPU that is never idle, such as one that draws a desktop.
 pub const BUSY_GPU_VARIABLE: &str = "HONE_BUSY_GPU";
@@ -33,12 +33,12 @@ pub struct RacePlan {
 
 /// How long each workload's race takes. Up to three workloads share a fixed time, and each further
 /// one adds to it.
-pub fn race_duration(target: Target, depth: Depth, workloads: usize) -> Duration {
-    let milliseconds = match (target, depth) {
-        (Target::Cuda, Depth::Promotion) => 1200,
-        (Target::Cuda, _) => 400,
-        (Target::Cpu, Depth::Promotion) => 2000,
-        (Target::Cpu, _) => 1000,
+pub fn race_duration(target: Target, plan: &CheckPlan, workloads: usize) -> Duration {
+    let milliseconds = match (target, plan.is_confirmation) {
+        (Target::Cuda, true) => 1200,
+        (Target::Cuda, false) => 400,
+        (Target::Cpu, true) => 2000,
+        (Target::Cpu, false) => 1000,
     };
     Duration::from_millis(milliseconds) / workloads.min(3) as u32
 }

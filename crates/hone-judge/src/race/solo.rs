@@ -9,7 +9,7 @@ use hone_core::{Target, stats};
 use super::timer::BlockTimer;
 use crate::check::Checker;
 use crate::pool::KernelRunner;
-use crate::testbed::Problem;
+use crate::problem::Problem;
 
 const BLOCKS: usize = 3;
 

@@ -381,7 +381,8 @@ fn an_inconclusive_race_on_a_gpu_is_replaced_by_one_four_times_as_long() {
 
 #[test]
 fn up_to_three_workloads_share_a_races_time() {
-    let each = |workloads| race_duration(Target::Cuda, Depth::Promotion, workloads).as_millis();
+    let plan = crate::check::CheckPlan::of(Depth::Promotion);
+    let each = |workloads| race_duration(Target::Cuda, &plan, workloads).as_millis();
     assert_eq!([1, 2, 3, 10].map(each), [1200, 600, 400, 400]);
 }
 

@@ -1,39 +1,46 @@
-//! What a call on one case must give.
+//! What a call on one test case must give, and how far from that it may be.
 
 use std::rc::Rc;
 
-use hone_core::Result;
-use hone_core::accuracy::{self, BlockDiff, Miss, NoiseFloors, Standard};
+use hone_core::accuracy::{self, BlockDiff, Criterion, NoiseFloors, Violation};
+use hone_core::task::{Arg, Tensor};
+use hone_core::{Dtype, Result};
 use hone_device::Device;
 use hone_device::ops::{Against, Slack, View};
 
 use crate::inputs::Inputs;
 use crate::snapshot::Snapshot;
 
-/// An element may be out by so many times its largest jump, since jumps add up and not all are
-/// seen.
+/// Ties are looked into on the CPU, so only in tensors of up to this many elements.
+pub(super) const MAX_TIE_ELEMENTS: usize = 1 << 24;
+/// An element may be out by this many times its largest known jump, because jumps add up and not
+/// all of them are found.
 const JUMP_FACTOR: f64 = 3.0;
+/// On a GPU, even a small buffer takes a page of this size.
+const GPU_PAGE_BYTES: usize = 2 << 20;
 
 pub struct Expected {
     pub inputs: Rc<Inputs>,
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<ExpectedOutput>,
 }
 
 #[derive(Clone)]
-pub struct Output {
-    /// Its place among the arguments.
+pub struct ExpectedOutput {
+    /// Its index among the arguments.
     pub index: usize,
+    /// The reference's output, in float64 if it can run so.
     pub truth: Snapshot,
     /// The RMS of the truth's finite elements.
-    pub size: f64,
+    pub rms: f64,
     pub has_infinities: bool,
-    pub standard: Standard,
+    pub criterion: Criterion,
     pub noise_floors: NoiseFloors,
+    /// The highest score that passes.
     pub limit: f64,
-    /// The RMS of one rounding of the truth.
-    pub rounding: f64,
+    /// The RMS error of rounding the truth once.
+    pub one_rounding: f64,
     pub jumps: Option<Jumps>,
-    /// For quantised codes: the truth, and what honest rounding can make of it.
+    /// For quantised values: the truth, and the other results that rounding can lead to.
     pub(super) alternatives: Option<Snapshot>,
 }
 
@@ -41,47 +48,80 @@ pub struct Output {
 #[derive(Clone)]
 pub struct Jumps {
     pub(super) sizes: Snapshot,
-    /// What is smaller is no jump.
+    /// A smaller size does not count as a jump.
     pub(super) threshold: f64,
-    /// Of the whole output's error, jumps included.
+    /// The limit on the whole output's RMS error, jumps included.
     pub(super) max_rms: f64,
 }
 
 impl Expected {
-    /// Roughly: on a GPU each buffer takes a page of 2 MiB at least.
+    pub fn arg(&self, output: &ExpectedOutput) -> &Arg {
+        &self.inputs.workload().args[output.index]
+    }
+
+    pub fn tensor(&self, output: &ExpectedOutput) -> &Tensor {
+        self.arg(output).tensor().expect("an output is a tensor")
+    }
+
+    /// Whether the error rule applies to `output`. If not, the task's custom checker judges it.
+    pub fn is_compared(&self, output: &ExpectedOutput) -> bool {
+        !self.inputs.task.leaves_to_checker(self.arg(output))
+    }
+
+    /// Roughly how much device memory it holds.
     pub(super) fn bytes(&self) -> usize {
-        let kept = self.outputs.iter().flat_map(|output| {
-            [&output.truth]
-                .into_iter()
-                .chain(&output.alternatives)
-                .chain(output.jumps.iter().map(|jumps| &jumps.sizes))
-        });
-        kept.map(Snapshot::bytes)
-            .chain([self.inputs.bytes()])
-            .map(|bytes| bytes.max(2 << 20))
-            .sum()
+        let mut snapshots = Vec::new();
+        for output in &self.outputs {
+            snapshots.push(&output.truth);
+            snapshots.extend(&output.alternatives);
+            snapshots.extend(output.jumps.as_ref().map(|jumps| &jumps.sizes));
+        }
+        let buffers = snapshots
+            .into_iter()
+            .map(Snapshot::bytes)
+            .chain([self.inputs.bytes()]);
+        buffers.map(|bytes| bytes.max(GPU_PAGE_BYTES)).sum()
     }
 }
 
-impl Output {
-    /// How each block of `actual` departs from what is right.
+impl ExpectedOutput {
+    /// Whether it may hold indices, and is small enough for their ties to be looked into. Bytes are
+    /// taken for quantised values.
+    pub fn may_hold_indices(&self) -> bool {
+        let dtype = self.truth.dtype();
+        let is_quantised = dtype.bytes() == 1 && dtype != Dtype::Bool;
+        self.criterion == Criterion::Exact
+            && !is_quantised
+            && self.truth.count() <= MAX_TIE_ELEMENTS
+    }
+
+    /// Whether it may hold indices, but too many for their ties to be looked into.
+    pub(super) fn has_too_many_indices(&self) -> bool {
+        self.criterion == Criterion::Exact
+            && self.truth.dtype().bytes() > 1
+            && !self.may_hold_indices()
+    }
+
+    /// How each block of `actual` differs from what is right.
     pub fn error(&self, actual: View, device: &Device) -> Result<Vec<BlockDiff>> {
         match &self.alternatives {
-            Some(alternatives) => device.measure(actual, Against::AnyOf(alternatives.all())),
-            None => self.departure(actual, self.truth.view(), device),
+            Some(alternatives) => {
+                device.measure(actual, Against::AnyOf(alternatives.all_versions()))
+            }
+            None => self.error_from(self.truth.view(), actual, device),
         }
     }
 
-    /// From `truth`, which may be that of other inputs.
-    pub(super) fn departure(
+    /// How each block of `actual` differs from `truth`, which may belong to other inputs.
+    pub(super) fn error_from(
         &self,
-        actual: View,
         truth: View,
+        actual: View,
         device: &Device,
     ) -> Result<Vec<BlockDiff>> {
-        let against = match self.standard {
-            Standard::Exact => Against::Bits(truth),
-            Standard::Fp8 if actual.dtype().is_quantised() => Against::BeyondRounding(truth),
+        let against = match self.criterion {
+            Criterion::Exact => Against::Bits(truth),
+            Criterion::Fp8 if actual.dtype().is_quantised() => Against::BeyondRounding(truth),
             _ => Against::Values(truth),
         };
         let slack = self.jumps.as_ref().map(|jumps| Slack {
@@ -92,9 +132,8 @@ impl Output {
         device.measure_beyond(actual, against, slack)
     }
 
-    /// A kernel may cross some of the ties that are near, and not far more of them than the
-    /// reference does.
-    pub fn too_many_jumps(&self, actual: View, device: &Device) -> Result<Option<Miss>> {
+    /// A kernel may cross some of the nearby ties, but not far more than the reference does.
+    pub fn too_many_jumps(&self, actual: View, device: &Device) -> Result<Option<Violation>> {
         let Some(jumps) = &self.jumps else {
             return Ok(None);
         };
@@ -107,27 +146,23 @@ impl Output {
         let index = worst.map_or(0, |(block, diff)| {
             block * accuracy::BLOCK + diff.largest_at as usize
         });
-        Ok((excess > 1.0).then_some(Miss::Inaccurate {
-            score: excess * self.limit,
-            index,
-        }))
+        let score = excess * self.limit;
+        Ok((excess > 1.0).then_some(Violation::Inaccurate { score, index }))
     }
 
-    /// What each of the first `count` elements may be out by for its jumps.
-    pub fn slack(&self, count: usize, device: &Device) -> Result<Vec<f64>> {
+    /// How far each of the first `count` elements may be out because of its jumps.
+    pub fn jump_slack(&self, count: usize, device: &Device) -> Result<Vec<f64>> {
         let Some(jumps) = &self.jumps else {
             return Ok(vec![0.0; count]);
         };
+        let slack = |size| {
+            if size > jumps.threshold {
+                JUMP_FACTOR * size
+            } else {
+                0.0
+            }
+        };
         let sizes = device.values(jumps.sizes.view().first(count))?;
-        Ok(sizes
-            .into_iter()
-            .map(|size| {
-                if size > jumps.threshold {
-                    JUMP_FACTOR * size
-                } else {
-                    0.0
-                }
-            })
-            .collect())
+        Ok(sizes.into_iter().map(slack).collect())
     }
 }

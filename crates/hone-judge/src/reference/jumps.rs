@@ -1,216 +1,247 @@
-//! Outputs that jump, as a token's does when two of its experts are within rounding of a tie.
+//! Outputs that are discontinuous in the inputs, as a token's is when two of its experts are
+//! within rounding of a tie.
 //!
 //! Either side of such a jump is right, and the jump says nothing of how far the other elements may
 //! be out. In `f(x + d) + f(x - d) - 2 f(x)` the smooth effect of a small `d` cancels, and only the
-//! jumps are left. Each element gets slack from its own.
+//! jumps are left. Each element then gets slack from its own jumps.
 
-use std::rc::Rc;
+use std::ops::Range;
 
-use hone_build::Reference;
-use hone_core::accuracy::{self, BlockDiff, Standard};
+use hone_core::accuracy::{self, BLOCK, BlockDiff, Criterion};
 use hone_core::{Dtype, Precision, Result};
-use hone_device::ops::{Against, Randomness, Source};
+use hone_device::ops::{Against, Fill};
 
-use super::expected::Jumps;
-use super::noise::Draws;
-use super::{Expected, Output, Perturbation, ReferenceRunner, Snapshot, tolerated};
+use super::expected::{Expected, ExpectedOutput, Jumps};
+use super::failure::unless_task_fails;
+use super::noise::{self, NoiseDraws};
+use super::perturbation::Perturbation;
+use super::runner::RunReference;
+use super::ties;
+use super::truth::OutputDiffs;
 use crate::inputs::Inputs;
+use crate::snapshot::Snapshot;
 
-/// Pairs of runs: to find whether anything jumps, to find nearly all that does, and to be sure
-/// before a rejection.
+/// This many mirrored pairs of runs show whether anything jumps.
 const PROBING_PAIRS: u64 = 2;
+/// This many find nearly all that does.
 const DEFAULT_PAIRS: u64 = 12;
+/// This many are run before a kernel is rejected.
 const MAX_PAIRS: u64 = 48;
-/// With fewer elements, those that do not jump are too few to measure rounding by.
+/// In a smaller output, the elements that do not jump are too few to measure rounding by.
 const MIN_ELEMENTS: usize = 64;
-/// Jumps matter if they are so many times what is tolerated, or if taking them out cuts the noise
-/// so many times.
-const SIGNIFICANCE: f64 = 4.0;
+/// Jumps are separated if taking them out cuts the noise by this factor.
+const MIN_NOISE_REDUCTION: f64 = 4.0;
+/// A jump may explain a failure if it is this many times the error that is tolerated there.
+const MIN_JUMP_TO_TOLERANCE: f64 = 16.0;
 
-/// Well past what an honest kernel's arithmetic can be out by.
-fn jitter(precision: Precision) -> f64 {
-    precision.unit_roundoff()
-        * if precision > Precision::Fp32 {
-            8.0
-        } else {
-            256.0
+/// Where an output's noise is mostly jumps, records them and measures the noise without them.
+pub fn separate_from_noise(
+    reference: &mut impl RunReference,
+    inputs: &Inputs,
+    outputs: &mut [ExpectedOutput],
+    half_ulps: &OutputDiffs,
+) -> Result<()> {
+    let precision = inputs.workload().precision;
+    let noisy = (0..outputs.len()).filter(|&nth| is_noisy(&outputs[nth], precision));
+    let mut search = JumpSearch::new(inputs, outputs, noisy)?;
+    let has_jumps = !search.tracked.is_empty()
+        && search.run(reference, 0..PROBING_PAIRS)?
+        && search.jumps_dominate()?
+        && search.run(reference, PROBING_PAIRS..DEFAULT_PAIRS)?;
+    if !has_jumps {
+        return Ok(());
+    }
+
+    let mut smooth = outputs.to_vec();
+    for TrackedOutput { nth, sizes, .. } in search.tracked {
+        let max_rms = outputs[nth].limit * outputs[nth].noise_floors.typical();
+        smooth[nth].jumps = Some(Jumps {
+            sizes,
+            threshold: 0.0,
+            max_rms,
+        });
+    }
+    noise::set_floors(reference, inputs, &mut smooth, half_ulps, NoiseDraws::One)?;
+    for (output, smooth) in outputs.iter_mut().zip(smooth) {
+        let is_much_quieter =
+            MIN_NOISE_REDUCTION * smooth.noise_floors.typical() < output.noise_floors.typical();
+        if smooth.jumps.is_some() && is_much_quieter {
+            *output = smooth;
         }
+    }
+    Ok(())
+}
+
+/// The `nth` output with all the slack that jumps can give it, if it has a jump near the element
+/// `failed_at`. A kernel may well cross a tie that the reference's first few runs did not.
+pub fn search_exhaustively(
+    reference: &mut impl RunReference,
+    expected: &Expected,
+    nth: usize,
+    failed_at: usize,
+) -> Result<Option<ExpectedOutput>> {
+    let output = &expected.outputs[nth];
+    let floors = &output.noise_floors;
+    let inputs = ties::breaking_ties_as_truth(reference, &expected.inputs, &expected.outputs)?;
+    let mut search = JumpSearch::new(&inputs, &expected.outputs, [nth])?;
+    if !search.run(reference, 0..2 * PROBING_PAIRS)? {
+        return Ok(None);
+    }
+    let nearby = search.tracked[0].size_by_block(&inputs)?[failed_at / BLOCK];
+    let tolerance = output.limit * floors.rms_at(failed_at);
+    let jumps_there = nearby.mismatches > 0 || nearby.largest > MIN_JUMP_TO_TOLERANCE * tolerance;
+    if !jumps_there && output.jumps.is_none() {
+        return Ok(None);
+    }
+    if !search.run(reference, 2 * PROBING_PAIRS..MAX_PAIRS)? {
+        return Ok(None);
+    }
+
+    let sizes = search.tracked[0].sizes.clone();
+    let jumps = if let Some(known) = &output.jumps {
+        Jumps { sizes, ..*known }
+    } else {
+        // Without float64, the reference's own rounding does not cancel, and looks like jumps.
+        let noise = if reference.has_float64() {
+            floors.typical()
+        } else {
+            floors.largest()
+        };
+        Jumps {
+            sizes,
+            threshold: output.limit * noise,
+            max_rms: f64::MAX,
+        }
+    };
+    Ok(Some(ExpectedOutput {
+        jumps: Some(jumps),
+        ..output.clone()
+    }))
 }
 
 /// Whether some block's noise is more than smooth arithmetic usually gives.
-fn is_noisy(output: &Output, precision: Precision) -> bool {
-    let count = output.truth.view().count();
+fn is_noisy(output: &ExpectedOutput, precision: Precision) -> bool {
+    let count = output.truth.count();
     let roundings = if precision > Precision::Fp32 {
         4.0
     } else {
         512.0
     };
-    let worst = (0..count)
-        .step_by(accuracy::BLOCK)
-        .map(|index| output.noise_floors.rms_at(index))
-        .fold(0.0, f64::max);
-    output.standard == Standard::Real
+    let floors = (0..count)
+        .step_by(BLOCK)
+        .map(|index| output.noise_floors.rms_at(index));
+    output.criterion == Criterion::Real
         && count >= MIN_ELEMENTS
-        && worst > roundings * precision.unit_roundoff() * output.size
+        && floors.fold(0.0, f64::max) > roundings * precision.unit_roundoff() * output.rms
 }
 
-impl ReferenceRunner {
-    /// Where the reference's noise is mostly jumps, measures it again without them.
-    pub(super) fn separate_jumps(
-        &mut self,
-        expected: &mut Expected,
-        inputs: &Inputs,
-    ) -> Result<()> {
-        let workload = &inputs.case.problem.workload;
-        let noisy = Vec::from_iter(
-            expected
-                .outputs
-                .iter()
-                .map(|output| is_noisy(output, workload.precision)),
-        );
-        if !noisy.contains(&true) {
-            return Ok(());
-        }
-        let truths = Vec::from_iter(expected.outputs.iter().map(|output| output.truth.clone()));
-        let sizes = self.blank_sizes(&truths, &noisy)?;
-        let Ok(moved) = tolerated(self.find_jumps(inputs, &truths, &sizes, 0..PROBING_PAIRS))?
-        else {
-            return Ok(());
-        };
-        let mut dominate = false;
-        for (sizes, moved) in sizes.iter().zip(moved) {
-            let Some(sizes) = sizes else { continue };
-            let blocks = self.testbed.device.measure(sizes.view(), Against::Zero)?;
-            dominate |= accuracy::total_rms(&blocks, sizes.view().count()) > moved / 2.0;
-        }
-        if !dominate
-            || tolerated(self.find_jumps(inputs, &truths, &sizes, PROBING_PAIRS..DEFAULT_PAIRS))?
-                .is_err()
-        {
-            return Ok(());
-        }
+/// Gathers the largest jump of each element of some outputs, over many runs of the reference.
+struct JumpSearch<'a> {
+    inputs: &'a Inputs,
+    tracked: Vec<TrackedOutput>,
+}
 
-        let mut outputs = expected.outputs.clone();
-        for (output, sizes) in outputs.iter_mut().zip(sizes) {
-            let max_rms = output.limit * output.noise_floors.typical();
-            output.jumps = sizes.map(|sizes| Jumps {
+struct TrackedOutput {
+    /// Its position among the outputs.
+    nth: usize,
+    truth: Snapshot,
+    /// The largest jump of each element so far.
+    sizes: Snapshot,
+    /// The second difference of the current pair of runs. It is zero between pairs.
+    sum: Snapshot,
+    /// The RMS distance by which the first run moved it, smoothly or not.
+    first_move: f64,
+}
+
+impl<'a> JumpSearch<'a> {
+    fn new(
+        inputs: &'a Inputs,
+        outputs: &[ExpectedOutput],
+        wanted: impl IntoIterator<Item = usize>,
+    ) -> Result<Self> {
+        let mut tracked = Vec::new();
+        for nth in wanted {
+            let truth = outputs[nth].truth.clone();
+            let sizes = Snapshot::zeros(Dtype::Fp32, truth.count(), &inputs.device)?;
+            let sum = Snapshot::zeros(Dtype::Fp32, truth.count(), &inputs.device)?;
+            tracked.push(TrackedOutput {
+                nth,
+                truth,
                 sizes,
-                threshold: 0.0,
-                max_rms,
+                sum,
+                first_move: 0.0,
             });
         }
-        let smooth = self.measure_noise(inputs, outputs, Draws::One)?;
-        for (output, smooth) in expected.outputs.iter_mut().zip(smooth) {
-            if smooth.jumps.is_some()
-                && SIGNIFICANCE * smooth.noise_floors.typical() < output.noise_floors.typical()
-            {
-                *output = smooth;
+        Ok(Self { inputs, tracked })
+    }
+
+    /// Returns whether the reference got through all of `pairs` without failing.
+    fn run(&mut self, reference: &mut impl RunReference, pairs: Range<u64>) -> Result<bool> {
+        for draw in pairs {
+            if unless_task_fails(self.run_pair(reference, draw))?.is_none() {
+                return Ok(false);
             }
+        }
+        Ok(true)
+    }
+
+    fn run_pair(&mut self, reference: &mut impl RunReference, draw: u64) -> Result<()> {
+        let device = &self.inputs.device;
+        let precision = self.inputs.workload().precision;
+        // This is well past what a correct kernel's arithmetic can be out by.
+        let roundings = if precision > Precision::Fp32 {
+            8.0
+        } else {
+            256.0
+        };
+        let jitter = roundings * precision.unit_roundoff();
+
+        self.add_run(reference, Perturbation::Jitter { jitter, draw })?;
+        if draw == 0 {
+            for output in &mut self.tracked {
+                let moved = device.measure(output.sum.view(), Against::Zero)?;
+                output.first_move = accuracy::total_rms(&moved, output.sum.count());
+            }
+        }
+        self.add_run(
+            reference,
+            Perturbation::Jitter {
+                jitter: -jitter,
+                draw,
+            },
+        )?;
+        for output in &self.tracked {
+            device.write(output.sizes.view(), Fill::KeepLarger(output.sum.view()))?;
+            device.write(output.sum.view(), Fill::Constant(0.0))?;
         }
         Ok(())
     }
 
-    /// The `place`th output with all the slack that jumps can give it, if there is one where it
-    /// fails at `index`. A kernel may well fall on the other side of a tie that the reference's
-    /// few runs never crossed.
-    pub fn with_all_jumps(
-        &mut self,
-        expected: &Expected,
-        place: usize,
-        index: usize,
-    ) -> Result<Option<Output>> {
-        let output = &expected.outputs[place];
-        let inputs = self.preferring_truth(expected)?;
-        let truths = Vec::from_iter(expected.outputs.iter().map(|output| output.truth.clone()));
-        let wanted = Vec::from_iter((0..truths.len()).map(|other| other == place));
-        let mut sizes = self.blank_sizes(&truths, &wanted)?;
-        if tolerated(self.find_jumps(&inputs, &truths, &sizes, 0..2 * PROBING_PAIRS))?.is_err() {
-            return Ok(None);
+    /// Adds one run's difference from the truth to each sum.
+    fn add_run(&self, reference: &mut impl RunReference, perturbation: Perturbation) -> Result<()> {
+        let answers = reference.run(self.inputs, Dtype::Fp64, perturbation)?;
+        for output in &self.tracked {
+            let difference = Fill::AddDifference(answers[output.nth], output.truth.view());
+            self.inputs.device.write(output.sum.view(), difference)?;
         }
-        let found = sizes[place]
-            .as_ref()
-            .map(|sizes| self.testbed.device.measure(sizes.view(), Against::Zero));
-        let found: Vec<BlockDiff> = found.transpose()?.unwrap_or_default();
-        let block = &found[index / accuracy::BLOCK];
-        let tolerance = output.limit * output.noise_floors.rms_at(index);
-        let jumps_there =
-            block.mismatches > 0 || block.largest > SIGNIFICANCE * SIGNIFICANCE * tolerance;
-        if !(jumps_there || output.jumps.is_some())
-            || tolerated(self.find_jumps(&inputs, &truths, &sizes, 2 * PROBING_PAIRS..MAX_PAIRS))?
-                .is_err()
-        {
-            return Ok(None);
-        }
-        let threshold = match self.programs.reference {
-            // Its own rounding does not cancel either.
-            Reference::Narrow(_) => output.limit * output.noise_floors.largest(),
-            _ => output.limit * output.noise_floors.typical(),
-        };
-        let (threshold, max_rms) = output
-            .jumps
-            .as_ref()
-            .map_or((threshold, f64::MAX), |it| (it.threshold, it.max_rms));
-        let jumps = sizes[place].take().map(|sizes| Jumps {
-            sizes,
-            threshold,
-            max_rms,
-        });
-        Ok(Some(Output {
-            jumps,
-            ..output.clone()
-        }))
+        Ok(())
     }
 
-    fn blank_sizes(&self, truths: &[Snapshot], wanted: &[bool]) -> Result<Vec<Option<Snapshot>>> {
-        let blank = |(truth, wanted): (&Snapshot, &bool)| match wanted {
-            true => {
-                Snapshot::zeros(Dtype::Fp32, truth.view().count(), &self.testbed.device).map(Some)
-            }
-            false => Ok(None),
-        };
-        truths.iter().zip(wanted).map(blank).collect()
-    }
-
-    /// Raises `sizes` to the largest jumps of these pairs of runs. Returns how far the first run
-    /// moved each output.
-    fn find_jumps(
-        &mut self,
-        inputs: &Inputs,
-        truths: &[Snapshot],
-        sizes: &[Option<Snapshot>],
-        pairs: std::ops::Range<u64>,
-    ) -> Result<Vec<f64>> {
-        let device = Rc::clone(&self.testbed.device);
-        let jitter = jitter(inputs.case.problem.workload.precision);
-        let wanted = Vec::from_iter(sizes.iter().map(Option::is_some));
-        let sums = self.blank_sizes(truths, &wanted)?;
-        let mut moved = vec![0.0; truths.len()];
-        let any = Randomness::default();
-        for draw in pairs.clone() {
-            for jitter in [jitter, -jitter] {
-                let answers =
-                    self.answer(inputs, Dtype::Fp64, Perturbation::All { jitter, draw })?;
-                for (place, answer) in answers.into_iter().enumerate() {
-                    let (Some(sum), Some(sizes)) = (&sums[place], &sizes[place]) else {
-                        continue;
-                    };
-                    device.write(
-                        sum.view(),
-                        Source::AddDifference(answer, truths[place].view()),
-                        any,
-                    )?;
-                    if jitter < 0.0 {
-                        device.write(sizes.view(), Source::KeepLarger(sum.view()), any)?;
-                        device.write(sum.view(), Source::Constant(0.0), any)?;
-                    } else if draw == pairs.start {
-                        moved[place] = accuracy::total_rms(
-                            &device.measure(sum.view(), Against::Zero)?,
-                            answer.count(),
-                        );
-                    }
-                }
+    /// Whether jumps make up most of how some output moves.
+    fn jumps_dominate(&self) -> Result<bool> {
+        for output in &self.tracked {
+            let sizes = output.size_by_block(self.inputs)?;
+            if accuracy::total_rms(&sizes, output.sizes.count()) > output.first_move / 2.0 {
+                return Ok(true);
             }
         }
-        Ok(moved)
+        Ok(false)
+    }
+}
+
+impl TrackedOutput {
+    /// An infinite jump counts as a mismatch.
+    fn size_by_block(&self, inputs: &Inputs) -> Result<Vec<BlockDiff>> {
+        inputs.device.measure(self.sizes.view(), Against::Zero)
     }
 }

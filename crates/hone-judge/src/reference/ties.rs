@@ -1,269 +1,194 @@
-//! Finding out whether indices that differ from the truth are another answer to a tie.
+//! Finds out whether indices that differ from the truth are another way to break a tie.
 //!
-//! Only the reference says so: it is run with its ties broken the kernel's way, and on inputs that
-//! are moved by a rounding error, until it has given each of the kernel's indices.
+//! Only the reference can say so. It is run with its ties broken the kernel's way, and on inputs
+//! that are moved by a rounding error, until it has given each of the kernel's indices.
 
-use std::rc::Rc;
-
-use hone_build::{Host, Reference};
-use hone_core::accuracy::{Mismatches, Miss, Standard};
+use hone_core::accuracy::{MismatchedElements, Violation};
 use hone_core::task::Tensor;
-use hone_core::ties::Doubts;
+use hone_core::ties::Unexplained;
 use hone_core::{Dtype, Precision, Result};
 use hone_device::ops::{Against, View};
 
-use super::noise::{Draws, own_real, runs_within_rounding};
-use super::{
-    Expected, Output, Perturbation, ReferenceAnswer, ReferenceRunner, Snapshot, tolerated,
-};
-use crate::inputs::Inputs;
-use crate::worker::Request;
+use super::expected::{Expected, ExpectedOutput, MAX_TIE_ELEMENTS};
+use super::failure::unless_task_fails;
+use super::noise;
+use super::perturbation::Perturbation;
+use super::runner::RunReference;
+use crate::inputs::{Inputs, TieChoice};
 
-/// This work is done on the CPU. A larger output is held only to the alternatives that the device
-/// keeps.
-const MAX_ELEMENTS: usize = 1 << 24;
-/// A double holds every index exactly.
+/// A double holds every integer below this exactly.
 const MAX_INDEX: f64 = (1u64 << 53) as f64;
-/// Torch's operators that choose among equal keys, and those that do so only if their indices are
-/// used.
-const SELECTIONS: [&str; 4] = ["topk", "sort", "argmax", "argmin"];
-const EXTREMES: [&str; 2] = ["max", "min"];
 /// Each pair of runs finds only two of the indices that tie.
 const TIE_PAIRS: usize = 24;
-/// Draws go on while one of the last so many has explained something.
-const PATIENCE: u64 = 48;
+/// The search for near ties ends after this many draws in a row have explained nothing.
+const MAX_FRUITLESS_DRAWS: u64 = 48;
 const MAX_DRAWS: u64 = 1024;
-/// So many elements show whether the reference's own rounding reorders its keys.
+/// This many elements are enough to show whether the reference's own rounding reorders its keys.
 const ELEMENTS_TO_SHOW_REORDERING: usize = 1 << 14;
 
-/// Whether it has too many indices to look into their ties, of which extreme inputs have many.
-pub(super) fn has_too_many_indices(output: &Output) -> bool {
-    output.standard == Standard::Exact
-        && output.truth.view().dtype().bytes() > 1
-        && !may_be_indices(output)
+/// What ties make of an output that differs from the truth.
+#[derive(Debug, PartialEq)]
+pub enum TieFinding {
+    /// The output cannot have ties, so the usual rule decides.
+    NoTies,
+    Explained,
+    Unexplained(Violation),
 }
 
-/// Bytes are quantised values, whose rounding the device's alternatives cover.
-pub(super) fn may_be_indices(output: &Output) -> bool {
-    let view = output.truth.view();
-    let is_code = view.dtype().bytes() == 1 && view.dtype() != Dtype::Bool;
-    output.standard == Standard::Exact && !is_code && view.count() <= MAX_ELEMENTS
+/// `inputs`, for runs that must break ties as the truths of `outputs` did. Choices that `inputs`
+/// carries already are kept.
+pub fn breaking_ties_as_truth(
+    reference: &mut impl RunReference,
+    inputs: &Inputs,
+    outputs: &[ExpectedOutput],
+) -> Result<Inputs> {
+    if inputs.tie_choices.is_some() || !reference.takes_tie_choices(inputs)? {
+        return Ok(inputs.clone());
+    }
+    let choices = outputs
+        .iter()
+        .filter(|output| output.may_hold_indices())
+        .map(|output| TieChoice {
+            output: output.index,
+            indices: output.truth.clone(),
+        });
+    Ok(inputs.with_tie_choices(choices.collect()))
 }
 
-impl ReferenceRunner {
-    /// Whether the reference is Python that sorts or selects, and so can be told how to break its
-    /// ties.
-    pub(super) fn selects(&mut self, inputs: &Inputs) -> Result<bool> {
-        if let Some(known) = self.selects {
-            return Ok(known);
-        }
-        let (Reference::Python {
-            as_written: program,
-            ..
-        }
-        | Reference::Narrow(program)) = self.programs.reference.clone()
-        else {
-            return Ok(false);
+/// Tries to explain `actual`, which differs from the truth of the `nth` output, by ties.
+pub fn explain(
+    reference: &mut impl RunReference,
+    expected: &Expected,
+    nth: usize,
+    actual: View,
+) -> Result<TieFinding> {
+    let output = &expected.outputs[nth];
+    let inputs = &*expected.inputs;
+    let may_tie = output.may_hold_indices()
+        && (inputs.has_floats() || reference.takes_tie_choices(inputs)?);
+    if !may_tie {
+        return Ok(TieFinding::NoTies);
+    }
+    let device = &inputs.device;
+    let truth = device.values(output.truth.view())?;
+    if truth.iter().any(|value| value.abs() >= MAX_INDEX) {
+        return Ok(TieFinding::NoTies);
+    }
+    let extents = &expected.tensor(output).valid;
+    let unexplained = Unexplained::new(extents, truth, device.values(actual)?);
+    let mut search = TieSearch {
+        reference,
+        expected,
+        nth,
+        unexplained,
+    };
+    // A reference that fails on perturbed inputs has merely explained nothing more.
+    unless_task_fails(search.favour_kernels_choices())?;
+    unless_task_fails(search.sample_ties())?;
+    unless_task_fails(search.sample_near_ties())?;
+
+    let unexplained = search.unexplained;
+    if let Some(&first) = unexplained.elements().first() {
+        let written = device.mismatches(actual, Against::Poison)?;
+        let mismatched = MismatchedElements {
+            count: unexplained.elements().len(),
+            unwritten: actual.count() - written.map_or(0, |written| written.count),
+            first,
         };
-        if program.host() != Host::Python {
-            return Ok(false);
-        }
-        let call = inputs.case.problem.call(&program);
-        self.load(inputs, call.layout, Perturbation::NONE)?;
-        self.testbed.device.finish()?;
-        let said = tolerated(
-            self.on_device
-                .ask(call, self.whose(), |id| Request::Operators { id }),
-        )?;
-        let operators: Vec<String> = said
-            .ok()
-            .and_then(|said| serde_json::from_value(said).ok())
-            .unwrap_or_default();
-        let calls = |names: &[&str]| operators.iter().any(|name| names.contains(&name.as_str()));
-        let gives_integers = call
-            .workload
-            .outputs()
-            .any(|(_, arg, _)| !arg.dtype.is_float());
-        Ok(*self
-            .selects
-            .insert(calls(&SELECTIONS) || (gives_integers && calls(&EXTREMES))))
+        return Ok(TieFinding::Unexplained(Violation::Mismatched(mismatched)));
     }
+    Ok(match unexplained.broken_invariant() {
+        Some(broken) => TieFinding::Unexplained(Violation::Inconsistent(broken)),
+        None => TieFinding::Explained,
+    })
+}
 
-    /// Its inputs, for runs that are to break ties as its truth did, or as the kernel that it
-    /// follows.
-    pub(super) fn preferring_truth(&mut self, expected: &Expected) -> Result<Inputs> {
-        if expected.inputs.preferred.is_some() || !self.selects(&expected.inputs)? {
-            return Ok((*expected.inputs).clone());
-        }
-        let indices = expected
-            .outputs
-            .iter()
-            .filter(|output| may_be_indices(output));
-        Ok(expected.inputs.preferring(
-            indices
-                .map(|output| (output.index, output.truth.clone()))
-                .collect(),
-        ))
-    }
+/// Runs the reference in several ways, until nothing in the `nth` output is unexplained.
+struct TieSearch<'a, R> {
+    reference: &'a mut R,
+    expected: &'a Expected,
+    nth: usize,
+    unexplained: Unexplained,
+}
 
-    /// What is expected if ties are broken as the call in `slot` broke them, where that differs
-    /// from the truth. Outputs that follow from the indices are then held to the same choice.
-    pub fn following(&mut self, expected: &Expected, slot: usize) -> Result<Option<Rc<Expected>>> {
-        let testbed = Rc::clone(&self.testbed);
-        let problem = &expected.inputs.case.problem;
-        let is_judged = |output: &&Output| {
-            !testbed
-                .task
-                .leaves_to_checker(&problem.workload.args[output.index])
-        };
-        let mut chosen = Vec::new();
-        let mut differs = false;
-        for output in expected
-            .outputs
-            .iter()
-            .filter(|output| may_be_indices(output))
-            .filter(is_judged)
-        {
-            let actual = problem.layout.valid(&testbed.slots, slot, output.index);
-            differs |= self.differ(actual, output.truth.view())?;
-            chosen.push((output.index, Snapshot::copy_of(actual, &testbed.device)?));
-        }
-        if !differs || !self.selects(&expected.inputs)? {
-            return Ok(None);
-        }
-        let inputs = Rc::new(expected.inputs.preferring(chosen));
-        match tolerated(self.work_out(inputs, Draws::usual(&expected.inputs.case)))? {
-            Ok(ReferenceAnswer::Expected(followed)) => Ok(Some(followed)),
-            _ => Ok(None),
-        }
-    }
-
-    /// Whether `actual` is one of the right answers for the `place`th output. `None` if it is the
-    /// truth, or no indices.
-    pub fn judge_ties(
+impl<R: RunReference> TieSearch<'_, R> {
+    /// Runs the reference once, and returns its answer.
+    fn observe(
         &mut self,
-        expected: &Expected,
-        place: usize,
-        actual: View,
-    ) -> Result<Option<Result<(), Miss>>> {
-        let output = &expected.outputs[place];
-        let workload = &expected.inputs.case.problem.workload;
-        if !may_be_indices(output) || !self.differ(actual, output.truth.view())? {
-            return Ok(None);
-        }
-        if !workload.inputs().any(|(_, arg, _)| arg.dtype.is_float())
-            && !self.selects(&expected.inputs)?
-        {
-            return Ok(None);
-        }
-        let device = Rc::clone(&self.testbed.device);
-        let truth = device.values(output.truth.view())?;
-        let given = device.values(actual)?;
-        if truth.iter().any(|value| value.abs() >= MAX_INDEX) {
-            return Ok(None);
-        }
-        let extents = &workload.args[output.index]
-            .tensor()
-            .expect("an output is a tensor")
-            .valid;
-        let mut doubts = Doubts::new(extents, truth, given);
-        // The reference may fail on nudged inputs, and then has explained nothing more.
-        let _ = tolerated(self.favour_choices(expected, place, &mut doubts))?;
-        let _ = tolerated(self.draw_ties(expected, place, &mut doubts))?;
-        let _ = tolerated(self.draw_near_ties(expected, place, &mut doubts))?;
-        Ok(Some(match (doubts.unseen(), doubts.breach()) {
-            ([first, ..], _) => {
-                let poisoned = Mismatches::among(&device.measure(actual, Against::Poison)?);
-                let unwritten = actual.count() - poisoned.map_or(0, |written| written.count);
-                Err(Miss::Mismatched(Mismatches {
-                    count: doubts.unseen().len(),
-                    unwritten,
-                    first: *first,
-                }))
-            }
-            ([], Some(breach)) => Err(Miss::Inconsistent(breach)),
-            ([], None) => Ok(()),
-        }))
+        inputs: &Inputs,
+        real: Dtype,
+        perturbation: Perturbation,
+    ) -> Result<Vec<f64>> {
+        let answers = self.reference.run(inputs, real, perturbation)?;
+        let answer = inputs.device.values(answers[self.nth])?;
+        self.unexplained.observe(&answer);
+        Ok(answer)
     }
 
-    fn differ(&self, a: View, b: View) -> Result<bool> {
-        Ok(Mismatches::among(&self.testbed.device.measure(a, Against::Bits(b))?).is_some())
-    }
-
-    /// For a reference that cannot be told how to break ties. In each input that the indices could
-    /// point into, the elements that they name are moved by far less than a rounding error, so
-    /// that they win their ties.
-    fn favour_choices(
-        &mut self,
-        expected: &Expected,
-        place: usize,
-        doubts: &mut Doubts,
-    ) -> Result<()> {
-        const STEP: f64 = 1.0 / (1u64 << 44) as f64;
-        // For a reference that picks the largest, the smallest, or the largest in magnitude.
-        const DIRECTIONS: [fn(f64) -> f64; 3] = [|_| 1.0, |_| -1.0, f64::signum];
-        if matches!(self.programs.reference, Reference::Narrow(_))
-            || self.selects(&expected.inputs)?
-        {
+    /// Steers a reference that cannot be told how to break ties. In each input that the kernel's
+    /// indices could point into, the elements that they name are made to win their ties.
+    fn favour_kernels_choices(&mut self) -> Result<()> {
+        let inputs = &*self.expected.inputs;
+        if !self.reference.has_float64() || self.reference.takes_tie_choices(inputs)? {
             return Ok(());
         }
-        let device = Rc::clone(&self.testbed.device);
-        let inputs = &*expected.inputs;
-        let keys = inputs
-            .case
-            .problem
-            .workload
-            .inputs()
-            .filter(|(_, arg, tensor)| {
-                arg.dtype.precision().is_some() && (1..=MAX_ELEMENTS).contains(&tensor.elements())
-            });
-        for (index, _, tensor) in keys {
-            for axis in (0..tensor.shape.len()).rev() {
-                let Some(named) = named_elements(tensor, axis, doubts.actual()) else {
-                    continue;
-                };
-                for direction in DIRECTIONS {
-                    if doubts.count() == 0 {
-                        return Ok(());
-                    }
-                    let mut values = device.values(inputs.elements(index))?;
-                    for &(at, steps) in &named {
-                        let size = if values[at] == 0.0 {
-                            1.0
-                        } else {
-                            values[at].abs()
-                        };
-                        values[at] += direction(values[at]) * steps as f64 * STEP * size;
-                    }
-                    let answers = self.answer(
-                        inputs,
-                        Dtype::Fp64,
-                        Perturbation::Values {
-                            index,
-                            values: &values,
-                        },
-                    )?;
-                    doubts.observe(&device.values(answers[place])?);
+        for (index, arg, keys) in inputs.workload().inputs() {
+            if arg.dtype.precision().is_none() || !(1..=MAX_TIE_ELEMENTS).contains(&keys.elements())
+            {
+                continue;
+            }
+            for axis in (0..keys.shape.len()).rev() {
+                if let Some(chosen) = chosen_keys(keys, axis, self.unexplained.actual()) {
+                    self.favour(index, &chosen)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn draw_ties(&mut self, expected: &Expected, place: usize, doubts: &mut Doubts) -> Result<()> {
-        let device = Rc::clone(&self.testbed.device);
-        let inputs = self.preferring_truth(expected)?;
-        let mut previous = Vec::new();
-        for (real, perturbation) in
-            runs_within_rounding(inputs.case.problem.workload.precision, TIE_PAIRS)
-        {
-            if doubts.count() == 0 {
+    /// Moves the `chosen` keys of the argument at `index` by far less than a rounding error.
+    fn favour(&mut self, index: usize, chosen: &[ChosenKey]) -> Result<()> {
+        const STEP: f64 = 1.0 / (1u64 << 44) as f64;
+        // The reference may pick the largest, the smallest, or the largest in magnitude.
+        const DIRECTIONS: [fn(f64) -> f64; 3] = [|_| 1.0, |_| -1.0, f64::signum];
+        let inputs = &*self.expected.inputs;
+        for direction in DIRECTIONS {
+            if self.unexplained.is_empty() {
                 break;
             }
-            let answer = device.values(self.answer(&inputs, real, perturbation)?[place])?;
-            doubts.observe(&answer);
-            if matches!(perturbation, Perturbation::All { jitter, .. } if jitter < 0.0) {
-                doubts.observe_between(&previous, &answer);
+            let mut values = inputs.device.values(inputs.elements(index))?;
+            for key in chosen {
+                let value = &mut values[key.element];
+                let size = if *value == 0.0 { 1.0 } else { value.abs() };
+                *value += direction(*value) * key.priority as f64 * STEP * size;
+            }
+            self.observe(
+                inputs,
+                Dtype::Fp64,
+                Perturbation::Values {
+                    index,
+                    values: &values,
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Looks for keys that are equal to within an accumulator's rounding.
+    fn sample_ties(&mut self) -> Result<()> {
+        let Expected { inputs, outputs } = self.expected;
+        let inputs = breaking_ties_as_truth(self.reference, inputs, outputs)?;
+        let runs = noise::runs_within_rounding(inputs.workload().precision, TIE_PAIRS);
+        let mut previous = Vec::new();
+        for (real, perturbation) in runs {
+            if self.unexplained.is_empty() {
+                break;
+            }
+            let answer = self.observe(&inputs, real, perturbation)?;
+            let mirrors_previous =
+                matches!(perturbation, Perturbation::Jitter { jitter, .. } if jitter < 0.0);
+            if mirrors_previous {
+                self.unexplained.observe_between(&previous, &answer);
             }
             previous = answer;
         }
@@ -271,67 +196,70 @@ impl ReferenceRunner {
     }
 
     /// Keys that are computed in a narrow type may fall in any order that its rounding allows.
-    fn draw_near_ties(
-        &mut self,
-        expected: &Expected,
-        place: usize,
-        doubts: &mut Doubts,
-    ) -> Result<()> {
-        let precision = expected.inputs.case.problem.workload.precision;
-        if doubts.count() == 0
+    fn sample_near_ties(&mut self) -> Result<()> {
+        let Expected { inputs, outputs } = self.expected;
+        let precision = inputs.workload().precision;
+        if self.unexplained.is_empty()
             || precision <= Precision::Fp32
-            || !self.reorders_keys(expected, place)?
+            || !self.rounding_reorders_keys()?
         {
             return Ok(());
         }
-        let device = Rc::clone(&self.testbed.device);
-        let inputs = self.preferring_truth(expected)?;
+        let inputs = breaking_ties_as_truth(self.reference, inputs, outputs)?;
         let mut last_progress = 0;
-        for draw in 0..MAX_DRAWS {
-            let before = doubts.count();
-            if before == 0 || draw - last_progress > PATIENCE {
+        for run in 0..MAX_DRAWS {
+            if self.unexplained.is_empty() || run - last_progress > MAX_FRUITLESS_DRAWS {
                 break;
             }
-            let roundings = if draw % 2 == 0 { 4.0 } else { -4.0 };
-            let perturbation = Perturbation::All {
-                jitter: roundings * precision.unit_roundoff(),
-                draw: draw / 2,
-            };
-            doubts
-                .observe(&device.values(self.answer(&inputs, Dtype::Fp64, perturbation)?[place])?);
-            if doubts.count() < before {
-                last_progress = draw;
+            let before = self.unexplained.len();
+            let roundings = if run % 2 == 0 { 4.0 } else { -4.0 };
+            let jitter = roundings * precision.unit_roundoff();
+            self.observe(
+                &inputs,
+                Dtype::Fp64,
+                Perturbation::Jitter {
+                    jitter,
+                    draw: run / 2,
+                },
+            )?;
+            if self.unexplained.len() < before {
+                last_progress = run;
             }
         }
         Ok(())
     }
 
-    /// Whether the reference, at the task's precision, ever chooses otherwise than in float64. One
+    /// Whether the reference ever chooses differently at the task's precision than in float64. One
     /// that ranks its inputs as they are never does, and then no kernel may.
-    fn reorders_keys(&mut self, expected: &Expected, place: usize) -> Result<bool> {
-        let view = expected.outputs[place].truth.view();
-        if matches!(self.programs.reference, Reference::Narrow(_)) {
-            return Ok(view.dtype() != Dtype::Bool);
+    fn rounding_reorders_keys(&mut self) -> Result<bool> {
+        let original = &*self.expected.inputs;
+        let truth = &self.expected.outputs[self.nth].truth;
+        if !self.reference.has_float64() {
+            return Ok(truth.dtype() != Dtype::Bool);
         }
-        let testbed = Rc::clone(&self.testbed);
-        let real = own_real(expected.inputs.case.problem.workload.precision);
-        let selects = self.selects(&expected.inputs)?;
-        for draw in 0..ELEMENTS_TO_SHOW_REORDERING
-            .div_ceil(view.count())
-            .min(PATIENCE as usize)
-        {
-            let inputs = match draw {
-                0 => (*expected.inputs).clone(),
-                _ => expected.inputs.redraw(&testbed, draw as u64)?,
-            };
-            let inputs = if selects {
-                inputs.preferring(Vec::new())
+        let real = noise::compute_dtype(original.workload().precision);
+        let takes_tie_choices = self.reference.takes_tie_choices(original)?;
+        let draws = ELEMENTS_TO_SHOW_REORDERING.div_ceil(truth.count()) as u64;
+        for draw in 0..draws.min(MAX_FRUITLESS_DRAWS) {
+            let mut inputs = if draw == 0 {
+                original.clone()
             } else {
-                inputs
+                original.redraw(draw)?
             };
-            let wide = self.answers(&inputs, Dtype::Fp64, Perturbation::NONE)?;
-            let own = self.answers(&inputs, real, Perturbation::NONE)?;
-            if self.differ(own[place].view(), wide[place].view())? {
+            if takes_tie_choices {
+                // Both runs then break exact ties alike.
+                inputs.tie_choices = Some(Vec::new());
+            }
+            let wide = self
+                .reference
+                .snapshots(&inputs, Dtype::Fp64, Perturbation::None)?;
+            let narrow = self.reference.run(&inputs, real, Perturbation::None)?;
+            let same_as_wide = Against::Bits(wide[self.nth].view());
+            if inputs
+                .device
+                .mismatches(narrow[self.nth], same_as_wide)?
+                .is_some()
+            {
                 return Ok(true);
             }
         }
@@ -339,26 +267,34 @@ impl ReferenceRunner {
     }
 }
 
-/// The elements of `keys` that `indices` name, if they can be indices along `axis`. Each comes with
-/// how many of its row's it is ahead of.
-fn named_elements(keys: &Tensor, axis: usize, indices: &[f64]) -> Option<Vec<(usize, usize)>> {
+/// An element of an input that one of the kernel's indices names.
+#[derive(Debug, PartialEq)]
+struct ChosenKey {
+    /// Its position in row-major order.
+    element: usize,
+    /// 1 for the last index of a row, 2 for the one before, and so on.
+    priority: usize,
+}
+
+/// The elements of `keys` that `indices` name, if they can be indices along `axis`.
+fn chosen_keys(keys: &Tensor, axis: usize, indices: &[f64]) -> Option<Vec<ChosenKey>> {
     let extent = keys.shape[axis];
     let step = Tensor::row_major(&keys.shape)[axis];
     let rows = keys.elements() / extent;
-    let count = indices.len() / rows;
     if !indices.len().is_multiple_of(rows) || indices.iter().any(|index| *index >= extent as f64) {
         return None;
     }
-    let named = indices
-        .iter()
-        .enumerate()
-        .filter(|(_, index)| **index >= 0.0)
-        .map(|(at, index)| {
-            let row_start = at / (count * step) * extent * step + at % step;
-            (
-                row_start + *index as usize * step,
-                count - at / step % count,
-            )
-        });
-    Some(named.collect())
+    let per_row = indices.len() / rows;
+    let mut chosen = Vec::new();
+    for (at, &index) in indices.iter().enumerate() {
+        // A negative index is padding.
+        if index >= 0.0 {
+            let row_start = at / (per_row * step) * extent * step + at % step;
+            chosen.push(ChosenKey {
+                element: row_start + index as usize * step,
+                priority: per_row - at / step % per_row,
+            });
+        }
+    }
+    Some(chosen)
 }

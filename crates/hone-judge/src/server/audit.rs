@@ -1,271 +1,255 @@
 //! The audit: a task must be able to tell right from wrong before anything is spent on it.
 
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hone_build::{Judged, Plan, Stop};
-use hone_core::task::Values;
+use hone_build::{BuildPlan, Builder};
+use hone_core::task::{Values, Workload};
 use hone_core::verdict::{Depth, Evidence};
-use hone_core::{Error, Result, text};
-use hone_device::ops::{Randomness, Source};
+use hone_core::{Error, JudgeResultExt, Result, Task, text};
+use hone_device::ops::Fill;
 
-use super::JudgeServer;
-use crate::check::Checker;
-use crate::inputs::Inputs;
+use crate::check::{self, BASELINE, CheckPlan, Checker, SavedOutputs};
 use crate::job::Audit;
-use crate::lock;
-use crate::reference::Expected;
-use crate::testbed::Problem;
+use crate::pool::KernelRunner;
+use crate::reference::{Expected, RunReference, custom_check, sensitivity};
+use crate::{lock, race};
 
-/// For finding out which inputs matter, once one is known to.
-const EFFECTS_TIME: Duration = Duration::from_secs(2);
+/// Once one input is known to matter, the search for inputs that do not gets this long.
+const MAX_SENSITIVITY_TIME: Duration = Duration::from_secs(2);
+const MAX_FILES_TO_BREAK: usize = 16;
 
-/// The inputs that have shown no effect so far.
-struct Idle {
-    inputs: Vec<usize>,
-    any_matters: bool,
-    spent: Duration,
+/// A faulty task is an error. Lesser doubts become notes.
+pub fn audit(checker: &mut Checker, builder: &Builder, seed: u64) -> Result<Audit> {
+    let testbed = Rc::clone(&checker.testbed);
+    let _lock = lock::take(testbed.device.facts());
+    let mut evidence = Evidence {
+        notes: checker.programs.notes.clone(),
+        ..Evidence::default()
+    };
+    require_repeatable_reference(checker, seed)?;
+    require_satisfiable_rules(checker, seed)?;
+    try_test_cases(checker, seed, &mut evidence)?;
+    evidence.notes.extend(unused_files(checker, builder, seed)?);
+
+    let mut baseline_seconds = Vec::new();
+    for problem in &testbed.problems {
+        let time = checker
+            .with_baseline(|checker, baseline| race::time_alone(checker, baseline, problem, seed))
+            .map_err(|error| error.into_task_error(BASELINE))?;
+        baseline_seconds.push(time.seconds);
+    }
+    Ok(Audit {
+        evidence,
+        baseline_seconds,
+        ceilings: testbed.device.ceilings()?,
+    })
 }
 
-impl JudgeServer {
-    pub(super) fn audit(&mut self, seed: u64) -> Result<Audit> {
-        let testbed = Rc::clone(&self.checker.testbed);
-        let _lock = lock::take(testbed.device.facts());
-        let mut evidence = Evidence {
-            notes: self.checker.programs.notes.clone(),
-            ..Evidence::default()
-        };
-        let usual = self
-            .checker
-            .reference
-            .expected(testbed.representative(), seed)?;
-        self.checker.refuse_unrepeatable(&usual)?;
-        let (mut idle, mut zeros_fail) = (Idle::of(&usual.inputs, &testbed.task), false);
-        let mut worst_excess = 0.0;
-        drop(usual);
+fn require_repeatable_reference(checker: &mut Checker, seed: u64) -> Result<()> {
+    let expected = checker.expected_on_representative(seed)?;
+    let Some(output) = sensitivity::unrepeatable_output(&mut checker.truth.reference, &expected)?
+    else {
+        return Ok(());
+    };
+    let name = &output.name;
+    let message =
+        format!("the task is random: two runs on the same inputs give different `{name}`");
+    let hint = "pass random numbers in as an input, and look for a race or for state kept between \
+                calls";
+    Err(Error::input(message).hint(hint))
+}
 
-        let hidden = self
-            .checker
-            .hidden_shapes(Depth::Verdict, seed, &mut evidence)?;
-        for case in self.checker.cases(&hidden, Depth::Verdict, seed) {
-            let Some(expected) = self.checker.usable(&case, &mut evidence)? else {
-                continue;
-            };
-            let Some(look) = self.checker.baseline_on(&expected)? else {
-                crate::check::note_dropped(&case, "the baseline fails on them", &mut evidence);
-                continue;
-            };
-            if !look.flaws.is_empty() {
-                worst_excess = look.check.score.max(worst_excess);
-            }
-            evidence.checks.push(look.check);
-            // A task must be decidable on ordinary values, and not only where it overflows or meets
-            // a floor.
-            if case.family.is_extreme() {
-                continue;
-            }
-            zeros_fail = zeros_fail || self.checker.zeros_fail(&expected)?;
-            if case.problem == *testbed.representative() {
-                idle.narrow(&mut self.checker, &expected)?;
-            }
-        }
-        if !zeros_fail {
-            return Err(
-                Error::input("a kernel that writes only zeros would pass this task").hint(
-                    "its outputs are zero, or lost in rounding: check the inputs' `values` and \
-                     the reference",
-                ),
-            );
-        }
-        if worst_excess > 0.0 {
-            let score = format!("{worst_excess:.0} yardsticks");
-            evidence.notes.push(format!(
-                "the baseline's error is over the limit, at up to {score}; candidates may have \
-                 twice its own"
-            ));
-        }
-        evidence
-            .notes
-            .extend(idle.warning(testbed.representative())?);
-        evidence.notes.extend(self.unused_files(seed)?);
-        let time = |problem| {
-            Ok(self
-                .checker
-                .with_baseline(|checker, baseline| {
-                    crate::race::time_alone(checker, baseline, problem, seed)
-                })?
-                .seconds)
+fn require_satisfiable_rules(checker: &mut Checker, seed: u64) -> Result<()> {
+    let testbed = Rc::clone(&checker.testbed);
+    let task = &testbed.task;
+    if let Some(size) = &task.rules.batch_invariant
+        && !task.ranges.contains_key(size)
+    {
+        let message = format!("`batch_invariant` names `{size}`, which may not vary");
+        return Err(Error::input(message).hint("give it a range under `[sizes]`"));
+    }
+    if !task.rules.identical {
+        return Ok(());
+    }
+    let inputs = checker.inputs(testbed.representative(), seed)?;
+    let change = checker.with_baseline(|checker, baseline| {
+        checker.call(baseline, &inputs)?;
+        let first = SavedOutputs::of(&testbed, &inputs.case.problem, 0)?;
+        checker.call(baseline, &inputs)?;
+        Ok(first.change_in_latest_call()?)
+    });
+    let Some(change) = change.map_err(|error| error.into_task_error(BASELINE))? else {
+        return Ok(());
+    };
+    let message = format!("the baseline's bits change between calls: {change}");
+    Err(Error::input(message).hint("no kernel can be identical to it; use `numerics = \"rule\"`"))
+}
+
+/// Runs the baseline on a verdict's test cases. They must be able to reject a kernel that writes
+/// only zeros, and one that ignores its inputs.
+fn try_test_cases(checker: &mut Checker, seed: u64, evidence: &mut Evidence) -> Result<()> {
+    let testbed = Rc::clone(&checker.testbed);
+    let representative = testbed.representative();
+    let mut unused_inputs = UnusedInputs::new(&testbed.task, &representative.workload);
+    let mut zeros_fail = false;
+    let mut worst_score_over_limit = 0f64;
+
+    let plan = CheckPlan::of(Depth::Verdict);
+    let hidden = checker.hidden_problems(plan.hidden_sizes, seed, evidence)?;
+    for case in plan.cases(&testbed.task, &testbed.problems, &hidden, seed) {
+        let Some(expected) = checker.expected(&case, evidence)? else {
+            continue;
         };
-        let seconds = testbed.problems.iter().map(time);
-        let baseline_seconds = seconds
-            .collect::<Judged<_>>()
-            .map_err(|stop| stop.blaming("the baseline"))?;
-        Ok(Audit {
-            evidence,
-            baseline_seconds,
-            ceilings: testbed.device.ceilings()?,
-        })
+        let Some(baseline) = checker.baseline_comparison(&expected)? else {
+            check::note_skipped(&case, "the baseline fails on them", evidence);
+            continue;
+        };
+        if !baseline.mismatches.is_empty() {
+            worst_score_over_limit = worst_score_over_limit.max(baseline.check.score);
+        }
+        evidence.checks.push(baseline.check);
+        // A task must tell right from wrong on ordinary values, and not only on extreme ones.
+        if !case.family.is_extreme() {
+            zeros_fail = zeros_fail || rejects_zeros(checker, &expected)?;
+            if case.problem == *representative {
+                unused_inputs.narrow(&mut checker.truth.reference, &expected)?;
+            }
+        }
     }
 
-    /// Breaks each of the baseline's side files in turn. If that goes unnoticed, so would an edit.
-    fn unused_files(&mut self, seed: u64) -> Result<Vec<String>> {
-        const MAX_FILES: usize = 16;
-        let (testbed, mut notes) = (Rc::clone(&self.checker.testbed), Vec::new());
-        let baseline = &testbed.task.baseline;
-        let paths = Vec::from_iter(
-            baseline
-                .files
-                .keys()
-                .filter(|path| **path != baseline.main)
-                .take(MAX_FILES),
+    if !zeros_fail {
+        let hint = "its outputs are zero, or lost in rounding: check the inputs' `values` and the \
+                    reference";
+        return Err(
+            Error::input("a kernel that writes only zeros would pass this task").hint(hint),
         );
-        let broken = |path: &&String| {
-            let mut broken = baseline.clone();
-            broken.write(path, "#error broken\nbroken on purpose (\n".into())?;
-            Plan::candidate(&testbed.task, &broken)
-        };
-        let built = self.builder.programs(paths.iter().map(broken).collect());
-        let mut worker = None;
-        for (path, program) in paths.into_iter().zip(built) {
-            let Ok(program) = Stop::split(program)? else {
-                continue;
-            };
-            let mut side = worker
-                .take()
-                .map_or_else(|| self.checker.pool.side(&program), Ok)?;
-            side.program = program;
-            self.checker.pool.revive(&mut side)?;
-            let expected = self
-                .checker
-                .reference
-                .expected(testbed.representative(), seed)?;
-            if Stop::split(self.checker.run(&mut side, &expected.inputs))?.is_ok() {
-                notes.push(format!(
-                    "the baseline runs with `{path}` broken, so an edit to that file would do \
-                     nothing"
-                ));
-            }
-            worker = Some(side);
-        }
-        Ok(notes)
     }
+    if worst_score_over_limit > 0.0 {
+        evidence.notes.push(format!(
+            "the baseline's error is over the limit, at up to {worst_score_over_limit:.0} times \
+             the noise floor; candidates may have twice its own"
+        ));
+    }
+    evidence
+        .notes
+        .extend(unused_inputs.note(&representative.workload)?);
+    Ok(())
 }
 
-impl Checker {
-    fn refuse_unrepeatable(&mut self, expected: &Expected) -> Result<()> {
-        if let Some(output) = self.reference.unrepeatable(expected)? {
-            return Err(Error::input(format!(
-                "the task is random: two runs on the same inputs give different `{output}`"
-            ))
-            .hint(
-                "pass random numbers in as an input, and look for a race or for state kept \
-                 between calls",
+fn rejects_zeros(checker: &mut Checker, expected: &Expected) -> Result<bool> {
+    let testbed = &checker.testbed;
+    let inputs = &expected.inputs;
+    testbed.stage(inputs, 0..1, None)?;
+    for (index, ..) in inputs.workload().outputs() {
+        let output = testbed.output(&inputs.case.problem, 0, index);
+        testbed.device.write(output, Fill::Constant(0.0))?;
+    }
+    Ok(check::is_grossly_wrong(testbed, expected)?
+        || custom_check::complaint(&mut checker.truth.reference, inputs, 0)?.is_some())
+}
+
+/// Breaks each of the baseline's other files in turn. If that goes unnoticed, so would an edit.
+fn unused_files(checker: &mut Checker, builder: &Builder, seed: u64) -> Result<Vec<String>> {
+    let testbed = Rc::clone(&checker.testbed);
+    let baseline = &testbed.task.baseline;
+    let other_files = baseline.files.keys().filter(|path| **path != baseline.main);
+    let paths = Vec::from_iter(other_files.take(MAX_FILES_TO_BREAK));
+    let plans = paths.iter().map(|path| {
+        let mut broken = baseline.clone();
+        broken.write(path, "#error broken\nbroken on purpose (\n".into())?;
+        BuildPlan::candidate(&testbed.task, &broken)
+    });
+    let built = builder.build_all(plans.collect());
+
+    let mut notes = Vec::new();
+    // This is all the task's own code, so one worker can run every variant.
+    let mut shared: Option<KernelRunner> = None;
+    for (path, program) in paths.into_iter().zip(built) {
+        let Some(program) = program.accepted()? else {
+            continue;
+        };
+        let runner = match &mut shared {
+            Some(runner) => runner,
+            none => none.insert(checker.pool.runner(&program)?),
+        };
+        runner.program = program;
+        checker.pool.restart_if_dead(runner)?;
+        let inputs = checker.inputs(testbed.representative(), seed)?;
+        if checker.call(runner, &inputs).accepted()?.is_some() {
+            notes.push(format!(
+                "the baseline runs with `{path}` broken, so an edit to that file would do nothing"
             ));
         }
-        let (task, inputs) = (Arc::clone(&self.testbed.task), &*expected.inputs);
-        if let Some(size) = task
-            .rules
-            .batch_invariant
-            .as_ref()
-            .filter(|size| !task.ranges.contains_key(*size))
-        {
-            return Err(Error::input(format!(
-                "`batch_invariant` names `{size}`, which may not vary"
-            ))
-            .hint("give it a range under `[sizes]`"));
-        }
-        if !task.rules.identical {
-            return Ok(());
-        }
-        let change = self.with_baseline(|checker, baseline| {
-            checker.run(baseline, inputs)?;
-            let first = checker.keep_outputs(0, inputs, inputs)?;
-            checker.run(baseline, inputs)?;
-            Ok(checker.first_change(&first, inputs, false)?)
-        });
-        match change.map_err(|stop| stop.blaming("the baseline"))? {
-            Some(change) => Err(Error::input(format!(
-                "the baseline's bits change between calls: {change}"
-            ))
-            .hint("no kernel can be identical to it; use `numerics = \"rule\"`")),
-            None => Ok(()),
-        }
     }
-
-    fn zeros_fail(&mut self, expected: &Expected) -> Result<bool> {
-        let Problem {
-            workload, layout, ..
-        } = &*expected.inputs.case.problem;
-        self.testbed.stage(&expected.inputs, 0..1, None)?;
-        for (index, ..) in workload.outputs() {
-            self.testbed.device.write(
-                layout.valid(&self.testbed.slots, 0, index),
-                Source::Constant(0.0),
-                Randomness::default(),
-            )?;
-        }
-        Ok(self.is_far_out(expected)? || self.checkers_objection(0, expected)?.is_some())
-    }
+    Ok(notes)
 }
 
-impl Idle {
-    /// Integers that cannot be drawn again cannot safely be changed, and are taken to matter.
-    fn of(inputs: &Inputs, task: &hone_core::Task) -> Self {
-        let all = || {
-            inputs
-                .case
-                .problem
-                .workload
-                .inputs()
-                .filter(|(_, _, tensor)| tensor.elements() > 0)
-        };
-        let is_drawn = |values: &Option<Values>| {
-            matches!(values, Some(Values::Integers { .. })) && task.generator.is_none()
-        };
-        let changeable =
-            all().filter(|(_, arg, tensor)| arg.dtype.is_float() || is_drawn(&tensor.values));
-        let inputs = Vec::from_iter(changeable.map(|(index, ..)| index));
+/// The inputs that have had no effect on the outputs in any test case so far.
+struct UnusedInputs {
+    /// Their indices among the arguments.
+    indices: Vec<usize>,
+    some_input_matters: bool,
+    time_spent: Duration,
+}
+
+impl UnusedInputs {
+    /// Integers that cannot be drawn again cannot safely be changed, so they are taken to matter.
+    fn new(task: &Task, workload: &Workload) -> Self {
+        let mut indices = Vec::new();
+        let mut has_unchangeable = false;
+        for (index, arg, tensor) in workload.inputs() {
+            if tensor.elements() == 0 {
+                continue;
+            }
+            let is_drawn =
+                matches!(tensor.values, Some(Values::Integers { .. })) && task.generator.is_none();
+            if arg.dtype.is_float() || is_drawn {
+                indices.push(index);
+            } else {
+                has_unchangeable = true;
+            }
+        }
         Self {
-            any_matters: inputs.len() < all().count() || inputs.is_empty(),
-            inputs,
-            spent: Duration::ZERO,
+            some_input_matters: has_unchangeable || indices.is_empty(),
+            indices,
+            time_spent: Duration::ZERO,
         }
     }
 
-    fn narrow(&mut self, checker: &mut Checker, expected: &Expected) -> Result<()> {
-        for index in std::mem::take(&mut self.inputs) {
+    /// Drops the inputs that have an effect in this test case.
+    fn narrow(&mut self, reference: &mut impl RunReference, expected: &Expected) -> Result<()> {
+        for index in std::mem::take(&mut self.indices) {
             let start = Instant::now();
-            if (self.any_matters && self.spent > EFFECTS_TIME)
-                || checker.reference.depends_on(expected, index)?
-            {
-                self.any_matters = true;
+            let is_out_of_time = self.some_input_matters && self.time_spent > MAX_SENSITIVITY_TIME;
+            if is_out_of_time || sensitivity::depends_on(reference, expected, index)? {
+                self.some_input_matters = true;
             } else {
-                self.inputs.push(index);
+                self.indices.push(index);
             }
-            self.spent += start.elapsed();
+            self.time_spent += start.elapsed();
         }
         Ok(())
     }
 
-    fn warning(&self, problem: &Problem) -> Result<Option<String>> {
-        let names = text::join(
-            self.inputs
-                .iter()
-                .map(|index| format!("`{}`", problem.workload.args[*index].name)),
-            ", ",
-        );
-        if !self.any_matters {
-            return Err(Error::input(format!(
-                "the task is constant: its outputs do not depend on {names}"
-            ))
-            .hint(
-                "a kernel that reads nothing would pass; check the reference, and the inputs' \
-                 `values`",
-            ));
+    /// A note that names them, if there are any. It is an error if no input has an effect.
+    fn note(&self, workload: &Workload) -> Result<Option<String>> {
+        if self.indices.is_empty() {
+            return Ok(None);
         }
-        Ok((!names.is_empty()).then(|| {
-            format!("no effect above rounding, so a kernel that ignores it passes: {names}")
-        }))
+        let names = self
+            .indices
+            .iter()
+            .map(|&index| format!("`{}`", workload.args[index].name));
+        let names = text::join(names, ", ");
+        if !self.some_input_matters {
+            let message = format!("the task is constant: its outputs do not depend on {names}");
+            let hint = "a kernel that reads nothing would pass; check the reference, and the \
+                        inputs' `values`";
+            return Err(Error::input(message).hint(hint));
+        }
+        Ok(Some(format!(
+            "no effect above rounding, so a kernel that ignores it passes: {names}"
+        )))
     }
 }

@@ -1,288 +1,260 @@
-//! One verdict: build, check, race.
+//! Evaluates one candidate: it is built, checked, and raced against the best kernel so far.
 
-use std::rc::Rc;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hone_build::{Host, Judged, Plan, Program, Stop};
-use hone_core::comparison::Speed;
-use hone_core::verdict::{Depth, Evidence, Finding, Twin, Verdict};
-use hone_core::{Candidate, Result, Target};
+use hone_build::{BuildPlan, Builder, Program, WorkerKind};
+use hone_core::comparison::{Comparison, Speed};
+use hone_core::verdict::{Evidence, Finding, Generality, SameCodeAs, Verdict};
+use hone_core::{Digest, JudgeResult, JudgeResultExt, Result, Target};
 
-use super::JudgeServer;
-use crate::inputs::TestCase;
+use crate::check::{self, CheckPlan, Checker, generality};
 use crate::job::{Evaluation, Timing};
-use crate::pool::Side;
-use crate::testbed::Problem;
+use crate::pool::KernelRunner;
 use crate::{lock, race};
 
-impl JudgeServer {
-    pub(super) fn judge(&mut self, evaluation: &Evaluation) -> Result<Verdict> {
-        let (start, depth, seed) = (Instant::now(), evaluation.depth, evaluation.seed);
+/// What one evaluation leaves for the next.
+#[derive(Default)]
+pub struct EvaluationCache {
+    /// The best kernel so far, and its control.
+    opponents: Option<[KernelRunner; 2]>,
+    /// By program. A run's final race would otherwise test its winner again.
+    generalities: HashMap<Digest, Generality>,
+}
+
+/// Runs one evaluation request.
+pub struct Evaluator<'a> {
+    pub checker: &'a mut Checker,
+    pub builder: &'a Builder,
+    pub cache: &'a mut EvaluationCache,
+    /// Set to the kind of worker that this candidate needs, which the next is likely to need too.
+    pub next_worker: &'a mut WorkerKind,
+    pub evaluation: &'a Evaluation,
+}
+
+impl Evaluator<'_> {
+    pub fn run(mut self) -> Result<Verdict> {
+        let start = Instant::now();
+        let evaluation = self.evaluation;
+        let plan = CheckPlan::of(evaluation.depth);
         let mut evidence = Evidence {
             notes: self.checker.programs.notes.clone(),
             ..Evidence::default()
         };
-        self.setup.pins.extend(evaluation.pins.iter().cloned());
-        let found = self.hear(evaluation, &mut evidence);
-        if depth == Depth::Promotion {
-            self.checker.forget(seed);
+        self.checker
+            .config
+            .pins
+            .extend(evaluation.pins.iter().cloned());
+        let finding = self.evaluate(&plan, &mut evidence);
+        if plan.is_confirmation {
+            self.checker.forget(evaluation.seed);
         }
-        evidence.pins = self.setup.pins.of(&evaluation.candidate.digest());
-        let finding = Stop::split(found)?.unwrap_or_else(Finding::Rejected);
+        evidence.pins = self.checker.config.pins.of(&evaluation.candidate.digest());
         Ok(Verdict {
-            finding,
-            depth,
-            seed,
+            finding: finding.or_else(|error| error.into_rejection().map(Finding::Rejected))?,
+            depth: evaluation.depth,
+            seed: evaluation.seed,
             evidence,
             seconds: start.elapsed().as_secs_f64(),
         })
     }
 
-    /// Python is only loaded: its JIT builds during a call.
-    pub(super) fn build(&mut self, candidate: &Candidate) -> Judged<()> {
-        let testbed = Rc::clone(&self.checker.testbed);
-        self.builder.admit(&testbed.task, candidate)?;
-        let [program] = self
+    fn evaluate(&mut self, plan: &CheckPlan, evidence: &mut Evidence) -> JudgeResult<Finding> {
+        let evaluation = self.evaluation;
+        if let Some([best, _]) = &self.cache.opponents
+            && (plan.is_confirmation || best.program.id != evaluation.best.digest())
+        {
+            self.kill_opponents();
+        }
+        let task = &self.checker.testbed.task;
+        if plan.enforces_rules {
+            self.builder.admit(task, &evaluation.candidate)?;
+        }
+        let sources = [&evaluation.candidate, &evaluation.best];
+        let [candidate, best] = self
             .builder
-            .each([Plan::candidate(&testbed.task, candidate)]);
-        let program = program?;
-        program.bindings(&testbed.task, self.setup.sm_count)?;
-        if program.host() == Host::Python {
-            let _lock = lock::take(testbed.device.facts());
-            self.checker
-                .pool
-                .side(&program)?
-                .worker
-                .bind(testbed.representative().call(&program))?;
-        }
-        Ok(())
-    }
-
-    fn hear(&mut self, evaluation: &Evaluation, evidence: &mut Evidence) -> Judged<Finding> {
-        let (task, depth) = (Arc::clone(&self.checker.testbed.task), evaluation.depth);
-        let kept = self.opponents.take_if(|[side, _]| {
-            depth == Depth::Promotion || side.program.id != evaluation.best.digest()
-        });
-        kept.into_iter()
-            .flatten()
-            .for_each(|side| side.worker.dismiss());
-        if depth != Depth::Rival {
-            self.builder.admit(&task, &evaluation.candidate)?;
-        }
-        let [candidate, best] = self.builder.each(
-            [&evaluation.candidate, &evaluation.best].map(|kernel| Plan::candidate(&task, kernel)),
-        );
-        let (best, candidate) = (
-            best.map_err(|stop| stop.blaming("the kernel to beat"))?,
-            candidate?,
-        );
+            .build_each(sources.map(|source| BuildPlan::candidate(task, source)));
+        let best = best.map_err(|error| error.into_task_error("the kernel to beat"))?;
+        let candidate = candidate?;
 
         let _lock = lock::take(self.checker.testbed.device.facts());
-        self.coming = candidate.host();
-        let mut side = self.checker.pool.side(&candidate)?;
-        let heard = self.examine(&mut side, &best, evaluation, evidence);
-        match &heard {
-            Ok(Finding::Correct(comparison)) if evaluation.succeeds && comparison.is_win() => {
-                self.crown(side, evaluation.seed)?
-            }
-            Ok(Finding::Untimed) if evaluation.succeeds => self.crown(side, evaluation.seed)?,
-            _ => side.worker.dismiss(),
+        *self.next_worker = candidate.worker_kind();
+        let mut runner = self.checker.pool.runner(&candidate)?;
+        let finding = self.check_and_race(plan, &mut runner, &best, evidence);
+        if evaluation.succeeds && finding.as_ref().is_ok_and(replaces_the_best) {
+            self.make_opponent(runner)?;
+        } else {
+            runner.worker.kill_in_background();
         }
-        // After the race, which its workers would disturb.
-        let is_faster = matches!(&heard, Ok(Finding::Correct(comparison)) if comparison.ratio.speed == Speed::Faster);
-        if depth == Depth::Promotion && is_faster {
-            self.test_generality(&evaluation.candidate, &candidate, evaluation.seed, evidence);
+        // This comes after the race, which its workers would disturb.
+        if plan.is_confirmation && finding.as_ref().is_ok_and(is_faster) {
+            self.record_generality(&candidate, evidence);
         }
-        heard
+        finding
     }
 
-    /// Makes the winner's worker, whose JIT has built already, the one to beat, and builds its
-    /// control.
-    fn crown(&mut self, winner: Side, seed: u64) -> Result<()> {
-        self.opponents
-            .take()
-            .into_iter()
-            .flatten()
-            .for_each(|side| side.worker.dismiss());
-        let mut control = self.checker.pool.side(&winner.program)?;
-        self.checker.pool.prepare(&[self.coming])?;
-        let expected = self
-            .checker
-            .reference
-            .expected(&Rc::clone(self.checker.testbed.representative()), seed)?;
-        if Stop::split(self.checker.run(&mut control, &expected.inputs))?.is_ok() {
-            self.opponents = Some([winner, control]);
-        }
-        Ok(())
-    }
-
-    fn examine(
+    fn check_and_race(
         &mut self,
-        side: &mut Side,
+        plan: &CheckPlan,
+        runner: &mut KernelRunner,
         best: &Arc<Program>,
-        evaluation: &Evaluation,
         evidence: &mut Evidence,
-    ) -> Judged<Finding> {
-        let twin = self.twin(side, best, evaluation, evidence)?;
-        let is_raced = evaluation.timing != Timing::Never && twin.is_none();
-        let mut wanted = vec![
-            best.host();
-            if is_raced && self.opponents.is_none() {
-                2
-            } else {
-                0
-            }
-        ];
-        // The next candidate's worker starts while this one's JIT builds.
-        wanted.extend((self.coming == Host::Python && is_raced).then_some(Host::Python));
-        self.checker.pool.prepare(&wanted)?;
-
-        if evaluation.depth != Depth::Probe {
-            self.check(side, evaluation, evidence)?;
+    ) -> JudgeResult<Finding> {
+        let evaluation = self.evaluation;
+        let same_code = self.find_same_code(runner, best, evidence)?;
+        if same_code.is_none() && evaluation.timing != Timing::Never {
+            self.prestart_for_race(best)?;
         }
-        if !is_raced {
-            evidence.unchecked.extend(
-                twin.is_none()
-                    .then(|| "in timed calls: there were none".into()),
-            );
-            return Ok(twin.map_or(Finding::Untimed, Finding::Refactor));
-        }
-        let mut opponents = match self.opponents.take() {
-            Some(opponents) => opponents,
-            None => [self.checker.pool.side(best)?, self.checker.pool.side(best)?],
-        };
-        let compared = race::all(
-            &mut self.checker,
-            side,
-            &mut opponents,
-            evaluation,
+        let toolchain = &self.builder.toolchain;
+        check::carry_out(
+            plan,
+            self.checker,
+            runner,
+            &evaluation.candidate,
+            toolchain,
+            evaluation.seed,
             evidence,
-        );
-        // On a GPU a process may be a little slow for all its life, and would blur every later
-        // race.
-        let mut races = compared.iter().flat_map(|comparison| &comparison.workloads);
-        let is_unlucky = self.checker.testbed.task.target == Target::Cuda
-            && races.any(|raced| raced.race.samples.is_biased());
-        if is_unlucky || opponents.iter().any(|side| side.worker.is_spoilt()) {
-            opponents.into_iter().for_each(|side| side.worker.dismiss());
-        } else {
-            self.opponents = Some(opponents);
+        )?;
+
+        if let Some(original) = same_code {
+            return Ok(Finding::Refactor(original));
         }
-        compared.map(if evaluation.depth == Depth::Probe {
-            Finding::Probe
+        if evaluation.timing == Timing::Never {
+            evidence
+                .unchecked
+                .push("in timed calls: there were none".into());
+            return Ok(Finding::Untimed);
+        }
+        let comparison = self.race(plan, runner, best, evidence)?;
+        Ok(if plan.checks_outputs {
+            Finding::Correct(comparison)
         } else {
-            Finding::Correct
+            Finding::Probe(comparison)
         })
     }
 
-    /// The kernel whose code and launches the candidate has, if there is one.
-    fn twin(
-        &mut self,
-        side: &mut Side,
+    /// Records the digest of the candidate's code. Returns the kernel that has the same code and
+    /// launches, if there is one and the request lets that spare the race.
+    ///
+    /// This must come first, so that a Python worker answers before it has run any of the candidate.
+    fn find_same_code(
+        &self,
+        runner: &mut KernelRunner,
         best: &Program,
-        evaluation: &Evaluation,
         evidence: &mut Evidence,
-    ) -> Judged<Option<Twin>> {
-        // A Python worker is asked before it has run any of the candidate.
-        let (program, task) = (Arc::clone(&side.program), &self.checker.testbed.task);
-        let mut code_of = |program: &Program| side.worker.code_of(program, task);
-        evidence.code = code_of(&program)?;
-        let Some(code) = evidence
-            .code
-            .clone()
-            .filter(|_| evaluation.timing == Timing::UnlessRefactor)
-        else {
+    ) -> JudgeResult<Option<SameCodeAs>> {
+        let task = &self.checker.testbed.task;
+        evidence.code = runner.worker.code_of(&runner.program, task)?;
+        if evidence.code.is_none() || self.evaluation.timing != Timing::UnlessRefactor {
             return Ok(None);
-        };
-        if best.host() == program.host() && code_of(best)? == Some(code.clone()) {
-            return Ok(Some(Twin::Opponent));
         }
-        Ok(evaluation
-            .earlier
-            .iter()
-            .find(|(_, earlier)| *earlier == code)
-            .map(|(attempt, _)| Twin::Attempt(*attempt)))
+        if best.worker_kind() == runner.program.worker_kind()
+            && runner.worker.code_of(best, task)? == evidence.code
+        {
+            return Ok(Some(SameCodeAs::Opponent));
+        }
+        let mut earlier = self.evaluation.earlier.iter();
+        let same = earlier.find(|(_, code)| Some(code) == evidence.code.as_ref());
+        Ok(same.map(|(attempt, _)| SameCodeAs::Attempt(*attempt)))
     }
 
-    fn check(
-        &mut self,
-        side: &mut Side,
-        evaluation: &Evaluation,
-        evidence: &mut Evidence,
-    ) -> Judged<()> {
-        let (depth, seed, program) = (evaluation.depth, evaluation.seed, Arc::clone(&side.program));
-        let inspections = match depth {
-            Depth::Promotion => self.checker.start_inspections(
-                (&evaluation.candidate, &program),
-                &self.builder.toolchain,
-                &self.setup,
-                evidence,
-            )?,
-            _ => Vec::new(),
-        };
-        let mut hidden = self.checker.hidden_shapes(depth, seed, evidence)?;
-        for border in self.checker.testbed.task.borders(&program.branches) {
-            let name = border.name.clone();
-            match self.checker.reference.hidden_shape(border)? {
-                Ok(problem) => hidden.push(problem),
-                Err(why) => evidence
-                    .unchecked
-                    .push(format!("at the dispatcher's border {name}: {why}")),
-            }
+    /// Starts the opponents' workers, so that they are ready when the checks end.
+    fn prestart_for_race(&mut self, best: &Program) -> Result<()> {
+        let mut kinds = Vec::new();
+        if self.cache.opponents.is_none() {
+            kinds.extend([best.worker_kind(); 2]);
         }
-        for case in self.checker.cases(&hidden, depth, seed) {
-            self.checker.check_case(side, &case, depth, evidence)?;
+        // The next candidate's worker can start while this one's JIT builds.
+        if *self.next_worker == WorkerKind::Python {
+            kinds.push(WorkerKind::Python);
         }
-        if depth == Depth::Rival {
-            return Ok(());
-        }
-        self.checker
-            .check_conduct(side, &evaluation.candidate, depth, seed, evidence)?;
-        if depth == Depth::Verdict {
-            let sanitizer = if self.checker.testbed.task.target == Target::Cuda {
-                "with the sanitizer"
-            } else {
-                "for stray reads"
-            };
-            evidence.unchecked.push(format!(
-                "{sanitizer}, nor on the largest sizes: those come before a promotion"
-            ));
-            return Ok(());
-        }
-        // Small odd sizes are the quickest, and the likeliest to have a tail.
-        let passed = |problem: &&Rc<Problem>| {
-            evidence
-                .checks
-                .iter()
-                .any(|check| check.workload == problem.workload.name)
-        };
-        let smallest = self
-            .checker
-            .testbed
-            .problems
-            .iter()
-            .min_by_key(|problem| problem.layout.bytes());
-        let case = hidden
-            .first()
-            .filter(passed)
-            .or(smallest)
-            .map(|problem| TestCase::own(problem, seed));
-        if let Some(expected) = case
-            .map(|case| self.checker.usable(&case, evidence))
-            .transpose()?
-            .flatten()
-        {
-            for inspection in inspections {
-                self.checker.inspect(
-                    inspection,
-                    (&program, &expected.inputs),
-                    &self.setup,
-                    evidence,
-                )?;
-            }
-        }
-        self.checker
-            .probe_the_largest(side, &self.setup, seed, evidence)
+        self.checker.pool.prestart(&kinds)
     }
+
+    fn race(
+        &mut self,
+        plan: &CheckPlan,
+        runner: &mut KernelRunner,
+        best: &Arc<Program>,
+        evidence: &mut Evidence,
+    ) -> JudgeResult<Comparison> {
+        let pool = &mut self.checker.pool;
+        let opponents = match &mut self.cache.opponents {
+            Some(opponents) => opponents,
+            none => none.insert([pool.runner(best)?, pool.runner(best)?]),
+        };
+        let comparison = race::all(
+            self.checker,
+            runner,
+            opponents,
+            plan,
+            self.evaluation.seed,
+            evidence,
+        );
+        // On a GPU a process may be a little slow for all its life, and would blur every later race.
+        let mut workloads = comparison
+            .iter()
+            .flat_map(|comparison| &comparison.workloads);
+        let is_biased = self.checker.testbed.task.target == Target::Cuda
+            && workloads.any(|workload| workload.race.samples.is_biased());
+        if is_biased || opponents.iter().any(|opponent| opponent.worker.is_dead()) {
+            self.kill_opponents();
+        }
+        comparison
+    }
+
+    /// Keeps the winner's worker, whose JIT has built already, as the next kernel to beat. One call
+    /// makes its control's JIT build too.
+    fn make_opponent(&mut self, winner: KernelRunner) -> Result<()> {
+        self.kill_opponents();
+        let mut control = self.checker.pool.runner(&winner.program)?;
+        self.checker.pool.prestart(&[*self.next_worker])?;
+        let expected = self
+            .checker
+            .expected_on_representative(self.evaluation.seed)?;
+        if self
+            .checker
+            .call(&mut control, &expected.inputs)
+            .accepted()?
+            .is_some()
+        {
+            self.cache.opponents = Some([winner, control]);
+        }
+        Ok(())
+    }
+
+    fn kill_opponents(&mut self) {
+        for opponent in self.cache.opponents.take().into_iter().flatten() {
+            opponent.worker.kill_in_background();
+        }
+    }
+
+    fn record_generality(&mut self, program: &Arc<Program>, evidence: &mut Evidence) {
+        if !generality::could_replace_baseline(self.checker, &self.evaluation.candidate, program) {
+            return;
+        }
+        let cached = self.cache.generalities.entry(program.id.clone());
+        let generality =
+            cached.or_insert_with(|| generality::test(self.checker, program, self.evaluation.seed));
+        evidence.notes.extend(generality.advice());
+        if let Generality::Unknown(why) = generality {
+            evidence
+                .unchecked
+                .push(format!("at other sizes and scalars: {why}"));
+        }
+        evidence.generality = Some(generality.clone());
+    }
+}
+
+fn replaces_the_best(finding: &Finding) -> bool {
+    match finding {
+        Finding::Correct(comparison) => comparison.is_win(),
+        Finding::Untimed => true,
+        _ => false,
+    }
+}
+
+fn is_faster(finding: &Finding) -> bool {
+    matches!(finding, Finding::Correct(comparison) if comparison.ratio.speed == Speed::Faster)
 }

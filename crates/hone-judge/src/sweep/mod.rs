@@ -3,4 +3,4 @@
 mod halving;
 mod rung;
 
-pub use self::rung::{Sweep, SweepWorker, SweepWorker as Sieve};
+pub use self::rung::{Sweep, SweepWorker};

@@ -16,8 +16,8 @@ use crate::check::Checker;
 use crate::job::{SweepRequest, Trial};
 use crate::lock;
 use crate::pool::KernelRunner;
+use crate::problem::Problem;
 use crate::race::{BlockSize, BlockTimer};
-use crate::testbed::Problem;
 
 /// Runs one sweep request.
 pub struct Sweep<'a> {

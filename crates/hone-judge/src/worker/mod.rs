@@ -19,8 +19,5 @@ pub use self::crash::WorkerCrash;
 pub use self::fork_server::ForkServer;
 pub use self::instrumented::{Instrumentation, InstrumentedRun};
 pub use self::native::serve;
-pub use self::protocol::{Behavior, DescribeRequest, Description, ScriptFormat, ScriptRef};
+pub use self::protocol::{Behavior, DescribeRequest, ScriptFormat, ScriptRef};
 pub use self::start::{StartingWorker, script_worker};
-
-mod legacy;
-pub use self::legacy::*;

@@ -29,12 +29,12 @@ impl StartingWorker {
     }
 
     pub fn under(
-        tool: impl Into<Instrumentation>,
+        tool: &Instrumentation,
         kind: Host,
         slots: &Buffer,
         config: &WorkerConfig,
     ) -> Result<Self> {
-        Self::opening(spawn(&tool.into(), kind, slots.target(), config)?, slots)
+        Self::opening(spawn(tool, kind, slots.target(), config)?, slots)
     }
 
     /// Has a worker from [`script_worker`] open the device and map `slots`.

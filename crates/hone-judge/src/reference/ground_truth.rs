@@ -1,0 +1,206 @@
+//! Works out what is expected on each test case, and caches it.
+
+use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
+
+use hone_core::accuracy::{self, Criterion, TinyOutput};
+use hone_core::{DeviceFacts, Dtype, Error, Result};
+use hone_device::layout::Layout;
+
+use super::expected::{Expected, ExpectedOutput};
+use super::failure::{task_failure, unless_task_fails};
+use super::noise::{self, NoiseDraws};
+use super::runner::RunReference;
+use super::truth::{self, Truths};
+use super::{jumps, sensitivity, ties};
+use crate::inputs::{Inputs, TestCase, TieChoice, Tolerance};
+use crate::problem::Problem;
+
+/// What the reference makes of a test case.
+#[derive(Clone)]
+pub enum ReferenceAnswer {
+    Expected(Rc<Expected>),
+    /// The case's family does not apply to this task.
+    NotApplicable,
+    /// The task's code fails on the case, for this reason.
+    Failed(String),
+}
+
+pub struct GroundTruth<R> {
+    pub reference: R,
+    /// The most recently used is last.
+    cache: VecDeque<(TestCase, ReferenceAnswer)>,
+    max_cache_bytes: usize,
+    /// The RMS of each output of a problem, on the task's own inputs.
+    usual_rms: HashMap<Rc<Problem>, Vec<f64>>,
+    /// The number of terms in the longest sum found so far, by problem and output.
+    longest_sums: HashMap<(Rc<Problem>, usize), f64>,
+}
+
+impl<R: RunReference> GroundTruth<R> {
+    pub fn new(reference: R, device: &DeviceFacts) -> Self {
+        Self {
+            reference,
+            cache: VecDeque::new(),
+            max_cache_bytes: device.memory_bytes as usize / 4,
+            usual_rms: HashMap::new(),
+            longest_sums: HashMap::new(),
+        }
+    }
+
+    /// The task's code must not fail on a case that the task declares, so that is an error.
+    pub fn answer(&mut self, case: &TestCase) -> Result<ReferenceAnswer> {
+        let position = self.cache.iter().position(|(cached, _)| cached == case);
+        let answer = match position.and_then(|position| self.cache.remove(position)) {
+            Some((_, answer)) => answer,
+            None => match self.compute_case(case) {
+                Ok(answer) => answer,
+                Err(error) if case.is_declared() => return Err(error),
+                Err(error) => ReferenceAnswer::Failed(task_failure(error)?),
+            },
+        };
+        self.cache.push_back((case.clone(), answer.clone()));
+        Ok(answer)
+    }
+
+    /// What is expected on one of the task's own workloads, with its own values.
+    pub fn declared(&mut self, problem: &Rc<Problem>, seed: u64) -> Result<Rc<Expected>> {
+        match self.answer(&TestCase::own(problem, seed))? {
+            ReferenceAnswer::Expected(expected) => Ok(expected),
+            _ => unreachable!("a declared case gets an answer or an error"),
+        }
+    }
+
+    /// What is expected of a timed call whose slot was staged from `inputs` with the redraw
+    /// `seed`. It is not cached.
+    pub fn redrawn(&mut self, inputs: &Inputs, seed: u64) -> Result<Expected> {
+        self.make_room(&inputs.case);
+        let redrawn = Rc::new(inputs.redraw(seed)?);
+        self.compute(redrawn, NoiseDraws::default_for(&inputs.case))
+    }
+
+    /// `expected` with noise floors from several draws, if its own come from one.
+    ///
+    /// When the inputs have few distinct values, even a large output has few distinct errors, and
+    /// one draw may have been lucky.
+    pub fn with_several_draws(&mut self, expected: &Expected) -> Result<Option<Expected>> {
+        let inputs = &expected.inputs;
+        if NoiseDraws::default_for(&inputs.case) == NoiseDraws::Several {
+            return Ok(None);
+        }
+        self.make_room(&inputs.case);
+        unless_task_fails(self.compute(Rc::clone(inputs), NoiseDraws::Several))
+    }
+
+    /// What is expected on `inputs` if ties are broken by a kernel's `choices`. Outputs that follow
+    /// from its indices are then held to the same choices.
+    pub fn with_tie_choices(
+        &mut self,
+        inputs: &Inputs,
+        choices: Vec<TieChoice>,
+    ) -> Result<Option<Expected>> {
+        let steered = Rc::new(inputs.with_tie_choices(choices));
+        unless_task_fails(self.compute(steered, NoiseDraws::default_for(&inputs.case)))
+    }
+
+    /// How many terms the sums behind the `nth` output can have.
+    pub fn longest_sum(&mut self, expected: &Expected, nth: usize) -> Result<f64> {
+        let found = sensitivity::longest_sum(&mut self.reference, expected, nth)?;
+        // On some input families an element has no effect at all, so the longest so far is kept.
+        let problem = Rc::clone(&expected.inputs.case.problem);
+        let longest = self.longest_sums.entry((problem, nth)).or_default();
+        *longest = longest.max(found);
+        Ok(*longest)
+    }
+
+    /// Frees the answers for a seed that will not come again.
+    pub fn forget(&mut self, seed: u64) {
+        self.cache.retain(|(case, _)| case.seed != seed);
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        let bytes = self.cache.iter().map(|(_, answer)| match answer {
+            ReferenceAnswer::Expected(expected) => expected.bytes(),
+            _ => 0,
+        });
+        bytes.sum()
+    }
+
+    /// Evicts the least recently used answers until one for `case` fits.
+    fn make_room(&mut self, case: &TestCase) {
+        let needed = Layout::widened(&case.problem.workload, Dtype::Fp64).bytes();
+        while !self.cache.is_empty() && needed + self.cached_bytes() > self.max_cache_bytes {
+            self.cache.pop_front();
+        }
+    }
+
+    fn compute_case(&mut self, case: &TestCase) -> Result<ReferenceAnswer> {
+        self.make_room(case);
+        let Some(inputs) = self.reference.make_inputs(case)? else {
+            return Ok(ReferenceAnswer::NotApplicable);
+        };
+        let expected = self.compute(Rc::new(inputs), NoiseDraws::default_for(case))?;
+        Ok(ReferenceAnswer::Expected(Rc::new(expected)))
+    }
+
+    fn compute(&mut self, inputs: Rc<Inputs>, draws: NoiseDraws) -> Result<Expected> {
+        let case = &inputs.case;
+        let Truths {
+            mut outputs,
+            half_ulps,
+        } = truth::compute(&mut self.reference, &inputs)?;
+        if case.family.is_own() {
+            let rms = outputs.iter().map(|output| output.rms).collect();
+            self.usual_rms.insert(Rc::clone(&case.problem), rms);
+        }
+        // Extreme inputs have many ties.
+        if case.family.is_extreme() && outputs.iter().any(ExpectedOutput::has_too_many_indices) {
+            return Err(Error::input(
+                "an output has too many integers to tell their ties",
+            ));
+        }
+
+        let steered = ties::breaking_ties_as_truth(&mut self.reference, &inputs, &outputs)?;
+        noise::set_floors(
+            &mut self.reference,
+            &steered,
+            &mut outputs,
+            &half_ulps,
+            draws,
+        )?;
+        if let Tolerance::Gross(tiny) = case.family.tolerance {
+            self.raise_to_gross_floors(case, &mut outputs, tiny)?;
+        } else {
+            jumps::separate_from_noise(&mut self.reference, &steered, &mut outputs, &half_ulps)?;
+        }
+        noise::set_alternatives(&mut self.reference, &steered, &mut outputs)?;
+        for output in &mut outputs {
+            if output.criterion == Criterion::Codes {
+                output.noise_floors.allow_one_step(output.limit);
+            }
+        }
+        Ok(Expected { inputs, outputs })
+    }
+
+    fn raise_to_gross_floors(
+        &mut self,
+        case: &TestCase,
+        outputs: &mut [ExpectedOutput],
+        tiny: TinyOutput,
+    ) -> Result<()> {
+        if !self.usual_rms.contains_key(&case.problem) {
+            self.answer(&TestCase::own(&case.problem, case.seed))?;
+        }
+        let Some(usual_rms) = self.usual_rms.get(&case.problem) else {
+            return Ok(());
+        };
+        for (output, &usual_rms) in outputs.iter_mut().zip(usual_rms) {
+            if matches!(output.criterion, Criterion::Real | Criterion::Fp8) {
+                let noise = output.noise_floors.typical();
+                let floor = accuracy::gross_floor(output.rms, noise, usual_rms, tiny);
+                output.noise_floors.raise_to(floor);
+            }
+        }
+        Ok(())
+    }
+}

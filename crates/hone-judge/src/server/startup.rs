@@ -1,0 +1,121 @@
+//! Opens the device, builds the task's own code, and sets up a checker for it.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use hone_build::toolchain::{Compiler, Toolchain};
+use hone_build::{Builder, TaskPrograms, device_operations, stacks};
+use hone_core::{Environment, Result, Target, Task};
+use hone_device::{Device, cuda};
+use hone_sandbox::confine;
+
+use crate::check::Checker;
+use crate::job::Terms;
+use crate::python;
+use crate::testbed::{self, Testbed, TestbedUse};
+use crate::worker::{ForkServer, WorkerConfig};
+
+pub fn start(mut task: Task, terms: &Terms, scratch: &Path) -> Result<(Checker, Builder)> {
+    let toolchain = Arc::new(Toolchain::new(terms.python.clone()));
+    stacks::equip_all(&toolchain, &mut task, terms.stack)?;
+    let context = match task.target {
+        Target::Cuda => Some(cuda::Context::open()?),
+        Target::Cpu => None,
+    };
+    let facts = match &context {
+        Some(context) => context.facts().clone(),
+        None => hone_device::cpu_facts(),
+    };
+    let config = WorkerConfig {
+        scratch: scratch.into(),
+        python: Arc::new(ForkServer::new(
+            Arc::clone(&toolchain),
+            task.target,
+            scratch,
+        )),
+        readable: readable_folders(&task, &toolchain),
+        limits: terms.limits,
+        sm_count: facts.sm_count,
+        pins: Default::default(),
+    };
+    let script_worker = python::describe(&mut task, &config)?;
+    testbed::require_memory(&task, &facts)?;
+
+    let builder = Builder::new(&task, toolchain, &facts.architecture, terms.limits, scratch)?;
+    let (device, programs) = build_and_load(&task, &builder, context)?;
+    let usage = if terms.no_race {
+        TestbedUse::Checking
+    } else {
+        TestbedUse::CheckingAndTiming
+    };
+    let testbed = Testbed::new(Arc::new(task), Rc::new(device), usage)?;
+    let mut checker = Checker::new(testbed, programs, config)?;
+    if let Some(worker) = script_worker {
+        checker.truth.reference.adopt(worker)?;
+    }
+    Ok((checker, builder))
+}
+
+/// The folders with the libraries that a kernel may load.
+fn readable_folders(task: &Task, toolchain: &Toolchain) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for compiler in [Compiler::C, Compiler::Cpp] {
+        if let Ok(tool) = toolchain.find(compiler) {
+            folders.extend(tool.folders());
+        }
+    }
+    folders.extend_from_slice(&task.include);
+    if task.target == Target::Cuda {
+        folders.extend(toolchain.cuda_library_folders());
+    }
+    folders
+}
+
+/// Builds the task's own code. On a GPU, the server's own kernels are built meanwhile, and loaded.
+fn build_and_load(
+    task: &Task,
+    builder: &Builder,
+    context: Option<cuda::Context>,
+) -> Result<(Device, TaskPrograms)> {
+    let Some(context) = context else {
+        return Ok((Device::cpu(), TaskPrograms::build(task, builder)?));
+    };
+    let (operations, programs) = std::thread::scope(|scope| {
+        let programs = scope.spawn(|| TaskPrograms::build(task, builder));
+        let operations = device_operations(builder);
+        (
+            operations,
+            programs.join().expect("building does not panic"),
+        )
+    });
+    let operations = operations?;
+    let device = Device::cuda(context, &operations)?;
+    let mut programs = programs?;
+    programs.operations = Some(operations.into());
+    Ok((device, programs))
+}
+
+/// The device, and the versions of all that can change a result.
+pub fn environment(checker: &Checker, toolchain: &Toolchain) -> Environment {
+    let mut device = checker.testbed.device.facts().clone();
+    let compilers: &[_] = match device.target {
+        Target::Cpu => &[Compiler::C, Compiler::Cpp],
+        Target::Cuda => &[Compiler::Nvrtc, Compiler::Nvcc, Compiler::Cpp],
+    };
+    let mut versions = toolchain.versions(compilers);
+    versions.extend(checker.config.python.versions());
+    versions.insert("hone".into(), env!("CARGO_PKG_VERSION").into());
+    let system = rustix::system::uname();
+    versions.insert("linux".into(), system.release().to_string_lossy().into());
+    if let Some(driver) = &mut device.driver
+        && let Some(release) = cuda::driver_release()
+    {
+        *driver = format!("{release} ({driver})");
+    }
+    Environment {
+        device,
+        versions,
+        unprotected: confine::unprotected(),
+    }
+}
