@@ -4,7 +4,7 @@
 use hone_core::comparison::Comparison;
 use hone_core::verdict::{Failure, Verdict};
 use hone_core::{Error, Result, text};
-use hone_ledger::{Ending, Purpose};
+use hone_ledger::{AttemptStatus, Ending, Purpose};
 
 use crate::{Event, Session, Summary, headroom, research};
 
@@ -110,7 +110,7 @@ async fn measure_result(session: &Session<'_>, has_run_its_course: bool) -> Resu
             break;
         };
         session.note(format!("the best kernel is withdrawn: {why}"));
-        session.run.withdraw_best(&verdict, &why)?;
+        session.run.withdraw_best(verdict, &why)?;
         session.check_out(&session.leader()?.candidate)?;
         session.settle_pending().await?;
     }
@@ -129,11 +129,11 @@ async fn measure_result(session: &Session<'_>, has_run_its_course: bool) -> Resu
 }
 
 /// If the best failed its last race, its verdict from now on, and why.
-fn grounds_to_withdraw(session: &Session) -> Result<Option<(String, String)>> {
+fn grounds_to_withdraw(session: &Session) -> Result<Option<(AttemptStatus, String)>> {
     if let Some(race) = session.last_race_if_too_slow()? {
         let workloads = race.slower_names().unwrap_or_default();
         return Ok(Some((
-            "correct".into(),
+            AttemptStatus::Correct,
             format!("slower than the baseline on {workloads}"),
         )));
     }
@@ -152,7 +152,7 @@ fn grounds_to_withdraw(session: &Session) -> Result<Option<(String, String)>> {
     Ok(ledger
         .current_verdict(best, Purpose::Final)?
         .filter(is_fault)
-        .map(|last| (last.word(), last.reason())))
+        .map(|last| (AttemptStatus::of(&last), last.reason())))
 }
 
 /// The ending of a run whose job has found no machine. Any other error stays one.

@@ -173,7 +173,7 @@ impl Session<'_> {
             .iter()
             .map(|trial| (&trial.setting, trial.blocks, &trial.outcome));
         self.run
-            .add_trials((round, self.environment_row(&site)?), kernel, rows)?;
+            .add_trials(round, self.environment_row(&site)?, kernel, rows)?;
         Ok(trials)
     }
 
@@ -247,7 +247,7 @@ impl Session<'_> {
             report.as_ref().map(|report| &*report.0),
         );
         self.run
-            .add_profile(&candidate.digest(), taken, profile, report)
+            .add_profile(&candidate.digest(), taken.0, taken.1, profile, report)
             .map(Ok)
     }
 }

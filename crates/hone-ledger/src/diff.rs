@@ -7,40 +7,32 @@ use hone_core::{Context, Files, Result};
 /// A unified diff of each file that differs.
 pub fn of(before: &Files, after: &Files) -> Result<String> {
     let paths = BTreeSet::from_iter(before.keys().chain(after.keys()));
-    let of_file = |path: &String| {
-        let ([old, new], name) = (
-            [before, after].map(|files| files.get(path).map_or("", String::as_str)),
-            Some(path.as_ref()),
-        );
-        let patch = git2::Patch::from_buffers(old.as_bytes(), name, new.as_bytes(), name, None)?
-            .to_buf()?;
-        let patch = String::from_utf8_lossy(&patch).into_owned();
-        // libgit2 takes it for an empty file that has grown, which `git apply` would look for.
-        Ok(
-            match patch
-                .split_once("\n@@")
-                .filter(|_| !before.contains_key(path))
-            {
-                Some((_, hunk)) => {
-                    format!(
-                        "diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ \
-                         b/{path}\n@@{hunk}"
-                    )
-                }
-                None => patch,
-            },
-        )
-    };
     paths
         .into_iter()
-        .map(of_file)
+        .map(|path| of_file(path, before.get(path), after.get(path)))
         .collect::<Result<String, git2::Error>>()
         .doing("comparing two versions")
 }
 
-/// `edited`, whose lines end in `\n`, as a new version of `saved`. A line that both have keeps its
-/// bytes, and a new one ends as the line before it does. A byte-order mark stays, and so does the
-/// lack of a last line ending.
+fn of_file(path: &str, old: Option<&String>, new: Option<&String>) -> Result<String, git2::Error> {
+    let [old_bytes, new_bytes] = [old, new].map(|text| text.map_or(&[][..], String::as_bytes));
+    let name = Some(path.as_ref());
+    let patch = git2::Patch::from_buffers(old_bytes, name, new_bytes, name, None)?.to_buf()?;
+    let patch = String::from_utf8_lossy(&patch).into_owned();
+    // libgit2 shows a new file as an empty one that has grown, which `git apply` would look for.
+    if old.is_none()
+        && let Some((_, hunk)) = patch.split_once("\n@@")
+    {
+        let heading = format!("diff --git a/{path} b/{path}\nnew file mode 100644");
+        return Ok(format!("{heading}\n--- /dev/null\n+++ b/{path}\n@@{hunk}"));
+    }
+    Ok(patch)
+}
+
+/// Gives `edited`, whose lines end in `\n`, the line endings of the file `saved`.
+///
+/// A line that both have keeps its bytes, and a new one ends as the line before it does. A
+/// byte-order mark stays, and so does the lack of a last line ending.
 pub fn as_saved(saved: &str, edited: &str) -> Result<String> {
     let body = saved.trim_start_matches('\u{feff}');
     let old = lines_and_endings(body);

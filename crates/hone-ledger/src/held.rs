@@ -1,5 +1,5 @@
-//! Kernels that were handed in, and are no attempts yet, because the sweep of their knobs waits for
-//! a bundle.
+//! Kernels that have been submitted but are not attempts yet, because the sweep of their knobs
+//! waits for a bundle.
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -7,21 +7,22 @@ use std::path::PathBuf;
 use hone_core::{Candidate, Context, Result, files};
 use serde::{Deserialize, Serialize};
 
-use crate::Run;
-use crate::run::json;
+use crate::database::to_json;
+use crate::run::Run;
 
 #[derive(Serialize, Deserialize)]
 pub struct Held {
     pub candidate: Candidate,
     pub hypothesis: String,
     pub round: u32,
-    /// The keys of the sources that its idea came from, and of those whose code it has.
+    /// The keys of the sources that its idea came from.
     pub sources: String,
+    /// The keys of the sources whose code it has.
     pub copied: String,
 }
 
 impl Run {
-    /// In the order in which they were handed in.
+    /// In the order in which they were submitted.
     pub fn held(&self) -> Result<Vec<Held>> {
         match fs_err::read(self.held_file()) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
@@ -36,13 +37,13 @@ impl Run {
         if held.iter().all(|old| old.candidate != new.candidate) {
             held.push(new);
         }
-        files::write_whole(&self.held_file(), json(&held)?)
+        files::write_whole(&self.held_file(), to_json(&held)?)
     }
 
     pub fn release(&self, candidate: &Candidate) -> Result<()> {
         let mut held = self.held()?;
         held.retain(|it| it.candidate != *candidate);
-        files::write_whole(&self.held_file(), json(&held)?)
+        files::write_whole(&self.held_file(), to_json(&held)?)
     }
 
     fn held_file(&self) -> PathBuf {

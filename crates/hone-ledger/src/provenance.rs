@@ -6,8 +6,8 @@ use hone_core::{Result, licence, text};
 use serde::Serialize;
 
 use crate::ledger::Ledger;
-use crate::records::Attempt;
-use crate::sources::{Idea, Source};
+use crate::tables::attempts::Attempt;
+use crate::tables::sources::{Idea, Source};
 
 /// A source, with the attempts that cited it.
 #[derive(Serialize)]

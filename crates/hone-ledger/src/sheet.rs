@@ -10,15 +10,15 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Cell, Rows};
+use crate::review::sql::{Cell, Rows};
 
-const ROWS_TO_A_THREAD: usize = 1024;
+const ROWS_PER_THREAD: usize = 1024;
 
 /// A column for each field of the rows' JSON. An interval becomes two, and anything else that is
 /// nested stays JSON.
 pub fn of(rows: &[impl Serialize + Sync]) -> Result<String> {
     let parts = rows
-        .par_chunks(ROWS_TO_A_THREAD)
+        .par_chunks(ROWS_PER_THREAD)
         .enumerate()
         .map(|(place, rows)| lines(rows, place == 0));
     Ok(parts
@@ -27,10 +27,10 @@ pub fn of(rows: &[impl Serialize + Sync]) -> Result<String> {
         .concat())
 }
 
-/// A query's columns are the user's own, whatever their names.
+/// Writes a query's columns as they are: one named `interval` is not split.
 pub fn write_query(rows: &Rows, out: impl Write) -> std::io::Result<()> {
     let mut writer = csv::Writer::from_writer(out);
-    // The kind of an error of `out`'s tells a closed pipe from a full disk.
+    // The I/O error's kind tells a closed pipe from a full disk.
     let unwrapped = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => std::io::Error::other(format!("{other:?}")),
@@ -38,11 +38,15 @@ pub fn write_query(rows: &Rows, out: impl Write) -> std::io::Result<()> {
     for (place, row) in rows.iter().enumerate() {
         if place == 0 {
             writer
-                .write_record(rows.names.iter().map(|name| inert(name).into_owned()))
+                .write_record(
+                    rows.names
+                        .iter()
+                        .map(|name| escape_formulas(name).into_owned()),
+                )
                 .map_err(unwrapped)?;
         }
         let field = |cell: &Cell| match cell {
-            Cell::Text(text) => inert(text).into_owned(),
+            Cell::Text(text) => escape_formulas(text).into_owned(),
             other => other.text().into_owned(),
         };
         writer
@@ -56,20 +60,25 @@ fn lines(
     rows: &[impl Serialize],
     mut needs_header: bool,
 ) -> Result<String, Box<dyn Error + Send + Sync>> {
-    let (mut writer, mut json) = (csv::Writer::from_writer(Vec::new()), Vec::new());
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let mut json = Vec::new();
     for row in rows {
         json.clear();
         serde_json::to_writer(&mut json, row)?;
         let cells =
             serde_json::Deserializer::from_str(str::from_utf8(&json)?).deserialize_map(Cells)?;
         if std::mem::take(&mut needs_header) {
-            writer.write_record(cells.iter().map(|(name, _)| inert(name).into_owned()))?;
+            writer.write_record(
+                cells
+                    .iter()
+                    .map(|(name, _)| escape_formulas(name).into_owned()),
+            )?;
         }
         for (_, value) in cells {
             match value.get() {
                 "null" => writer.write_field("")?,
                 text if text.starts_with('"') => {
-                    writer.write_field(&*inert(&serde_json::from_str::<Text>(text)?.0))?
+                    writer.write_field(&*escape_formulas(&serde_json::from_str::<Text>(text)?.0))?
                 }
                 other => writer.write_field(other)?,
             }
@@ -111,7 +120,7 @@ impl<'a> Visitor<'a> for Cells {
 
 /// A spreadsheet runs a cell that begins like a formula. In some countries a semicolon begins a
 /// cell too.
-fn inert(text: &str) -> Cow<'_, str> {
+fn escape_formulas(text: &str) -> Cow<'_, str> {
     let is_formula = |part: &str| {
         part.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"')
             .starts_with(['=', '+', '-', '@'])

@@ -163,10 +163,8 @@ pub async fn round(
 /// for twice.
 fn recorded(session: &Session, round: &Round) -> Result<VecDeque<(Vec<Value>, Reply)>> {
     let calls = session.run.ledger().calls(Some(round.number))?.into_iter();
-    let answered = calls.filter(|call| {
-        call.purpose == CallPurpose::Proposal.to_string()
-            && call.state == CallState::Answered.to_string()
-    });
+    let answered = calls
+        .filter(|call| call.purpose == CallPurpose::Proposal && call.state == CallState::Answered);
     Ok(answered
         .map_while(|call| {
             serde_json::from_value(call.sent)

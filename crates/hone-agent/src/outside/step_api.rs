@@ -131,7 +131,7 @@ impl<'a> StepApi<'a> {
             if twins.iter().all(|twin| twin.attempt != attempt.attempt) {
                 continue;
             }
-            if attempt.verdict == "pending" {
+            if attempt.is_pending() {
                 return Err(bundle::waiting());
             }
             return Workbench::new(session, round)?

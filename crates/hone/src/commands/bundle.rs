@@ -1,6 +1,9 @@
-use std::path::PathBuf;
+//! `hone bundle`.
+
+use std::path::{Path, PathBuf};
 
 use hone_core::{Error, Result, text};
+use hone_remote::Placement;
 use hone_remote::bundle::{self, Tally};
 
 use super::Status;
@@ -44,69 +47,56 @@ enum Step {
     },
 }
 
-pub async fn execute(Args { step }: &Args, globals: &Globals) -> Result<Status> {
+pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let outboxes = globals.home()?.outboxes();
-    let (tally, did, next) = match step {
-        Step::Write { file } => (
-            bundle::write(&outboxes, file)?,
-            "Wrote",
-            format!("on the machine, `hone bundle run {}`", output::typed(file)),
-        ),
-        Step::Run {
-            file,
-            output: results,
-        } => {
-            // The setting that sends jobs into bundles may well have been copied along.
-            let placement = Some(globals.place.placement()?)
-                .filter(|placement| !placement.is_bundle())
-                .unwrap_or_default();
-            let tally = bundle::run(
-                file,
-                results,
-                &placement,
-                globals.python.clone(),
-                progress::aside,
-            )
-            .await?;
-            (
-                tally,
-                "Did",
-                format!(
-                    "back at home, `hone bundle read {}`",
-                    output::typed(results)
-                ),
-            )
+    match &args.step {
+        Step::Write { file } => {
+            let report = bundle::write(&outboxes, file)?;
+            let next = format!("on the machine, `hone bundle run {}`", output::typed(file));
+            print(globals, &report, "Wrote", &next)?;
+            Ok(Status::Done)
         }
-        Step::Read { file } => (
-            bundle::read(&outboxes, file)?,
-            "Read the results of",
-            "give the command that was waiting again; for a run, `hone resume` shows the verdicts \
-             too"
-            .into(),
-        ),
-    };
-    let Tally {
-        owners,
-        jobs,
-        left_out,
-    } = &tally;
-    output::result(globals, &tally, || match owners.is_empty() {
-        true => output::notes(left_out),
-        false => format!(
-            "{}{did} {} for {}.\nNext: {next}",
-            output::notes(left_out),
-            text::count(*jobs, "job"),
-            owners.join(", ")
-        ),
-    })?;
-    Ok(match (step, left_out.len()) {
-        (Step::Run { .. }, count @ 1..) => Status::Failed(
-            Error::machine(format!(
-                "this machine failed {}",
-                text::count(count, "time")
-            ))
-            .hint("run `hone doctor`; what was done is in the results"),
-        ),
-        _ => Status::Done,
+        Step::Run { file, output } => run(file, output, globals).await,
+        Step::Read { file } => {
+            let report = bundle::read(&outboxes, file)?;
+            let next = "give the command that was waiting again; for a run, `hone resume` shows \
+                        the verdicts too";
+            print(globals, &report, "Read the results of", next)?;
+            Ok(Status::Done)
+        }
+    }
+}
+
+async fn run(jobs: &Path, results: &Path, globals: &Globals) -> Result<Status> {
+    let mut placement = globals.place.placement()?;
+    // The setting that sends jobs into bundles may well have been copied to this machine too.
+    if placement.is_bundle() {
+        placement = Placement::default();
+    }
+    let python = globals.python.clone();
+    let report = bundle::run(jobs, results, &placement, python, progress::aside).await?;
+    let next = format!(
+        "back at home, `hone bundle read {}`",
+        output::typed(results)
+    );
+    print(globals, &report, "Did", &next)?;
+    if report.left_out.is_empty() {
+        return Ok(Status::Done);
+    }
+    let times = text::count(report.left_out.len(), "time");
+    let error = Error::machine(format!("this machine failed {times}"))
+        .hint("run `hone doctor`; what was done is in the results");
+    Ok(Status::Failed(error))
+}
+
+fn print(globals: &Globals, report: &Tally, verb: &str, next: &str) -> Result<()> {
+    output::result(globals, report, || {
+        let notes = output::notes(&report.left_out);
+        if report.owners.is_empty() {
+            return notes;
+        }
+        let jobs = text::count(report.jobs, "job");
+        let owners = report.owners.join(", ");
+        format!("{notes}{verb} {jobs} for {owners}.\nNext: {next}")
     })
 }

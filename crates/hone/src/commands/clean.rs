@@ -1,8 +1,10 @@
-use std::path::{Path, PathBuf};
+//! `hone clean`.
+
+use std::path::Path;
 use std::time::Duration;
 
 use hone_core::{Error, Result, text};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Status;
 use crate::options::{self, Globals};
@@ -30,65 +32,66 @@ pub struct Args {
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let cache = hone_core::folders::cache()
         .ok_or_else(|| Error::input("there is no cache").hint("set HONE_CACHE"))?;
-    let is_old = |path: &PathBuf| {
-        let age = path
-            .symlink_metadata()
-            .ok()
-            .and_then(|it| it.modified().ok()?.elapsed().ok())
-            .unwrap_or_default();
-        args.older_than.is_none_or(|least| age > least)
-    };
     let mut freed = Vec::new();
     for name in CACHES {
-        let mut bytes = 0;
-        for path in inside(&cache.join(name))
-            .filter(|path| is_ours(path))
-            .filter(is_old)
-        {
-            bytes += size(&path);
-            if !args.dry_run {
-                let removed =
-                    std::fs::remove_file(&path).or_else(|_| std::fs::remove_dir_all(&path));
-                removed.map_err(|error| {
-                    Error::machine(error)
-                        .at(path.display())
-                        .hint("check its permissions")
-                })?;
-            }
-        }
-        freed.push((name, bytes));
+        freed.push((name, free(&cache.join(name), args)?));
     }
-    let bytes: u64 = freed.iter().map(|(_, bytes)| bytes).sum();
-    let document = json!({ "cache": cache, "bytes": bytes, "dry_run": args.dry_run, "each": serde_json::Value::from_iter(freed.clone()) });
+    let total: u64 = freed.iter().map(|(_, bytes)| bytes).sum();
+    let document = json!({
+        "cache": cache,
+        "bytes": total,
+        "dry_run": args.dry_run,
+        "each": Value::from_iter(freed.clone()),
+    });
     output::result(globals, &document, || {
-        let each = output::fields(
-            freed
-                .iter()
-                .filter(|(_, bytes)| *bytes > 0)
-                .map(|(name, bytes)| (*name, text::size(*bytes))),
-        );
-        format!(
-            "{each}{} {} in {}.",
-            if args.dry_run { "Would free" } else { "Freed" },
-            text::size(bytes),
-            cache.display()
-        )
+        freed.retain(|(_, bytes)| *bytes > 0);
+        let each = output::fields(freed.iter().map(|&(name, bytes)| (name, text::size(bytes))));
+        let verb = if args.dry_run { "Would free" } else { "Freed" };
+        format!("{each}{verb} {} in {}.", text::size(total), cache.display())
     })?;
     Ok(Status::Done)
 }
 
-/// Each of ours is named by a digest, or is a temporary file that was never finished.
+/// Frees one of the cache's folders, and returns how many bytes went, or would have.
+fn free(folder: &Path, args: &Args) -> Result<u64> {
+    let Ok(entries) = std::fs::read_dir(folder) else {
+        return Ok(0);
+    };
+    let mut bytes = 0;
+    for entry in entries.flatten() {
+        let path = entry.path();
+        let is_too_new = args.older_than.is_some_and(|min| age(&path) <= min);
+        if !is_ours(&path) || is_too_new {
+            continue;
+        }
+        bytes += size(&path);
+        if !args.dry_run {
+            remove(&path)?;
+        }
+    }
+    Ok(bytes)
+}
+
+fn remove(path: &Path) -> Result<()> {
+    let removed = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path));
+    removed.map_err(|error| {
+        Error::machine(error)
+            .at(path.display())
+            .hint("check its permissions")
+    })
+}
+
+/// It is zero if it cannot be told.
+fn age(path: &Path) -> Duration {
+    let modified = path.symlink_metadata().and_then(|file| file.modified());
+    let age = modified.ok().and_then(|time| time.elapsed().ok());
+    age.unwrap_or_default()
+}
+
+/// Every entry that hone writes is named by a digest, or is a temporary file that was never finished.
 fn is_ours(path: &Path) -> bool {
     let stem = path.file_stem().unwrap_or_default().as_encoded_bytes();
     stem.starts_with(b".tmp") || (stem.len() == 32 && stem.iter().all(u8::is_ascii_hexdigit))
-}
-
-fn inside(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
 }
 
 fn size(path: &Path) -> u64 {

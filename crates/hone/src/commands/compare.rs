@@ -87,7 +87,7 @@ fn latest_with_rivals(home: &Home) -> Result<Vec<Ledger>> {
     for ledger in ledgers {
         let record = ledger.record()?;
         if record.optimizations > 0 && !ledger.task()?.rivals.is_empty() {
-            by_task.insert((record.task, record.target), ledger);
+            by_task.insert((record.task, record.target.to_string()), ledger);
         }
     }
     if by_task.is_empty() {

@@ -1,7 +1,7 @@
 //! `hone report`: one HTML file, which holds its data as JSON and draws it with the scripts in
 //! `report/`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hone_agent::Summary;
 use hone_agent::run_context::{Archive, RunContext};
@@ -17,12 +17,14 @@ use crate::options::Globals;
 use crate::output;
 
 const START: &str = "<!doctype html>\n<!-- Written by hone report. -->\n";
-/// The latest so many attempts have their diffs and samples, as the promoted ones do.
+/// This many of the latest attempts have their diffs and samples shown, as all promoted ones do.
 const MAX_DETAILED: usize = 5000;
-/// Shared among their diffs.
+/// Their diffs share this many characters.
 const DIFF_CHARACTERS: usize = 8 << 20;
 const MAX_SAMPLED_WORKLOADS: usize = 6;
 const MAX_SAMPLES: usize = 40;
+/// A report is passed around, so it leaves out the summary's paths on its author's machine.
+const PRIVATE_FIELDS: [&str; 4] = ["repo", "ledger", "plan", "settings_files"];
 
 /// Write a run's report, or an overview of all runs, as one HTML file
 #[derive(clap::Args)]
@@ -35,166 +37,180 @@ pub struct Args {
     output: PathBuf,
 }
 
-pub fn execute(Args { run, output: file }: &Args, globals: &Globals) -> Result<Status> {
+pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let home = globals.home()?;
-    let data = match run {
-        Some(run) => of_run(&home, &home.ledger(run)?)?,
-        None => {
-            json!({ "runs": Value::from_iter(super::ledger::summaries(&home)?.iter().map(shareable)) })
-        }
+    let data = match &args.run {
+        Some(run) => run_data(&home, &home.ledger(run)?)?,
+        None => overview_data(&home)?,
     };
+    let file = &args.output;
+    write(file, &page(&data))?;
+    let document = json!({ "file": file.display().to_string() });
+    output::result(globals, &document, || {
+        format!("wrote {}", output::typed(file))
+    })?;
+    Ok(Status::Done)
+}
+
+/// An existing file is replaced only if it is empty, or a report.
+fn write(file: &Path, page: &str) -> Result<()> {
     let refuse = |why: String| {
         Error::input(why)
             .at(file.display())
             .hint("name another file with `-o`")
     };
-    if file.is_file()
-        && std::fs::read(file)
-            .is_ok_and(|old| !old.is_empty() && !old.starts_with(START.as_bytes()))
-    {
+    let is_other_content = |old: Vec<u8>| !old.is_empty() && !old.starts_with(START.as_bytes());
+    if file.is_file() && std::fs::read(file).is_ok_and(is_other_content) {
         return Err(refuse("it is no report, and would be lost".into()));
     }
-    std::fs::write(file, page(&data)).map_err(|error| refuse(error.to_string()))?;
-    output::result(
-        globals,
-        &json!({ "file": file.display().to_string() }),
-        || format!("wrote {}", output::typed(file)),
-    )?;
-    Ok(Status::Done)
+    std::fs::write(file, page).map_err(|error| refuse(error.to_string()))
 }
 
 fn page(data: &Value) -> String {
-    let scripts = [
+    let scripts = concat!(
         include_str!("../../report/elements.js"),
         include_str!("../../report/charts.js"),
         include_str!("../../report/attempts.js"),
         include_str!("../../report/page.js"),
-    ];
+    );
+    let style = include_str!("../../report/style.css");
+    let policy = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
     // With no `<` in it, nothing in the data can end its element.
     let data = text::printable_json(&data.to_string()).replace('<', "\\u003c");
     format!(
-        "{START}<html lang=\"en\">\n<meta charset=\"utf-8\">\n<meta name=\"viewport\" \
-         content=\"width=device-width, initial-scale=1\">\n<meta \
-         http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src \
-         'unsafe-inline'; script-src \
-         'unsafe-inline'\">\n<title>hone</title>\n<style>\n{}</style>\n<main><noscript>This \
-         report needs JavaScript.</noscript></main>\n<script type=\"application/json\" \
-         id=\"data\">{data}</script>\n<script>\n\"use strict\";\n{}</script>\n</html>\n",
-        include_str!("../../report/style.css"),
-        scripts.concat()
+        r#"{START}<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<title>hone</title>
+<style>
+{style}</style>
+<main><noscript>This report needs JavaScript.</noscript></main>
+<script type="application/json" id="data">{data}</script>
+<script>
+"use strict";
+{scripts}</script>
+</html>
+"#
     )
 }
 
-/// A report is passed around, so it names no folder of its author's.
 fn shareable(summary: &Summary) -> Value {
     let mut summary = json!(summary);
-    summary.as_object_mut().into_iter().for_each(|fields| {
-        fields.retain(|name, _| {
-            !["repo", "ledger", "plan", "settings_files"].contains(&name.as_str())
-        })
-    });
+    if let Some(fields) = summary.as_object_mut() {
+        fields.retain(|name, _| !PRIVATE_FIELDS.contains(&name.as_str()));
+    }
     summary
 }
 
-fn of_run(home: &Home, ledger: &Ledger) -> Result<Value> {
-    let (summary, task, archive, attempts) = (
-        Summary::of(home, ledger)?,
-        ledger.task()?,
-        Archive::open(home, ledger)?,
-        ledger.attempts()?,
-    );
-    let best = summary.best.as_ref().and_then(|best| best.attempt);
-    let last = best
-        .map(|best| ledger.current_verdict(best, Purpose::Final))
-        .transpose()?
-        .flatten();
-    // Until the run has ended, the race that promoted the best stands in.
-    let latest = last.map_or_else(
-        || {
-            best.map(|best| ledger.verdict(best, Purpose::Promotion))
-                .transpose()
-                .map(Option::flatten)
-        },
-        |last| Ok(Some(last)),
-    )?;
-    let raced = |place: usize| latest.as_ref()?.comparison()?.workloads.get(place);
-    let workload = |(place, workload): (usize, &hone_core::task::Workload)| {
-        json!({
+fn overview_data(home: &Home) -> Result<Value> {
+    let summaries = super::ledger::summaries(home)?;
+    Ok(json!({ "runs": Value::from_iter(summaries.iter().map(shareable)) }))
+}
+
+fn run_data(home: &Home, ledger: &Ledger) -> Result<Value> {
+    let summary = Summary::of(home, ledger)?;
+    let task = ledger.task()?;
+    let verdict = verdict_on_best(ledger, &summary)?;
+    let comparison = verdict.as_ref().and_then(Verdict::comparison);
+    let mut workloads = Vec::new();
+    for (index, workload) in task.workloads.iter().enumerate() {
+        let result = comparison.and_then(|comparison| comparison.workloads.get(index));
+        // Only a run's final race is against the baseline, and only then is there an interval.
+        let against_baseline = result.filter(|_| summary.interval.is_some());
+        workloads.push(json!({
             "bytes": workload.traffic(),
             "flops": workload.flops,
             "weight": workload.weight,
-            "seconds": raced(place).map(|raced| raced.candidate_seconds),
-            "raced_baseline": raced(place).map(|raced| raced.best_seconds).filter(|_| summary.interval.is_some()),
-            "ratio": raced(place).map(|raced| raced.ratio).filter(|_| summary.interval.is_some()),
-        })
-    };
-    let (first_detailed, room) = (
-        attempts.len().saturating_sub(MAX_DETAILED),
-        DIFF_CHARACTERS / attempts.len().clamp(1, MAX_DETAILED),
-    );
-    let mut rows = Vec::new();
-    for (place, attempt) in attempts.into_iter().enumerate() {
-        let mut row = json!(attempt);
-        row["parent"] = archive.parent_of(&attempt).into();
-        if place >= first_detailed || attempt.promoted {
-            let room = if attempt.promoted {
-                room.max(DIFF_CHARACTERS / 100)
-            } else {
-                room
-            };
-            row["detail"] = detail(&archive.run_context(attempt)?, room);
-        }
-        rows.push(row);
+            "seconds": result.map(|result| result.candidate_seconds),
+            "raced_baseline": against_baseline.map(|result| result.best_seconds),
+            "ratio": against_baseline.map(|result| result.ratio),
+        }));
     }
+    let evidence = verdict.as_ref().map(|verdict| &verdict.evidence);
+    let checks = evidence.map(|it| json!({ "sets": it.checks.len(), "passed": it.passed }));
     Ok(json!({
         "summary": shareable(&summary),
         "plateau": ledger.settings::<hone_agent::Settings>()?.plateau.rounds,
         "description": task.description,
         "precision": task.precision(),
         "ceilings": ledger.environment::<Audit>()?.and_then(|(_, audit)| audit.ceilings),
-        "checks": latest.as_ref().map(|verdict| json!({ "sets": verdict.evidence.checks.len(), "passed": verdict.evidence.passed })),
-        "workloads": Value::from_iter(task.workloads.iter().enumerate().map(workload)),
-        "attempts": rows,
+        "checks": checks,
+        "workloads": workloads,
+        "attempts": attempts_data(home, ledger)?,
     }))
 }
 
-fn detail(
-    RunContext {
-        diff,
-        judgement,
-        diagnosis,
-        sources,
-        ..
-    }: &RunContext,
-    room: usize,
-) -> Value {
-    let workload = |raced: &WorkloadResult| {
-        // Evenly among them, and in thousandths of the opponent's time.
-        let thinned = |samples: &[f64]| {
-            Value::from_iter(
-                samples
-                    .iter()
-                    .step_by(samples.len().div_ceil(MAX_SAMPLES).max(1))
-                    .map(|seconds| (1e4 * seconds / raced.best_seconds).round() / 10.0),
-            )
-        };
-        let samples = &raced.race.samples;
-        json!({
-            "name": raced.race.name,
-            "ratio": raced.ratio,
-            "unit": raced.best_seconds / 1e3,
-            "samples": { "this attempt": thinned(&samples.candidate), "the best then": thinned(&samples.best), "its control": thinned(&samples.control) },
-        })
+/// The best kernel's final race, or until there is one, the race that promoted it.
+fn verdict_on_best(ledger: &Ledger, summary: &Summary) -> Result<Option<Verdict>> {
+    let Some(best) = summary.best.as_ref().and_then(|best| best.attempt) else {
+        return Ok(None);
     };
-    let workloads = judgement
-        .iter()
-        .filter_map(Verdict::race)
-        .flat_map(|race| &race.workloads);
+    match ledger.current_verdict(best, Purpose::Final)? {
+        Some(verdict) => Ok(Some(verdict)),
+        None => ledger.verdict(best, Purpose::Promotion),
+    }
+}
+
+fn attempts_data(home: &Home, ledger: &Ledger) -> Result<Vec<Value>> {
+    let reader = Archive::open(home, ledger)?;
+    let attempts = ledger.attempts()?;
+    let first_detailed = attempts.len().saturating_sub(MAX_DETAILED);
+    let share = DIFF_CHARACTERS / attempts.len().clamp(1, MAX_DETAILED);
+    let mut rows = Vec::new();
+    for (index, attempt) in attempts.into_iter().enumerate() {
+        let mut row = json!(attempt);
+        row["parent"] = reader.parent_of(&attempt).into();
+        if index >= first_detailed || attempt.promoted {
+            let max_diff = if attempt.promoted {
+                share.max(DIFF_CHARACTERS / 100)
+            } else {
+                share
+            };
+            row["detail"] = detail(&reader.run_context(attempt)?, max_diff);
+        }
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+fn detail(report: &RunContext, max_diff_characters: usize) -> Value {
+    let verdict = report.judgement.as_ref();
+    let race = verdict.and_then(Verdict::race);
+    let workloads = race.iter().flat_map(|race| &race.workloads);
+    let sources = report.sources.iter().map(|source| {
+        json!({
+            "key": source.key,
+            "title": source.title,
+            "url": source.url,
+            "licence": source.licence,
+        })
+    });
     json!({
-        "diff": text::clip(diff, room),
-        "workloads": Value::from_iter(workloads.take(MAX_SAMPLED_WORKLOADS).map(workload)),
-        "remarks": judgement.as_ref().map(|verdict| verdict.evidence.remarks()),
-        "diagnosis": diagnosis.as_ref().map(|found| &found.diagnosis.first),
-        "sources": Value::from_iter(sources.iter().map(|source| json!({ "key": source.key, "title": source.title, "url": source.url, "licence": source.licence }))),
+        "diff": text::clip(&report.diff, max_diff_characters),
+        "workloads": Value::from_iter(workloads.take(MAX_SAMPLED_WORKLOADS).map(samples_data)),
+        "remarks": verdict.map(|verdict| verdict.evidence.remarks()),
+        "diagnosis": report.diagnosis.as_ref().map(|profile| &profile.diagnosis.first),
+        "sources": Value::from_iter(sources),
+    })
+}
+
+/// Evenly spaced samples of one workload's race, in thousandths of the opponent's time.
+fn samples_data(result: &WorkloadResult) -> Value {
+    let thousandths = |seconds: &f64| (1e4 * seconds / result.best_seconds).round() / 10.0;
+    let thinned = |samples: &[f64]| {
+        let step = samples.len().div_ceil(MAX_SAMPLES).max(1);
+        Value::from_iter(samples.iter().step_by(step).map(thousandths))
+    };
+    let samples = &result.race.samples;
+    json!({
+        "name": result.race.name,
+        "ratio": result.ratio,
+        "unit": result.best_seconds / 1e3,
+        "samples": {
+            "this attempt": thinned(&samples.candidate),
+            "the best then": thinned(&samples.best),
+            "its control": thinned(&samples.control),
+        },
     })
 }

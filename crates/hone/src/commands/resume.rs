@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use hone_agent::{Budget, Prompts, Settings, WaitingStart, Wishes};
-use hone_core::{Context, Result};
+use hone_core::Result;
 use hone_ledger::Ledger;
 use tokio::sync::watch;
 
@@ -116,11 +116,7 @@ fn budget(
     ledger: &Ledger,
 ) -> Result<Budget> {
     let (before, closed) = (settings.budget, ledger.closed_rounds()?);
-    let target = ledger
-        .record()?
-        .target
-        .parse()
-        .doing("reading the run's target")?;
+    let target = ledger.record()?.target;
     let usual = settings.default_budget(target, caps.has_time() || before.time.is_some());
     let rounds = match is_taken_over {
         true => before

@@ -6,15 +6,17 @@ use hone_judge::job::Audit;
 use hone_ledger::Home;
 use serde_json::json;
 
-use super::attempts::find;
+use super::common::{RunArg, find_attempt};
 use crate::options::Globals;
 use crate::output;
 
+/// What `--sass` compiles for, if the run has no device on record.
+const DEFAULT_ARCHITECTURE: &str = "sm_90a";
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run's id, the start of one, or `last`
-    #[arg(default_value = "last")]
-    run: String,
+    #[command(flatten)]
+    run: RunArg,
     /// The attempt's number [default: the best kernel, against the baseline]
     attempt: Option<u32>,
     /// The attempt to compare it with, or 0 for the baseline [default: the kernel that it was made
@@ -27,40 +29,43 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, globals: &Globals, home: &Home) -> Result<()> {
-    let ledger = home.ledger(&args.run)?;
-    let (task, archive) = (ledger.task()?, Archive::open(home, &ledger)?);
-    let (from, to) = match args.attempt {
-        Some(number) => (archive.parent_of(&find(&ledger, number)?), number),
-        None => (
-            0,
-            ledger.optimizations()?.last().map_or(0, |top| top.attempt),
-        ),
+    let ledger = args.run.ledger(home)?;
+    let task = ledger.task()?;
+    let reader = Archive::open(home, &ledger)?;
+    let to = match args.attempt {
+        Some(number) => number,
+        None => ledger
+            .optimizations()?
+            .last()
+            .map_or(0, |best| best.attempt),
     };
-    let from = args.from.unwrap_or(from);
-    let architecture = ledger
-        .environment::<Audit>()?
-        .map(|(environment, _)| environment.device.architecture);
+    let parent = match args.attempt {
+        Some(number) => reader.parent_of(&find_attempt(&ledger, number)?),
+        None => 0,
+    };
+    let from = args.from.unwrap_or(parent);
+    let architecture = match ledger.environment::<Audit>()? {
+        Some((environment, _)) => environment.device.architecture,
+        None => DEFAULT_ARCHITECTURE.into(),
+    };
     let files = |number: u32| -> Result<Files> {
-        (number > 0).then(|| find(&ledger, number)).transpose()?;
-        let kernel = archive.kernel(number)?;
+        if number > 0 {
+            find_attempt(&ledger, number)?;
+        }
+        let kernel = reader.kernel(number)?;
         if !args.sass || kernel.files.is_empty() {
             return Ok(kernel.files);
         }
-        let listing = hone_build::disassemble(
-            &task,
-            &kernel,
-            architecture.as_deref().unwrap_or("sm_90a"),
-            globals.python.clone(),
-        )?;
+        let python = globals.python.clone();
+        let listing = hone_build::disassemble(&task, &kernel, &architecture, python)?;
         Ok(Files::from([("machine-code".into(), listing)]))
     };
     let diff = hone_ledger::diff::of(&files(from)?, &files(to)?)?;
-    output::result(
-        globals,
-        &json!({ "from": from, "to": to, "diff": diff }),
-        || match diff.is_empty() {
-            true => "They are the same.".into(),
-            false => diff.clone(),
-        },
-    )
+    let document = json!({ "from": from, "to": to, "diff": diff });
+    output::result(globals, &document, || {
+        if diff.is_empty() {
+            return "They are the same.".into();
+        }
+        diff
+    })
 }

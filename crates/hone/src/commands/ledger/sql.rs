@@ -1,11 +1,11 @@
-//! Printing a query's rows.
+//! `hone ledger sql` and `hone ledger cost`.
 
 use std::io::Write;
 
 use hone_core::{Result, text};
-use hone_ledger::{Cell, Rows, sheet};
+use hone_ledger::{Cell, Ledger, Rows, sheet};
 
-use super::Printer;
+use super::common::Printer;
 use crate::output;
 
 /// A table is laid out in memory, with every cell padded to its column's widest. A larger result is
@@ -14,7 +14,20 @@ const MAX_TABLE_BYTES: usize = 32 << 20;
 /// About what laying out a cell takes, besides its text.
 const CELL_BYTES: usize = 100;
 
-pub fn print(printer: &Printer, rows: &Rows, if_none: &str) -> Result<()> {
+pub fn query(printer: &Printer, ledger: &Ledger, sql: &str) -> Result<()> {
+    print(printer, &ledger.query(sql)?, "There are no such rows.")
+}
+
+pub fn costs(printer: &Printer, ledger: &Ledger) -> Result<()> {
+    let sql = "
+        SELECT model, purpose, count(*) AS calls, sum(state != 'answered') AS unanswered,
+               sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
+               round(sum(usd), 4) AS usd
+        FROM model_calls GROUP BY 1, 2";
+    print(printer, &ledger.query(sql)?, "No model was called.")
+}
+
+fn print(printer: &Printer, rows: &Rows, if_none: &str) -> Result<()> {
     if printer.is_csv {
         return output::stream(|out| sheet::write_query(rows, out));
     }
@@ -39,6 +52,7 @@ pub fn print(printer: &Printer, rows: &Rows, if_none: &str) -> Result<()> {
     })
 }
 
+/// Estimates the memory that laying the rows out as a table would take.
 fn table_bytes(rows: &Rows) -> usize {
     let mut widths = Vec::from_iter(rows.names.iter().map(String::len));
     let mut lines = rows

@@ -4,68 +4,60 @@ use hone_core::{Result, text};
 use hone_ledger::{CallRecord, Home};
 use serde_json::Value;
 
-use super::Printer;
+use super::common::{Printer, RunArg};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run's id, the start of one, or `last`
-    #[arg(default_value = "last")]
-    run: String,
+    #[command(flatten)]
+    run: RunArg,
     /// Only this round's
     round: Option<u32>,
 }
 
 pub fn execute(args: &Args, printer: &Printer, home: &Home) -> Result<()> {
-    let calls = home.ledger(&args.run)?.calls(args.round)?;
-    printer.list(&calls, || match calls.is_empty() {
-        true => "No model was called.".into(),
-        false => text::join(calls.iter().map(for_people), "\n"),
+    let calls = args.run.ledger(home)?.calls(args.round)?;
+    printer.list(&calls, || {
+        if calls.is_empty() {
+            return "No model was called.".into();
+        }
+        text::join(calls.iter().map(for_people), "\n")
     })
 }
 
-fn for_people(
-    CallRecord {
-        call,
-        round,
-        purpose,
-        model,
-        state,
-        instructions,
-        sent,
-        reply,
-        ..
-    }: &CallRecord,
-) -> String {
-    let round = round
-        .map(|round| format!(", round {round}"))
-        .unwrap_or_default();
-    let reply = reply.as_ref().unwrap_or(&Value::Null);
-    let calls = reply["calls"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|call| format!("{} {}\n", words(&call["name"]).trim(), call["input"]));
-    let printed = reply["output"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|line| line.is_object())
-        .map(|line| format!("{line}\n"));
-    let said = ["text", "error", "errors"]
-        .map(|field| words(&reply[field]))
-        .concat();
-    let instructions = instructions
-        .as_ref()
-        .map(|text| format!("{text}\n\n"))
-        .unwrap_or_default();
-    format!(
-        "━━ call {call}{round}: {purpose}\n{instructions}{}━━ {model}: {state}\n{}",
-        words(sent),
-        printed.chain([said]).chain(calls).collect::<String>()
-    )
+fn for_people(call: &CallRecord) -> String {
+    let mut text = format!("━━ call {}", call.call);
+    if let Some(round) = call.round {
+        text += &format!(", round {round}");
+    }
+    text += &format!(": {}\n", call.purpose);
+    if let Some(instructions) = &call.instructions {
+        text += &format!("{instructions}\n\n");
+    }
+    text += &words(&call.sent);
+    text += &format!("━━ {}: {}\n", call.model, call.state);
+    if let Some(reply) = &call.reply {
+        text += &reply_for_people(reply);
+    }
+    text
 }
 
-/// The text in a message of any API's.
+/// `reply` is a model's reply, a coding agent's output, or an error.
+fn reply_for_people(reply: &Value) -> String {
+    let items = |field| reply[field].as_array().into_iter().flatten();
+    let mut text = String::new();
+    for line in items("output").filter(|line| line.is_object()) {
+        text += &format!("{line}\n");
+    }
+    for field in ["text", "error", "errors"] {
+        text += &words(&reply[field]);
+    }
+    for call in items("calls") {
+        text += &format!("{} {}\n", words(&call["name"]).trim(), call["input"]);
+    }
+    text
+}
+
+/// The text in a message, whichever API it was written for.
 fn words(message: &Value) -> String {
     match message {
         Value::String(text) if !text.is_empty() => format!("{}\n", text.trim_end()),

@@ -7,12 +7,11 @@ use std::path::Path;
 use git2::build::CheckoutBuilder;
 use hone_core::{Context, Error, Result};
 
-use crate::notes::{PLAN, PROFILES};
-use crate::repository::{NOTES, Repository};
+use super::repository::{NOTES, PLAN, PROFILES, Repository};
 
 const MAX_LINE_BYTES: u64 = 4096;
 
-/// Makes `folder`, whole or not at all.
+/// Unpacks `bundle` into the new repository `folder`. If that fails, no folder is left.
 pub fn unpack(bundle: &Path, folder: &Path) -> Result<()> {
     let unfinished = tempfile::tempdir_in(folder.parent().unwrap_or(folder))?;
     let damaged = |error: Error| {
@@ -23,11 +22,9 @@ pub fn unpack(bundle: &Path, folder: &Path) -> Result<()> {
         ))
         .hint("write it again, with `git -C candidates/RUN bundle create ../RUN.bundle --all`")
     };
-    fill(
-        Repository::create(unfinished.path())?.git(),
-        BufReader::new(fs_err::File::open(bundle)?),
-    )
-    .map_err(damaged)?;
+    let repository = Repository::create(unfinished.path())?;
+    let file = BufReader::new(fs_err::File::open(bundle)?);
+    fill(repository.git(), file).map_err(damaged)?;
     match fs_err::rename(unfinished.path(), folder) {
         // Another reader was quicker.
         Err(_) if folder.is_dir() => Ok(()),
@@ -52,16 +49,14 @@ fn fill(git: &git2::Repository, mut bundle: impl BufRead) -> Result<()> {
     let Ok(notes) = git.revparse_single(NOTES) else {
         return Ok(());
     };
-    // Beside the kernel's files, and unknown to the index.
-    let (mut beside, paths) = (CheckoutBuilder::new(), [PLAN, PROFILES]);
-    paths
-        .into_iter()
-        .fold(beside.force().update_index(false), CheckoutBuilder::path);
+    // The notes lie beside the kernel's files, but stay out of the index.
+    let mut beside = CheckoutBuilder::new();
+    beside.force().update_index(false).path(PLAN).path(PROFILES);
     git.checkout_tree(&notes, Some(&mut beside))
         .doing("checking out the plan")
 }
 
-/// Reads up to the pack.
+/// Reads the heading, up to the pack. Returns each reference's commit and name.
 fn references(bundle: &mut impl BufRead) -> Result<Vec<(String, String)>> {
     let mut next_line = || {
         let mut line = Vec::new();

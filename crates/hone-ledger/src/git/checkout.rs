@@ -7,8 +7,7 @@ use std::path::Path;
 use git2::{DiffFile, ObjectType, Oid, Signature, Tree};
 use hone_core::{Context, Result};
 
-use crate::notes::replace;
-use crate::repository::{MAIN, Repository};
+use super::repository::{MAIN, Repository, replace_file};
 
 const MOVING: &str = "moving the main branch";
 
@@ -25,8 +24,7 @@ impl Repository {
         if main == Some(target.id()) {
             return Ok(());
         }
-        // Anything on `main` above this is no rung of the ladder: somebody's own commits, or a
-        // withdrawn kernel.
+        // Any commit on `main` above the merge base is the user's own, or a withdrawn kernel.
         let base = main.and_then(|main| git.merge_base(main, target.id()).ok());
         if let Some(main) = main.filter(|main| Some(*main) != base) {
             self.keep(main)?;
@@ -47,14 +45,14 @@ impl Repository {
             .doing(MOVING)
     }
 
-    /// Keeps a commit reachable.
+    /// Gives a commit a branch, so that it stays reachable.
     fn keep(&self, commit: Oid) -> Result<()> {
         let commit = commit.to_string();
         self.set_branch(&format!("kept/{commit:.8}"), &commit)
     }
 
-    /// A file may have its new content already, after a kill or because the winner was written
-    /// there.
+    /// Updates the files, unless the user has edited one of them. A file may have its new content
+    /// already, after a kill or because the winner was written there.
     fn update_folder(&self, before: Option<&Tree>, after: &Tree) -> Result<()> {
         let git = self.git();
         let Some(folder) = git.workdir() else {
@@ -78,11 +76,8 @@ impl Repository {
         }
         for (path, file) in outdated {
             if file.exists() {
-                replace(
-                    folder,
-                    path,
-                    git.find_blob(file.id()).doing(MOVING)?.content(),
-                )?;
+                let blob = git.find_blob(file.id()).doing(MOVING)?;
+                replace_file(folder, path, blob.content())?;
             } else {
                 fs_err::remove_file(folder.join(path))?;
             }
@@ -102,17 +97,9 @@ impl Repository {
             if staged != main.tree_id() && staged != tree.id() {
                 let author = Signature::now("hone", "hone@localhost").doing(MOVING)?;
                 let staged = git.find_tree(staged).doing(MOVING)?;
-                self.keep(
-                    git.commit(
-                        None,
-                        &author,
-                        &author,
-                        "Keep what was staged",
-                        &staged,
-                        &[&main],
-                    )
-                    .doing(MOVING)?,
-                )?;
+                let message = "Keep what was staged";
+                let commit = git.commit(None, &author, &author, message, &staged, &[&main]);
+                self.keep(commit.doing(MOVING)?)?;
             }
         }
         index
@@ -122,7 +109,7 @@ impl Repository {
     }
 }
 
-/// Whether `path` has the very bytes of `file`, or is missing like it.
+/// Whether `path` has exactly the bytes of `file`, or both are missing.
 fn holds(path: &Path, file: &DiffFile) -> bool {
     match path.symlink_metadata() {
         Ok(found) => {

@@ -1,4 +1,4 @@
-//! A reviewer's own SQL, within limits on time and memory.
+//! A user's own SQL, within limits on time and memory.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -11,12 +11,12 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde::{Serialize, Serializer};
 
-use crate::Ledger;
+use crate::ledger::Ledger;
 
-/// A reader holds the writer up, and the writer waits only a little longer than this.
+/// A query blocks the run's writes, and the run waits only a little longer than this.
 const MAX_TIME: Duration = Duration::from_secs(20);
 const MAX_ROWS: usize = 1_000_000;
-/// Of one value, and of one row.
+/// The limit for one value, and for one row.
 const MAX_ROW_BYTES: usize = 32 << 20;
 /// What SQLite may allocate, for sorts and recursion above all.
 const MAX_WORKING_BYTES: usize = 256 << 20;
@@ -34,7 +34,7 @@ pub enum Cell {
 
 /// A query's result. Its JSON is an array of objects.
 pub struct Rows {
-    /// No two are alike.
+    /// The columns' names, which all differ.
     pub names: Vec<String>,
     cells: Vec<Cell>,
 }
@@ -85,33 +85,31 @@ impl Cell {
         }
     }
 
-    /// With the allocator's own overhead.
+    /// The memory that it takes, with the allocator's overhead.
     fn bytes(&self) -> usize {
-        size_of::<Self>()
-            + if let Self::Text(text) = self {
-                text.len() + 32
-            } else {
-                0
-            }
+        match self {
+            Self::Text(text) => size_of::<Self>() + text.len() + 32,
+            _ => size_of::<Self>(),
+        }
     }
 }
 
 impl Ledger {
-    /// One statement, on a connection that cannot write. SQLite's limit on memory holds for this
-    /// whole process from then on.
+    /// Runs one statement on a connection that cannot write. SQLite's memory limit then holds for
+    /// the rest of this process.
     pub fn query(&self, sql: &str) -> Result<Rows> {
         let connection = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)
-            .map_err(mistake)?;
+            .map_err(query_error)?;
         connection
             .set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES as i32)
-            .map_err(mistake)?;
+            .map_err(query_error)?;
         connection
             .pragma_update(None, "hard_heap_limit", MAX_WORKING_BYTES)
-            .map_err(mistake)?;
-        // A sort would otherwise spill into temporary files, which no limit holds.
+            .map_err(query_error)?;
+        // A sort would otherwise spill into temporary files, whose size has no limit.
         connection
             .pragma_update(None, "temp_store", "memory")
-            .map_err(mistake)?;
+            .map_err(query_error)?;
         let interrupt = connection.get_interrupt_handle();
         let (_running, ended) = mpsc::channel::<()>();
         std::thread::spawn(move || {
@@ -120,7 +118,7 @@ impl Ledger {
                 .map_err(|_| interrupt.interrupt())
         });
 
-        let mut statement = connection.prepare(sql).map_err(mistake)?;
+        let mut statement = connection.prepare(sql).map_err(query_error)?;
         if !statement.readonly() || statement.column_count() == 0 {
             return Err(Error::input("a ledger can only be read").hint("give one SELECT"));
         }
@@ -129,8 +127,8 @@ impl Ledger {
             cells: Vec::new(),
         };
         let mut result_bytes = 0;
-        let mut rows = statement.query([]).map_err(mistake)?;
-        while let Some(row) = rows.next().map_err(mistake)? {
+        let mut rows = statement.query([]).map_err(query_error)?;
+        while let Some(row) = rows.next().map_err(query_error)? {
             if result.iter().len() == MAX_ROWS {
                 return Err(
                     Error::input(format!("the query gives over {MAX_ROWS} rows"))
@@ -139,7 +137,7 @@ impl Ledger {
             }
             let mut row_bytes = 0;
             for column in 0..result.names.len() {
-                let cell = Cell::of(row.get_ref(column).map_err(mistake)?);
+                let cell = Cell::of(row.get_ref(column).map_err(query_error)?);
                 row_bytes += cell.bytes();
                 if row_bytes > MAX_ROW_BYTES {
                     return Err(row_too_large());
@@ -178,7 +176,7 @@ fn row_too_large() -> Error {
     .hint("select less of it, or run it on a copy, with sqlite3")
 }
 
-fn mistake(error: rusqlite::Error) -> Error {
+fn query_error(error: rusqlite::Error) -> Error {
     let too_much = match error.sqlite_error_code() {
         Some(ErrorCode::TooBig) => return row_too_large(),
         Some(ErrorCode::OperationInterrupted) => {
