@@ -1,10 +1,11 @@
-//! Lines of JSON to a process and back, whatever carries them on from there.
+//! Lines of JSON to a child process and back. The child is a device runner, or the `ssh` or `srun`
+//! that leads to one.
 
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -15,128 +16,138 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStdout;
 
-/// An empty line goes out so often. The far end stops when they do.
+/// An idle link sends an empty line this often. The far end stops when those stop coming.
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
-/// Above any task with its data.
+/// This is larger than any task with its data.
 const MAX_LINE_BYTES: u64 = 2 << 30;
 const MAX_BANNER_BYTES: u64 = 1 << 20;
-const MAX_SAID_BYTES: u64 = 1000;
-const PARTING: Duration = Duration::from_secs(5);
+const MAX_STDERR_BYTES: u64 = 1000;
+/// How long the process has to exit once its input is closed.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Dropping it closes the process's input, at which everything behind it ends.
+pub enum RequestError {
+    /// No answer came, or none that could be read. The link is of no more use.
+    Lost(Error),
+    /// The judge server answered with an error.
+    Reported(Error),
+}
+
+/// Dropping it closes the process's input, which ends everything behind it.
 pub struct Link {
     process: Child,
-    lines: Option<mpsc::Sender<Vec<u8>>>,
+    requests: Option<mpsc::Sender<Vec<u8>>>,
     answers: BufReader<ChildStdout>,
     stderr: File,
 }
 
 impl Link {
-    /// Returns once a judge server has greeted us, which in a queue can take hours.
-    pub async fn open(mut command: Command) -> Result<Self> {
+    /// Returns once a judge server has greeted us, which in Slurm's queue can take hours.
+    pub async fn open(command: Command) -> Result<Self> {
+        let mut link = Self::spawn(command)?;
+        link.await_greeting().await?;
+        Ok(link)
+    }
+
+    fn spawn(mut command: Command) -> Result<Self> {
         let stderr = tempfile::tempfile()
             .doing("making a scratch file")
             .map_err(hone_sandbox::no_scratch)?;
-        // In a group of its own, it does not get the terminal's Ctrl-C, and can finish the job in
-        // hand.
+        // In a process group of its own it does not get the terminal's Ctrl-C, and so can finish
+        // its current job.
         command
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(stderr.try_clone()?);
-        let mut process = command
-            .spawn()
-            .doing(&format!("starting {}", command.get_program().display()))?;
-        let (mut stdin, (lines, unsent)) = (
-            process.stdin.take().expect("it is piped"),
-            mpsc::channel::<Vec<u8>>(),
-        );
-        // A thread, so that the beat goes on while the caller's is busy.
-        std::thread::spawn(move || {
-            while let line @ (Ok(_) | Err(RecvTimeoutError::Timeout)) =
-                unsent.recv_timeout(HEARTBEAT)
-            {
-                let mut line = line.unwrap_or_default();
-                line.push(b'\n');
-                if stdin.write_all(&line).is_err() {
-                    break;
-                }
-            }
-        });
-        let answers = BufReader::new(ChildStdout::from_std(
-            process.stdout.take().expect("it is piped"),
-        )?);
-        let mut link = Self {
+        let starting = format!("starting {}", command.get_program().display());
+        let mut process = command.spawn().doing(&starting)?;
+        let stdin = process.stdin.take().expect("it is piped");
+        let stdout = process.stdout.take().expect("it is piped");
+        let (requests, unsent) = mpsc::channel();
+        // A thread keeps the heartbeat going while the caller's thread is busy.
+        std::thread::spawn(move || write_lines(&unsent, stdin));
+        Ok(Self {
             process,
-            lines: Some(lines),
-            answers,
+            requests: Some(requests),
+            answers: BufReader::new(ChildStdout::from_std(stdout)?),
             stderr,
-        };
-        // Login scripts and a cluster's prologues print what they like.
+        })
+    }
+
+    /// Skips whatever login scripts and a cluster's prologues print first.
+    async fn await_greeting(&mut self) -> Result<()> {
         let (name, _) = GREETING.split_once(' ').expect("it has a version");
         loop {
-            let line = String::from_utf8_lossy(&link.line(MAX_BANNER_BYTES).await?).into_owned();
+            let line = self.read_line(MAX_BANNER_BYTES).await?;
+            let line = String::from_utf8_lossy(&line);
             match line.find(name).map(|start| line[start..].trim()) {
-                Some(GREETING) => return Ok(link),
+                Some(GREETING) => return Ok(()),
                 Some(other) => {
-                    return Err(Error::input(format!(
-                        "the hone there speaks `{other}`, and this one `{GREETING}`"
-                    ))
-                    .hint("install the same version, or leave out `--remote-hone`"));
+                    let why = format!("the hone there speaks `{other}`, and this one `{GREETING}`");
+                    return Err(Error::input(why)
+                        .hint("install the same version, or leave out `--remote-hone`"));
                 }
                 None => {}
             }
         }
     }
 
-    /// The outer error is the link's, and the inner one the answer.
-    pub async fn ask<T: DeserializeOwned>(
+    pub async fn request<T: DeserializeOwned>(
         &mut self,
-        question: &impl Serialize,
-    ) -> Result<Result<T>> {
-        let line = serde_json::to_vec(question).doing("writing a job")?;
-        // If nobody listens, no answer comes, and that says why.
-        let _ = self.lines.as_ref().map(|lines| lines.send(line));
-        serde_json::from_slice(&self.line(MAX_LINE_BYTES).await?)
-            .doing("reading the oracle's answer")
+        request: &impl Serialize,
+    ) -> Result<T, RequestError> {
+        let answer: Result<T> = self.exchange(request).await.map_err(RequestError::Lost)?;
+        answer.map_err(RequestError::Reported)
     }
 
-    async fn line(&mut self, most: u64) -> Result<Vec<u8>> {
+    async fn exchange<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
+        let line = serde_json::to_vec(request).doing("writing a job")?;
+        if let Some(requests) = &self.requests {
+            // If the process is gone, reading its answer fails with the reason.
+            let _ = requests.send(line);
+        }
+        let answer = self.read_line(MAX_LINE_BYTES).await?;
+        serde_json::from_slice(&answer).doing("reading the judge server's answer")
+    }
+
+    async fn read_line(&mut self, max_bytes: u64) -> Result<Vec<u8>> {
         let mut line = Vec::new();
-        (&mut self.answers)
-            .take(most)
-            .read_until(b'\n', &mut line)
-            .await?;
+        let mut limited = (&mut self.answers).take(max_bytes);
+        limited.read_until(b'\n', &mut line).await?;
         if line.ends_with(b"\n") {
             return Ok(line);
         }
         self.end();
-        let length = self.stderr.metadata()?.len();
-        let mut said = vec![0; length.min(MAX_SAID_BYTES) as usize];
-        self.stderr
-            .read_exact_at(&mut said, length.saturating_sub(MAX_SAID_BYTES))?;
-        let said = String::from_utf8_lossy(&said);
-        let said = text::join(
-            said.lines().map(str::trim).filter(|line| !line.is_empty()),
-            "; ",
-        );
-        Err(Error::machine(if said.is_empty() {
+        let stderr = self.end_of_stderr()?;
+        Err(Error::machine(if stderr.is_empty() {
             "the connection was lost"
         } else {
-            said.trim_start_matches("error: ")
+            stderr.trim_start_matches("error: ")
         }))
     }
 
+    /// The last that the process printed, as one line.
+    fn end_of_stderr(&self) -> Result<String> {
+        let length = self.stderr.metadata()?.len();
+        let start = length.saturating_sub(MAX_STDERR_BYTES);
+        let mut bytes = vec![0; (length - start) as usize];
+        self.stderr.read_exact_at(&mut bytes, start)?;
+        let printed = String::from_utf8_lossy(&bytes);
+        let lines = printed.lines().map(str::trim);
+        Ok(text::join(lines.filter(|line| !line.is_empty()), "; "))
+    }
+
+    /// Closes the process's input, without waiting for it to end.
     pub fn hang_up(&mut self) {
-        self.lines = None;
+        self.requests = None;
     }
 
     fn end(&mut self) {
         self.hang_up();
-        // wait-timeout would take SIGCHLD over, which in this process is tokio's.
+        // This polls, because the wait-timeout crate would take SIGCHLD away from tokio.
         let start = Instant::now();
         while matches!(self.process.try_wait(), Ok(None)) {
-            if start.elapsed() > PARTING {
+            if start.elapsed() > EXIT_TIMEOUT {
                 let _ = self.process.kill();
             }
             std::thread::sleep(Duration::from_millis(1));
@@ -147,5 +158,54 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         self.end();
+    }
+}
+
+/// Writes each request, or a heartbeat when there is none, until either end is closed.
+fn write_lines(requests: &mpsc::Receiver<Vec<u8>>, mut stdin: ChildStdin) {
+    loop {
+        let mut line = match requests.recv_timeout(HEARTBEAT) {
+            Ok(request) => request,
+            Err(RecvTimeoutError::Timeout) => Vec::new(),
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        line.push(b'\n');
+        if stdin.write_all(&line).is_err() {
+            return;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A link to a shell script, which has the greeting as `$0`.
+    async fn link_to(script: &str, greeting: &str) -> Result<Link> {
+        let mut command = Command::new("sh");
+        command.args(["-c", script, greeting]);
+        Link::open(command).await
+    }
+
+    #[tokio::test]
+    async fn a_reported_error_is_told_from_a_lost_link() {
+        // It prints a banner, echoes two requests as their answers, and dies.
+        let script = r#"echo Welcome; echo "prompt> $0"; grep -m2 --line-buffered .
+                        echo "error: out of memory" >&2"#;
+        let mut link = link_to(script, GREETING).await.unwrap();
+        let echoed = link.request::<u32>(&Ok::<u32, Error>(7)).await;
+        assert!(matches!(echoed, Ok(7)));
+        let refusal = Err::<u32, _>(Error::input("no"));
+        let reported = link.request::<u32>(&refusal).await;
+        assert!(matches!(reported, Err(RequestError::Reported(error)) if error.message == "no"));
+        let lost = link.request::<u32>(&0).await;
+        assert!(matches!(lost, Err(RequestError::Lost(error)) if error.message == "out of memory"));
+    }
+
+    #[tokio::test]
+    async fn another_version_of_the_protocol_is_refused() {
+        let other = format!("{GREETING}0");
+        let error = link_to(r#"echo "$0""#, &other).await.err().unwrap();
+        assert!(error.message.contains("speaks"), "{error}");
     }
 }

@@ -1,7 +1,8 @@
-//! The stations of one judge. They are started as jobs wait for them, and again when they are lost.
+//! The device runners of one judge. They are started as jobs wait for them, and again when they are
+//! lost.
 //!
-//! A job waits for any station, and not for the one that was started on its account, which may
-//! stand in a queue for hours.
+//! A job takes whichever runner is free first. It does not wait for the one that was started on its
+//! account, which may stand in Slurm's queue for hours.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -12,44 +13,47 @@ use hone_judge::job::{Job, Opened, Outcome, Site};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-pub use super::station::Order;
-use super::station::Station;
-use super::{Place, Seat};
+use crate::link::RequestError;
+use crate::placement::{DeviceSlot, Place};
+use crate::runner::DeviceRunner;
+pub use crate::runner::Order;
 
-/// A job that so many new stations in a row do not survive is taken to be the cause.
+/// If this many fresh runners are lost during one job, the job is taken to be the cause.
 const MAX_LOSSES: u32 = 5;
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
 pub struct Pool {
     shared: Arc<Shared>,
-    /// Jobs are served in the order in which they came.
+    /// This lock is fair, so jobs get runners in the order in which they came.
     turn: tokio::sync::Mutex<()>,
     tasks: Mutex<JoinSet<()>>,
 }
 
+/// What the pool shares with its background tasks.
 struct Shared {
-    order: Order,
-    /// Every station must have this kind, so that any may take any job.
+    config: Order,
+    /// Every runner must have this kind of device, so that any runner can take any job.
     device: String,
     state: watch::Sender<State>,
 }
 
 #[derive(Default)]
 struct State {
-    vacant: VecDeque<Seat>,
-    idle: Vec<Station>,
-    /// Those that have not been given up for good.
-    seats: usize,
-    opening: usize,
-    /// Idle or at work.
-    open: usize,
+    /// The slots on which a runner may be started now.
+    vacant: VecDeque<DeviceSlot>,
+    idle: Vec<DeviceRunner>,
+    /// How many slots have not been given up for good.
+    slots: usize,
+    starting: usize,
+    /// How many runners are idle or at work.
+    running: usize,
     waiting_jobs: usize,
-    /// Since when no station has been open, and none could be started.
+    /// Since when no runner has been running, and none could be started.
     paused: Option<Instant>,
     given_up: Option<Error>,
 }
 
-/// Undoes a count when a job is dropped, whatever it was waiting for.
+/// Changes the state when it is dropped, so that the counts stay right if a job is cancelled.
 struct OnDrop<'a, F: FnMut(&mut State)>(&'a Shared, F);
 
 impl<F: FnMut(&mut State)> Drop for OnDrop<'_, F> {
@@ -59,267 +63,267 @@ impl<F: FnMut(&mut State)> Drop for OnDrop<'_, F> {
 }
 
 impl Pool {
-    /// Starts the first station. If that fails, something is more likely set up wrongly than
-    /// broken, so nothing is waited for.
-    pub async fn open(order: Order) -> Result<(Self, Opened)> {
+    /// Starts the first runner. That is not retried, since a failure here is more likely a wrong
+    /// setting than a broken machine.
+    pub async fn open(config: Order) -> Result<(Self, Opened)> {
+        let slots = config.placement.slots(config.archive.task.target);
         let mut state = State {
-            vacant: order.placement.seats(order.archive.task.target).into(),
+            slots: slots.len(),
+            vacant: slots.into(),
             ..State::default()
         };
-        let seat = state
-            .vacant
-            .pop_front()
-            .ok_or_else(|| Error::input("no place is named").hint("give `--on`"))?;
-        let opened = Station::open(&order, &seat).await;
-        let (station, opened) = opened.map_err(|error| {
-            if seat.place == Place::Local {
-                error
-            } else {
-                error.at(&seat)
-            }
-        })?;
-        state.seats = state.vacant.len() + 1;
-        state.admit(station, &opened);
-        let (device, state) = (
-            opened.site.environment.device.name.clone(),
-            watch::Sender::new(state),
-        );
-        let (shared, mut tasks) = (
-            Arc::new(Shared {
-                order,
-                device,
-                state,
-            }),
-            JoinSet::new(),
-        );
-        tasks.spawn(Arc::clone(&shared).release_idle());
-        Ok((
-            Self {
-                shared,
-                turn: Default::default(),
-                tasks: Mutex::new(tasks),
-            },
-            opened,
-        ))
+        let Some(slot) = state.vacant.pop_front() else {
+            return Err(Error::input("no place is named").hint("give `--on`"));
+        };
+        let (runner, opened) = match DeviceRunner::start(&config, &slot).await {
+            Ok(started) => started,
+            Err(error) if slot.place == Place::Local => return Err(error),
+            Err(error) => return Err(error.at(&slot)),
+        };
+        state.admit(runner, opened.gpus);
+        let shared = Arc::new(Shared {
+            config,
+            device: opened.site.environment.device.name.clone(),
+            state: watch::Sender::new(state),
+        });
+        let mut tasks = JoinSet::new();
+        tasks.spawn(Arc::clone(&shared).release_idle_allocations());
+        let pool = Self {
+            shared,
+            turn: Default::default(),
+            tasks: Mutex::new(tasks),
+        };
+        Ok((pool, opened))
     }
 
     pub fn seats(&self) -> usize {
-        self.shared.state.borrow().seats
+        self.shared.state.borrow().slots
     }
 
     pub async fn until_unpaused(&self) {
-        let _ = self
-            .shared
-            .state
-            .subscribe()
-            .wait_for(|state| state.paused.is_none() || state.given_up.is_some())
+        self.until(|state| state.paused.is_none() || state.given_up.is_some())
             .await;
     }
 
     pub async fn until_none_is_open(&self) {
-        let _ = self
-            .shared
-            .state
-            .subscribe()
-            .wait_for(|state| state.open == 0)
-            .await;
+        self.until(|state| state.running == 0).await;
     }
 
-    /// A job changes nothing, so one that is cut off is simply done again. If the future is
-    /// dropped, its station ends.
+    async fn until(&self, condition: fn(&State) -> bool) {
+        let _ = self.shared.state.subscribe().wait_for(condition).await;
+    }
+
+    /// Runs a job. A job has no side effects, so one that is cut off is simply run again. If this
+    /// future is dropped, the job's runner ends.
     pub async fn run(&self, job: &Job) -> Result<(Outcome, Arc<Site>)> {
-        let (mut losses, mut has_failed) = (0, false);
+        let mut losses = 0;
+        let mut has_met_machine_fault = false;
         loop {
-            let mut station = self.take().await?;
-            let seat = station.seat.clone();
-            let vacate = OnDrop(&self.shared, |state: &mut State| state.vacate(seat.clone()));
-            let fault = match station.link.ask(job).await {
-                // A driver that has once failed a process seldom serves it again.
-                Ok(Err(fault))
-                    if fault.blame == Blame::Machine
-                        && !std::mem::replace(&mut has_failed, true) =>
+            let mut runner = self.take().await?;
+            let slot = runner.slot.clone();
+            let vacate = OnDrop(&self.shared, |state: &mut State| state.vacate(slot.clone()));
+            let answer = match runner.link.request(job).await {
+                Ok(outcome) => Ok((outcome, Arc::clone(&runner.site))),
+                // A driver that has once failed a process seldom serves it again, so the job gets
+                // one try in a new process.
+                Err(RequestError::Reported(fault))
+                    if fault.blame == Blame::Machine && !has_met_machine_fault =>
                 {
-                    fault
+                    has_met_machine_fault = true;
+                    self.log_retry(&slot, &fault);
+                    continue;
                 }
-                Ok(answer) => {
-                    std::mem::forget(vacate);
-                    let site = Arc::clone(&station.site);
-                    station.worked = Some(Instant::now());
-                    self.shared
-                        .state
-                        .send_modify(|state| state.idle.push(station));
-                    return answer.map(|outcome| (outcome, site));
-                }
-                Err(lost) => {
-                    losses += u32::from(station.worked.is_none());
-                    if losses == MAX_LOSSES {
-                        return Err(lost
-                            .at(format!("{seat} was lost {losses} times in one job"))
-                            .hint(
-                                "check its memory, and that its time limit is longer than a \
-                                 verdict",
-                            ));
+                Err(RequestError::Reported(error)) => Err(error),
+                Err(RequestError::Lost(fault)) => {
+                    if !runner.has_finished_a_job {
+                        losses += 1;
                     }
-                    lost
+                    if losses == MAX_LOSSES {
+                        return Err(lost_too_often(&slot, fault));
+                    }
+                    self.log_retry(&slot, &fault);
+                    continue;
                 }
             };
-            (self.shared.order.tell)(&format!(
-                "{seat}: {}; the job will be done again",
-                text::gist(&fault.message, 300)
-            ));
+            // The runner has answered, so it keeps its slot.
+            std::mem::forget(vacate);
+            runner.has_finished_a_job = true;
+            runner.idle_since = Instant::now();
+            let state = &self.shared.state;
+            state.send_modify(|state| state.idle.push(runner));
+            return answer;
         }
     }
 
-    async fn take(&self) -> Result<Station> {
+    fn log_retry(&self, slot: &DeviceSlot, fault: &Error) {
+        let why = text::gist(&fault.message, 300);
+        (self.shared.config.tell)(&format!("{slot}: {why}; the job will be done again"));
+    }
+
+    /// Waits for an idle runner.
+    async fn take(&self) -> Result<DeviceRunner> {
         let state = &self.shared.state;
         state.send_modify(|state| state.waiting_jobs += 1);
         let _waiting = OnDrop(&self.shared, |state: &mut State| state.waiting_jobs -= 1);
-        let (_turn, mut changes) = (self.turn.lock().await, state.subscribe());
+        let _turn = self.turn.lock().await;
+        let mut changes = state.subscribe();
         loop {
             let mut taken = None;
-            // Only the job whose turn it is acts on these, so nobody need be woken.
+            // Only the job whose turn it is acts on these changes, so nobody need be woken.
             state.send_if_modified(|state| {
-                let mut tasks = self.tasks.lock().expect("nothing panics with it");
-                while tasks.try_join_next().is_some() {}
-                while state.idle.len() + state.opening < state.waiting_jobs
-                    && state.given_up.is_none()
-                    && let Some(seat) = state.vacant.pop_front()
-                {
-                    state.opening += 1;
-                    tasks.spawn(Arc::clone(&self.shared).man(seat));
-                }
-                // The last to have worked has the right kernels loaded.
-                taken = state.idle.pop().map(Ok).or(state.given_up.clone().map(Err));
+                self.start_runners_for_waiting_jobs(state);
+                // The runner that worked last has the right kernels loaded.
+                taken = match state.idle.pop() {
+                    Some(runner) => Some(Ok(runner)),
+                    None => state.given_up.clone().map(Err),
+                };
                 false
             });
-            match taken {
-                Some(taken) => return taken,
-                None => _ = changes.changed().await,
+            if let Some(taken) = taken {
+                return taken;
             }
+            let _ = changes.changed().await;
         }
     }
+
+    fn start_runners_for_waiting_jobs(&self, state: &mut State) {
+        let mut tasks = self.tasks.lock().expect("nothing panics with it");
+        while tasks.try_join_next().is_some() {}
+        while state.idle.len() + state.starting < state.waiting_jobs
+            && state.given_up.is_none()
+            && let Some(slot) = state.vacant.pop_front()
+        {
+            state.starting += 1;
+            tasks.spawn(Arc::clone(&self.shared).fill(slot));
+        }
+    }
+}
+
+fn lost_too_often(slot: &DeviceSlot, fault: Error) -> Error {
+    fault
+        .at(format!("{slot} was lost {MAX_LOSSES} times in one job"))
+        .hint("check its memory, and that its time limit is longer than a verdict")
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.state.send_modify(|state| {
-            // All part at once, and only then is each waited for.
-            state
-                .idle
-                .iter_mut()
-                .for_each(|station| station.link.hang_up());
+            // Dropping a runner waits for it to end, so all are told to end first.
+            for runner in &mut state.idle {
+                runner.link.hang_up();
+            }
             state.idle.clear();
         });
     }
 }
 
 impl State {
-    fn admit(&mut self, mut station: Station, opened: &Opened) {
-        if opened.gpus > 1
-            && station.seat.gpu.is_none()
-            && matches!(station.seat.place, Place::Local | Place::Ssh(_))
-        {
-            self.vacant.extend((1..opened.gpus).map(|gpu| Seat {
+    /// Adds a runner that has started. If it is the first on a machine that turns out to have
+    /// several `gpus`, each of the others becomes a slot.
+    fn admit(&mut self, mut runner: DeviceRunner, gpus: u32) {
+        let slot = &mut runner.slot;
+        if gpus > 1 && slot.gpu.is_none() && matches!(slot.place, Place::Local | Place::Ssh(_)) {
+            self.vacant.extend((1..gpus).map(|gpu| DeviceSlot {
                 gpu: Some(gpu),
-                ..station.seat.clone()
+                ..slot.clone()
             }));
-            (self.seats, station.seat.gpu) = (self.seats + opened.gpus as usize - 1, Some(0));
+            self.slots += gpus as usize - 1;
+            slot.gpu = Some(0);
         }
-        self.idle.push(station);
-        (self.open, self.paused) = (self.open + 1, None);
+        self.idle.push(runner);
+        self.running += 1;
+        self.paused = None;
     }
 
-    fn vacate(&mut self, seat: Seat) {
-        self.open -= 1;
-        self.vacant.push_back(seat);
+    fn vacate(&mut self, slot: DeviceSlot) {
+        self.running -= 1;
+        self.vacant.push_back(slot);
     }
 }
 
 impl Shared {
-    async fn man(self: Arc<Self>, seat: Seat) {
-        let Order {
-            placement, tell, ..
-        } = &self.order;
-        let opened = Station::open(&self.order, &seat)
-            .await
-            .and_then(
-                |(station, opened)| match &opened.site.environment.device.name {
-                    name if *name == self.device => Ok((station, opened)),
-                    name => Err(Error::input(format!(
-                        "it has {name}, and the work began on {}",
-                        self.device
-                    ))
-                    .hint(
-                        "name one kind with `--gpus` or `--slurm-gres`; `hone resume` may move a \
-                         run to another",
-                    )),
-                },
-            );
-        let fault = match opened {
-            Ok((station, opened)) => {
-                return self.state.send_modify(|state| {
-                    state.opening -= 1;
-                    state.admit(station, &opened);
+    /// Starts a runner on `slot`. If the machine fails, the slot is vacant again after a backoff. If
+    /// the settings are at fault, the slot is given up.
+    async fn fill(self: Arc<Self>, mut slot: DeviceSlot) {
+        let fault = match self.start_runner(&slot).await {
+            Ok((runner, opened)) => {
+                self.state.send_modify(|state| {
+                    state.starting -= 1;
+                    state.admit(runner, opened.gpus);
                 });
+                return;
             }
-            Err(fault) => fault.at(&seat),
+            Err(fault) => fault.at(&slot),
         };
-        let is_for_good = fault.blame == Blame::Input;
-        self.state.send_modify(|state| {
-            (state.opening, state.seats) =
-                (state.opening - 1, state.seats - usize::from(is_for_good));
-            let patience = humantime::format_duration(placement.patience);
-            if state.open == 0 && state.paused.is_none() && !is_for_good {
-                tell(&format!(
-                    "{fault}; paused, spending nothing, and trying again for {patience}"
-                ));
-                state.paused = Some(Instant::now());
-            } else if seat.failures == 0 {
-                tell(&format!(
-                    "{fault}; it is left out{}",
-                    if is_for_good { "" } else { " for now" }
-                ));
-            }
-            if state.seats == 0
-                || state
-                    .paused
-                    .is_some_and(|since| since.elapsed() >= placement.patience)
-            {
-                state.given_up = Some(fault);
-            }
-        });
-        if !is_for_good {
-            tokio::time::sleep(
-                Duration::from_millis(500 << seat.failures.min(10)).min(LONGEST_REST),
-            )
-            .await;
-            self.state.send_modify(|state| {
-                state.vacant.push_back(Seat {
-                    failures: seat.failures + 1,
-                    ..seat
-                })
-            });
+        let is_permanent = fault.blame == Blame::Input;
+        self.state
+            .send_modify(|state| self.record_failure(state, &slot, fault, is_permanent));
+        if !is_permanent {
+            let backoff = Duration::from_millis(500 << slot.failures.min(10));
+            tokio::time::sleep(backoff.min(MAX_BACKOFF)).await;
+            slot.failures += 1;
+            self.state.send_modify(|state| state.vacant.push_back(slot));
         }
     }
 
-    /// An allocation costs whether it is used or not.
-    async fn release_idle(self: Arc<Self>) {
-        let longest = self.order.placement.slurm.idle;
-        let is_spare = |station: &mut Station| {
-            matches!(station.seat.place, Place::Slurm(_))
-                && station.worked.unwrap_or(station.opened).elapsed() > longest
+    async fn start_runner(&self, slot: &DeviceSlot) -> Result<(DeviceRunner, Opened)> {
+        let (runner, opened) = DeviceRunner::start(&self.config, slot).await?;
+        let device = &opened.site.environment.device.name;
+        if *device != self.device {
+            let why = format!("it has {device}, and the work began on {}", self.device);
+            return Err(Error::input(why).hint(
+                "name one kind with `--gpus` or `--slurm-gres`; `hone resume` may move a run to \
+                 another",
+            ));
+        }
+        Ok((runner, opened))
+    }
+
+    fn record_failure(
+        &self,
+        state: &mut State,
+        slot: &DeviceSlot,
+        fault: Error,
+        is_permanent: bool,
+    ) {
+        let log = self.config.tell;
+        let patience = self.config.placement.patience;
+        state.starting -= 1;
+        if is_permanent {
+            state.slots -= 1;
+        }
+        if state.running == 0 && state.paused.is_none() && !is_permanent {
+            let patience = humantime::format_duration(patience);
+            log(&format!(
+                "{fault}; paused, spending nothing, and trying again for {patience}"
+            ));
+            state.paused = Some(Instant::now());
+        } else if slot.failures == 0 {
+            let how_long = if is_permanent { "" } else { " for now" };
+            log(&format!("{fault}; it is left out{how_long}"));
+        }
+        let is_overdue = |since: Instant| since.elapsed() >= patience;
+        if state.slots == 0 || state.paused.is_some_and(is_overdue) {
+            state.given_up = Some(fault);
+        }
+    }
+
+    /// A Slurm allocation is billed whether it is used or not.
+    async fn release_idle_allocations(self: Arc<Self>) {
+        let max_idle = self.config.placement.slurm.idle;
+        let is_spare = |runner: &mut DeviceRunner| {
+            matches!(runner.slot.place, Place::Slurm(_)) && runner.idle_since.elapsed() > max_idle
         };
         loop {
-            tokio::time::sleep(longest / 4).await;
+            tokio::time::sleep(max_idle / 4).await;
             self.state.send_if_modified(|state| {
-                let spare = Vec::from_iter(
-                    state
-                        .idle
-                        .extract_if(.., is_spare)
-                        .map(|station| station.seat),
-                );
-                spare.iter().for_each(|seat| state.vacate(seat.clone()));
-                !spare.is_empty()
+                let spare = state.idle.extract_if(.., is_spare);
+                let slots = Vec::from_iter(spare.map(|runner| runner.slot));
+                let has_changed = !slots.is_empty();
+                for slot in slots {
+                    state.vacate(slot);
+                }
+                has_changed
             });
         }
     }

@@ -1,12 +1,12 @@
 //! The far end of a link. It passes its input on to a child, and ends that child when the input
 //! stops.
 //!
-//! Neither ssh nor srun ends a command whose client has gone, and a judge server in the middle of a
-//! job reads nothing.
+//! Nothing else would: neither ssh nor srun ends a command whose client has gone, and a judge
+//! server reads no input in the middle of a job.
 
 use std::ffi::OsString;
 use std::io::Read;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use hone_core::{Context, Error, Result};
@@ -16,42 +16,35 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::link::HEARTBEAT;
+use crate::link::HEARTBEAT;
 
-/// After so many beats are missed, the link counts as cut.
+/// After this many heartbeats are missed, the link counts as cut.
 const MAX_MISSED_BEATS: u32 = 12;
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
-/// Attends a judge server, and clears its scratch folder away. `args` may name its GPU.
-pub fn station(args: &[OsString]) -> Result<()> {
+/// The device runner's process. It runs a judge server, and removes the server's scratch folder
+/// afterwards. `args` may hold the index of a GPU.
+pub fn serve_device_runner(args: &[OsString]) -> Result<()> {
     // Where Landlock is missing, this still hides our environment, and its keys, from kernels.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .doing("hiding the environment")?;
-    let (scratch, mut oracle) = (
-        hone_sandbox::scratch()?,
-        Command::new(hone_sandbox::own_program()?),
-    );
-    hone_sandbox::without_secrets(&mut oracle)
+    let scratch = hone_sandbox::scratch()?;
+    let mut server = Command::new(hone_sandbox::own_program()?);
+    hone_sandbox::without_secrets(&mut server)
         .args([hone_sandbox::INTERNAL, "oracle"])
         .arg(scratch.path());
     if let Some(gpu) = args.first().and_then(|gpu| gpu.to_str()?.parse().ok()) {
-        oracle.env(
-            VISIBLE,
-            device_named(std::env::var(VISIBLE).ok().as_deref(), gpu)?,
-        );
+        let visible = std::env::var(VISIBLE).ok();
+        server.env(VISIBLE, device_named(visible.as_deref(), gpu)?);
     }
-    let tree = hone_sandbox::Tree::from_now_on();
+    let tree = hone_sandbox::ProcessTree::from_now_on();
     // Closing a GPU takes a while, which nobody need wait for.
-    attend(
-        oracle,
-        "the oracle",
-        |oracle| tree.kill(oracle),
-        Duration::from_millis(50),
-    )
+    let exit_timeout = Duration::from_millis(50);
+    let kill = |server| tree.kill(server);
+    block_on(supervise(server, "the judge server", kill, exit_timeout))
 }
 
-/// Attends `srun`, which gives up its allocation, or its place in the queue, when it is told to
-/// end.
+/// Runs `srun`, which gives up its allocation, or its place in the queue, when it gets SIGTERM.
 pub fn relay(args: &[OsString]) -> Result<()> {
     let [program, args @ ..] = args else {
         return Err(Error::input("nothing to run"));
@@ -59,14 +52,17 @@ pub fn relay(args: &[OsString]) -> Result<()> {
     let mut command = hone_sandbox::tethered(program)?;
     hone_sandbox::without_secrets(&mut command).args(args);
     let terminate = |srun| _ = rustix::process::kill_process(srun, Signal::TERM);
-    attend(
-        command,
-        &program.to_string_lossy(),
-        terminate,
-        Duration::from_secs(30),
-    )
+    let exit_timeout = Duration::from_secs(30);
+    let name = program.to_string_lossy();
+    block_on(supervise(command, &name, terminate, exit_timeout))
 }
 
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().build()?.block_on(work)
+}
+
+/// The value of `CUDA_VISIBLE_DEVICES` that selects the GPU with this index among the `visible`.
 fn device_named(visible: Option<&str>, gpu: usize) -> Result<String> {
     let Some(visible) = visible else {
         return Ok(gpu.to_string());
@@ -85,46 +81,66 @@ fn device_named(visible: Option<&str>, gpu: usize) -> Result<String> {
         .ok_or_else(unseen)
 }
 
-fn attend(command: Command, name: &str, end: impl FnOnce(Pid), parting: Duration) -> Result<()> {
-    let (hear, mut heard) = mpsc::unbounded_channel();
+/// Runs `command` on our input. When the input stops, or a signal comes, this calls `end` and waits
+/// for up to `exit_timeout`.
+async fn supervise(
+    command: Command,
+    name: &str,
+    end: impl FnOnce(Pid),
+    exit_timeout: Duration,
+) -> Result<()> {
+    let mut input = read_input_in_background();
+    let mut terminated = signal(SignalKind::terminate())?;
+    let mut hung_up = signal(SignalKind::hangup())?;
+    let mut child = tokio::process::Command::from(command)
+        .stdin(Stdio::piped())
+        .spawn()?;
+    let mut stdin = child.stdin.take().expect("it is piped");
+
+    // Reading and writing are separate, so that a child that does not read cannot hide a cut link.
+    let (queue, mut queued) = mpsc::unbounded_channel();
+    let reading = async {
+        while let Ok(Some(bytes)) = timeout(HEARTBEAT * MAX_MISSED_BEATS, input.recv()).await {
+            let _ = queue.send(bytes);
+        }
+    };
+    let writing = async {
+        while let Some(bytes) = queued.recv().await {
+            let _ = stdin.write_all(&bytes).await;
+        }
+    };
+    tokio::select! {
+        status = child.wait() => return check_exit(name, status?),
+        () = reading => {}
+        () = writing => {}
+        _ = terminated.recv() => {}
+        _ = hung_up.recv() => {}
+    }
+    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+        end(pid);
+    }
+    let _ = timeout(exit_timeout, child.wait()).await;
+    Ok(())
+}
+
+/// A read of tokio's own stdin cannot be cancelled, and would keep the runtime from shutting down.
+fn read_input_in_background() -> mpsc::UnboundedReceiver<Vec<u8>> {
+    let (sender, receiver) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
         let mut bytes = vec![0; 1 << 16];
         while let Ok(read @ 1..) = std::io::stdin().read(&mut bytes) {
-            let _ = hear.send(bytes[..read].to_vec());
+            let _ = sender.send(bytes[..read].to_vec());
         }
     });
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (mut terminated, mut hung_up) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-        let mut child = tokio::process::Command::from(command).stdin(Stdio::piped()).spawn()?;
-        let (mut stdin, (queue, mut queued)) = (child.stdin.take().expect("it is piped"), mpsc::unbounded_channel());
-        let listening = async {
-            while let Ok(Some(bytes)) = timeout(HEARTBEAT * MAX_MISSED_BEATS, heard.recv()).await {
-                let _ = queue.send(bytes);
-            }
-        };
-        // Apart from the listening, since a child that does not read would hold that up.
-        let passing_on = async {
-            while let Some(bytes) = queued.recv().await {
-                let _ = stdin.write_all(&bytes).await;
-            }
-        };
-        tokio::select! {
-            status = child.wait() => {
-                let status = status?;
-                let ending = Error::machine(format!("{name} {}", hone_sandbox::describe_ending(status)));
-                return if status.success() { Ok(()) } else { Err(ending) };
-            }
-            () = listening => {}
-            () = passing_on => {}
-            _ = terminated.recv() => {}
-            _ = hung_up.recv() => {}
-        }
-        if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
-            end(pid);
-        }
-        let _ = timeout(parting, child.wait()).await;
-        Ok(())
-    })
+    receiver
+}
+
+fn check_exit(name: &str, status: ExitStatus) -> Result<()> {
+    if status.success() {
+        return Ok(());
+    }
+    let ending = hone_sandbox::describe_ending(status);
+    Err(Error::machine(format!("{name} {ending}")))
 }
 
 #[cfg(test)]

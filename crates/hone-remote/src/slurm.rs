@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 pub struct Slurm {
     pub partition: Option<String>,
     pub account: Option<String>,
-    /// With none, one GPU of any kind, if the task is for one.
+    /// The default is one GPU of any kind, if the task is for a GPU.
     pub gres: Option<String>,
-    /// As Slurm spells it.
+    /// The allocation's time limit, as Slurm spells it.
     pub time: Option<String>,
     pub cpus: u32,
-    /// The most that may be held or asked for at once.
+    /// How many allocations may be held or queued at once.
     pub allocations: u32,
-    /// One that has had no job for so long is given back.
+    /// An allocation that has had no job for this long is given back.
     pub idle: Duration,
     /// Further arguments for `srun`.
     pub options: Vec<String>,
@@ -26,50 +26,39 @@ pub struct Slurm {
 
 impl Default for Slurm {
     fn default() -> Self {
-        let (cpus, allocations, idle) = (4, 1, Duration::from_secs(300));
         Self {
             partition: None,
             account: None,
             gres: None,
             time: None,
-            cpus,
-            allocations,
-            idle,
+            cpus: 4,
+            allocations: 1,
+            idle: Duration::from_secs(300),
             options: Vec::new(),
         }
     }
 }
 
 impl Slurm {
-    /// What goes before the command that is to run on the node.
-    pub(super) fn srun(&self, target: Target) -> Vec<String> {
-        let gres = self
-            .gres
-            .clone()
-            .or((target == Target::Cuda).then(|| "gpu:1".into()));
-        let named = [
-            ("partition", &self.partition),
-            ("account", &self.account),
-            ("gres", &gres),
-            ("time", &self.time),
-            ("cpus-per-task", &Some(self.cpus.to_string())),
+    /// The words that go before the command that is to run on the node.
+    pub(crate) fn srun(&self, target: Target) -> Vec<String> {
+        // Our working directory seldom exists on the node.
+        let fixed = "srun --job-name=hone --nodes=1 --ntasks=1 --chdir=/tmp";
+        let mut words = Vec::from_iter(fixed.split(' ').map(str::to_owned));
+        let default_gres = (target == Target::Cuda).then_some("gpu:1");
+        let options = [
+            ("partition", self.partition.as_deref()),
+            ("account", self.account.as_deref()),
+            ("gres", self.gres.as_deref().or(default_gres)),
+            ("time", self.time.as_deref()),
         ];
-        let named = named
-            .into_iter()
-            .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
-        // Our working directory is seldom on the node.
-        let fixed = [
-            "srun",
-            "--job-name=hone",
-            "--nodes=1",
-            "--ntasks=1",
-            "--chdir=/tmp",
-        ]
-        .map(str::to_owned);
-        fixed
-            .into_iter()
-            .chain(named)
-            .chain(self.options.iter().cloned())
-            .collect()
+        for (name, value) in options {
+            if let Some(value) = value {
+                words.push(format!("--{name}={value}"));
+            }
+        }
+        words.push(format!("--cpus-per-task={}", self.cpus));
+        words.extend_from_slice(&self.options);
+        words
     }
 }

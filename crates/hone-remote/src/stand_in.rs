@@ -1,11 +1,9 @@
-//! Stations that do no work: each waits, and repeats what a real one said. With them, hone's own
-//! cost can be measured.
+//! Fake device runners, for measuring hone's own overhead. Each waits, and then repeats what a real
+//! runner answered.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hone_core::verdict::{Depth, Verdict};
 use hone_core::{Context, Error, Result};
@@ -13,18 +11,10 @@ use hone_judge::job::{
     Evaluation, Job, Opened, Opening, Outcome, ProfileRequest, Profiled, Timing,
 };
 use hone_judge::wire;
-use hone_sandbox::INTERNAL;
 use serde::{Deserialize, Serialize};
 
-use crate::Judge;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StandIns {
-    pub count: usize,
-    /// How long a verdict takes.
-    pub delay: Duration,
-    pub recording: PathBuf,
-}
+use crate::client::Judge;
+use crate::placement::StandIns;
 
 #[derive(Serialize, Deserialize)]
 struct Recording {
@@ -33,7 +23,7 @@ struct Recording {
     profiled: Profiled,
 }
 
-/// Keeps in `file` a real profile, and a real verdict that is no win.
+/// Writes to `file` a real profile, and a real verdict that is not a win.
 pub async fn record(judge: &Judge, file: &Path) -> Result<()> {
     let baseline = &judge.task().baseline;
     let profile_request = ProfileRequest {
@@ -64,27 +54,16 @@ pub async fn record(judge: &Judge, file: &Path) -> Result<()> {
         described: Some(Arc::clone(judge.task())),
         gpus: 0,
     };
-    Ok(fs_err::write(
-        file,
-        serde_json::to_vec(&Recording {
-            opened,
-            verdict,
-            profiled,
-        })
-        .doing("recording")?,
-    )?)
+    let recording = Recording {
+        opened,
+        verdict,
+        profiled,
+    };
+    let json = serde_json::to_vec(&recording).doing("recording")?;
+    Ok(fs_err::write(file, json)?)
 }
 
-impl StandIns {
-    pub(super) fn command(&self) -> Result<Command> {
-        let mut command = Command::new(hone_sandbox::own_program()?);
-        command
-            .args([INTERNAL, "stand-in"])
-            .arg(serde_json::to_string(self).doing("starting a stand-in")?);
-        Ok(command)
-    }
-}
-
+/// A stand-in's process. `args` holds its [`StandIns`] as JSON.
 pub fn serve(args: &[OsString]) -> Result<()> {
     let own = args
         .first()

@@ -14,11 +14,11 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Above any cubin; it keeps a child from filling the judge server's memory.
-const MAX_MESSAGE: usize = 128 << 20;
-const SEND_PATIENCE: Duration = Duration::from_secs(30);
+/// This is larger than any cubin. It keeps a child from filling the judge server's memory.
+const MAX_MESSAGE_BYTES: usize = 128 << 20;
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Why no message came.
+/// Why a message could not be sent or received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Silence {
     Closed,
@@ -36,7 +36,7 @@ impl Channel {
     /// Our end, and the standard input for a child that will call [`Channel::to_parent`].
     pub fn pair() -> Result<(Self, OwnedFd)> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_write_timeout(Some(SEND_PATIENCE))?;
+        ours.set_write_timeout(Some(SEND_TIMEOUT))?;
         Ok((Self::over(ours), theirs.into()))
     }
 
@@ -82,12 +82,12 @@ impl Channel {
             .map_err(|_| Silence::Closed)
     }
 
-    /// With no `patience`, waits for as long as the other end lives.
+    /// With no `timeout`, waits for as long as the other end lives.
     pub fn receive<T: DeserializeOwned>(
         &mut self,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Result<T, Silence> {
-        let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut searched = 0;
         loop {
             if let Some(end) = self.unread[searched..]
@@ -98,7 +98,7 @@ impl Channel {
                 return serde_json::from_slice(&line).map_err(|_| Silence::Garbled);
             }
             searched = self.unread.len();
-            if searched > MAX_MESSAGE {
+            if searched > MAX_MESSAGE_BYTES {
                 return Err(Silence::Garbled);
             }
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -136,5 +136,37 @@ impl Channel {
         }
         self.unread.extend_from_slice(&bytes[..read]);
         Ok(read)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOON: Option<Duration> = Some(Duration::from_millis(20));
+
+    #[test]
+    fn messages_arrive_whole_and_in_order_with_their_descriptor() {
+        let (mut ours, theirs) = Channel::pair().unwrap();
+        let mut theirs = Channel::over(theirs.into());
+        let file = tempfile::tempfile().unwrap();
+        let long = "x".repeat(50_000);
+        ours.send(&long, Some(file.as_fd())).unwrap();
+        ours.send(&2, None).unwrap();
+        assert_eq!(theirs.receive(None), Ok(long));
+        assert!(theirs.take_descriptor().is_some());
+        assert_eq!(theirs.receive(None), Ok(2));
+    }
+
+    #[test]
+    fn a_late_a_garbled_and_a_closed_peer_are_told_apart() {
+        let (mut ours, theirs) = Channel::pair().unwrap();
+        let mut theirs = UnixStream::from(theirs);
+        theirs.write_all(b"half a").unwrap();
+        assert_eq!(ours.receive::<u32>(SOON), Err(Silence::Late));
+        theirs.write_all(b" line\n").unwrap();
+        assert_eq!(ours.receive::<u32>(None), Err(Silence::Garbled));
+        drop(theirs);
+        assert_eq!(ours.receive::<u32>(None), Err(Silence::Closed));
     }
 }

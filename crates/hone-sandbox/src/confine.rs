@@ -1,7 +1,7 @@
-//! Shutting a process in before it runs code that nobody has read.
+//! Confining a process before it runs code that nobody has read.
 //!
 //! Landlock limits its files, and hides other processes' memory and environment from it. Seccomp
-//! takes away the network. Neither needs privileges, and both pass to all that the process starts.
+//! takes away the network. Neither needs privileges, and its children inherit both.
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -10,18 +10,17 @@ use std::path::PathBuf;
 
 use hone_core::{Context, Error, Result};
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, Scope, path_beneath_rules,
+    ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
+    path_beneath_rules,
 };
 use rustix::process::{Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
-use super::filters::{self, Seal};
-use super::mps;
+use crate::filters::{self, Seal};
+use crate::own_program::{INTERNAL, own_program};
+use crate::{environment, mps, support};
 
-/// Set to `off` on a machine where compilers or the driver need files that are not foreseen here.
-const SWITCH: &str = "HONE_CONFINE";
 /// The newest Landlock whose file rights have been tried with CUDA.
 const TRIED_ABI: ABI = ABI::V5;
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -45,29 +44,30 @@ const SYSTEM: [&str; 15] = [
 ];
 const HARMLESS_DEVICES: [&str; 4] = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"];
 
+/// What a confined process may do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Policy {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     gpu: bool,
-    /// Its files are left alone, and each of its forks is confined in turn.
+    /// It gets no Landlock rules, because each process that it starts gets its own.
     forks: bool,
-    /// The command, such as the sanitizer's, that starts it and watches it.
+    /// The command of a tool, such as compute-sanitizer, under which it runs.
     tool: Vec<String>,
-    /// It keeps the right to read performance counters, if we have that.
-    counts: bool,
+    /// It keeps the capability to read performance counters, if we have it.
+    reads_counters: bool,
     enforced: bool,
 }
 
 impl Policy {
-    /// For a process that reads `read` besides the system's files.
+    /// A policy that allows reading `read` and the system's files, and nothing else.
     pub fn reading(read: impl IntoIterator<Item = PathBuf>) -> Self {
         let searched = ["LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH"]
             .iter()
             .filter_map(std::env::var_os);
         let libraries =
             searched.flat_map(|paths| std::env::split_paths(&paths).collect::<Vec<_>>());
-        let tools = super::triton_paths().map(|(_, path)| path);
+        let tools = environment::triton_paths().map(|(_, path)| path);
         let read = read
             .into_iter()
             .chain(libraries.filter(|path| path.is_absolute()))
@@ -79,14 +79,14 @@ impl Policy {
             gpu: false,
             forks: false,
             tool: Vec::new(),
-            counts: false,
-            enforced: !switched_off(),
+            reads_counters: false,
+            enforced: !support::is_switched_off(),
         }
     }
 
     #[must_use]
     pub fn with_gpu(mut self, gpu: bool) -> Self {
-        // A client talks to its MPS server through both.
+        // An MPS client talks to its server through pipes and shared memory.
         if gpu && let Some(pipes) = mps::pipes() {
             self.write.extend([pipes, "/dev/shm".into()]);
         }
@@ -102,50 +102,43 @@ impl Policy {
     }
 
     #[must_use]
-    pub fn under(self, tool: &[String], counts: bool) -> Self {
+    pub fn under(self, tool: &[String], reads_counters: bool) -> Self {
         Self {
             tool: tool.to_vec(),
-            counts,
+            reads_counters,
             ..self
         }
     }
 
-    /// The command that confines the one that follows it. A tool's own files are left alone: the
-    /// driver must write under its process's number in /proc, so rules that were laid on the
-    /// tool would keep its child from the GPU.
-    pub(super) fn command(&self) -> Result<Vec<OsString>> {
+    /// The command line that confines the command that is appended to it.
+    ///
+    /// A tool gets no Landlock rules. The driver must write under `/proc/PID`, and rules made for
+    /// the tool's PID would keep the tool's child from the GPU.
+    pub(crate) fn command(&self) -> Result<Vec<OsString>> {
+        let mut command = Vec::new();
+        if !self.tool.is_empty() {
+            let for_tool = self.clone().under(&[], self.reads_counters).forking();
+            command.extend(for_tool.command()?);
+            command.extend(self.tool.iter().map(OsString::from));
+        }
         let policy = serde_json::to_string(self).doing("describing a sandbox")?;
-        let confining = [
-            super::own_program()?.into(),
-            crate::INTERNAL.into(),
-            "confine".into(),
-            policy.into(),
-        ];
-        let tools = if self.tool.is_empty() {
-            Vec::new()
-        } else {
-            self.clone().under(&[], self.counts).forking().command()?
-        };
-        Ok(tools
-            .into_iter()
-            .chain(self.tool.iter().map(OsString::from))
-            .chain(confining)
-            .collect())
+        command.push(own_program()?.into());
+        command.extend([INTERNAL, "confine", &policy].map(OsString::from));
+        Ok(command)
     }
 
-    /// The Landlock rules for the process `pid` to lay on itself, if there are any to be had.
+    /// The Landlock ruleset for the process `pid` to apply to itself. There is none if confinement
+    /// is off, or the kernel lacks Landlock.
     pub fn rules_for(&self, pid: u32) -> Result<Option<OwnedFd>> {
-        Ok(if self.enforced {
-            self.rules(&pid.to_string())
-                .doing("confining a process")?
-                .into()
-        } else {
-            None
-        })
+        if !self.enforced {
+            return Ok(None);
+        }
+        let rules = self.rules(&pid.to_string()).doing("confining a process")?;
+        Ok(rules.into())
     }
 
     fn apply(&self) -> Result<()> {
-        // A tool may start it from a thread that then ends.
+        // A tool may start it from a thread that then ends, which would send this signal.
         if self.tool.is_empty() {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
                 .doing("tying a process to its parent")?;
@@ -156,13 +149,13 @@ impl Policy {
         lower_limit(Resource::Fsize, MAX_FILE_BYTES);
         if self.enforced {
             lower_limit(Resource::Data, hone_device::cpu_facts().memory_bytes / 2);
-            give_up_privileges(self.counts).doing("giving up privileges")?;
+            give_up_privileges(self.reads_counters).doing("giving up privileges")?;
             if !self.forks {
                 self.rules("self")
                     .and_then(RulesetCreated::restrict_self)
                     .doing("confining a process")?;
             }
-            if has_seccomp() {
+            if support::has_seccomp() {
                 filters::forbid_network()?;
                 if !self.gpu && !self.forks {
                     Seal::whole()?.apply()?;
@@ -172,10 +165,10 @@ impl Policy {
         Ok(())
     }
 
-    /// The right to read counters also opens every process's environment, so with it no other's
-    /// folder can be read.
-    fn part_of_proc(&self, process: &str) -> Vec<PathBuf> {
-        if !self.counts {
+    /// The capability to read counters also opens every process's environment. So a process that
+    /// has it may not read other processes' folders in `/proc`.
+    fn readable_in_proc(&self, process: &str) -> Vec<PathBuf> {
+        if !self.reads_counters {
             return vec!["/proc".into()];
         }
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -209,7 +202,7 @@ impl Policy {
             .iter()
             .cloned()
             .chain(SYSTEM.map(PathBuf::from))
-            .chain(self.part_of_proc(process));
+            .chain(self.readable_in_proc(process));
         Ruleset::default()
             .handle_access(AccessFs::from_all(TRIED_ABI))?
             .scope(Scope::Signal)?
@@ -219,7 +212,8 @@ impl Policy {
     }
 }
 
-/// Takes a policy as JSON, then a program and its arguments.
+/// Applies a policy and becomes a program. `args` are the policy as JSON, then the program and its
+/// arguments.
 pub fn then_exec(args: &[OsString]) -> Result<()> {
     let [policy, program, args @ ..] = args else {
         return Err(Error::input("nothing to confine"));
@@ -231,23 +225,20 @@ pub fn then_exec(args: &[OsString]) -> Result<()> {
         .doing(&format!("running {}", program.display()))
 }
 
-/// What this machine cannot keep from candidates, as sentences.
+/// A sentence for each thing that this machine cannot protect from candidates.
 pub fn unprotected() -> Vec<String> {
-    let strictly = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let gaps = [
         (
-            switched_off(),
+            support::is_switched_off(),
             "HONE_CONFINE is off: kernels and compilers can use your files and the network",
         ),
         (
-            strictly()
-                .handle_access(AccessFs::from_all(ABI::V1))
-                .is_err(),
+            !support::has_landlock(),
             "this Linux has no Landlock (5.13 and later do): kernels and compilers can read and \
              write your files",
         ),
         (
-            !has_seccomp(),
+            !support::has_seccomp(),
             "this Linux has no seccomp: kernels and compilers can use the network",
         ),
         (
@@ -261,41 +252,28 @@ pub fn unprotected() -> Vec<String> {
         .collect()
 }
 
-pub(super) fn switched_off() -> bool {
-    std::env::var(SWITCH).is_ok_and(|value| value.eq_ignore_ascii_case("off"))
-}
-
-pub(super) fn has_seccomp() -> bool {
-    std::fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("\nSeccomp:"))
-}
-
-fn lower_limit(resource: Resource, most: u64) {
-    let most = Some(
-        rustix::process::getrlimit(resource)
-            .current
-            .map_or(most, |current| current.min(most)),
-    );
+fn lower_limit(resource: Resource, limit: u64) {
+    let current = rustix::process::getrlimit(resource).current;
+    let limit = Some(current.map_or(limit, |current| current.min(limit)));
+    let lowered = Rlimit {
+        current: limit,
+        maximum: limit,
+    };
     // Lowering a limit is always allowed.
-    let _ = rustix::process::setrlimit(
-        resource,
-        Rlimit {
-            current: most,
-            maximum: most,
-        },
-    );
+    let _ = rustix::process::setrlimit(resource, lowered);
 }
 
-/// Root's would let it read any process's environment, whatever Landlock says. It keeps only the
-/// right to open files whoever owns them, since a toolchain may be another user's.
-fn give_up_privileges(counts: bool) -> rustix::io::Result<()> {
-    let counting = if counts {
+/// Root's capabilities would let a process read any other's environment, whatever Landlock says.
+/// It keeps only the one to open files whoever owns them, since a toolchain may be another user's.
+fn give_up_privileges(reads_counters: bool) -> rustix::io::Result<()> {
+    let counting = if reads_counters {
         CapabilitySet::PERFMON
     } else {
         CapabilitySet::empty()
     };
     let kept =
         rustix::thread::capabilities(None)?.permitted & (CapabilitySet::DAC_OVERRIDE | counting);
-    // Otherwise root gets them all back with its next program.
+    // Otherwise root gets them all back at its next exec.
     rustix::thread::set_no_new_privs(true)?;
     rustix::thread::set_capabilities(
         None,

@@ -15,16 +15,17 @@ use hone_core::{Context, Error, Result, Target, text};
 use rustix::process::{Pid, WaitOptions};
 use tempfile::TempDir;
 
-use super::Tree;
+use crate::own_program::tethered;
+use crate::process_tree::ProcessTree;
 
 /// Set to `on` to use MPS whatever the GPU's mode.
 const SWITCH: &str = "HONE_MPS";
-/// What [`SWITCH`] is for the judge server that runs under our daemon.
+/// The value of [`SWITCH`] in a judge server that runs under our daemon.
 const CLIENT: &str = "client";
 pub const PIPES: &str = "CUDA_MPS_PIPE_DIRECTORY";
 const LOGS: &str = "CUDA_MPS_LOG_DIRECTORY";
 const CONTROL: &str = "nvidia-cuda-mps-control";
-const START_PATIENCE: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// A socket's path holds 108 bytes, and the daemon adds its sockets' names to the folder's.
 const MAX_SCRATCH_PATH_BYTES: usize = 60;
 
@@ -66,17 +67,17 @@ pub fn control_program() -> Result<PathBuf> {
         })
 }
 
-/// Dropping it ends and waits for every process that has been started since it was.
+/// Dropping it kills every process that we have started since it began, and waits for them.
 pub struct Daemon {
     program: PathBuf,
     process: Child,
-    tree: Option<Tree>,
+    tree: Option<ProcessTree>,
     variables: Vec<(&'static str, PathBuf)>,
     folder: TempDir,
 }
 
 impl Daemon {
-    /// It serves the first visible GPU.
+    /// Starts a daemon for the first visible GPU.
     pub fn start(scratch: &Path) -> Result<Self> {
         let program = control_program()?;
         let is_short = scratch.as_os_str().len() <= MAX_SCRATCH_PATH_BYTES;
@@ -87,20 +88,18 @@ impl Daemon {
             (PIPES, folder.path().join("pipes")),
             (LOGS, folder.path().join("logs")),
         ];
-        variables
-            .iter()
-            .try_for_each(|(_, path)| fs_err::create_dir(path))?;
+        for (_, path) in &variables {
+            fs_err::create_dir(path)?;
+        }
         // Clients number the GPUs among the daemon's, so only a UUID means the same to both.
-        variables.extend(
-            hone_device::cuda::probe()
-                .ok()
-                .map(|gpu| ("CUDA_VISIBLE_DEVICES", uuid_of(&gpu.id).into())),
-        );
+        if let Ok(gpu) = hone_device::cuda::probe() {
+            variables.push(("CUDA_VISIBLE_DEVICES", uuid_of(&gpu.id).into()));
+        }
 
         let output = File::create(folder.path().join("logs/output.log"))?;
-        let tree = Tree::from_now_on();
-        Tree::adopt_orphans();
-        let mut command = super::tethered(&program)?;
+        let tree = ProcessTree::from_now_on();
+        ProcessTree::adopt_orphans();
+        let mut command = tethered(&program)?;
         command.arg("-f").envs(variables.clone()).process_group(0);
         let process = command
             .stdin(Stdio::null())
@@ -116,7 +115,7 @@ impl Daemon {
         };
         let start = Instant::now();
         while !daemon.folder.path().join("pipes/control").exists() {
-            if daemon.process.try_wait()?.is_some() || start.elapsed() > START_PATIENCE {
+            if daemon.process.try_wait()?.is_some() || start.elapsed() > START_TIMEOUT {
                 return Err(daemon.explaining(Error::machine("the MPS daemon did not start")));
             }
             std::thread::sleep(Duration::from_millis(10));
@@ -129,7 +128,8 @@ impl Daemon {
         command.envs(self.variables.clone()).env(SWITCH, CLIENT)
     }
 
-    /// A client that cannot reach the daemon opens the GPU for itself, and says nothing.
+    /// Fails unless the daemon has started a server. A client that cannot reach the daemon would
+    /// silently open the GPU for itself.
     pub fn require_server(&self) -> Result<()> {
         let mut command = Command::new(&self.program);
         let mut asking = self
@@ -139,18 +139,14 @@ impl Daemon {
             .spawn()?;
         writeln!(asking.stdin.take().expect("it is piped"), "get_server_list")
             .doing("asking the MPS daemon")?;
-        if asking
-            .wait_with_output()?
-            .stdout
-            .iter()
-            .any(u8::is_ascii_digit)
-        {
+        let server_ids = asking.wait_with_output()?.stdout;
+        if server_ids.iter().any(u8::is_ascii_digit) {
             return Ok(());
         }
         Err(self.explaining(Error::machine("the MPS daemon started no server")))
     }
 
-    /// `error`, with the last that the daemon and its server have logged.
+    /// Adds to `error` the last lines that the daemon and its server have logged.
     pub fn explaining(&self, error: Error) -> Error {
         let last_line = |name: &&str| {
             let log = std::fs::read(self.folder.path().join("logs").join(name)).ok()?;
@@ -164,18 +160,19 @@ impl Daemon {
                 .iter()
                 .filter_map(last_line),
         );
-        let usual =
+        let default_hint =
             "the MPS server must have the GPU to itself: `nvidia-smi` shows who else has it";
         Error {
             message: error.message + &logged,
-            hint: error.hint.or(Some(usual.into())),
+            hint: error.hint.or(Some(default_hint.into())),
             ..error
         }
     }
 }
 
 impl Drop for Daemon {
-    /// Asking it to quit would wait for its clients, and for a kernel that never ends.
+    /// The daemon is killed, because asking it to quit would wait for its clients, whose kernel
+    /// may never end.
     fn drop(&mut self) {
         if let Some(tree) = self.tree.take() {
             tree.kill(Pid::from_child(&self.process));
@@ -187,10 +184,6 @@ impl Drop for Daemon {
 
 /// A GPU's `id`, as CUDA_VISIBLE_DEVICES spells it.
 fn uuid_of(id: &str) -> String {
-    format!(
-        "GPU-{}",
-        [0..8, 8..12, 12..16, 16..20, 20..32]
-            .map(|group| &id[group])
-            .join("-")
-    )
+    let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &id[group]);
+    format!("GPU-{}", groups.join("-"))
 }

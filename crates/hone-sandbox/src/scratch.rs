@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use hone_core::{Context, Error, Result};
 use tempfile::TempDir;
 
-const REMOVAL_PATIENCE: Duration = Duration::from_secs(2);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Dropping it removes it.
+/// Dropping it removes the folder.
 pub struct Scratch(TempDir);
 
 pub fn scratch() -> Result<Scratch> {
@@ -19,6 +19,7 @@ pub fn scratch() -> Result<Scratch> {
         .map_err(no_scratch)
 }
 
+/// Adds the hint for a temporary file or folder that could not be made.
 pub fn no_scratch(error: Error) -> Error {
     error.hint("set TMPDIR to a folder that can be written")
 }
@@ -30,12 +31,12 @@ impl Scratch {
 }
 
 impl Drop for Scratch {
-    /// A process that has just been killed can still add a file.
+    /// Removal is retried, because a process that has just been killed can still add a file.
     fn drop(&mut self) {
         let start = Instant::now();
         while std::fs::remove_dir_all(self.path())
             .is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty)
-            && start.elapsed() < REMOVAL_PATIENCE
+            && start.elapsed() < REMOVAL_TIMEOUT
         {
             std::thread::sleep(Duration::from_millis(5));
         }

@@ -8,8 +8,7 @@ use hone_agent::{Budget, Event, Settings, rehearsal};
 use hone_core::{Result, Target, Task, stats};
 use hone_judge::job::Terms;
 use hone_ledger::Home;
-use hone_remote::stand_in::{self, StandIns};
-use hone_remote::{Judge, Place, Placement, Venue};
+use hone_remote::{Judge, Place, Placement, StandIns, Venue, stand_in};
 use serde::Serialize;
 
 use super::Status;

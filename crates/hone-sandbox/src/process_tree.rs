@@ -4,32 +4,33 @@ use std::collections::HashSet;
 
 use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper};
 
-/// All that we start from now on, and all that it starts.
-pub struct Tree {
-    /// Ours already: a shell that becomes `hone` hands on the jobs that a login script began.
+/// The processes that we start from now on, and their descendants.
+pub struct ProcessTree {
+    /// The children that we had already. A shell that execs `hone` hands on the background jobs of
+    /// its login script.
     spared: Vec<Pid>,
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn from_now_on() -> Self {
         Self {
             spared: descendants(&[]),
         }
     }
 
-    /// Makes orphans ours from now on, so that a process that leaves its parent is still found.
+    /// Makes us a subreaper, so that a process whose parent has died is still found.
     pub fn adopt_orphans() {
         let _ = set_child_subreaper(Some(getpid()));
     }
 
-    /// The signal at a parent's death is not inherited, so a compiler's own passes would outlive
-    /// `root` alone.
+    /// Kills `root`, and then the rest. The parent-death signal is not inherited, so killing `root`
+    /// alone would leave a compiler's own passes running.
     pub fn kill(self, root: Pid) {
         Self::adopt_orphans();
         // The root goes first, so that it cannot blame a kernel for a worker's death.
-        let (mut living, mut killed) = (vec![root], HashSet::new());
-        // What has been killed starts nothing more, so a listing with nothing new in it is
-        // complete.
+        let mut living = vec![root];
+        let mut killed = HashSet::new();
+        // A killed process starts no more, so a listing with nothing new in it is the last.
         while !living.is_empty() {
             for process in living {
                 let _ = kill_process(process, Signal::KILL);
@@ -51,7 +52,8 @@ fn descendants(spared: &[Pid]) -> Vec<Pid> {
     let stats: Vec<_> = processes
         .filter_map(|process| process.stat().ok())
         .collect();
-    let (mut found, mut parents) = (Vec::new(), vec![getpid()]);
+    let mut found = Vec::new();
+    let mut parents = vec![getpid()];
     while let Some(parent) = parents.pop() {
         let children = stats
             .iter()
