@@ -1,6 +1,7 @@
 //! The arguments with which a kernel's entry function is called.
 
-use hone_core::header::{Header, SM_COUNT};
+use hone_core::expr::SM_COUNT;
+use hone_core::header::Header;
 use hone_core::task::Workload;
 use hone_core::{Expr, Scope, Task};
 

@@ -5,7 +5,7 @@
 
 use hone_core::task::{Function, ParamKind, Role};
 use hone_core::{Error, Result, Task, text};
-use hone_tasks::init::signature::{self, Kind, Param};
+use hone_tasks::read::c_source::signature::{self, CParam, CParamKind};
 
 use crate::entry_args::EntryArg;
 
@@ -31,8 +31,8 @@ pub fn generator_args(task: &Task, function: &Function) -> Result<Vec<EntryArg>>
         return Ok(in_order);
     };
     let takes_all = signature.params.len() == in_order.len();
-    let is_seed = |first: &Param| {
-        first.kind == Kind::Scalar && (takes_all || named(task, &first.name).is_none())
+    let is_seed = |first: &CParam| {
+        first.kind == CParamKind::Scalar && (takes_all || named(task, &first.name).is_none())
     };
     let (mut args, params) = match signature.params.split_first() {
         Some((first, rest)) if is_seed(first) => (vec![seed], rest),
@@ -47,7 +47,7 @@ pub fn generator_args(task: &Task, function: &Function) -> Result<Vec<EntryArg>>
 
 /// A function with one parameter for each argument takes them in order, unless all of its
 /// parameters have names that the task knows and those names say otherwise.
-fn is_positional(task: &Task, params: &[Param]) -> bool {
+fn is_positional(task: &Task, params: &[CParam]) -> bool {
     let matched: Option<Vec<EntryArg>> = params
         .iter()
         .map(|param| named(task, &param.name))
@@ -61,7 +61,7 @@ fn is_positional(task: &Task, params: &[Param]) -> bool {
 
 /// Parameters with unknown names get the remaining arguments in order, tensors apart from scalars,
 /// provided that their numbers agree.
-fn match_by_name(task: &Task, symbol: &str, params: &[Param]) -> Result<Vec<EntryArg>> {
+fn match_by_name(task: &Task, symbol: &str, params: &[CParam]) -> Result<Vec<EntryArg>> {
     let mut matched = Vec::from_iter(params.iter().map(|param| named(task, &param.name)));
     for is_tensor in [true, false] {
         let taken = Vec::from_iter(matched.iter().flatten().filter_map(EntryArg::task_index));
@@ -70,7 +70,8 @@ fn match_by_name(task: &Task, symbol: &str, params: &[Param]) -> Result<Vec<Entr
                 && matches!(task.params[*index].kind, ParamKind::Tensor(_)) == is_tensor
         };
         let is_unmatched = |position: &usize| {
-            matched[*position].is_none() && (params[*position].kind != Kind::Scalar) == is_tensor
+            matched[*position].is_none()
+                && (params[*position].kind != CParamKind::Scalar) == is_tensor
         };
         let mut remaining = Vec::from_iter((0..task.params.len()).filter(is_remaining));
         let unmatched = Vec::from_iter((0..params.len()).filter(is_unmatched));

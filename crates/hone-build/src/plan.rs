@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use hone_core::dispatch::Branch;
-use hone_core::header::{Header, SM_COUNT, bare_name};
+use hone_core::expr::SM_COUNT;
+use hone_core::header::{Header, bare_name};
 use hone_core::task::Function;
 use hone_core::{Candidate, Digest, Dtype, Error, Language, Result, Stack, Target, Task};
 

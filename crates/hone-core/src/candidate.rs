@@ -1,9 +1,14 @@
 //! A candidate: the source files of one version of a kernel.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
+use crate::dependency::{self, Dependency};
 use crate::dispatch::Branch;
 use crate::header::Header;
+use crate::header::inheritance::inherited_lines;
+use crate::knobs::{KnobsByFile, Setting};
 use crate::{Digest, Error, Files, Language, Result, capability_of, text};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,12 +43,40 @@ impl Candidate {
 
     /// The main file's launch, with the knobs of all the files that it uses.
     pub fn header(&self) -> Result<Header> {
-        let mut header = Header::parse(&self.main, self.source())?;
-        // A dispatcher's other files are kernels of their own.
-        if header.dispatch.is_empty() {
-            self.add_knobs_of_siblings(&mut header.knobs)?;
-        }
-        Ok(header)
+        Header::of_files(&self.main, &self.files)
+    }
+
+    /// What its files include or import.
+    pub fn dependencies(&self) -> Vec<Dependency<'_>> {
+        dependency::in_files(&self.files)
+    }
+
+    /// The main file, then the files that it includes or imports, directly or not.
+    pub fn used_files(&self) -> Vec<&String> {
+        dependency::used_files(&self.main, &self.files)
+    }
+
+    /// The names by which its Python files can be imported, up to their first dot.
+    pub fn modules(&self) -> BTreeSet<&str> {
+        dependency::top_level_modules(&self.files)
+    }
+
+    /// The same candidate with its knobs set to `setting`.
+    pub fn with_setting(&self, setting: &Setting) -> Result<Self> {
+        let knobs = KnobsByFile::read(&self.main, &self.files)?;
+        Ok(Self {
+            main: self.main.clone(),
+            files: knobs.with_setting(setting)?,
+        })
+    }
+
+    /// A Python kernel as it is run, with an assignment in place of each knob's declaration.
+    pub fn with_knobs_assigned(&self) -> Result<Self> {
+        let knobs = KnobsByFile::read(&self.main, &self.files)?;
+        Ok(Self {
+            main: self.main.clone(),
+            files: knobs.with_assignments(),
+        })
     }
 
     /// Whether it is host code with a `hone_launch` of its own.
@@ -134,7 +167,7 @@ impl Candidate {
         if self.language() != parent.language() || self.defines_launcher() {
             return self;
         }
-        match Header::inherited(parent, &self) {
+        match inherited_lines(parent.source(), &self.main, &self.files) {
             Ok(lines) => self.with_header_lines(&lines),
             _ => self,
         }

@@ -11,6 +11,7 @@ mod cost;
 pub mod dependency;
 pub mod diagnosis;
 mod digest;
+pub mod directives;
 pub mod dispatch;
 mod dtype;
 mod environment;

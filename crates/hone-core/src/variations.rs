@@ -3,7 +3,8 @@
 //! A kernel that fails on one is still correct for the task, but it cannot replace the user's own
 //! function.
 
-use crate::header::{Geometry, SM_COUNT};
+use crate::expr::SM_COUNT;
+use crate::header::Geometry;
 use crate::task::{ArgKind, Number, ParamKind, Workload};
 use crate::{Candidate, Dtype, Scope, Task};
 

@@ -6,11 +6,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use hone_core::dependency::imported;
 use hone_core::paths::normalised;
 use hone_core::task::Blob;
 use hone_core::{Candidate, Dependency, Error, Result, Task};
 use hone_judge::archive::{Folder, MAX_FILES, MAX_FOLDER_BYTES, TaskArchive};
+use hone_syntax::python::imported_modules;
 use regex_lite::Regex;
 
 const HEADERS: [&str; 13] = [
@@ -111,7 +111,7 @@ impl<'t> Search<'t> {
             LazyLock::new(|| Regex::new(r#"["']([\w./+-]+)["']"#).expect("it is valid"));
         let mut names = Vec::new();
         if has_extension(path, &["py"]) {
-            imported(source)
+            imported_modules(source)
                 .into_iter()
                 .for_each(|module| self.import(module));
             for string in STRING

@@ -2,8 +2,9 @@
 
 use hone_core::{Target, mutants};
 
-use crate::init::{Symbol, signature, sizes_in_csv};
+use crate::init::sizes_in_csv;
 use crate::read;
+use crate::read::c_source::signature;
 
 /// Gives `read` the path of each mutant of `sample`, as `file` in a folder that holds a kernel.
 fn each_file(file: &str, sample: &str, usual: usize, read: impl Fn(&std::path::Path)) {
@@ -71,13 +72,7 @@ fn sizes_and_signatures() {
     let source = "template <typename T, int N> /* a */ __global__ void __launch_bounds__(256) \
                   k(const T *__restrict__ x, // b\n std::array<int, 2> y, float z[4] = {}, size_t \
                   n) {}\n@triton.jit\ndef k(x: torch.Tensor, n: int = 3, *, e=(1, 2)):\n";
-    let symbols = ["k.cu", "k.py"].map(|file| Symbol {
-        file: file.into(),
-        name: "k<float, 2>".into(),
-    });
     mutants::each(source, 1000, |input| {
-        symbols
-            .iter()
-            .for_each(|symbol| drop(signature::read(symbol, input)))
+        drop(signature::read("k.cu", input, "k<float, 2>"));
     });
 }

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use hone_core::header::{Header, SM_COUNT};
+use hone_core::expr::SM_COUNT;
+use hone_core::header::Header;
 use hone_core::knobs::Setting;
 use hone_core::{Candidate, Digest, Result, Scope, Task};
 use hone_ledger::TrialRecord;

@@ -1,10 +1,11 @@
 //! Arithmetic over named sizes and knobs, such as `cdiv(n, BLOCK)`.
 //!
-//! MiniJinja evaluates it. Kernel engineers write C, so C's operators are translated first, and
-//! whatever is not arithmetic is refused: an expression cannot build a string or a list.
+//! MiniJinja parses and evaluates it. Kernel engineers write C, so C's operators are translated
+//! first. Anything but arithmetic is refused, so an expression cannot build a string or a list.
 
 mod printing;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
@@ -15,35 +16,26 @@ use minijinja::{Environment, ErrorKind, Expression};
 use serde::{Deserialize, Serialize};
 
 pub use self::printing::Dialect;
+use self::printing::{Arithmetic, Printer};
 use crate::{Error, Result, text};
 
 /// The names that an expression may use, and their values.
 pub type Scope = IndexMap<String, i64>;
 
+/// The name under which a launch's expressions see the number of SMs, or of a CPU's cores.
+pub const SM_COUNT: &str = "SMS";
+
 const MAX_LENGTH: usize = 400;
 const MAX_NESTING: usize = 16;
-const FUNCTIONS: [&str; 7] = [
-    "cdiv",
-    "ceil_div",
-    "round_up",
-    "next_pow2",
-    "min",
-    "max",
-    "sqrt",
-];
 const SYNTAX: &str = "use numbers, names, + - * / % **, comparisons, && || !, `A if TEST else B`, \
                       and cdiv, round_up, next_pow2, min, max, sqrt";
 
+/// Its only globals are the functions that an expression may call.
 static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let invalid = |why: &'static str| minijinja::Error::new(ErrorKind::InvalidOperation, why);
-    let cdiv = move |a: i64, b: i64| match b {
-        1.. => Ok((i128::from(a) + i128::from(b) - 1).div_euclid(b.into())),
-        _ => Err(invalid("the divisor must be positive")),
-    };
     let mut engine = Environment::empty();
     engine.add_function("cdiv", cdiv);
     engine.add_function("ceil_div", cdiv);
-    engine.add_function("round_up", move |a: i64, b: i64| {
+    engine.add_function("round_up", |a: i64, b: i64| {
         cdiv(a, b).map(|steps| steps * i128::from(b))
     });
     engine.add_function("next_pow2", |a: u64| u128::from(a).next_power_of_two());
@@ -57,24 +49,37 @@ static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     engine
 });
 
+fn cdiv(a: i64, b: i64) -> Result<i128, minijinja::Error> {
+    if b < 1 {
+        let why = "the divisor must be positive";
+        return Err(minijinja::Error::new(ErrorKind::InvalidOperation, why));
+    }
+    Ok((i128::from(a) + i128::from(b) - 1).div_euclid(b.into()))
+}
+
+fn function_names() -> impl Iterator<Item = &'static str> {
+    ENGINE.globals().map(|(name, _)| name)
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Expr {
     source: String,
     names: Vec<String>,
-    /// With `/` as whole-number division, and as real division.
-    compiled: Arc<[Expression<'static, 'static>; 2]>,
+    /// Here `/` rounds down.
+    as_integer: Arc<Expression<'static, 'static>>,
+    as_real: Arc<Expression<'static, 'static>>,
 }
 
 impl Expr {
-    /// The sizes and knobs that this uses.
+    /// The sizes and knobs that it uses.
     pub fn names(&self) -> &[String] {
         &self.names
     }
 
-    /// Evaluates with `/` rounding down, as it does on C's sizes.
+    /// Evaluates it with `/` rounding down, as it does on sizes in C.
     pub fn integer(&self, scope: &Scope) -> Result<i64> {
-        let value = self.evaluate(&self.compiled[0], scope)?;
+        let value = self.evaluate(&self.as_integer, scope)?;
         i64::try_from(value.clone()).map_err(|_| {
             Error::input(format!(
                 "`{self}` is {value}, not a whole number of 64 bits"
@@ -82,20 +87,59 @@ impl Expr {
         })
     }
 
-    /// Evaluates with `/` as real division.
+    /// Evaluates it with `/` as real division.
     pub fn real(&self, scope: &Scope) -> Result<f64> {
-        let value = f64::try_from(self.evaluate(&self.compiled[1], scope)?).ok();
-        value
-            .filter(|value| value.is_finite())
-            .ok_or_else(|| Error::input(format!("`{self}` is not a finite number")))
+        match f64::try_from(self.evaluate(&self.as_real, scope)?) {
+            Ok(value) if value.is_finite() => Ok(value),
+            _ => Err(Error::input(format!("`{self}` is not a finite number"))),
+        }
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool> {
-        Ok(self.evaluate(&self.compiled[0], scope)?.is_true())
+        Ok(self.evaluate(&self.as_integer, scope)?.is_true())
+    }
+
+    /// Code that computes what [`Self::integer`] does. `rename` gives the code for each name.
+    pub fn printed(
+        &self,
+        dialect: Dialect,
+        rename: &dyn Fn(&str) -> Result<String>,
+    ) -> Result<String> {
+        self.print(dialect, Arithmetic::Integer, rename)
+    }
+
+    /// Code that computes what [`Self::real`] does. In C it needs `<math.h>`.
+    pub fn printed_real(
+        &self,
+        dialect: Dialect,
+        rename: &dyn Fn(&str) -> Result<String>,
+    ) -> Result<String> {
+        self.print(dialect, Arithmetic::Real, rename)
+    }
+
+    fn print(
+        &self,
+        dialect: Dialect,
+        arithmetic: Arithmetic,
+        rename: &dyn Fn(&str) -> Result<String>,
+    ) -> Result<String> {
+        let mut names = BTreeMap::new();
+        for name in &self.names {
+            names.insert(name.as_str(), rename(name)?);
+        }
+        let printer = Printer {
+            dialect,
+            arithmetic,
+            names,
+        };
+        printer.source(&in_jinja(&self.source)).ok_or_else(|| {
+            Error::input(format!("`{self}` cannot be written in another language"))
+                .hint("simplify it")
+        })
     }
 
     fn evaluate(&self, compiled: &Expression, scope: &Scope) -> Result<Value> {
-        let mut values = std::collections::BTreeMap::new();
+        let mut values = BTreeMap::new();
         for name in &self.names {
             let value = scope
                 .get(name)
@@ -103,9 +147,8 @@ impl Expr {
             values.insert(name.clone(), *value);
         }
         compiled.eval(values).map_err(|error| {
-            let why = error
-                .detail()
-                .map_or_else(|| error.kind().to_string(), str::to_owned);
+            let kind = error.kind().to_string();
+            let why = error.detail().unwrap_or(&kind);
             Error::input(format!("`{self}` cannot be worked out: {why}"))
         })
     }
@@ -116,94 +159,94 @@ impl FromStr for Expr {
 
     fn from_str(source: &str) -> Result<Self> {
         let source = source.trim();
-        let refuse =
+        let invalid =
             |why: &str| Error::input(format!("`{}` {why}", text::clip(source, 60))).hint(SYNTAX);
         if source == "?" {
             return Err(Error::input("a `?` is still to be filled in")
                 .hint("`hone init` could not know this; write a number or an expression"));
         }
-        if source.len() > MAX_LENGTH || deepest_nesting(source) > MAX_NESTING {
-            return Err(refuse(&format!(
+        if source.len() > MAX_LENGTH || nesting(source) > MAX_NESTING {
+            return Err(invalid(&format!(
                 "is over {MAX_LENGTH} characters long or {MAX_NESTING} brackets deep"
             )));
         }
-        let translated = in_words(source);
-        let allowed =
+        let translated = in_jinja(source);
+        let is_allowed =
             |letter: char| letter.is_ascii_alphanumeric() || " \t_.,()+-*/%<>=!".contains(letter);
-        if let Some(letter) = translated.chars().find(|&letter| !allowed(letter)) {
-            return Err(refuse(&format!(
+        if let Some(letter) = translated.chars().find(|&letter| !is_allowed(letter)) {
+            return Err(invalid(&format!(
                 "holds `{letter}`, which is no part of an expression"
             )));
         }
         if has_tuple(&translated) {
-            return Err(refuse("is a list where one value is needed"));
+            return Err(invalid("is a list where one value is needed"));
         }
-        let compile = |text: String| {
-            ENGINE
-                .compile_expression_owned(text)
-                .map_err(|_| refuse("is not an expression"))
+        let compile = |text: String| match ENGINE.compile_expression_owned(text) {
+            Ok(compiled) => Ok(Arc::new(compiled)),
+            Err(_) => Err(invalid("is not an expression")),
         };
-        let compiled = [
-            compile(translated.replace('/', "//"))?,
-            compile(translated)?,
-        ];
-        let mut names: Vec<String> = compiled[0]
-            .undeclared_variables(false)
-            .into_iter()
-            .collect();
-        names.retain(|name| !FUNCTIONS.contains(&name.as_str()));
+        let as_integer = compile(translated.replace('/', "//"))?;
+        let as_real = compile(translated)?;
+        let mut names = Vec::from_iter(as_integer.undeclared_variables(false));
+        names.retain(|name| function_names().all(|function| function != name));
         names.sort();
         Ok(Self {
             source: source.to_owned(),
             names,
-            compiled: Arc::new(compiled),
+            as_integer,
+            as_real,
         })
     }
 }
 
-/// With C's logical operators spelt as MiniJinja's.
-fn in_words(source: &str) -> String {
-    let words = source
+/// `source` with MiniJinja's words for C's logical operators, and `/` for either kind of division.
+fn in_jinja(source: &str) -> String {
+    source
         .replace("&&", " and ")
         .replace("||", " or ")
-        .replace("//", "/");
-    words
-        .replace("!=", "\0")
+        .replace("//", "/")
         .replace('!', " not ")
-        .replace('\0', "!=")
+        .replace(" not =", "!=")
 }
 
-fn deepest_nesting(source: &str) -> usize {
-    let depths = source.chars().scan(0usize, |depth, letter| {
-        *depth = (*depth + usize::from(letter == '(')).saturating_sub(usize::from(letter == ')'));
-        Some(*depth)
-    });
-    depths.max().unwrap_or(0)
-}
-
-/// Whether a comma stands anywhere but between a function's arguments. A tuple can be multiplied.
-fn has_tuple(source: &str) -> bool {
-    let mut in_call = Vec::new();
-    source.char_indices().any(|(at, letter)| {
+/// How deeply its brackets nest.
+fn nesting(source: &str) -> usize {
+    let mut depth = 0usize;
+    let mut deepest = 0;
+    for letter in source.chars() {
         match letter {
-            '(' => in_call.push(
-                FUNCTIONS
-                    .iter()
-                    .any(|name| source[..at].trim_end().ends_with(name)),
-            ),
-            ')' => drop(in_call.pop()),
+            '(' => depth += 1,
+            ')' => depth = depth.saturating_sub(1),
             _ => {}
         }
-        letter == ',' && in_call.last() != Some(&true)
-    })
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
+/// Whether there is a comma anywhere but between a function's arguments. It would make a tuple, and
+/// multiplying a tuple can take any amount of memory.
+fn has_tuple(source: &str) -> bool {
+    // For each open bracket, whether it is a call's.
+    let mut is_call = Vec::new();
+    for (at, letter) in source.char_indices() {
+        match letter {
+            '(' => {
+                let before = source[..at].trim_end();
+                is_call.push(function_names().any(|name| before.ends_with(name)));
+            }
+            ')' => _ = is_call.pop(),
+            ',' if is_call.last() != Some(&true) => return true,
+            _ => {}
+        }
+    }
+    false
 }
 
 impl From<i64> for Expr {
     fn from(number: i64) -> Self {
-        number
-            .to_string()
-            .parse()
-            .expect("a number is an expression")
+        let source = number.to_string();
+        source.parse().expect("a number is an expression")
     }
 }
 

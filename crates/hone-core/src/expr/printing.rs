@@ -1,204 +1,150 @@
-//! An expression in C or in Python, for code that must work it out where there is no `hone`.
+//! Prints an expression as C or Python, for exported code that must evaluate it without `hone`.
+//!
+//! It walks MiniJinja's own syntax tree and brackets every operation, so the code has the very
+//! precedence that `hone` evaluated.
 
-use super::{Expr, in_words};
-use crate::{Error, Result};
+use std::collections::BTreeMap;
 
-/// C needs the functions `hone_NAME` for ours, and `hone_div`, `hone_mod` and `hone_pow`. Python
-/// needs ours by their own names.
+use minijinja::machinery::{self, ast};
+use minijinja::value::{Value, ValueKind};
+
+/// C code must define `hone_cdiv` and so on for an expression's functions, and also `hone_div`,
+/// `hone_mod` and `hone_pow`. Python code must define the functions under their own names.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
     C,
     Python,
 }
 
-/// From the loosest to the tightest. `not` stands between the second and the third.
-const LEVELS: [&[&str]; 6] = [
-    &["or"],
-    &["and"],
-    &["==", "!=", "<=", ">=", "<", ">"],
-    &["+", "-"],
-    &["*", "/", "%"],
-    &["**"],
-];
-
-struct Printer<'a> {
-    rest: &'a str,
-    dialect: Dialect,
-    is_real: bool,
-    name: &'a dyn Fn(&str) -> Result<String>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Arithmetic {
+    /// `/` rounds down.
+    Integer,
+    Real,
 }
 
-impl Expr {
-    /// As a whole number. `name` gives what is to stand for each of its names.
-    pub fn printed(
-        &self,
-        dialect: Dialect,
-        name: &dyn Fn(&str) -> Result<String>,
-    ) -> Result<String> {
-        self.print(dialect, false, name)
-    }
-
-    /// Likewise as a real number, so that `/` does not round. C needs `<math.h>` too.
-    pub fn printed_real(
-        &self,
-        dialect: Dialect,
-        name: &dyn Fn(&str) -> Result<String>,
-    ) -> Result<String> {
-        self.print(dialect, true, name)
-    }
-
-    fn print(
-        &self,
-        dialect: Dialect,
-        is_real: bool,
-        name: &dyn Fn(&str) -> Result<String>,
-    ) -> Result<String> {
-        // First, so that a name's own error is the one that is told.
-        self.names()
-            .iter()
-            .try_for_each(|used| name(used).map(drop))?;
-        let source = in_words(&self.source);
-        let mut printer = Printer {
-            rest: &source,
-            dialect,
-            is_real,
-            name,
-        };
-        let printed = printer.choice().filter(|_| printer.rest.trim().is_empty());
-        printed.ok_or_else(|| {
-            Error::input(format!("`{self}` cannot be written in another language"))
-                .hint("simplify it")
-        })
-    }
+/// Each method returns None for what the dialect cannot express.
+pub(super) struct Printer<'a> {
+    pub dialect: Dialect,
+    pub arithmetic: Arithmetic,
+    /// The code for each name.
+    pub names: BTreeMap<&'a str, String>,
 }
 
-impl<'a> Printer<'a> {
-    fn peek(&self) -> &'a str {
-        let rest = self.rest.trim_start();
-        let is_number = rest.starts_with(|letter: char| letter.is_ascii_digit());
-        let ends_word = |(at, letter): &(usize, char)| {
-            let signs_exponent =
-                is_number && "+-".contains(*letter) && rest[..*at].ends_with(['e', 'E']);
-            !letter.is_ascii_alphanumeric() && !"_.".contains(*letter) && !signs_exponent
-        };
-        let word = rest
-            .char_indices()
-            .find(ends_word)
-            .map_or(rest.len(), |(at, _)| at);
-        let sign = if ["**", "==", "!=", "<=", ">="]
-            .iter()
-            .any(|sign| rest.starts_with(sign))
-        {
-            2
-        } else {
-            rest.len().min(1)
-        };
-        &rest[..if word > 0 { word } else { sign }]
+impl Printer<'_> {
+    /// `source` is in MiniJinja's syntax.
+    pub fn source(&self, source: &str) -> Option<String> {
+        self.expr(&machinery::parse_expr(source).ok()?)
     }
 
-    fn take(&mut self, among: &[&str]) -> Option<&'a str> {
-        let token = Some(self.peek()).filter(|token| among.contains(token))?;
-        self.rest = &self.rest.trim_start()[token.len()..];
-        Some(token)
-    }
-
-    fn choice(&mut self) -> Option<String> {
-        let yes = self.level(0)?;
-        if self.take(&["if"]).is_none() {
-            return Some(yes);
+    fn expr(&self, expr: &ast::Expr) -> Option<String> {
+        match expr {
+            ast::Expr::Var(variable) => self.names.get(variable.id).cloned(),
+            ast::Expr::Const(constant) => self.constant(&constant.value),
+            ast::Expr::UnaryOp(operation) => self.unary(operation),
+            ast::Expr::BinOp(operation) => self.binary(operation),
+            ast::Expr::IfExpr(conditional) => self.conditional(conditional),
+            ast::Expr::Call(call) => self.call(call),
+            // A chain such as `a < b < c` is among these. C and Python read it differently.
+            _ => None,
         }
-        let (test, _, no) = (self.level(0)?, self.take(&["else"])?, self.choice()?);
-        Some(if self.dialect == Dialect::C {
-            format!("({test} ? {yes} : {no})")
-        } else {
-            format!("({yes} if {test} else {no})")
+    }
+
+    fn constant(&self, value: &Value) -> Option<String> {
+        match value.kind() {
+            ValueKind::Bool => Some(u8::from(value.is_true()).to_string()),
+            ValueKind::Number if !value.is_integer() => {
+                Some(format!("{:?}", f64::try_from(value.clone()).ok()?))
+            }
+            ValueKind::Number if self.dialect == Dialect::C => Some(format!("{value}L")),
+            ValueKind::Number => Some(value.to_string()),
+            _ => None,
+        }
+    }
+
+    fn unary(&self, operation: &ast::UnaryOp) -> Option<String> {
+        let operator = match (&operation.op, self.dialect) {
+            (ast::UnaryOpKind::Neg, _) => "-",
+            (ast::UnaryOpKind::Not, Dialect::C) => "!",
+            (ast::UnaryOpKind::Not, Dialect::Python) => "not ",
+        };
+        Some(format!("({operator}{})", self.expr(&operation.expr)?))
+    }
+
+    fn binary(&self, operation: &ast::BinOp) -> Option<String> {
+        use Arithmetic::{Integer, Real};
+        use Dialect::{C, Python};
+        use ast::BinOpKind as Op;
+
+        let left = self.expr(&operation.left)?;
+        let right = self.expr(&operation.right)?;
+        let infix = |operator| format!("({left} {operator} {right})");
+        let call = |function| format!("{function}({left}, {right})");
+        Some(match (&operation.op, self.dialect, self.arithmetic) {
+            (Op::Div, C, Integer) => call("hone_div"),
+            (Op::Div, C, Real) => format!("((double){left} / {right})"),
+            (Op::Div, Python, Integer) => infix("//"),
+            (Op::Div, Python, Real) => infix("/"),
+            (Op::Rem, C, Integer) => call("hone_mod"),
+            (Op::Rem, C, Real) => call("fmod"),
+            (Op::Rem, Python, _) => infix("%"),
+            (Op::Pow, C, Integer) => call("hone_pow"),
+            (Op::Pow, C, Real) => call("pow"),
+            (Op::Pow, Python, _) => infix("**"),
+            (Op::ScAnd, C, _) => infix("&&"),
+            (Op::ScAnd, Python, _) => infix("and"),
+            (Op::ScOr, C, _) => infix("||"),
+            (Op::ScOr, Python, _) => infix("or"),
+            (Op::Add, ..) => infix("+"),
+            (Op::Sub, ..) => infix("-"),
+            (Op::Mul, ..) => infix("*"),
+            (Op::Eq, ..) => infix("=="),
+            (Op::Ne, ..) => infix("!="),
+            (Op::Lt, ..) => infix("<"),
+            (Op::Lte, ..) => infix("<="),
+            (Op::Gt, ..) => infix(">"),
+            (Op::Gte, ..) => infix(">="),
+            (Op::FloorDiv | Op::Concat | Op::In, ..) => return None,
         })
     }
 
-    fn level(&mut self, level: usize) -> Option<String> {
-        if level == 2 && self.take(&["not"]).is_some() {
-            return Some(format!(
-                "({}{})",
-                if self.dialect == Dialect::C {
-                    "!"
-                } else {
-                    "not "
-                },
-                self.level(level)?
-            ));
-        }
-        let Some(signs) = LEVELS.get(level) else {
-            return self.operand();
-        };
-        let (mut left, mut count) = (self.level(level + 1)?, 0);
-        while let Some(sign) = self.take(signs) {
-            // `a < b < c` means one thing in C, and another in Python.
-            count += 1;
-            let right = self.level(level + 1).filter(|_| level != 2 || count == 1)?;
-            left = match (self.dialect, sign) {
-                (Dialect::C, "/") if self.is_real => format!("((double){left} / {right})"),
-                (Dialect::C, "%") if self.is_real => format!("fmod({left}, {right})"),
-                (Dialect::C, "**") if self.is_real => format!("pow({left}, {right})"),
-                (Dialect::C, "/") => format!("hone_div({left}, {right})"),
-                (Dialect::C, "%") => format!("hone_mod({left}, {right})"),
-                (Dialect::C, "**") => format!("hone_pow({left}, {right})"),
-                (Dialect::C, "and") => format!("({left} && {right})"),
-                (Dialect::C, "or") => format!("({left} || {right})"),
-                (Dialect::Python, "/") if !self.is_real => format!("({left} // {right})"),
-                _ => format!("({left} {sign} {right})"),
-            };
-        }
-        Some(left)
+    fn conditional(&self, conditional: &ast::IfExpr) -> Option<String> {
+        let test = self.expr(&conditional.test_expr)?;
+        let if_true = self.expr(&conditional.true_expr)?;
+        let if_false = self.expr(conditional.false_expr.as_ref()?)?;
+        Some(match self.dialect {
+            Dialect::C => format!("({test} ? {if_true} : {if_false})"),
+            Dialect::Python => format!("({if_true} if {test} else {if_false})"),
+        })
     }
 
-    fn operand(&mut self) -> Option<String> {
-        let token = self.take(&[self.peek()])?;
-        match token {
-            "-" => Some(format!("(-{})", self.operand()?)),
-            "(" => self.choice().filter(|_| self.take(&[")"]).is_some()),
-            _ if token.starts_with(|letter: char| letter.is_ascii_digit()) => {
-                let suffix = if self.dialect == Dialect::C
-                    && token.bytes().all(|digit| digit.is_ascii_digit())
-                {
-                    "L"
-                } else {
-                    ""
-                };
-                Some(format!("{token}{suffix}"))
-            }
-            "true" | "True" => Some("1".into()),
-            "false" | "False" => Some("0".into()),
-            _ if !crate::text::is_identifier(token) => None,
-            _ if self.take(&["("]).is_none() => (self.name)(token).ok(),
-            _ => {
-                let mut arguments = vec![self.choice()?];
-                while self.take(&[",", ")"])? == "," {
-                    arguments.push(self.choice()?);
-                }
-                let function = format!(
-                    "{}{}",
-                    if self.dialect == Dialect::C {
-                        "hone_"
-                    } else {
-                        ""
-                    },
-                    token.replace("ceil_div", "cdiv")
-                );
-                match token {
-                    "sqrt" if self.is_real => Some(format!("sqrt({})", arguments.join(", "))),
-                    "min" | "max" => arguments
-                        .into_iter()
-                        .reduce(|a, b| format!("{function}({a}, {b})")),
-                    _ => Some(format!("{function}({})", arguments.join(", "))),
-                }
-            }
+    fn call(&self, call: &ast::Call) -> Option<String> {
+        let ast::Expr::Var(callee) = &call.expr else {
+            return None;
+        };
+        let name = callee.id.replace("ceil_div", "cdiv");
+        let function = match (self.dialect, self.arithmetic, name.as_str()) {
+            (Dialect::Python, ..) | (_, Arithmetic::Real, "sqrt") => name.clone(),
+            (Dialect::C, ..) => format!("hone_{name}"),
+        };
+        let argument = |argument: &ast::CallArg| match argument {
+            ast::CallArg::Pos(value) => self.expr(value),
+            _ => None,
+        };
+        let arguments: Vec<String> = call.args.iter().map(argument).collect::<Option<_>>()?;
+        if matches!(name.as_str(), "min" | "max") {
+            // In C they take two arguments.
+            let pair = |a, b| format!("{function}({a}, {b})");
+            return arguments.into_iter().reduce(pair);
         }
+        Some(format!("{function}({})", arguments.join(", ")))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Expr;
 
     #[test]
     fn precedence_is_spelt_out() {
@@ -223,6 +169,7 @@ mod tests {
             "(1 && (!0))"
         );
         assert!(printed("a if b", Dialect::C).is_err());
+        assert!(printed("a < b < c", Dialect::C).is_err());
     }
 
     #[test]

@@ -1,149 +1,109 @@
-//! Knobs across a candidate's files. Any file that the kernel uses may declare one, and a name is
-//! one knob in all.
+//! Knobs across a kernel's files. Any file that the kernel uses may declare one, and a name means
+//! the same knob in all of them.
 
-use std::path::Path;
+use super::knob::Knob;
+use super::set::{Knobs, Setting};
+use crate::dependency::used_files;
+use crate::{Error, Files, Language, Result};
 
-use super::{Knob, Knobs, Setting};
-use crate::header::{self, Header};
-use crate::{Candidate, Error, Result, text};
+pub struct KnobsByFile<'a> {
+    main: &'a str,
+    files: &'a Files,
+    /// Each used file that declares a knob or a constraint. The main file comes first.
+    pub declared: Vec<(&'a String, Knobs)>,
+}
 
-impl Candidate {
-    /// The main file, then those that it includes or imports, directly or not. Any other, such as
-    /// an older version that lies beside it, has no say in its knobs.
-    pub fn used_files(&self) -> Vec<&String> {
-        let is_python = self.is_python();
-        let others = self
-            .files
-            .keys()
-            .filter(|path| **path != self.main && path.ends_with(".py") == is_python);
-        // A package's module may be imported through one that is no part of the candidate.
-        let (mut used, mut unused): (Vec<_>, Vec<_>) =
-            others.partition(|path| is_python && path.contains('/'));
-        used.insert(0, &self.main);
-        let mut place = 0;
-        while place < used.len() && !unused.is_empty() {
-            let source = self.files.get(used[place]).map_or("", String::as_str);
-            used.extend(unused.extract_if(.., |path| names_file(source, path)));
-            place += 1;
-        }
-        used.retain(|path| self.files.contains_key(*path));
-        used
-    }
-
-    /// Each used file that declares a knob or a constraint, with what it declares. The main file
-    /// comes first.
-    pub fn knobs_by_file(&self) -> Result<Vec<(&String, Knobs)>> {
+impl<'a> KnobsByFile<'a> {
+    pub fn read(main: &'a str, files: &'a Files) -> Result<Self> {
         let mut declared = Vec::new();
-        for path in self.used_files() {
-            let knobs = Header::parse_only(path, &self.files[path], header::is_tuning)?.knobs;
+        for path in used_files(main, files) {
+            let knobs = Knobs::parse(path, &files[path])?;
             if knobs != Knobs::default() {
                 declared.push((path, knobs));
             }
         }
-        Ok(declared)
+        Ok(Self {
+            main,
+            files,
+            declared,
+        })
     }
 
-    /// `all` holds the main file's.
-    pub(crate) fn add_knobs_of_siblings(&self, all: &mut Knobs) -> Result<()> {
-        if !self
-            .files
-            .iter()
-            .any(|(path, source)| *path != self.main && source.contains("hone:"))
-        {
-            return Ok(());
-        }
-        for (path, knobs) in self
-            .knobs_by_file()?
-            .into_iter()
-            .filter(|(path, _)| **path != self.main)
-        {
-            for knob in knobs.knobs {
+    /// The knobs and constraints of all the files. Where two declare a name, the first one counts.
+    pub fn merged(&self) -> Result<Knobs> {
+        let mut all = Knobs::default();
+        for (path, knobs) in &self.declared {
+            for knob in knobs.iter() {
+                let line = knob.line.filter(|_| *path == self.main);
                 match all.iter().find(|known| known.name == knob.name) {
-                    None => all
-                        .push(Knob { line: None, ..knob })
-                        .map_err(|error| error.at(path))?,
-                    // A macro has one value, but each module has names of its own.
+                    None => {
+                        let knob = Knob {
+                            line,
+                            ..knob.clone()
+                        };
+                        all.add(knob).map_err(|error| error.at(path))?;
+                    }
+                    // A C macro has one value, but each Python module would keep its own.
                     Some(known) if self.is_python() && known.value != knob.value => {
-                        let mistake =
+                        let message =
                             format!("the knob `{}` has another value in another file", knob.name);
-                        return Err(Error::input(mistake)
+                        return Err(Error::input(message)
                             .at(path)
                             .hint("rename one, or give both the same value"));
                     }
                     Some(_) => {}
                 }
             }
-            knobs
-                .constraints
-                .into_iter()
-                .try_for_each(|constraint| all.require(constraint))?;
+            for constraint in &knobs.constraints {
+                all.add_constraint(constraint.clone())?;
+            }
         }
-        Ok(())
+        Ok(all)
     }
 
-    /// The same candidate with its knobs turned to `setting`.
-    pub fn with_setting(&self, setting: &Setting) -> Result<Self> {
-        let mut tuned = self.clone();
-        for (path, knobs) in self.knobs_by_file()? {
-            tuned
-                .files
-                .insert(path.clone(), knobs.rewrite(&self.files[path], setting));
+    /// The files, with the knobs set to `setting`.
+    pub fn with_setting(&self, setting: &Setting) -> Result<Files> {
+        let mut tuned = self.files.clone();
+        for (path, knobs) in &self.declared {
+            let source = knobs.redeclared_in(&self.files[*path], setting);
+            tuned.insert(path.to_string(), source);
         }
-        if self.is_python() {
-            tuned.with_python_knobs(Knobs::with_defaults_in)
-        } else {
-            Ok(tuned)
+        if !self.is_python() {
+            return Ok(tuned);
         }
+        Ok(KnobsByFile::read(self.main, &tuned)?.edit_python(Knobs::with_defaults_in))
     }
 
-    /// A Python kernel as it is run: each knob is assigned where it is declared, so that no line
-    /// moves.
-    pub fn with_knobs_assigned(&self) -> Result<Self> {
-        self.with_python_knobs(Knobs::assigned_in)
+    /// Python files as they are run: each knob is assigned where it was declared, so no line moves.
+    pub fn with_assignments(&self) -> Files {
+        self.edit_python(Knobs::assigned_in)
     }
 
-    /// Rewrites each file that declares knobs with `assign`. A knob that such a file never assigns
-    /// may stand for a plain `NAME = 64` in another module, which is made to agree.
-    fn with_python_knobs(&self, assign: fn(&Knobs, &str) -> String) -> Result<Self> {
-        let mut changed = self.clone();
+    /// Applies `edit` to each file that declares knobs. A knob that its own file never assigns may
+    /// stand for a plain `NAME = 64` in another module, so that line gets the knob's value too.
+    fn edit_python(&self, edit: fn(&Knobs, &str) -> String) -> Files {
+        let mut edited = self.files.clone();
         let mut unassigned = Knobs::default();
-        for (path, knobs) in self.knobs_by_file()? {
-            let source = &self.files[path];
-            changed.files.insert(path.clone(), assign(&knobs, source));
-            unassigned.knobs.extend(
-                knobs
-                    .knobs
-                    .into_iter()
-                    .filter(|knob| !knob.is_assigned_in(source)),
-            );
+        for (path, knobs) in &self.declared {
+            let source = &self.files[*path];
+            edited.insert(path.to_string(), edit(knobs, source));
+            let missing = knobs.iter().filter(|knob| !knob.is_assigned_in(source));
+            unassigned.knobs.extend(missing.cloned());
         }
-        for path in self.used_files() {
-            changed.files.insert(
-                path.clone(),
-                unassigned.with_defaults_in(&changed.files[path]),
-            );
+        for path in used_files(self.main, self.files) {
+            edited.insert(path.clone(), unassigned.with_defaults_in(&edited[path]));
         }
-        Ok(changed)
+        edited
     }
-}
 
-fn names_file(source: &str, path: &str) -> bool {
-    let name = Path::new(path)
-        .file_name()
-        .and_then(|name| name.to_str())
-        .unwrap_or(path);
-    match name.rsplit_once('.') {
-        // These languages name a module, and C's name a file.
-        Some((module, "py" | "rs")) => text::names_in(source).any(|word| word == module),
-        _ => ['"', '<', '/', '\'']
-            .iter()
-            .any(|opening| source.contains(&format!("{opening}{name}"))),
+    fn is_python(&self) -> bool {
+        Language::of(self.main) == Ok(Language::Python)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::Candidate;
 
     fn kernel(files: &[(&str, &str)]) -> Candidate {
         let mut kernel = Candidate::single(files[0].0, "");
@@ -195,12 +155,6 @@ mod tests {
                 .unwrap()
                 .is_some()
         );
-
-        let constants = "#define A 9 // nine\nstatic constexpr int B=9;\n#define AB 9\nint B = \
-                         9;\n#define A B9";
-        let agreeing = "#define A 2 // nine\nstatic constexpr int B=4;\n#define AB 9\nint B = \
-                        9;\n#define A B9";
-        assert_eq!(header.knobs.with_constants_in(constants), agreeing);
     }
 
     #[test]

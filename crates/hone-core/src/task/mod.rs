@@ -28,7 +28,7 @@ pub use self::script::{Format, Script, Scripted};
 pub use self::size_range::SizeRange;
 pub use self::workload::Workload;
 pub use crate::compat::Whereabouts; // compat
-use crate::header::Header;
+use crate::directives;
 pub use crate::variations::{Variable, Variation}; // compat
 use crate::{Candidate, Digest, Error, Expr, Precision, Result, Scope, Target, text};
 
@@ -185,7 +185,7 @@ impl Task {
         while path == self.baseline.main
             && lines
                 .last()
-                .is_some_and(|line| Header::lines(line).next().is_some())
+                .is_some_and(|line| directives::in_line(line).is_some())
         {
             lines.pop();
         }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::arg::{Arg, ArgKind, MAX_RANK, Number, Role, Tensor, Values};
-use crate::{Dtype, Error, Expr, Result, Scope, header, text};
+use crate::{Dtype, Error, Expr, Result, Scope, directives, text};
 
 /// This is far above any device's memory, and keeps arithmetic on sizes from overflowing.
 const MAX_ELEMENTS: usize = 1 << 40;
@@ -256,7 +256,7 @@ impl FromStr for Draw {
 
     fn from_str(source: &str) -> Result<Self> {
         let (name, list) = source.split_at(source.find('(').unwrap_or(source.len()));
-        let given = header::items(list)
+        let given = directives::list_items(list)
             .into_iter()
             .map(str::parse)
             .collect::<Result<Vec<Expr>>>()?;

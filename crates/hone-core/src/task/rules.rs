@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::comparison::Method;
-use crate::dependency::{Lookup, flags};
+use crate::dependency::{Lookup, Resolver, flags};
 use crate::{Candidate, Dependency, Error, Result, text};
 
 /// Headers and modules that come with the language. A list of `libraries` need not name them.
@@ -179,19 +179,21 @@ impl Rules {
         let inherited = all_dependencies(baseline, &baseline_flags);
         let mut allowed = Vec::from_iter(ALWAYS_ALLOWED.split_whitespace());
         allowed.extend(self.libraries.iter().flatten().map(String::as_str));
+        let resolver = Resolver::new(&baseline.files, &baseline_flags, lookup);
         allowed.extend(
             inherited
                 .iter()
-                .filter_map(|used| baseline.library_of(used, lookup)),
+                .filter_map(|used| resolver.library_of(used)),
         );
         if candidate.is_python() {
             allowed.extend(importable_modules(baseline, lookup));
         }
 
         let flags = candidate.header()?.flags;
+        let resolver = Resolver::new(&candidate.files, &flags, lookup);
         for used in all_dependencies(candidate, &flags) {
             let name = used.name;
-            let library = candidate.library_of(&used, lookup);
+            let library = resolver.library_of(&used);
             let is_listed = self.libraries.is_none()
                 || library.is_none_or(|library| allowed.contains(&library));
             let is_installed = library.is_some_and(|library| lookup.installed.contains(library));

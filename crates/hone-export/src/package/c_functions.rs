@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use hone_build::Standalone;
 use hone_core::expr::Dialect;
-use hone_core::header::SM_COUNT;
+use hone_core::expr::SM_COUNT;
 use hone_core::task::{DtypeSpec, Param, ParamKind, Role, TensorSpec};
 use hone_core::{Candidate, Dtype, Expr, Result, text};
 

@@ -1,7 +1,7 @@
 //! Keeps the baseline out of the package of a run from scratch.
 
-use hone_core::dependency::imported;
 use hone_core::{Candidate, Error, Files, Result, Task};
+use hone_syntax::python::imported_modules;
 
 use super::imports::Imports;
 use super::spec::PackageSpec;
@@ -45,7 +45,7 @@ pub fn remove_baseline_imports(imports: &mut Imports, spec: &PackageSpec) {
         .files
         .retain(|path, _| !hidden.contains(&top_level_module(path)));
     for source in spec.kernels().flat_map(|kernel| kernel.files.values()) {
-        let modules = imported(source)
+        let modules = imported_modules(source)
             .into_iter()
             .map(|module| top_level_module(&module));
         imports

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use hone_core::dependency::imported;
 use hone_core::{Candidate, Files, files, text};
+use hone_syntax::python::imported_modules;
 
 /// A larger package is a library, which is left to be installed.
 const MAX_PACKAGE_BYTES: usize = 8 << 20;
@@ -51,8 +51,8 @@ impl Imports {
 /// The top-level modules that these files import, or are part of.
 fn names_in(files: &Files) -> Vec<String> {
     let python = files.iter().filter(|(path, _)| path.ends_with(".py"));
-    let modules =
-        python.flat_map(|(path, source)| imported(source).into_iter().chain([path.as_str()]));
+    let modules = python
+        .flat_map(|(path, source)| imported_modules(source).into_iter().chain([path.as_str()]));
     let names = modules.filter_map(|module| module.split(['.', '/']).next());
     names
         .filter(|name| text::is_identifier(name))

@@ -1,6 +1,7 @@
 //! What becomes of the user's files for kernels that no test can run without a GPU, or cheaply.
 
 use hone_core::Target;
+use hone_core::verdict::{Evidence, Generality};
 
 use super::*;
 

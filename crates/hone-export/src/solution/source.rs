@@ -135,7 +135,7 @@ fn required_parameters(source: &str, name: &str) -> usize {
         return 0;
     };
     let parameters = regex(r"#[^\n]*").replace_all(&found[1], "");
-    hone_core::header::items(&parameters)
+    hone_core::directives::list_items(&parameters)
         .into_iter()
         .filter(|parameter| !parameter.trim().is_empty() && !parameter.contains(['=', '*', '/']))
         .count()

@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use hone_core::header::{Header, SM_COUNT};
+use hone_core::expr::SM_COUNT;
+use hone_core::header::Header;
 use hone_core::task::{Draw, Role, SizeRange};
 use hone_core::{Dtype, Error, Expr, Precision, Result, text};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
 
-use super::signature::{self, Kind, Param, Signature};
 use super::{ArgHint, LaunchHint, RangeHint, Sizes, Symbol, relative};
 use crate::read::Folder;
 use crate::read::c_source::flatten;
+use crate::read::c_source::signature::{self, CParam, CParamKind, CSignature};
 
 /// All that the user has said of a kernel.
 #[derive(Default)]
@@ -44,7 +45,7 @@ pub fn draft(kernel: &Symbol, answers: &Answers, folder: &Path) -> Result<String
     {
         return Err(text::unknown("parameter", &stranger.name, names()));
     }
-    let hint_for = |param: &Param| answers.args.iter().rfind(|hint| hint.name == param.name);
+    let hint_for = |param: &CParam| answers.args.iter().rfind(|hint| hint.name == param.name);
     let described = Vec::from_iter(
         signature
             .params
@@ -52,7 +53,7 @@ pub fn draft(kernel: &Symbol, answers: &Answers, folder: &Path) -> Result<String
             .map(|param| (param, hint_for(param))),
     );
     let is_argument = |(param, hint): &&Described| {
-        param.kind != Kind::Stream && !hint.is_some_and(is_sized_by_device)
+        param.kind != CParamKind::Stream && !hint.is_some_and(is_sized_by_device)
     };
 
     let mut toml = launch(&signature, &described, &answers.launch)?;
@@ -65,7 +66,7 @@ pub fn draft(kernel: &Symbol, answers: &Answers, folder: &Path) -> Result<String
     Ok(toml)
 }
 
-type Described<'a> = (&'a Param, Option<&'a ArgHint>);
+type Described<'a> = (&'a CParam, Option<&'a ArgHint>);
 
 /// A task's tensors are the same on every device, so scratch memory that grows with the number of
 /// multiprocessors is the launch's own `workspace`.
@@ -73,7 +74,7 @@ fn is_sized_by_device(hint: &ArgHint) -> bool {
     hint.role == Some(Role::Workspace) && hint.names().any(|name| name == SM_COUNT)
 }
 
-fn launch(signature: &Signature, described: &[Described], given: &[LaunchHint]) -> Result<String> {
+fn launch(signature: &CSignature, described: &[Described], given: &[LaunchHint]) -> Result<String> {
     let mut keys: IndexMap<&str, String> = IndexMap::new();
     if signature.is_kernel {
         keys.extend([("grid", "?".into()), ("block", "?".into())]);
@@ -81,7 +82,7 @@ fn launch(signature: &Signature, described: &[Described], given: &[LaunchHint]) 
     let mut passed = Vec::new();
     for (param, hint) in described {
         let Some(scratch) = hint.filter(|hint| is_sized_by_device(hint)) else {
-            passed.push(if param.kind == Kind::Stream {
+            passed.push(if param.kind == CParamKind::Stream {
                 "stream"
             } else {
                 &param.name
@@ -113,7 +114,7 @@ fn launch(signature: &Signature, described: &[Described], given: &[LaunchHint]) 
         || signature
             .params
             .iter()
-            .any(|param| param.kind == Kind::Stream)
+            .any(|param| param.kind == CParamKind::Stream)
     {
         keys.insert("args", passed.join(", "));
     }
@@ -172,7 +173,7 @@ fn other_keys(answers: &Answers, folder: &Path) -> Result<String> {
 
 fn workloads(described: &[Described], answers: &Answers) -> Result<String> {
     let is_size = |(param, hint): &&Described| {
-        param.kind == Kind::Scalar
+        param.kind == CParamKind::Scalar
             && param.dtype.is_some_and(|dtype| !dtype.is_float())
             && hint.is_none()
     };
@@ -253,10 +254,10 @@ fn workloads(described: &[Described], answers: &Answers) -> Result<String> {
     Ok(toml + "]\n")
 }
 
-fn line(param: &Param, hint: Option<&ArgHint>) -> Result<String> {
+fn line(param: &CParam, hint: Option<&ArgHint>) -> Result<String> {
     let name = &param.name;
-    if hint.is_some_and(|hint| hint.shape.is_some() == (param.kind == Kind::Scalar)) {
-        let (kind, example) = if param.kind == Kind::Scalar {
+    if hint.is_some_and(|hint| hint.shape.is_some() == (param.kind == CParamKind::Scalar)) {
+        let (kind, example) = if param.kind == CParamKind::Scalar {
             ("scalar", "256")
         } else {
             ("pointer", "out [n]")
@@ -271,7 +272,7 @@ fn line(param: &Param, hint: Option<&ArgHint>) -> Result<String> {
         "dtype = \"{}\"",
         dtype.map_or("?".into(), |dtype| dtype.to_string())
     )];
-    if param.kind == Kind::Scalar {
+    if param.kind == CParamKind::Scalar {
         match hint.value {
             Some(value) => keys.push(format!("value = {}", json!(value.to_string()))),
             None if !is_integer => keys.push("value = \"?\"".into()),
@@ -284,7 +285,7 @@ fn line(param: &Param, hint: Option<&ArgHint>) -> Result<String> {
         hint.shape.map_or(json!(["?"]), |shape| json!(shape))
     ));
     // What is given values is read, though it may not be const.
-    let is_written = param.kind == Kind::Pointer && hint.values.is_none();
+    let is_written = param.kind == CParamKind::Pointer && hint.values.is_none();
     let role = hint
         .role
         .unwrap_or(if is_written { Role::Out } else { Role::In });
@@ -308,7 +309,7 @@ fn line(param: &Param, hint: Option<&ArgHint>) -> Result<String> {
     Ok(format!("{name} = {{ {} }}{remark}\n", keys.join(", ")))
 }
 
-fn from_source(kernel: &Symbol, answers: &Answers) -> Result<Signature> {
+fn from_source(kernel: &Symbol, answers: &Answers) -> Result<CSignature> {
     let (folder, file) = Folder::holding(&kernel.file)?;
     let code = folder.code(&file, &[], &mut Vec::new())?;
     let mut flags = Header::parse(&file, code.source())?.flags;
@@ -318,13 +319,17 @@ fn from_source(kernel: &Symbol, answers: &Answers) -> Result<Signature> {
             .flat_map(|hint| hint.value.split_whitespace())
             .map(str::to_owned),
     );
-    let mut signature = signature::read(kernel, &flatten(&code, &flags, code.language()?))?;
+    let mut signature = signature::read(
+        &kernel.file.to_string_lossy(),
+        &flatten(&code, &flags, code.language()?),
+        &kernel.name,
+    )?;
     // A kernel that says how it is launched leaves nothing to ask.
     signature.is_kernel &= !code.header()?.declares_launch();
     Ok(signature)
 }
 
-fn from_hints(hints: &[ArgHint]) -> Result<Signature> {
+fn from_hints(hints: &[ArgHint]) -> Result<CSignature> {
     if hints.is_empty() {
         return Err(
             Error::input("nothing says what a Python function is called with")
@@ -344,17 +349,17 @@ fn from_hints(hints: &[ArgHint]) -> Result<Signature> {
                 Dtype::I64
             }
         });
-        Param {
+        CParam {
             name: hint.name.clone(),
             dtype,
             kind: if hint.shape.is_some() {
-                Kind::ConstPointer
+                CParamKind::ConstPointer
             } else {
-                Kind::Scalar
+                CParamKind::Scalar
             },
         }
     };
-    Ok(Signature {
+    Ok(CSignature {
         is_kernel: false,
         is_template: false,
         params: hints.iter().map(param).collect(),

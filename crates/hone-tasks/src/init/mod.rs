@@ -5,7 +5,6 @@ mod draft;
 mod hint;
 mod origin;
 mod recording;
-pub mod signature;
 mod sizes;
 
 use std::path::{Component, Path, PathBuf};

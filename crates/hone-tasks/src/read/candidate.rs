@@ -3,9 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
-use hone_core::dependency::imported;
-use hone_core::header::{Header, bare_name};
+use hone_core::directives;
+use hone_core::header::bare_name;
 use hone_core::{Candidate, Error, Language, Result, Task};
+use hone_syntax::python::imported_modules;
 
 use super::folder::Folder;
 use super::siblings::{Beside, folder_of};
@@ -68,8 +69,7 @@ fn main_file_in(folder: &Path, task: &Task) -> Result<PathBuf> {
         } else {
             &root
         });
-        let is_dispatcher =
-            |source: &str| Header::directives(source).any(|(_, key, _)| key == "dispatch");
+        let is_dispatcher = |source: &str| directives::all(source).any(|it| it.key == "dispatch");
         let found = places.find(|path| path.is_file()).or_else(|| {
             only(&kernels, |path, _| path.file_stem() == baseline.file_stem())
                 .or_else(|| only(&kernels_in(&root), |_, source| is_dispatcher(source)))
@@ -89,15 +89,14 @@ fn main_file_in(folder: &Path, task: &Task) -> Result<PathBuf> {
             .keys()
             .any(|known| Path::new(known).file_name() == Some(name))
             || others.any(|(_, source)| {
-                imported(source)
+                imported_modules(source)
                     .iter()
                     .any(|used| used.rsplit('.').next() == Some(&module))
             })
     };
     let entry = task.baseline.header()?.entry.unwrap_or_default();
-    let has_launch = |source: &str| {
-        Header::directives(source).any(|(_, key, _)| ["entry", "grid"].contains(&key))
-    };
+    let has_launch =
+        |source: &str| directives::all(source).any(|it| ["entry", "grid"].contains(&it.key));
     let found = only(&kernels, |path, _| !is_sibling(path))
         .or_else(|| only(&kernels, |_, source| has_launch(source)))
         .or_else(|| {

@@ -2,10 +2,11 @@
 
 use hone_core::header::{Header, bare_name};
 use hone_core::task::Workload;
-use hone_core::{Candidate, Error, Language, Result, text};
+use hone_core::{Candidate, Error, Language, Result, directives, text};
+use hone_syntax::{c, python};
 
-use super::c_source::{Item, flatten, items};
-use crate::init::signature::{self, Kind, Signature};
+use super::c_source::flatten;
+use super::c_source::signature::{self, CParamKind, CSignature};
 
 const KERNEL_KEYS: [&str; 5] = ["grid", "block", "cluster", "shared", "dependent"];
 
@@ -70,13 +71,13 @@ pub fn entered_by(kernel: &Candidate, symbol: &str, workload: &Workload) -> Resu
         added += &format!("// hone: args = {args}\n");
     }
     Ok(kernel
-        .with_source(Header::without(kernel.source(), &dropped))
+        .with_source(directives::without(kernel.source(), &dropped))
         .with_header_lines(&added))
 }
 
 /// What `signature` takes, if each of its parameters is named as an argument or a size is. A
 /// pointer that is not, is the workspace.
-fn args_by_name(signature: &Signature, header: &Header, workload: &Workload) -> Option<String> {
+fn args_by_name(signature: &CSignature, header: &Header, workload: &Workload) -> Option<String> {
     let is_known = |name: &String| {
         workload.args.iter().any(|arg| arg.name == *name) || workload.sizes.contains_key(name)
     };
@@ -84,9 +85,9 @@ fn args_by_name(signature: &Signature, header: &Header, workload: &Workload) -> 
     let mut args = Vec::new();
     for param in &signature.params {
         args.push(match param.kind {
-            Kind::Stream => "stream",
+            CParamKind::Stream => "stream",
             _ if is_known(&param.name) => &param.name,
-            Kind::Pointer if std::mem::take(&mut has_workspace) => "workspace",
+            CParamKind::Pointer if std::mem::take(&mut has_workspace) => "workspace",
             _ => return None,
         });
     }
@@ -95,19 +96,12 @@ fn args_by_name(signature: &Signature, header: &Header, workload: &Workload) -> 
 
 fn functions(kernel: &Candidate) -> Result<Vec<String>> {
     if kernel.is_python() {
-        let defined = kernel
-            .source()
-            .lines()
-            .filter_map(|line| line.strip_prefix("def ").or(line.strip_prefix("class ")));
-        return Ok(defined
-            .filter_map(|rest| text::names_in(rest).next())
-            .map(str::to_owned)
-            .collect());
+        let module = python::Module::parse(kernel.source());
+        let definitions = module.statements.iter().filter(|it| it.is_definition());
+        let names = definitions.flat_map(|definition| &definition.binds);
+        return Ok(names.map(ToString::to_string).collect());
     }
     let source = flatten(kernel, &[], kernel.language()?);
-    Ok(items(&source)
-        .iter()
-        .filter_map(Item::function_name)
-        .map(str::to_owned)
-        .collect())
+    let names = c::function_names(&source).into_iter();
+    Ok(names.map(str::to_owned).collect())
 }

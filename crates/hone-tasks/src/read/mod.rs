@@ -1,6 +1,6 @@
 //! Task readers: from what a user names to a [`Task`], whatever its format.
 
-pub(crate) mod c_source;
+pub mod c_source;
 mod candidate;
 mod data;
 mod document;

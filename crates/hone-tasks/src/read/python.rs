@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use hone_core::dependency::imported;
 use hone_core::task::Script;
 use hone_core::{Candidate, Files, Result, text};
+use hone_syntax::python::imported_modules;
 
 use super::folder::Folder;
 
@@ -49,7 +49,7 @@ pub fn sources(
             continue;
         }
         let source = folder.text(&file)?;
-        let imports = imported(&source)
+        let imports = imported_modules(&source)
             .into_iter()
             .filter_map(|module| module.split('.').next());
         for import in imports.filter(|name| text::is_identifier(name) && !is_installed) {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use hone_core::dependency::imported;
 use hone_core::paths::normalised;
 use hone_core::{Candidate, Result, Task, text};
+use hone_syntax::python::imported_modules;
 
 use super::folder::Folder;
 
@@ -136,7 +136,7 @@ fn headers(path: &str, source: &str) -> Vec<PathBuf> {
 
 fn modules(path: &str, source: &str) -> Vec<PathBuf> {
     let mut paths = Vec::new();
-    for module in imported(source) {
+    for module in imported_modules(source) {
         let dots = module.len() - module.trim_start_matches('.').len();
         let Some(start) = (if dots == 0 {
             Some(Path::new(""))

@@ -24,7 +24,7 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let (shapes_wait, missing_package) = told_apart(inspector.inspect(&mut task)?);
     let kernel = |kernel: &Candidate| {
         let header =
-            Vec::from_iter(hone_core::header::Header::lines(kernel.source()).map(|(_, line)| line));
+            Vec::from_iter(hone_core::directives::lines(kernel.source()).map(|(_, line)| line));
         json!({ "file": kernel.main, "files": Vec::from_iter(kernel.files.keys()), "header": header })
     };
     let shown = json!({
@@ -121,8 +121,8 @@ fn function(function: &Function) -> String {
 fn for_people(task: &Task) -> String {
     let kernel = |kernel: &Candidate| {
         let others = kernel.files.keys().filter(|path| **path != kernel.main);
-        let header = hone_core::header::Header::lines(kernel.source())
-            .map(|(_, line)| format!("\n  {line}"));
+        let header =
+            hone_core::directives::lines(kernel.source()).map(|(_, line)| format!("\n  {line}"));
         text::join([&kernel.main].into_iter().chain(others), ", ") + &header.collect::<String>()
     };
     let ranges = task

@@ -1,21 +1,23 @@
-//! Taking a reference, a generator or a checker out of a file that holds other code.
+//! Takes a reference, a generator or a checker out of a file that also holds other code.
 
 use std::collections::HashSet;
 
 use hone_core::header::bare_name;
 use hone_core::task::Function;
-use hone_core::{Candidate, Error, Language, Result, text};
+use hone_core::{Candidate, Dtype, Error, Language, Result, text};
+use hone_syntax::c::{self, Item, ItemKind};
 
+use super::flatten::flatten;
+use super::signature::{CParamKind, CSignature};
 use super::widen::widened;
-use super::{Item, flatten, items};
-use crate::init::signature::{Kind, Signature};
 
 const C_HEADERS: &str = "assert complex ctype errno fenv float immintrin inttypes limits math omp \
                          stdarg stdbool stddef stdint stdio stdlib string tgmath time";
 
-/// What nvcc gives host code without being asked.
+/// The headers that nvcc includes in host code without being asked.
 const CUDA_PRELUDE: &str = "#include <stdlib.h>\n#include <string.h>\n";
-const CUDA_WORDS: [(&str, &str); 5] = [
+/// The names that nvcc defines for host code, each with a definition for a host compiler.
+const CUDA_BUILTINS: [(&str, &str); 5] = [
     ("__host__", "#define __host__"),
     ("__device__", "#define __device__"),
     ("__forceinline__", "#define __forceinline__ inline"),
@@ -29,167 +31,157 @@ const CUDA_WORDS: [(&str, &str); 5] = [
     ),
 ];
 
-/// `function` as code that a host compiler builds, over the type `real`. One that is in a CUDA
-/// file, or is written with `float`, is cut down to itself and what it uses. Any other is left as
-/// it is.
+/// `function` as code that a host compiler can build over the type `real`. If it is in a CUDA file,
+/// or is written with `float`, its file is cut down to the function and what that uses. Otherwise
+/// it is left as it is.
 pub fn for_the_cpu(function: Function, flags: &[String]) -> Result<Function> {
     let Function { code, symbol } = &function;
-    let language = code.language()?;
-    let is_cuda = language == Language::Cuda;
-    if !matches!(language, Language::C | Language::Cpp | Language::Cuda) {
-        return Ok(function);
-    }
-    let source = flatten(code, flags, if is_cuda { Language::Cpp } else { language });
-    let all = items(&source);
-    let name = bare_name(symbol);
-    let mut definitions = all.iter().filter(|item| item.function_name() == Some(name));
-    let Some(definition) = definitions.clone().find(|item| !is_for_the_gpu(item)) else {
-        return match definitions.next() {
-            _ if !is_cuda => Ok(function),
-            Some(_) => Err(Error::input(format!("`{name}` needs the GPU"))
-                .hint("name a function that runs on the CPU, or write one in C or Python")),
-            None => {
-                Err(
-                    text::unknown("function", name, all.iter().filter_map(Item::function_name))
-                        .at(&code.main),
-                )
-            }
-        };
+    let is_cuda = code.language()? == Language::Cuda;
+    let source = match code.language()? {
+        Language::C => flatten(code, flags, Language::C),
+        Language::Cpp | Language::Cuda => flatten(code, flags, Language::Cpp),
+        _ => return Ok(function),
     };
-    let Signature {
-        params,
-        is_template,
-        ..
-    } = Signature::new(definition, symbol, &all);
-    let tensors = params.iter().filter(|param| param.kind != Kind::Scalar);
-    let dtypes = Vec::from_iter(
-        tensors
-            .filter_map(|param| param.dtype)
-            .filter(|dtype| dtype.is_float()),
-    );
-    let is_plain = !dtypes.is_empty() || is_template;
-    if !is_plain && !is_cuda {
+    let items = c::items(&source);
+    let name = bare_name(symbol);
+    let Some(definition) = host_definition(&items, name) else {
+        if !is_cuda {
+            return Ok(function);
+        }
+        return Err(no_host_definition(&code.main, &source, name));
+    };
+    let signature = CSignature::new(definition, symbol, &items);
+    let dtypes = float_tensor_dtypes(&signature);
+    let needs_widening = !dtypes.is_empty() || signature.is_template;
+    if !needs_widening && !is_cuda {
         return Ok(function);
     }
 
-    let kept = used_by(name, &all, is_cuda);
-    let declared = HashSet::from_iter(kept.iter().flat_map(|item| item.declared()));
+    let mut kept = needed_by(name, &items);
+    if is_cuda {
+        kept.retain(|item| item.kind != ItemKind::Include || includes_standard_header(item));
+    }
+    let kept = c::without_empty_blocks(kept, |item| item.kind);
+    let declared = kept.iter().flat_map(|item| names_of(item)).collect();
     let mut extracted = String::new();
     if is_cuda {
-        extracted += CUDA_PRELUDE;
-        for (word, meaning) in CUDA_WORDS {
-            if !declared.contains(word) && kept.iter().any(|item| item.words.contains(&word)) {
-                extracted += &format!("{meaning}\n");
-            }
-        }
+        extracted += &cuda_prelude(&kept, &declared);
     }
     for item in kept {
-        extracted += &format!(
-            "{}{}\n",
-            if item.function_name().is_some() {
-                "\n"
-            } else {
-                ""
-            },
-            item.text
-        );
+        if item.function.is_some() {
+            extracted.push('\n');
+        }
+        extracted += item.code;
+        extracted.push('\n');
     }
-    if !is_plain {
-        return Ok(Function {
-            code: Candidate::single(&code.main, extracted),
-            ..function
-        });
+    let mut symbol = symbol.clone();
+    if needs_widening {
+        extracted = widened(&extracted, &dtypes, &declared);
+        symbol = widened(&symbol, &dtypes, &declared);
     }
-    Ok(Function {
-        code: Candidate::single(&code.main, widened(&extracted, &dtypes, &declared)),
-        symbol: widened(symbol, &dtypes, &declared),
-    })
+    let code = Candidate::single(&code.main, extracted);
+    Ok(Function { code, symbol })
 }
 
-fn is_for_the_gpu(item: &Item) -> bool {
-    let has = |word| item.words.contains(&word);
-    let is_api = |word: &&str| {
-        let rest = ["cuda", "cublas", "cudnn"]
-            .iter()
-            .find_map(|library| word.strip_prefix(library));
-        rest.is_some_and(|rest| rest.starts_with(|letter: char| letter.is_ascii_uppercase()))
-    };
+fn host_definition<'i, 'a>(items: &'i [Item<'a>], name: &str) -> Option<&'i c::Function<'a>> {
+    let mut named = items.iter().filter(|it| it.function_name() == Some(name));
+    named.find(|item| !needs_gpu(item))?.function.as_ref()
+}
+
+fn no_host_definition(path: &str, source: &str, name: &str) -> Error {
+    let defined = c::function_names(source);
+    if !defined.contains(&name) {
+        return text::unknown("function", name, defined).at(path);
+    }
+    Error::input(format!("`{name}` needs the GPU"))
+        .hint("name a function that runs on the CPU, or write one in C or Python")
+}
+
+fn float_tensor_dtypes(signature: &CSignature) -> Vec<Dtype> {
+    signature
+        .params
+        .iter()
+        .filter(|param| param.kind != CParamKind::Scalar)
+        .filter_map(|param| param.dtype)
+        .filter(|dtype| dtype.is_float())
+        .collect()
+}
+
+/// What nvcc would have provided to `items`, which define the names in `declared` themselves.
+fn cuda_prelude(items: &[&Item], declared: &HashSet<&str>) -> String {
+    let mut prelude = CUDA_PRELUDE.to_owned();
+    for (name, definition) in CUDA_BUILTINS {
+        if !declared.contains(name) && items.iter().any(|item| item.tokens.contains(&name)) {
+            prelude += definition;
+            prelude.push('\n');
+        }
+    }
+    prelude
+}
+
+fn needs_gpu(item: &Item) -> bool {
+    let has = |token| item.tokens.contains(&token);
     let is_device_only = (has("__device__") || has("__constant__")) && !has("__host__");
-    has("__global__") || has("<<<") || is_device_only || item.words.iter().any(is_api)
+    has("__global__")
+        || has("<<<")
+        || is_device_only
+        || item.tokens.iter().any(|it| is_cuda_api(it))
 }
 
-/// The function `name`, with the directives, types, constants and functions that it needs, in their
-/// order.
-fn used_by<'a>(name: &str, all: &'a [Item<'a>], is_cuda: bool) -> Vec<&'a Item<'a>> {
-    let is_always_kept = |item: &Item| match &item.words[..] {
-        ["#", "include", header @ ..] => !is_cuda || is_standard(&header.concat()),
-        ["#", directive, ..] => {
-            directive.starts_with("if") || directive.starts_with("el") || *directive == "endif"
-        }
-        words => item.is_scope_brace() || words == ["using", "namespace", "std", ";"],
+/// `cudaMalloc`, `cublasHandle_t` and the like.
+fn is_cuda_api(name: &str) -> bool {
+    let libraries = ["cuda", "cublas", "cudnn"];
+    let rest = libraries.iter().find_map(|it| name.strip_prefix(it));
+    rest.is_some_and(|rest| rest.starts_with(|letter: char| letter.is_ascii_uppercase()))
+}
+
+/// The function `name` and the types, constants, macros and functions that it needs, in their
+/// order. All includes, conditionals and scopes are kept around them.
+fn needed_by<'i, 'a>(name: &str, items: &'i [Item<'a>]) -> Vec<&'i Item<'a>> {
+    let is_always_kept = |item: &Item| {
+        item.is_block_boundary()
+            || item.kind == ItemKind::Include
+            || item.tokens == ["using", "namespace", "std", ";"]
     };
-    let mut is_kept = Vec::from_iter(all.iter().map(is_always_kept));
-    let conditions = all.iter().filter(|item| {
-        matches!(
-            item.words[..],
-            ["#", "if" | "ifdef" | "ifndef" | "elif", ..]
-        )
-    });
-    let mut needed: HashSet<&str> = conditions
-        .flat_map(|item| &item.words)
-        .copied()
-        .chain([name])
-        .collect();
-    let declared = Vec::from_iter(all.iter().map(|item| {
-        if is_for_the_gpu(item) {
-            vec![]
-        } else {
-            item.declared()
-        }
-    }));
-    loop {
-        let is_needed = |place: &usize| {
-            !is_kept[*place] && declared[*place].iter().any(|name| needed.contains(name))
-        };
-        let more = Vec::from_iter((0..all.len()).filter(is_needed));
-        if more.is_empty() {
-            break;
-        }
-        for place in more {
-            is_kept[place] = true;
-            needed.extend(&all[place].words);
-        }
-    }
-    without_empty_conditions(
-        all.iter()
-            .zip(is_kept)
-            .filter(|(_, is_kept)| *is_kept)
-            .map(|(item, _)| item),
-    )
-}
+    let mut is_kept: Vec<bool> = items.iter().map(is_always_kept).collect();
+    let mut available: Vec<usize> = (0..items.len()).collect();
+    available.retain(|index| !needs_gpu(&items[*index]));
 
-fn without_empty_conditions<'a>(items: impl Iterator<Item = &'a Item<'a>>) -> Vec<&'a Item<'a>> {
-    let is_directive =
-        |item: &Item, start| matches!(item.words[..], ["#", word, ..] if word.starts_with(start));
-    let mut kept: Vec<&Item> = Vec::new();
+    let mut pending = vec![name];
     for item in items {
-        let opening = kept
-            .iter()
-            .rposition(|earlier| !is_directive(earlier, "el"));
-        match opening
-            .filter(|place| is_directive(item, "endif") && is_directive(kept[*place], "if"))
-        {
-            Some(place) => kept.truncate(place),
-            None => kept.push(item),
+        if matches!(item.kind, ItemKind::If | ItemKind::Else) {
+            pending.extend(&item.tokens);
         }
     }
-    kept
+    let mut seen = HashSet::new();
+    while let Some(token) = pending.pop() {
+        // A member can be a macro, or a method that is defined outside its class.
+        let used = token.trim_start_matches('.');
+        if !seen.insert(used) {
+            continue;
+        }
+        let declares_it = |index: &mut usize| names_of(&items[*index]).any(|name| name == used);
+        for index in available.extract_if(.., declares_it) {
+            is_kept[index] = true;
+            pending.extend(&items[index].tokens);
+        }
+    }
+    let kept = items.iter().zip(is_kept).filter(|(_, is_kept)| *is_kept);
+    kept.map(|(item, _)| item).collect()
 }
 
-/// C++'s own headers have no extension.
-fn is_standard(header: &str) -> bool {
+/// A function is needed wherever its own name appears, or an operator's symbol.
+fn names_of<'a>(item: &Item<'a>) -> impl Iterator<Item = &'a str> {
+    let others = item.names.iter().filter(|_| item.function.is_none());
+    others.copied().chain(item.function_name())
+}
+
+fn includes_standard_header(include: &Item) -> bool {
+    let header = include.tokens[2..].concat();
     let name = header.trim_matches(['<', '>', '"']);
-    let is_of_c = |stem| C_HEADERS.split_whitespace().any(|known| known == stem);
-    name.strip_suffix(".h")
-        .map_or(!name.contains(['.', '/']), is_of_c)
+    match name.strip_suffix(".h") {
+        Some(stem) => C_HEADERS.split_whitespace().any(|known| known == stem),
+        // C++'s own headers have no extension.
+        None => !name.contains(['.', '/']),
+    }
 }

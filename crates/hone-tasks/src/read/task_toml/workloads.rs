@@ -1,7 +1,7 @@
 //! The `[sizes]` table and the list of `workloads`.
 
 use hone_core::task::{DtypeSpec, Param, ParamKind, SizeRange, Values, Workload};
-use hone_core::{Error, Precision, Result, Scope, Task, header, text};
+use hone_core::{Error, Precision, Result, Scope, Task, expr, text};
 use indexmap::IndexMap;
 
 use super::args::Args;
@@ -114,7 +114,7 @@ fn workload(
                 drop(dtypes.insert(key.to_owned(), entry.placed(entry.text()?.parse())?))
             }
             key if !text::is_identifier(key)
-                || key == header::SM_COUNT
+                || key == expr::SM_COUNT
                 || key.starts_with("hone_") =>
             {
                 return Err(entry.mistake(

@@ -1,0 +1,70 @@
+//! Patches Python. Gradients are not judged, so a kernel never replaces the user's function or
+//! module. It goes into a file of its own, and a decorator sends it the calls that were verified.
+
+mod calls;
+mod checks;
+mod entry;
+mod guard_module;
+mod kernel_files;
+mod module_state;
+mod user_file;
+
+use hone_core::{Error, Result};
+use hone_syntax::python::Module;
+
+use self::entry::PythonEntry;
+use super::file_path;
+use super::inputs::{Change, PatchInputs};
+
+pub fn change(inputs: &PatchInputs) -> Result<Change> {
+    let main = inputs.main();
+    let old_name = inputs.task.baseline.header()?.entry;
+    let old_name = old_name.ok_or_else(|| Error::input("the baseline names no entry"))?;
+    let new_name = inputs.winner.kernel.header()?.entry;
+    let new_name = new_name.as_ref().unwrap_or(&old_name);
+    let old_module = parse(main, &inputs.original[main])?;
+    let new_module = parse(main, &inputs.optimized[main])?;
+    let old = PythonEntry::find(&old_module, &old_name, &old_module)?;
+    let new = PythonEntry::find(&new_module, new_name, &old_module)?;
+    checks::check_call(inputs.task, &old, &new)?;
+    if old.is_class() {
+        module_state::check(&old.needed, &new.needed)?;
+    }
+    checks::check_precision_switches(inputs)?;
+    checks::check_global_effects(&old_module, &new.needed)?;
+
+    let kernel_module = kernel_files::module_name(inputs, main);
+    let guard_module = format!("{kernel_module}_guard");
+    let mut files = inputs.original.clone();
+    files.extend(kernel_files::new_files(inputs, &new)?);
+    files.insert(
+        format!("{}{guard_module}.py", file_path::folder(main)),
+        guard_module::text(inputs, &old, &new, &kernel_module)?,
+    );
+    files.insert(
+        main.to_owned(),
+        user_file::with_guard(main, &old, &guard_module),
+    );
+    let reach = format!(
+        "`{old_name}` keeps its code. A guard sends it to the kernel in `{kernel_module}.py` \
+         only on the shapes, dtypes, strides, scalars and settings of the workloads above, in \
+         eager calls that need no gradient. The guard's own time, about 10 µs of the host's for \
+         each call, is not in these figures."
+    );
+    Ok(Change {
+        files,
+        reach,
+        caveats: Vec::new(),
+    })
+}
+
+/// Every check rests on the file's statements, so a file that does not parse is not patched.
+fn parse<'a>(path: &str, source: &'a str) -> Result<Module<'a>> {
+    let module = Module::parse(source);
+    if module.has_syntax_error {
+        return Err(Error::input(format!(
+            "`{path}` has Python syntax that `hone` cannot read"
+        )));
+    }
+    Ok(module)
+}
