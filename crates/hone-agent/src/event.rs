@@ -6,45 +6,49 @@ use hone_core::Environment;
 use hone_ledger::{Attempt, Cost};
 use tokio::sync::watch;
 
-use crate::Headroom;
+use crate::report::headroom::Headroom;
 
 pub enum Event<'a> {
-    /// What is being waited for.
+    /// What the run is waiting for now.
     Working(String),
+    /// The task has passed its audit, and the run has a ledger.
     Opened {
         run: &'a str,
         environment: &'a Environment,
     },
     Headroom(&'a Headroom),
+    /// A round begins.
     Round {
         number: u32,
-        of: Option<u32>,
+        max_rounds: Option<u32>,
         direction: Option<&'a str>,
-        so_far: SoFar,
+        progress: RunProgress,
     },
-    Screened {
+    /// The tuner has timed a batch of knob settings.
+    Swept {
         settings: usize,
         failed: usize,
         seconds: f64,
     },
+    /// An attempt has its verdict.
     Attempt(&'a Attempt),
     Note(String),
 }
 
-/// How a run stands as a round begins.
+/// What a run has gained and spent when a round begins.
 #[derive(Clone, Copy)]
-pub struct SoFar {
-    /// The product of the ladder's steps, if it has any.
+pub struct RunProgress {
+    /// The product of the optimizations' speed-ups, if there are any.
     pub speedup: Option<f64>,
     pub cost: Cost,
     pub deadline: Option<Instant>,
 }
 
-#[derive(Clone)]
-pub struct Watcher<'a> {
-    pub tell: &'a dyn Fn(Event),
-    /// For what happens on the way to a machine, which any thread may have to say.
-    pub aside: fn(&str),
+/// The front end's side of a run.
+pub struct Watcher {
+    pub on_event: Box<dyn Fn(Event)>,
+    /// Receives lines about queues and connections, from any thread.
+    pub log: fn(&str),
     /// Becomes true when the user asks the run to stop.
     pub interrupt: watch::Receiver<bool>,
 }

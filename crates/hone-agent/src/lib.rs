@@ -1,56 +1,50 @@
-//! The loop, and those who propose to it.
+//! What is tried next, and when does a run stop?
 //!
-//! Proposers only propose. Whatever they hand in goes through [`Session::submit`], which has it
-//! committed, judged and recorded. The loop keeps no state of its own: it asks the ledger what the
-//! best is, which round this is and what has been spent, so resuming a run is the same code as
-//! running it.
+//! Start at `search/next_step.rs`, which decides, and `search/rounds.rs`, the loop around it.
+//! Proposers only propose: whatever they hand in goes through [`submit`], which has it committed,
+//! judged and recorded. The loop asks the ledger for the best kernel, the round and the spend, so
+//! resuming a run is the same code as running it.
 
-mod allow_slower;
-mod arrivals;
-mod brief;
-mod dispatcher;
-mod drive;
-mod ending;
+mod active_run;
+mod budget;
+mod evaluation;
 mod event;
-mod examination;
-mod first_plan;
-mod foresight;
-mod headroom;
-mod jobs;
-mod keys;
-mod lineage;
-mod model;
-mod outside;
-mod plan;
+mod halt;
+mod harness;
+mod planning;
 mod prompts;
-mod purse;
+mod proposers;
 mod redactor;
-pub mod rehearsal;
-pub mod research;
-mod review;
-pub mod run_context;
-mod session;
+mod report;
+mod research;
+mod round;
+mod search;
 mod settings;
-mod settling;
-pub mod standing;
-mod summary;
-pub mod tools;
-pub mod tuner;
+mod tools;
+pub mod tuning;
 mod waiting_start;
-mod workbench;
 
-pub use drive::{Wishes, resume, start};
-pub use ending::Ended;
-pub use event::{Event, SoFar, Watcher};
-pub use examination::Examination;
-pub use headroom::{Headroom, Room};
-pub use hone_ledger::Ending;
-pub use model::{Api, Price, is_openai, is_same_host, try_model};
-pub use outside::{ROUND_VARIABLE, StepApi, ask_round};
-pub use plan::{Direction, Plan};
+pub use evaluation::rivals::{Matchup, RivalComparison};
+pub use event::{Event, RunProgress, Watcher};
+pub use halt::{Deferral, Halt, done_or_deferred};
+pub use harness::Harness;
+pub use planning::plan::{Direction, Plan};
 pub use prompts::Prompts;
-pub use session::Session;
-pub use settings::{Agent, Budget, ModelSettings, OutsideSettings, Program, Settings};
-pub use settling::Settled;
-pub use summary::{Rung, Summary};
+pub use proposers::outside::socket::{ROUND_VARIABLE, ask_round};
+pub use report::attempt::{AttemptReader, AttemptReport};
+pub use report::headroom::{Headroom, WorkloadHeadroom};
+pub use report::profile::ProfileReport;
+pub use report::summary::{KernelResult, Summary};
+pub use research::lookup;
+pub use round::submission::{Settled, submit};
+pub use search::finish::Ended;
+pub use search::start::{begin_waiting, resume, run_with_stand_in, start};
+pub use search::step_api::StepApi;
+pub use settings::{Agent, Budget, OutsideSettings, Program, RunOptions, Settings};
+pub use tools::arguments::Arguments;
+pub use tools::definitions::TOOLS;
+pub use tools::reply::{Acceptance, ReplyKind, ToolReply};
+pub use tools::request::{
+    SearchQuery, SourcePart, SourceQuery, Step, Submission, ToolRequest, VersionName, Via,
+};
 pub use waiting_start::WaitingStart;

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// By their files' names, those that stand in for ours.
+/// The user's templates, by file name. Each replaces the built-in one of that name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Prompts(BTreeMap<String, String>);
 
@@ -63,7 +63,7 @@ impl Prompts {
     }
 }
 
-pub(crate) fn engine() -> Result<Environment<'static>> {
+fn engine() -> Result<Environment<'static>> {
     let mut engine = Environment::new();
     engine.set_undefined_behavior(UndefinedBehavior::Strict);
     engine.set_syntax(

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 /// A shorter line, such as a brace, tells nothing.
 const MIN_LINE: usize = 8;
-/// So many characters in common with a line make a quotation of it.
+/// Text that shares this many characters in a row with a line counts as quoting it.
 const MIN_QUOTATION: usize = 24;
 const HIDDEN: &str = "[of the baseline]";
 
@@ -25,7 +25,7 @@ pub struct Redactor {
     /// Lines, stretches of lines, and names that only the baseline has.
     passages: HashSet<String>,
     names: HashSet<String>,
-    /// For those that have been looked up, whether the built-in pack has them.
+    /// Whether the built-in knowledge pack has a passage or name too. Each is looked up once.
     public: RefCell<HashMap<String, bool>>,
 }
 
@@ -105,7 +105,7 @@ impl Redactor {
         })
     }
 
-    /// What `own` holds itself is no secret to its author.
+    /// Hides the baseline in a rejection of `own`. Text that `own` holds too is not hidden.
     pub fn rejection(&self, rejection: Rejection, own: &Candidate) -> Rejection {
         if self.passages.is_empty() && self.names.is_empty() {
             return rejection;
@@ -131,8 +131,8 @@ impl Redactor {
         }
     }
 
-    /// Of a page or of others' code. What hone's own pack holds too, such as `__syncthreads`, is no
-    /// secret.
+    /// Hides the baseline in a page, or in others' code. Text that the built-in knowledge pack
+    /// holds too, such as `__syncthreads`, is not hidden.
     pub fn source(&self, text: &str) -> String {
         if self.passages.is_empty() && self.names.is_empty() {
             return text.into();

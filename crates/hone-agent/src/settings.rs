@@ -7,31 +7,32 @@ use hone_build::Limits;
 use hone_core::plateau::Plateau;
 use hone_core::{Candidate, Stack, Target, Task, secrets};
 use hone_knowledge::Shelves;
+use hone_llm::{ModelSettings, Price};
 use hone_remote::Placement;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::{Api, Price, Prompts};
+use crate::prompts::Prompts;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     pub agent: Agent,
     pub reviewer: Option<ModelSettings>,
-    /// Who reads at a plateau, if not the proposer.
+    /// The model that reads sources at a plateau. With none, the proposer reads them.
     pub reader: Option<ModelSettings>,
     pub plateau: Plateau,
-    /// How many new code sources are read at one. With 0, there is no research.
+    /// How many new code sources are read at a plateau. With 0, there is no research.
     pub sources: u32,
     pub shelves: Shelves,
     pub budget: Budget,
     pub limits: Limits,
     pub placement: Placement,
-    /// With none, the active environment's.
+    /// The Python interpreter. With none, the active environment's is used.
     pub python: Option<PathBuf>,
     /// Whether the task's `start` is tried before the first round.
     pub start: bool,
-    /// Whether the task's rivals are raced before it.
+    /// Whether the task's rivals are raced before the first round.
     pub rivals: bool,
     /// Whether to go on where there seems to be nothing to win.
     pub go_on: bool,
@@ -49,7 +50,7 @@ pub struct Settings {
     /// The user's folder, if the winner is to be written into it.
     pub in_place: Option<PathBuf>,
     pub prompts: Prompts,
-    /// The files that they came from, each overriding those before it.
+    /// The files that these settings came from, each overriding those before it.
     pub files: Vec<PathBuf>,
 }
 
@@ -84,10 +85,10 @@ impl Default for Settings {
 
 impl Settings {
     pub const DEFAULT_SOURCES: u32 = 50;
-    /// Ten rounds in which the dearer default model writes 100,000 tokens each, and their prompts.
+    /// This pays for ten rounds of the costlier default model, at 100,000 output tokens each.
     pub const DEFAULT_USD: f64 = 25.0;
 
-    /// The caps that its agents get unasked. One on time takes the place of that on rounds.
+    /// The caps that apply when the user gives none. A cap on time replaces the one on rounds.
     pub fn default_budget(&self, target: Target, has_time: bool) -> Budget {
         let rounds = match self.agent {
             Agent::Manual => None,
@@ -103,6 +104,15 @@ impl Settings {
         }
     }
 
+    /// How many rounds may be open at once. By default only a model's rounds overlap.
+    pub(crate) fn parallel_rounds(&self, devices: usize) -> u32 {
+        match (self.parallel, &self.agent) {
+            (Some(parallel), _) => parallel,
+            (None, Agent::Model(_)) => 3.max(devices as u32),
+            (None, _) => 1,
+        }
+    }
+
     /// The commands and URLs, any of which may hold a key, each with its flag.
     pub fn free_texts(&mut self) -> Vec<(&'static str, &mut String)> {
         let mut texts = Vec::new();
@@ -110,52 +120,37 @@ impl Settings {
             Agent::Tuner | Agent::Manual => {}
             Agent::Model(model) => texts.push(("base-url", &mut model.base_url)),
             Agent::Outside(outside) => {
-                texts.extend(
-                    outside
-                        .command
-                        .iter_mut()
-                        .map(|command| ("command", command)),
-                );
-                texts.extend(outside.base_url.iter_mut().map(|url| ("base-url", url)));
+                texts.extend(outside.command.as_mut().map(|line| ("command", line)));
+                texts.extend(outside.base_url.as_mut().map(|url| ("base-url", url)));
             }
         }
-        texts.extend(
-            self.reviewer
-                .iter_mut()
-                .map(|model| ("reviewer-base-url", &mut model.base_url)),
-        );
-        texts.extend(
-            self.reader
-                .iter_mut()
-                .map(|model| ("reader-base-url", &mut model.base_url)),
-        );
+        if let Some(reviewer) = &mut self.reviewer {
+            texts.push(("reviewer-base-url", &mut reviewer.base_url));
+        }
+        if let Some(reader) = &mut self.reader {
+            texts.push(("reader-base-url", &mut reader.base_url));
+        }
         texts.extend(self.placement.setup.iter_mut().map(|line| ("setup", line)));
-        texts.extend(
-            self.placement
-                .slurm
-                .options
-                .iter_mut()
-                .map(|option| ("slurm-option", option)),
-        );
+        for option in &mut self.placement.slurm.options {
+            texts.push(("slurm-option", option));
+        }
         texts
     }
 
     /// Keeps the keys in its commands and URLs out of messages and transcripts from now on.
     pub fn learn_secrets(&self) {
-        self.clone()
-            .free_texts()
-            .into_iter()
-            .for_each(|(_, text)| secrets::learn(text));
+        for (_, text) in self.clone().free_texts() {
+            secrets::learn(text);
+        }
     }
 
-    /// As they are stored.
+    /// The settings without their keys, as they are stored.
     #[must_use]
     pub fn redacted(&self) -> Self {
         let mut settings = self.clone();
-        settings
-            .free_texts()
-            .into_iter()
-            .for_each(|(_, text)| *text = secrets::redacted(text));
+        for (_, text) in settings.free_texts() {
+            *text = secrets::redacted(text);
+        }
         settings
     }
 
@@ -166,6 +161,7 @@ impl Settings {
             .filter(|start| self.start && self.admits(start))
     }
 
+    /// Whether `kernel` is in the run's language.
     pub fn admits(&self, kernel: &Candidate) -> bool {
         self.language
             .is_none_or(|language| Stack::of(kernel) == Ok(language))
@@ -188,7 +184,7 @@ impl Agent {
     pub fn proposer(&self) -> String {
         match self {
             Self::Tuner => "tuner".into(),
-            Self::Model(model) => format!("{}:{}", model.api.vendor(), model.name),
+            Self::Model(model) => format!("{}:{}", model.api.vendor().name, model.name),
             Self::Outside(OutsideSettings {
                 program,
                 model: Some(model),
@@ -200,26 +196,12 @@ impl Agent {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ModelSettings {
-    pub api: Api,
-    pub name: String,
-    pub base_url: String,
-    /// Where its key is. With none, only its vendor gets one, from the usual variable.
-    pub key_variable: Option<String>,
-    /// Anthropic's `anthropic-version`, if not the usual.
-    pub api_version: Option<String>,
-    pub price: Option<Price>,
-    /// The longest reply, in tokens, thinking included.
-    pub max_tokens: u32,
-    /// The user has not chosen `max_tokens`, so it is raised if a reply is cut off.
-    #[serde(default)]
-    pub may_raise_max_tokens: bool,
-    /// How hard it thinks, in its API's own word.
-    pub effort: Option<String>,
-    pub tools: bool,
-    pub stream: bool,
-    pub retries: u32,
+/// What one command asks of a run. Unlike the settings, it is not stored in the ledger.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RunOptions {
+    /// Advice to add to the plan.
+    pub guidance: Vec<String>,
+    pub plan_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -238,20 +220,20 @@ pub struct OutsideSettings {
     pub command: Option<String>,
     pub model: Option<String>,
     pub base_url: Option<String>,
-    /// Where the key for that server is.
+    /// The environment variable that holds the key for that server.
     pub key_variable: Option<String>,
     pub price: Option<Price>,
     pub effort: Option<String>,
-    /// After so long it is stopped, and its round ends.
+    /// After this long the agent is stopped, and its round ends.
     pub round_time: Duration,
 }
 
-/// Each is for the whole run, but the time, which counts from when the run starts or resumes.
+/// A run's caps. Each is for the whole run, except that time counts again from each resume.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Budget {
     pub rounds: Option<u32>,
     pub usd: Option<f64>,
-    /// The user has not asked for that cap, so a reviewer or a reader of unknown price may go
+    /// The user has not asked for the cap in dollars, so a reviewer or a reader of unknown price may go
     /// uncounted.
     #[serde(default)]
     pub is_default_usd: bool,

@@ -14,8 +14,6 @@ pub enum Blame {
     Input,
     /// The machine, its tools or a service.
     Machine,
-    /// A job waits for a machine.
-    Nobody,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -41,17 +39,6 @@ impl Error {
             blame: Blame::Machine,
             ..Self::input(message)
         }
-    }
-
-    pub fn waiting(message: impl Display) -> Self {
-        Self {
-            blame: Blame::Nobody,
-            ..Self::input(message)
-        }
-    }
-
-    pub fn is_waiting(&self) -> bool {
-        self.blame == Blame::Nobody
     }
 
     #[must_use]

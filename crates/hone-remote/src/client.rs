@@ -1,4 +1,4 @@
-//! The caller's end of the judge.
+//! The judge as its callers see it, wherever its jobs run.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,20 +12,19 @@ use hone_judge::job::{
 use rustix::process::DumpableBehavior;
 
 use crate::bundle::outbox::{self, Outbox};
-use crate::needed::Kernels;
+use crate::needed::{self, Kernels};
+use crate::placement::{Place, Placement};
 use crate::pool::{Order, Pool};
-use crate::{Place, Placement, bundle};
 
 /// Where a judge's jobs run.
 pub struct Venue {
     pub placement: Placement,
-    /// Where they wait, if they are carried in bundles.
+    /// The folder in which jobs wait, if they are carried in bundles.
     pub outbox: PathBuf,
-    /// Jobs that will be asked for, each list [by its label](Judge::foresee). They travel with the
-    /// first bundle.
-    pub foreseen: Vec<(String, Vec<Job>)>,
-    /// Is told of queues and lost connections.
-    pub tell: fn(&str),
+    /// Jobs to send with the first bundle, beside the task's audit.
+    pub prefetch: Vec<Prefetch>,
+    /// Receives a line about each queue and each lost connection.
+    pub log: fn(&str),
 }
 
 impl Default for Venue {
@@ -33,92 +32,103 @@ impl Default for Venue {
         Self {
             placement: Placement::default(),
             outbox: PathBuf::new(),
-            foreseen: Vec::new(),
-            tell: |_| {},
+            prefetch: Vec::new(),
+            log: |_| {},
         }
     }
+}
+
+/// Jobs that the caller expects to ask for, so that one bundle can carry them all.
+pub struct Prefetch {
+    /// A later prefetch with the same label replaces this one.
+    pub label: String,
+    /// Each job runs only if every verdict before it was a win.
+    pub jobs: Vec<Job>,
+}
+
+/// What a judge says when it is asked for something.
+#[must_use]
+pub enum JobAnswer<T> {
+    Done(T),
+    /// The job is now in the outbox. Ask again once a bundle has brought its result back.
+    Deferred,
+}
+
+impl<T> JobAnswer<T> {
+    /// The result, for a caller that cannot come back for it later.
+    pub fn required(self) -> Result<T> {
+        match self {
+            Self::Done(result) => Ok(result),
+            Self::Deferred => Err(Error::input("this command cannot go by bundle")
+                .hint("run it on the GPU's machine, or name another place with `--on`")),
+        }
+    }
+}
+
+/// A job's result. A whole job runs on one device.
+pub struct Completed<T> {
+    pub outcome: T,
+    /// The device that it ran on.
+    pub site: Arc<Site>,
+    /// The hash of the job and its task.
+    pub address: Digest,
 }
 
 /// Judges candidates for one task, as many at once as it has devices. Dropping it ends its judge
 /// servers and all their workers.
 pub struct Judge {
-    hands: Hands,
+    backend: Backend,
     task: Arc<Task>,
     task_hash: Digest,
     site: Arc<Site>,
 }
 
-enum Hands {
+enum Backend {
     Pool(Pool),
     Outbox(Outbox),
 }
 
-/// What came of a job. All of a job is done on one device.
-pub struct Done<T> {
-    pub outcome: T,
-    pub site: Arc<Site>,
-    pub address: Digest,
-}
-
 impl Judge {
-    /// Audits the task. A faulty one is an error.
-    pub async fn open(
+    /// Audits the task, unless the audit has to travel in a bundle. A faulty task is an error.
+    pub async fn open_or_defer(
         task: Task,
         terms: Terms,
-        Venue {
-            placement,
-            outbox,
-            foreseen,
-            tell,
-        }: Venue,
-    ) -> Result<Self> {
+        options: Venue,
+    ) -> Result<JobAnswer<Self>> {
         // Where Landlock is missing, this still hides our environment, and its keys, from kernels.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .doing("hiding the environment")?;
         let task = Arc::new(task);
-        let (
-            hands,
-            Opened {
-                site, described, ..
-            },
-        ) = if placement.is_bundle() {
-            let outbox = Outbox::open(outbox, &task, &terms)?;
-            let Some(opened) = outbox.opened()? else {
-                foreseen
-                    .iter()
-                    .try_for_each(|(label, jobs)| outbox.want(label, jobs))?;
-                return Err(outbox::waiting());
-            };
-            let opened = opened.inspect_err(|_| bundle::forget(&outbox.0))?;
-            (Hands::Outbox(outbox), opened)
-        } else {
-            let is_far = placement
-                .on
-                .iter()
-                .any(|place| matches!(place, Place::Ssh(_) | Place::Slurm(_)));
-            let archive = if is_far {
-                crate::needed::pack(Arc::clone(&task), Kernels::Any)?
-            } else {
-                TaskArchive::bare(Arc::clone(&task))
-            };
-            let digest = is_far.then(|| Digest::of(&archive));
-            let (pool, opened) = Pool::open(Order {
-                archive,
-                digest,
-                terms,
-                placement,
-                tell,
-            })
-            .await?;
-            (Hands::Pool(pool), opened)
+        if !options.placement.is_bundle() {
+            let (pool, opened) = open_pool(&task, terms, options).await?;
+            let judge = Self::new(Backend::Pool(pool), task, opened);
+            return Ok(JobAnswer::Done(judge));
+        }
+        let outbox = Outbox::open(options.outbox, &task, &terms)?;
+        let Some(audit) = outbox.audit()? else {
+            for Prefetch { label, jobs } in &options.prefetch {
+                outbox.enqueue(label, jobs)?;
+            }
+            return Ok(JobAnswer::Deferred);
         };
-        let task = described.unwrap_or(task);
-        Ok(Self {
-            hands,
+        let opened = audit.inspect_err(|_| outbox::discard(outbox.folder()))?;
+        let judge = Self::new(Backend::Outbox(outbox), task, opened);
+        Ok(JobAnswer::Done(judge))
+    }
+
+    /// As [`Self::open_or_defer`], for a caller that never uses bundles.
+    pub async fn open(task: Task, terms: Terms, options: Venue) -> Result<Self> {
+        Self::open_or_defer(task, terms, options).await?.required()
+    }
+
+    fn new(backend: Backend, task: Arc<Task>, opened: Opened) -> Self {
+        let task = opened.described.unwrap_or(task);
+        Self {
+            backend,
             task_hash: task.digest(),
             task,
-            site,
-        })
+            site: opened.site,
+        }
     }
 
     /// The task, with the arguments that running its script has shown.
@@ -126,121 +136,135 @@ impl Judge {
         &self.task
     }
 
-    /// The first at which the task was audited.
+    /// The first device on which the task was audited.
     pub fn site(&self) -> &Arc<Site> {
         &self.site
     }
 
-    /// How many jobs can be done at once, as far as is known yet.
+    /// How many jobs can run at once, as far as is known yet.
     pub fn devices(&self) -> usize {
-        if let Hands::Pool(pool) = &self.hands {
-            pool.seats()
-        } else {
-            1
+        match &self.backend {
+            Backend::Pool(pool) => pool.seats(),
+            Backend::Outbox(_) => 1,
         }
     }
 
-    /// Waits while no device can be had.
+    /// Waits while no device is available.
     pub async fn until_unpaused(&self) {
-        if let Hands::Pool(pool) = &self.hands {
+        if let Backend::Pool(pool) = &self.backend {
             pool.until_unpaused().await;
         }
     }
 
-    /// Waits until a job could only stand in a queue.
+    /// Waits until no judge server is running, so that a job could only wait in a queue.
     pub async fn until_none_is_open(&self) {
-        match &self.hands {
-            Hands::Pool(pool) => pool.until_none_is_open().await,
-            Hands::Outbox(_) => std::future::pending().await,
+        match &self.backend {
+            Backend::Pool(pool) => pool.until_none_is_open().await,
+            Backend::Outbox(_) => std::future::pending().await,
         }
     }
 
-    /// Says that the first of `jobs` will be asked for, and each of the others if the verdicts
-    /// before it are wins, so that one bundle can carry them all. They take the place of any
-    /// that were foreseen under this label.
-    pub fn foresee(&self, label: &str, jobs: &[Job]) -> Result<()> {
-        if let Hands::Outbox(outbox) = &self.hands {
-            outbox.want(label, jobs)
-        } else {
-            Ok(())
+    /// Puts jobs in the next bundle before they are asked for. Without bundles it does nothing.
+    pub fn prefetch(&self, prefetch: &Prefetch) -> Result<()> {
+        match &self.backend {
+            Backend::Pool(_) => Ok(()),
+            Backend::Outbox(outbox) => outbox.enqueue(&prefetch.label, &prefetch.jobs),
         }
     }
 
-    /// Keeps what waits for bundles, and what they have brought, in `folder` from now on.
+    /// Makes `folder` the outbox. A judge that uses no bundles discards whatever waits there.
     pub fn move_outbox(&mut self, folder: &Path) -> Result<()> {
-        match &mut self.hands {
-            Hands::Outbox(outbox) if outbox.0 != folder => {
-                fs_err::rename(&outbox.0, folder)?;
-                outbox.0 = folder.into();
-            }
-            Hands::Outbox(_) => {}
-            Hands::Pool(_) => bundle::forget(folder),
+        match &mut self.backend {
+            Backend::Pool(_) => outbox::discard(folder),
+            Backend::Outbox(outbox) => outbox.move_to(folder)?,
         }
         Ok(())
     }
 
-    pub async fn judge(&self, evaluation: Evaluation) -> Result<Done<Verdict>> {
-        self.ask(Job::Judge(evaluation), |outcome| {
-            if let Outcome::Verdict(it) = outcome {
-                Some(*it)
-            } else {
-                None
-            }
+    pub async fn evaluate(&self, evaluation: Evaluation) -> Result<JobAnswer<Completed<Verdict>>> {
+        self.ask(Job::Judge(evaluation), |outcome| match outcome {
+            Outcome::Verdict(verdict) => Some(*verdict),
+            _ => None,
         })
         .await
     }
 
-    pub async fn build(&self, candidate: &Candidate) -> Result<Done<Result<(), Rejection>>> {
-        let job = Job::Build {
-            candidate: candidate.clone(),
-        };
-        self.ask(job, |outcome| {
-            if let Outcome::Built(it) = outcome {
-                Some(it)
-            } else {
-                None
-            }
+    /// As [`Self::evaluate`], for a caller that never uses bundles.
+    pub async fn judge(&self, evaluation: Evaluation) -> Result<Completed<Verdict>> {
+        self.evaluate(evaluation).await?.required()
+    }
+
+    /// The outcome is the rejection, if the candidate does not build.
+    pub async fn build(
+        &self,
+        candidate: Candidate,
+    ) -> Result<JobAnswer<Completed<Option<Rejection>>>> {
+        self.ask(Job::Build { candidate }, |outcome| match outcome {
+            Outcome::Built(built) => Some(built.err()),
+            _ => None,
         })
         .await
     }
 
     pub async fn profile(
         &self,
-        profile_request: ProfileRequest,
-    ) -> Result<Done<Result<Profiled, Rejection>>> {
-        self.ask(Job::Profile(profile_request), |outcome| {
-            if let Outcome::Profiled(it) = outcome {
-                Some(*it)
-            } else {
-                None
-            }
+        request: ProfileRequest,
+    ) -> Result<JobAnswer<Completed<Result<Profiled, Rejection>>>> {
+        self.ask(Job::Profile(request), |outcome| match outcome {
+            Outcome::Profiled(profiled) => Some(*profiled),
+            _ => None,
         })
         .await
     }
 
-    /// The trials of every rung, in order.
-    pub async fn screen(&self, sweep_request: SweepRequest) -> Result<Done<Vec<Trial>>> {
-        self.ask(Job::Screen(sweep_request), |outcome| {
-            if let Outcome::Trials(it) = outcome {
-                Some(it)
-            } else {
-                None
-            }
+    /// The outcome is the trials of every stage of the halving, in order.
+    pub async fn sweep(&self, request: SweepRequest) -> Result<JobAnswer<Completed<Vec<Trial>>>> {
+        self.ask(Job::Screen(request), |outcome| match outcome {
+            Outcome::Trials(trials) => Some(trials),
+            _ => None,
         })
         .await
     }
 
-    async fn ask<T>(&self, job: Job, expected: fn(Outcome) -> Option<T>) -> Result<Done<T>> {
-        let ((outcome, site), address) = match &self.hands {
-            Hands::Pool(pool) => (pool.run(&job).await?, job.address(&self.task_hash)),
-            Hands::Outbox(outbox) => outbox.ask(&job)?,
+    /// `unpack` gives `None` for the outcome of another kind of job.
+    async fn ask<T>(
+        &self,
+        job: Job,
+        unpack: fn(Outcome) -> Option<T>,
+    ) -> Result<JobAnswer<Completed<T>>> {
+        let ((outcome, site), address) = match &self.backend {
+            Backend::Pool(pool) => (pool.run(&job).await?, job.address(&self.task_hash)),
+            Backend::Outbox(outbox) => match outbox.result_or_enqueue(&job)? {
+                Some(result) => (result.done?, result.address),
+                None => return Ok(JobAnswer::Deferred),
+            },
         };
-        let outcome = expected(outcome)
-            .ok_or_else(|| Error::machine("the oracle answered another job than it was given"))?;
-        Ok(Done {
+        let outcome = unpack(outcome).ok_or_else(|| {
+            Error::machine("the judge server answered another job than it was given")
+        })?;
+        Ok(JobAnswer::Done(Completed {
             outcome,
             site,
             address,
-        })
+        }))
     }
+}
+
+async fn open_pool(task: &Arc<Task>, terms: Terms, options: Venue) -> Result<(Pool, Opened)> {
+    let is_remote = |place: &Place| matches!(place, Place::Ssh(_) | Place::Slurm(_));
+    let (archive, digest) = if options.placement.on.iter().any(is_remote) {
+        let archive = needed::pack(Arc::clone(task), Kernels::Any)?;
+        let digest = Digest::of(&archive);
+        (archive, Some(digest))
+    } else {
+        (TaskArchive::bare(Arc::clone(task)), None)
+    };
+    Pool::open(Order {
+        archive,
+        digest,
+        terms,
+        placement: options.placement,
+        tell: options.log,
+    })
+    .await
 }

@@ -16,7 +16,7 @@ mod slurm;
 mod ssh;
 pub mod stand_in;
 
-pub use self::client::{Done, Judge, Venue};
+pub use self::client::{Completed, JobAnswer, Judge, Prefetch, Venue};
 pub use self::placement::{Place, Placement, StandIns};
 pub use self::slurm::Slurm;
 pub use self::ssh::SshHost;

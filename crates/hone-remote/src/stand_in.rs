@@ -36,6 +36,7 @@ pub async fn record(judge: &Judge, file: &Path) -> Result<()> {
     let profiled = judge
         .profile(profile_request)
         .await?
+        .required()?
         .outcome
         .map_err(|rejection| Error::machine(rejection.reason))?;
     let faster = judge.task().start.as_ref().unwrap_or(baseline);

@@ -15,6 +15,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use hone_agent::Halt;
 use hone_core::{Blame, Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -89,7 +90,6 @@ fn main() -> ExitCode {
         match error.blame {
             Blame::Input => 2,
             Blame::Machine => 3,
-            Blame::Nobody => 4,
         }
     };
     ExitCode::from(match result {
@@ -98,6 +98,10 @@ fn main() -> ExitCode {
         Ok(Status::Undecidable) => 2,
         Ok(Status::Miscalibrated) => 3,
         Ok(Status::Waiting) => 4,
+        Ok(Status::Deferred(deferral)) => {
+            output::deferral(&deferral, json);
+            4
+        }
         Ok(Status::Abandoned) => 130,
         Ok(Status::Failed(error)) => complain(error, false),
         Err(error) => complain(error, json),
@@ -125,18 +129,18 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
     let (ask_to_stop, interrupt) = watch::channel(false);
     let work = async {
         match command {
-            Command::Run(args) => run::execute(args, globals, interrupt).await,
-            Command::Resume(args) => resume::execute(args, globals, interrupt).await,
+            Command::Run(args) => deferrable(run::execute(args, globals, interrupt).await),
+            Command::Resume(args) => deferrable(resume::execute(args, globals, interrupt).await),
             Command::Plan(args) => plan::execute(args, globals),
-            Command::Next(args) => steps::next(args, globals).await,
-            Command::Submit(args) => steps::submit(args, globals).await,
-            Command::Finish(args) => steps::finish(args, globals).await,
+            Command::Next(args) => deferrable(steps::next(args, globals).await),
+            Command::Submit(args) => deferrable(steps::submit(args, globals).await),
+            Command::Finish(args) => deferrable(steps::finish(args, globals).await),
             Command::Mcp(args) => mcp::execute(args, globals).await,
             Command::Skills(args) => skills::execute(args, globals),
             Command::Prompts(args) => prompts::execute(args, globals),
-            Command::Check(args) => check::execute(args, globals).await,
+            Command::Check(args) => deferrable(check::execute(args, globals).await),
             Command::Compare(args) => compare::execute(args, globals).await,
-            Command::Profile(args) => profile::execute(args, globals).await,
+            Command::Profile(args) => deferrable(profile::execute(args, globals).await),
             Command::Init(args) => init::execute(args, globals).await,
             Command::Task(args) => task::execute(args, globals),
             Command::Build(args) => build::execute(args, globals),
@@ -150,7 +154,7 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
             Command::Clean(args) => clean::execute(args, globals),
             Command::Doctor(args) => doctor::execute(args, globals).await,
             Command::Trust(args) => commands::trust::execute(args, globals),
-            Command::Bench(args) => bench::execute(args, globals).await,
+            Command::Bench(args) => deferrable(bench::execute(args, globals).await),
         }
     };
     // A run finishes the job in hand at the first signal. Otherwise the work is dropped, which
@@ -184,12 +188,24 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
             output::error(&error, false);
             Ok(Status::Abandoned)
         }
+        Ok(Status::Deferred(deferral)) => {
+            output::deferral(&deferral, globals.json);
+            Ok(Status::Abandoned)
+        }
         Ok(_) => Ok(Status::Abandoned),
         Err(error) => {
             output::error(&error, globals.json);
             Ok(Status::Abandoned)
         }
     }
+}
+
+/// For the commands whose jobs may go by bundle.
+fn deferrable(result: Result<Status, Halt>) -> Result<Status> {
+    result.or_else(|halt| match halt {
+        Halt::Deferred(deferral) => Ok(Status::Deferred(deferral)),
+        Halt::Fault(error) => Err(error),
+    })
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use hone_core::{Candidate, Precision, Result, Stack, Target, Task};
 use hone_judge::job::{Job, Terms};
 use hone_knowledge::Shelves;
 use hone_ledger::{Home, Ledger};
-use hone_remote::{Judge, Venue};
+use hone_remote::{JobAnswer, Judge, Prefetch, Venue};
 
 pub use self::draft::DraftFlags;
 use crate::placement::PlaceArgs;
@@ -157,7 +157,7 @@ impl Globals {
         task: Task,
         terms: Terms,
         job: Option<Job>,
-    ) -> Result<(Judge, PathBuf)> {
+    ) -> Result<(JobAnswer<Judge>, PathBuf)> {
         let terms = Terms {
             python: self.python.clone(),
             one_job: job.is_some(),
@@ -172,14 +172,17 @@ impl Globals {
             asked.as_deref().unwrap_or("audit"),
             task.name
         ));
-        let foreseen = Vec::from_iter(asked.zip(job.map(|job| vec![job])));
+        let prefetch = asked.zip(job).map(|(label, job)| Prefetch {
+            label,
+            jobs: vec![job],
+        });
         let venue = Venue {
             placement: self.place.placement()?,
             outbox: outbox.clone(),
-            foreseen,
-            tell: crate::progress::aside,
+            prefetch: Vec::from_iter(prefetch),
+            log: crate::progress::aside,
         };
-        Ok((Judge::open(task, terms, venue).await?, outbox))
+        Ok((Judge::open_or_defer(task, terms, venue).await?, outbox))
     }
 
     /// A run's own, with what the command line changes of where it runs. They must be

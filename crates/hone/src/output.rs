@@ -4,7 +4,8 @@ use std::io::{BufWriter, ErrorKind, Stdout, Write};
 
 use clap::error::ContextKind;
 use comfy_table::{ContentArrangement, Table, presets};
-use console::{Term, style};
+use console::{StyledObject, Term, style};
+use hone_agent::Deferral;
 use hone_core::{Context, Error, Result, secrets, text};
 use serde::Serialize;
 
@@ -58,12 +59,17 @@ pub fn without_secrets(error: &Error) -> Error {
 }
 
 pub fn error(error: &Error, json: bool) {
+    complain(style("error:").red(), error, json);
+}
+
+/// A deferred job is shown in the form of an error, under another label.
+pub fn deferral(deferral: &Deferral, json: bool) {
+    let shown = Error::input(&deferral.message).hint(deferral.hint);
+    complain(style("waiting:").yellow(), &shown, json);
+}
+
+fn complain(label: StyledObject<&str>, error: &Error, json: bool) {
     let error = without_secrets(error);
-    let label = if error.is_waiting() {
-        style("waiting:").yellow()
-    } else {
-        style("error:").red()
-    };
     aside(&format!(
         "{} {}",
         label.for_stderr().bold(),

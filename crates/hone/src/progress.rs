@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use console::style;
-use hone_agent::{Event, Headroom, Room, SoFar, Watcher};
+use hone_agent::{Event, Headroom, RunProgress, Watcher, WorkloadHeadroom};
 use hone_core::text;
 use hone_ledger::Attempt;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -21,20 +21,23 @@ pub fn aside(line: &str) {
 }
 
 /// With no `interrupt`, it is never asked to stop.
-pub fn watcher(tell: &dyn Fn(Event), interrupt: Option<watch::Receiver<bool>>) -> Watcher<'_> {
+pub fn watcher(
+    on_event: impl Fn(Event) + 'static,
+    interrupt: Option<watch::Receiver<bool>>,
+) -> Watcher {
     Watcher {
-        tell,
-        aside,
+        on_event: Box::new(on_event),
+        log: aside,
         interrupt: interrupt.unwrap_or_else(|| watch::channel(false).1),
     }
 }
 
 fn stands(
-    SoFar {
+    RunProgress {
         speedup,
         cost,
         deadline,
-    }: SoFar,
+    }: RunProgress,
 ) -> String {
     let tokens = cost.input_tokens + cost.output_tokens;
     let left = deadline.map(|deadline| {
@@ -70,7 +73,7 @@ pub struct Progress {
     /// What goes before each line.
     name: String,
     status: ProgressBar,
-    round: RefCell<Option<(String, SoFar)>>,
+    round: RefCell<Option<(String, RunProgress)>>,
 }
 
 impl Progress {
@@ -104,7 +107,7 @@ impl Progress {
                     .round
                     .borrow()
                     .as_ref()
-                    .map(|(round, so_far)| format!("{round}{}: ", stands(*so_far)));
+                    .map(|(round, progress)| format!("{round}{}: ", stands(*progress)));
                 self.status.set_message(format!(
                     "{}{}{}",
                     self.name,
@@ -129,19 +132,21 @@ impl Progress {
             Event::Headroom(headroom) => self.headroom(headroom),
             Event::Round {
                 number,
-                of,
+                max_rounds,
                 direction,
-                so_far,
+                progress,
             } => {
                 let round = format!(
                     "round {number}{}",
-                    of.map(|of| format!(" of {of}")).unwrap_or_default()
+                    max_rounds
+                        .map(|max| format!(" of {max}"))
+                        .unwrap_or_default()
                 );
                 let direction = direction
                     .map(|title| format!(": {}", output::harmless(&text::gist(title, 100))));
                 // A terminal has it on the status line.
                 let plainly = if self.status.is_hidden() {
-                    stands(so_far)
+                    stands(progress)
                 } else {
                     String::new()
                 };
@@ -149,9 +154,9 @@ impl Progress {
                     "{round}{plainly}{}",
                     direction.unwrap_or_default()
                 ));
-                self.round.replace(Some((round, so_far)));
+                self.round.replace(Some((round, progress)));
             }
-            Event::Screened {
+            Event::Swept {
                 settings,
                 failed,
                 seconds,
@@ -180,13 +185,13 @@ impl Progress {
     }
 
     fn headroom(&self, Headroom { workloads, out }: &Headroom) {
-        let row = |Room {
+        let row = |WorkloadHeadroom {
                        name,
                        baseline,
                        best_rival,
                        floor,
                        headroom,
-                   }: &Room| {
+                   }: &WorkloadHeadroom| {
             [
                 name.clone(),
                 text::duration(*baseline),

@@ -1,110 +1,92 @@
-//! The page that a run leaves for later ones to find: what won and failed, on which device and
-//! shapes.
+//! The page that a run leaves for later runs: what won and what failed, on which device and shapes.
 
 use hone_core::{Result, text};
 use hone_ledger::Attempt;
 use serde_json::json;
 
-use super::readers;
-use crate::{Agent, Session};
+use super::notes::ranked_ideas;
+use super::researcher::Researcher;
+use crate::settings::Agent;
 
 const MAX_LINES: usize = 40;
 const MAX_LINE: usize = 300;
+const MAX_WORKLOADS: usize = 16;
 
-pub fn write(session: &Session) -> Result<()> {
-    let (ledger, task, device) = (
-        session.run.ledger(),
-        &session.task,
-        &session.environment.device,
-    );
+pub fn write(researcher: &Researcher) -> Result<()> {
+    let run = &researcher.run;
+    let ledger = run.ledger();
     let attempts = ledger.latest_attempts(10 * MAX_LINES as u32)?;
     if attempts.is_empty() {
         return Ok(());
     }
-    let line = |what: &str, outcome: &str| {
-        format!(
-            "- {} → {}\n",
-            text::gist(what, MAX_LINE),
-            text::gist(outcome, MAX_LINE)
-        )
-    };
-    let ladder = ledger.optimizations()?;
-    let won = ladder
-        .iter()
-        .rev()
-        .take(MAX_LINES)
-        .rev()
-        .map(|rung| line(&rung.hypothesis, &rung.ratio.to_string()));
-    let failure = |attempt: &Attempt| {
-        line(
-            &attempt.hypothesis,
-            &format!(
-                "{}: {}",
-                attempt.verdict,
-                attempt
-                    .objection
-                    .as_ref()
-                    .or(attempt.reason.as_ref())
-                    .map_or("", String::as_str)
-            ),
-        )
-    };
-    let failed = attempts
-        .iter()
-        .rev()
-        .filter(|attempt| !attempt.promoted)
-        .take(MAX_LINES)
-        .map(failure);
-    // A later run of this task will not read their sources again.
-    let ideas = readers::ranked(&ledger.sources()?);
-    let read = ideas
-        .iter()
-        .take(MAX_LINES)
-        .map(|idea| line(&idea.to_string(), &idea.why));
-    let shapes = task.workloads.iter().take(16).map(|workload| {
-        text::join(
-            workload
-                .sizes
-                .iter()
-                .map(|(name, size)| format!("{name}={size}")),
-            " ",
-        )
-    });
-
-    let gain: f64 = ladder.iter().map(|rung| rung.ratio.speedup).product();
+    let optimizations = ledger.optimizations()?;
+    let gain: f64 = optimizations.iter().map(|won| won.ratio.speedup).product();
+    let task = &run.task;
+    let device = run.device();
     let title = format!(
         "A run of {} on {}: {} made it about {gain:.2}x as fast",
         task.name,
         device.name,
-        text::count(ladder.len(), "optimization")
+        text::count(optimizations.len(), "optimization")
     );
-    // A run of the tuner's does not open the library only for this.
-    let shelf = if matches!(session.settings.agent, Agent::Tuner) {
-        session.shelf.get()
-    } else {
-        session.shelf().ok()
-    };
-    let topics = shelf.and_then(|shelf| shelf.route.topic.as_ref());
-    let front = json!({ "title": title, "topics": Vec::from_iter(topics), "date": format!("{:.10}", ledger.record()?.started_at) });
-    let sections = [
-        ("What won", String::from_iter(won)),
-        ("What did not", String::from_iter(failed)),
-        ("What research suggested", String::from_iter(read)),
-    ];
-    let sections = sections
-        .iter()
-        .filter(|(_, lines)| !lines.is_empty())
-        .map(|(heading, lines)| format!("\n## {heading}\n{lines}"));
-    let page = format!(
-        "---\n{front}\n---\n{}\n\nDevice: {}, {}. Precision: {}. Shapes: {}.\n{}",
+    let front_matter = json!({
+        "title": title,
+        "topics": Vec::from_iter(topic(researcher)),
+        "date": format!("{:.10}", ledger.record()?.started_at),
+    });
+    let shapes = task.workloads.iter().take(MAX_WORKLOADS).map(|workload| {
+        let sizes = workload.sizes.iter();
+        text::join(sizes.map(|(name, size)| format!("{name}={size}")), " ")
+    });
+    let mut page = format!(
+        "---\n{front_matter}\n---\n{}\n\nDevice: {}, {}. Precision: {}. Shapes: {}.\n",
         text::gist(&task.description, MAX_LINE),
         device.name,
         device.architecture,
         task.precision(),
         text::join(shapes, "; "),
-        String::from_iter(sections)
     );
-    session
-        .home
-        .keep_lesson(session.run.id(), &text::printable(&page))
+
+    let latest = &optimizations[optimizations.len().saturating_sub(MAX_LINES)..];
+    let won = latest
+        .iter()
+        .map(|won| line(&won.hypothesis, &won.ratio.to_string()));
+    page += &section("What won", won);
+    let failed = attempts.iter().rev().filter(|attempt| !attempt.promoted);
+    page += &section("What did not", failed.map(failure));
+    // A later run of this task will not read these ideas' sources again.
+    let ideas = ranked_ideas(&ledger.sources()?);
+    let ideas = ideas.iter().map(|idea| line(&idea.to_string(), &idea.why));
+    page += &section("What research suggested", ideas);
+    run.home
+        .keep_lesson(run.store.id(), &text::printable(&page))
+}
+
+/// A run of the tuner's does not open the library only for this.
+fn topic(researcher: &Researcher) -> Option<&String> {
+    let routed = match researcher.run.settings.agent {
+        Agent::Tuner => researcher.routed_if_open()?,
+        _ => researcher.routed().ok()?,
+    };
+    routed.route.topic.as_ref()
+}
+
+/// A section with no lines is left out.
+fn section(heading: &str, lines: impl Iterator<Item = String>) -> String {
+    let lines: String = lines.take(MAX_LINES).collect();
+    if lines.is_empty() {
+        return lines;
+    }
+    format!("\n## {heading}\n{lines}")
+}
+
+fn failure(attempt: &Attempt) -> String {
+    let why = attempt.objection.as_deref().or(attempt.reason.as_deref());
+    let outcome = format!("{}: {}", attempt.verdict, why.unwrap_or_default());
+    line(&attempt.hypothesis, &outcome)
+}
+
+fn line(tried: &str, outcome: &str) -> String {
+    let tried = text::gist(tried, MAX_LINE);
+    format!("- {tried} → {}\n", text::gist(outcome, MAX_LINE))
 }

@@ -1,136 +1,108 @@
 //! The tools `search` and `read_source`, which need no run.
 
-use hone_core::{Error, Result, text};
+use hone_core::{Result, text};
 use hone_knowledge::{Code, Entry, Facet, Filter, Hit, Library};
 use serde_json::{Value, json};
 
-use crate::tools::{Input, Said};
+use crate::tools::reply::{ReplyKind, ToolReply};
+use crate::tools::request::{SearchQuery, SourcePart, SourceQuery};
 
-/// The most that a model gets of a search.
+/// The most hits that a model gets from one search.
 pub const MAX_HITS: usize = 20;
 const DEFAULT_HITS: usize = 8;
-/// And of a source, at one asking.
+/// The most characters that one read of a source gives.
 const MAX_READ: usize = 20_000;
 
-fn number(input: Input, name: &str) -> Result<Option<usize>> {
-    let mistake = |_| {
-        Error::input(format!("`{name}` is not a whole number")).hint("give one, or leave it out")
-    };
-    input
-        .optional(name)
-        .map(|number| number.parse().map_err(mistake))
-        .transpose()
-}
-
-/// `query` is taken as it is, and each filter as a list with commas.
 pub fn search(
     library: &Library,
-    input: &Value,
-    most: usize,
+    query: &SearchQuery,
+    max_hits: usize,
     admits: &dyn Fn(&Entry) -> bool,
-) -> Result<Said> {
-    let (input, mut filter) = (Input(input), Filter::default());
-    for &facet in Facet::ALL {
-        let list = input.optional(&facet.to_string()).unwrap_or_default();
-        list.split(',')
-            .map(str::trim)
-            .filter(|word| !word.is_empty())
-            .try_for_each(|word| filter.add(facet, word))?;
-    }
-    let hits = library.search(
-        input.text("query")?,
-        &filter,
-        number(input, "limit")?.unwrap_or(DEFAULT_HITS).min(most),
-        admits,
-    )?;
-    let shown = |Hit { entry, snippet, .. }: &Hit| {
-        let about = text::join([entry.kind.to_string()].iter().chain(&entry.date), ", ");
-        format!(
-            "{} ({about})\n  {}\n  {snippet}\n",
-            key_of(entry),
-            entry.title
-        )
-    };
-    let listed = |hit: &Hit| {
-        let mut listed = json!(hit);
-        listed.as_object_mut().into_iter().for_each(|fields| {
-            fields.retain(|name, _| !["text", "tags", "diff_file"].contains(&name.as_str()))
-        });
-        (listed["url"], listed["section"]) = (
-            json!(hit.entry.address()),
-            json!(hit.entry.section.as_ref().map(|(_, heading)| heading)),
-        );
-        listed
-    };
+) -> Result<ToolReply> {
+    let limit = query.limit.unwrap_or(DEFAULT_HITS).min(max_hits);
+    let hits = library.search(&query.words, &filter_of(query)?, limit, admits)?;
     let text = if hits.is_empty() {
         "Nothing was found.".into()
     } else {
-        text::join(hits.iter().map(shown), "\n")
+        text::join(hits.iter().map(hit_as_text), "\n")
     };
-    Ok(Said {
-        json: json!({ "text": text, "hits": Value::from_iter(hits.iter().map(listed)) }),
+    Ok(ToolReply {
+        json: json!({ "text": text, "hits": Value::from_iter(hits.iter().map(hit_as_json)) }),
         text,
+        kind: ReplyKind::Prose,
     })
 }
 
-/// With the section that it is, if it is one.
-fn key_of(entry: &Entry) -> String {
-    let anchor = entry
-        .section
-        .as_ref()
-        .map(|(_, heading)| hone_knowledge::anchor(heading))
-        .filter(|anchor| !anchor.is_empty());
-    format!(
-        "{}{}",
-        entry.key,
-        anchor
-            .map(|anchor| format!("#{anchor}"))
-            .unwrap_or_default()
-    )
+fn filter_of(query: &SearchQuery) -> Result<Filter> {
+    let lists = [
+        (Facet::Topic, &query.topics),
+        (Facet::Repository, &query.repositories),
+        (Facet::Architecture, &query.architectures),
+        (Facet::Dtype, &query.dtypes),
+        (Facet::Kind, &query.kinds),
+    ];
+    let mut filter = Filter::default();
+    for (facet, words) in lists {
+        for word in words.iter().map(|word| word.trim()) {
+            if !word.is_empty() {
+                filter.add(facet, word)?;
+            }
+        }
+    }
+    Ok(filter)
 }
 
-/// A source as it was asked for.
-pub struct Opened {
+fn hit_as_text(Hit { entry, snippet, .. }: &Hit) -> String {
+    let mut key = entry.key.clone();
+    if let Some((_, heading)) = &entry.section {
+        let anchor = hone_knowledge::anchor(heading);
+        if !anchor.is_empty() {
+            key = format!("{key}#{anchor}");
+        }
+    }
+    let about = text::join([entry.kind.to_string()].iter().chain(&entry.date), ", ");
+    format!("{key} ({about})\n  {}\n  {snippet}\n", entry.title)
+}
+
+fn hit_as_json(hit: &Hit) -> Value {
+    let mut listed = json!(hit);
+    if let Some(fields) = listed.as_object_mut() {
+        fields.retain(|name, _| !["text", "tags", "diff_file"].contains(&name.as_str()));
+    }
+    listed["url"] = json!(hit.entry.address());
+    listed["section"] = json!(hit.entry.section.as_ref().map(|(_, heading)| heading));
+    listed
+}
+
+pub struct OpenedSource {
     pub entry: Entry,
     pub code: Option<Code>,
+    /// The part that was asked for.
     pub text: String,
 }
 
-/// A change or a file comes with its code, if that can be had, unless `part` is `notes`.
-pub async fn open(library: &Library, input: &Value) -> Result<Opened> {
-    let input = Input(input);
-    let (key, part, from) = (
-        input.text("key")?,
-        input.optional("part"),
-        number(input, "from")?.unwrap_or(0),
-    );
-    let (entry, is_listed) = (library.get(key)?, library.find(key)?.is_some());
-    let wants_code = part.as_deref() == Some("code") || !is_listed;
-    let (code, lack) = match () {
-        _ if !wants_code && (part.is_some() || !entry.kind.is_code()) => (None, String::new()),
-        _ => match library.code(&entry).await {
-            Ok(code) => (Some(code), String::new()),
-            Err(error) if wants_code => return Err(error),
-            Err(error) => (None, format!("\n\nIts code cannot be shown: {error}.")),
-        },
-    };
-    let whole = format!(
-        "{entry}{lack}{}",
-        code.as_ref()
-            .map(|code| format!(
-                "\n\n## Its code ({})\n\n{}",
-                code.terms,
-                code.for_reading(&entry)
-            ))
-            .unwrap_or_default()
-    );
-    let mut rest = whole.chars().skip(from);
+pub async fn open(library: &Library, query: &SourceQuery) -> Result<OpenedSource> {
+    let entry = library.get(&query.key)?;
+    // The library has no notes on a source that it does not list.
+    let needs_code = query.part == Some(SourcePart::Code) || library.find(&query.key)?.is_none();
+    let mut whole = entry.to_string();
+    let mut code = None;
+    if needs_code || (query.part.is_none() && entry.kind.is_code()) {
+        match library.code(&entry).await {
+            Ok(fetched) => {
+                let shown = fetched.for_reading(&entry);
+                whole += &format!("\n\n## Its code ({})\n\n{shown}", fetched.terms);
+                code = Some(fetched);
+            }
+            Err(error) if needs_code => return Err(error),
+            Err(error) => whole += &format!("\n\nIts code cannot be shown: {error}."),
+        }
+    }
+    let mut rest = whole.chars().skip(query.from);
     let mut text = String::from_iter(rest.by_ref().take(MAX_READ));
-    text.extend(rest.next().map(|_| {
-        format!(
-            "\n\n[There is more: ask again with `from` = {}.]",
-            from + MAX_READ
-        )
-    }));
-    Ok(Opened { entry, code, text })
+    if rest.next().is_some() {
+        let next = query.from + MAX_READ;
+        text += &format!("\n\n[There is more: ask again with `from` = {next}.]");
+    }
+    Ok(OpenedSource { entry, code, text })
 }

@@ -1,54 +1,60 @@
 //! Jobs that follow from one another, so that one trip serves a sweep, its winner's verdict, and
-//! all that a win would lead to.
+//! everything that a win would lead to.
 
-use hone_core::Candidate;
-use hone_judge::job::{Job, Outcome, SweepRequest, Trial};
+use std::sync::Arc;
 
-use super::outbox::Answer;
+use hone_core::{Candidate, Digest, Result};
+use hone_judge::job::{Job, Outcome, Site, SweepRequest, Trial};
+use serde::{Deserialize, Serialize};
 
-/// Each job is done only if every verdict before it was a win. After a screen, the others are about
-/// its fastest setting.
+/// Each job runs only if every verdict before it was a win. The jobs after a sweep run on its
+/// fastest setting.
 pub type Chain = Vec<Job>;
 
-/// What is left of `chain`, once its first job has this answer.
-pub fn after(chain: &[Job], answer: &Answer) -> Chain {
-    let Some((first, rest)) = chain.split_first() else {
+/// A job's result as a bundle carries it back.
+#[derive(Serialize, Deserialize)]
+pub struct CarriedResult {
+    /// [`Job::question`], by which the result is found when the job is asked for again.
+    pub question: Digest,
+    pub address: Digest,
+    pub done: Result<(Outcome, Arc<Site>)>,
+}
+
+/// What is left of `chain` once its first job has had this result.
+pub fn remainder(chain: &[Job], result: &CarriedResult) -> Chain {
+    let (Some((first, rest)), Ok((outcome, _))) = (chain.split_first(), &result.done) else {
         return Chain::new();
     };
-    match (first, &answer.done) {
-        (_, Err(_)) => Chain::new(),
-        (_, Ok((Outcome::Verdict(verdict), _))) if !verdict.is_win() => Chain::new(),
-        (Job::Screen(sweep_request), Ok((Outcome::Trials(trials), _))) => {
-            match tuned(sweep_request, trials) {
-                Some(kernel) => rest.iter().map(|job| about(job, &kernel)).collect(),
-                None => rest.to_vec(),
-            }
-        }
+    match (first, outcome) {
+        (_, Outcome::Verdict(verdict)) if !verdict.is_win() => Chain::new(),
+        (Job::Screen(sweep), Outcome::Trials(trials)) => match tuned_kernel(sweep, trials) {
+            Some(kernel) => rest.iter().map(|job| with_kernel(job, &kernel)).collect(),
+            None => rest.to_vec(),
+        },
         _ => rest.to_vec(),
     }
 }
 
-/// The kernel at the last rung's fastest setting, unless that is the first, which it has already.
-fn tuned(sweep_request: &SweepRequest, trials: &[Trial]) -> Option<Candidate> {
-    let last_rung = trials.chunk_by(|a, b| a.blocks == b.blocks).last()?;
-    let timed = last_rung
+/// The kernel at the sweep's fastest setting, or `None` if it has that setting already.
+fn tuned_kernel(sweep: &SweepRequest, trials: &[Trial]) -> Option<Candidate> {
+    let last_stage = trials.chunk_by(|a, b| a.blocks == b.blocks).last()?;
+    let (_, fastest) = last_stage
         .iter()
-        .filter_map(|trial| Some((trial.outcome.as_ref().ok()?, &trial.setting)));
-    let (_, fastest) = timed.min_by(|a, b| a.0.total_cmp(b.0))?;
-    sweep_request
-        .candidate
-        .with_setting(fastest)
-        .ok()
-        .filter(|_| sweep_request.settings.first() != Some(fastest))
+        .filter_map(|trial| Some((trial.outcome.as_ref().ok()?, &trial.setting)))
+        .min_by(|a, b| a.0.total_cmp(b.0))?;
+    if sweep.settings.first() == Some(fastest) {
+        return None;
+    }
+    sweep.candidate.with_setting(fastest).ok()
 }
 
-fn about(job: &Job, kernel: &Candidate) -> Job {
+fn with_kernel(job: &Job, kernel: &Candidate) -> Job {
     let mut job = job.clone();
     let candidate = match &mut job {
         Job::Build { candidate } => candidate,
         Job::Judge(evaluation) => &mut evaluation.candidate,
-        Job::Profile(profile_request) => &mut profile_request.candidate,
-        Job::Screen(sweep_request) => &mut sweep_request.candidate,
+        Job::Profile(request) => &mut request.candidate,
+        Job::Screen(request) => &mut request.candidate,
     };
     candidate.clone_from(kernel);
     job

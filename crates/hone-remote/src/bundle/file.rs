@@ -1,5 +1,5 @@
-//! A bundle's file: the line `hone-bundle VERSION KIND DIGEST`, then one line of JSON, which that
-//! digest is of.
+//! A bundle's file: the line `hone-bundle VERSION KIND DIGEST`, then one line of JSON. The digest
+//! is that of the JSON.
 
 use std::io::Read;
 use std::path::Path;
@@ -9,31 +9,26 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use strum::Display;
 
-const MARK: &str = "hone-bundle";
+const MAGIC: &str = "hone-bundle";
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 2 << 30;
 
 #[derive(Clone, Copy, Display)]
 #[strum(serialize_all = "snake_case")]
-pub enum Kind {
+pub enum BundleKind {
     Jobs,
     Results,
 }
 
-pub fn write(path: &Path, kind: Kind, bundle: &impl Serialize) -> Result<()> {
-    let refuse = |why: &str| {
-        Error::input(why)
+pub fn write(path: &Path, kind: BundleKind, bundle: &impl Serialize) -> Result<()> {
+    let heading = format!("{MAGIC} {VERSION} {kind} ");
+    // A file that cannot be read is left for the write to report.
+    let existing = first_bytes(path, heading.len()).unwrap_or_default();
+    if !existing.is_empty() && existing != heading.as_bytes() {
+        let why = format!("it holds something other than {kind}, which would be lost");
+        return Err(Error::input(why)
             .at(path.display())
-            .hint("name another file")
-    };
-    let heading = format!("{MARK} {VERSION} {kind} ");
-    let mut start = Vec::new();
-    let _ = std::fs::File::open(path)
-        .and_then(|file| file.take(heading.len() as u64).read_to_end(&mut start));
-    if !start.is_empty() && start != heading.as_bytes() {
-        return Err(refuse(&format!(
-            "it holds something other than {kind}, which would be lost"
-        )));
+            .hint("name another file"));
     }
     let body = serde_json::to_string(bundle).doing("writing a bundle")?;
     if body.len() as u64 > MAX_BYTES {
@@ -47,22 +42,33 @@ pub fn write(path: &Path, kind: Kind, bundle: &impl Serialize) -> Result<()> {
         .map_err(|error| Error::input(error).hint("name another file"))
 }
 
-pub fn read<T: DeserializeOwned>(path: &Path, kind: Kind) -> Result<T> {
+fn first_bytes(path: &Path, count: usize) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?
+        .take(count as u64)
+        .read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn read<T: DeserializeOwned>(path: &Path, kind: BundleKind) -> Result<T> {
     let unreadable = |error| Error::input(error).hint("check the file's name");
     let file = fs_err::metadata(path).map_err(unreadable)?;
     if file.len() > MAX_BYTES || !file.is_file() {
         return Err(Error::input("it is no bundle")
             .at(path.display())
-            .hint(format!("one is a file of up to {}", text::size(MAX_BYTES))));
+            .hint(format!(
+                "a bundle is a file of up to {}",
+                text::size(MAX_BYTES)
+            )));
     }
     let content = text::decode(&fs_err::read(path).map_err(unreadable)?).unwrap_or_default();
     parse(&content, kind).map_err(|error| error.at(path.display()))
 }
 
-fn parse<T: DeserializeOwned>(content: &str, kind: Kind) -> Result<T> {
+fn parse<T: DeserializeOwned>(content: &str, kind: BundleKind) -> Result<T> {
     let (heading, body) = content.trim().split_once('\n').unwrap_or((content, ""));
     let damaged = |why: &str| Error::input(format!("it is damaged: {why}")).hint("copy it again");
-    let [MARK, version, found, digest] = Vec::from_iter(heading.split_whitespace().take(5))[..]
+    let [MAGIC, version, found, digest] = Vec::from_iter(heading.split_whitespace().take(5))[..]
     else {
         return Err(Error::input("it is no bundle, or its start is damaged")
             .hint("if it is compressed, unpack it"));

@@ -1,29 +1,30 @@
 //! Jobs that are carried to a machine in a file, and their results carried back.
 //!
-//! Whoever asks for a job that has no answer yet is told to wait, and the job is put in an outbox.
-//! Since the loop keeps no state, it asks again when it is resumed, and then finds the answer.
+//! A job that has no result yet is put in an outbox, and its answer is
+//! [deferred](crate::JobAnswer::Deferred). The loop derives its state from the ledger, so when it
+//! is resumed it asks for the same job again, and finds the result.
 
 mod chain;
 mod file;
 pub(crate) mod outbox;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use futures_util::future::join_all;
 use hone_core::{Blame, Candidate, Digest, Error, Result, text};
-use hone_judge::job::{Job, Opened, Outcome, fresh_seed};
+use hone_judge::job::{Job, Opened, fresh_seed};
 use serde::{Deserialize, Serialize};
 
-use self::chain::Chain;
-pub use self::outbox::waiting;
-use self::outbox::{Answer, Heading, Outbox};
-use super::Placement;
-use super::needed::Kernels;
-use super::pool::{Order, Pool};
+use self::chain::{CarriedResult, Chain};
+use self::file::BundleKind;
+pub use self::outbox::discard;
+use self::outbox::{Outbox, OutboxManifest};
+use crate::needed::{self, Kernels};
+use crate::placement::Placement;
+use crate::pool::{Order, Pool};
 
-/// In the folder of outboxes: a file for each bundle whose results have been read.
-const READ: &str = ".read";
+/// A folder among the outboxes, with an empty file for each bundle whose results have been read.
+const READ_MARKS: &str = ".read";
 
 #[derive(Serialize, Deserialize)]
 struct Bundle<T> {
@@ -32,235 +33,249 @@ struct Bundle<T> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Jobs {
-    /// Its outbox's name.
+struct TaskJobs {
+    /// The name of the outbox that they came from.
     owner: String,
-    heading: Heading,
+    #[serde(rename = "heading")]
+    manifest: OutboxManifest,
     chains: Vec<Chain>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Results {
+struct TaskResults {
     owner: String,
     task: Digest,
-    opened: Result<Opened>,
-    answers: Vec<Answer>,
+    #[serde(rename = "opened")]
+    audit: Result<Opened>,
+    #[serde(rename = "answers")]
+    results: Vec<CarriedResult>,
 }
 
+/// What writing, running or reading a bundle has done.
 #[derive(Default, Serialize)]
-pub struct Tally {
-    /// The runs, or the commands, that it is for.
+pub struct BundleReport {
+    /// The runs, or the single commands, whose jobs these are.
     pub owners: Vec<String>,
-    /// An audit counts as one.
+    /// An audit counts as one job.
     pub jobs: usize,
-    /// Why each of the others was not run, or not taken.
+    /// Why each other job was not run, or its result not taken.
     pub left_out: Vec<String>,
 }
 
-/// Writes every job that waits in the outboxes under `folder`.
-pub fn write(folder: &Path, path: &Path) -> Result<Tally> {
-    let owners = std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|owner| owner.file_name().into_string().ok());
-    let (mut owners, mut tally, mut tasks) = (Vec::from_iter(owners), Tally::default(), Vec::new());
-    owners.sort();
-    for owner in owners {
-        let outbox = Outbox(folder.join(&owner));
-        let Some(mut heading) = outbox.heading()? else {
+impl BundleReport {
+    /// Counts an owner's audit and `jobs` more.
+    fn count(&mut self, owner: &str, jobs: usize) {
+        self.owners.push(owner.into());
+        self.jobs += 1 + jobs;
+    }
+}
+
+/// Writes every job that waits under `outboxes` to the file at `path`.
+pub fn write(outboxes: &Path, path: &Path) -> Result<BundleReport> {
+    let mut report = BundleReport::default();
+    let mut tasks = Vec::new();
+    for owner in owners(outboxes) {
+        let outbox = Outbox::at(outboxes.join(&owner));
+        let Some(mut manifest) = outbox.manifest()? else {
             continue;
         };
-        let chains = Vec::from_iter(outbox.wanted()?.into_iter().map(|(_, chain)| chain));
-        if !chains.is_empty() || outbox.opened()?.is_none() {
-            let kernels = Vec::from_iter(chains.iter().flatten().flat_map(kernels_of));
-            heading.archive = crate::needed::pack(heading.archive.task, Kernels::Known(&kernels))?;
-            tally.jobs += 1 + chains.iter().map(Vec::len).sum::<usize>();
-            tally.owners.push(owner.clone());
-            tasks.push(Jobs {
-                owner,
-                heading,
-                chains,
-            });
+        let chains = Vec::from_iter(outbox.queue()?.into_values());
+        if chains.is_empty() && outbox.audit()?.is_some() {
+            continue;
         }
+        let kernels = Vec::from_iter(chains.iter().flatten().flat_map(kernels_of));
+        manifest.archive = needed::pack(manifest.archive.task, Kernels::Known(&kernels))?;
+        report.count(&owner, job_count(&chains));
+        tasks.push(TaskJobs {
+            owner,
+            manifest,
+            chains,
+        });
     }
     if tasks.is_empty() {
         return Err(Error::input("no job is waiting")
             .hint("a command that is given `--on bundle` leaves some"));
     }
-    file::write(
-        path,
-        file::Kind::Jobs,
-        &Bundle {
-            id: fresh_seed(),
-            tasks,
-        },
-    )
-    .map(|()| tally)
+    let id = fresh_seed();
+    file::write(path, BundleKind::Jobs, &Bundle { id, tasks })?;
+    Ok(report)
+}
+
+/// The names of the outboxes, in order.
+fn owners(outboxes: &Path) -> Vec<String> {
+    let Ok(entries) = std::fs::read_dir(outboxes) else {
+        return Vec::new();
+    };
+    let mut owners: Vec<String> = entries
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+        .collect();
+    owners.sort();
+    owners
+}
+
+fn job_count(chains: &[Chain]) -> usize {
+    chains.iter().map(Vec::len).sum()
 }
 
 fn kernels_of(job: &Job) -> Vec<&Candidate> {
     match job {
         Job::Build { candidate } => vec![candidate],
         Job::Judge(evaluation) => vec![&evaluation.candidate, &evaluation.best],
-        Job::Profile(profile_request) => vec![&profile_request.candidate],
-        Job::Screen(sweep_request) => vec![&sweep_request.candidate],
+        Job::Profile(request) => vec![&request.candidate],
+        Job::Screen(request) => vec![&request.candidate],
     }
 }
 
-/// Does the jobs in the file at `path`. What has been done stands in `results` after each task.
+/// Runs the jobs in the file at `path`. The results so far are written to `output` after each task.
 pub async fn run(
     path: &Path,
-    results: &Path,
+    output: &Path,
     placement: &Placement,
     python: Option<PathBuf>,
-    tell: fn(&str),
-) -> Result<Tally> {
-    let Bundle::<Jobs> { id, tasks } = file::read(path, file::Kind::Jobs)?;
-    let (mut done, mut tally) = (
-        Bundle {
-            id,
-            tasks: Vec::new(),
-        },
-        Tally::default(),
-    );
-    // A file that cannot be written should show before the work.
-    file::write(results, file::Kind::Results, &done)?;
-    for Jobs {
-        owner,
-        heading: Heading { archive, mut terms },
-        chains,
-    } in tasks
-    {
-        tell(&format!(
-            "{owner}: auditing the task, then up to {}",
-            text::count(chains.iter().map(Vec::len).sum(), "job")
-        ));
-        let task = archive.task.digest();
+    log: fn(&str),
+) -> Result<BundleReport> {
+    let bundle: Bundle<TaskJobs> = file::read(path, BundleKind::Jobs)?;
+    let mut report = BundleReport::default();
+    let mut done = Bundle {
+        id: bundle.id,
+        tasks: Vec::new(),
+    };
+    // If the output cannot be written, the user should learn that before the work.
+    file::write(output, BundleKind::Results, &done)?;
+    for jobs in bundle.tasks {
+        let owner = jobs.owner;
+        let OutboxManifest { archive, mut terms } = jobs.manifest;
+        let count = text::count(job_count(&jobs.chains), "job");
+        log(&format!("{owner}: auditing the task, then up to {count}"));
         // The interpreter runs unconfined, so whoever wrote the bundle does not choose it.
-        if let Some(named) = terms.python.as_ref().filter(|_| python.is_none()) {
+        if let (Some(named), None) = (&terms.python, &python) {
             let named = text::quoted(&named.to_string_lossy());
-            tell(&format!(
+            log(&format!(
                 "{owner}: this machine's own Python is used; for the bundle's, add `--python \
                  {named}`"
             ));
         }
         terms.python.clone_from(&python);
+
+        let task = archive.task.digest();
         let order = Order {
             digest: Some(Digest::of(&archive)),
             archive,
             terms,
             placement: placement.clone(),
-            tell,
+            tell: log,
         };
-        let (opened, answers) = match Pool::open(order).await {
+        let mut results = Vec::new();
+        let audit = match Pool::open(order).await {
             Ok((pool, opened)) => {
-                let task = opened
-                    .described
-                    .as_ref()
-                    .map_or(task.clone(), |described| described.digest());
-                let each = join_all(chains.iter().map(|chain| follow(&pool, &task, chain))).await;
-                let (answers, faults): (Vec<_>, Vec<_>) = each.into_iter().unzip();
-                tally.left_out.extend(
-                    faults
-                        .into_iter()
-                        .flatten()
-                        .map(|fault| fault.at(&owner).explained()),
-                );
-                (Ok(opened), answers.into_iter().flatten().collect())
+                let described = opened.described.as_ref();
+                let task = described.map_or(task.clone(), |task| task.digest());
+                let chains = jobs.chains.iter();
+                for ran in join_all(chains.map(|chain| run_chain(&pool, &task, chain))).await {
+                    results.extend(ran.results);
+                    if let Some(fault) = ran.fault {
+                        report.left_out.push(fault.at(&owner).explained());
+                    }
+                }
+                Ok(opened)
             }
-            Err(fault) if fault.blame == Blame::Input => (Err(fault), Vec::new()),
+            // A faulty task is a result, which its owner must hear.
+            Err(fault) if fault.blame == Blame::Input => Err(fault),
             Err(fault) => {
-                tally.left_out.push(fault.at(&owner).explained());
+                report.left_out.push(fault.at(&owner).explained());
                 continue;
             }
         };
-        tally.jobs += 1 + answers.len();
-        tally.owners.push(owner.clone());
-        done.tasks.push(Results {
+        report.count(&owner, results.len());
+        done.tasks.push(TaskResults {
             owner,
             task,
-            opened,
-            answers,
+            audit,
+            results,
         });
-        file::write(results, file::Kind::Results, &done)?;
+        file::write(output, BundleKind::Results, &done)?;
     }
-    Ok(tally)
+    Ok(report)
 }
 
-/// With the machine's fault that cut it short, if one did. That is no answer, and its job stays
-/// wanted.
-async fn follow(pool: &Pool, task: &Digest, chain: &Chain) -> (Vec<Answer>, Option<Error>) {
-    let mut answers = Vec::new();
+#[derive(Default)]
+struct ChainRun {
+    results: Vec<CarriedResult>,
+    /// The machine's fault that cut the chain short. It is no result, so its job stays queued.
+    fault: Option<Error>,
+}
+
+async fn run_chain(pool: &Pool, task: &Digest, chain: &Chain) -> ChainRun {
+    let mut ran = ChainRun::default();
     let mut left = chain.clone();
     while let Some(job) = left.first() {
         let done = match pool.run(job).await {
-            Err(fault) if fault.blame == Blame::Machine => return (answers, Some(fault)),
+            Err(fault) if fault.blame == Blame::Machine => {
+                ran.fault = Some(fault);
+                break;
+            }
             done => done,
         };
-        let answer = Answer {
+        let result = CarriedResult {
             question: job.question(),
             address: job.address(task),
             done,
         };
-        left = chain::after(&left, &answer);
-        answers.push(answer);
+        left = chain::remainder(&left, &result);
+        ran.results.push(result);
     }
-    (answers, None)
+    ran
 }
 
-/// Takes the results in the file at `path` into the outboxes under `folder`.
-pub fn read(folder: &Path, path: &Path) -> Result<Tally> {
-    let Bundle::<Results> { id, tasks } = file::read(path, file::Kind::Results)?;
-    let (mark, mut tally) = (folder.join(READ).join(id.to_string()), Tally::default());
+/// Takes the results in the file at `path` into their outboxes.
+pub fn read(outboxes: &Path, path: &Path) -> Result<BundleReport> {
+    let bundle: Bundle<TaskResults> = file::read(path, BundleKind::Results)?;
+    let mut report = BundleReport::default();
+    let marks = outboxes.join(READ_MARKS);
+    let mark = marks.join(bundle.id.to_string());
     if mark.exists() {
-        tally
-            .left_out
-            .push("the results of this bundle have been read before".into());
-        return Ok(tally);
+        let why = "the results of this bundle have been read before";
+        report.left_out.push(why.into());
+        return Ok(report);
     }
-    for Results {
-        owner,
-        task,
-        opened,
-        answers,
-    } in tasks
-    {
-        let outbox = Outbox::named(folder, &owner);
-        let why_not = match outbox.heading()? {
-            None => "nothing here waits for it: it is from another home, or has gone on elsewhere",
-            Some(heading) if heading.archive.task.digest() != task => {
-                "it is for another task, or another version of this one"
-            }
-            Some(_) => {
-                let (count, taken) = (answers.len(), outbox.take_in(&opened, answers)?);
-                let stale = text::count(count - taken, "result");
-                tally.left_out.extend((taken < count).then(|| {
-                    format!("{owner}: {stale} stale, since other jobs are wanted by now")
-                }));
-                tally.jobs += 1 + taken;
-                tally.owners.push(owner);
-                continue;
-            }
-        };
-        tally.left_out.push(format!("{owner}: {why_not}"));
+    for results in bundle.tasks {
+        deliver(outboxes, results, &mut report)?;
     }
-    if tally.owners.is_empty() {
-        let why = tally
-            .left_out
-            .first()
-            .map_or("it holds none", String::as_str);
+    if report.owners.is_empty() {
+        let why = report.left_out.first();
+        let why = why.map_or("it holds none", String::as_str);
         return Err(Error::input(format!("no result was taken: {why}"))
             .hint("check `--home`, or write a new bundle"));
     }
-    fs_err::create_dir_all(folder.join(READ))?;
+    fs_err::create_dir_all(marks)?;
     fs_err::write(mark, "")?;
-    Ok(tally)
+    Ok(report)
 }
 
-/// Gives up what waits in an outbox, and what has come back to it.
-pub fn forget(outbox: &Path) {
-    let _ = std::fs::remove_dir_all(outbox);
+/// Takes one task's results into its outbox, or reports why they do not belong there.
+fn deliver(outboxes: &Path, carried: TaskResults, report: &mut BundleReport) -> Result<()> {
+    let owner = carried.owner;
+    let outbox = Outbox::named(outboxes, &owner);
+    let Some(manifest) = outbox.manifest()? else {
+        report.left_out.push(format!(
+            "{owner}: nothing here waits for it: it is from another home, or has gone on elsewhere"
+        ));
+        return Ok(());
+    };
+    if manifest.archive.task.digest() != carried.task {
+        report.left_out.push(format!(
+            "{owner}: it is for another task, or another version of this one"
+        ));
+        return Ok(());
+    }
+    let count = carried.results.len();
+    let taken = outbox.receive(&carried.audit, carried.results)?;
+    if taken < count {
+        let stale = text::count(count - taken, "result");
+        report.left_out.push(format!(
+            "{owner}: {stale} stale, since other jobs are wanted by now"
+        ));
+    }
+    report.count(&owner, taken);
+    Ok(())
 }
-
-pub(crate) type Done = (Outcome, Arc<hone_judge::job::Site>);

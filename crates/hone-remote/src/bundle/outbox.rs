@@ -1,215 +1,203 @@
-//! One run's folder of jobs that wait to be carried away, and of the answers that have come back.
+//! One run's folder of jobs that wait for a bundle, and of the results that have come back.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hone_core::{Context, Digest, Error, Result, Task};
+use hone_core::{Context, Digest, Error, Result, Task, files};
 use hone_judge::archive::TaskArchive;
 use hone_judge::job::{Job, Opened, Terms};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::chain::{self, Chain};
-use super::{Done, forget};
-use crate::needed::Kernels;
+use super::chain::{self, CarriedResult, Chain};
+use crate::needed::{self, Kernels};
 
-const HEADING: &str = "task.json";
-const OPENED: &str = "audit.json";
-const WANTED: &str = "wanted";
-const ANSWERS: &str = "answers";
+const MANIFEST: &str = "task.json";
+const AUDIT: &str = "audit.json";
+const QUEUE: &str = "wanted";
+const RESULTS: &str = "answers";
 
+/// What all of an outbox's jobs share.
 #[derive(Serialize, Deserialize)]
-pub struct Heading {
+pub struct OutboxManifest {
     #[serde(rename = "parcel")]
     pub archive: TaskArchive,
     pub terms: Terms,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Answer {
-    pub question: Digest,
-    pub address: Digest,
-    pub done: Result<Done>,
+pub struct Outbox(PathBuf);
+
+/// Deletes an outbox, with its waiting jobs and its results. There need not be one.
+pub fn discard(outbox: &Path) {
+    let _ = std::fs::remove_dir_all(outbox);
 }
 
-pub struct Outbox(pub PathBuf);
-
 impl Outbox {
-    pub fn named(folder: &Path, owner: &str) -> Self {
-        Self(folder.join(owner.replace(
-            |letter: char| !letter.is_alphanumeric() && letter != '-',
-            "_",
-        )))
+    pub fn at(folder: PathBuf) -> Self {
+        Self(folder)
     }
 
-    /// What was there for another version of the task is dropped.
+    /// The outbox that a bundle names. The name cannot lead out of `outboxes`.
+    pub fn named(outboxes: &Path, owner: &str) -> Self {
+        let is_unsafe = |letter: char| !letter.is_alphanumeric() && letter != '-';
+        Self(outboxes.join(owner.replace(is_unsafe, "_")))
+    }
+
+    /// Opens the outbox for `task`. Whatever it holds for another version of the task is dropped.
     pub fn open(folder: PathBuf, task: &Arc<Task>, terms: &Terms) -> Result<Self> {
         let outbox = Self(folder);
-        let described = outbox.opened()?.and_then(|opened| opened.ok()?.described);
-        let known = outbox
-            .heading()?
-            .map(|heading| heading.archive.task)
-            .into_iter()
-            .chain(described);
-        if known
-            .map(|known| known.digest())
-            .all(|known| known != task.digest())
-        {
-            let archive = crate::needed::pack(Arc::clone(task), Kernels::Known(&[]))?;
-            forget(&outbox.0);
-            outbox.put(
-                HEADING,
-                &Heading {
-                    archive,
-                    terms: terms.clone(),
-                },
-            )?;
+        let as_audited = outbox.audit()?.and_then(|audit| audit.ok()?.described);
+        let as_sent = outbox.manifest()?.map(|manifest| manifest.archive.task);
+        let mut known = as_sent.iter().chain(&as_audited);
+        if !known.any(|known| known.digest() == task.digest()) {
+            let manifest = OutboxManifest {
+                archive: needed::pack(Arc::clone(task), Kernels::Known(&[]))?,
+                terms: terms.clone(),
+            };
+            discard(&outbox.0);
+            outbox.write(MANIFEST, &manifest)?;
             fs_err::write(outbox.0.with_file_name(".gitignore"), "*\n")?;
         }
         Ok(outbox)
     }
 
-    pub fn heading(&self) -> Result<Option<Heading>> {
-        self.get(HEADING)
+    pub fn folder(&self) -> &Path {
+        &self.0
     }
 
-    pub fn opened(&self) -> Result<Option<Result<Opened>>> {
-        self.get(OPENED)
-    }
-
-    /// Each chain, with its file.
-    pub fn wanted(&self) -> Result<Vec<(PathBuf, Chain)>> {
-        let files = std::fs::read_dir(self.0.join(WANTED))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|file| file.path());
-        let mut files = Vec::from_iter(
-            files.filter(|file| file.extension().is_some_and(|found| found == "json")),
-        );
-        files.sort();
-        files
-            .into_iter()
-            .map(|file| Ok((file.clone(), self.get(&file)?.unwrap_or_default())))
-            .collect()
-    }
-
-    /// Wants what is unanswered of `chain`, in place of whatever was wanted under this label.
-    pub fn want(&self, label: &str, chain: &[Job]) -> Result<()> {
-        let name = format!("{WANTED}/{label}.json");
-        let mut left = chain.to_vec();
-        while let Some(job) = left.first() {
-            let Some(answer) = self.answer(job)? else {
-                return self.put(&name, &left);
-            };
-            left = chain::after(&left, &answer);
+    pub fn move_to(&mut self, folder: &Path) -> Result<()> {
+        if self.0 != folder {
+            fs_err::rename(&self.0, folder)?;
+            self.0 = folder.into();
         }
-        let _ = std::fs::remove_file(self.0.join(name));
         Ok(())
     }
 
-    /// The answer and the address of its job, or else an error that says to wait.
-    pub fn ask(&self, job: &Job) -> Result<(Done, Digest)> {
-        let question = job.question();
-        if let Some(Answer { address, done, .. }) = self.answer(job)? {
-            // The next screen of that kernel is of other settings.
-            if let Job::Screen(_) = job {
-                fs_err::remove_file(self.0.join(answer_file(&question)))?;
-            }
-            return Ok((done?, address));
-        }
-        if !self.wanted()?.iter().any(|(_, chain)| {
-            chain
-                .first()
-                .is_some_and(|first| first.question() == question)
-        }) {
-            self.want(question.as_str(), std::slice::from_ref(job))?;
-        }
-        Err(waiting())
+    pub fn manifest(&self) -> Result<Option<OutboxManifest>> {
+        self.read(MANIFEST)
     }
 
-    fn answer(&self, job: &Job) -> Result<Option<Answer>> {
-        self.get(answer_file(&job.question()))
+    /// The result of the task's audit, once a bundle has brought it.
+    pub fn audit(&self) -> Result<Option<Result<Opened>>> {
+        self.read(AUDIT)
     }
 
-    /// Keeps those of `answers` that are wanted, and returns how many they are.
-    pub fn take_in(&self, opened: &Result<Opened>, mut answers: Vec<Answer>) -> Result<usize> {
-        let setup = |opened: &Result<Opened>| {
-            opened
-                .as_ref()
-                .ok()
-                .map(|opened| opened.site.environment.setup())
+    /// The chains that wait, by their labels.
+    pub fn queue(&self) -> Result<BTreeMap<String, Chain>> {
+        let mut chains = BTreeMap::new();
+        let Ok(entries) = std::fs::read_dir(self.0.join(QUEUE)) else {
+            return Ok(chains);
         };
-        if self
-            .opened()?
-            .is_some_and(|before| setup(&before) != setup(opened))
+        for entry in entries.flatten() {
+            if let Some(label) = entry.file_name().to_string_lossy().strip_suffix(".json") {
+                let chain = self.read(&queue_file(label))?.unwrap_or_default();
+                chains.insert(label.to_owned(), chain);
+            }
+        }
+        Ok(chains)
+    }
+
+    /// Queues the jobs of `chain` that have no result yet, in place of any under the same label.
+    pub fn enqueue(&self, label: &str, chain: &[Job]) -> Result<()> {
+        let file = queue_file(label);
+        let mut left = chain.to_vec();
+        while let Some(job) = left.first() {
+            let Some(result) = self.read(&result_file(&job.question()))? else {
+                return self.write(&file, &left);
+            };
+            left = chain::remainder(&left, &result);
+        }
+        // Nothing may have been queued under this label.
+        let _ = std::fs::remove_file(self.0.join(file));
+        Ok(())
+    }
+
+    /// The job's result, if it has come back. Otherwise the job is queued.
+    pub fn result_or_enqueue(&self, job: &Job) -> Result<Option<CarriedResult>> {
+        let question = job.question();
+        if let Some(result) = self.read(&result_file(&question))? {
+            // A sweep's result is used once, since the kernel's next sweep has other settings.
+            if let Job::Screen(_) = job {
+                fs_err::remove_file(self.0.join(result_file(&question)))?;
+            }
+            return Ok(Some(result));
+        }
+        let is_queued = self
+            .queue()?
+            .values()
+            .filter_map(|chain| chain.first())
+            .any(|first| first.question() == question);
+        if !is_queued {
+            self.enqueue(question.as_str(), std::slice::from_ref(job))?;
+        }
+        Ok(None)
+    }
+
+    /// Stores the results whose jobs are still queued, and returns how many they are.
+    pub fn receive(
+        &self,
+        audit: &Result<Opened>,
+        mut results: Vec<CarriedResult>,
+    ) -> Result<usize> {
+        // Results from another device or toolchain cannot be compared with the new ones.
+        if let Some(earlier) = self.audit()?
+            && setup_of(&earlier) != setup_of(audit)
         {
-            forget(&self.0.join(ANSWERS));
+            discard(&self.0.join(RESULTS));
         }
-        self.put(OPENED, opened)?;
-        let chains = self.wanted()?;
-        let mut wanted = HashSet::<Digest>::from_iter(
-            chains
-                .iter()
-                .flat_map(|(_, chain)| chain)
-                .map(Job::question),
-        );
-        // What follows a screen is known only from its answer.
-        for (_, chain) in &chains {
+        self.write(AUDIT, audit)?;
+
+        let chains = self.queue()?;
+        let mut queued = HashSet::new();
+        for chain in chains.values() {
+            queued.extend(chain.iter().map(Job::question));
+            // The jobs that follow a sweep are known only from its result.
             let first = chain.first().map(Job::question);
-            if let Some(answer) = answers
-                .iter()
-                .find(|answer| Some(&answer.question) == first.as_ref())
-            {
-                wanted.extend(chain::after(chain, answer).iter().map(Job::question));
+            let is_first = |result: &&CarriedResult| Some(&result.question) == first.as_ref();
+            if let Some(result) = results.iter().find(is_first) {
+                queued.extend(chain::remainder(chain, result).iter().map(Job::question));
             }
         }
-        answers.retain(|answer| wanted.contains(&answer.question));
-        answers
-            .iter()
-            .try_for_each(|answer| self.put(&answer_file(&answer.question), answer))?;
-        for (file, chain) in chains {
-            self.want(
-                &file.file_stem().unwrap_or_default().to_string_lossy(),
-                &chain,
-            )?;
+        results.retain(|result| queued.contains(&result.question));
+        for result in &results {
+            self.write(&result_file(&result.question), result)?;
         }
-        Ok(answers.len())
+        for (label, chain) in &chains {
+            self.enqueue(label, chain)?;
+        }
+        Ok(results.len())
     }
 
-    fn get<T: DeserializeOwned>(&self, name: impl AsRef<Path>) -> Result<Option<T>> {
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let path = self.0.join(name);
-        match fs_err::read(&path) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                Ok(None)
-            }
-            read => serde_json::from_slice(&read?).map(Some).map_err(|error| {
-                Error::input(error)
-                    .at(path.display())
-                    .hint("remove its folder, and the jobs will be asked for again")
-            }),
-        }
+        let is_missing = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::NotADirectory);
+        let bytes = match fs_err::read(&path) {
+            Err(error) if is_missing(error.kind()) => return Ok(None),
+            read => read?,
+        };
+        serde_json::from_slice(&bytes).map(Some).map_err(|error| {
+            Error::input(error)
+                .at(path.display())
+                .hint("remove its folder, and the jobs will be asked for again")
+        })
     }
 
-    fn put(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        hone_core::files::write_whole(
-            &self.0.join(name),
-            serde_json::to_string(value).doing("keeping a job")?,
-        )
+    fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_string(value).doing("storing a job")?;
+        files::write_whole(&self.0.join(name), json)
     }
 }
 
-fn answer_file(question: &Digest) -> String {
-    format!("{ANSWERS}/{question}.json")
+fn setup_of(audit: &Result<Opened>) -> Option<Digest> {
+    Some(audit.as_ref().ok()?.site.environment.setup())
 }
 
-pub fn waiting() -> Error {
-    Error::waiting("jobs wait to be carried to the machine").hint(
-        "`hone bundle write jobs.hone`; there, `hone bundle run jobs.hone`; here, `hone bundle \
-         read results.hone`; then give this command again",
-    )
+fn queue_file(label: &str) -> String {
+    format!("{QUEUE}/{label}.json")
+}
+
+fn result_file(question: &Digest) -> String {
+    format!("{RESULTS}/{question}.json")
 }

@@ -2,17 +2,11 @@
 
 use std::time::Duration;
 
-use hone_agent::{
-    Agent, Api, ModelSettings, OutsideSettings, Price, Program, Settings, is_openai, is_same_host,
-};
+use hone_agent::{Agent, OutsideSettings, Program, Settings};
 use hone_core::{Error, Result, text};
+use hone_llm::{Api, ModelSettings, Price, is_same_host};
 
 use super::{AgentArgs, AgentName, OpenAiApi};
-
-/// Room for a listed model to think at length, and then write a kernel.
-const DEFAULT_MAX_TOKENS: u32 = 64_000;
-/// Many other models and servers reject a higher limit.
-const DEFAULT_UNLISTED_MAX_TOKENS: u32 = 16_000;
 
 /// What the flags say of one model.
 #[derive(Clone, Copy)]
@@ -30,8 +24,8 @@ impl Choice<'_> {
             return true;
         };
         let stays = self.base_url.is_none_or(|url| url == model.base_url);
-        (stays && !model.api.is_hosted_at(&model.base_url))
-            || model.api.vendor() == vendor_of(name).vendor()
+        (stays && !model.api.vendor().is_hosted_at(&model.base_url))
+            || model.api.vendor().name == Api::vendor_of_model(name).name
     }
 }
 
@@ -40,7 +34,7 @@ impl AgentName {
         match agent {
             Agent::Tuner => Self::Tuner,
             Agent::Manual => Self::Manual,
-            Agent::Model(model) if model.api == Api::Messages => Self::Anthropic,
+            Agent::Model(model) if model.api == Api::MESSAGES => Self::Anthropic,
             Agent::Model(_) => Self::Openai,
             Agent::Outside(outside) => match outside.program {
                 Program::Claude => Self::Claude,
@@ -108,7 +102,9 @@ impl AgentArgs {
         self.agent.unwrap_or(match &self.model {
             _ if is_kept => AgentName::of(before),
             _ if self.command.is_some() => AgentName::Command,
-            Some(model) if vendor_of(model) == Api::Messages => AgentName::Anthropic,
+            Some(model) if Api::vendor_of_model(model).name == Api::MESSAGES.vendor().name => {
+                AgentName::Anthropic
+            }
             _ => AgentName::Openai,
         })
     }
@@ -125,8 +121,10 @@ impl AgentArgs {
             _ if name == AgentName::of(before) => before.clone(),
             AgentName::Tuner => Agent::Tuner,
             AgentName::Manual => Agent::Manual,
-            AgentName::Anthropic => Agent::Model(default_model(Api::Messages)),
-            AgentName::Openai => Agent::Model(default_model(Api::Chat)),
+            AgentName::Anthropic => {
+                Agent::Model(ModelSettings::default_for(Api::MESSAGES.vendor()))
+            }
+            AgentName::Openai => Agent::Model(ModelSettings::default_for(Api::CHAT.vendor())),
             AgentName::Claude => default_program(Program::Claude),
             AgentName::Codex => default_program(Program::Codex),
             AgentName::Command => default_program(Program::Command),
@@ -134,11 +132,12 @@ impl AgentArgs {
         Ok(match begun {
             Agent::Model(model) => {
                 let own_key = model.key_variable.clone();
-                let was_at_vendor = model.api.has_default_model_at(&model.base_url);
+                let was_at_vendor = model.api.vendor().has_default_model_at(&model.base_url);
                 let model = self.changed_model(model, self.proposer());
                 let is_name_the_vendors =
                     self.model.is_none() && (was_at_vendor || name != AgentName::of(before));
-                if is_name_the_vendors && !model.api.has_default_model_at(&model.base_url) {
+                if is_name_the_vendors && !model.api.vendor().has_default_model_at(&model.base_url)
+                {
                     return Err(
                         Error::input("hone does not know which model that server has")
                             .hint("name it with `--model`"),
@@ -167,12 +166,12 @@ impl AgentArgs {
         if let Some(name) = choice.name.filter(|name| *name != model.name) {
             (model.name, model.price) = (name.into(), Price::known(name));
             if model.may_raise_max_tokens {
-                model.max_tokens = default_max_tokens(name);
+                model.max_tokens = ModelSettings::default_max_tokens(name);
             }
         }
         if let Some(url) = choice.base_url.filter(|url| *url != model.base_url) {
-            if model.api == default_api(model.api, &model.base_url) {
-                model.api = default_api(model.api, url);
+            if model.api == Api::default_at(model.api.vendor(), &model.base_url) {
+                model.api = Api::default_at(model.api.vendor(), url);
             }
             model
                 .key_variable
@@ -180,9 +179,9 @@ impl AgentArgs {
             model.base_url = url.into();
         }
         ModelSettings {
-            api: match self.api.filter(|_| model.api != Api::Messages) {
-                Some(OpenAiApi::Chat) => Api::Chat,
-                Some(OpenAiApi::Responses) => Api::Responses,
+            api: match self.api.filter(|_| model.api != Api::MESSAGES) {
+                Some(OpenAiApi::Chat) => Api::CHAT,
+                Some(OpenAiApi::Responses) => Api::RESPONSES,
                 None => model.api,
             },
             api_version: self.api_version.clone().or(model.api_version),
@@ -264,7 +263,7 @@ fn new_helper(choice: Choice, proposer: &Agent) -> Option<ModelSettings> {
             price: Price::known(&model.name),
             ..model.clone()
         },
-        _ => default_model(vendor_of(name)),
+        _ => ModelSettings::default_for(Api::vendor_of_model(name)),
     })
 }
 
@@ -277,51 +276,6 @@ fn with_key(model: ModelSettings, named: Option<String>) -> ModelSettings {
 
 fn server(model: &ModelSettings) -> (Api, &str, Option<&str>) {
     (model.api, &model.base_url, model.key_variable.as_deref())
-}
-
-fn vendor_of(model: &str) -> Api {
-    if model.starts_with("claude") {
-        Api::Messages
-    } else {
-        Api::Chat
-    }
-}
-
-fn default_api(vendor: Api, base_url: &str) -> Api {
-    match vendor {
-        Api::Messages => Api::Messages,
-        _ if is_openai(base_url) || base_url.ends_with("/responses") => Api::Responses,
-        _ => Api::Chat,
-    }
-}
-
-fn default_model(vendor: Api) -> ModelSettings {
-    let from_environment = std::env::var(vendor.variable("BASE_URL"))
-        .ok()
-        .filter(|url| !url.is_empty());
-    let base_url = from_environment.unwrap_or_else(|| vendor.hosted_base_url().into());
-    ModelSettings {
-        api: default_api(vendor, &base_url),
-        name: vendor.default_model().into(),
-        base_url,
-        key_variable: None,
-        api_version: None,
-        price: Price::known(vendor.default_model()),
-        max_tokens: DEFAULT_MAX_TOKENS,
-        may_raise_max_tokens: true,
-        effort: None,
-        tools: true,
-        stream: true,
-        retries: 8,
-    }
-}
-
-fn default_max_tokens(model: &str) -> u32 {
-    if Price::known(model).is_some() {
-        DEFAULT_MAX_TOKENS
-    } else {
-        DEFAULT_UNLISTED_MAX_TOKENS
-    }
 }
 
 fn default_program(program: Program) -> Agent {

@@ -4,7 +4,7 @@ mod choice;
 
 use std::time::Duration;
 
-use hone_agent::Price;
+use hone_llm::Price;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum AgentName {

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
-use hone_agent::{Budget, Ended, Ending, Summary};
+use hone_agent::{Budget, Ended, Halt, Summary};
 use hone_core::{Blame, Error, Result, Target, Task, text};
-use hone_ledger::Cost;
+use hone_ledger::{Cost, Ending};
 use hone_remote::Placement;
 use serde::Serialize;
 use tokio::sync::watch;
@@ -105,6 +105,41 @@ struct Entry {
     error: Option<String>,
     #[serde(skip)]
     blame: Option<Blame>,
+    #[serde(skip)]
+    is_waiting: bool,
+}
+
+impl Entry {
+    /// Prints the task's error or deferral, if it has one.
+    fn report(path: String, result: Result<Ended, Halt>) -> Self {
+        let (summary, halt) = match result {
+            Ok(ended) => (Some(ended.summary), ended.fault.map(Halt::Fault)),
+            Err(halt) => (None, Some(halt)),
+        };
+        let stopped = summary.as_ref().and_then(|summary| summary.record.stopped);
+        let mut entry = Self {
+            path,
+            summary,
+            error: None,
+            blame: None,
+            is_waiting: stopped == Some(Ending::Waiting),
+        };
+        match halt {
+            Some(Halt::Fault(error)) => {
+                output::error(&error.clone().at(&entry.path), false);
+                entry.blame = Some(error.blame);
+                entry.error = Some(error.message);
+            }
+            Some(Halt::Deferred(mut deferral)) => {
+                entry.is_waiting = true;
+                entry.error = Some(deferral.message.clone());
+                deferral.message = format!("{}: {}", entry.path, deferral.message);
+                output::deferral(&deferral, false);
+            }
+            None => {}
+        }
+        entry
+    }
 }
 
 /// One task's failure does not stop the others, and is the command's failure once they are done.
@@ -113,7 +148,7 @@ pub async fn run_all(
     placement: &Placement,
     globals: &Globals,
     interrupt: &watch::Receiver<bool>,
-    run: impl AsyncFn(&str, &Lane) -> Result<Ended>,
+    run: impl AsyncFn(&str, &Lane) -> Result<Ended, Halt>,
 ) -> Result<Status> {
     let usual = || {
         if placement.is_local() {
@@ -144,32 +179,14 @@ pub async fn run_all(
         let next = || queue.borrow_mut().next();
         while let Some((place, path)) = next() {
             lane.tasks_left = tasks.len() - place;
-            let (summary, error) = match run(&path, &lane).await {
-                Ok(Ended { summary, fault }) => (Some(summary), fault),
-                Err(error) => (None, Some(error)),
-            };
-            lane.settle(summary.as_ref().map(|summary| summary.cost));
-            let stopped = summary.as_ref().and_then(|summary| summary.record.stopped);
-            // Short of a bundle, only a wait that was given up ends so.
-            let has_waited = error.as_ref().is_some_and(Error::is_waiting);
-            let is_last = *interrupt.borrow() || (has_waited && !lane.placement.is_bundle());
-            error
-                .iter()
-                .for_each(|error| output::error(&error.clone().at(&path), false));
-            let blame = match stopped {
-                Some(Ending::Waiting) => Some(Blame::Nobody),
-                _ => error.as_ref().map(|error| error.blame),
-            };
-            entries.push((
-                place,
-                Entry {
-                    path,
-                    summary,
-                    error: error.map(|error| error.message),
-                    blame,
-                },
-            ));
-            if is_last {
+            let result = run(&path, &lane).await;
+            // Without bundles, a job is deferred only when the wait for a machine is given up.
+            let has_given_up =
+                matches!(result, Err(Halt::Deferred(_))) && !lane.placement.is_bundle();
+            let entry = Entry::report(path, result);
+            lane.settle(entry.summary.as_ref().map(|summary| summary.cost));
+            entries.push((place, entry));
+            if has_given_up || *interrupt.borrow() {
                 break;
             }
         }
@@ -244,7 +261,7 @@ pub async fn run_all(
 /// Waiting goes first, since the command is then to be given again.
 fn status(entries: &[Entry], tasks: usize) -> Status {
     let blames = Vec::from_iter(entries.iter().filter_map(|entry| entry.blame));
-    if blames.contains(&Blame::Nobody) {
+    if entries.iter().any(|entry| entry.is_waiting) {
         return Status::Waiting;
     }
     if blames.is_empty() {

@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use hone_agent::{Event, Session, Settings, tuner};
+use hone_agent::tuning::{self, Gate};
+use hone_agent::{Event, Halt, Harness, Settings};
 use hone_core::{Environment, Error, Result, stats, text};
 use hone_judge::job::fresh_seed;
 use hone_ledger::{Home, Proposal};
@@ -60,7 +61,7 @@ struct Report {
     environment: Environment,
 }
 
-pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
+pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     if args.harness {
         return super::overhead::execute(args.attempts as usize, args.workers.into(), globals)
             .await;
@@ -80,31 +81,26 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         ..Settings::default()
     };
     let progress = Progress::new();
-    let tell = |event: Event| {
+    let on_event = move |event: Event| {
         if let Event::Working(_) = event {
             progress.show(event);
         }
     };
-    let session = Session::create(
-        &Home::new(scratch.path())?,
-        task,
-        settings,
-        progress::watcher(&tell, None),
-    )
-    .await?;
-    let report = measure(&session, args.verdicts.into()).await?;
-    drop(session);
-    drop(progress);
+    let watcher = progress::watcher(on_event, None);
+    let harness = Harness::create(&Home::new(scratch.path())?, task, settings, watcher).await?;
+    let report = measure(&harness, args.verdicts.into()).await?;
+    // This clears the status line too.
+    drop(harness);
     output::result(globals, &report, || report.for_people())?;
     Ok(Status::Done)
 }
 
-async fn measure(session: &Session<'_>, verdicts: usize) -> Result<Report> {
+async fn measure(harness: &Harness, verdicts: usize) -> Result<Report, Halt> {
     let no_knobs = || {
         Error::input("this task has no knobs from which to make new candidates")
             .hint("try `hone bench softmax`")
     };
-    let (kernel, space) = tuner::subject(session)?.ok_or_else(no_knobs)?;
+    let (kernel, space) = tuning::kernel_to_tune(&harness.run)?.ok_or_else(no_knobs)?;
     // A comment that no earlier build had keeps the build cache out of the figures.
     let unseen = || {
         kernel.with_source(format!(
@@ -129,7 +125,7 @@ async fn measure(session: &Session<'_>, verdicts: usize) -> Result<Report> {
             None,
         );
         let start = Instant::now();
-        let settled = session.submit(&proposal).await?;
+        let settled = hone_agent::submit(harness, &proposal).await?;
         let promotion = settled.second.map(|second| second.seconds);
         promotion_seconds.extend(promotion);
         if settled.first.comparison().is_some() {
@@ -139,20 +135,22 @@ async fn measure(session: &Session<'_>, verdicts: usize) -> Result<Report> {
     if verdict_seconds.len() < 2 {
         return Err(
             Error::input("too few settings of this task's kernel are correct")
-                .hint("`hone run` shows why"),
+                .hint("`hone run` shows why")
+                .into(),
         );
     }
     let first_verdict_seconds = verdict_seconds.remove(0);
     verdict_seconds.truncate(verdicts);
 
     let start = Instant::now();
-    let settings_screened = tuner::search(session, &unseen(), &space, None, false)
+    let settings_screened = tuning::sweep(harness, &unseen(), &space, None, Gate::None)
         .await?
         .screened;
     let screen_seconds = start.elapsed().as_secs_f64();
     Ok(Report {
-        task: session.task.name.clone(),
-        workloads: session
+        task: harness.run.task.name.clone(),
+        workloads: harness
+            .run
             .task
             .workloads
             .iter()
@@ -166,7 +164,7 @@ async fn measure(session: &Session<'_>, verdicts: usize) -> Result<Report> {
         settings_screened,
         screen_seconds,
         settings_per_second: settings_screened as f64 / screen_seconds,
-        environment: session.environment.clone(),
+        environment: harness.run.judge.site().environment.clone(),
     })
 }
 

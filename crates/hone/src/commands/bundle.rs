@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use hone_core::{Error, Result, text};
 use hone_remote::Placement;
-use hone_remote::bundle::{self, Tally};
+use hone_remote::bundle::{self, BundleReport};
 
 use super::Status;
 use crate::options::Globals;
@@ -89,7 +89,7 @@ async fn run(jobs: &Path, results: &Path, globals: &Globals) -> Result<Status> {
     Ok(Status::Failed(error))
 }
 
-fn print(globals: &Globals, report: &Tally, verb: &str, next: &str) -> Result<()> {
+fn print(globals: &Globals, report: &BundleReport, verb: &str, next: &str) -> Result<()> {
     output::result(globals, report, || {
         let notes = output::notes(&report.left_out);
         if report.owners.is_empty() {

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hone_agent::Event;
+use hone_agent::{Event, Halt, done_or_deferred};
 use hone_core::comparison::{Speed, WorkloadResult};
 use hone_core::task::Workload;
 use hone_core::verdict::{Depth, Evidence, Failure, Verdict};
@@ -82,7 +82,7 @@ struct Rates {
     share_of_ceiling: Option<f64>,
 }
 
-pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
+pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     let (task, mut candidate, stack) =
         globals.task_and_candidate(&args.task, args.candidate.as_deref())?;
     let mut depth = if args.quick {
@@ -121,16 +121,17 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let (judge, outbox) = globals
         .judge(task, terms, evaluation.clone().map(Job::Judge))
         .await?;
+    let judge = done_or_deferred(judge)?;
     let (task, mut site, mut verdict) = (judge.task(), Arc::clone(judge.site()), None);
     if let Some(evaluation) = evaluation {
         progress.show(Event::Working(format!(
             "judging {}",
             evaluation.candidate.main
         )));
-        let done = judge.judge(evaluation).await?;
+        let done = done_or_deferred(judge.evaluate(evaluation).await?)?;
         (verdict, site) = (Some(done.outcome), done.site);
     }
-    bundle::forget(&outbox);
+    bundle::discard(&outbox);
     drop(progress);
 
     let seed = verdict.as_ref().map_or(seed, |verdict| verdict.seed);

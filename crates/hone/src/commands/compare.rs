@@ -1,5 +1,4 @@
-use hone_agent::Event;
-use hone_agent::standing::{Matchup, Standing};
+use hone_agent::{Event, Matchup, RivalComparison};
 use hone_core::{Environment, Error, Result, text};
 use hone_judge::job::{Terms, fresh_seed};
 use hone_ledger::{Home, Ledger};
@@ -33,7 +32,7 @@ struct Compared {
     task: String,
     attempt: u32,
     #[serde(flatten)]
-    standing: Standing,
+    comparison: RivalComparison,
     environment: Environment,
 }
 
@@ -60,10 +59,10 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     }
     drop(progress);
 
-    let is_whole = runs.iter().all(|run| run.standing.rejection.is_none());
+    let is_whole = runs.iter().all(|run| run.comparison.rejection.is_none());
     let logs = Vec::from_iter(
         runs.iter()
-            .flat_map(|run| &run.standing.workloads)
+            .flat_map(|run| &run.comparison.workloads)
             .map(|it| it.ratio.speedup.ln()),
     );
     let report = Report {
@@ -133,15 +132,17 @@ async fn compare(
         ..Terms::default()
     };
     let (judge, _) = globals.judge(ledger.task()?, terms, None).await?;
-    let standing = Standing::measure(&judge, &kernel, ledger.pins(attempt)?, seed, |event| {
-        progress.show(event)
-    })
-    .await?;
+    let judge = judge.required()?;
+    let comparison =
+        RivalComparison::measure(&judge, &kernel, ledger.pins(attempt)?, seed, |event| {
+            progress.show(event)
+        })
+        .await?;
     Ok(Compared {
         run: record.run,
         task: record.task,
         attempt,
-        standing,
+        comparison,
         environment: judge.site().environment.clone(),
     })
 }
@@ -163,7 +164,7 @@ impl Report {
             ]
         };
         let rows = self.runs.iter().flat_map(|run| {
-            run.standing
+            run.comparison
                 .workloads
                 .iter()
                 .map(|matchup| (&run.task, matchup))
@@ -188,16 +189,22 @@ impl Report {
         let mean = self
             .geometric_mean
             .map(|mean| ("overall", format!("{mean:.2}x, as a geometric mean")));
-        let notes = self
-            .runs
-            .iter()
-            .flat_map(|Compared { task, standing, .. }| {
-                let rejection = standing
+        let notes = self.runs.iter().flat_map(
+            |Compared {
+                 task, comparison, ..
+             }| {
+                let rejection = comparison
                     .rejection
                     .iter()
                     .map(move |why| format!("{task}: its kernel is rejected here ({why})"));
-                rejection.chain(standing.out.iter().map(move |why| format!("{task}: {why}")))
-            });
+                rejection.chain(
+                    comparison
+                        .out
+                        .iter()
+                        .map(move |why| format!("{task}: {why}")),
+                )
+            },
+        );
         let fields = output::fields(mean.into_iter().chain([("on", devices.join(", "))]));
         format!("{table}\n{fields}{}", output::notes(&Vec::from_iter(notes)))
     }

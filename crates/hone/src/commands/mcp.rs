@@ -1,25 +1,29 @@
 //! `hone mcp`: the loop's steps and a round's tools, over the Model Context Protocol.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hone_agent::research::lookup;
-use hone_agent::tools::{Input, Said, TOOLS, Tool};
-use hone_agent::{Ending, Event, ROUND_VARIABLE, StepApi};
-use hone_core::{Context, Error, Result, text};
+use hone_agent::{
+    Arguments, Halt, ROUND_VARIABLE, ReplyKind, Step, StepApi, TOOLS, ToolReply, ToolRequest,
+    lookup,
+};
+use hone_core::{Blame, Context, Error, Result, secrets, text};
+use hone_ledger::{Ending, Ledger};
+use hone_llm::Tool;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Status, run, steps};
 use crate::options::Globals;
 
-/// After so long without a call, the run and the GPU's memory are let go.
+/// After this long without a call, the run's lock and the GPU's memory are released.
 const IDLE: Duration = Duration::from_secs(300);
 const MAX_ROWS: usize = 50;
 
@@ -31,8 +35,8 @@ const NEXT: Tool = Tool {
          has been tried.",
     )
 };
-/// For a client that drives runs itself.
-const OF_RUNS: &[Tool] = &[
+/// The further tools of a client that drives runs itself.
+const RUN_TOOLS: &[Tool] = &[
     Tool {
         required: &[(
             "task",
@@ -62,9 +66,36 @@ pub struct Args {
     round: Option<PathBuf>,
 }
 
-type Call = (String, Value, oneshot::Sender<Result<Said>>);
+/// What a client asks for.
+enum Request {
+    Start { task: String },
+    Runs,
+    Attempts,
+    Step(Step),
+}
 
-/// A session belongs to one thread, so calls are passed to the loop that holds it.
+impl Request {
+    fn parse(tool: &str, input: &Value) -> Result<Self> {
+        Ok(match tool {
+            "start" => Self::Start {
+                task: Arguments(input).required("task")?,
+            },
+            "runs" => Self::Runs,
+            "attempts" => Self::Attempts,
+            _ => Self::Step(Step::parse(tool, input)?),
+        })
+    }
+}
+
+struct Call {
+    request: Request,
+    /// The run that the client named, if it named one.
+    run: Option<String>,
+    reply: oneshot::Sender<Result<ToolReply, Halt>>,
+}
+
+/// The protocol's side. An open run belongs to one thread, so calls are passed on to the
+/// [`Handler`] there.
 struct Server {
     calls: mpsc::UnboundedSender<Call>,
     is_in_round: bool,
@@ -109,32 +140,39 @@ impl ServerHandler for Server {
             );
             return Err(ErrorData::invalid_params(unknown.explained(), None));
         }
-        let (mut input, (answer, answered)) = (
-            Value::Object(request.arguments.unwrap_or_default()),
-            oneshot::channel(),
-        );
-        input["via"] = json!("mcp");
-        // If the loop has ended, so has the channel of the answer.
-        let _ = self.calls.send((request.name.into_owned(), input, answer));
-        let result = match answered
-            .await
-            .unwrap_or_else(|_| Err(Error::machine("hone is shutting down")))
-        {
-            Ok(Said { text, json }) => {
+        let input = Value::Object(request.arguments.unwrap_or_default());
+        let failure =
+            |why: String| CallToolResult::error(vec![ContentBlock::text(secrets::hidden(&why))]);
+        let result = match self.pass_on(&request.name, &input).await {
+            Ok(ToolReply { text, json, kind }) => {
                 let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
                 // Some clients show a model this in place of the text, so it is left out where the
                 // text is the point.
-                result.structured_content = ["text", "brief", "bottleneck"]
-                    .iter()
-                    .all(|field| json.get(field).is_none())
-                    .then_some(json);
+                result.structured_content = (kind != ReplyKind::Prose).then_some(json);
                 result
             }
-            Err(error) => CallToolResult::error(vec![ContentBlock::text(
-                crate::output::without_secrets(&error).explained(),
-            )]),
+            Err(Halt::Fault(error)) => failure(error.explained()),
+            Err(Halt::Deferred(deferral)) => {
+                failure(format!("{}\nhint: {}", deferral.message, deferral.hint))
+            }
         };
         Ok(result.into())
+    }
+}
+
+impl Server {
+    async fn pass_on(&self, tool: &str, input: &Value) -> Result<ToolReply, Halt> {
+        let (reply, replied) = oneshot::channel();
+        let call = Call {
+            request: Request::parse(tool, input)?,
+            run: Arguments(input).optional("run"),
+            reply,
+        };
+        // If the handler has gone, the reply's channel closes too.
+        let _ = self.calls.send(call);
+        replied
+            .await
+            .map_err(|_| Error::machine("hone is shutting down"))?
     }
 }
 
@@ -142,7 +180,7 @@ fn tools(is_in_round: bool) -> impl Iterator<Item = &'static Tool> {
     [&NEXT]
         .into_iter()
         .chain(TOOLS)
-        .chain(if is_in_round { &[] } else { OF_RUNS })
+        .chain(if is_in_round { &[] } else { RUN_TOOLS })
 }
 
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
@@ -155,8 +193,9 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     .await;
     let server = server
         .map_err(|error| Error::input(error).hint("`hone mcp` is for an MCP client to start"))?;
-    let mut clerk = Clerk {
+    let mut handler = Handler {
         globals,
+        round: args.round.as_deref(),
         run: args.run.clone(),
         step_api: None,
     };
@@ -164,120 +203,125 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     loop {
         tokio::select! {
             biased;
-            Some((tool, input, answer)) = called.recv() => {
-                // A client that has given up waiting has no need of it.
-                let _ = answer.send(match &args.round {
-                    Some(socket) => hone_agent::ask_round(socket, &tool, &input).await,
-                    None => clerk.call(&tool, &input).await,
-                });
+            Some(call) = called.recv() => {
+                // A client that has given up waiting has no need of the reply.
+                let _ = call.reply.send(handler.handle(call.request, call.run).await);
             }
             closed = &mut closed => return closed.map(|_| Status::Done).doing("serving MCP"),
-            () = tokio::time::sleep(IDLE), if clerk.step_api.is_some() => clerk.step_api = None,
+            () = tokio::time::sleep(IDLE), if handler.step_api.is_some() => handler.step_api = None,
         }
     }
 }
 
-struct Clerk<'g> {
-    globals: &'g Globals,
+struct Handler<'a> {
+    globals: &'a Globals,
+    /// The socket of the round whose agent has started this server, if there is one.
+    round: Option<&'a Path>,
+    /// The run that was last worked on.
     run: String,
     /// Kept from one call to the next, so that the judge server stays warm.
-    step_api: Option<StepApi<'static>>,
+    step_api: Option<StepApi>,
 }
 
-/// Standard output belongs to the protocol, and each answer says what there is to say.
-fn untold(_: Event) {}
-
-impl Clerk<'_> {
-    async fn call(&mut self, tool: &str, input: &Value) -> Result<Said> {
-        let home = self.globals.home()?;
-        let latest = |name: &str, rows: Vec<Value>| {
-            let json = json!({ name: rows[rows.len().saturating_sub(MAX_ROWS)..] });
-            Ok(Said {
-                text: json.to_string(),
-                json,
-            })
-        };
-        let ledger = || {
-            home.ledger(
-                &Input(input)
-                    .optional("run")
-                    .unwrap_or_else(|| self.run.clone()),
-            )
-        };
-        match tool {
-            "start" => {
-                self.step_api = None;
-                let summary = run::start_by_hand(Input(input).text("task")?, self.globals)
-                    .await?
-                    .into_result()?;
-                self.run.clone_from(&summary.record.run);
-                let stopped = summary
-                    .record
-                    .stopped
-                    .filter(|stopped| *stopped != Ending::Manual);
-                let text = stopped
-                    .map_or(format!("Run {} has begun. Call `next`.", self.run), |why| {
-                        format!("Run {} has stopped: {why}.", self.run)
-                    });
-                Ok(Said {
-                    text,
-                    json: json!({ "run": self.run, "repo": summary.repo, "stopped": summary.record.stopped, "headroom": summary.headroom }),
-                })
+impl Handler<'_> {
+    async fn handle(&mut self, request: Request, run: Option<String>) -> Result<ToolReply, Halt> {
+        let run = run.unwrap_or_else(|| self.run.clone());
+        match request {
+            Request::Start { task } => self.start(&task).await,
+            Request::Runs => {
+                let (ledgers, _unreadable) = self.globals.home()?.ledgers()?;
+                let records: Result<Vec<_>> = ledgers.iter().map(Ledger::record).collect();
+                Ok(latest_rows("runs", &records?))
             }
-            "runs" => latest(
-                "runs",
-                home.ledgers()?
-                    .0
-                    .iter()
-                    .map(|ledger| Ok(json!(ledger.record()?)))
-                    .collect::<Result<_>>()?,
-            ),
-            // A run that waits for the client logs what is read. Otherwise none is needed.
-            "search" | "read_source"
-                if !ledger()
-                    .and_then(|ledger| ledger.record())
-                    .is_ok_and(|run| run.stopped == Some(Ending::Manual)) =>
-            {
-                let library = super::knowledge::library(self.globals)?;
-                match tool {
-                    "search" => lookup::search(&library, input, lookup::MAX_HITS, &|_| true),
-                    _ => lookup::open(&library, input)
-                        .await
-                        .map(|opened| Said::plain(opened.text)),
+            Request::Attempts => {
+                let ledger = self.globals.home()?.ledger(&run)?;
+                Ok(latest_rows(
+                    "attempts",
+                    &ledger.latest_attempts(MAX_ROWS as u32)?,
+                ))
+            }
+            Request::Step(step) => {
+                if let Some(socket) = self.round {
+                    return Ok(hone_agent::ask_round(socket, &step).await?);
+                }
+                match self.look_up_without_run(&run, &step).await? {
+                    Some(reply) => Ok(reply),
+                    None => self.step(&run, step).await,
                 }
             }
-            "attempts" => latest(
-                "attempts",
-                ledger()?
-                    .latest_attempts(MAX_ROWS as u32)?
-                    .iter()
-                    .map(|attempt| json!(attempt))
-                    .collect(),
-            ),
-            _ => {
-                let named = Input(input)
-                    .optional("run")
-                    .unwrap_or_else(|| self.run.clone());
-                self.run = home
-                    .ledger(&steps::started(self.globals, &named).await?)?
-                    .record()?
-                    .run;
-                let step_api = match self
-                    .step_api
-                    .take()
-                    .filter(|step_api| step_api.run() == self.run)
-                {
-                    Some(step_api) => step_api,
-                    None => steps::step_api(self.globals, &self.run, &untold).await?,
-                };
-                let said = step_api.call(tool, input).await;
-                // After the machine's fault its judge server may be gone.
-                let is_sound = !said
-                    .as_ref()
-                    .is_err_and(|error| error.blame == hone_core::Blame::Machine);
-                self.step_api = (is_sound && tool != "finish").then_some(step_api);
-                said
-            }
         }
+    }
+
+    async fn start(&mut self, task: &str) -> Result<ToolReply, Halt> {
+        self.step_api = None;
+        let summary = run::start_by_hand(task, self.globals)
+            .await?
+            .into_result()?;
+        self.run.clone_from(&summary.record.run);
+        let text = match summary.record.stopped {
+            None | Some(Ending::Manual) => format!("Run {} has begun. Call `next`.", self.run),
+            Some(why) => format!("Run {} has stopped: {why}.", self.run),
+        };
+        let json = json!({
+            "run": self.run,
+            "repo": summary.repo,
+            "stopped": summary.record.stopped,
+            "headroom": summary.headroom,
+        });
+        let kind = ReplyKind::Data;
+        Ok(ToolReply { text, json, kind })
+    }
+
+    /// The library needs no run. But a run that waits for this client logs what is read, and then
+    /// this returns `None`, as it does for any other step.
+    async fn look_up_without_run(&self, run: &str, step: &Step) -> Result<Option<ToolReply>> {
+        let Step::Tool { request, .. } = step else {
+            return Ok(None);
+        };
+        let home = self.globals.home()?;
+        let is_logged = || {
+            let record = home.ledger(run).and_then(|ledger| ledger.record());
+            record.is_ok_and(|record| record.stopped == Some(Ending::Manual))
+        };
+        let library = || super::knowledge::library(self.globals);
+        Ok(match request {
+            ToolRequest::Search(query) if !is_logged() => Some(lookup::search(
+                &library()?,
+                query,
+                lookup::MAX_HITS,
+                &|_| true,
+            )?),
+            ToolRequest::ReadSource(query) if !is_logged() => Some(ToolReply::plain(
+                lookup::open(&library()?, query).await?.text,
+            )),
+            _ => None,
+        })
+    }
+
+    async fn step(&mut self, run: &str, step: Step) -> Result<ToolReply, Halt> {
+        let run = steps::started(self.globals, run).await?;
+        self.run = self.globals.home()?.ledger(&run)?.record()?.run;
+        let api = match self.step_api.take().filter(|api| api.run_id() == self.run) {
+            Some(api) => api,
+            // Standard output belongs to the protocol, so no progress is shown.
+            None => steps::step_api(self.globals, &self.run, |_| {}).await?,
+        };
+        let is_last = matches!(step, Step::Finish);
+        let reply = api.call(step).await;
+        // After the machine's fault, the judge server may be gone.
+        let is_broken = matches!(&reply, Err(Halt::Fault(error)) if error.blame == Blame::Machine);
+        if !is_last && !is_broken {
+            self.step_api = Some(api);
+        }
+        reply
+    }
+}
+
+fn latest_rows(name: &str, rows: &[impl Serialize]) -> ToolReply {
+    let json = json!({ name: rows[rows.len().saturating_sub(MAX_ROWS)..] });
+    ToolReply {
+        text: json.to_string(),
+        json,
+        kind: ReplyKind::Data,
     }
 }

@@ -39,8 +39,10 @@ pub enum Status {
     Miscalibrated,
     /// It has printed its result, and this is still to be said.
     Failed(hone_core::Error),
-    /// Its jobs wait for a bundle.
+    /// It has printed its result, and some of its jobs wait for a bundle.
     Waiting,
+    /// It has no result yet, since a job was deferred.
+    Deferred(hone_agent::Deferral),
     /// The user gave up waiting.
     Abandoned,
 }

@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use hone_agent::{Budget, Event, Settings, rehearsal};
+use hone_agent::{Budget, Event, Halt, Settings};
 use hone_core::{Result, Target, Task, stats};
 use hone_judge::job::Terms;
 use hone_ledger::Home;
@@ -36,14 +37,11 @@ struct Cost {
     mean_seconds: f64,
 }
 
-pub async fn execute(attempts: usize, workers: usize, globals: &Globals) -> Result<Status> {
+pub async fn execute(attempts: usize, workers: usize, globals: &Globals) -> Result<Status, Halt> {
     // In the home, so that it is that file system which is measured.
-    let (scratch, progress) = (
-        tempfile::Builder::new()
-            .prefix(".hone-bench")
-            .tempdir_in(globals.home()?.path())?,
-        Progress::new(),
-    );
+    let scratch = tempfile::Builder::new()
+        .prefix(".hone-bench")
+        .tempdir_in(globals.home()?.path())?;
     let (task, recording) = (
         hone_tasks::read::task("softmax", Some(Target::Cpu), false)?,
         scratch.path().join("recording"),
@@ -64,7 +62,6 @@ pub async fn execute(attempts: usize, workers: usize, globals: &Globals) -> Resu
         scratch.path(),
         stand_ins(1, Duration::ZERO),
         attempts,
-        &progress,
     )
     .await?;
     let marks = std::iter::successors(Some(1000), |mark| Some(mark * 10))
@@ -89,7 +86,6 @@ pub async fn execute(attempts: usize, workers: usize, globals: &Globals) -> Resu
         scratch.path(),
         stand_ins(workers, VERDICT),
         ATTEMPTS_EACH * workers,
-        &progress,
     )
     .await?;
     // Whole waves, from when every worker has been started until the rounds run out.
@@ -97,7 +93,6 @@ pub async fn execute(attempts: usize, workers: usize, globals: &Globals) -> Resu
     let attempts_per_second =
         (steady.len() - 1) as f64 / (steady[steady.len() - 1] - steady[0]).as_secs_f64();
     let share_of_linear = attempts_per_second * VERDICT.as_secs_f64() / workers as f64;
-    drop(progress);
     let report = Report {
         costs,
         workers,
@@ -115,8 +110,7 @@ async fn settled_at(
     home: &Path,
     stand_ins: StandIns,
     attempts: usize,
-    progress: &Progress,
-) -> Result<Vec<Instant>> {
+) -> Result<Vec<Instant>, Halt> {
     let settings = Settings {
         parallel: Some(stand_ins.count as u32),
         budget: Budget {
@@ -129,21 +123,23 @@ async fn settled_at(
         },
         ..Settings::default()
     };
-    let times = RefCell::new(Vec::new());
-    let tell = |event: Event| {
+    let times = Rc::new(RefCell::new(Vec::new()));
+    let recorded = Rc::clone(&times);
+    let progress = Progress::new();
+    let on_event = move |event: Event| {
         if let Event::Attempt(attempt) = event {
-            times.borrow_mut().push(Instant::now());
+            recorded.borrow_mut().push(Instant::now());
             progress.show(Event::Working(format!(
                 "attempt {} of {attempts}",
                 attempt.attempt
             )));
         }
     };
-    rehearsal::run(
+    hone_agent::run_with_stand_in(
         &Home::new(home)?,
         task.clone(),
         settings,
-        progress::watcher(&tell, None),
+        progress::watcher(on_event, None),
     )
     .await?;
     Ok(times.take())

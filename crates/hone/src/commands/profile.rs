@@ -1,9 +1,9 @@
 use std::path::{Path, PathBuf};
 
-use hone_agent::{Event, Examination};
+use hone_agent::{Event, Halt, ProfileReport, ToolRequest, VersionName, done_or_deferred};
 use hone_core::{Error, Result, Task};
 use hone_judge::job::{Audit, Job, ProfileRequest, Profiled, Terms, fresh_seed};
-use hone_remote::{Done, bundle};
+use hone_remote::{Completed, bundle};
 use serde_json::json;
 
 use super::{Status, steps};
@@ -60,31 +60,33 @@ impl Args {
     }
 }
 
-pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
+pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     let is_task = args.candidate.is_some()
         || Path::new(&args.subject).exists()
         || hone_tasks::read::built_in_names().contains(&args.subject);
     if is_task && args.attempt.is_none() && !args.edits {
         return of_task(args, globals).await;
     }
-    if let Some(examination) = kept(args, globals)? {
-        return output::result(globals, &examination, || examination.to_string())
-            .map(|()| Status::Done);
+    if let Some(profile_report) = kept(args, globals)? {
+        output::result(globals, &profile_report, || profile_report.to_string())?;
+        return Ok(Status::Done);
     }
-    let attempt = (!args.edits).then(|| {
-        args.attempt
-            .map_or("best".into(), |number| number.to_string())
-    });
-    let input =
-        json!({ "attempt": attempt, "counters": args.counters(), "workload": args.workload });
-    steps::print(
-        globals,
-        &steps::step(globals, &args.subject, "profile", &input).await?,
-    )
+    let version = match args.attempt {
+        _ if args.edits => VersionName::Draft,
+        Some(number) => VersionName::Attempt(number),
+        None => VersionName::Best,
+    };
+    let request = ToolRequest::Profile {
+        version,
+        counters: args.counters(),
+        workload: args.workload.clone(),
+    };
+    let reply = steps::step(globals, &args.subject, request.into()).await?;
+    Ok(steps::print(globals, &reply)?)
 }
 
 /// What the run has found already. It can be read while the run goes on, and with no GPU.
-fn kept(args: &Args, globals: &Globals) -> Result<Option<Examination>> {
+fn kept(args: &Args, globals: &Globals) -> Result<Option<ProfileReport>> {
     let home = globals.home()?;
     let ledger = home.ledger(&args.subject)?;
     let (task, attempt) = (
@@ -105,13 +107,13 @@ fn kept(args: &Args, globals: &Globals) -> Result<Option<Examination>> {
     let folder = home.repository(&ledger.record()?.run);
     Ok(kept
         .zip(ledger.environment::<Audit>()?)
-        .map(|(kept, (environment, audit))| Examination {
+        .map(|(kept, (environment, audit))| ProfileReport {
             report: kept.report.map(|report| folder.join(report)),
-            ..Examination::of(kept.profile, &task, &environment.device, audit.ceilings)
+            ..ProfileReport::of(kept.profile, &task, &environment.device, audit.ceilings)
         }))
 }
 
-async fn of_task(args: &Args, globals: &Globals) -> Result<Status> {
+async fn of_task(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     let (task, candidate, stack) =
         globals.task_and_candidate(&args.subject, args.candidate.as_deref())?;
     let (candidate, seed, progress) = (
@@ -136,12 +138,13 @@ async fn of_task(args: &Args, globals: &Globals) -> Result<Status> {
     let (judge, outbox) = globals
         .judge(task, terms, Some(Job::Profile(profile_request.clone())))
         .await?;
-    let Done {
+    let judge = done_or_deferred(judge)?;
+    let Completed {
         outcome: profiled,
         site,
         ..
-    } = judge.profile(profile_request).await?;
-    bundle::forget(&outbox);
+    } = done_or_deferred(judge.profile(profile_request).await?)?;
+    bundle::discard(&outbox);
     drop(progress);
     let Profiled { profile, report } = match profiled {
         Ok(profiled) => profiled,
@@ -155,7 +158,7 @@ async fn of_task(args: &Args, globals: &Globals) -> Result<Status> {
             return Ok(Status::Rejected);
         }
     };
-    let mut examination = Examination::of(
+    let mut profile_report = ProfileReport::of(
         profile,
         judge.task(),
         &site.environment.device,
@@ -167,8 +170,8 @@ async fn of_task(args: &Args, globals: &Globals) -> Result<Status> {
                 .at(path.display())
                 .hint("check `--report`")
         })?;
-        examination.report = Some(path.clone());
+        profile_report.report = Some(path.clone());
     }
-    output::result(globals, &examination, || examination.to_string())?;
+    output::result(globals, &profile_report, || profile_report.to_string())?;
     Ok(Status::Done)
 }

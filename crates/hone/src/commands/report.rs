@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use hone_agent::Summary;
-use hone_agent::run_context::{Archive, RunContext};
+use hone_agent::{AttemptReader, AttemptReport};
 use hone_core::comparison::WorkloadResult;
 use hone_core::verdict::Verdict;
 use hone_core::{Error, Result, text};
@@ -153,7 +153,7 @@ fn verdict_on_best(ledger: &Ledger, summary: &Summary) -> Result<Option<Verdict>
 }
 
 fn attempts_data(home: &Home, ledger: &Ledger) -> Result<Vec<Value>> {
-    let reader = Archive::open(home, ledger)?;
+    let reader = AttemptReader::open(home, ledger)?;
     let attempts = ledger.attempts()?;
     let first_detailed = attempts.len().saturating_sub(MAX_DETAILED);
     let share = DIFF_CHARACTERS / attempts.len().clamp(1, MAX_DETAILED);
@@ -167,14 +167,14 @@ fn attempts_data(home: &Home, ledger: &Ledger) -> Result<Vec<Value>> {
             } else {
                 share
             };
-            row["detail"] = detail(&reader.run_context(attempt)?, max_diff);
+            row["detail"] = detail(&reader.report(attempt)?, max_diff);
         }
         rows.push(row);
     }
     Ok(rows)
 }
 
-fn detail(report: &RunContext, max_diff_characters: usize) -> Value {
+fn detail(report: &AttemptReport, max_diff_characters: usize) -> Value {
     let verdict = report.judgement.as_ref();
     let race = verdict.and_then(Verdict::race);
     let workloads = race.iter().flat_map(|race| &race.workloads);

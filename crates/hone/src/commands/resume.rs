@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use hone_agent::{Budget, Prompts, Settings, WaitingStart, Wishes};
+use hone_agent::{Budget, Halt, Prompts, RunOptions, Settings, WaitingStart};
 use hone_core::Result;
 use hone_ledger::Ledger;
 use tokio::sync::watch;
@@ -41,50 +41,34 @@ pub async fn execute(
     args: &Args,
     globals: &Globals,
     interrupt: watch::Receiver<bool>,
-) -> Result<Status> {
+) -> Result<Status, Halt> {
     let home = globals.home()?;
-    let (run, first_wishes) = begun(globals, &args.run).await?;
+    let (run, first_options) = begun(globals, &args.run).await?;
     let ledger = home.ledger(&run)?;
-    let before = globals.settings_of(&ledger)?;
-    let (proposer, stored) = (before.agent.proposer(), args.agent.over(before)?);
-    let budget = budget(
-        &stored,
-        stored.agent.proposer() != proposer,
-        &args.caps,
-        &ledger,
-    )?;
-    let settings = Settings {
-        budget: args.caps.over(budget),
-        go_on: args.go_on || stored.go_on,
-        prompts: args
-            .prompts
-            .as_deref()
-            .map(Prompts::read)
-            .transpose()?
-            .unwrap_or(stored.prompts),
-        ..stored
-    };
+    let stored = globals.settings_of(&ledger)?;
+    let old_proposer = stored.agent.proposer();
+    let mut settings = args.agent.over(stored)?;
+    let is_taken_over = settings.agent.proposer() != old_proposer;
+    let budget = budget(&settings, is_taken_over, &args.caps, &ledger)?;
+    settings.budget = args.caps.over(budget);
+    settings.go_on |= args.go_on;
+    if let Some(folder) = &args.prompts {
+        settings.prompts = Prompts::read(folder)?;
+    }
     Stored::of(globals, &ledger)?.admit(&settings, globals)?;
-    let wishes = Wishes {
+    let options = RunOptions {
         guidance: args.guidance.clone(),
-        ..first_wishes.unwrap_or_default()
+        ..first_options.unwrap_or_default()
     };
     let progress = Progress::new();
-    let summary = hone_agent::resume(
-        &home,
-        ledger,
-        settings,
-        &wishes,
-        progress::watcher(&|event| progress.show(event), Some(interrupt)),
-    )
-    .await;
-    drop(progress);
-    summary::print(globals, summary?)
+    let watcher = progress::watcher(move |event| progress.show(event), Some(interrupt));
+    let ended = hone_agent::resume(&home, ledger, settings, &options, watcher).await?;
+    Ok(summary::print(globals, ended)?)
 }
 
-/// The run that `run` names. One that has waited for its first bundle is made now, and comes with
-/// what `hone run` was asked.
-pub async fn begun(globals: &Globals, run: &str) -> Result<(String, Option<Wishes>)> {
+/// The run that `run` names. One that has waited for its first bundle is created now, and comes
+/// with the options that `hone run` was given.
+pub async fn begun(globals: &Globals, run: &str) -> Result<(String, Option<RunOptions>), Halt> {
     let home = globals.home()?;
     let Some(mut start) = WaitingStart::find(&home, run)? else {
         return Ok((run.into(), None));
@@ -98,37 +82,36 @@ pub async fn begun(globals: &Globals, run: &str) -> Result<(String, Option<Wishe
         ..Settings::default()
     };
     stored.admit(&used, globals)?;
-    let run = start
-        .create_run(&home, progress::watcher(&|_| {}, None))
-        .await?;
+    let run = hone_agent::begin_waiting(&home, &start, progress::watcher(|_| {}, None)).await?;
     runs::remember(&home.ledger_file(&run), trust::approved(&stored.path));
     // The file is gone, so an approval that cannot be removed does no harm.
     let _ = trust::revoke(&stored.path);
-    Ok((run, Some(start.wishes)))
+    Ok((run, Some(start.options)))
 }
 
-/// The run's caps hold. A model whose price has become known gets the usual one in dollars; and a
-/// new proposer gets the usual rounds, if the run has none left or no cap on them.
+/// The run's caps hold. A model whose price has become known gets the default cap in dollars. A new
+/// proposer gets the default number of rounds, if the run has none left or no cap on them.
 fn budget(
     settings: &Settings,
     is_taken_over: bool,
     caps: &Caps,
     ledger: &Ledger,
 ) -> Result<Budget> {
-    let (before, closed) = (settings.budget, ledger.closed_rounds()?);
+    let before = settings.budget;
+    let closed = ledger.closed_rounds()?;
     let target = ledger.record()?.target;
-    let usual = settings.default_budget(target, caps.has_time() || before.time.is_some());
+    let default = settings.default_budget(target, caps.has_time() || before.time.is_some());
     let rounds = match is_taken_over {
         true => before
             .rounds
-            .filter(|most| *most > closed)
-            .or(usual.rounds.map(|more| closed + more)),
+            .filter(|max| *max > closed)
+            .or(default.rounds.map(|more| closed + more)),
         false => before.rounds,
     };
     let is_default_usd = before.is_default_usd || before.usd.is_none();
     Ok(Budget {
         rounds,
-        usd: before.usd.or(usual.usd),
+        usd: before.usd.or(default.usd),
         is_default_usd,
         ..before
     })

@@ -2,7 +2,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches};
-use hone_agent::{Ended, Event, Prompts, Settings, WaitingStart, Wishes};
+use hone_agent::{Ended, Event, Halt, Prompts, RunOptions, Settings, WaitingStart};
 use hone_core::plateau::Plateau;
 use hone_core::{Error, Result, Stack, Task};
 use tokio::sync::watch;
@@ -102,50 +102,35 @@ pub async fn execute(
     args: &Args,
     globals: &Globals,
     interrupt: watch::Receiver<bool>,
-) -> Result<Status> {
-    let (agents, placement) = (
-        args.agent.over(Settings::default())?,
-        globals.place.placement()?,
-    );
+) -> Result<Status, Halt> {
+    let agents = args.agent.over(Settings::default())?;
+    let placement = globals.place.placement()?;
     let run = async |task: &str, lane: &Lane| {
-        args.run(task, &agents, lane, globals, interrupt.clone())
-            .await
+        let interrupt = Some(interrupt.clone());
+        args.run(task, &agents, lane, globals, interrupt).await
     };
-    match hone_tasks::read::collection(&args.task) {
-        Some(tasks) => batch::run_all(&tasks, &placement, globals, &interrupt, run).await,
-        None => summary::print(globals, run(&args.task, &Lane::only(placement)).await?),
+    if let Some(tasks) = hone_tasks::read::collection(&args.task) {
+        return Ok(batch::run_all(&tasks, &placement, globals, &interrupt, run).await?);
     }
+    let ended = run(&args.task, &Lane::only(placement)).await?;
+    Ok(summary::print(globals, ended)?)
 }
 
-/// As `hone run TASK --agent manual` would, with `hone.toml`'s settings.
-pub async fn start_by_hand(task: &str, globals: &Globals) -> Result<Ended> {
+/// Does what `hone run TASK --agent manual` would, with `hone.toml`'s settings.
+pub async fn start_by_hand(task: &str, globals: &Globals) -> Result<Ended, Halt> {
     let mut line = Vec::from(["hone", "run", "--agent", "manual", "--home"].map(OsString::from));
     line.push(globals.home.clone().into());
-    line.extend(
-        globals
-            .config
-            .iter()
-            .flat_map(|file| ["--config".into(), file.into()]),
-    );
+    if let Some(file) = &globals.config {
+        line.extend(["--config".into(), file.into()]);
+    }
     line.extend(["--", task].map(OsString::from));
-    let matches = config::applied(crate::Cli::command(), &line)?
-        .command
-        .try_get_matches_from(line)
-        .map_err(Error::input)?;
-    let args = Args::from_arg_matches(matches.subcommand_matches("run").expect("it was asked for"));
-    let (lane, never) = (
-        Lane::only(globals.place.placement()?),
-        watch::channel(false),
-    );
-    let args = args.map_err(Error::input)?;
-    args.run(
-        task,
-        &args.agent.over(Settings::default())?,
-        &lane,
-        globals,
-        never.1,
-    )
-    .await
+    let command = config::applied(crate::Cli::command(), &line)?.command;
+    let matches = command.try_get_matches_from(line).map_err(Error::input)?;
+    let matches = matches.subcommand_matches("run").expect("it was asked for");
+    let args = Args::from_arg_matches(matches).map_err(Error::input)?;
+    let lane = Lane::only(globals.place.placement()?);
+    let agents = args.agent.over(Settings::default())?;
+    args.run(task, &agents, &lane, globals, None).await
 }
 
 impl Args {
@@ -155,31 +140,19 @@ impl Args {
         agents: &Settings,
         lane: &Lane,
         globals: &Globals,
-        interrupt: watch::Receiver<bool>,
-    ) -> Result<Ended> {
-        let mut task = globals.task(task)?;
-        let own = self
-            .start
-            .as_deref()
-            .map(|path| options::kernel_for(&task, path, self.from_scratch))
-            .transpose()?;
-        // The task's own may well be made from its baseline.
-        task.start = own.or(task.start.filter(|_| !self.from_scratch && !self.no_start));
-        task.description = self.describe.clone().unwrap_or(task.description);
-        let (mut settings, search) = (self.settings(&task, agents, globals)?, &self.search);
-        (settings.budget, settings.placement) =
-            (lane.take_share(settings.budget), lane.placement.clone());
-        settings.in_place = self
-            .in_place
-            .then(|| hone_export::in_place::checkout(&task, settings.language))
-            .transpose()?;
-        let (wishes, progress) = (
-            Wishes {
-                guidance: search.guidance.clone(),
-                plan_only: search.plan_only,
-            },
-            Progress::named(lane.label(&task)),
-        );
+        interrupt: Option<watch::Receiver<bool>>,
+    ) -> Result<Ended, Halt> {
+        let task = self.task(task, globals)?;
+        let mut settings = self.settings(&task, agents, globals)?;
+        settings.budget = lane.take_share(settings.budget);
+        settings.placement = lane.placement.clone();
+        if self.in_place {
+            settings.in_place = Some(hone_export::in_place::checkout(&task, settings.language)?);
+        }
+        let options = RunOptions {
+            guidance: self.search.guidance.clone(),
+            plan_only: self.search.plan_only,
+        };
         let home = globals.home()?;
         // The user has chosen these, and will not be asked about them on resuming.
         let chosen = runs::lines(&settings);
@@ -187,20 +160,31 @@ impl Args {
         if settings.placement.is_bundle() {
             runs::remember(&WaitingStart::file_for(&task, &home), chosen.clone());
         }
-        let tell = |event: Event| {
+        let progress = Progress::named(lane.label(&task));
+        let watched_home = home.clone();
+        let on_event = move |event: Event| {
             if let Event::Opened { run, .. } = &event {
-                runs::remember(&home.ledger_file(run), chosen.clone());
+                runs::remember(&watched_home.ledger_file(run), chosen.clone());
             }
             progress.show(event);
         };
-        hone_agent::start(
-            &home,
-            task,
-            settings,
-            &wishes,
-            progress::watcher(&tell, Some(interrupt)),
-        )
-        .await
+        let watcher = progress::watcher(on_event, interrupt);
+        hone_agent::start(&home, task, settings, &options, watcher).await
+    }
+
+    /// The named task, as the flags change it.
+    fn task(&self, name: &str, globals: &Globals) -> Result<Task> {
+        let mut task = globals.task(name)?;
+        if let Some(path) = &self.start {
+            task.start = Some(options::kernel_for(&task, path, self.from_scratch)?);
+        } else if self.no_start || self.from_scratch {
+            // The task's own start may well be made from its baseline, which from scratch is hidden.
+            task.start = None;
+        }
+        if let Some(description) = &self.describe {
+            task.description.clone_from(description);
+        }
+        Ok(task)
     }
 
     fn settings(&self, task: &Task, agents: &Settings, globals: &Globals) -> Result<Settings> {

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use hone_agent::tools::Said;
-use hone_agent::{Agent, Event, ROUND_VARIABLE, Settings, StepApi, Wishes};
+use hone_agent::{
+    Acceptance, Agent, Event, Halt, ROUND_VARIABLE, Settings, Step, StepApi, Submission, ToolReply,
+    ToolRequest, Via,
+};
 use hone_core::{Error, Result, text};
-use serde_json::{Value, json};
 
 use super::{Status, resume, summary};
 use crate::options::{self, Globals};
@@ -70,130 +71,128 @@ pub struct Finish {
     run: String,
 }
 
-pub async fn next(args: &Next, globals: &Globals) -> Result<Status> {
-    print(
-        globals,
-        &step(globals, &args.run, "next", &json!({ "from": args.from })).await?,
-    )
+pub async fn next(args: &Next, globals: &Globals) -> Result<Status, Halt> {
+    let next = Step::Next {
+        from: args.from,
+        via: Via::Shell,
+    };
+    Ok(print(globals, &step(globals, &args.run, next).await?)?)
 }
 
-pub async fn submit(args: &Submit, globals: &Globals) -> Result<Status> {
-    // A file may have a run's name, and within a round no run need be named.
-    if args.file.is_none()
-        && Path::new(&args.run).is_file()
-        && round().is_none()
-        && globals.home()?.ledger(&args.run).is_err()
-    {
-        return Err(
-            Error::input(format!("`{}` is a file, not a run", args.run)).hint(format!(
-                "the run comes first: `hone submit last {}`",
-                text::quoted(&args.run)
-            )),
-        );
+pub async fn submit(args: &Submit, globals: &Globals) -> Result<Status, Halt> {
+    let mut run = args.run.clone();
+    // Within a round, no run need be named.
+    if round().is_none() {
+        args.check_run_is_no_file(globals)?;
+        run = started(globals, &run).await?;
     }
-    let run = if round().is_none() {
-        started(globals, &args.run).await?
-    } else {
-        args.run.clone()
-    };
-    let read = |path| {
+    let mut kernel = None;
+    if let Some(path) = &args.file {
         let ledger = globals.home()?.ledger(&run)?;
-        options::kernel_for(&ledger.task()?, path, ledger.record()?.from_scratch)
-    };
-    let kernel = args.file.as_deref().map(read).transpose()?;
-    let input = json!({ "hypothesis": args.message, "kernel": kernel, "sources": args.source, "copied": args.copied });
-    let tool = if args.check {
-        "check"
-    } else if args.probe {
-        "probe"
-    } else {
-        "submit"
-    };
-    print(globals, &step(globals, &run, tool, &input).await?)
+        let from_scratch = ledger.record()?.from_scratch;
+        kernel = Some(options::kernel_for(&ledger.task()?, path, from_scratch)?);
+    }
+    let request = args.request();
+    let reply = step(globals, &run, Step::Tool { request, kernel }).await?;
+    Ok(print(globals, &reply)?)
 }
 
-pub async fn finish(args: &Finish, globals: &Globals) -> Result<Status> {
+impl Submit {
+    /// Catches `hone submit FILE`. A file may also have the name of a real run.
+    fn check_run_is_no_file(&self, globals: &Globals) -> Result<()> {
+        let run = &self.run;
+        if self.file.is_none() && Path::new(run).is_file() && globals.home()?.ledger(run).is_err() {
+            let hint = format!(
+                "the run comes first: `hone submit last {}`",
+                text::quoted(run)
+            );
+            return Err(Error::input(format!("`{run}` is a file, not a run")).hint(hint));
+        }
+        Ok(())
+    }
+
+    fn request(&self) -> ToolRequest {
+        if self.check {
+            return ToolRequest::Check;
+        }
+        ToolRequest::Submit(Submission {
+            hypothesis: self.message.clone().unwrap_or_default(),
+            is_probe: self.probe,
+            sources: self.source.join(","),
+            copied: self.copied.join(","),
+        })
+    }
+}
+
+pub async fn finish(args: &Finish, globals: &Globals) -> Result<Status, Halt> {
     let progress = Progress::new();
-    let ended = step_api(globals, &args.run, &|event| progress.show(event))
-        .await?
-        .finish()
-        .await;
-    drop(progress);
-    summary::print_after("finish", globals, ended?)
+    let api = step_api(globals, &args.run, move |event| progress.show(event)).await?;
+    let ended = api.finish().await?;
+    // This clears the status line too.
+    drop(api);
+    Ok(summary::print_after("finish", globals, ended)?)
 }
 
-pub async fn step_api<'a>(
+pub async fn step_api(
     globals: &Globals,
     run: &str,
-    tell: &'a dyn Fn(Event),
-) -> Result<StepApi<'a>> {
+    on_event: impl Fn(Event) + 'static,
+) -> Result<StepApi, Halt> {
     let home = globals.home()?;
     let ledger = home.ledger(&started(globals, run).await?)?;
     let settings = globals.settings_of(&ledger)?;
-    // The caller proposes, so the run's own agent is not started.
-    Stored::of(globals, &ledger)?.admit(
-        &Settings {
-            agent: Agent::Manual,
-            ..settings.clone()
-        },
-        globals,
-    )?;
-    StepApi::open(&home, ledger, settings, progress::watcher(tell, None)).await
+    // The caller proposes, so the run's own agent is not started, and needs no approval.
+    let used = Settings {
+        agent: Agent::Manual,
+        ..settings.clone()
+    };
+    Stored::of(globals, &ledger)?.admit(&used, globals)?;
+    StepApi::open(&home, ledger, settings, progress::watcher(on_event, None)).await
 }
 
 /// The run that `run` names. One that has waited for its first bundle is taken as far as its plan.
-pub async fn started(globals: &Globals, run: &str) -> Result<String> {
-    let (run, Some(wishes)) = resume::begun(globals, run).await? else {
+pub async fn started(globals: &Globals, run: &str) -> Result<String, Halt> {
+    let (run, Some(mut options)) = resume::begun(globals, run).await? else {
         return Ok(run.into());
     };
     let home = globals.home()?;
     let ledger = home.ledger(&run)?;
     let settings = globals.settings_of(&ledger)?;
     Stored::of(globals, &ledger)?.admit(&settings, globals)?;
-    let wishes = Wishes {
-        plan_only: !matches!(settings.agent, Agent::Manual),
-        ..wishes
-    };
+    options.plan_only = !matches!(settings.agent, Agent::Manual);
     let progress = Progress::new();
-    let tell = |event: Event| progress.show(event);
-    hone_agent::resume(
-        &home,
-        ledger,
-        settings,
-        &wishes,
-        progress::watcher(&tell, None),
-    )
-    .await?
-    .into_result()?;
+    let watcher = progress::watcher(move |event| progress.show(event), None);
+    let ended = hone_agent::resume(&home, ledger, settings, &options, watcher).await?;
+    ended.into_result()?;
     Ok(run)
 }
 
-/// The socket of the round that has started whoever calls us, if one has.
+/// The socket of the round whose agent is running this command, if there is one.
 pub fn round() -> Option<PathBuf> {
     std::env::var_os(ROUND_VARIABLE)
         .filter(|socket| !socket.is_empty())
         .map(PathBuf::from)
 }
 
-pub async fn step(globals: &Globals, run: &str, tool: &str, input: &Value) -> Result<Said> {
+pub async fn step(globals: &Globals, run: &str, step: Step) -> Result<ToolReply, Halt> {
     if let Some(socket) = round() {
-        return hone_agent::ask_round(&socket, tool, input).await;
+        return Ok(hone_agent::ask_round(&socket, &step).await?);
     }
     let progress = Progress::new();
-    // The answer says the rest.
-    let tell = |event: Event| {
+    // The reply says the rest.
+    let on_event = move |event: Event| {
         if matches!(event, Event::Working(_) | Event::Note(_)) {
             progress.show(event);
         }
     };
-    step_api(globals, run, &tell).await?.call(tool, input).await
+    step_api(globals, run, on_event).await?.call(step).await
 }
 
-pub fn print(globals: &Globals, said: &Said) -> Result<Status> {
-    output::result(globals, &said.json, || said.text.clone())?;
-    Ok(match said.json["verdict"].as_str() {
-        None | Some("correct" | "probe") => Status::Done,
-        Some("undecidable") => Status::Undecidable,
-        Some(_) => Status::Rejected,
+pub fn print(globals: &Globals, reply: &ToolReply) -> Result<Status> {
+    output::result(globals, &reply.json, || reply.text.clone())?;
+    Ok(match reply.acceptance() {
+        None | Some(Acceptance::Accepted) => Status::Done,
+        Some(Acceptance::Undecidable) => Status::Undecidable,
+        Some(Acceptance::Rejected) => Status::Rejected,
     })
 }

@@ -1,7 +1,8 @@
 //! The table with which a run ends.
 
-use hone_agent::{Ended, Ending, Rung, Summary};
+use hone_agent::{Ended, KernelResult, Summary};
 use hone_core::{Result, text};
+use hone_ledger::Ending;
 use serde_json::json;
 
 use super::Status;
@@ -14,38 +15,29 @@ pub fn print(globals: &Globals, ended: Ended) -> Result<Status> {
 }
 
 /// `command` is the one that goes on, if the run waits for a bundle.
-pub fn print_after(
-    command: &str,
-    globals: &Globals,
-    Ended { summary, fault }: Ended,
-) -> Result<Status> {
+pub fn print_after(command: &str, globals: &Globals, ended: Ended) -> Result<Status> {
+    let Ended {
+        summary,
+        late_verdicts,
+        fault,
+    } = ended;
     let mut document = json!(summary);
-    document["verdicts"] = summary
-        .verdicts
-        .iter()
-        .map(|verdict| verdict.json.clone())
-        .collect();
+    document["verdicts"] = late_verdicts.iter().map(|late| late.json.clone()).collect();
     if let Some(fault) = fault.as_ref().map(output::without_secrets) {
-        (document["error"], document["hint"]) = (json!(fault.message), json!(fault.hint));
+        document["error"] = json!(fault.message);
+        document["hint"] = json!(fault.hint);
     }
     output::result(globals, &document, || {
-        let verdicts = String::from_iter(
-            summary
-                .verdicts
-                .iter()
-                .map(|verdict| format!("\n{}\n", verdict.text)),
-        );
-        verdicts + &described(&summary, command)
+        let verdicts = late_verdicts
+            .iter()
+            .map(|late| format!("\n{}\n", late.text));
+        String::from_iter(verdicts) + &described(&summary, command)
     })?;
-    let is_waiting = summary.record.stopped == Some(Ending::Waiting);
-    Ok(fault.map_or(
-        if is_waiting {
-            Status::Waiting
-        } else {
-            Status::Done
-        },
-        Status::Failed,
-    ))
+    Ok(match fault {
+        Some(fault) => Status::Failed(fault),
+        None if summary.record.stopped == Some(Ending::Waiting) => Status::Waiting,
+        None => Status::Done,
+    })
 }
 
 pub fn for_people(summary: &Summary) -> String {
@@ -53,16 +45,16 @@ pub fn for_people(summary: &Summary) -> String {
 }
 
 fn described(summary: &Summary, command: &str) -> String {
-    let row = |name: &str, rung: &Rung| {
+    let row = |name: &str, kernel: &KernelResult| {
         let (time, gain) = (
-            rung.seconds.map(text::duration),
-            rung.over_baseline.map(|ratio| ratio.to_string()),
+            kernel.seconds.map(text::duration),
+            kernel.over_baseline.map(|ratio| ratio.to_string()),
         );
         [
             name.to_owned(),
             time.unwrap_or_default(),
             gain.unwrap_or_default(),
-            format!("{:.8}", rung.commit),
+            format!("{:.8}", kernel.commit),
         ]
     };
     let (start, best) = (summary.start.as_ref(), summary.best.as_ref());
@@ -84,7 +76,7 @@ fn described(summary: &Summary, command: &str) -> String {
     ];
     let rows = rungs
         .into_iter()
-        .filter_map(|(name, rung)| Some(row(name, rung?)));
+        .filter_map(|(name, kernel)| Some(row(name, kernel?)));
     let table = output::table(&["", "time", "speed-up (99.9% interval)", "commit"], rows);
 
     let record = &summary.record;

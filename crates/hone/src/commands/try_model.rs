@@ -27,7 +27,7 @@ pub async fn execute(agent: &AgentArgs, globals: &Globals) -> Result<Status> {
         let Some(mut model) = model else { continue };
         // In a run, the others are offered no tools.
         model.tools &= role == "proposer";
-        let outcome = hone_agent::try_model(&model)
+        let outcome = hone_llm::try_model(&model)
             .await
             .map_err(|error| output::without_secrets(&error));
         tried.push((role, model, outcome));

@@ -2,7 +2,8 @@
 
 use std::path::{Component, Path};
 
-use hone_agent::{Price, Settings};
+use hone_agent::Settings;
+use hone_llm::Price;
 
 use super::file::{File, Setting};
 use super::layers;

@@ -5,9 +5,10 @@
 
 use std::path::{Path, PathBuf};
 
-use hone_agent::{Agent, ModelSettings, Price, Program, Settings};
+use hone_agent::{Agent, Program, Settings};
 use hone_core::{Error, Result, secrets};
 use hone_ledger::Ledger;
+use hone_llm::{ModelSettings, Price};
 use hone_remote::Place;
 use serde_json::json;
 
@@ -202,7 +203,7 @@ fn of_model(prefix: &str, model: &ModelSettings) -> Vec<Line> {
             .iter()
             .map(|name| line("key-variable", name)),
     );
-    if model.base_url != model.api.hosted_base_url() {
+    if model.base_url != model.api.vendor().base_url {
         lines.push(line("base-url", &model.base_url));
     }
     // A price that is too low would lift the cap.

@@ -3,7 +3,7 @@
 mod check;
 mod sync;
 
-use hone_agent::research::lookup;
+use hone_agent::{SearchQuery, SourcePart, SourceQuery, ToolRequest, lookup};
 use hone_core::{Error, Result, Stack};
 use hone_knowledge::{Facet, Filter, Library, Subject};
 use serde_json::json;
@@ -113,40 +113,37 @@ pub fn library(globals: &Globals) -> Result<Library> {
 }
 
 async fn search(args: &Search, globals: &Globals) -> Result<Status> {
-    let Search {
-        query,
-        limit,
-        topic,
-        repository,
-        architecture,
-        dtype,
-        kind,
-    } = args;
-    let input = json!({
-        "query": query.join(" "),
-        "limit": limit,
-        "topic": topic.join(","),
-        "repository": repository.join(","),
-        "architecture": architecture.join(","),
-        "dtype": dtype.join(","),
-        "kind": kind.join(","),
-    });
-    // Within a round, what is looked up goes through the run, which logs it.
-    let said = match steps::round() {
-        Some(socket) => hone_agent::ask_round(&socket, "search", &input).await?,
-        None => lookup::search(&library(globals)?, &input, usize::MAX, &|_| true)?,
+    let query = SearchQuery {
+        words: args.query.join(" "),
+        limit: Some(args.limit),
+        topics: args.topic.clone(),
+        repositories: args.repository.clone(),
+        architectures: args.architecture.clone(),
+        dtypes: args.dtype.clone(),
+        kinds: args.kind.clone(),
     };
-    output::result(globals, &said.json["hits"], || said.text.clone())?;
+    // Within a round, what is looked up goes through the run, which logs it.
+    let reply = match steps::round() {
+        Some(socket) => hone_agent::ask_round(&socket, &ToolRequest::Search(query).into()).await?,
+        None => lookup::search(&library(globals)?, &query, usize::MAX, &|_| true)?,
+    };
+    output::result(globals, &reply.json["hits"], || reply.text.clone())?;
     Ok(Status::Done)
 }
 
 async fn show(Show { key, diff }: &Show, globals: &Globals) -> Result<Status> {
     if let Some(socket) = steps::round() {
-        let input = json!({ "key": key, "part": if *diff { "code" } else { "notes" } });
-        return steps::print(
-            globals,
-            &hone_agent::ask_round(&socket, "read_source", &input).await?,
-        );
+        let request = ToolRequest::ReadSource(SourceQuery {
+            key: key.clone(),
+            part: Some(if *diff {
+                SourcePart::Code
+            } else {
+                SourcePart::Notes
+            }),
+            from: 0,
+        });
+        let reply = hone_agent::ask_round(&socket, &request.into()).await?;
+        return steps::print(globals, &reply);
     }
     let library = library(globals)?;
     let (is_listed, entry) = (library.find(key)?.is_some(), library.get(key)?);

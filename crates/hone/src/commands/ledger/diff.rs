@@ -1,6 +1,6 @@
 //! `hone ledger diff`.
 
-use hone_agent::run_context::Archive;
+use hone_agent::AttemptReader;
 use hone_core::{Files, Result};
 use hone_judge::job::Audit;
 use hone_ledger::Home;
@@ -31,7 +31,7 @@ pub struct Args {
 pub fn execute(args: &Args, globals: &Globals, home: &Home) -> Result<()> {
     let ledger = args.run.ledger(home)?;
     let task = ledger.task()?;
-    let reader = Archive::open(home, &ledger)?;
+    let reader = AttemptReader::open(home, &ledger)?;
     let to = match args.attempt {
         Some(number) => number,
         None => ledger

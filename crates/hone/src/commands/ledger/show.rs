@@ -1,7 +1,7 @@
 //! `hone ledger show`.
 
 use hone_agent::Summary;
-use hone_agent::run_context::{Archive, RunContext};
+use hone_agent::{AttemptReader, AttemptReport};
 use hone_core::comparison::WorkloadResult;
 use hone_core::{Result, text};
 use hone_ledger::Home;
@@ -25,12 +25,12 @@ pub fn execute(args: &Args, globals: &Globals, home: &Home) -> Result<()> {
         let summary = Summary::of(home, &ledger)?;
         return output::result(globals, &summary, || summary::for_people(&summary));
     };
-    let reader = Archive::open(home, &ledger)?;
-    let report = reader.run_context(find_attempt(&ledger, number)?)?;
+    let reader = AttemptReader::open(home, &ledger)?;
+    let report = reader.report(find_attempt(&ledger, number)?)?;
     output::result(globals, &report, || for_people(&report))
 }
 
-fn for_people(report: &RunContext) -> String {
+fn for_people(report: &AttemptReport) -> String {
     let attempt = &report.attempt;
     let parent = match report.parent {
         0 => "the baseline".into(),

@@ -1,0 +1,78 @@
+//! The jobs that the loop is about to ask for. Each trip of a bundle costs the user time, so these
+//! are sent before they are needed.
+
+use hone_core::{Candidate, Task};
+use hone_judge::job::{Evaluation, Job, ProfileRequest};
+use hone_ledger::Purpose;
+use hone_remote::Prefetch;
+
+use super::request::evaluation_for;
+use crate::settings::{Agent, Settings};
+
+/// What a run asks for before its first round: the rivals, the task's `start` and a profile.
+pub fn at_opening(task: &Task, settings: &Settings, seed: u64) -> Vec<Prefetch> {
+    let mut prefetches = Vec::new();
+    if !settings.placement.is_bundle() {
+        return prefetches;
+    }
+    let against_baseline = |purpose, kernel| evaluation_for(purpose, kernel, &task.baseline, seed);
+    if settings.rivals {
+        for rival in &task.rivals {
+            let race = Job::Judge(against_baseline(Purpose::Rival, &rival.kernel));
+            prefetches.push(labelled("rival", &rival.kernel, vec![race]));
+        }
+    }
+    if let Some(start) = settings.start_of(task) {
+        let verdict = against_baseline(Purpose::Verdict, start);
+        let promotion = against_baseline(Purpose::Promotion, start);
+        let jobs = jobs_of_a_win(verdict, promotion, task, settings);
+        prefetches.push(for_attempt(start, jobs));
+    }
+    if let Some(profile) = profile_for_brief(&task.baseline, settings, seed) {
+        prefetches.push(labelled("profile", &task.baseline, vec![profile]));
+    }
+    prefetches
+}
+
+pub fn for_attempt(kernel: &Candidate, jobs: Vec<Job>) -> Prefetch {
+    labelled("attempt", kernel, jobs)
+}
+
+/// A kernel's two verdicts, its profile for the next brief, and its final race.
+pub fn jobs_of_a_win(
+    verdict: Evaluation,
+    promotion: Evaluation,
+    task: &Task,
+    settings: &Settings,
+) -> Vec<Job> {
+    let profile = profile_for_brief(&verdict.candidate, settings, verdict.seed);
+    let final_race = evaluation_for(
+        Purpose::Final,
+        &verdict.candidate,
+        &task.baseline,
+        verdict.seed,
+    );
+    let mut jobs = vec![Job::Judge(verdict), Job::Judge(promotion)];
+    jobs.extend(profile);
+    jobs.push(Job::Judge(final_race));
+    jobs
+}
+
+fn labelled(kind: &str, kernel: &Candidate, jobs: Vec<Job>) -> Prefetch {
+    let label = format!("{kind}-{}", kernel.digest());
+    Prefetch { label, jobs }
+}
+
+/// The tuner reads no brief, and so needs none.
+fn profile_for_brief(kernel: &Candidate, settings: &Settings, seed: u64) -> Option<Job> {
+    if matches!(settings.agent, Agent::Tuner) {
+        return None;
+    }
+    Some(Job::Profile(ProfileRequest {
+        candidate: kernel.clone(),
+        seed,
+        counters: settings.counters,
+        workload: None,
+        pins: None,
+    }))
+}

@@ -1,0 +1,113 @@
+//! Racing a kernel directly against the baseline and each rival, outside any run.
+
+use hone_core::comparison::{Ratio, WorkloadResult};
+use hone_core::verdict::{Depth, Verdict};
+use hone_core::{Candidate, Result, text};
+use hone_judge::job::{Evaluation, Timing};
+use hone_remote::{Completed, Judge};
+use serde::Serialize;
+
+use crate::event::Event;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct RivalComparison {
+    /// Empty if the kernel was rejected.
+    pub workloads: Vec<Matchup>,
+    pub rejection: Option<String>,
+    /// The rivals that could not race, and why.
+    pub out: Vec<String>,
+}
+
+/// The race on one workload against the opponent that did best there. Times are seconds a call.
+#[derive(Clone, Debug, Serialize)]
+pub struct Matchup {
+    pub name: String,
+    pub seconds: f64,
+    pub rival: String,
+    pub rival_seconds: f64,
+    #[serde(flatten)]
+    pub ratio: Ratio,
+    /// The roofline: the longest of the call's memory traffic, its arithmetic and a launch.
+    pub floor: Option<f64>,
+}
+
+impl RivalComparison {
+    /// `pins` are the configurations that `triton.autotune` chose for `kernel`.
+    pub async fn measure(
+        judge: &Judge,
+        kernel: &Candidate,
+        pins: Option<serde_json::Value>,
+        seed: u64,
+        on_event: impl Fn(Event),
+    ) -> Result<Self> {
+        let task = judge.task();
+        let mut opponents = vec![("baseline", &task.baseline, Depth::Verdict)];
+        for rival in &task.rivals {
+            opponents.push((&rival.name, &rival.kernel, Depth::Rival));
+        }
+        let mut comparison = Self::default();
+        for (name, opponent, depth) in opponents {
+            if depth == Depth::Rival {
+                on_event(Event::Working(format!("{}: checking {name}", task.name)));
+                let check = Evaluation {
+                    succeeds: true,
+                    ..Evaluation::new(opponent, &task.baseline, depth, seed, Timing::Never)
+                };
+                if let Some(why) = why_rejected(&judge.judge(check).await?.outcome) {
+                    comparison.out.push(format!("{name} is out ({why})"));
+                    continue;
+                }
+            }
+            on_event(Event::Working(format!("{}: racing {name}", task.name)));
+            let race = Evaluation {
+                pins: Vec::from_iter(pins.clone().map(|pins| (kernel.digest(), pins))),
+                ..Evaluation::new(kernel, opponent, depth, seed, Timing::Always)
+            };
+            let done = judge.judge(race).await?;
+            comparison.rejection = why_rejected(&done.outcome);
+            if comparison.rejection.is_some() {
+                comparison.workloads.clear();
+                break;
+            }
+            comparison.keep_closest(name, &done, judge);
+        }
+        Ok(comparison)
+    }
+
+    /// Keeps, for each workload, the race in which the kernel did worst.
+    fn keep_closest(&mut self, rival: &str, done: &Completed<Verdict>, judge: &Judge) {
+        let Some(races) = done.outcome.comparison() else {
+            return;
+        };
+        let ceilings = done.site.audit.ceilings;
+        let workloads = races.workloads.iter().zip(&judge.task().workloads);
+        for (index, (race, workload)) in workloads.enumerate() {
+            let floor = ceilings.and_then(|ceilings| ceilings.floor(workload));
+            let matchup = Matchup::of(rival, race, floor);
+            match self.workloads.get_mut(index) {
+                None => self.workloads.push(matchup),
+                Some(kept) if matchup.ratio.speedup < kept.ratio.speedup => *kept = matchup,
+                Some(_) => {}
+            }
+        }
+    }
+}
+
+impl Matchup {
+    fn of(rival: &str, race: &WorkloadResult, floor: Option<f64>) -> Self {
+        Self {
+            name: race.race.name.clone(),
+            seconds: race.candidate_seconds,
+            rival: rival.into(),
+            rival_seconds: race.best_seconds,
+            ratio: race.ratio,
+            floor,
+        }
+    }
+}
+
+fn why_rejected(verdict: &Verdict) -> Option<String> {
+    verdict.rejection()?;
+    let reason = verdict.reason();
+    Some(format!("{}: {}", verdict.word(), text::first_line(&reason)))
+}

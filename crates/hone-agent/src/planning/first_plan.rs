@@ -1,0 +1,123 @@
+//! The directions that a plan begins with, from the profile and the headroom.
+
+use hone_core::{Candidate, DeviceFacts, Task};
+
+use super::plan::{Direction, FROM_A_RIVAL, FROM_THE_PROFILE};
+use crate::report::headroom::Headroom;
+use crate::report::profile::ProfileReport;
+
+/// What PDL (programmatic dependent launch) saved a call on an H100.
+const PDL_SAVING_SECONDS: f64 = 0.7e-6;
+/// A kernel that has one of these uses PDL already.
+const PDL_WAITS: [&str; 3] = ["wait_for_previous", "gdc_wait", "griddepcontrol"];
+
+/// `profile` is that of `kernel`, the best so far.
+pub fn first_directions(
+    task: &Task,
+    device: &DeviceFacts,
+    kernel: &Candidate,
+    profile: Option<&ProfileReport>,
+    headroom: &Headroom,
+) -> Vec<Direction> {
+    let weights = Vec::from_iter(task.workloads.iter().map(|workload| workload.weight));
+    let mut directions = Vec::new();
+    let mut seconds = headroom.weighted_total(&weights, |_| None);
+    if let Some(report) = profile {
+        let diagnosis = &report.diagnosis;
+        for suspect in std::iter::once(&diagnosis.first).chain(&diagnosis.others) {
+            let why = format!("{FROM_THE_PROFILE} {}.", suspect.evidence);
+            directions.push(Direction::new(&suspect.next_edit, suspect.gain, &why));
+        }
+        let times = report.profile.seconds.iter().zip(&weights);
+        seconds = times.map(|(time, weight)| time * weight).sum();
+    }
+    directions.extend(match_the_rival(seconds, headroom, &weights));
+    directions.push(rewrite(seconds, headroom, &weights));
+    let knobs = "Make its tile sizes and unrolling knobs, for the tuner to sweep";
+    directions.push(Direction::new(knobs, 1.05, ""));
+    directions.extend(pdl(device, kernel, headroom, &weights));
+    directions
+}
+
+/// `seconds` is the weighted total of the kernel's times.
+fn match_the_rival(seconds: f64, headroom: &Headroom, weights: &[f64]) -> Option<Direction> {
+    let mut workloads = headroom.workloads.iter();
+    let rival = workloads.find_map(|workload| workload.best_rival.as_ref())?;
+    let rival_seconds = headroom.weighted_total(weights, |workload| {
+        Some(workload.best_rival.as_ref()?.seconds)
+    });
+    let gain = seconds / rival_seconds;
+    let title = format!("Fuse and tile it at least as well as {} does", rival.name);
+    (gain > 1.05).then(|| Direction::new(&title, gain, FROM_A_RIVAL))
+}
+
+fn rewrite(seconds: f64, headroom: &Headroom, weights: &[f64]) -> Direction {
+    let mut workloads = headroom.workloads.iter();
+    let max_gain = if workloads.all(|workload| workload.floor.is_some()) {
+        seconds / headroom.weighted_total(weights, |workload| workload.floor)
+    } else {
+        1.0
+    };
+    let why = if max_gain > 1.0 {
+        format!("This device's ceilings allow {max_gain:.1}x.")
+    } else {
+        "No ceiling is known here.".into()
+    };
+    let title = "Rewrite it around the least data movement and arithmetic that the task needs";
+    Direction::new(title, max_gain.sqrt().max(1.1), &why)
+}
+
+/// PDL is worth a round where calls are short. The profile may not show that, since it covers one
+/// workload.
+fn pdl(
+    device: &DeviceFacts,
+    kernel: &Candidate,
+    headroom: &Headroom,
+    weights: &[f64],
+) -> Option<Direction> {
+    let uses_pdl = |source: &String| PDL_WAITS.iter().any(|wait| source.contains(wait));
+    if !device.has_pdl() || kernel.files.values().any(uses_pdl) {
+        return None;
+    }
+    let saving = PDL_SAVING_SECONDS * weights.iter().sum::<f64>();
+    let gain = 1.0 + saving / headroom.weighted_total(weights, |workload| workload.floor);
+    let title = "Use PDL (programmatic dependent launch), and prefetch the first inputs into L2 \
+                 before waiting";
+    let why =
+        "The kernel then starts while the previous one ends, which saves about 0.7 µs a call.";
+    (gain > 1.01).then(|| Direction::new(title, gain, why))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::headroom::WorkloadHeadroom;
+
+    #[test]
+    fn pdl_is_suggested_for_short_calls_on_hopper_and_later() {
+        let is_suggested = |architecture: &str, source: &str, seconds: f64| {
+            let device = serde_json::json!({
+                "target": "cuda", "name": "", "id": "", "architecture": architecture,
+                "processors": 1, "memory_bytes": 0, "cache_bytes": 0, "shared_bytes": 0,
+            });
+            let workload = WorkloadHeadroom {
+                name: String::new(),
+                baseline: 1.0,
+                best_rival: None,
+                floor: Some(seconds),
+                headroom: None,
+            };
+            let headroom = Headroom {
+                workloads: vec![workload],
+                out: Vec::new(),
+            };
+            let device = serde_json::from_value(device).unwrap();
+            let kernel = Candidate::single("k.cu", source);
+            pdl(&device, &kernel, &headroom, &[3.0]).is_some()
+        };
+        assert!(is_suggested("sm_90a", "", 5e-6) && is_suggested("sm_100a", "", 5e-6));
+        assert!(!is_suggested("sm_89", "", 5e-6) && !is_suggested("x86_64", "", 5e-6));
+        assert!(!is_suggested("sm_90a", "", 5e-4));
+        assert!(!is_suggested("sm_90a", "hone::wait_for_previous();", 5e-6));
+    }
+}

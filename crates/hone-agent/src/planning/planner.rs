@@ -1,0 +1,117 @@
+//! A run's plan as the loop uses it: each round's direction, and the kernel that it begins from.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use hone_core::{Candidate, Result};
+use hone_ledger::PLAN;
+
+use super::lineage::Lineages;
+use super::plan::Plan;
+use crate::active_run::ActiveRun;
+
+/// A lineage gives up its own kernel if that is this many times slower than the leader.
+const MAX_SLOWDOWN: f64 = 2.0;
+/// A kernel that shares more of its lines than this with the leader is only an edit, which is
+/// better made again on the leader.
+const MAX_SHARED_LINES: f64 = 0.7;
+
+pub struct Planner {
+    run: Rc<ActiveRun>,
+    /// The lineages up to the first round that is still open. They are kept so that a round's cost
+    /// does not grow with the run.
+    closed_lineages: RefCell<Lineages>,
+}
+
+impl Planner {
+    pub fn new(run: Rc<ActiveRun>) -> Self {
+        let closed_lineages = RefCell::new(Lineages::new(run.settings.tries));
+        Self {
+            run,
+            closed_lineages,
+        }
+    }
+
+    /// Reads the plan's file, which the user may have edited since the last call.
+    pub fn plan(&self) -> Result<Plan> {
+        let store = &self.run.store;
+        let Some(text) = store.plan()? else {
+            return Ok(Plan::default());
+        };
+        Plan::read(&text).map_err(|error| error.at(store.folder().join(PLAN).display()))
+    }
+
+    /// Edits the plan, and commits it with `message` if it has changed.
+    pub fn revise<T>(&self, message: &str, edit: impl FnOnce(&mut Plan) -> T) -> Result<T> {
+        let before = self.plan()?;
+        let mut plan = before.clone();
+        let result = edit(&mut plan);
+        if plan != before {
+            self.run.store.set_plan(&plan.checked_text()?, message)?;
+        }
+        Ok(result)
+    }
+
+    pub fn add_guidance(&self, guidance: &[String]) -> Result<()> {
+        self.revise("Add the user's guidance", |plan| {
+            plan.add_guidance(guidance)
+        })
+    }
+
+    pub fn lineages(&self) -> Result<Lineages> {
+        let mut cached = self.closed_lineages.borrow_mut();
+        let rounds = self.run.ledger().rounds(cached.counted_through)?;
+        let closed = rounds.iter().take_while(|round| round.is_closed).count();
+        cached.count(&rounds[..closed]);
+        let mut all = cached.clone();
+        all.count(&rounds[closed..]);
+        Ok(all)
+    }
+
+    /// The title of the next round's direction. There is none for the first round, or when no
+    /// direction is alive and free: such a round adds to the plan first.
+    pub fn next_direction(&self) -> Result<Option<String>> {
+        let plan = self.plan()?;
+        let lineages = self.lineages()?;
+        if lineages.counted_through == 0 {
+            return Ok(None);
+        }
+        let next = lineages.next(&plan, self.run.parallel());
+        Ok(next.map(|direction| direction.title.clone()))
+    }
+
+    /// The attempt that a round in `direction` begins from. That is the leader, unless the
+    /// direction has produced a kernel of a new structure that may yet overtake it.
+    pub fn starting_point(&self, direction: Option<&str>) -> Result<Option<u32>> {
+        let leader = self.run.leader()?;
+        let lineages = self.lineages()?;
+        let Some(head) = direction.and_then(|title| lineages.get(title).head) else {
+            return Ok(leader.attempt);
+        };
+        let leader_speedup = match leader.attempt {
+            Some(attempt) => self.run.attempt(attempt)?.over_baseline.unwrap_or(1.0),
+            None => 1.0,
+        };
+        let kernel = self.run.store.version(head.attempt)?.candidate;
+        let is_new_structure = shared_lines(&kernel, &leader.candidate) <= MAX_SHARED_LINES;
+        if is_new_structure && MAX_SLOWDOWN * head.over_baseline >= leader_speedup {
+            Ok(Some(head.attempt))
+        } else {
+            Ok(leader.attempt)
+        }
+    }
+}
+
+/// The share of `kernel`'s lines that `other` has too.
+fn shared_lines(kernel: &Candidate, other: &Candidate) -> f64 {
+    let own = distinct_lines(kernel);
+    let shared = own.intersection(&distinct_lines(other)).count();
+    shared as f64 / own.len().max(1) as f64
+}
+
+/// Lines of one or two characters, such as braces, are left out.
+fn distinct_lines(kernel: &Candidate) -> HashSet<&str> {
+    let lines = kernel.files.values().flat_map(|file| file.lines());
+    lines.map(str::trim).filter(|line| line.len() > 2).collect()
+}

@@ -1,0 +1,192 @@
+//! A run's result, derived from its ledger.
+
+use std::path::PathBuf;
+
+use hone_core::comparison::Ratio;
+use hone_core::verdict::{Numerics, Verdict};
+use hone_core::{Environment, Result, Task, text};
+use hone_judge::job::Audit;
+use hone_ledger::{Attempt, Cost, Expansion, Home, Ledger, PLAN, Purpose, RunRecord};
+use serde::Serialize;
+
+use super::headroom::Headroom;
+use crate::settings::Settings;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub record: RunRecord,
+    pub repo: PathBuf,
+    pub ledger: PathBuf,
+    pub plan: Option<PathBuf>,
+    /// The best's speed-up over the baseline in the final race, or 1 if nothing beat the baseline.
+    /// A run that has not ended has none.
+    pub speedup: Option<f64>,
+    pub interval: Option<[f64; 2]>,
+    /// Whether the final race found the best correct and faster, and on no workload slower than
+    /// the task allows.
+    pub confirmed: bool,
+    pub baseline: KernelResult,
+    pub start: Option<KernelResult>,
+    pub best: Option<KernelResult>,
+    /// The best's speed-up over the task's `start`, which is the proposers' own gain.
+    pub over_start: Option<Ratio>,
+    /// The headroom before the first round.
+    pub headroom: Option<Headroom>,
+    /// How the best's outputs compare with the baseline's.
+    pub numerics: Option<Numerics>,
+    pub rounds: u32,
+    pub settings_screened: u32,
+    pub expansions: Vec<Expansion>,
+    /// The keys of the sources that are suggested to the user when the tuner reaches a plateau.
+    pub reading_list: Vec<String>,
+    #[serde(flatten)]
+    pub cost: Cost,
+    pub environment: Option<Environment>,
+    /// The files that the settings came from, each overriding those before it.
+    pub settings_files: Vec<PathBuf>,
+    /// The user's files that `--in-place` has just written.
+    pub applied: Vec<PathBuf>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct KernelResult {
+    pub commit: String,
+    pub attempt: Option<u32>,
+    /// The weighted mean time of a call.
+    pub seconds: Option<f64>,
+    pub over_baseline: Option<Ratio>,
+}
+
+/// The attempt that was the task's `start`, if it was correct.
+pub fn start_attempt(ledger: &Ledger, task: &Task) -> Result<Option<Attempt>> {
+    let Some(start) = &task.start else {
+        return Ok(None);
+    };
+    let attempt = ledger.attempt_of(&start.digest())?;
+    Ok(attempt.filter(|attempt| attempt.speedup.is_some()))
+}
+
+impl Summary {
+    pub fn of(home: &Home, ledger: &Ledger) -> Result<Self> {
+        let record = ledger.record()?;
+        let task = ledger.task()?;
+        let (environment, audit) = ledger.environment::<Audit>()?.unzip();
+        let audit = audit.as_ref();
+        let top = ledger.optimizations()?.pop();
+        let verdict_of_best = |purpose| match &top {
+            Some(top) => ledger.current_verdict(top.attempt, purpose),
+            None => Ok(None),
+        };
+        let over_start = verdict_of_best(Purpose::FinalOverStart)?;
+        let final_verdict = verdict_of_best(Purpose::Final)?;
+        let final_verdict = final_verdict.as_ref();
+        let race = final_verdict.and_then(Verdict::comparison);
+        let ratio = final_verdict.and_then(Verdict::ratio);
+
+        let audited_seconds = audit.map(|audit| task.weighted_mean(&audit.baseline_seconds));
+        let baseline = KernelResult {
+            commit: record.baseline_commit.clone(),
+            attempt: None,
+            seconds: race.map(|race| race.best_seconds()).or(audited_seconds),
+            over_baseline: None,
+        };
+        let best = top.map(|top| KernelResult {
+            commit: top.commit,
+            attempt: Some(top.attempt),
+            seconds: Some(race.map_or(top.seconds, |race| race.candidate_seconds())),
+            over_baseline: ratio,
+        });
+        let is_unbeaten = best.is_none() && record.stopped.is_some();
+        let rivals = ledger.rivals()?;
+        let expansions = ledger.expansions()?;
+        let repo = home.repository(&record.run);
+        Ok(Self {
+            ledger: home.ledger_file(&record.run),
+            plan: Some(repo.join(PLAN)).filter(|plan| plan.is_file()),
+            repo,
+            speedup: ratio
+                .map(|ratio| ratio.speedup)
+                .or(is_unbeaten.then_some(1.0)),
+            interval: ratio.map(|ratio| ratio.interval),
+            confirmed: final_verdict.is_some_and(Verdict::is_win),
+            baseline,
+            start: start_result(ledger, &task)?,
+            best,
+            over_start: over_start.as_ref().and_then(Verdict::ratio),
+            headroom: audit.map(|audit| Headroom::of(&task, audit, &rivals)),
+            numerics: final_verdict.and_then(|verdict| verdict.evidence.numerics),
+            rounds: ledger.closed_rounds()?,
+            settings_screened: ledger.settings_screened()?,
+            reading_list: reading_list(ledger, &expansions)?,
+            notes: notes(ledger, final_verdict, audit, &expansions)?,
+            expansions,
+            cost: ledger.cost()?,
+            environment,
+            settings_files: ledger.settings::<Settings>()?.files,
+            applied: Vec::new(),
+            record,
+        })
+    }
+}
+
+fn start_result(ledger: &Ledger, task: &Task) -> Result<Option<KernelResult>> {
+    let Some(start) = start_attempt(ledger, task)? else {
+        return Ok(None);
+    };
+    let promotion = ledger.verdict(start.attempt, Purpose::Promotion)?;
+    let verdict = promotion.or(ledger.verdict(start.attempt, Purpose::Verdict)?);
+    Ok(Some(KernelResult {
+        commit: start.commit,
+        attempt: Some(start.attempt),
+        seconds: start.seconds,
+        over_baseline: verdict.as_ref().and_then(Verdict::ratio),
+    }))
+}
+
+fn reading_list(ledger: &Ledger, expansions: &[Expansion]) -> Result<Vec<String>> {
+    let Some(listed) = expansions.last().filter(|last| last.only_listed) else {
+        return Ok(Vec::new());
+    };
+    let sources = ledger.sources_of(listed.expansion)?;
+    Ok(sources.into_iter().map(|source| source.key).collect())
+}
+
+fn notes(
+    ledger: &Ledger,
+    final_verdict: Option<&Verdict>,
+    audit: Option<&Audit>,
+    expansions: &[Expansion],
+) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    if let Some(verdict) = final_verdict {
+        if !verdict.is_win() {
+            notes.push(format!(
+                "the last race did not bear the best kernel out: {}, {}",
+                verdict.word(),
+                verdict.reason()
+            ));
+        }
+        notes.extend(verdict.evidence.remarks());
+    } else if let Some(audit) = audit {
+        notes.extend(audit.evidence.remarks());
+    }
+    let unreviewed = ledger.unreviewed()?;
+    if !unreviewed.is_empty() {
+        notes.push(format!(
+            "the reviewer gave no answer on these promoted attempts: {}",
+            text::join(unreviewed, ", ")
+        ));
+    }
+    let shortfalls: Vec<&String> = expansions
+        .iter()
+        .filter(|expansion| !expansion.only_listed)
+        .filter_map(|expansion| expansion.shortfall.as_ref())
+        .collect();
+    if let Some(why) = shortfalls.last() {
+        let plateaus = text::count(shortfalls.len(), "plateau");
+        notes.push(format!("research fell short at {plateaus}: {why}"));
+    }
+    Ok(notes)
+}

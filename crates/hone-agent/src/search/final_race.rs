@@ -1,0 +1,119 @@
+//! Racing the best kernel against the baseline. Each optimization was measured against another
+//! kernel at another time, so a run's result is not their product, but a race of its own.
+
+use hone_core::comparison::Comparison;
+use hone_core::verdict::{Failure, Verdict};
+use hone_core::{Error, Result};
+use hone_ledger::{AttemptStatus, Purpose};
+
+use crate::active_run::ActiveRun;
+use crate::halt::Halt;
+use crate::harness::Harness;
+use crate::report::summary::start_attempt;
+
+/// Which earlier races on this kind of device need not be repeated.
+#[derive(Clone, Copy)]
+pub enum Reuse {
+    Any,
+    Undisturbed,
+}
+
+/// Races the best against the baseline, and against the task's `start`.
+pub async fn race_best(harness: &Harness, reuse: Reuse) -> Result<(), Halt> {
+    let Harness { run, evaluator, .. } = harness;
+    let best = run.store.best()?;
+    let Some(attempt) = best.attempt else {
+        return Ok(());
+    };
+    let mut opponents = vec![(Purpose::Final, run.store.baseline().clone())];
+    if let Some(start) = start_attempt(run.ledger(), &run.task)?
+        && start.attempt != attempt
+    {
+        opponents.push((Purpose::FinalOverStart, run.store.version(start.attempt)?));
+    }
+    run.working("measuring the result");
+    let will_do = |earlier: Verdict| match reuse {
+        Reuse::Any => true,
+        Reuse::Undisturbed => !earlier.race().is_some_and(Comparison::was_disturbed),
+    };
+    for (purpose, opponent) in opponents {
+        let earlier = run.ledger().current_verdict(attempt, purpose)?;
+        if !earlier.is_some_and(will_do) {
+            let race = evaluator.evaluate(purpose, &best.candidate, &opponent);
+            run.store.add_judgement(attempt, &race.await?)?;
+        }
+    }
+    Ok(())
+}
+
+/// After a change of device, driver or tools, this times the rivals again, and the best, which may
+/// not even be correct any more. Otherwise it does nothing.
+pub async fn remeasure(harness: &Harness) -> Result<(), Halt> {
+    let Harness { run, evaluator, .. } = harness;
+    if evaluator.take_device_change() {
+        evaluator.race_rivals().await?;
+    }
+    let Some(best) = run.store.best()?.attempt else {
+        return Ok(());
+    };
+    if was_promoted_here(run, best)? {
+        return Ok(());
+    }
+    race_best(harness, Reuse::Any).await?;
+    if let Some(verdict) = run.ledger().current_verdict(best, Purpose::Final)?
+        && verdict.rejection().is_some()
+    {
+        let word = verdict.word();
+        let message = format!("the best kernel fails here ({word}): {}", verdict.reason());
+        let hint = "go on where it was made, or begin another run here";
+        return Err(Error::machine(message).hint(hint).into());
+    }
+    Ok(())
+}
+
+fn was_promoted_here(run: &ActiveRun, attempt: u32) -> Result<bool> {
+    let promotion = run.ledger().current_verdict(attempt, Purpose::Promotion)?;
+    Ok(promotion.is_some())
+}
+
+/// Why the best kernel cannot stay the best.
+pub enum Withdrawal {
+    /// It breaks `allow_slower` on the named workloads.
+    TooSlow(String),
+    /// It was wrong, or crashed.
+    Failed(Box<Verdict>),
+}
+
+/// What the best kernel's final race holds against it, if anything.
+pub fn grounds_to_withdraw(run: &ActiveRun) -> Result<Option<Withdrawal>> {
+    let Some(best) = run.store.best()?.attempt else {
+        return Ok(None);
+    };
+    let Some(last) = run.ledger().current_verdict(best, Purpose::Final)? else {
+        return Ok(None);
+    };
+    if let Some(race) = last.comparison()
+        && race.workloads.len() > 1
+        && let Some(workloads) = race.slower_names()
+    {
+        return Ok(Some(Withdrawal::TooSlow(workloads)));
+    }
+    let failure = last.rejection().map(|rejection| rejection.failure);
+    // A kernel that fails only after the run has moved is still the best for its own device.
+    if matches!(failure, Some(Failure::Wrong | Failure::Crashed)) && was_promoted_here(run, best)? {
+        return Ok(Some(Withdrawal::Failed(Box::new(last))));
+    }
+    Ok(None)
+}
+
+pub fn withdraw_best(run: &ActiveRun, grounds: Withdrawal) -> Result<()> {
+    let (status, why) = match grounds {
+        Withdrawal::TooSlow(workloads) => (
+            AttemptStatus::Correct,
+            format!("slower than the baseline on {workloads}"),
+        ),
+        Withdrawal::Failed(last) => (AttemptStatus::of(&last), last.reason()),
+    };
+    run.note(format!("the best kernel is withdrawn: {why}"));
+    run.store.withdraw_best(status, &why)
+}
