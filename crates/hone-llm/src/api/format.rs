@@ -11,7 +11,7 @@ use crate::usage::Usage;
 pub const NO_REPLY: &str = "(no reply)";
 
 /// How one API writes requests and replies.
-pub trait WireFormat {
+pub trait WireFormat: Sync {
     /// Where requests go, given the base URL as the user wrote it.
     fn endpoint(&self, base_url: &Url) -> Url;
 

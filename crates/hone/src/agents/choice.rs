@@ -6,7 +6,8 @@ use hone_agent::{Agent, OutsideSettings, Program, Settings};
 use hone_core::{Error, Result, text};
 use hone_llm::{Api, ModelSettings, Price, is_same_host};
 
-use super::{AgentArgs, AgentName, OpenAiApi};
+use super::AgentArgs;
+use super::names::{AgentName, ApiName};
 
 /// What the flags say of one model.
 #[derive(Clone, Copy)]
@@ -25,7 +26,7 @@ impl Choice<'_> {
         };
         let stays = self.base_url.is_none_or(|url| url == model.base_url);
         (stays && !model.api.vendor().is_hosted_at(&model.base_url))
-            || model.api.vendor().name == Api::vendor_of_model(name).name
+            || model.api.vendor() == Api::vendor_of_model(name)
     }
 }
 
@@ -34,8 +35,7 @@ impl AgentName {
         match agent {
             Agent::Tuner => Self::Tuner,
             Agent::Manual => Self::Manual,
-            Agent::Model(model) if model.api == Api::MESSAGES => Self::Anthropic,
-            Agent::Model(_) => Self::Openai,
+            Agent::Model(model) => Self::Model(model.api.vendor()),
             Agent::Outside(outside) => match outside.program {
                 Program::Claude => Self::Claude,
                 Program::Codex => Self::Codex,
@@ -99,14 +99,14 @@ impl AgentArgs {
                 .iter()
                 .all(|flag| flag.is_none()),
         };
-        self.agent.unwrap_or(match &self.model {
-            _ if is_kept => AgentName::of(before),
-            _ if self.command.is_some() => AgentName::Command,
-            Some(model) if Api::vendor_of_model(model).name == Api::MESSAGES.vendor().name => {
-                AgentName::Anthropic
-            }
-            _ => AgentName::Openai,
-        })
+        match self.agent {
+            Some(name) => name,
+            None if is_kept => AgentName::of(before),
+            None if self.command.is_some() => AgentName::Command,
+            None => AgentName::Model(Api::vendor_of_model(
+                self.model.as_deref().unwrap_or_default(),
+            )),
+        }
     }
 
     fn agent(&self, before: &Agent) -> Result<Agent> {
@@ -121,10 +121,7 @@ impl AgentArgs {
             _ if name == AgentName::of(before) => before.clone(),
             AgentName::Tuner => Agent::Tuner,
             AgentName::Manual => Agent::Manual,
-            AgentName::Anthropic => {
-                Agent::Model(ModelSettings::default_for(Api::MESSAGES.vendor()))
-            }
-            AgentName::Openai => Agent::Model(ModelSettings::default_for(Api::CHAT.vendor())),
+            AgentName::Model(vendor) => Agent::Model(ModelSettings::default_for(vendor)),
             AgentName::Claude => default_program(Program::Claude),
             AgentName::Codex => default_program(Program::Codex),
             AgentName::Command => default_program(Program::Command),
@@ -179,10 +176,9 @@ impl AgentArgs {
             model.base_url = url.into();
         }
         ModelSettings {
-            api: match self.api.filter(|_| model.api != Api::MESSAGES) {
-                Some(OpenAiApi::Chat) => Api::CHAT,
-                Some(OpenAiApi::Responses) => Api::RESPONSES,
-                None => model.api,
+            api: match self.api {
+                Some(ApiName(api)) if api.vendor() == model.api.vendor() => api,
+                _ => model.api,
             },
             api_version: self.api_version.clone().or(model.api_version),
             price: choice.price.or(model.price),

@@ -1,34 +1,13 @@
 //! The options that choose who proposes, and who reviews.
 
 mod choice;
+mod names;
 
 use std::time::Duration;
 
 use hone_llm::Price;
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum AgentName {
-    /// Searches the knobs that the kernel declares
-    Tuner,
-    /// A model, over the Anthropic Messages API (ANTHROPIC_API_KEY)
-    Anthropic,
-    /// A model, over OpenAI's APIs or a compatible server (OPENAI_API_KEY)
-    Openai,
-    /// Claude Code, started afresh for each round
-    Claude,
-    /// Codex, likewise
-    Codex,
-    /// Any program, given with --command
-    Command,
-    /// You, or an agent of yours, with `hone next` and `hone submit`
-    Manual,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum OpenAiApi {
-    Chat,
-    Responses,
-}
+use self::names::{AgentName, ApiName};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Agent")]
@@ -52,7 +31,7 @@ pub struct AgentArgs {
     /// Which of OpenAI's APIs [default: responses at OpenAI and Azure, and chat at any other
     /// server]
     #[arg(long, ignore_case = true)]
-    api: Option<OpenAiApi>,
+    api: Option<ApiName>,
     /// The `anthropic-version` to ask for [default: 2023-06-01]
     #[arg(long, value_name = "DATE")]
     api_version: Option<String>,
