@@ -12,7 +12,7 @@ pub mod check;
 mod entry;
 #[cfg(test)]
 mod fuzzing;
-pub mod http;
+mod http;
 mod index;
 mod key;
 mod library;

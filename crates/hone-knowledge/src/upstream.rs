@@ -106,8 +106,13 @@ impl Upstream {
                 .get_or_init(|| Error::machine(format!("{host} {why}")))
                 .clone()
         };
-        let unreached = |error| give_up(format!("cannot be reached: {}", http::explained(&error)));
-        let client = http::builder(&server)
+        let unreached = |error| {
+            give_up(format!(
+                "cannot be reached: {}",
+                hone_http::root_cause(&error)
+            ))
+        };
+        let client = hone_http::builder(&server)
             .timeout(PATIENCE)
             .build()
             .map_err(unreached)?;

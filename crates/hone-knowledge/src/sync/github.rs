@@ -59,13 +59,13 @@ impl GitHub {
 
     pub fn new() -> Result<Self> {
         let server = http::server("GITHUB_API_URL", "https://api.github.com")?;
-        let client = http::builder(&server)
+        let client = hone_http::builder(&server)
             .timeout(Duration::from_secs(120))
             .build()
             .doing("setting up HTTP")?;
         let token = Self::token();
         if token.is_some() {
-            http::check_private(&server, "GitHub's token")?;
+            hone_http::check_private(&server, "GitHub's token")?;
         }
         Ok(Self {
             client,
@@ -229,7 +229,12 @@ impl GitHub {
             .ok()
             .filter(|address| address.origin() == self.server.origin());
         let address = address.ok_or_else(|| failed("points to another server".into()))?;
-        let unreached = |error| failed(format!("cannot be reached: {}", http::explained(&error)));
+        let unreached = |error| {
+            failed(format!(
+                "cannot be reached: {}",
+                hone_http::root_cause(&error)
+            ))
+        };
         for tries in 1.. {
             let request = self
                 .client
