@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use hone_core::verdict::Failure;
 use hone_core::{Error, JudgeResult, Result};
 use hone_device::nvrtc::{Compiled, Nvrtc, NvrtcOutcome};
-use hone_sandbox::channel::{Channel, Silence};
+use hone_sandbox::channel::{Channel, ChannelError};
 use hone_sandbox::confine::Policy;
 use hone_sandbox::{Child, Folders};
 use serde::{Deserialize, Serialize};
@@ -119,7 +119,7 @@ impl NvrtcServer {
         let sent = self.channel.send(&request, None);
         match sent.and_then(|()| self.channel.receive(Some(sandbox.timeout))) {
             Ok(reply) => Ok(reply),
-            Err(Silence::Late) => Err(sandbox.timed_out().into()),
+            Err(ChannelError::Late) => Err(sandbox.timed_out().into()),
             Err(_) => {
                 let output = self.child.last_output(1000);
                 let reason = format!("NVRTC crashed on this source: {output}");

@@ -12,9 +12,10 @@ use hone_judge::job::{
 use rustix::process::DumpableBehavior;
 
 use crate::bundle::outbox::{self, Outbox};
-use crate::needed::{self, Kernels};
+use crate::packing::{self, Kernels};
 use crate::placement::{Place, Placement};
-use crate::pool::{Order, Pool};
+use crate::pool::Pool;
+use crate::runner::RunnerConfig;
 
 /// Where a judge's jobs run.
 pub struct Venue {
@@ -144,7 +145,7 @@ impl Judge {
     /// How many jobs can run at once, as far as is known yet.
     pub fn devices(&self) -> usize {
         match &self.backend {
-            Backend::Pool(pool) => pool.seats(),
+            Backend::Pool(pool) => pool.slots(),
             Backend::Outbox(_) => 1,
         }
     }
@@ -253,18 +254,18 @@ impl Judge {
 async fn open_pool(task: &Arc<Task>, terms: Terms, options: Venue) -> Result<(Pool, Opened)> {
     let is_remote = |place: &Place| matches!(place, Place::Ssh(_) | Place::Slurm(_));
     let (archive, digest) = if options.placement.on.iter().any(is_remote) {
-        let archive = needed::pack(Arc::clone(task), Kernels::Any)?;
+        let archive = packing::pack(Arc::clone(task), Kernels::Any)?;
         let digest = Digest::of(&archive);
         (archive, Some(digest))
     } else {
         (TaskArchive::bare(Arc::clone(task)), None)
     };
-    Pool::open(Order {
+    Pool::open(RunnerConfig {
         archive,
         digest,
         terms,
         placement: options.placement,
-        tell: options.log,
+        log: options.log,
     })
     .await
 }

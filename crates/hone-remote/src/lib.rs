@@ -7,7 +7,7 @@
 pub mod bundle;
 mod client;
 mod link;
-mod needed;
+mod packing;
 mod placement;
 mod pool;
 pub mod relay;

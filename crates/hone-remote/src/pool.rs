@@ -15,8 +15,7 @@ use tokio::task::JoinSet;
 
 use crate::link::RequestError;
 use crate::placement::{DeviceSlot, Place};
-use crate::runner::DeviceRunner;
-pub use crate::runner::Order;
+use crate::runner::{DeviceRunner, RunnerConfig};
 
 /// If this many fresh runners are lost during one job, the job is taken to be the cause.
 const MAX_LOSSES: u32 = 5;
@@ -31,7 +30,7 @@ pub struct Pool {
 
 /// What the pool shares with its background tasks.
 struct Shared {
-    config: Order,
+    config: RunnerConfig,
     /// Every runner must have this kind of device, so that any runner can take any job.
     device: String,
     state: watch::Sender<State>,
@@ -65,7 +64,7 @@ impl<F: FnMut(&mut State)> Drop for OnDrop<'_, F> {
 impl Pool {
     /// Starts the first runner. That is not retried, since a failure here is more likely a wrong
     /// setting than a broken machine.
-    pub async fn open(config: Order) -> Result<(Self, Opened)> {
+    pub async fn open(config: RunnerConfig) -> Result<(Self, Opened)> {
         let slots = config.placement.slots(config.archive.task.target);
         let mut state = State {
             slots: slots.len(),
@@ -96,7 +95,7 @@ impl Pool {
         Ok((pool, opened))
     }
 
-    pub fn seats(&self) -> usize {
+    pub fn slots(&self) -> usize {
         self.shared.state.borrow().slots
     }
 
@@ -157,7 +156,7 @@ impl Pool {
 
     fn log_retry(&self, slot: &DeviceSlot, fault: &Error) {
         let why = text::gist(&fault.message, 300);
-        (self.shared.config.tell)(&format!("{slot}: {why}; the job will be done again"));
+        (self.shared.config.log)(&format!("{slot}: {why}; the job will be done again"));
     }
 
     /// Waits for an idle runner.
@@ -286,7 +285,7 @@ impl Shared {
         fault: Error,
         is_permanent: bool,
     ) {
-        let log = self.config.tell;
+        let log = self.config.log;
         let patience = self.config.placement.patience;
         state.starting -= 1;
         if is_permanent {

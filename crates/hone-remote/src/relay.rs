@@ -31,7 +31,7 @@ pub fn serve_device_runner(args: &[OsString]) -> Result<()> {
     let scratch = hone_sandbox::scratch()?;
     let mut server = Command::new(hone_sandbox::own_program()?);
     hone_sandbox::without_secrets(&mut server)
-        .args([hone_sandbox::INTERNAL, "oracle"])
+        .args([hone_sandbox::INTERNAL, "judge-server"])
         .arg(scratch.path());
     if let Some(gpu) = args.first().and_then(|gpu| gpu.to_str()?.parse().ok()) {
         let visible = std::env::var(VISIBLE).ok();

@@ -19,13 +19,13 @@ const LONG_QUEUE: Duration = Duration::from_secs(5);
 const RUNNER_ARGUMENT: &str = "station";
 
 /// What every device runner of one judge is started with.
-pub struct Order {
+pub struct RunnerConfig {
     pub archive: TaskArchive,
     /// The archive's hash, if remote machines are to cache it.
     pub digest: Option<Digest>,
     pub terms: Terms,
     pub placement: Placement,
-    pub tell: fn(&str),
+    pub log: fn(&str),
 }
 
 pub struct DeviceRunner {
@@ -39,7 +39,7 @@ pub struct DeviceRunner {
 
 impl DeviceRunner {
     /// Starts a runner, and has the task audited there.
-    pub async fn start(config: &Order, slot: &DeviceSlot) -> Result<(Self, Opened)> {
+    pub async fn start(config: &RunnerConfig, slot: &DeviceSlot) -> Result<(Self, Opened)> {
         let mut link = connect(config, slot).await?;
         let opened = audit(&mut link, config)
             .await
@@ -61,12 +61,12 @@ impl DeviceRunner {
     }
 }
 
-async fn connect(config: &Order, slot: &DeviceSlot) -> Result<Link> {
+async fn connect(config: &RunnerConfig, slot: &DeviceSlot) -> Result<Link> {
     let command = command(config, slot).await?;
     let report_queue = async {
         if let Place::Slurm(_) = slot.place {
             tokio::time::sleep(LONG_QUEUE).await;
-            (config.tell)("waiting in Slurm's queue");
+            (config.log)("waiting in Slurm's queue");
         }
         std::future::pending().await
     };
@@ -78,7 +78,7 @@ async fn connect(config: &Order, slot: &DeviceSlot) -> Result<Link> {
 }
 
 /// The archive is sent only if the judge server does not have it cached.
-async fn audit(link: &mut Link, config: &Order) -> Result<Opened, RequestError> {
+async fn audit(link: &mut Link, config: &RunnerConfig) -> Result<Opened, RequestError> {
     let opening = Opening {
         archive: config.digest.clone(),
         terms: config.terms.clone(),
@@ -104,7 +104,7 @@ fn with_default_hint(error: Error, place: &Place) -> Error {
     })
 }
 
-async fn command(config: &Order, slot: &DeviceSlot) -> Result<Command> {
+async fn command(config: &RunnerConfig, slot: &DeviceSlot) -> Result<Command> {
     match &slot.place {
         Place::Local | Place::Bundle => {
             let mut command = Command::new(hone_sandbox::own_program()?);
@@ -114,7 +114,7 @@ async fn command(config: &Order, slot: &DeviceSlot) -> Result<Command> {
         Place::Ssh(host) | Place::Slurm(Some(host)) => {
             let connection = Connection::to(host).await?;
             let installed = config.placement.program.as_deref();
-            let program = connection.program(installed, config.tell).await?;
+            let program = connection.program(installed, config.log).await?;
             Ok(connection.command(&remote_words(config, slot, &program, &program)))
         }
         Place::Slurm(None) => {
@@ -136,7 +136,12 @@ async fn command(config: &Order, slot: &DeviceSlot) -> Result<Command> {
 
 /// The command line of a remote runner: `[hone relay srun …] [bash -lc SETUP] hone ARGUMENTS`.
 /// `on_login` is the `hone` that runs `srun`, and `on_node` the one beside the device.
-fn remote_words(config: &Order, slot: &DeviceSlot, on_login: &str, on_node: &str) -> Vec<String> {
+fn remote_words(
+    config: &RunnerConfig,
+    slot: &DeviceSlot,
+    on_login: &str,
+    on_node: &str,
+) -> Vec<String> {
     let placement = &config.placement;
     let mut words = Vec::new();
     if let Place::Slurm(_) = slot.place {

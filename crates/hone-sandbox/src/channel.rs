@@ -20,7 +20,7 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why a message could not be sent or received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Silence {
+pub enum ChannelError {
     Closed,
     Late,
     Garbled,
@@ -60,8 +60,8 @@ impl Channel {
         &mut self,
         message: &impl Serialize,
         descriptor: Option<BorrowedFd>,
-    ) -> Result<(), Silence> {
-        let mut line = serde_json::to_vec(message).map_err(|_| Silence::Garbled)?;
+    ) -> Result<(), ChannelError> {
+        let mut line = serde_json::to_vec(message).map_err(|_| ChannelError::Garbled)?;
         line.push(b'\n');
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
@@ -76,17 +76,17 @@ impl Channel {
                 SendFlags::NOSIGNAL,
             )
         };
-        let sent = rustix::io::retry_on_intr(send).map_err(|_| Silence::Closed)?;
+        let sent = rustix::io::retry_on_intr(send).map_err(|_| ChannelError::Closed)?;
         self.socket
             .write_all(&line[sent..])
-            .map_err(|_| Silence::Closed)
+            .map_err(|_| ChannelError::Closed)
     }
 
     /// With no `timeout`, waits for as long as the other end lives.
     pub fn receive<T: DeserializeOwned>(
         &mut self,
         timeout: Option<Duration>,
-    ) -> Result<T, Silence> {
+    ) -> Result<T, ChannelError> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut searched = 0;
         loop {
@@ -95,23 +95,23 @@ impl Channel {
                 .position(|&byte| byte == b'\n')
             {
                 let line: Vec<u8> = self.unread.drain(..=searched + end).collect();
-                return serde_json::from_slice(&line).map_err(|_| Silence::Garbled);
+                return serde_json::from_slice(&line).map_err(|_| ChannelError::Garbled);
             }
             searched = self.unread.len();
             if searched > MAX_MESSAGE_BYTES {
-                return Err(Silence::Garbled);
+                return Err(ChannelError::Garbled);
             }
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             // A time-out of zero is refused, which here means that the deadline has passed.
             self.socket
                 .set_read_timeout(left)
-                .map_err(|_| Silence::Late)?;
+                .map_err(|_| ChannelError::Late)?;
             match self.read_more() {
-                Ok(0) => return Err(Silence::Closed),
+                Ok(0) => return Err(ChannelError::Closed),
                 Ok(_) => {}
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
-                Err(_) => return Err(Silence::Closed),
+                Err(_) => return Err(ChannelError::Closed),
             }
         }
     }
@@ -163,10 +163,10 @@ mod tests {
         let (mut ours, theirs) = Channel::pair().unwrap();
         let mut theirs = UnixStream::from(theirs);
         theirs.write_all(b"half a").unwrap();
-        assert_eq!(ours.receive::<u32>(SOON), Err(Silence::Late));
+        assert_eq!(ours.receive::<u32>(SOON), Err(ChannelError::Late));
         theirs.write_all(b" line\n").unwrap();
-        assert_eq!(ours.receive::<u32>(None), Err(Silence::Garbled));
+        assert_eq!(ours.receive::<u32>(None), Err(ChannelError::Garbled));
         drop(theirs);
-        assert_eq!(ours.receive::<u32>(None), Err(Silence::Closed));
+        assert_eq!(ours.receive::<u32>(None), Err(ChannelError::Closed));
     }
 }

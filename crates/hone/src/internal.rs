@@ -10,7 +10,7 @@ pub fn serve(args: &[OsString]) -> Result<()> {
         .split_first()
         .map_or((None, args), |(part, rest)| (part.to_str(), rest));
     match part {
-        Some("oracle") => hone_judge::serve(rest),
+        Some("judge-server") => hone_judge::serve(rest),
         Some("station") => hone_remote::relay::serve_device_runner(rest),
         Some("relay") => hone_remote::relay::relay(rest),
         Some("stand-in") => hone_remote::stand_in::serve(rest),

@@ -215,7 +215,7 @@ impl SupervisedServer {
         let mut command = Command::new(hone_sandbox::own_program()?);
         let mut child = daemon
             .serve(&mut command)
-            .args([hone_sandbox::INTERNAL, "oracle"])
+            .args([hone_sandbox::INTERNAL, "judge-server"])
             .arg(scratch.path())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -9,7 +9,7 @@ use hone_core::{Digest, Error, text};
 use hone_device::Buffer;
 use hone_device::host::MemoryHeadroom;
 use hone_sandbox::Child;
-use hone_sandbox::channel::{Channel, Silence};
+use hone_sandbox::channel::{Channel, ChannelError};
 use rustix::process::Signal;
 use serde::Serialize;
 use serde_json::Value;
@@ -98,22 +98,27 @@ impl Connection {
         &mut self,
         request: &impl Serialize,
         timeout: Duration,
-    ) -> Result<WorkerReply, Silence> {
+    ) -> Result<WorkerReply, ChannelError> {
         self.channel.send(request, None)?;
         self.channel.receive(Some(timeout))
     }
 
-    fn reject_silence(&mut self, silence: Silence, action: &str, timeout: Duration) -> Rejection {
+    fn reject_silence(
+        &mut self,
+        silence: ChannelError,
+        action: &str,
+        timeout: Duration,
+    ) -> Rejection {
         match silence {
-            Silence::Late => {
+            ChannelError::Late => {
                 let reason = format!("{action} did not finish in {timeout:?}");
                 self.reject(Failure::TimedOut, &reason)
             }
-            Silence::Garbled => {
+            ChannelError::Garbled => {
                 let reason = "the kernel wrote into its worker's connection";
                 self.reject(Failure::Crashed, reason)
             }
-            Silence::Closed => {
+            ChannelError::Closed => {
                 let ending = match self.child.finish(EXIT_TIMEOUT) {
                     Ok(Some(status)) => hone_sandbox::describe_ending(status),
                     _ => "closed its connection".to_owned(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hone_core::{Result, text};
 use hone_sandbox::Child;
-use hone_sandbox::channel::Silence;
+use hone_sandbox::channel::ChannelError;
 use serde::Serialize;
 
 use super::connection::Connection;
@@ -56,12 +56,12 @@ impl InstrumentedRun {
                     Some(error.message)
                 }
                 Ok(WorkerReply::Rejected(rejection)) => Some(rejection.reason),
-                Err(Silence::Late) => {
+                Err(ChannelError::Late) => {
                     let why = format!("it did not finish in {timeout:?}");
                     return Ok(Self::failed(connection.child, why));
                 }
                 // The exit status and the tool's output will say what happened.
-                Err(Silence::Closed | Silence::Garbled) => None,
+                Err(ChannelError::Closed | ChannelError::Garbled) => None,
             };
             break;
         }

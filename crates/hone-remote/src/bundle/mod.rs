@@ -19,9 +19,10 @@ use self::chain::{CarriedResult, Chain};
 use self::file::BundleKind;
 pub use self::outbox::discard;
 use self::outbox::{Outbox, OutboxManifest};
-use crate::needed::{self, Kernels};
+use crate::packing::{self, Kernels};
 use crate::placement::Placement;
-use crate::pool::{Order, Pool};
+use crate::pool::Pool;
+use crate::runner::RunnerConfig;
 
 /// A folder among the outboxes, with an empty file for each bundle whose results have been read.
 const READ_MARKS: &str = ".read";
@@ -84,7 +85,7 @@ pub fn write(outboxes: &Path, path: &Path) -> Result<BundleReport> {
             continue;
         }
         let kernels = Vec::from_iter(chains.iter().flatten().flat_map(kernels_of));
-        manifest.archive = needed::pack(manifest.archive.task, Kernels::Known(&kernels))?;
+        manifest.archive = packing::pack(manifest.archive.task, Kernels::Known(&kernels))?;
         report.count(&owner, job_count(&chains));
         tasks.push(TaskJobs {
             owner,
@@ -158,15 +159,15 @@ pub async fn run(
         terms.python.clone_from(&python);
 
         let task = archive.task.digest();
-        let order = Order {
+        let config = RunnerConfig {
             digest: Some(Digest::of(&archive)),
             archive,
             terms,
             placement: placement.clone(),
-            tell: log,
+            log,
         };
         let mut results = Vec::new();
-        let audit = match Pool::open(order).await {
+        let audit = match Pool::open(config).await {
             Ok((pool, opened)) => {
                 let described = opened.described.as_ref();
                 let task = described.map_or(task.clone(), |task| task.digest());

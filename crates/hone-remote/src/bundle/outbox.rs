@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{self, CarriedResult, Chain};
-use crate::needed::{self, Kernels};
+use crate::packing::{self, Kernels};
 
 const MANIFEST: &str = "task.json";
 const AUDIT: &str = "audit.json";
@@ -53,7 +53,7 @@ impl Outbox {
         let mut known = as_sent.iter().chain(&as_audited);
         if !known.any(|known| known.digest() == task.digest()) {
             let manifest = OutboxManifest {
-                archive: needed::pack(Arc::clone(task), Kernels::Known(&[]))?,
+                archive: packing::pack(Arc::clone(task), Kernels::Known(&[]))?,
                 terms: terms.clone(),
             };
             discard(&outbox.0);
