@@ -1,4 +1,5 @@
 fn main() {
-    // The folder is embedded, and a macro cannot tell Cargo that a file was added.
+    // These folders are embedded, and a macro cannot tell Cargo that a file was added.
     println!("cargo::rerun-if-changed=../../tasks");
+    println!("cargo::rerun-if-changed=python");
 }

@@ -64,7 +64,8 @@ impl BuildCache {
             kernels,
         };
         let json = serde_json::to_vec(&manifest).doing("describing a build")?;
-        // The manifest is written last, since other processes take it to mean that the code is there.
+        // The manifest is written last, since other processes take it to mean that the code is
+        // there.
         files::write_private(&path, code)?;
         files::write_private(&path.with_extension("json"), json)?;
         Ok(Artifact {
@@ -75,7 +76,8 @@ impl BuildCache {
     }
 }
 
-/// Returns a digest that changes when any file at or under `paths` does. It uses sizes and modification times, since reading a library's headers would cost more than a small build.
+/// Returns a digest that changes when any file at or under `paths` does. It uses sizes and
+/// modification times, since reading a library's headers would cost more than a small build.
 pub fn fingerprint(paths: &[PathBuf]) -> Digest {
     let is_shown = |entry: &DirEntry| {
         entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")

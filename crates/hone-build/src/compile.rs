@@ -119,7 +119,8 @@ pub struct CompilerSandbox<'a> {
 }
 
 impl CompilerSandbox<'_> {
-    /// Runs the command line that `command` makes for an output path, and returns the bytes written there.
+    /// Runs the command line that `command` makes for an output path, and returns the bytes written
+    /// there.
     pub fn run(
         &self,
         command: impl FnOnce(&Path) -> Vec<String>,

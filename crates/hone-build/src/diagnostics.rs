@@ -25,7 +25,8 @@ static OTHER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("it is valid")
 });
 
-/// Keeps the first few distinct errors, each with its source line and the notes that point into `files`. Warnings and notes from inside libraries are dropped.
+/// Keeps the first few distinct errors, each with its source line and the notes that point into
+/// `files`. Warnings and notes from inside libraries are dropped.
 pub fn trim(log: &str, files: &Files) -> String {
     let log = log
         .replace(" ./", " ")

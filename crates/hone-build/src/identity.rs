@@ -1,4 +1,5 @@
-//! Hashing built code without its names and debug information, so that a pure refactor has the same hash.
+//! Hashing built code without its names and debug information, so that a pure refactor has the same
+//! hash.
 
 use hone_core::Digest;
 use object::{File, Object, ObjectSection, ObjectSymbol};

@@ -5,7 +5,7 @@
 
 use hone_core::task::{Function, ParamKind, Role};
 use hone_core::{Error, Result, Task, text};
-use hone_tasks::read::c_source::signature::{self, CParam, CParamKind};
+use hone_tasks::signature::{self, CParam, CParamKind};
 
 use crate::entry_args::EntryArg;
 

@@ -5,7 +5,8 @@ use include_dir::{Dir, include_dir};
 
 static PRIMITIVES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../references/primitives");
 
-/// Returns each header's path and text, if `code` includes any of them. Other code gets none, so that its cached builds and its exports do not depend on them.
+/// Returns each header's path and text, if `code` includes any of them. Other code gets none, so
+/// that its cached builds and its exports do not depend on them.
 pub fn needed_by(code: &Candidate) -> impl Iterator<Item = (String, &'static str)> {
     let is_needed = code
         .dependencies()

@@ -40,8 +40,8 @@ impl Program {
         invocation: Invocation,
         mut artifact: Artifact,
     ) -> JudgeResult<Self> {
-        // If no kernel has the entry's plain name, the compiler has already selected the entry under
-        // its mangled name.
+        // If no kernel has the entry's plain name, the compiler has already selected the entry
+        // under its mangled name.
         if let Some(entry) = &invocation.header.entry
             && artifact
                 .kernels

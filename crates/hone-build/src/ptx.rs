@@ -1,4 +1,5 @@
-//! Reading kernels' parameters from PTX, so that a launch can be checked. The driver does not check them.
+//! Reading kernels' parameters from PTX, so that a launch can be checked. The driver does not check
+//! them.
 
 use std::sync::LazyLock;
 
@@ -26,7 +27,8 @@ pub enum ParamClass {
     Untyped,
 }
 
-/// Returns the kernels in a compiler's output, if that is PTX. If `hone_entry` points to one, only that one is returned.
+/// Returns the kernels in a compiler's output, if that is PTX. If `hone_entry` points to one, only
+/// that one is returned.
 pub fn kernels_in(output: &[u8]) -> Vec<PtxKernel> {
     let ptx = str::from_utf8(output).unwrap_or_default();
     let pointed_to = ptx

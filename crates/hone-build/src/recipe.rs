@@ -1,4 +1,5 @@
-//! What to compile: a kernel's files, `hone`'s headers, and the generated code that calls the kernel.
+//! What to compile: a kernel's files, `hone`'s headers, and the generated code that calls the
+//! kernel.
 
 use hone_core::header::Header;
 use hone_core::knobs::Knobs;
@@ -132,7 +133,8 @@ impl Recipe {
         Ok(recipe)
     }
 
-    /// One of the task's own functions. From a CUDA file the task keeps only the host code that the function needs, so nvcc is not used.
+    /// One of the task's own functions. From a CUDA file the task keeps only the host code that the
+    /// function needs, so nvcc is not used.
     pub fn on_the_cpu(code: &Candidate) -> Result<Self> {
         let mut recipe = Self::host(code, Vec::new())?;
         if recipe.compiler == Compiler::Nvcc {
@@ -191,7 +193,8 @@ impl Recipe {
         self.with_launcher(task, None, &body)
     }
 
-    /// Like [`Self::calling`], for one of the task's own functions, which gets floating tensors as `real`.
+    /// Like [`Self::calling`], for one of the task's own functions, which gets floating tensors as
+    /// `real`.
     #[must_use]
     pub fn calling_over(self, real: Dtype, task: &Task, entry: &str, args: &[EntryArg]) -> Self {
         let arguments = call_arguments(task, args, Some(real));
@@ -202,7 +205,8 @@ impl Recipe {
         )
     }
 
-    /// Like [`Self::calling`], for a custom checker. Its complaint is copied into an extra last argument.
+    /// Like [`Self::calling`], for a custom checker. Its complaint is copied into an extra last
+    /// argument.
     #[must_use]
     pub fn calling_checker(self, task: &Task, entry: &str, args: &[EntryArg]) -> Self {
         let arguments = call_arguments(task, args, Some(Dtype::Fp64));
@@ -409,7 +413,8 @@ fn declarations(storage: &str, sizes: &[String]) -> String {
         .collect()
 }
 
-/// Puts an argument on a line of its own with its name, since a compiler quotes the line of an error.
+/// Puts an argument on a line of its own with its name, since a compiler quotes the line of an
+/// error.
 fn labelled(arg: &EntryArg, value: &str) -> String {
     let name = arg.to_string().replace("*/", "* /");
     format!("\n        /* {name} */ {value}")

@@ -161,7 +161,8 @@ impl Candidate {
         Ok(checked)
     }
 
-    /// Gives a file without a launch of its own the launch of `parent`. The parent's knobs are copied only if the kernel or the launch uses them.
+    /// Gives a file without a launch of its own the launch of `parent`. The parent's knobs are
+    /// copied only if the kernel or the launch uses them.
     #[must_use]
     pub fn inheriting_launch(self, parent: &Self) -> Self {
         if self.language() != parent.language() || self.defines_launcher() {
@@ -322,7 +323,8 @@ impl Candidate {
     }
 }
 
-/// Refuses a path that could leave the kernel's folder, be read as a flag, or reach git's own files.
+/// Refuses a path that could leave the kernel's folder, be read as a flag, or reach git's own
+/// files.
 fn check_path(path: &str) -> Result<()> {
     let is_plain = |part: &str| {
         (1..=200).contains(&part.len())

@@ -59,7 +59,8 @@ impl Dtype {
         self.integer_range().is_none()
     }
 
-    /// Whether values of this type are exact codes. They are not treated as rounded, and no input family alters them.
+    /// Whether values of this type are exact codes. They are not treated as rounded, and no input
+    /// family alters them.
     pub fn is_quantised(self) -> bool {
         matches!(self, Self::Fp8E4m3 | Self::Fp8E5m2)
     }

@@ -86,7 +86,8 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// A digest of what decides how a kernel builds and runs: the kind of device, its driver, and the tools.
+    /// A digest of what decides how a kernel builds and runs: the kind of device, its driver, and
+    /// the tools.
     pub fn setup(&self) -> Digest {
         let tools = Vec::from_iter(self.versions.iter().filter(|(name, _)| *name != "linux"));
         Digest::of(&(

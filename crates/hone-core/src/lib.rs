@@ -1,6 +1,8 @@
 //! What a task is, and what counts as right or as faster. This crate does no file I/O.
 //!
-//! The error rule, the statistics and the verdict are defined once, here, so that a CUDA kernel, a C kernel and a kernel judged on another machine are all held to the same standard. Devices and workers therefore report raw sums and raw times, and never a conclusion.
+//! The error rule, the statistics and the verdict are defined once, here, so that a CUDA kernel, a
+//! C kernel and a kernel judged on another machine are all held to the same standard. Devices and
+//! workers therefore report raw sums and raw times, and never a conclusion.
 
 pub mod accuracy;
 mod architectures;

@@ -4,7 +4,8 @@ use spdx::{Expression, ParseMode};
 
 use crate::text;
 
-/// Each licence, with phrases that all occur in its text. A licence that contains another's phrases comes before it.
+/// Each licence, with phrases that all occur in its text. A licence that contains another's phrases
+/// comes before it.
 const KNOWN: [(&str, &[&str]); 8] = [
     (
         "BSD-3-Clause",

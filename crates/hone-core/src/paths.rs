@@ -20,3 +20,12 @@ pub fn normalised(path: &Path) -> PathBuf {
     }
     normal
 }
+
+/// Returns the path that leads from the folder `from` to `path`. Both must start in the same place,
+/// and be free of links.
+pub fn relative_path(path: &Path, from: &Path) -> PathBuf {
+    let pairs = path.components().zip(from.components());
+    let shared = pairs.take_while(|(a, b)| a == b).count();
+    let up = from.components().skip(shared).map(|_| Component::ParentDir);
+    up.chain(path.components().skip(shared)).collect()
+}

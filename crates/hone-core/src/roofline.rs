@@ -29,14 +29,16 @@ impl Ceilings {
         Some(self.roofline(workload)?.max(Self::MIN_CALL_SECONDS))
     }
 
-    /// Like [`Self::floor`], but `None` if the measured `seconds` are far below it. Such a kernel does not touch all of its arguments, so the floor does not apply to it.
+    /// Like [`Self::floor`], but `None` if the measured `seconds` are far below it. Such a kernel
+    /// does not touch all of its arguments, so the floor does not apply to it.
     pub fn floor_under(&self, workload: &Workload, seconds: f64) -> Option<f64> {
         self.floor(workload).filter(|floor| seconds / floor > 0.85)
     }
 
     /// Returns the time to copy a call's bytes or to do its arithmetic, whichever is longer.
     ///
-    /// It is `None` if the arithmetic may dominate and its rate was not measured, since substituting another rate would report a limit that does not exist.
+    /// It is `None` if the arithmetic may dominate and its rate was not measured, since
+    /// substituting another rate would report a limit that does not exist.
     pub fn roofline(&self, workload: &Workload) -> Option<f64> {
         let copy = workload.traffic() as f64 / self.bytes_per_second;
         let flops = workload.flops.unwrap_or(0.0);

@@ -59,7 +59,8 @@ fn add_branches<Choice: Copy + PartialEq>(
     add_branches(&upper, conditions, branches)
 }
 
-/// Returns the size and the value at which a split leaves the fewest distinct choices in its halves.
+/// Returns the size and the value at which a split leaves the fewest distinct choices in its
+/// halves.
 fn best_split<Choice: Copy + PartialEq>(routes: &[Route<Choice>]) -> Option<(String, i64)> {
     if distinct_choices(routes) <= 1 {
         return None;

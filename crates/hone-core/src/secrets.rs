@@ -8,11 +8,14 @@ use regex_lite::Regex;
 
 /// The text that replaces a key.
 pub const PLACEHOLDER: &str = "[key]";
-/// Shorter values are not hidden, since they may be ordinary words, such as a local server's key `none`.
+/// Shorter values are not hidden, since they may be ordinary words, such as a local server's key
+/// `none`.
 const MIN_BYTES: usize = 8;
-/// The same limit for environment variables' values in kernels and agents' output, which hold many more words.
+/// The same limit for environment variables' values in kernels and agents' output, which hold many
+/// more words.
 const MIN_VARIABLE_BYTES: usize = 16;
-/// A run of this many letters and digits, with some of each, is treated as a key wherever it occurs.
+/// A run of this many letters and digits, with some of each, is treated as a key wherever it
+/// occurs.
 const MIN_RANDOM_BYTES: usize = 16;
 
 /// Each secret that [`learn`] has met, with what replaces it.
@@ -52,12 +55,14 @@ pub fn may_be_secret(variable: &OsStr) -> bool {
         .any(|word| name.contains(word))
 }
 
-/// Replaces everything in a command line or a URL that may be a key. It errs towards replacing too much.
+/// Replaces everything in a command line or a URL that may be a key. It errs towards replacing too
+/// much.
 pub fn redacted(line: &str) -> String {
     replaced(line, spans(line))
 }
 
-/// Like [`redacted`], for a user who must decide whether to run the command. An apparent key that a shell could execute is left visible.
+/// Like [`redacted`], for a user who must decide whether to run the command. An apparent key that a
+/// shell could execute is left visible.
 pub fn redacted_for_review(line: &str) -> String {
     let is_inert = |span: &Range<usize>| {
         let secret = line[span.clone()].trim_matches(['"', '\'']);
@@ -66,7 +71,8 @@ pub fn redacted_for_review(line: &str) -> String {
     replaced(line, spans(line).into_iter().filter(is_inert).collect())
 }
 
-/// Remembers the keys in `line`, so that [`hidden`] hides them if a server or a program repeats them.
+/// Remembers the keys in `line`, so that [`hidden`] hides them if a server or a program repeats
+/// them.
 pub fn learn(line: &str) {
     let spans = spans(line);
     if spans.is_empty() {

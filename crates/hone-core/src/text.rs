@@ -52,7 +52,8 @@ fn is_unprintable(letter: char) -> bool {
         || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Replaces unprintable characters, since much of what is shown comes from users, kernels and models. Line breaks and tabs are kept.
+/// Replaces unprintable characters, since much of what is shown comes from users, kernels and
+/// models. Line breaks and tabs are kept.
 pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n")
         .replace(is_unprintable, "\u{fffd}")

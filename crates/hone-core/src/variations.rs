@@ -29,7 +29,8 @@ pub struct Variation {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Variable {
     pub name: String,
-    /// Whether the task derives it from other arguments, as it may a stride, so that a kernel could ignore it.
+    /// Whether the task derives it from other arguments, as it may a stride, so that a kernel could
+    /// ignore it.
     pub is_redundant: bool,
 }
 

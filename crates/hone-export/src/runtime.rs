@@ -57,5 +57,5 @@ pub fn weight_shapes(workload: &Workload) -> Map<String, Value> {
 
 /// The task format's name, as it is stored.
 pub fn format_id(script: &Script) -> String {
-    json!(script.format).as_str().unwrap_or_default().to_owned()
+    script.format.as_str().to_owned()
 }

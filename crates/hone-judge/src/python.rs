@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hone_build::bundle;
 use hone_build::toolchain::Toolchain;
-use hone_core::task::{Format, MAX_RANK, Script, Workload};
+use hone_core::task::{MAX_RANK, Script, Workload};
 use hone_core::{Digest, Error, Precision, Result, Target, Task};
 use hone_sandbox::Scratch;
 
@@ -82,7 +82,7 @@ impl Inspector {
         let mut imported = ImportedScript::new(&mut worker, task, script)?;
         if let Some(package) = imported.missing_package {
             // A task that declares its workloads can be shown without running its code.
-            if script.format != Format::KernelBench {
+            if hone_tasks::formats::of(script)?.declares_workloads() {
                 return Ok(Some(Wait::ForPackage(package)));
             }
             return Err(missing_package(&package));
@@ -113,7 +113,7 @@ impl<'a> ImportedScript<'a> {
             path,
             symbol: script.provider.symbol.clone(),
             script: ScriptFormat {
-                format: script.format,
+                format: script.format.clone(),
                 settings: script.settings.clone(),
             },
         };

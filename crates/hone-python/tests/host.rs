@@ -1,4 +1,4 @@
-//! Runs the Python host's own tests, which are the `test_*.py` files beside this one, with pytest.
+//! Runs the tests of the embedded Python with pytest. `pyproject.toml` lists their folders.
 //!
 //! They are reported as ignored where Python lacks torch or pytest, unless `HONE_REQUIRE` lists
 //! `torch`.
@@ -10,7 +10,9 @@ use libtest_mimic::{Arguments, Failed, Trial};
 fn python() -> Command {
     let mut python = Command::new(std::env::var_os("HONE_PYTHON").unwrap_or("python3".into()));
     // Bytecode that is written into `python/` would be embedded in the binary.
-    python.arg("-B").current_dir(env!("CARGO_MANIFEST_DIR"));
+    python
+        .arg("-B")
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
     python
 }
 
@@ -24,7 +26,7 @@ fn has_packages() -> bool {
 }
 
 fn run_pytest() -> Result<(), Failed> {
-    let output = python().args(["-m", "pytest", "-q", "tests"]).output()?;
+    let output = python().args(["-m", "pytest", "-q"]).output()?;
     if output.status.success() {
         return Ok(());
     }

@@ -10,7 +10,7 @@ from hone_host.trees import Flattener, rebuild
 from torch import Tensor, nn
 
 
-class Script(Format):
+class Script(Format, format_id="test"):
     def __init__(self, make_inputs: Callable[[], list[Any]]) -> None:
         self.make_inputs = make_inputs
 

@@ -1,13 +1,13 @@
 //! No file that a user gives us makes a reader panic.
 
+use hone_core::hidden_sizes::{self, SizeRegion};
 use hone_core::{Target, mutants};
 
 use crate::init::sizes_in_csv;
-use crate::read;
-use crate::read::c_source::signature;
+use crate::{read, signature};
 
 /// Gives `read` the path of each mutant of `sample`, as `file` in a folder that holds a kernel.
-fn each_file(file: &str, sample: &str, usual: usize, read: impl Fn(&std::path::Path)) {
+fn each_file(file: &str, sample: &str, count: usize, read: impl Fn(&std::path::Path)) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("k.c"), "void k(float *x) {}").unwrap();
     let run = |input: &str| {
@@ -16,7 +16,7 @@ fn each_file(file: &str, sample: &str, usual: usize, read: impl Fn(&std::path::P
             .unwrap()
     };
     run(sample);
-    mutants::each(sample, usual, run);
+    mutants::each(sample, count, run);
 }
 
 fn task(path: &std::path::Path) {
@@ -24,17 +24,11 @@ fn task(path: &std::path::Path) {
         return;
     };
     for workload in task.workloads.iter().filter(|_| task.is_described()) {
-        let _ = (
-            workload.bytes(),
-            workload.traffic(),
-            task.smaller(workload),
-            task.representative(),
-        );
-        let _ = task.hidden(
-            workload,
-            hone_core::task::Whereabouts::Above,
-            &mut rand::rng(),
-        );
+        workload.bytes();
+        workload.traffic();
+        task.representative();
+        hidden_sizes::smaller(&task, workload);
+        hidden_sizes::workload_in(&task, workload, SizeRegion::Above, &mut rand::rng());
     }
 }
 
@@ -73,6 +67,6 @@ fn sizes_and_signatures() {
                   k(const T *__restrict__ x, // b\n std::array<int, 2> y, float z[4] = {}, size_t \
                   n) {}\n@triton.jit\ndef k(x: torch.Tensor, n: int = 3, *, e=(1, 2)):\n";
     mutants::each(source, 1000, |input| {
-        drop(signature::read("k.cu", input, "k<float, 2>"));
+        drop(signature::read("k.cu", input, "k<float, 2>"))
     });
 }

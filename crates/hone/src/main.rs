@@ -4,6 +4,7 @@
 mod agents;
 mod commands;
 mod config;
+mod exit_status;
 mod internal;
 mod options;
 mod output;
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use hone_agent::Halt;
-use hone_core::{Blame, Error, Result};
+use hone_core::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -25,6 +26,7 @@ use crate::commands::{
     knowledge, ledger, mcp, plan, profile, prompts, report, resume, run, skills, solution, steps,
     task,
 };
+use crate::exit_status::ExitStatus;
 use crate::options::Globals;
 
 /// Makes a kernel faster, with evidence that it is right and that it is faster.
@@ -73,39 +75,28 @@ enum Command {
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args_os().collect();
-    let (result, json) = match args
+    let is_internal = args
         .get(1)
-        .is_some_and(|first| first == hone_sandbox::INTERNAL)
-    {
-        true => (internal::serve(&args[2..]).map(|()| Status::Done), false),
-        false => (
-            parse_and_execute(&args),
-            args.iter()
-                .take_while(|arg| *arg != "--")
-                .any(|arg| arg == "--json"),
-        ),
+        .is_some_and(|first| first == hone_sandbox::INTERNAL);
+    let result = if is_internal {
+        internal::serve(&args[2..]).map(|()| Status::Done)
+    } else {
+        parse_and_execute(&args)
     };
-    let complain = |error: Error, json| {
-        output::error(&error, json);
-        match error.blame {
-            Blame::Input => 2,
-            Blame::Machine => 3,
-        }
-    };
-    ExitCode::from(match result {
-        Ok(Status::Done) => 0,
-        Ok(Status::Rejected) => 1,
-        Ok(Status::Undecidable) => 2,
-        Ok(Status::Miscalibrated) => 3,
-        Ok(Status::Waiting) => 4,
-        Ok(Status::Deferred(deferral)) => {
-            output::deferral(&deferral, json);
-            4
-        }
-        Ok(Status::Abandoned) => 130,
-        Ok(Status::Failed(error)) => complain(error, false),
-        Err(error) => complain(error, json),
-    })
+    // The arguments may not have parsed, so the flag is looked for by hand.
+    let mut own_args = args.iter().take_while(|arg| *arg != "--");
+    let json = !is_internal && own_args.any(|arg| arg == "--json");
+    match &result {
+        Err(error) => output::error(error, json),
+        // The command has printed its result already, so this error is never JSON.
+        Ok(Status::Failed(error)) => output::error(error, false),
+        Ok(Status::Deferred(deferral)) => output::deferral(deferral, json),
+        Ok(_) => {}
+    }
+    let status = result
+        .as_ref()
+        .map_or_else(ExitStatus::from, ExitStatus::from);
+    status.into()
 }
 
 fn parse_and_execute(args: &[OsString]) -> Result<Status> {

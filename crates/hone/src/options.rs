@@ -267,7 +267,7 @@ pub fn kernel_for(task: &Task, path: &Path, from_scratch: bool) -> Result<Candid
 
 /// The kernel at `path`. The user is told of each file that it takes from the baseline.
 fn candidate(path: &Path, task: &Task) -> Result<Candidate> {
-    let given = hone_tasks::read::given(path, task)?;
+    let given = hone_tasks::read::load_candidate(path, task)?;
     for file in &given.borrowed {
         crate::progress::aside(&format!(
             "`{}` has no `{file}`, so the baseline's is used",

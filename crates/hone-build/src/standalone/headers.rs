@@ -1,4 +1,5 @@
-//! Copying the headers that a kernel uses from the task's `include` folders, so that it builds on another machine.
+//! Copying the headers that a kernel uses from the task's `include` folders, so that it builds on
+//! another machine.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -93,7 +94,8 @@ impl VendoredHeaders {
     }
 }
 
-/// Places each folder in the copy. Nested and neighbouring folders stay so, since a header may reach from one into another with `..`.
+/// Places each folder in the copy. Nested and neighbouring folders stay so, since a header may
+/// reach from one into another with `..`.
 fn laid_out(include: &[PathBuf]) -> Vec<Vendored> {
     let parents = Vec::from_iter(
         include
@@ -121,7 +123,8 @@ fn laid_out(include: &[PathBuf]) -> Vec<Vendored> {
     include.iter().map(vendor).collect()
 }
 
-/// Returns everything in quotes or angle brackets on a preprocessor line, since a `#define` may hold a header's name too.
+/// Returns everything in quotes or angle brackets on a preprocessor line, since a `#define` may
+/// hold a header's name too.
 fn names_in(source: &str) -> impl Iterator<Item = &str> {
     static NAME: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""[^"]+"|<[^<>]+>"#).expect("it is valid"));

@@ -37,7 +37,8 @@ impl Toolchain {
         }
     }
 
-    /// Chooses compilers for a GPU that need not be this machine's. Their output is not to be run here.
+    /// Chooses compilers for a GPU that need not be this machine's. Their output is not to be run
+    /// here.
     #[must_use]
     pub fn compiling_for(self, gpu_architecture: &str) -> Self {
         Self {
@@ -117,7 +118,8 @@ impl Toolchain {
             .filter(|folder| folder.is_dir())
     }
 
-    /// The folders that may be laid out like a CUDA toolkit, with the user's own choice first. Python is started only if the search gets that far.
+    /// The folders that may be laid out like a CUDA toolkit, with the user's own choice first.
+    /// Python is started only if the search gets that far.
     fn cuda_roots(&self) -> impl Iterator<Item = PathBuf> {
         let named = ["CUDA_HOME", "CUDA_PATH"]
             .iter()
@@ -218,7 +220,8 @@ impl Toolchain {
     }
 }
 
-/// Returns the first preferred tool, or else the first. It stops at a preferred one, since looking in the last places starts Python.
+/// Returns the first preferred tool, or else the first. It stops at a preferred one, since looking
+/// in the last places starts Python.
 fn first_preferred(
     tools: impl Iterator<Item = Tool>,
     is_preferred: impl Fn(&Tool) -> bool,

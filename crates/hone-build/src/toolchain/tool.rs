@@ -62,7 +62,8 @@ impl Tool {
     }
 }
 
-/// Returns the prefix, such as `/opt/cuda`, under which a program or a library is installed, both as named and with links resolved. A whole home folder is never returned.
+/// Returns the prefix, such as `/opt/cuda`, under which a program or a library is installed, both
+/// as named and with links resolved. A whole home folder is never returned.
 pub(crate) fn installation_of(path: &Path) -> Vec<PathBuf> {
     let home = std::env::home_dir().unwrap_or_default();
     let installation = |path: PathBuf| {

@@ -14,8 +14,8 @@ pub struct Lookup {
     /// The task's own command builds the kernel, and does not search its folder for `<header>`.
     pub skips_own_folder: bool,
     /// The kernel's top-level modules whose names Python can also find elsewhere. The installed
-    /// module may be loaded already, or lie under the kernel's files, so such a name does not surely
-    /// mean the kernel's own.
+    /// module may be loaded already, or lie under the kernel's files, so such a name does not
+    /// surely mean the kernel's own.
     pub installed: BTreeSet<String>,
 }
 

@@ -150,7 +150,8 @@ impl Knobs {
         })
     }
 
-    /// Python `source`, which declares these knobs, with an assignment in place of each declaration.
+    /// Python `source`, which declares these knobs, with an assignment in place of each
+    /// declaration.
     pub(super) fn assigned_in(&self, source: &str) -> String {
         edit_lines(&self.with_defaults_in(source), |index, line| {
             let indent = line.strip_suffix(line.trim_start())?;

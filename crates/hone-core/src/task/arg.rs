@@ -96,7 +96,8 @@ pub struct Tensor {
     pub shape: Vec<usize>,
     /// The strides, in elements.
     pub strides: Vec<usize>,
-    /// The extents of the part of an output that is compared, starting at index 0. It equals `shape` unless the task says otherwise.
+    /// The extents of the part of an output that is compared, starting at index 0. It equals
+    /// `shape` unless the task says otherwise.
     pub valid: Vec<usize>,
     /// The contents before a call. With `None`, the memory is poisoned.
     pub values: Option<Values>,

@@ -2,6 +2,7 @@
 
 mod arg;
 mod blob;
+mod format;
 mod function;
 mod origin;
 mod param;
@@ -20,11 +21,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::arg::{Arg, ArgKind, MAX_RANK, Number, Role, Tensor, Values};
 pub use self::blob::Blob;
+pub use self::format::Format;
 pub use self::function::{CustomChecker, Function};
 pub use self::origin::Origin;
 pub use self::param::{Draw, DtypeSpec, Param, ParamKind, TensorSpec};
 pub use self::rules::Rules;
-pub use self::script::{Format, Script, Scripted};
+pub use self::script::{Script, Scripted};
 pub use self::size_range::SizeRange;
 pub use self::workload::Workload;
 pub use crate::compat::Whereabouts; // compat
@@ -68,10 +70,12 @@ pub struct Task {
     /// Whether gradients flowed through the calls that the task was recorded from.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gradients: bool,
-    /// The original bytes of each baseline file that decoding changed, so that a patch keeps its encoding and line endings. They are not hashed.
+    /// The original bytes of each baseline file that decoding changed, so that a patch keeps its
+    /// encoding and line endings. They are not hashed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub saved: BTreeMap<String, Blob>,
-    /// The user's folder that the baseline's paths are relative to. It is neither stored nor hashed.
+    /// The user's folder that the baseline's paths are relative to. It is neither stored nor
+    /// hashed.
     #[serde(skip)]
     pub checkout: Option<PathBuf>,
 }
@@ -117,7 +121,7 @@ impl Task {
     pub fn format(&self) -> Format {
         self.script
             .as_ref()
-            .map_or_else(Format::native, |script| script.format)
+            .map_or_else(Format::native, |script| script.format.clone())
     }
 
     /// Whether the task was read from a `task.toml`.
@@ -132,7 +136,8 @@ impl Task {
             .all(|workload| !workload.args.is_empty())
     }
 
-    /// Makes each name a single printable line, since names go into tables, comments and file names.
+    /// Makes each name a single printable line, since names go into tables, comments and file
+    /// names.
     #[must_use]
     pub fn with_printable_names(mut self) -> Self {
         let workloads = self.workloads.iter_mut().map(|workload| &mut workload.name);

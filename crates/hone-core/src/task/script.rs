@@ -2,50 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use strum::Display;
 
+use super::format::Format;
 use super::function::Function;
 use crate::{Files, Precision, Scope};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
-pub enum Format {
-    #[serde(rename = "hone")]
-    #[strum(serialize = "hone")]
-    Own,
-    #[serde(rename = "kernelbench")]
-    KernelBench,
-    #[serde(rename = "gpu_mode")]
-    #[strum(serialize = "GPU MODE")]
-    GpuMode,
-    #[serde(rename = "flashinfer")]
-    #[strum(serialize = "FlashInfer Trace")]
-    FlashInfer,
-    #[serde(rename = "sol_execbench")]
-    #[strum(serialize = "SOL-ExecBench")]
-    SolExecBench,
-}
-
-impl Format {
-    pub fn native() -> Self {
-        Self::Own
-    }
-
-    pub fn as_str(&self) -> &str {
-        match self {
-            Self::Own => "hone",
-            Self::KernelBench => "kernelbench",
-            Self::GpuMode => "gpu_mode",
-            Self::FlashInfer => "flashinfer",
-            Self::SolExecBench => "sol_execbench",
-        }
-    }
-}
-
-impl From<&str> for Format {
-    fn from(id: &str) -> Self {
-        serde_json::from_value(id.into()).expect("the format is known")
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Script {
@@ -60,7 +20,8 @@ pub struct Script {
 }
 
 impl Script {
-    /// The file beside an `inputs.py` that holds the values of recorded calls. It is one of the provider's files.
+    /// The file beside an `inputs.py` that holds the values of recorded calls. It is one of the
+    /// provider's files.
     pub const RECORDED_FILE: &str = "recorded.json";
     /// 64 MiB of compressed values, in base64.
     pub const MAX_RECORDED_BYTES: usize = 96 << 20;
@@ -109,7 +70,8 @@ impl Scripted {
         self.plan.as_ref().is_some_and(has_view)
     }
 
-    /// Returns the case at other sizes. A case holds its sizes under `axes`, or else is nothing but its sizes.
+    /// Returns the case at other sizes. A case holds its sizes under `axes`, or else is nothing but
+    /// its sizes.
     pub(super) fn case_with(&self, sizes: &Scope) -> Value {
         let mut case = self.case.clone();
         if case.get("axes").is_some_and(Value::is_object) {

@@ -44,7 +44,8 @@ impl Workload {
         }
     }
 
-    /// Returns the coarsest floating type among the input tensors, which a kernel may always compute in.
+    /// Returns the coarsest floating type among the input tensors, which a kernel may always
+    /// compute in.
     pub fn default_precision(args: &[Arg]) -> Precision {
         let inputs = args
             .iter()
@@ -150,7 +151,8 @@ impl Workload {
         self.args = args;
     }
 
-    /// Declares the arguments of a described workload, over the sizes that [`Self::describe`] added.
+    /// Declares the arguments of a described workload, over the sizes that [`Self::describe`]
+    /// added.
     pub fn params(&self) -> Result<Vec<Param>> {
         self.args.iter().map(|arg| self.param(arg)).collect()
     }

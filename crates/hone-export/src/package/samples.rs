@@ -5,7 +5,6 @@ use hone_core::task::{Arg, ArgKind, Script, Values, Workload};
 use serde_json::{Value, json};
 
 use super::spec::PackageSpec;
-use crate::runtime::format_id;
 
 pub fn json(spec: &PackageSpec) -> String {
     let mut input_function = None;
@@ -43,16 +42,7 @@ pub fn json(spec: &PackageSpec) -> String {
 
 /// The file and name of the task's own function that makes inputs, if `samples.py` can call it.
 fn input_function_of(script: &Script) -> Option<(&str, &str)> {
-    let main = &script.provider.code.main;
-    match format_id(script).as_str() {
-        "hone" => Some((
-            script.settings["file"].as_str()?,
-            script.settings["symbol"].as_str()?,
-        )),
-        "kernelbench" => Some((main, "get_inputs")),
-        "gpu_mode" => Some((main, "generate_input")),
-        _ => None,
-    }
+    hone_tasks::formats::of(script).ok()?.input_function(script)
 }
 
 fn sample(spec: &PackageSpec, workload: &Workload) -> Value {

@@ -137,7 +137,7 @@ impl ForkServer {
     fn start(&self) -> Result<RunningServer> {
         let interpreter = self.toolchain.interpreter()?;
         let folders = Folders::new(&self.scratch)?;
-        hone_python::unpack(&folders.given())?;
+        hone_tasks::python::unpack(&folders.given())?;
 
         let mut readable = Vec::new();
         for compiler in [Compiler::C, Compiler::Cpp, Compiler::Nvcc] {

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 SECCOMP_SET_MODE_FILTER = 1
 SECCOMP_FILTER_FLAG_TSYNC = 1
+WATCHED_PACKAGES = ("hone_host.", "hone_tasks.")
 
 
 class Seal(TypedDict):
@@ -36,7 +37,7 @@ def watch_host() -> Callable[[], str | None]:
 
     Returns a function that names one that has been replaced since, if any has.
     """
-    modules = [module for name, module in sys.modules.items() if name.startswith(f"{__package__}.")]
+    modules = [module for name, module in sys.modules.items() if name.startswith(WATCHED_PACKAGES)]
     classes = [
         value
         for module in modules

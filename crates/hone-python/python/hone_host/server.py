@@ -24,6 +24,8 @@ PR_SET_PDEATHSIG = 1
 SYS_LANDLOCK_RESTRICT_SELF = 446
 # Each would otherwise cost every worker a second or so.
 PRELOADED = ("torch._dynamo", "triton", "triton.language", "triton.compiler")
+# It is imported before any task's code, which could otherwise supply a package of that name.
+FORMAT_ADAPTERS = "hone_tasks.formats"
 VERSIONED = ("triton", "tilelang", "nvidia-cutlass-dsl")
 
 
@@ -50,6 +52,7 @@ def serve_alone() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     with bytecode.kept():
         importlib.import_module("torch")
+    importlib.import_module(FORMAT_ADAPTERS)
     importlib.import_module(f"{__package__}.worker").serve(channel)
 
 
@@ -63,6 +66,7 @@ def warm_up() -> dict[str, str]:
             with contextlib.suppress(Exception):
                 importlib.import_module(module)
     bytecode.compile_late_imports()
+    importlib.import_module(FORMAT_ADAPTERS)
     importlib.import_module(f"{__package__}.worker")
     if not os.environ.get("TRITON_INTERPRET"):
         with contextlib.suppress(Exception):

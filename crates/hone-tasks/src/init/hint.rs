@@ -19,7 +19,7 @@ pub struct ArgHint {
 }
 
 impl ArgHint {
-    /// The sizes that it uses.
+    /// The names of the sizes that it uses.
     pub(super) fn names(&self) -> impl Iterator<Item = &String> {
         let drawn = match &self.values {
             Some(Draw::Constant(value)) => vec![value],
@@ -34,22 +34,17 @@ impl ArgHint {
             .flat_map(Expr::names)
     }
 
-    fn scalar(self, given: &str) -> Result<Self> {
-        let typed = given
-            .trim()
-            .split_once(' ')
-            .and_then(|(dtype, value)| Some((dtype.parse().ok()?, value)));
-        Ok(match (given.parse(), typed) {
-            (Err(_), Some((dtype, value))) => Self {
-                dtype: Some(dtype),
-                value: Some(value.parse()?),
-                ..self
-            },
-            (value, _) => Self {
-                value: Some(value?),
-                ..self
-            },
-        })
+    /// Reads `1e-6` or `fp32 1e-6`.
+    fn with_scalar(mut self, mut value: &str) -> Result<Self> {
+        if value.parse::<Expr>().is_err()
+            && let Some((dtype, rest)) = value.trim().split_once(' ')
+            && let Ok(dtype) = dtype.parse()
+        {
+            self.dtype = Some(dtype);
+            value = rest;
+        }
+        self.value = Some(value.parse()?);
+        Ok(self)
     }
 }
 
@@ -69,7 +64,7 @@ impl std::str::FromStr for ArgHint {
             ..Self::default()
         };
         let Some((before, rest)) = rest.split_once('[') else {
-            return hint.scalar(rest);
+            return hint.with_scalar(rest);
         };
         let (shape, after) = rest.split_once(']').ok_or_else(example)?;
         hint.shape = Some(expressions(&format!("[{shape}]"))?);
@@ -121,8 +116,8 @@ impl std::str::FromStr for RangeHint {
                 max: number(max)?,
                 multiple_of: number(step)?,
             };
-            let is_sound = (0..=range.max).contains(&range.min) && range.multiple_of > 0;
-            (is_sound && text::is_identifier(name.trim())).then(|| Self {
+            let is_valid = (0..=range.max).contains(&range.min) && range.multiple_of > 0;
+            (is_valid && text::is_identifier(name.trim())).then(|| Self {
                 name: name.trim().to_owned(),
                 range,
             })

@@ -1,73 +1,74 @@
 //! Where a baseline comes from: its repository, commit, path and licence.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use git2::{Repository, Status};
 use hone_core::task::Origin;
 use hone_core::{licence, text};
 
-/// `file` is absolute, and free of links. What cannot be found out is left out.
+/// `file` must be absolute, and free of links. What cannot be found out is left out.
 pub fn of(file: &Path) -> Origin {
-    let repository = file
-        .parent()
-        .and_then(|folder| Repository::discover(folder).ok());
-    // A package in a project's own virtual environment is not that project's code.
-    let repository =
-        repository.filter(|repository| !is_installed(file) || is_tracked(repository, file));
-    let root = repository
-        .as_ref()
-        .and_then(|repository| repository.workdir()?.canonicalize().ok());
-    let licence = licence(file, root.as_deref());
-    let (Some(repository), Some(path)) = (
-        repository,
-        root.as_ref().and_then(|root| file.strip_prefix(root).ok()),
-    ) else {
+    let Some(checkout) = Checkout::holding(file) else {
         return Origin {
-            licence,
+            licence: licence(file, None),
             ..Origin::default()
         };
     };
+    let Checkout {
+        repository,
+        root,
+        path,
+    } = &checkout;
     let remote = repository.find_remote("origin").ok();
+    let commit = repository.head().ok().and_then(|head| head.target());
     Origin {
         repository: remote
             .map(|remote| without_credentials(&String::from_utf8_lossy(remote.url_bytes()))),
-        commit: repository
-            .head()
-            .ok()
-            .and_then(|head| head.target())
-            .map(|commit| commit.to_string()),
+        commit: commit.map(|commit| commit.to_string()),
         path: Some(path.display().to_string()),
-        licence,
+        licence: licence(file, Some(root)),
         modified: repository.status_file(path) != Ok(Status::CURRENT),
     }
 }
 
-fn is_installed(file: &Path) -> bool {
-    file.iter()
-        .any(|part| part == "site-packages" || part == "dist-packages")
+/// The git work tree that a file belongs to.
+struct Checkout {
+    repository: Repository,
+    root: PathBuf,
+    /// The file's path from `root`.
+    path: PathBuf,
 }
 
-fn is_tracked(repository: &Repository, file: &Path) -> bool {
-    let root = repository
-        .workdir()
-        .and_then(|folder| folder.canonicalize().ok());
-    let path = root.as_ref().and_then(|root| file.strip_prefix(root).ok());
-    path.zip(repository.index().ok())
-        .is_some_and(|(path, index)| index.get_path(path, 0).is_some())
+impl Checkout {
+    fn holding(file: &Path) -> Option<Self> {
+        let repository = Repository::discover(file.parent()?).ok()?;
+        let root = repository.workdir()?.canonicalize().ok()?;
+        let path = file.strip_prefix(&root).ok()?.to_owned();
+        // A package in a project's own virtual environment is not that project's code.
+        let is_installed = file
+            .iter()
+            .any(|part| part == "site-packages" || part == "dist-packages");
+        if is_installed && repository.index().ok()?.get_path(&path, 0).is_none() {
+            return None;
+        }
+        Some(Self {
+            repository,
+            root,
+            path,
+        })
+    }
 }
 
 fn without_credentials(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else {
         return url.to_owned();
     };
-    let host_ends = rest.find('/').unwrap_or(rest.len());
-    format!(
-        "{scheme}://{}",
-        &rest[rest[..host_ends].rfind('@').map_or(0, |at| at + 1)..]
-    )
+    let host_end = rest.find('/').unwrap_or(rest.len());
+    let host_start = rest[..host_end].rfind('@').map_or(0, |at| at + 1);
+    format!("{scheme}://{}", &rest[host_start..])
 }
 
-/// The file's own tag, or else that of the nearest licence file at or below `root`.
+/// Returns the file's SPDX tag, or else the licence of the nearest licence file at or below `root`.
 fn licence(file: &Path, root: Option<&Path>) -> Option<String> {
     let read = |path: &Path| text::decode(&std::fs::read(path).ok()?).ok();
     if let Some(tagged) = licence::tagged(&read(file)?) {

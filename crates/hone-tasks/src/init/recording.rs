@@ -1,7 +1,6 @@
 //! Deriving a task from a Python kernel, by watching the user's own script call it.
 
 use std::ffi::OsString;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,24 +10,27 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Symbol;
+use super::symbol::Symbol;
+use crate::python;
+
+const SITE_CUSTOMIZE: &str = "import hone_tasks.tracing\n\nhone_tasks.tracing.start()\n";
 
 /// What the recorder saw.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Recording {
     pub calls: u64,
     pub distinct_shapes: u64,
-    pub workloads: Vec<Group>,
+    pub workloads: Vec<RecordedWorkload>,
     /// The arguments that the kernel changes.
     pub changed: Vec<String>,
-    /// Gradients flow through it.
+    /// Whether gradients flow through the calls.
     pub gradients: bool,
-    /// Arguments whose values seem to have a domain.
+    /// The arguments whose values seem to have a restricted domain, such as masks.
     fixed: Vec<String>,
     /// The text of `inputs.py`.
     #[serde(skip_serializing)]
     inputs: String,
-    /// The text of the file of values that it reads.
+    /// The text of `recorded.json`, which `inputs.py` reads.
     #[serde(skip_serializing)]
     values: String,
     /// The interpreter that ran the script.
@@ -37,9 +39,9 @@ pub struct Recording {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Group {
+pub struct RecordedWorkload {
     pub name: String,
-    /// The calls that it stands for.
+    /// The number of calls that it stands for.
     pub weight: u64,
 }
 
@@ -51,96 +53,99 @@ pub fn record(kernel: &Symbol, command: &[OsString]) -> Result<Recording> {
             Error::input("there is no script to run").hint("add `-- python your_script.py`")
         );
     };
-    refuse_a_jit_kernel(kernel)?;
+    refuse_triton_kernel(kernel)?;
     let scratch = hone_sandbox::scratch()?;
-    let (host, records) = (scratch.path().join("host"), scratch.path().join("records"));
+    let records = scratch.path().join("records");
     fs_err::create_dir(&records)?;
-    fs_err::create_dir(&host)?;
-    hone_python::unpack(&host)?;
-    fs_err::write(
-        host.join("sitecustomize.py"),
-        "import hone_host.tracing\n\nhone_host.tracing.start()\n",
-    )?;
-    let users = std::env::var_os("PYTHONPATH").unwrap_or_default();
-    let search_path = [host]
-        .into_iter()
-        .chain(std::env::split_paths(&users).filter(|_| !users.is_empty()));
-    let order = json!({ "file": kernel.file, "name": kernel.name, "records": records });
-    let ending = Command::new(program)
+    let settings = json!({ "file": kernel.file, "name": kernel.name, "records": records });
+    let status = Command::new(program)
         .args(args)
         .env(
             "PYTHONPATH",
-            std::env::join_paths(search_path).doing("making a search path")?,
+            install_recorder(&scratch.path().join("host"))?,
         )
-        .env("HONE_RECORD", order.to_string())
-        // Standard output is for the result.
-        .stdout(std::io::stderr().as_fd().try_clone_to_owned()?)
+        .env("HONE_RECORD", settings.to_string())
+        // Standard output is for hone's own result.
+        .stdout(std::io::stderr())
         .status()
         .map_err(|error| {
             Error::input(format!("cannot run `{}`: {error}", program.display()))
                 .hint("write `-- python your_script.py`")
         })?;
-    if !ending.success() {
-        return Err(Error::input(format!(
-            "the script {}",
-            hone_sandbox::describe_ending(ending)
-        ))
-        .hint(
+    if !status.success() {
+        let message = format!("the script {}", hone_sandbox::describe_ending(status));
+        return Err(Error::input(message).hint(
             "it must run to its end by itself, with the Python that follows `--`; with no GPU, \
              Triton needs TRITON_INTERPRET=1",
         ));
     }
-    // Of several processes, such as a job's ranks, the busiest stands for all.
-    let files = fs_err::read_dir(&records)?.map(|entry| read_record(&entry?.path(), kernel));
-    let busiest = files
-        .collect::<Result<Vec<Recording>>>()?
+    busiest_recording(&records, kernel)
+}
+
+/// Writes the recorder into `folder`, and returns a PYTHONPATH with which Python starts it.
+fn install_recorder(folder: &Path) -> Result<OsString> {
+    fs_err::create_dir(folder)?;
+    python::unpack(folder)?;
+    fs_err::write(folder.join("sitecustomize.py"), SITE_CUSTOMIZE)?;
+    let mut search_path = vec![folder.to_owned()];
+    if let Some(existing) = std::env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty()) {
+        search_path.extend(std::env::split_paths(&existing));
+    }
+    std::env::join_paths(search_path).doing("making a search path")
+}
+
+/// Of several processes, such as a job's ranks, the one with the most calls stands for all.
+fn busiest_recording(records: &Path, kernel: &Symbol) -> Result<Recording> {
+    let mut recordings = Vec::new();
+    for entry in fs_err::read_dir(records)? {
+        recordings.push(read_recording(&entry?.path(), kernel)?);
+    }
+    let busiest = recordings
         .into_iter()
         .max_by_key(|recording| recording.calls);
     busiest.ok_or_else(|| {
-        Error::input(format!(
+        let message = format!(
             "the script never called `{}` of {}",
             kernel.name,
             kernel.file.display()
-        ))
-        .hint("check the name, and that the script imports this file, not an installed copy")
+        );
+        Error::input(message)
+            .hint("check the name, and that the script imports this file, not an installed copy")
     })
 }
 
-/// What one process saw, or why it could not be recorded.
-fn read_record(path: &Path, kernel: &Symbol) -> Result<Recording> {
+/// Each process writes what it saw, or why it could not record that.
+fn read_recording(path: &Path, kernel: &Symbol) -> Result<Recording> {
     let record: Result<Recording, String> =
         serde_json::from_slice(&fs_err::read(path)?).doing("reading a recording")?;
     record.map_err(|why| {
-        Error::input(format!(
-            "the calls of `{}` cannot be recorded: {why}",
-            kernel.name
-        ))
-        .hint(
+        let message = format!("the calls of `{}` cannot be recorded: {why}", kernel.name);
+        Error::input(message).hint(
             "name a function inside it that takes only tensors and plain values, or record a \
              smaller run",
         )
     })
 }
 
-/// Triton's interpreter does call one, but with values of its own.
-fn refuse_a_jit_kernel(kernel: &Symbol) -> Result<()> {
+/// Triton's interpreter does call a `@triton.jit` function, but not with the caller's values.
+fn refuse_triton_kernel(kernel: &Symbol) -> Result<()> {
+    let name = &kernel.name;
     let source = text::decode(&fs_err::read(&kernel.file)?).unwrap_or_default();
-    let decorated = format!(
+    let pattern = format!(
         r"(?m)^@(triton\.)?jit\b.*\s+def {}\s*\(",
-        regex_lite::escape(&kernel.name)
+        regex_lite::escape(name)
     );
-    match Regex::new(&decorated).is_ok_and(|decorated| decorated.is_match(&source)) {
-        true => Err(Error::input(format!(
-            "`{}` is a @triton.jit kernel, which says nothing of its grid",
-            kernel.name
-        ))
-        .hint("name the plain function or module that launches it")),
-        false => Ok(()),
+    if Regex::new(&pattern).is_ok_and(|pattern| pattern.is_match(&source)) {
+        let message = format!("`{name}` is a @triton.jit kernel, which says nothing of its grid");
+        return Err(
+            Error::input(message).hint("name the plain function or module that launches it")
+        );
     }
+    Ok(())
 }
 
 impl Recording {
-    /// Those that it writes beside `task.toml`.
+    /// The files that it writes beside `task.toml`.
     pub const FILES: [&str; 2] = ["inputs.py", Script::RECORDED_FILE];
 
     /// Writes its files into `folder`, and returns the lines of `task.toml` that go with them.
@@ -161,7 +166,7 @@ impl Recording {
                      judged.\ngradients = true\n";
         }
         toml += "# Each weight is a number of recorded calls.\nworkloads = [\n";
-        for (call, Group { name, weight }) in self.workloads.iter().enumerate() {
+        for (call, RecordedWorkload { name, weight }) in self.workloads.iter().enumerate() {
             toml += &format!(
                 "    {{ call = {call}, weight = {weight}, name = {} }},\n",
                 json!(name)

@@ -1,117 +1,84 @@
-//! The files that lie beside a candidate's main file, and that it includes or imports.
+//! The files beside a candidate's main file that it includes or imports.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use hone_core::paths::normalised;
+use hone_core::paths::{normalised, relative_path};
 use hone_core::{Candidate, Result, Task, text};
-use hone_syntax::python::imported_modules;
+use hone_syntax::{c, python};
 
-use super::folder::Folder;
+use crate::folder::SourceFolder;
 
 pub fn folder_of(path: &str) -> &Path {
     Path::new(path).parent().unwrap_or(Path::new(""))
 }
 
-/// The files on disk around a candidate's main file, by their paths among the candidate's.
-pub struct Beside<'a> {
-    folder: &'a Folder,
-    /// The main file's folder among the candidate's paths, which is `folder` on disk.
-    home: PathBuf,
-}
-
-impl<'a> Beside<'a> {
-    /// `folder` holds `kernel`'s main file.
-    pub fn of(kernel: &Candidate, folder: &'a Folder) -> Self {
-        Self {
-            folder,
-            home: folder_of(&kernel.main).to_owned(),
-        }
-    }
-
-    fn text(&self, path: &str) -> Result<Option<String>> {
-        let shared = Path::new(path)
-            .components()
-            .zip(self.home.components())
-            .take_while(|(a, b)| a == b)
-            .count();
-        let below = PathBuf::from_iter(self.home.components().skip(shared));
-        // Above its own folder, only a tree that is laid out like the baseline's is looked into.
-        if !self.folder.locate("").ends_with(&below) {
-            return Ok(None);
-        }
-        let up = "../".repeat(below.components().count());
-        let file = format!(
-            "{up}{}",
-            PathBuf::from_iter(Path::new(path).components().skip(shared)).display()
-        );
-        if self.folder.locate(&file).is_file() {
-            self.folder.text(&file).map(Some)
-        } else {
-            Ok(None)
-        }
-    }
-
-    /// Adds the files that stand where the baseline's side files do, then all that `kernel`'s files
-    /// include or import. One that the task's `include` folders have too is added only if it
-    /// differs: they are too large to copy.
-    pub fn add_to(&self, kernel: &mut Candidate, task: &Task) -> Result<()> {
-        for path in task
-            .baseline
-            .files
-            .keys()
-            .filter(|path| **path != task.baseline.main)
+/// Adds the files that have the paths of the baseline's other files, and then all that `kernel`'s
+/// files include or import. `folder` holds the kernel's main file.
+///
+/// A file that the task's `include` folders have too is added only if it differs, since those
+/// folders are too large to copy.
+pub fn add_siblings(kernel: &mut Candidate, folder: &SourceFolder, task: &Task) -> Result<()> {
+    let main_folder = folder_of(&kernel.main).to_owned();
+    let read = |path: &str| read_sibling(folder, &main_folder, path);
+    for path in task.baseline.files.keys() {
+        if *path != task.baseline.main
+            && let Some(source) = read(path)?
+            && !kernel.files.contains_key(path)
         {
-            if let Some(source) = self
-                .text(path)?
-                .filter(|_| !kernel.files.contains_key(path))
-            {
-                kernel.write(path, source)?;
-            }
+            kernel.write(path, source)?;
         }
-        let mut seen = BTreeSet::from_iter(kernel.files.keys().cloned());
-        let mut unread = Vec::from_iter(kernel.files.clone());
-        while let Some((path, source)) = unread.pop() {
-            for used in used_by(&path, &source) {
-                if !seen.insert(used.clone()) {
-                    continue;
-                }
-                let Some(source) = self.text(&used)? else {
-                    continue;
-                };
-                if in_include_folders(task, &used).as_ref() != Some(&source) {
-                    kernel.write(&used, source.clone())?;
-                }
-                unread.push((used, source));
-            }
-        }
-        Ok(())
     }
+    let mut seen = BTreeSet::from_iter(kernel.files.keys().cloned());
+    let mut unread = Vec::from_iter(kernel.files.clone());
+    while let Some((path, source)) = unread.pop() {
+        for used in possible_dependencies(&path, &source) {
+            if !seen.insert(used.clone()) {
+                continue;
+            }
+            let Some(source) = read(&used)? else {
+                continue;
+            };
+            if read_from_include_folders(task, &used).as_ref() != Some(&source) {
+                kernel.write(&used, source.clone())?;
+            }
+            unread.push((used, source));
+        }
+    }
+    Ok(())
 }
 
-/// Such a folder holds headers or modules, or is itself a Python package.
-fn in_include_folders(task: &Task, path: &str) -> Option<String> {
+/// Reads the file that has `path` among the candidate's files, if it is on disk. The candidate's
+/// `main_folder` is `folder` on disk.
+fn read_sibling(folder: &SourceFolder, main_folder: &Path, path: &str) -> Result<Option<String>> {
+    let file = relative_path(Path::new(path), main_folder);
+    // Above the main file's folder, only a tree that is laid out like the baseline's is searched.
+    let levels_up = file.iter().take_while(|part| *part == "..").count();
+    let disk_names = folder.root().iter().rev().take(levels_up);
+    let is_same_layout = disk_names.eq(main_folder.iter().rev().take(levels_up));
+    let file = file.display().to_string();
+    if !is_same_layout || !folder.has_file(&file) {
+        return Ok(None);
+    }
+    folder.text(&file).map(Some)
+}
+
+/// An `include` folder holds headers or modules, or is itself a Python package.
+fn read_from_include_folders(task: &Task, path: &str) -> Option<String> {
     task.include.iter().find_map(|folder| {
-        let in_package = path
-            .split_once('/')
-            .filter(|(top, _)| path.ends_with(".py") && folder.ends_with(top));
-        Folder::on_disk(folder)
-            .and_then(|folder| folder.text(in_package.map_or(path, |(_, inside)| inside)))
-            .ok()
+        let path = match path.split_once('/') {
+            Some((package, inside)) if path.ends_with(".py") && folder.ends_with(package) => inside,
+            _ => path,
+        };
+        SourceFolder::on_disk(folder).ok()?.text(path).ok()
     })
 }
 
-/// Each path at which a file that `source`, at `path`, uses may lie.
-fn used_by(path: &str, source: &str) -> Vec<String> {
+/// Returns each path at which a file that `source` uses could be.
+fn possible_dependencies(path: &str, source: &str) -> Vec<String> {
     let paths = match path.rsplit('.').next() {
-        Some("py") => modules(path, source),
-        Some("rs") => {
-            let words = Vec::from_iter(text::names_in(source));
-            let declared = words.windows(2).filter(|pair| pair[0] == "mod");
-            declared
-                .map(|pair| folder_of(path).join(pair[1]).with_extension("rs"))
-                .collect()
-        }
+        Some("py") => python_modules(path, source),
+        Some("rs") => rust_modules(path, source),
         _ => headers(path, source),
     };
     paths
@@ -121,49 +88,52 @@ fn used_by(path: &str, source: &str) -> Vec<String> {
 }
 
 /// A compiler looks beside the including file, and at the top of the kernel's folder. A name with
-/// no extension is of C++'s own library, and beside a kernel it is more likely a program.
+/// no extension is a standard C++ header, and a file of that name is more likely a program.
 fn headers(path: &str, source: &str) -> Vec<PathBuf> {
-    let file = Candidate::single(path, source);
-    let names = file
-        .dependencies()
+    c::includes(source)
         .into_iter()
-        .map(|used| Path::new(used.name));
-    let names = names.filter(|name| name.is_relative() && name.extension().is_some());
-    names
+        .filter_map(|include| include.header.map(Path::new))
+        .filter(|name| name.is_relative() && name.extension().is_some())
         .flat_map(|name| [folder_of(path).join(name), name.to_owned()])
         .collect()
 }
 
-fn modules(path: &str, source: &str) -> Vec<PathBuf> {
+fn rust_modules(path: &str, source: &str) -> Vec<PathBuf> {
+    let words = Vec::from_iter(text::names_in(source));
+    let declarations = words.windows(2).filter(|pair| pair[0] == "mod");
+    declarations
+        .map(|pair| folder_of(path).join(pair[1]).with_extension("rs"))
+        .collect()
+}
+
+fn python_modules(path: &str, source: &str) -> Vec<PathBuf> {
     let mut paths = Vec::new();
-    for module in imported_modules(source) {
-        let dots = module.len() - module.trim_start_matches('.').len();
-        let Some(start) = (if dots == 0 {
-            Some(Path::new(""))
-        } else {
-            Path::new(path).ancestors().nth(dots)
-        }) else {
+    for import in python::imports(source) {
+        let Some(module) = import.module else {
             continue;
         };
-        let mut place = start.to_owned();
-        for name in module[dots..]
+        let dotted_name = module.trim_start_matches('.');
+        let start = match module.len() - dotted_name.len() {
+            0 => Some(Path::new("")),
+            levels_up => Path::new(path).ancestors().nth(levels_up),
+        };
+        let Some(mut package) = start.map(Path::to_owned) else {
+            continue;
+        };
+        for name in dotted_name
             .split('.')
             .take_while(|name| text::is_identifier(name))
         {
-            place.push(name);
-            paths.extend([place.with_extension("py"), place.join("__init__.py")]);
+            package.push(name);
+            paths.extend([package.with_extension("py"), package.join("__init__.py")]);
         }
-        // `from package import module`.
-        for rest in source
-            .split(&format!("from {module} import"))
-            .skip(1)
-            .map(str::trim_start)
-        {
-            let names = rest
-                .split(if rest.starts_with('(') { ')' } else { '\n' })
-                .next()
-                .unwrap_or_default();
-            paths.extend(text::names_in(names).map(|name| place.join(name).with_extension("py")));
+        // In `from package import name`, the name may be a module too.
+        if source.contains(&format!("from {module} import")) {
+            let names = import
+                .names
+                .iter()
+                .filter(|imported| text::is_identifier(imported.name));
+            paths.extend(names.map(|imported| package.join(imported.name).with_extension("py")));
         }
     }
     paths

@@ -240,12 +240,16 @@ impl<'a> Report<'a> {
         let theirs = evidence
             .format_check
             .as_ref()
-            .zip(task.script.as_ref())
-            .map(|(check, script)| {
+            .zip(
+                task.script
+                    .as_ref()
+                    .and_then(|script| hone_tasks::formats::of(script).ok()),
+            )
+            .map(|(check, format)| {
                 let outcome = if check.passed { "passes" } else { "fails" };
                 format!(
                     "{}'s own check {outcome}: {}\n",
-                    script.format,
+                    format.title(),
                     text::first_line(&check.detail)
                 )
             });

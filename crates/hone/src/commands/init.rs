@@ -1,11 +1,12 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use hone_core::task::Workload;
 use hone_core::{Error, Result, Target, text};
 use hone_judge::job::Terms;
 use hone_remote::{Judge, Venue};
 use hone_tasks::init::{self, Recording, Symbol};
-use serde_json::json;
+use serde::Serialize;
 
 use super::Status;
 use crate::options::{DraftFlags, Globals};
@@ -35,96 +36,102 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+/// What `hone init` prints.
+#[derive(Serialize)]
+struct InitReport<'a> {
+    name: &'a str,
+    folder: String,
+    workloads: Vec<WeightedWorkload>,
+    /// The lines of `task.toml` that hold a `?`.
+    to_fill_in: Vec<&'a str>,
+    recorded: Option<Recording>,
+}
+
+#[derive(Serialize)]
+struct WeightedWorkload {
+    name: String,
+    weight: f64,
+}
+
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     if !args.kernel.is_python() && !args.command.is_empty() {
         return Err(Error::input("only a Python kernel's calls can be recorded")
             .hint("give its shapes with `--arg` and `--sizes`"));
     }
+    let name = args.kernel.bare_name();
     let folder = args
         .output
         .clone()
-        .unwrap_or_else(|| format!("{}-task", args.kernel.bare_name()).into());
+        .unwrap_or_else(|| format!("{name}-task").into());
     if let Some(taken) = task_files(&folder).find(|path| path.exists()) {
-        return Err(
-            Error::input(format!("{} is there already", taken.display()))
-                .hint("remove it, or name another folder with `-o`"),
-        );
+        let message = format!("{} is there already", taken.display());
+        return Err(Error::input(message).hint("remove it, or name another folder with `-o`"));
     }
-    let opening = || init::opening_lines(&folder, &args.kernel, args.reference.as_ref());
-    let (toml, recording) = if args.command.is_empty() {
-        let rest = init::draft(&args.kernel, &args.draft.answers(globals)?, &folder)?;
-        (opening()? + &rest, None)
+
+    // The preamble creates the folder, so it waits until drafting or recording has succeeded.
+    let preamble = || init::preamble(&folder, &args.kernel, args.reference.as_ref());
+    let mut recorded = None;
+    let toml = if args.command.is_empty() {
+        let draft = init::draft(&args.kernel, &args.draft.hints(globals)?, &folder)?;
+        preamble()? + &draft
     } else {
-        let recording = init::record(&args.kernel, &args.command)?;
-        (opening()? + &recording.write(&folder)?, Some(recording))
+        let recording = recorded.insert(init::record(&args.kernel, &args.command)?);
+        preamble()? + &recording.write(&folder)?
     };
     fs_err::write(folder.join("task.toml"), &toml)?;
-    if let Some(recording) = &recording
-        && let Err(error) = open(&folder, recording, globals).await
+    if let Some(recording) = &recorded
+        && let Err(error) = audit(&folder, recording, globals).await
     {
         return Err(set_aside(&folder, error)?);
     }
 
-    let blanks: Vec<&str> = toml
+    let blanks = toml
         .lines()
-        .filter(|line| line.contains("?\"") || line.contains("?)"))
-        .map(str::trim)
-        .collect();
-    // With nothing left to fill in, it must read back.
-    let task = blanks
-        .is_empty()
-        .then(|| globals.task(&folder.display().to_string()))
-        .transpose()?;
-    let workloads = task.iter().flat_map(|task| &task.workloads);
-    let report = json!({
-        "name": args.kernel.bare_name(),
-        "folder": folder.display().to_string(),
-        "workloads": Vec::from_iter(workloads.clone().map(|workload| json!({ "name": workload.name, "weight": workload.weight }))),
-        "to_fill_in": blanks,
-        "recorded": recording,
-    });
-    output::result(globals, &report, || {
-        let folder = output::typed(&folder);
-        let of_recording =
-            |say: fn(&Recording) -> String| recording.as_ref().map(say).unwrap_or_default();
-        let fields = [
-            (
-                "recorded",
-                of_recording(|seen| {
-                    format!(
-                        "{} of {}",
-                        text::count(seen.calls as usize, "call"),
-                        text::count(seen.distinct_shapes as usize, "shape")
-                    )
-                }),
-            ),
-            (
-                "workloads",
-                text::join(
-                    workloads
-                        .map(|workload| format!("{} (weight {})", workload.name, workload.weight)),
-                    "\n",
-                ),
-            ),
-            ("in place", of_recording(|seen| seen.changed.join(", "))),
-            (
-                "gradients",
-                of_recording(|seen| {
-                    if seen.gradients {
-                        "flow through it; only the forward pass is judged"
-                    } else {
-                        ""
-                    }
-                    .into()
-                }),
-            ),
-            ("task", format!("{folder}/task.toml")),
-            ("fill in", blanks.join("\n")),
-            ("next", format!("hone check {folder}\nhone run {folder}")),
-        ];
-        output::fields(fields.into_iter().filter(|(_, value)| !value.is_empty()))
-    })?;
+        .filter(|line| line.contains("?\"") || line.contains("?)"));
+    let mut report = InitReport {
+        name,
+        folder: folder.display().to_string(),
+        workloads: Vec::new(),
+        to_fill_in: blanks.map(str::trim).collect(),
+        recorded,
+    };
+    // With nothing left to fill in, the task must read back.
+    if report.to_fill_in.is_empty() {
+        for Workload { name, weight, .. } in globals.task(&report.folder)?.workloads {
+            report.workloads.push(WeightedWorkload { name, weight });
+        }
+    }
+    output::result(globals, &report, || report.for_people(&folder))?;
     Ok(Status::Done)
+}
+
+impl InitReport<'_> {
+    fn for_people(&self, folder: &Path) -> String {
+        let folder = output::typed(folder);
+        let mut fields = Vec::new();
+        if let Some(recording) = &self.recorded {
+            let calls = text::count(recording.calls as usize, "call");
+            let shapes = text::count(recording.distinct_shapes as usize, "shape");
+            fields.push(("recorded", format!("{calls} of {shapes}")));
+        }
+        let workloads = self
+            .workloads
+            .iter()
+            .map(|workload| format!("{} (weight {})", workload.name, workload.weight));
+        fields.push(("workloads", text::join(workloads, "\n")));
+        if let Some(recording) = &self.recorded {
+            fields.push(("in place", recording.changed.join(", ")));
+            if recording.gradients {
+                let note = "flow through it; only the forward pass is judged";
+                fields.push(("gradients", note.into()));
+            }
+        }
+        fields.push(("task", format!("{folder}/task.toml")));
+        fields.push(("fill in", self.to_fill_in.join("\n")));
+        fields.push(("next", format!("hone check {folder}\nhone run {folder}")));
+        fields.retain(|(_, value)| !value.is_empty());
+        output::fields(fields)
+    }
 }
 
 fn task_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
@@ -136,7 +143,7 @@ fn task_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// Audits a recorded task as `hone check` would, on the machine and with the Python that have just
 /// run the script.
-async fn open(folder: &Path, recording: &Recording, globals: &Globals) -> Result<()> {
+async fn audit(folder: &Path, recording: &Recording, globals: &Globals) -> Result<()> {
     let mut task = globals.task(&folder.display().to_string())?;
     if task.target == Target::Cuda {
         task.target = hone_tasks::read::default_target();

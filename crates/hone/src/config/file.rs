@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, Command};
 use hone_core::{Error, Result, files, secrets, text};
-use hone_tasks::read::{Document, Node};
+use hone_tasks::toml_document::{Document, Node};
 
 use crate::trust;
 

@@ -1,9 +1,10 @@
-//! The flags of `hone init` that answer what a signature cannot.
+//! The flags of `hone init` that say what a signature cannot.
 
 use std::path::PathBuf;
 
 use hone_core::Result;
-use hone_tasks::init::{self, Answers, ArgHint, LaunchHint, RangeHint, Sizes, Symbol};
+use hone_core::task::Rules;
+use hone_tasks::init::{self, ArgHint, DraftHints, LaunchHint, RangeHint, Sizes, Symbol};
 
 use super::Globals;
 
@@ -42,20 +43,19 @@ pub struct DraftFlags {
 
 impl DraftFlags {
     /// The task keeps what `--include`, `--precision` and `--rule` say.
-    pub fn answers(&self, globals: &Globals) -> Result<Answers> {
-        let listed = self
-            .sizes_csv
-            .as_deref()
-            .map(init::sizes_in_csv)
-            .transpose()?;
+    pub fn hints(&self, globals: &Globals) -> Result<DraftHints> {
+        let mut workloads = self.sizes.clone();
+        if let Some(path) = &self.sizes_csv {
+            workloads.extend(init::sizes_in_csv(path)?);
+        }
+        // A faulty rule is refused now, before any file is written.
         let rules = globals.rules();
-        let mut checked = hone_core::task::Rules::default();
-        rules
-            .iter()
-            .try_for_each(|(key, values)| checked.set(key, values.clone()))?;
-        Ok(Answers {
+        for (key, values) in &rules {
+            Rules::default().set(key, values.clone())?;
+        }
+        Ok(DraftHints {
             args: self.hints.clone(),
-            workloads: [self.sizes.clone(), listed.unwrap_or_default()].concat(),
+            workloads,
             ranges: self.ranges.clone(),
             launch: self.launch.clone(),
             generator: self.generator.clone(),

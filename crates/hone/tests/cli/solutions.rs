@@ -276,15 +276,15 @@ fn cuda_is_written_as_each_service_accepts_it() {
     };
     let primitives =
         "// hone: dependent = 1\n#include <hone/launch.cuh>\n#include <hone/reduce.cuh>";
-    let for_kernelbench = write(Format::KernelBench, primitives);
+    let for_kernelbench = write(Format::from("kernelbench"), primitives);
     assert_eq!(for_kernelbench.objections, [""; 0]);
     assert_holds(&for_kernelbench.text, "cpp_extension.load(");
     assert_holds(
-        &write(Format::GpuMode, "// Streams its input.").objections[0],
+        &write(Format::from("gpu_mode"), "// Streams its input.").objections[0],
         "// Streams its input.",
     );
 
-    let submission = write(Format::GpuMode, primitives);
+    let submission = write(Format::from("gpu_mode"), primitives);
     assert!(
         !submission.text.to_lowercase().contains("stream"),
         "{:?}",
