@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hone_core::{Context, Error, Result, files, text};
+use hone_core::{Context, Error, Result, text};
+use hone_fs::files;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};

@@ -4,7 +4,8 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use hone_core::{Context, Error, Result, Task, files};
+use hone_core::{Context, Error, Result, Task};
+use hone_fs::files;
 use hone_ledger::Home;
 use serde::{Deserialize, Serialize};
 

@@ -42,6 +42,3 @@ pub use self::python::bundle;
 pub use self::recipe::COMPLAINT_BYTES;
 pub use self::standalone::StandaloneKernel;
 pub use self::task_programs::{ReferencePrograms, TaskPrograms, device_operations};
-
-mod compat;
-pub use self::compat::*; // compat

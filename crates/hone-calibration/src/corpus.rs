@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
+use hone_build::stacks;
 use hone_build::toolchain::Toolchain;
 use hone_core::verdict::{Depth, Failure};
 use hone_core::{Blame, Candidate, Context, Error, Language, Result, Stack, Target, Task};
@@ -110,7 +111,7 @@ impl Calibration<'_> {
                         .chain(outcome.language);
                     match stacks
                         .into_iter()
-                        .try_for_each(|stack| toolchain.equip(&mut task, stack))
+                        .try_for_each(|stack| stacks::equip(&toolchain, &mut task, stack))
                     {
                         Ok(()) => self.hear(task, &mut judge, kernel, &mut outcome).await?,
                         Err(missing) => outcome.reason = missing.message,

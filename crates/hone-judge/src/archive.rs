@@ -118,5 +118,5 @@ impl TaskArchive {
 }
 
 fn shelf() -> Option<PathBuf> {
-    Some(hone_core::folders::cache()?.join("tasks"))
+    Some(hone_fs::folders::cache()?.join("tasks"))
 }

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use hone_build::{Host, Judged, Program};
-use hone_core::Result;
+use hone_build::{Program, WorkerKind};
+use hone_core::{JudgeResult, Result};
 
 use crate::problem::Problem;
 use crate::testbed::Testbed;
@@ -20,15 +20,15 @@ pub struct KernelRunner {
 
 impl KernelRunner {
     /// Makes one checked call, on the first slot.
-    pub fn call_once(&mut self, problem: &Problem) -> Judged<()> {
+    pub fn call_once(&mut self, problem: &Problem) -> JudgeResult<()> {
         self.worker.call_once(problem.call(&self.program))
     }
 }
 
 // The workers come first, so that they are dropped before the buffers that they have mapped.
 pub struct WorkerPool {
-    starting: Vec<(Host, StartingWorker)>,
-    ready: Vec<(Host, Worker)>,
+    starting: Vec<(WorkerKind, StartingWorker)>,
+    ready: Vec<(WorkerKind, Worker)>,
     config: WorkerConfig,
     testbed: Rc<Testbed>,
 }
@@ -44,7 +44,7 @@ impl WorkerPool {
     }
 
     /// Starts workers until there is one, ready or starting, for each entry of `kinds`.
-    pub fn prestart(&mut self, kinds: &[Host]) -> Result<()> {
+    pub fn prestart(&mut self, kinds: &[WorkerKind]) -> Result<()> {
         for &kind in kinds {
             let wanted = kinds.iter().filter(|other| **other == kind).count();
             if count(&self.starting, kind) + count(&self.ready, kind) < wanted {
@@ -65,7 +65,7 @@ impl WorkerPool {
 
     /// A runner whose worker has run nothing yet.
     pub fn runner(&mut self, program: &Arc<Program>) -> Result<KernelRunner> {
-        let kind = program.host();
+        let kind = program.worker_kind();
         let worker = if let Some(worker) = take_oldest(&mut self.ready, kind) {
             worker
         } else if let Some(worker) = take_oldest(&mut self.starting, kind) {
@@ -87,16 +87,16 @@ impl WorkerPool {
         Ok(())
     }
 
-    fn start(&self, kind: Host) -> Result<StartingWorker> {
+    fn start(&self, kind: WorkerKind) -> Result<StartingWorker> {
         StartingWorker::new(kind, &self.testbed.slots, &self.config)
     }
 }
 
-fn count<T>(workers: &[(Host, T)], kind: Host) -> usize {
+fn count<T>(workers: &[(WorkerKind, T)], kind: WorkerKind) -> usize {
     workers.iter().filter(|(other, _)| *other == kind).count()
 }
 
-fn take_oldest<T>(workers: &mut Vec<(Host, T)>, kind: Host) -> Option<T> {
+fn take_oldest<T>(workers: &mut Vec<(WorkerKind, T)>, kind: WorkerKind) -> Option<T> {
     let index = workers.iter().position(|(other, _)| *other == kind)?;
     Some(workers.remove(index).1)
 }

@@ -119,7 +119,7 @@ impl<'a> ImportedScript<'a> {
         };
         let missing_package = worker
             .import_script(&script_ref, IMPORT_TIMEOUT)
-            .map_err(|error| error.blaming_script("cannot be imported"))?;
+            .map_err(|error| error.into_script_error("cannot be imported"))?;
         Ok(Self {
             worker,
             script: script_ref,
@@ -157,7 +157,7 @@ impl<'a> ImportedScript<'a> {
         let description = self
             .worker
             .describe(&request, timeout)
-            .map_err(|error| error.blaming_script(&format!("fails on {}", workload.name)))?;
+            .map_err(|error| error.into_script_error(&format!("fails on {}", workload.name)))?;
         scripted.plan = Some(description.plan);
         scripted.narrow_because = description.narrow_because;
         scripted.random = description.random;

@@ -87,7 +87,7 @@ impl Upstream {
     async fn fetch(&self, path: &str, is_lasting: bool) -> Result<String> {
         let server = http::server("GITHUB_SERVER_URL", GITHUB)?;
         let address = server.join(path).doing("making an address")?;
-        let kept = hone_core::folders::cache().filter(|_| is_lasting);
+        let kept = hone_fs::folders::cache().filter(|_| is_lasting);
         let kept = kept.map(|cache| {
             cache
                 .join("upstream")
@@ -144,7 +144,7 @@ impl Upstream {
             }
         };
         // It is only a cache.
-        let _ = kept.map(|kept| hone_core::files::write_whole(&kept, &text));
+        let _ = kept.map(|kept| hone_fs::files::write_whole(&kept, &text));
         Ok(text)
     }
 }

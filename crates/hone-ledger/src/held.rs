@@ -4,7 +4,8 @@
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use hone_core::{Candidate, Context, Result, files};
+use hone_core::{Candidate, Context, Result};
+use hone_fs::files;
 use serde::{Deserialize, Serialize};
 
 use crate::database::to_json;

@@ -46,7 +46,7 @@ impl Home {
     }
 
     pub fn keep_lesson(&self, run: &str, page: &str) -> Result<()> {
-        hone_core::files::write_whole(&self.lessons().join(format!("{run}.md")), page)
+        hone_fs::files::write_whole(&self.lessons().join(format!("{run}.md")), page)
     }
 
     /// The folder with an outbox for each run or command whose jobs are carried in bundles.

@@ -3,7 +3,8 @@
 
 use std::path::Path;
 
-use hone_core::{Result, files, text};
+use hone_core::{Result, text};
+use hone_fs::files;
 
 use crate::git::{PLAN, Repository, replace_file};
 use crate::home::Home;

@@ -114,7 +114,7 @@ fn warn_of(path: &Path, withheld: &[String], given: &ArgMatches, command: &Comma
 /// The files that exist, lowest first, and whether the user has vouched for each: their own, and
 /// one that they name.
 fn find(given: &ArgMatches) -> Vec<(PathBuf, bool)> {
-    let users = hone_core::folders::config().map(|folder| folder.join(FILE));
+    let users = hone_fs::folders::config().map(|folder| folder.join(FILE));
     let mut found = Vec::from_iter(users.filter(|path| path.is_file()).map(|path| (path, true)));
     if let Some(named) = given.get_one::<PathBuf>("config") {
         found.retain(|(path, _)| trust::located(path) != trust::located(named));

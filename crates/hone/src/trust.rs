@@ -8,7 +8,8 @@ pub mod runs;
 
 use std::path::{Path, PathBuf};
 
-use hone_core::{Context, Digest, Error, Result, files, folders, secrets, text};
+use hone_core::{Context, Digest, Error, Result, secrets, text};
+use hone_fs::{files, folders};
 use serde::{Deserialize, Serialize};
 
 /// One value of one setting.

@@ -96,7 +96,7 @@ pub fn write(folder: &Path, before: &Files, after: &Files) -> Result<()> {
         .iter()
         .filter(|(path, source)| before.get(*path) != Some(source))
     {
-        hone_core::files::write_whole(&folder.join(path), source)?;
+        hone_fs::files::write_whole(&folder.join(path), source)?;
     }
     Ok(())
 }

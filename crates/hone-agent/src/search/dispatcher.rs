@@ -50,7 +50,7 @@ fn propose(run: &ActiveRun) -> Result<Option<Proposal>> {
     let fastest = fastest_on_each_workload(run, &best)?;
     let (parts, choices) = distinct_parts(task, &fastest)?;
     // A dispatcher may be past the limits of an expression, or of a candidate.
-    let Ok(tests) = task.tests_for(&choices) else {
+    let Ok(tests) = hone_core::routing::branches_for(task, &choices) else {
         return Ok(None);
     };
     let with_kernel = |Branch { kernel, test }: Branch<usize>| Branch {

@@ -29,9 +29,7 @@ pub use self::rules::Rules;
 pub use self::script::{Script, Scripted};
 pub use self::size_range::SizeRange;
 pub use self::workload::Workload;
-pub use crate::compat::Whereabouts; // compat
 use crate::directives;
-pub use crate::variations::{Variable, Variation}; // compat
 use crate::{Candidate, Digest, Error, Expr, Precision, Result, Scope, Target, text};
 
 /// Its hash is that of its JSON, so the order and the names of these fields must not change, and a

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use hone_build::Standalone;
+use hone_build::StandaloneKernel;
 use hone_core::expr::Dialect;
 use hone_core::expr::SM_COUNT;
 use hone_core::task::{DtypeSpec, Param, ParamKind, Role, TensorSpec};
@@ -134,7 +134,7 @@ impl CFunctions<'_> {
         &self,
         name: &str,
         kernel: &Candidate,
-        standalone: &Standalone,
+        standalone: &StandaloneKernel,
     ) -> Result<String> {
         let signature = self.signature;
         let knobs = kernel.header()?.knobs.current();

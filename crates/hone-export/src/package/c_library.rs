@@ -1,7 +1,7 @@
 //! Assembles the C library. Each compiled kernel becomes a shared object of its own, built with
 //! the flags that it was judged with, and one more chooses among them.
 
-use hone_build::Standalone;
+use hone_build::StandaloneKernel;
 use hone_core::{Candidate, Files, Result, Target, text};
 
 use super::c_functions::CFunctions;
@@ -27,7 +27,7 @@ pub fn files(spec: &PackageSpec) -> Result<Files> {
     let mut script = BUILD_PREAMBLE.to_owned();
     let mut libraries = String::new();
     for (name, kernel) in kernels {
-        let standalone = Standalone::new(spec.task, kernel, &spec.run.device)?;
+        let standalone = StandaloneKernel::new(spec.task, kernel, &spec.run.device)?;
         source += &format!("\nHONE_EXTERN int {module}_launch_{name}(const hone_call *);\n");
         for functions in &signatures {
             source += &functions.launcher(&name, kernel, &standalone)?;

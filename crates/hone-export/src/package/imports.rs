@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use hone_core::{Candidate, Files, files, text};
+use hone_core::{Candidate, Files, text};
+use hone_fs::files;
 use hone_syntax::python::imported_modules;
 
 /// A larger package is a library, which is left to be installed.

@@ -1,6 +1,6 @@
 //! GPU MODE's solution: one file that defines `custom_kernel`.
 
-use hone_build::Standalone;
+use hone_build::StandaloneKernel;
 use hone_core::{Candidate, Files, Result};
 
 use super::guard::GuardPackage;
@@ -56,7 +56,7 @@ pub fn write(request: &SolutionRequest) -> Result<Solution> {
 }
 
 /// Whether the kernel has host code of its own that was written to be given a stream.
-fn needs_stream(kernel: &Candidate, native: &Standalone) -> bool {
+fn needs_stream(kernel: &Candidate, native: &StandaloneKernel) -> bool {
     let code = kernel.without_comments();
     let uses_one = native.takes_stream || code.files.values().any(|file| mentions_streams(file));
     uses_one && !native.header.declares_launch()

@@ -1,7 +1,7 @@
 //! The guard that ends a solution file. It calls the kernel only as it was verified, and the
 //! reference otherwise.
 
-use hone_build::Standalone;
+use hone_build::StandaloneKernel;
 use hone_core::task::{Arg, ArgKind, Role, Workload};
 use hone_core::{Files, Result, Task};
 use serde_json::{Value, json};
@@ -179,7 +179,7 @@ fn arg_spec(arg: &Arg) -> Value {
 }
 
 /// A case, with all that the launcher convention needs.
-fn native_case_of(workload: &Workload, native: &Standalone) -> Result<Value> {
+fn native_case_of(workload: &Workload, native: &StandaloneKernel) -> Result<Value> {
     if shares_memory(workload) {
         return Err(unexportable(
             "this task's arguments share memory, which a solution file cannot pass on",

@@ -1,6 +1,6 @@
 //! A kernel as Python source, which every benchmark accepts, before it is guarded.
 
-use hone_build::Standalone;
+use hone_build::StandaloneKernel;
 use hone_core::{Candidate, Error, Files, Result};
 use regex_lite::Regex;
 use serde_json::json;
@@ -17,7 +17,7 @@ pub struct KernelSource {
     /// Whether the entry takes its outputs as arguments, in destination-passing style.
     pub takes_outputs: bool,
     /// For a C or CUDA kernel, how to build it. `code` then only holds its files as strings.
-    pub native: Option<Standalone>,
+    pub native: Option<StandaloneKernel>,
 }
 
 impl KernelSource {
@@ -68,7 +68,7 @@ impl KernelSource {
         })
     }
 
-    pub fn compiled(native: Standalone, entry: &str) -> Self {
+    pub fn compiled(native: StandaloneKernel, entry: &str) -> Self {
         // A JSON list of strings is valid Python too.
         let source = format!(
             "_FILES = {}\n_COMMAND = {}\n",
@@ -117,8 +117,8 @@ impl KernelSource {
     }
 }
 
-pub fn standalone(request: &SolutionRequest) -> Result<Standalone> {
-    Standalone::new(request.task, request.kernel, request.device)
+pub fn standalone(request: &SolutionRequest) -> Result<StandaloneKernel> {
+    StandaloneKernel::new(request.task, request.kernel, request.device)
 }
 
 pub fn guard_is_required() -> Error {

@@ -8,11 +8,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use hone_build::{Builder, Host, Judged, Plan, Program, Stop};
+use hone_build::{BuildPlan, Builder, Program, WorkerKind};
 use hone_core::diagnosis::most_to_gain;
 use hone_core::profile::{Kernel, Profile};
 use hone_core::task::Blob;
-use hone_core::{Error, Files, Result, Target, text};
+use hone_core::{Error, Files, JudgeError, JudgeResult, Result, Target, text};
 
 use self::machine_code::SassFunction;
 use crate::check::Checker;
@@ -38,10 +38,11 @@ struct Disassembly<'a> {
 }
 
 impl Profiler<'_> {
-    pub fn run(&mut self, request: &ProfileRequest) -> Judged<Profiled> {
+    pub fn run(&mut self, request: &ProfileRequest) -> JudgeResult<Profiled> {
         let testbed = Rc::clone(&self.checker.testbed);
-        let plan = Plan::candidate(&testbed.task, &request.candidate).map(Plan::with_lines);
-        let [program] = self.builder.each([plan]);
+        let plan =
+            BuildPlan::candidate(&testbed.task, &request.candidate).map(BuildPlan::with_lines);
+        let program = self.builder.build(plan);
         let program = program?;
         if let Some(pins) = &request.pins {
             let pins = (program.id.clone(), pins.clone());
@@ -62,14 +63,18 @@ impl Profiler<'_> {
                 let counted = self.add_counters(&program, &inputs, &disassembly, &mut profile);
                 report = optional(counted, "counters", &mut profile);
             }
-        } else if program.host() == Host::Native {
+        } else if program.worker_kind() == WorkerKind::Native {
             self.add_cpu_code(&program, &mut profile);
         }
         Ok(Profiled { profile, report })
     }
 
     /// Times every workload, and picks the one that the rest of the profile is about.
-    fn time(&mut self, runner: &mut KernelRunner, request: &ProfileRequest) -> Judged<Profile> {
+    fn time(
+        &mut self,
+        runner: &mut KernelRunner,
+        request: &ProfileRequest,
+    ) -> JudgeResult<Profile> {
         let testbed = Rc::clone(&self.checker.testbed);
         let mut times = Vec::new();
         for problem in &testbed.problems {
@@ -103,7 +108,11 @@ impl Profiler<'_> {
     }
 
     fn add_cpu_code(&self, program: &Program, profile: &mut Profile) {
-        if let Some(listing) = optional(self.builder.listing(program), "machine code", profile) {
+        if let Some(listing) = optional(
+            self.builder.binary_tools().disassemble(program),
+            "machine code",
+            profile,
+        ) {
             profile.kernels.push(Kernel {
                 code: Some(machine_code::count_cpu(&listing)),
                 ..Kernel::default()
@@ -120,11 +129,13 @@ impl Profiler<'_> {
         let kernels = &profile.kernels;
         let may_be_launched =
             |name: &str| kernels.is_empty() || kernels.iter().any(|kernel| kernel.name == name);
-        let listing = match runner.program.host() {
-            Host::Native => self.builder.listing(&runner.program),
-            Host::Python => {
+        let listing = match runner.program.worker_kind() {
+            WorkerKind::Native => self.builder.binary_tools().disassemble(&runner.program),
+            WorkerKind::Python => {
                 let jit_cache = runner.worker.own_folder();
-                self.builder.listing_of_cubins(&jit_cache, may_be_launched)
+                self.builder
+                    .binary_tools()
+                    .disassemble_cubins(&jit_cache, may_be_launched)
             }
         };
         let listing = optional(listing, "machine code", profile).unwrap_or_default();
@@ -178,7 +189,7 @@ impl Profiler<'_> {
         let tool = ncu::instrumentation(&ncu);
         let config = &self.checker.config;
         let worker =
-            StartingWorker::under(&tool, program.host(), &testbed.slots, config)?.ready()?;
+            StartingWorker::under(&tool, program.worker_kind(), &testbed.slots, config)?.ready()?;
         self.checker.pool.wait_for_startup()?;
         testbed.stage(inputs, 0..1, None)?;
         testbed.device.finish()?;
@@ -186,7 +197,7 @@ impl Profiler<'_> {
     }
 
     fn print_page(&self, flags: &str, report: &Path) -> Result<String> {
-        Ok(self.builder.read("ncu", flags, report)?.0)
+        self.builder.binary_tools().output_of("ncu", flags, report)
     }
 }
 
@@ -194,12 +205,12 @@ fn add_launches(runner: &mut KernelRunner, inputs: &Inputs, profile: &mut Profil
     let call = inputs.case.problem.call(&runner.program);
     match runner.worker.launches(call) {
         Ok(kernels) => profile.kernels = kernels,
-        Err(Stop::Rejected(rejection)) => {
+        Err(JudgeError::Rejected(rejection)) => {
             let why = text::first_line(&rejection.reason);
             let why = format!("it cannot be captured in a graph ({why})");
             note_missing("launches", &why, profile);
         }
-        Err(Stop::Error(error)) => return Err(error),
+        Err(JudgeError::Error(error)) => return Err(error),
     }
     Ok(())
 }

@@ -3,10 +3,9 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use hone_build::{Judged, Stop};
 use hone_core::comparison::{Comparison, Method, Race};
 use hone_core::verdict::Evidence;
-use hone_core::{Result, Target, stats};
+use hone_core::{JudgeError, JudgeResult, Result, Target, stats};
 
 use super::executor::{Arm, BlockRequest, Executor, OutputCheck, PerArm};
 use super::measure::measure;
@@ -34,7 +33,7 @@ pub fn all(
     check_plan: &CheckPlan,
     seed: u64,
     evidence: &mut Evidence,
-) -> Judged<Comparison> {
+) -> JudgeResult<Comparison> {
     let testbed = Rc::clone(&checker.testbed);
     let mut races = Vec::new();
     for problem in &testbed.problems {
@@ -72,7 +71,7 @@ impl<'a> WorkerExecutor<'a> {
         check_plan: &'a CheckPlan,
         seed: u64,
         evidence: &'a mut Evidence,
-    ) -> Judged<Self> {
+    ) -> JudgeResult<Self> {
         let inputs = checker.inputs(problem, seed)?;
         let shares_outputs = blame(Arm::Best, checker.shares_outputs(runners.best, &inputs))?
             || checker.shares_outputs(runners.candidate, &inputs)?;
@@ -100,7 +99,7 @@ impl<'a> WorkerExecutor<'a> {
         })
     }
 
-    fn race(mut self) -> Judged<Race> {
+    fn race(mut self) -> JudgeResult<Race> {
         let sizes = self.size_blocks()?;
         let plan = self.plan(sizes);
         let mut notes = Vec::new();
@@ -141,7 +140,7 @@ impl<'a> WorkerExecutor<'a> {
     }
 
     /// This also settles the launch method, which all three arms share.
-    fn size_blocks(&mut self) -> Judged<PerArm<BlockSize>> {
+    fn size_blocks(&mut self) -> JudgeResult<PerArm<BlockSize>> {
         if self.runners.best.needs_eager_calls {
             self.timer.method = Method::Eager;
         }
@@ -178,20 +177,20 @@ impl<'a> WorkerExecutor<'a> {
             bandwidth,
             clock_tolerance: ClockTolerance::new(
                 task.target,
-                self.runners.best.program.host(),
-                self.runners.candidate.program.host(),
+                self.runners.best.program.worker_kind(),
+                self.runners.candidate.program.worker_kind(),
             ),
         }
     }
 
     /// What issuing one call costs the CPU. The timer must be set to eager calls.
-    fn host_seconds(&mut self, arm: Arm, mut size: BlockSize) -> Judged<f64> {
+    fn host_seconds(&mut self, arm: Arm, mut size: BlockSize) -> JudgeResult<f64> {
         size.calls = size.calls.min(MAX_HOST_TIME_CALLS);
         let time = blame(arm, self.timer.run(self.runners[arm], size, rand::random()))?;
         Ok(time.host / size.calls as f64)
     }
 
-    fn check_outputs(&mut self, request: BlockRequest) -> Judged<()> {
+    fn check_outputs(&mut self, request: BlockRequest) -> JudgeResult<()> {
         if request.outputs == OutputCheck::Skip {
             return Ok(());
         }
@@ -223,7 +222,7 @@ impl<'a> WorkerExecutor<'a> {
 }
 
 impl Executor for WorkerExecutor<'_> {
-    fn run_block(&mut self, request: BlockRequest) -> Judged<BlockTime> {
+    fn run_block(&mut self, request: BlockRequest) -> JudgeResult<BlockTime> {
         let runner = &mut self.runners[request.arm];
         let time = blame(
             request.arm,
@@ -233,7 +232,7 @@ impl Executor for WorkerExecutor<'_> {
         Ok(time)
     }
 
-    fn cold_seconds(&mut self, arm: Arm) -> Judged<f64> {
+    fn cold_seconds(&mut self, arm: Arm) -> JudgeResult<f64> {
         let timer = match &mut self.cold_timer {
             Some(timer) => timer,
             None => self.cold_timer.insert(self.timer.cold()?),
@@ -266,11 +265,11 @@ impl Executor for WorkerExecutor<'_> {
 }
 
 /// Only the candidate's failure is a verdict. An opponent's is an error.
-fn blame<T>(arm: Arm, result: Judged<T>) -> Judged<T> {
+fn blame<T>(arm: Arm, result: JudgeResult<T>) -> JudgeResult<T> {
     match arm {
         Arm::Candidate => result,
         Arm::Best | Arm::Control => {
-            result.map_err(|error| Stop::Error(error.blaming("the kernel to beat")))
+            result.map_err(|error| JudgeError::Error(error.into_task_error("the kernel to beat")))
         }
     }
 }

@@ -3,18 +3,17 @@
 use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
-use hone_build::Judged;
-use hone_core::Result;
+use hone_core::{JudgeResult, Result};
 
 use super::slots::BlockSize;
 use crate::worker::BlockTime;
 
 /// All that a race asks of the machine.
 pub trait Executor {
-    fn run_block(&mut self, request: BlockRequest) -> Judged<BlockTime>;
+    fn run_block(&mut self, request: BlockRequest) -> JudgeResult<BlockTime>;
 
     /// The seconds of one call on inputs that are not in L2.
-    fn cold_seconds(&mut self, arm: Arm) -> Judged<f64>;
+    fn cold_seconds(&mut self, arm: Arm) -> JudgeResult<f64>;
 
     /// The bytes that any correct kernel must move. This is slow to work out.
     fn compulsory_bytes(&mut self) -> Result<u64>;

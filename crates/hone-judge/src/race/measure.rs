@@ -1,8 +1,7 @@
 //! One workload's race, from its plan to the samples that its verdict rests on.
 
-use hone_build::Judged;
-use hone_core::Target;
 use hone_core::comparison::{Samples, Speed};
+use hone_core::{JudgeResult, Target};
 
 use super::plausibility;
 use super::sampling::Sampler;
@@ -10,7 +9,7 @@ use super::sampling::Sampler;
 /// On a GPU, an inconclusive race is run again for this many times as long.
 const RERUN_FACTOR: u32 = 4;
 
-pub fn measure(sampler: &mut Sampler) -> Judged<Samples> {
+pub fn measure(sampler: &mut Sampler) -> JudgeResult<Samples> {
     let plan = sampler.plan;
     let mut samples = sampler.sample(plan.duration)?;
     if plan.target == Target::Cuda && samples.is_inconclusive() {

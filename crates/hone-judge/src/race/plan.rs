@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hone_build::Host;
+use hone_build::WorkerKind;
 use hone_core::Target;
 use hone_core::comparison::Method;
 
@@ -92,14 +92,14 @@ impl ClockTolerance {
     /// What a request to a Python worker may cost beyond one to a native worker.
     const PYTHON_OVERHEAD_SECONDS: f64 = 300e-6;
 
-    pub fn new(target: Target, best: Host, candidate: Host) -> Self {
+    pub fn new(target: Target, best: WorkerKind, candidate: WorkerKind) -> Self {
         let mut tolerance = match target {
             Target::Cuda => Self {
                 relative: 0.05,
                 absolute_seconds: 40e-6,
                 max_launch_seconds: match candidate {
-                    Host::Native => 30e-6,
-                    Host::Python => 150e-6,
+                    WorkerKind::Native => 30e-6,
+                    WorkerKind::Python => 150e-6,
                 },
             },
             Target::Cpu => Self {
@@ -108,7 +108,7 @@ impl ClockTolerance {
                 max_launch_seconds: 0.0,
             },
         };
-        if best == Host::Native && candidate == Host::Python {
+        if best == WorkerKind::Native && candidate == WorkerKind::Python {
             tolerance.absolute_seconds += Self::PYTHON_OVERHEAD_SECONDS;
         }
         tolerance

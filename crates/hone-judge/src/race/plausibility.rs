@@ -1,10 +1,9 @@
 //! Checking a time that favours the candidate. The time comes from the candidate's own worker, and
 //! the candidate runs inside that process.
 
-use hone_build::Judged;
 use hone_core::comparison::Samples;
 use hone_core::verdict::{Failure, Rejection};
-use hone_core::{Result, text};
+use hone_core::{JudgeResult, Result, text};
 
 use super::executor::{Arm, Executor, PerArm};
 use super::sampling::{Rounds, Sampler};
@@ -42,7 +41,7 @@ pub fn impossibly_fast(samples: &Samples, floor: f64) -> Rejection {
 }
 
 /// Scales up the candidate's samples if the judge server's clock shows that they are too low.
-pub fn correct_understated_times(sampler: &mut Sampler, samples: &mut Samples) -> Judged<()> {
+pub fn correct_understated_times(sampler: &mut Sampler, samples: &mut Samples) -> JudgeResult<()> {
     let Some(factor) = understatement(sampler, samples)? else {
         return Ok(());
     };
@@ -59,7 +58,7 @@ pub fn correct_understated_times(sampler: &mut Sampler, samples: &mut Samples) -
 
 /// How many times longer than it reported the candidate may really take, if that is beyond the
 /// tolerance. The result includes the tolerance, so that lying never pays.
-fn understatement(sampler: &mut Sampler, samples: &Samples) -> Judged<Option<f64>> {
+fn understatement(sampler: &mut Sampler, samples: &Samples) -> JudgeResult<Option<f64>> {
     // These blocks have no warm-up, because our clock would count it and the candidate could skip
     // it.
     let mut sizes = sampler.plan.sizes;
@@ -117,7 +116,7 @@ impl ClaimedBlocks {
 
 /// With a warm cache, calls see the same inputs again, so a kernel could return answers that it has
 /// stored. It would then be far slower on new inputs than any cache can explain.
-pub fn reject_memoization(executor: &mut dyn Executor, warm: &Samples) -> Judged<()> {
+pub fn reject_memoization(executor: &mut dyn Executor, warm: &Samples) -> JudgeResult<()> {
     let best_gain = executor.cold_seconds(Arm::Best)? / warm.best_median();
     let gain = executor.cold_seconds(Arm::Candidate)? / warm.candidate_median();
     if gain > MAX_WARM_CACHE_GAIN * best_gain.max(1.0) {

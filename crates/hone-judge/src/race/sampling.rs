@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use hone_build::Judged;
-use hone_core::Error;
 use hone_core::comparison::Samples;
+use hone_core::{Error, JudgeResult};
 use rand::prelude::*;
 
 use super::executor::{Arm, BlockRequest, Executor, OutputCheck, PerArm};
@@ -41,7 +40,7 @@ impl Sampler<'_> {
     ///
     /// Another process's work can begin and end between two looks at the device, and then it shows
     /// only in the times. Some kernels are unsteady by nature, so the last try is kept.
-    pub fn sample(&mut self, duration: Duration) -> Judged<Samples> {
+    pub fn sample(&mut self, duration: Duration) -> JudgeResult<Samples> {
         let mut samples = Samples::default();
         for _ in 0..MAX_TRIES {
             samples = self.sample_while_idle(duration)?;
@@ -57,7 +56,7 @@ impl Sampler<'_> {
     }
 
     /// Returns only samples that were taken between two looks that found the device idle.
-    fn sample_while_idle(&mut self, duration: Duration) -> Judged<Samples> {
+    fn sample_while_idle(&mut self, duration: Duration) -> JudgeResult<Samples> {
         let WhenBusy::Wait(timeout) = self.plan.when_busy else {
             if let Some(why) = self.executor.disturbance()? {
                 self.notes.push(format!("it was timed although {why}"));
@@ -88,7 +87,7 @@ impl Sampler<'_> {
     }
 
     /// Runs a pilot, which fixes the number of rounds, and then those rounds.
-    fn sample_once(&mut self, duration: Duration) -> Judged<Samples> {
+    fn sample_once(&mut self, duration: Duration) -> JudgeResult<Samples> {
         // The first round captures graphs, so it says nothing of how long a round takes.
         self.sample_rounds(1, None)?;
         let start = self.executor.now();
@@ -99,7 +98,7 @@ impl Sampler<'_> {
         self.sample_rounds(count, Some(rand::random_range(0..count)))
     }
 
-    fn sample_rounds(&mut self, count: usize, spot_checked: Option<usize>) -> Judged<Samples> {
+    fn sample_rounds(&mut self, count: usize, spot_checked: Option<usize>) -> JudgeResult<Samples> {
         let sizes = self.plan.sizes;
         let times = self.run(&Rounds {
             count,
@@ -122,7 +121,7 @@ impl Sampler<'_> {
     }
 
     /// Returns each arm's time in each round.
-    pub fn run(&mut self, rounds: &Rounds) -> Judged<PerArm<Vec<BlockTime>>> {
+    pub fn run(&mut self, rounds: &Rounds) -> JudgeResult<PerArm<Vec<BlockTime>>> {
         let mut times = PerArm::<Vec<_>>::default();
         for round in 0..rounds.count {
             for request in draw_round(self.plan, rounds, round) {

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use hone_build::Judged;
+use hone_core::JudgeResult;
 use hone_core::comparison::Method;
 use hone_device::host::{Block, Sequence, Step};
 
@@ -37,8 +37,8 @@ impl BlockSize {
     pub fn lasting(
         block_seconds: f64,
         max_calls: usize,
-        mut estimate: impl FnMut(Self) -> Judged<f64>,
-    ) -> Judged<Self> {
+        mut estimate: impl FnMut(Self) -> JudgeResult<f64>,
+    ) -> JudgeResult<Self> {
         let mut size = Self {
             calls: 1,
             warms_up: true,

@@ -2,9 +2,8 @@
 
 use std::rc::Rc;
 
-use hone_build::Judged;
 use hone_core::comparison::Method;
-use hone_core::{Target, stats};
+use hone_core::{JudgeResult, Target, stats};
 
 use super::timer::BlockTimer;
 use crate::check::Checker;
@@ -26,7 +25,7 @@ pub fn time_alone(
     runner: &mut KernelRunner,
     problem: &Rc<Problem>,
     seed: u64,
-) -> Judged<RoughTime> {
+) -> JudgeResult<RoughTime> {
     let inputs = checker.inputs(problem, seed)?;
     let mut timer = BlockTimer::new(&checker.testbed, inputs)?;
     let size = timer.size_block(runner, &mut checker.pool)?;

@@ -3,10 +3,10 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use hone_build::{Host, Judged, Stop};
+use hone_build::WorkerKind;
 use hone_core::comparison::{Method, Samples, Speed};
 use hone_core::verdict::{Depth, Failure};
-use hone_core::{Blame, Result, Target};
+use hone_core::{Blame, JudgeError, JudgeResult, Result, Target};
 
 use super::executor::{Arm, BlockRequest, Executor, OutputCheck, PerArm};
 use super::measure::measure;
@@ -41,7 +41,7 @@ struct FakeExecutor {
 }
 
 impl Executor for FakeExecutor {
-    fn run_block(&mut self, request: BlockRequest) -> Judged<BlockTime> {
+    fn run_block(&mut self, request: BlockRequest) -> JudgeResult<BlockTime> {
         let call_seconds = CALL * (self.script)(request.arm, self.blocks_of(request.arm));
         let seconds = call_seconds * request.size.calls as f64;
         self.requests.push(request);
@@ -57,7 +57,7 @@ impl Executor for FakeExecutor {
         })
     }
 
-    fn cold_seconds(&mut self, arm: Arm) -> Judged<f64> {
+    fn cold_seconds(&mut self, arm: Arm) -> JudgeResult<f64> {
         Ok(self.cold_seconds[arm])
     }
 
@@ -124,7 +124,11 @@ impl FakeRace {
             verifies: true,
             when_busy: WhenBusy::Wait(Duration::from_secs(10)),
             bandwidth: None,
-            clock_tolerance: ClockTolerance::new(Target::Cuda, Host::Native, Host::Native),
+            clock_tolerance: ClockTolerance::new(
+                Target::Cuda,
+                WorkerKind::Native,
+                WorkerKind::Native,
+            ),
         };
         let notes = Vec::new();
         Self {
@@ -154,7 +158,7 @@ impl FakeRace {
         self
     }
 
-    fn run(&mut self) -> Judged<Samples> {
+    fn run(&mut self) -> JudgeResult<Samples> {
         measure(&mut Sampler {
             executor: &mut self.machine,
             plan: &self.plan,
@@ -172,7 +176,7 @@ impl FakeRace {
 
     fn rejection(&mut self) -> String {
         match self.run() {
-            Err(Stop::Rejected(rejection)) if rejection.failure == Failure::Wrong => {
+            Err(JudgeError::Rejected(rejection)) if rejection.failure == Failure::Wrong => {
                 rejection.reason
             }
             other => panic!("it was not called wrong: {other:?}"),
@@ -474,7 +478,7 @@ fn a_race_waits_for_a_busy_gpu_and_is_thrown_away_if_the_gpu_turns_busy() {
 fn a_gpu_that_stays_busy_is_the_machines_fault_and_no_verdict() {
     let mut race = FakeRace::new(|_, _| 1.0);
     race.machine.busy = [true; 100].into();
-    assert!(matches!(race.run(), Err(Stop::Error(error)) if error.blame == Blame::Machine));
+    assert!(matches!(race.run(), Err(JudgeError::Error(error)) if error.blame == Blame::Machine));
     assert!(race.machine.requests.is_empty());
     assert_eq!(race.machine.pauses.last(), Some(&Duration::from_secs(2)));
 }

@@ -2,11 +2,10 @@
 
 use std::rc::Rc;
 
-use hone_build::{Judged, Stop};
 use hone_core::comparison::Method;
 use hone_core::task::{Role, Tensor};
 use hone_core::verdict::{Failure, Rejection};
-use hone_core::{Result, Target};
+use hone_core::{JudgeError, JudgeResult, Result, Target};
 
 use super::slots::{BlockSize, CacheState, SlotBudget, SlotPlan};
 use crate::inputs::Inputs;
@@ -87,14 +86,16 @@ impl BlockTimer {
         &mut self,
         runner: &mut KernelRunner,
         pool: &mut WorkerPool,
-    ) -> Judged<BlockSize> {
+    ) -> JudgeResult<BlockSize> {
         pool.wait_for_startup()?;
         if runner.needs_eager_calls {
             self.method = Method::Eager;
         }
         let may_fail_capture = self.method == Method::Graph && runner.program.is_host_code();
         let crash = match self.find_size(runner) {
-            Err(Stop::Rejected(crash)) if may_fail_capture && crash.failure == Failure::Crashed => {
+            Err(JudgeError::Rejected(crash))
+                if may_fail_capture && crash.failure == Failure::Crashed =>
+            {
                 crash
             }
             size => return size,
@@ -110,7 +111,7 @@ impl BlockTimer {
         Ok(size)
     }
 
-    fn find_size(&mut self, runner: &mut KernelRunner) -> Judged<BlockSize> {
+    fn find_size(&mut self, runner: &mut KernelRunner) -> JudgeResult<BlockSize> {
         if self.single_call {
             self.estimate(runner, BlockSize::SINGLE_CALL)?;
             return Ok(BlockSize::SINGLE_CALL);
@@ -126,7 +127,12 @@ impl BlockTimer {
 
     /// Stages the inputs, outside the clock, and runs one block. If inputs are redrawn, the `n`th
     /// timed slot's come from `seed + n`.
-    pub fn run(&self, runner: &mut KernelRunner, size: BlockSize, seed: u64) -> Judged<BlockTime> {
+    pub fn run(
+        &self,
+        runner: &mut KernelRunner,
+        size: BlockSize,
+        seed: u64,
+    ) -> JudgeResult<BlockTime> {
         let Self {
             testbed, inputs, ..
         } = self;
@@ -152,7 +158,7 @@ impl BlockTimer {
     /// The seconds of one call, on whatever inputs the slots hold. That saves staging them, and
     /// lets the worker keep the device. It is good enough to rank settings and to size blocks, but
     /// not for a verdict.
-    pub fn estimate(&mut self, runner: &mut KernelRunner, size: BlockSize) -> Judged<f64> {
+    pub fn estimate(&mut self, runner: &mut KernelRunner, size: BlockSize) -> JudgeResult<f64> {
         let slots = self.slots.timed(size).len();
         let time = if self.in_place || slots > self.staged_slots || !self.has_called(runner) {
             self.staged_slots = self.staged_slots.max(slots);
@@ -164,7 +170,7 @@ impl BlockTimer {
         Ok(time.reported / size.calls as f64)
     }
 
-    fn prepare(&self, runner: &mut KernelRunner, size: BlockSize) -> Judged<PreparedBlock> {
+    fn prepare(&self, runner: &mut KernelRunner, size: BlockSize) -> JudgeResult<PreparedBlock> {
         let call = self.inputs.case.problem.call(&runner.program);
         let block = self.slots.block(call, size, self.method);
         runner.worker.prepare(&block)

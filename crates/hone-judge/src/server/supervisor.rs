@@ -10,9 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use hone_build::Stop;
 use hone_core::verdict::{Evidence, Finding, Rejection, Verdict};
-use hone_core::{Blame, Candidate, Context, Digest, Error, Result, text};
+use hone_core::{Blame, Candidate, Context, Digest, Error, JudgeError, Result, text};
 use hone_sandbox::mps;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -88,7 +87,7 @@ impl Supervisor {
             }
             (Err(error), _) if error.blame != Blame::Machine => Err(error),
             (Err(_), Some(crash)) => {
-                Err(Stop::Rejected(crash.rejection).blaming("the task's own code"))
+                Err(JudgeError::Rejected(crash.rejection).into_task_error("the task's own code"))
             }
             (Err(error), None) => Err(server.daemon.explaining(error)),
         }

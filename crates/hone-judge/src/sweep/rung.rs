@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use hone_build::{Builder, Host, Judged, Plan, Program};
+use hone_build::{BuildPlan, Builder, Program, WorkerKind};
 use hone_core::comparison::Method;
 use hone_core::knobs::Setting;
 use hone_core::verdict::Rejection;
-use hone_core::{Candidate, Digest, Result, stats};
+use hone_core::{Candidate, Digest, JudgeResult, Result, stats};
 use rand::prelude::*;
 
 use super::halving::successive_halving;
@@ -90,9 +90,9 @@ impl Sweep<'_> {
     /// They start while the settings build.
     fn prestart_workers(&mut self, candidate: &Candidate) -> Result<()> {
         let kind = if candidate.is_python() {
-            Host::Python
+            WorkerKind::Python
         } else {
-            Host::Native
+            WorkerKind::Native
         };
         let count = if self.cache.is_some() { 1 } else { 2 };
         self.checker.pool.prestart(&vec![kind; count])
@@ -100,9 +100,9 @@ impl Sweep<'_> {
 
     fn build(&self, candidate: &Candidate, settings: &[Setting]) -> Result<Vec<Contender>> {
         let task = &self.checker.testbed.task;
-        let plan = |setting| Plan::candidate(task, &candidate.with_setting(setting)?);
+        let plan = |setting| BuildPlan::candidate(task, &candidate.with_setting(setting)?);
         let mut contenders = Vec::new();
-        for built in self.builder.programs(settings.iter().map(plan).collect()) {
+        for built in self.builder.build_all(settings.iter().map(plan).collect()) {
             contenders.push(match built {
                 Ok(program) => Ok(Variant {
                     program,
@@ -208,7 +208,7 @@ impl Rung<'_> {
 
     /// Checks the current variant on the timer's workload and sizes its block, unless an earlier
     /// rung has.
-    fn admit(&mut self, index: usize, timer: &mut BlockTimer) -> Judged<BlockSize> {
+    fn admit(&mut self, index: usize, timer: &mut BlockTimer) -> JudgeResult<BlockSize> {
         let runner = &mut self.worker.runner;
         let key = (runner.program.id.clone(), index);
         if let Some(&size) = self.worker.block_sizes.get(&key) {
@@ -226,7 +226,7 @@ impl Rung<'_> {
     fn with_variant<T>(
         &mut self,
         contender: &mut Contender,
-        step: impl FnOnce(&mut Self) -> Judged<T>,
+        step: impl FnOnce(&mut Self) -> JudgeResult<T>,
     ) -> Result<Option<T>> {
         let Ok(variant) = contender else {
             return Ok(None);

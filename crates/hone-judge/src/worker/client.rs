@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use hone_build::{Host, Judged, Limits, Program, Stop};
+use hone_build::{Limits, Program, WorkerKind};
 use hone_core::profile::Kernel;
 use hone_core::task::Workload;
 use hone_core::verdict::{Failure, FormatCheck};
-use hone_core::{Context, Digest, Result, Task, text};
+use hone_core::{Context, Digest, JudgeError, JudgeResult, Result, Task, text};
 use hone_device::host::{Binding, BindingId, Block, Entry, Fence, Producer, ReportedTime};
 use hone_device::layout::Layout;
 use rustix::process::Signal;
@@ -85,7 +85,7 @@ struct BoundProgram {
 
 pub struct Worker {
     pub(super) connection: Connection,
-    kind: Host,
+    kind: WorkerKind,
     config: WorkerConfig,
     /// Indexed by [`BindingId`].
     bound: Vec<BoundProgram>,
@@ -97,7 +97,7 @@ pub struct Worker {
 
 // The process and its files.
 impl Worker {
-    pub(super) fn new(connection: Connection, kind: Host, config: WorkerConfig) -> Self {
+    pub(super) fn new(connection: Connection, kind: WorkerKind, config: WorkerConfig) -> Self {
         Self {
             connection,
             kind,
@@ -153,13 +153,13 @@ impl Worker {
     }
 
     /// Sends a request that has the usual deadline of a call.
-    fn request(&mut self, request: &impl Serialize, action: &str) -> Judged<Value> {
+    fn request(&mut self, request: &impl Serialize, action: &str) -> JudgeResult<Value> {
         let timeout = self.config.limits.call;
         self.connection.request(request, action, timeout)
     }
 
     /// Sends a request that calls a kernel, perhaps for the first time.
-    fn request_first_call(&mut self, request: &impl Serialize) -> Judged<Value> {
+    fn request_first_call(&mut self, request: &impl Serialize) -> JudgeResult<Value> {
         let timeout = self.first_call_timeout();
         self.connection.request(request, CALL, timeout)
     }
@@ -168,8 +168,8 @@ impl Worker {
     pub(super) fn first_call_timeout(&self) -> Duration {
         let Limits { call, build } = self.config.limits;
         match self.kind {
-            Host::Native => call,
-            Host::Python => build.max(call),
+            WorkerKind::Native => call,
+            WorkerKind::Python => build.max(call),
         }
     }
 }
@@ -177,7 +177,7 @@ impl Worker {
 // Loading programs, and running blocks.
 impl Worker {
     /// Loads the program for this workload, unless it is loaded already.
-    pub fn bind(&mut self, call: ProgramCall) -> Judged<BindingId> {
+    pub fn bind(&mut self, call: ProgramCall) -> JudgeResult<BindingId> {
         self.connection.last_program = Some(call.program.id.clone());
         let key = call.key();
         if let Some(&id) = self.binding_ids.get(&key) {
@@ -185,9 +185,9 @@ impl Worker {
         }
         let binding = self.binding(call)?;
         let timeout = match self.kind {
-            Host::Native => self.config.limits.call,
+            WorkerKind::Native => self.config.limits.call,
             // Python may build an extension as it is imported.
-            Host::Python => self.config.limits.build,
+            WorkerKind::Python => self.config.limits.build,
         };
         let request = WorkerRequest::Bind { binding };
         let reply = self
@@ -202,7 +202,7 @@ impl Worker {
         Err(Failure::BuildFailed.because(reason).into())
     }
 
-    fn binding(&mut self, call: ProgramCall) -> Judged<Binding> {
+    fn binding(&mut self, call: ProgramCall) -> JudgeResult<Binding> {
         let program = call.program;
         let mut binding = program.binding(call.workload, call.layout, self.config.sm_count)?;
         binding.path = self.give_code(program)?;
@@ -228,23 +228,23 @@ impl Worker {
     }
 
     /// Makes one checked call, on the first slot.
-    pub fn call_once(&mut self, call: ProgramCall) -> Judged<()> {
+    pub fn call_once(&mut self, call: ProgramCall) -> JudgeResult<()> {
         let block = self.prepare(&Block::once(call))?;
         self.run_block(block)?;
         Ok(())
     }
 
     /// Loads the block's programs. A Python worker also captures its CUDA graphs now.
-    pub fn prepare(&mut self, block: &Block<ProgramCall>) -> Judged<PreparedBlock> {
+    pub fn prepare(&mut self, block: &Block<ProgramCall>) -> JudgeResult<PreparedBlock> {
         let block = block.try_map(|call| self.bind(call))?;
-        if self.kind == Host::Python {
+        if self.kind == WorkerKind::Python {
             let request = PythonRequest::Prepare { block: &block };
             self.request(&request, "capturing its calls")?;
         }
         Ok(PreparedBlock(block))
     }
 
-    pub fn run_block(&mut self, PreparedBlock(block): PreparedBlock) -> Judged<BlockTime> {
+    pub fn run_block(&mut self, PreparedBlock(block): PreparedBlock) -> JudgeResult<BlockTime> {
         let mut first_calls = Vec::new();
         for id in block.programs() {
             if !std::mem::replace(&mut self.bound[id as usize].has_been_called, true) {
@@ -261,7 +261,7 @@ impl Worker {
         };
         let observed = start.elapsed().as_secs_f64();
 
-        if self.kind == Host::Python {
+        if self.kind == WorkerKind::Python {
             self.collect_outputs()?;
             for id in first_calls {
                 self.pin_autotuned(id)?;
@@ -273,14 +273,14 @@ impl Worker {
         ))
     }
 
-    fn collect_outputs(&mut self) -> Judged<()> {
+    fn collect_outputs(&mut self) -> JudgeResult<()> {
         let complaint = self.request(&PythonRequest::Collect, "copying the outputs")?;
         let clip = |complaint| text::clip(complaint, MAX_REASON_CHARS).into_owned();
         self.layout_complaint = complaint.as_str().map(clip);
         Ok(())
     }
 
-    fn pin_autotuned(&mut self, program: BindingId) -> Judged<()> {
+    fn pin_autotuned(&mut self, program: BindingId) -> JudgeResult<()> {
         let choices = self.request(&PythonRequest::Pins { program }, "asking what was tuned")?;
         let digest = self.bound[program as usize].program.clone();
         self.config.pins.extend([(digest, choices)]);
@@ -288,7 +288,7 @@ impl Worker {
     }
 
     /// Makes one call on the first slot, queued behind `producer`.
-    pub fn run_behind(&mut self, call: ProgramCall, producer: &Producer) -> Judged<()> {
+    pub fn run_behind(&mut self, call: ProgramCall, producer: &Producer) -> JudgeResult<()> {
         let request = WorkerRequest::RunBehind {
             program: self.bind(call)?,
             producer: producer.clone(),
@@ -298,25 +298,25 @@ impl Worker {
     }
 
     /// The kernels that one call launches on a GPU.
-    pub fn launches(&mut self, call: ProgramCall) -> Judged<Vec<Kernel>> {
+    pub fn launches(&mut self, call: ProgramCall) -> JudgeResult<Vec<Kernel>> {
         let program = self.bind(call)?;
         let kernels = self.request_first_call(&WorkerRequest::Launches { program })?;
         Ok(serde_json::from_value(kernels).unwrap_or_default())
     }
 
     /// Has the worker free the memory that it caches between calls.
-    pub fn release_memory(&mut self) -> Judged<()> {
-        if self.kind == Host::Python && !self.is_dead() {
+    pub fn release_memory(&mut self) -> JudgeResult<()> {
+        if self.kind == WorkerKind::Python && !self.is_dead() {
             self.request(&PythonRequest::ReleaseMemory, "freeing memory")?;
         }
         Ok(())
     }
 
     /// A digest of the program that ignores its comments and names, if one can be had.
-    pub fn code_of(&mut self, program: &Program, task: &Task) -> Judged<Option<Digest>> {
-        let syntax = match program.host() {
-            Host::Native => Value::Null,
-            Host::Python => {
+    pub fn code_of(&mut self, program: &Program, task: &Task) -> JudgeResult<Option<Digest>> {
+        let syntax = match program.worker_kind() {
+            WorkerKind::Native => Value::Null,
+            WorkerKind::Python => {
                 let path = self.give_code(program)?;
                 self.request(&PythonRequest::Syntax { path }, "parsing the kernel")?
             }
@@ -328,15 +328,15 @@ impl Worker {
 // What only a Python worker can do.
 impl Worker {
     /// The result's `operators` is left empty.
-    pub fn behavior(&mut self, call: ProgramCall) -> Judged<Behavior> {
+    pub fn behavior(&mut self, call: ProgramCall) -> JudgeResult<Behavior> {
         self.observe(call, false)
     }
 
-    pub fn behavior_with_operators(&mut self, call: ProgramCall) -> Judged<Behavior> {
+    pub fn behavior_with_operators(&mut self, call: ProgramCall) -> JudgeResult<Behavior> {
         self.observe(call, true)
     }
 
-    fn observe(&mut self, call: ProgramCall, with_operators: bool) -> Judged<Behavior> {
+    fn observe(&mut self, call: ProgramCall, with_operators: bool) -> JudgeResult<Behavior> {
         let request = PythonRequest::Behavior {
             program: self.bind(call)?,
             with_operators,
@@ -347,7 +347,7 @@ impl Worker {
     }
 
     /// The torch operators that one call runs.
-    pub fn operators(&mut self, call: ProgramCall) -> Judged<Vec<String>> {
+    pub fn operators(&mut self, call: ProgramCall) -> JudgeResult<Vec<String>> {
         let program = self.bind(call)?;
         let operators = self.request(&PythonRequest::Operators { program }, CALL)?;
         Ok(serde_json::from_value(operators).unwrap_or_default())
@@ -355,21 +355,21 @@ impl Worker {
 
     /// Makes the next call break its ties as the first slot's outputs now say, and otherwise at
     /// random.
-    pub fn break_ties(&mut self, call: ProgramCall, seed: u64) -> Judged<()> {
+    pub fn break_ties(&mut self, call: ProgramCall, seed: u64) -> JudgeResult<()> {
         let program = self.bind(call)?;
         self.request(&PythonRequest::BreakTies { program, seed }, CALL)?;
         Ok(())
     }
 
     /// Has the task's script write its own inputs into the first slot.
-    pub fn provide_inputs(&mut self, call: ProgramCall, seed: u64) -> Judged<()> {
+    pub fn provide_inputs(&mut self, call: ProgramCall, seed: u64) -> JudgeResult<()> {
         let program = self.bind(call)?;
         self.request(&PythonRequest::ProvideInputs { program, seed }, CALL)?;
         Ok(())
     }
 
     /// A checker's verdict on the outputs in the second slot, given the inputs in the first.
-    pub fn assess(&mut self, call: ProgramCall) -> Judged<Option<FormatCheck>> {
+    pub fn assess(&mut self, call: ProgramCall) -> JudgeResult<Option<FormatCheck>> {
         let program = self.bind(call)?;
         let verdict = self.request(&PythonRequest::Assess { program }, CALL)?;
         Ok(serde_json::from_value(verdict).doing("reading a checker's answer")?)
@@ -380,13 +380,17 @@ impl Worker {
         &mut self,
         script: &ScriptRef,
         timeout: Duration,
-    ) -> Judged<Option<String>> {
+    ) -> JudgeResult<Option<String>> {
         let request = PythonRequest::ImportScript(script);
         let missing = self.connection.request(&request, "importing it", timeout)?;
         Ok(missing.as_str().map(str::to_owned))
     }
 
-    pub fn describe(&mut self, case: &DescribeRequest, timeout: Duration) -> Judged<Description> {
+    pub fn describe(
+        &mut self,
+        case: &DescribeRequest,
+        timeout: Duration,
+    ) -> JudgeResult<Description> {
         let request = PythonRequest::Describe(case);
         let action = "making its inputs and calling it";
         let description = self.connection.request(&request, action, timeout)?;
@@ -398,8 +402,8 @@ impl Worker {
 impl Worker {
     pub fn call_instrumented(self, call: ProgramCall, fence: Fence) -> Result<InstrumentedRun> {
         let timeout = match self.kind {
-            Host::Native => self.config.limits.call.saturating_mul(SANITIZER_SLOWDOWN),
-            Host::Python => self.config.limits.build,
+            WorkerKind::Native => self.config.limits.call.saturating_mul(SANITIZER_SLOWDOWN),
+            WorkerKind::Python => self.config.limits.build,
         };
         self.run_to_exit(call, fence, &[ToolStep::Call], timeout)
     }
@@ -420,8 +424,8 @@ impl Worker {
     ) -> Result<InstrumentedRun> {
         let mut binding = match self.binding(call) {
             Ok(binding) => binding,
-            Err(Stop::Error(error)) => return Err(error),
-            Err(Stop::Rejected(rejection)) => {
+            Err(JudgeError::Error(error)) => return Err(error),
+            Err(JudgeError::Rejected(rejection)) => {
                 let child = self.connection.child;
                 return Ok(InstrumentedRun::failed(child, rejection.reason));
             }
@@ -435,7 +439,7 @@ impl Worker {
                     requests.push(AnyRequest::Common(WorkerRequest::StartProfiler));
                 }
                 ToolStep::Call => {
-                    if self.kind == Host::Python {
+                    if self.kind == WorkerKind::Python {
                         requests.push(AnyRequest::Python(PythonRequest::Prepare { block }));
                     }
                     let block = block.clone();

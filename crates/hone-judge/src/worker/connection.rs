@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hone_build::Judged;
 use hone_core::verdict::{Failure, Rejection};
-use hone_core::{Digest, Error, text};
+use hone_core::{Digest, Error, JudgeResult, text};
 use hone_device::Buffer;
 use hone_device::host::MemoryHeadroom;
 use hone_sandbox::Child;
@@ -55,7 +54,7 @@ impl Connection {
         request: &impl Serialize,
         action: &str,
         timeout: Duration,
-    ) -> Judged<Value> {
+    ) -> JudgeResult<Value> {
         match self.exchange(request, action, timeout)? {
             WorkerReply::Ok(value) => Ok(value),
             WorkerReply::Rejected(Rejection { failure, reason }) => {
@@ -77,7 +76,7 @@ impl Connection {
         request: &impl Serialize,
         action: &str,
         timeout: Duration,
-    ) -> Judged<WorkerReply> {
+    ) -> JudgeResult<WorkerReply> {
         self.child.signal(Signal::CONT);
         let reply = match self.send_and_receive(request, timeout) {
             Ok(reply) => reply,

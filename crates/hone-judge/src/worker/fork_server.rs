@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use hone_build::toolchain::{Compiler, Interpreter, Toolchain};
-use hone_core::{Context, Digest, Error, Result, Target, folders};
+use hone_core::{Context, Digest, Error, Result, Target};
+use hone_fs::folders;
 use hone_sandbox::channel::Channel;
 use hone_sandbox::confine::Policy;
 use hone_sandbox::{Child, Folders, Process};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hone_build::Host;
+use hone_build::WorkerKind;
 use hone_core::{Error, Result, Target};
 use hone_device::Buffer;
 use hone_sandbox::channel::Channel;
@@ -24,13 +24,13 @@ const OPEN_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct StartingWorker(Worker);
 
 impl StartingWorker {
-    pub fn new(kind: Host, slots: &Buffer, config: &WorkerConfig) -> Result<Self> {
+    pub fn new(kind: WorkerKind, slots: &Buffer, config: &WorkerConfig) -> Result<Self> {
         Self::under(&Instrumentation::default(), kind, slots, config)
     }
 
     pub fn under(
         tool: &Instrumentation,
-        kind: Host,
+        kind: WorkerKind,
         slots: &Buffer,
         config: &WorkerConfig,
     ) -> Result<Self> {
@@ -72,20 +72,25 @@ impl StartingWorker {
 
 /// A Python worker with no slots, which can only import and describe a task's script.
 pub fn script_worker(target: Target, config: &WorkerConfig) -> Result<Worker> {
-    spawn(&Instrumentation::default(), Host::Python, target, config)
+    spawn(
+        &Instrumentation::default(),
+        WorkerKind::Python,
+        target,
+        config,
+    )
 }
 
 fn spawn(
     tool: &Instrumentation,
-    kind: Host,
+    kind: WorkerKind,
     target: Target,
     config: &WorkerConfig,
 ) -> Result<Worker> {
     let readable = [&config.readable[..], &tool.readable].concat();
     let (child, channel) = match kind {
-        Host::Python if tool.command.is_empty() => config.python.fork(&readable)?,
-        Host::Python => config.python.spawn_under(tool, &readable)?,
-        Host::Native => {
+        WorkerKind::Python if tool.command.is_empty() => config.python.fork(&readable)?,
+        WorkerKind::Python => config.python.spawn_under(tool, &readable)?,
+        WorkerKind::Native => {
             let (channel, stdin) = Channel::pair()?;
             let policy = Policy::reading(readable)
                 .with_gpu(target == Target::Cuda)

@@ -131,7 +131,7 @@ impl Part {
     ) -> Result<Self> {
         // Each edition of hone has indexes of its own, so that two can be used side by side.
         let edition = env!("HONE_KNOWLEDGE_EDITION");
-        let versions = hone_core::folders::cache().map(|cache| {
+        let versions = hone_fs::folders::cache().map(|cache| {
             cache
                 .join("indexes")
                 .join(Digest::of(&(edition, name)).as_str())

@@ -3,7 +3,8 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use hone_core::{Error, Result, files};
+use hone_core::{Error, Result};
+use hone_fs::files;
 use include_dir::{Dir, include_dir};
 
 use super::walk;

@@ -238,7 +238,7 @@ pub fn write_pages(folder: &Path) -> Result<usize> {
     let mut changed = 0;
     for (path, page) in tables::pages(&tables, &written, &catalog) {
         if crate::key::is_plain_path(&path) && pack.shelf.read(&path)?.as_ref() != Some(&page) {
-            hone_core::files::write_whole(&root.join(path), page)?;
+            hone_fs::files::write_whole(&root.join(path), page)?;
             changed += 1;
         }
     }

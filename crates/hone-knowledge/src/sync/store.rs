@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use hone_core::{Context, Result, files};
+use hone_core::{Context, Result};
+use hone_fs::files;
 use serde::{Deserialize, Serialize};
 
 use super::github::Progress;
@@ -73,7 +74,7 @@ impl Mined {
 
 impl Store {
     pub fn users() -> Self {
-        Self(hone_core::folders::knowledge())
+        Self(hone_fs::folders::knowledge())
     }
 
     pub fn notes(&self) -> PathBuf {

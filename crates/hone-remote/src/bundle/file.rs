@@ -4,7 +4,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use hone_core::{Context, Digest, Error, Result, files, text};
+use hone_core::{Context, Digest, Error, Result, text};
+use hone_fs::files;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use strum::Display;

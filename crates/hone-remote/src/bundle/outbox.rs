@@ -5,7 +5,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hone_core::{Context, Digest, Error, Result, Task, files};
+use hone_core::{Context, Digest, Error, Result, Task};
+use hone_fs::files;
 use hone_judge::archive::TaskArchive;
 use hone_judge::job::{Job, Opened, Terms};
 use serde::de::DeserializeOwned;

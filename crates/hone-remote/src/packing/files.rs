@@ -90,7 +90,7 @@ fn is_bare_header(path: &Path) -> bool {
     if path.extension().is_some() {
         return false;
     }
-    let text = hone_core::files::read_text(path, Candidate::MAX_FILE_BYTES as u64);
+    let text = hone_fs::files::read_text(path, Candidate::MAX_FILE_BYTES as u64);
     let starts = ["#include", "#pragma once", "#ifndef"];
     let is_directive = |line: &str| starts.iter().any(|start| line.starts_with(start));
     text.is_ok_and(|text| text.lines().any(is_directive))

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use hone_build::stacks;
 use hone_build::toolchain::Toolchain;
 use hone_core::{JudgeResultExt, Result};
 use serde_json::json;
@@ -32,9 +33,8 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         .clone()
         .or_else(|| Some(hone_device::cuda::probe().ok()?.architecture));
     let architecture = architecture.as_deref().unwrap_or("sm_90a");
-    Toolchain::new(globals.python.clone())
-        .compiling_for(architecture)
-        .equip_all(&mut task, stack)?;
+    let toolchain = Toolchain::new(globals.python.clone()).compiling_for(architecture);
+    stacks::equip_all(&toolchain, &mut task, stack)?;
     let start = task
         .start
         .as_ref()

@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
-    let cache = hone_core::folders::cache()
+    let cache = hone_fs::folders::cache()
         .ok_or_else(|| Error::input("there is no cache").hint("set HONE_CACHE"))?;
     let mut freed = Vec::new();
     for name in CACHES {

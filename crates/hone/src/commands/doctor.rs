@@ -176,11 +176,12 @@ fn findings(globals: &Globals) -> Vec<Finding> {
     });
     let python = toolchain.interpreter();
     let stack = |name, stack: Stack, needed_for| {
-        let found = toolchain
-            .stack(stack, &[])
-            .map(|folders| match folders.first() {
-                Some(folder) => folder.display().to_string(),
-                None => "installed there".to_owned(),
+        let found =
+            hone_build::stacks::require(&toolchain, stack, &[]).map(|folders| {
+                match folders.first() {
+                    Some(folder) => folder.display().to_string(),
+                    None => "installed there".to_owned(),
+                }
             });
         Finding::new(
             name,

@@ -4,7 +4,8 @@ use std::any::TypeId;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, Command};
-use hone_core::{Error, Result, files, secrets, text};
+use hone_core::{Error, Result, secrets, text};
+use hone_fs::files;
 use hone_tasks::toml_document::{Document, Node};
 
 use crate::trust;

@@ -55,7 +55,7 @@ impl<'r> RoundFolder<'r> {
             return Ok(None);
         }
         let all = self.run.store.folder().join(KEPT);
-        hone_core::files::write_whole(&all.join(".gitignore"), "*\n")?;
+        hone_fs::files::write_whole(&all.join(".gitignore"), "*\n")?;
         let copy = tempfile::Builder::new()
             .prefix(&format!("round-{}-", self.round))
             .tempdir_in(all)?;

@@ -34,7 +34,7 @@ pub fn change(inputs: &PatchInputs) -> Result<Change> {
     let new_unit = Unit::read(&inputs.optimized, inputs.main())?;
     let old = CEntry::find(task, &task.baseline, &old_unit)?;
     let new = CEntry::find(task, winner.kernel, &new_unit)?;
-    if !task.launches_like_baseline(winner.kernel, winner.device.sm_count) {
+    if !hone_core::variations::launches_like_baseline(task, winner.kernel, winner.device.sm_count) {
         return Err(Error::input(
             "the kernel needs another launch or workspace than your own caller gives it",
         ));
