@@ -40,7 +40,8 @@ class Library:
             count = getattr(self.library, f"{name}_workspace_bytes")
             count.restype = ctypes.c_int64
             workspace = torch.zeros(count(*sizes), dtype=torch.uint8, device=device)
-            # None is ever given up, since a graph may hold its address. One that a capture made is zeroed only by a replay.
+            # A cached workspace is never freed, since a CUDA graph may hold its address. One made
+            # during a capture is not cached, because only a replay zeroes it.
             is_capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
             if len(self.workspaces) < MAX_WORKSPACES and not is_capturing:
                 self.workspaces[key] = workspace

@@ -1,4 +1,7 @@
-"""Strides, alignment and overlap. A layout is a dtype, a shape, and strides or None for row-major ones."""
+"""Strides, alignment and overlap.
+
+A layout is `(dtype, shape, strides)`, where the strides are None for a row-major tensor.
+"""
 
 from collections.abc import Sequence
 from typing import Any

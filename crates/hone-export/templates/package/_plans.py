@@ -26,7 +26,7 @@ def decoded(plan: Any, unpickle: Callable[[bytes], Any] = pickle.loads) -> Any:
 
 
 def rebuild(plan: Any, leaves: Sequence[Any], settings: Mapping[str, Any]) -> Any:
-    """Nested arguments, from a decoded plan and flat ones. `settings` replace the constants that have their names."""
+    """Nests the flat `leaves` as a decoded plan says. `settings` replace constants by name."""
     if "leaf" in plan:
         return leaves[plan["leaf"]]
     if "setting" in plan and plan["setting"] in settings:

@@ -38,7 +38,7 @@ class Code:
 
 
 class PythonKernel:
-    """Its code, tied to one signature. The baseline's module shows what the weights are at first."""
+    """A kernel bound to one signature. The `baseline` supplies the initial weights."""
 
     def __init__(self, code: Code, spec: Any, baseline: "PythonKernel | None") -> None:
         self.code = code
@@ -104,7 +104,7 @@ class PythonKernel:
 
 
 class PythonBaseline(PythonKernel):
-    """It also takes settings, shapes and gradients that nothing was verified with."""
+    """Unlike the fast kernel, it takes settings, shapes and gradients that were not verified."""
 
     def __init__(self, code: Code, spec: Any, taken: Collection[str]) -> None:
         super().__init__(code, spec, None)
@@ -147,7 +147,8 @@ class PythonBaseline(PythonKernel):
             make = self.code.maker(self.init_settings.init(init))
             module = without_side_effects(make)
             own = {name: list(weight.shape) for name, weight in state_of(module).items()}
-            # A constructor may work out anything from a size, so other weights need the arguments that go with them.
+            # A constructor may derive anything from a size, so weights of other shapes need the
+            # constructor arguments that go with them.
             if sorted(own.values()) != sorted(shapes.values()) or any(
                 own.get(n, s) != s for n, s in shapes.items()
             ):

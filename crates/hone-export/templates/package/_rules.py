@@ -7,7 +7,7 @@ import torch
 
 
 class Rules(NamedTuple):
-    """One signature's guards. `read` takes the arguments, and the other functions take what it returns."""
+    """One signature's guards. `read` takes the arguments, and the others take what it returns."""
 
     read: Callable[..., list[Any] | None]
     is_verified: Callable[..., bool]

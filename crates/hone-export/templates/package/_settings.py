@@ -1,4 +1,4 @@
-"""Settings: all that the baseline takes besides the flat arguments. A caller gives them by keyword."""
+"""Settings are the keywords that the baseline takes besides its tensors and scalars."""
 
 import inspect
 from collections.abc import Collection, Mapping
@@ -26,7 +26,7 @@ def holds_a_leaf(plan: Any) -> bool:
 
 
 class CallSettings:
-    """The constants of a call, and the parameters that it leaves at their defaults. It names them in the plan."""
+    """A call's constants and defaulted parameters. Each constant is marked by name in the plan."""
 
     def __init__(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
         parameters = parameters_of(function)
@@ -69,7 +69,7 @@ class InitSettings:
         self.places: dict[str, tuple[str, str]] = {}
         for kind, own_name, value in places:
             name = own_name.replace(".", "_")
-            # As `bias` is both a flag and a weight.
+            # A name may be taken already: `bias` is both a flag and a weight of `nn.Linear`.
             while name in taken or name in self.values:
                 name = f"init_{name}"
             self.values[name] = value

@@ -1,7 +1,7 @@
-"""Importing a kernel's files under names of their own, so that they neither hide nor disturb the user's modules.
+"""Imports a kernel's files under private names, so that they do not disturb the user's modules.
 
-A file from inside a package takes the rest of that package from the installed copy, which is imported as usual. Where
-that would not give the code that was judged, the whole package is imported again under our name, from our files first.
+A file from inside a package normally gets the rest of that package from the installed copy. If that
+is not the code that was judged, the whole package is imported again from the files shipped here.
 """
 
 import builtins
@@ -19,7 +19,7 @@ from types import ModuleType
 from typing import Any
 
 HERE = Path(__file__).parent
-# What the kernels import from the task's own packages and `include` folders, as it was at the export.
+# Copies of what the kernels import from the task's own packages and `include` folders.
 SHIPPED = HERE / "imported"
 
 
@@ -37,7 +37,7 @@ def is_installed_as_shipped(package: str, own: Path) -> bool:
 
 
 class Sources(importlib.abc.MetaPathFinder):
-    """The files in `folder`. `edited` names the packages in which other files than the main one were changed."""
+    """The files in `folder`. `edited` names the packages where more than the main file changed."""
 
     def __init__(self, folder: Path, edited: Collection[str] = ()) -> None:
         self.folder = folder
@@ -71,7 +71,7 @@ class Sources(importlib.abc.MetaPathFinder):
         if package in self.private:
             return importlib.import_module(f"{self.prefix}.{name}")
         if name not in self.apart:
-            # Its package comes first, as in any import: `__init__` may import the installed copy of this very file.
+            # The package comes first, since its `__init__` may import the installed copy of `file`.
             importlib.import_module(name.rpartition(".")[0])
             spec: Any = self.spec_of(name + self.prefix, self.folder / file)
             self.apart[name] = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

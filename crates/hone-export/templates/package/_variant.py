@@ -1,4 +1,4 @@
-"""One signature of the function: its custom ops, and the choice between the fast kernel and the baseline."""
+"""One signature of the function: its custom ops, and the choice of kernel or baseline."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -49,7 +49,7 @@ class Variant:
             for index in self.given
             if self.args[index]["role"] in ("out", "inout", "workspace")
         ]
-        # The scalars that the task fixes or works out from its sizes. A caller may still give them by keyword.
+        # The scalars that the task fixes or derives from sizes. A caller may give them by keyword.
         scalars = [
             index for index, arg in enumerate(self.args) if arg["role"] in ("integer", "real")
         ]
@@ -107,7 +107,8 @@ class Variant:
         if self.baseline is None:
             if changed:
                 raise TypeError(f"{self.name} cannot take {changed}; its README says what it takes")
-            # An op's result raises an error in a backward pass, but an argument that it has changed would not.
+            # Backward through the op's result raises an error, but an argument that it has updated
+            # would silently get wrong gradients.
             if needs_gradients and self.updated:
                 raise RuntimeError(f"{self.name} has no backward; call it under torch.no_grad()")
         elif changed or needs_gradients or not self.suits_the_op(given):
@@ -213,7 +214,8 @@ class Variant:
             self.require_baseline(given)
         values = self.values(given, layouts, kernel)
         for index, tensor in tensors:
-            # A copy would part arguments that share memory, and strides that repeat elements cannot hold other values.
+            # Copying would separate arguments that share memory. Nor can arbitrary values be copied
+            # into strides that repeat elements.
             if is_apart and (
                 not self.args[index]["repeats"] or has_strides(tensor, layouts[index][2])
             ):
@@ -240,7 +242,7 @@ class Variant:
         results = []
         for index in self.returned:
             result = values[index]
-            # Beyond what was verified, a baseline's result may have a shape that the workloads gave no sign of.
+            # Outside the verified sizes, the baseline's result may not have the inferred shape.
             if result.shape == layouts[index][1]:
                 result = conformed(result, layouts[index])
             results.append(

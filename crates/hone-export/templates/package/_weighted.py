@@ -16,7 +16,7 @@ Given = Mapping[str, torch.Tensor]
 
 
 def without_side_effects(make: Callable[[], Any]) -> Any:
-    """Building a module may seed torch's generators or switch TF32 on, and both are the caller's."""
+    """Builds a module without changing the caller's random state or TF32 switches."""
     generators = torch.random.fork_rng(range(torch.cuda.device_count()))
     with generators, keeping_precision(), torch.inference_mode(False), torch.no_grad():
         return make()
@@ -38,7 +38,7 @@ def attributes_of(module: Any) -> list[Any]:
 
 
 class WeightedModule:
-    """The module that `make` builds. `original`, if any, builds one whose weights are as `shapes` says."""
+    """Calls the module that `make` builds. `original`, if given, builds the reference module."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class WeightedModule:
         self.held = self.weights.held_by(self.module)
         own_names = {id(tensor): name for name, tensor in state_of(self.module).items()}
         self.own_names = {name: own_names[id(tensor)] for name, tensor in self.held.items()}
-        # It has no counterpart of these, so it is right only for the values that it was built beside.
+        # The module has no counterpart of these, so it is right only for their initial values.
         self.assumed = {
             name: first_state[name].detach() for name in self.weights.unmatched & first_state.keys()
         }

@@ -1,4 +1,7 @@
-"""The kernel against the baseline, taking turns. On a GPU each runs in a graph, over inputs that rotate out of L2."""
+"""Times the kernel and the baseline in turns.
+
+On a GPU each runs in a CUDA graph, over enough copies of the inputs to keep L2 cold.
+"""
 
 import collections
 import json
@@ -18,7 +21,7 @@ BLOCK_SECONDS = 2e-3
 
 
 def clock(function: Callable[..., Any], copies: list[list[Any]], laps: int) -> Callable[[], float]:
-    """What it returns gives the seconds of one call, in a block that goes `laps` times through the copies."""
+    """Returns a function that goes `laps` times through `copies`, and gives a call's seconds."""
     calls = copies * laps
 
     def on_the_cpu() -> float:

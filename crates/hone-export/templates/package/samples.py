@@ -1,4 +1,4 @@
-"""The workloads that the kernel was judged on, with inputs for each. The tests and the benchmark use them."""
+"""The judged workloads, with inputs for each, for the tests and the benchmark."""
 
 import functools
 import importlib

@@ -1,4 +1,7 @@
-"""The kernel beside the baseline. This shows that the package is whole; it is coarser than the verdict that the kernel has had."""
+"""Compares the kernel with the baseline, to show that the package works where it is installed.
+
+It is much coarser than the checks that the kernel has already passed.
+"""
 
 import functools
 import unittest
@@ -18,8 +21,10 @@ from samples import (  # type: ignore[import-not-found]
     variant_of,
 )
 
-# The RMS difference that is allowed, in units of rounding, and at the least. A long sum in fp32 needs the second.
-ROUNDINGS, LEAST_TOLERANCE = 4, 1e-4
+# The RMS difference may be this many unit roundoffs.
+ROUNDINGS = 4
+# A long sum in fp32 needs more than that.
+MIN_TOLERANCE = 1e-4
 
 
 def outputs(workload: Any, given: list[Any], returned: Any) -> list[torch.Tensor]:
@@ -67,7 +72,7 @@ class Kernel(unittest.TestCase):
             self.assertLessEqual(off.max().item(), int(expected.dtype in (torch.int8, torch.uint8)))
             return
         tolerance = max(
-            ROUNDINGS * max(roundoff, torch.finfo(expected.dtype).eps / 2), LEAST_TOLERANCE
+            ROUNDINGS * max(roundoff, torch.finfo(expected.dtype).eps / 2), MIN_TOLERANCE
         )
         actual, expected = actual.float(), expected.float()
         differences = torch.where(actual == expected, 0, actual - expected)

@@ -1,4 +1,4 @@
-"""A kernel has no backward. Some evaluators leave autograd on as they time it, so it borrows the reference's."""
+"""Lends the kernel the reference's backward, since some evaluators time with autograd on."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

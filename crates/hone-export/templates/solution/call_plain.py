@@ -1,4 +1,4 @@
-"""A `hone_call` that ends with its workspace. The kernel is launched as `<<<grid, block>>>` launches."""
+"""A `hone_call` that ends with its workspace, for a plain `<<<grid, block>>>` launch."""
 
 LAST_FIELDS = ()
 

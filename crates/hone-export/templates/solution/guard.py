@@ -1,4 +1,4 @@
-"""Calls a kernel as it was verified, and the reference with any other shapes, scalars, settings or memory."""
+"""Calls the kernel where it was verified, and the reference for any other arguments."""
 
 import copy
 import functools

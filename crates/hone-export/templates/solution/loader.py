@@ -1,5 +1,5 @@
 def _import_guard(files: "dict[str, str]") -> object:
-    """The kernel is called only as it was verified. The guard hands any other call to the reference."""
+    """Imports the guard, which hands any call that was not verified to the reference."""
     import importlib.util
     import pathlib
     import sys

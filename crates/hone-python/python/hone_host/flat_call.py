@@ -66,7 +66,7 @@ def make_call(task: Format, case: Json, kernel: Any, device: str, seed: int) -> 
 
 @contextmanager
 def marking_uninitialized() -> Iterator[None]:
-    """In deterministic mode, `torch.empty` fills floats with NaN and integers with their maximum."""
+    """Makes `torch.empty` fill floats with NaN, and integers with their maximum."""
     torch.use_deterministic_algorithms(True, warn_only=True)
     try:
         yield

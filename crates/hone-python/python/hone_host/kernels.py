@@ -80,7 +80,7 @@ class Kernel:
     def prepare(self, slots: list[int], checked: bool = False) -> None:
         """Does all that calls on these slots need, so that none of it is timed.
 
-        If the call is `checked`, the first slot already holds its inputs, with perhaps other weights.
+        For a `checked` call, the first slot already holds the inputs, and perhaps other weights.
         """
         self.snapshot.activate()
         self.instance = self.default_instance

@@ -88,7 +88,7 @@ def described(tensor: torch.Tensor) -> str:
 
 
 def check_updated(result: torch.Tensor, argument: torch.Tensor) -> None:
-    """Callers use what is returned, so a kernel must return an argument where the reference does."""
+    """Callers use what is returned, so a kernel must return the argument as the reference does."""
     is_alike = (
         result.dtype == argument.dtype
         and result.shape == argument.shape

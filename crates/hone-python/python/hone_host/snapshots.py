@@ -42,7 +42,7 @@ class Overlay(importlib.abc.MetaPathFinder):
 
 
 class Snapshot:
-    """A Python program's files, unpacked, since Triton and others read a kernel's source from disk."""
+    """A Python program's files, unpacked, since Triton reads a kernel's source from disk."""
 
     current: "Snapshot | None" = None
 
@@ -90,7 +90,7 @@ class Snapshot:
         }
 
     def activate(self) -> None:
-        """Swaps its modules into `sys.modules`, since a worker may hold several versions of them."""
+        """Swaps its modules into `sys.modules`. A worker may hold several versions of them."""
         if Snapshot.current is self:
             return
         if Snapshot.current is not None:

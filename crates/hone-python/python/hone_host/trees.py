@@ -1,6 +1,6 @@
 """Turns nested arguments into a flat list of leaves, and a JSON plan that nests them again.
 
-The plan of `[x, {"mode": "fast"}]` is `{"list": [{"leaf": 0}, {"dict": {"mode": {"json": "fast"}}}]}`.
+The plan of `[x, {"mode": "sum"}]` is `{"list": [{"leaf": 0}, {"dict": {"mode": {"json": "sum"}}}]}`
 """
 
 import base64
@@ -30,7 +30,7 @@ class Leaf:
 
 @dataclass
 class Flattener:
-    """Views that share memory become one leaf, so that they still share it when they are rebuilt."""
+    """Views that share memory become one leaf, so that they still share it once rebuilt."""
 
     # All that will be flattened, in which views of one storage are looked for.
     arguments: Any

@@ -47,7 +47,7 @@ class InFloat64(TorchDispatchMode):
         super().__exit__(*exception)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # A view must stay a view, and a write must reach the tensor that it names and not a wider copy.
+        # The first argument of a view or of an in-place write must not become a wider copy.
         kept = 1 if func.is_view or func._schema.is_mutable else 0
         args = (*args[:kept], *tree_map(widened, args[kept:]))
         kwargs = tree_map(widened, kwargs or {})

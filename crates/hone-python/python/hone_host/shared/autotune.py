@@ -10,7 +10,7 @@ def autotuner_name(tuner: Any) -> str:
 
 
 def pin_autotuner(tuner: Any, pins: dict[str, int]) -> None:
-    """`pins` maps a kernel's name and a cache key, joined by a space, to a configuration's index."""
+    """`pins` maps "NAME CACHE_KEY" to the index of a configuration."""
     for pin, index in pins.items():
         name, _, key = pin.partition(" ")
         if name == autotuner_name(tuner) and index < len(tuner.configs):

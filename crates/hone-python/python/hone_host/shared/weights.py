@@ -187,7 +187,7 @@ def looks_like(tensor: torch.Tensor, weight: dict[str, Any]) -> bool:
 
 
 class Weights:
-    """How the reference's weights, whose `shapes` are given by name, reach the module that `make` builds.
+    """Pairs the reference's weights, given by their `shapes`, with those of `make`'s module.
 
     `initial` is from `initial_weights`. Without it, only names and order pair weights.
     """
@@ -231,7 +231,7 @@ class Weights:
         return {name: own[own_name] for name, own_name in self._own_names.items()}
 
     def rebuilt(self, given: Mapping[str, torch.Tensor]) -> Any:
-        """A new module, derived from the `given` weights. Those that `held_by` lists are still to be swapped."""
+        """A new module derived from `given`. The weights in `held_by` must still be swapped."""
         with ConstructionTrace(
             [], {self._steps[name]: given[name] for name in self.folded}
         ) as trace:
@@ -258,7 +258,7 @@ class Weights:
     def _pair_by_values(self, own: dict[str, torch.Tensor], trace: ConstructionTrace) -> None:
         kept = {trace.step_that_made(tensor): name for name, tensor in own.items()}
         is_parameter = {weight["name"]: weight["is_parameter"] for weight in self._initial}
-        # Derived tensors come last: one may match a weight by chance, as a folded bias of zeros does.
+        # Derived tensors come last, since one may match by chance, as a folded bias of zeros does.
         for step, match in sorted(trace.matches.items(), key=lambda item: item[1].is_derived):
             names = [
                 name
