@@ -8,7 +8,6 @@ use crate::errors::{nothing_confirmed, unexportable};
 use crate::folder::ExportFolder;
 use crate::report::{evidence, pull_request, readme};
 use crate::run::FinishedRun;
-use crate::runtime::format_id;
 use crate::solution::{Solution, SolutionRequest, gpu_mode, kernelbench, trace};
 use crate::{package, patch_file};
 
@@ -77,7 +76,7 @@ pub fn best_solution(home: &Home, ledger: &Ledger, is_guarded: bool) -> Result<B
         solution,
         attempt: best.attempt,
         commit: best.commit,
-        format: task.script.as_ref().map(format_id),
+        format: task.script.map(|script| script.format.as_str().to_owned()),
         has_optional_guard: is_guarded && kernel.is_python(),
     })
 }
@@ -95,7 +94,7 @@ pub fn write_solution(request: &SolutionRequest) -> Result<Solution> {
         )
         .hint("`hone export` writes it as a package"));
     }
-    let id = format_id(request.script()?);
+    let id = request.script()?.format.as_str();
     for format in FORMATS {
         if let ExportFormat::Solution(task_format, write) = format
             && *task_format == id

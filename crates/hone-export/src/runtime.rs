@@ -1,7 +1,7 @@
 //! The Python that both packages and solutions carry, and the data that it reads.
 
 use hone_core::Files;
-use hone_core::task::{Script, Workload};
+use hone_core::task::Workload;
 use serde_json::{Map, Value, json};
 
 /// Embeds files from one folder of `templates/`, each with its name.
@@ -53,9 +53,4 @@ pub fn weight_shapes(workload: &Workload) -> Map<String, Value> {
         .flatten()
         .map(|(name, index)| (name.clone(), json!(shape_at(index))))
         .collect()
-}
-
-/// The task format's name, as it is stored.
-pub fn format_id(script: &Script) -> String {
-    script.format.as_str().to_owned()
 }

@@ -73,7 +73,7 @@ pub fn package(spec: &PackageSpec) -> Result<PythonPackage> {
     );
 
     let mut files = project_files(module);
-    files.insert("samples.json".into(), samples::json(spec));
+    files.insert("samples.json".into(), samples::json(spec)?);
     files.extend(
         in_module
             .into_iter()

@@ -1,16 +1,16 @@
 //! `samples.json`, from which the package's tests and benchmark make their inputs.
 
-use hone_core::Task;
-use hone_core::task::{Arg, ArgKind, Script, Values, Workload};
+use hone_core::task::{Arg, ArgKind, Values, Workload};
+use hone_core::{Result, Task};
 use serde_json::{Value, json};
 
 use super::spec::PackageSpec;
 
-pub fn json(spec: &PackageSpec) -> String {
+pub fn json(spec: &PackageSpec) -> Result<String> {
     let mut input_function = None;
     let mut reference = None;
     if let Some(script) = &spec.task.script {
-        if let Some((file, symbol)) = input_function_of(script) {
+        if let Some((file, symbol)) = hone_tasks::formats::of(script)?.input_function(script) {
             input_function =
                 Some(json!({ "file": file, "symbol": symbol, "format": script.format }));
         }
@@ -37,12 +37,7 @@ pub fn json(spec: &PackageSpec) -> String {
         "reference": reference,
         "workloads": workloads,
     });
-    format!("{samples:#}\n")
-}
-
-/// The file and name of the task's own function that makes inputs, if `samples.py` can call it.
-fn input_function_of(script: &Script) -> Option<(&str, &str)> {
-    hone_tasks::formats::of(script).ok()?.input_function(script)
+    Ok(format!("{samples:#}\n"))
 }
 
 fn sample(spec: &PackageSpec, workload: &Workload) -> Value {
