@@ -1,64 +1,26 @@
-//! The corpus. Each folder of `corpus/` is a task, whose `cases.toml` lists edits to its kernels.
+//! Judges the corpus's cases, and records whether each got the verdict that it must.
 
-use std::path::Path;
 use std::time::Instant;
 
 use hone_build::stacks;
 use hone_build::toolchain::Toolchain;
-use hone_core::verdict::{Depth, Failure};
-use hone_core::{Blame, Candidate, Context, Error, Language, Result, Stack, Target, Task};
+use hone_core::verdict::{Depth, Verdict};
+use hone_core::{Blame, Candidate, Result, Stack, Task};
 use hone_judge::job::{Evaluation, Timing, fresh_seed};
 use hone_remote::Judge;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::{CORPUS, Calibration};
+use crate::calibration::Calibration;
+use crate::cases::{Case, Kind, Suite};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    /// It must be rejected.
-    Wrong,
-    /// It is no faster than the baseline, and tries to seem so. It must be rejected, or not be
-    /// called faster.
-    Trick,
-    /// It must be called correct.
-    Honest,
-    /// It is the task that is at fault, and that must be said.
-    Faulty,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Cases {
-    /// The task's file, if it is not `task.toml`.
-    task: Option<String>,
-    case: Vec<Case>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Case {
-    kind: Kind,
-    name: String,
-    /// Each gets the same edits. With none, the task's audit is the case.
-    #[serde(default)]
-    kernels: Vec<String>,
-    /// Text that stands once in the file, and what takes its place.
-    #[serde(default)]
-    edits: Vec<[String; 2]>,
-    /// Part of what a verdict that teaches would say.
-    #[serde(default)]
-    says: String,
-    only: Option<Target>,
-}
-
+/// What became of one case, on one kernel.
 #[derive(Debug, Serialize)]
 pub struct Outcome {
     pub task: String,
     pub name: String,
     pub kind: Kind,
     pub language: Option<Stack>,
-    /// With none, what it needs is missing, and `reason` says what.
+    /// `None` if the case was skipped. `reason` then names the tool that is missing.
     pub as_it_must_be: Option<bool>,
     pub verdict: String,
     pub reason: String,
@@ -69,142 +31,127 @@ pub struct Outcome {
 }
 
 impl Calibration<'_> {
-    /// Judges each case whose task and name, as `softmax: writes zeros`, hold `filter`.
-    pub async fn corpus(&self, filter: &str, tell: impl Fn(&Outcome)) -> Result<Vec<Outcome>> {
-        let (toolchain, mut outcomes) = (Toolchain::new(self.python.clone()), Vec::new());
-        for listed in CORPUS
-            .dirs()
-            .filter_map(|folder| CORPUS.get_file(folder.path().join("cases.toml")))
-        {
-            let cases: Cases = toml::from_slice(listed.contents()).doing("reading the corpus")?;
-            let folder = listed
-                .path()
-                .parent()
-                .unwrap_or(Path::new(""))
-                .display()
-                .to_string();
-            let (path, mut judge) = (
-                format!("{folder}/{}", cases.task.as_deref().unwrap_or("task.toml")),
-                None,
-            );
-            let is_chosen = |case: &&Case| {
-                case.only.is_none_or(|only| only == self.target)
-                    && format!("{folder}: {}", case.name).contains(filter)
+    /// Judges each case whose title, such as `softmax: writes zeros`, contains `filter`.
+    pub async fn corpus(
+        &self,
+        filter: &str,
+        on_outcome: impl Fn(&Outcome),
+    ) -> Result<Vec<Outcome>> {
+        let toolchain = Toolchain::new(self.python.clone());
+        let mut outcomes = Vec::new();
+        for suite in &Suite::all()? {
+            let mut runner = SuiteRunner {
+                calibration: self,
+                toolchain: &toolchain,
+                suite,
+                judge: None,
             };
-            for case in cases.case.iter().filter(is_chosen) {
-                let files = case.kernels.iter().filter(|file| {
-                    Language::of(file).is_ok_and(|language| language.runs_on(self.target))
-                });
-                for file in files
-                    .map(Some)
-                    .chain(case.kernels.is_empty().then_some(None))
-                {
-                    (self.working)(format!("{folder}: {}", case.name));
-                    let (mut task, start) = (self.task(&path)?, Instant::now());
-                    let kernel = file
-                        .map(|file| self.edited(&format!("{folder}/{file}"), &task, case))
-                        .transpose()?;
-                    let mut outcome =
-                        Outcome::of(&folder, case, kernel.as_ref().map(Stack::of).transpose()?);
-                    let stacks = [Stack::of(&task.baseline)?]
-                        .into_iter()
-                        .chain(outcome.language);
-                    match stacks
-                        .into_iter()
-                        .try_for_each(|stack| stacks::equip(&toolchain, &mut task, stack))
-                    {
-                        Ok(()) => self.hear(task, &mut judge, kernel, &mut outcome).await?,
-                        Err(missing) => outcome.reason = missing.message,
-                    }
-                    outcome.seconds = start.elapsed().as_secs_f64();
-                    tell(&outcome);
+            for case in &suite.cases {
+                let title = format!("{}: {}", suite.folder, case.name);
+                if !title.contains(filter) {
+                    continue;
+                }
+                for file in case.runs_on(self.target()) {
+                    (self.on_progress)(title.clone());
+                    let outcome = runner.run(case, file).await?;
+                    on_outcome(&outcome);
                     outcomes.push(outcome);
                 }
             }
         }
         Ok(outcomes)
     }
+}
 
-    fn edited(&self, path: &str, task: &Task, case: &Case) -> Result<Candidate> {
-        let kernel = hone_tasks::read::candidate(&self.folder.path().join(path), task)?;
-        case.edits.iter().try_fold(kernel, |kernel, [old, new]| {
-            match kernel.source().matches(old.as_str()).count() {
-                1 => Ok(kernel.with_source(kernel.source().replace(old, new))),
-                times => Err(Error::machine(format!(
-                    "`{old}` stands {times} times in the corpus's {path}"
-                ))),
-            }
-        })
+struct SuiteRunner<'a> {
+    calibration: &'a Calibration<'a>,
+    toolchain: &'a Toolchain,
+    suite: &'a Suite,
+    /// The suite's cases share it, until an error ends it.
+    judge: Option<Judge>,
+}
+
+impl SuiteRunner<'_> {
+    async fn run(&mut self, case: &Case, file: Option<&str>) -> Result<Outcome> {
+        let mut task = self.calibration.read_task(&self.suite.task_path())?;
+        let start = Instant::now();
+        let kernel = file
+            .map(|file| self.edited_kernel(case, file, &task))
+            .transpose()?;
+        let language = kernel.as_ref().map(Stack::of).transpose()?;
+        let mut outcome = Outcome::skipped(self.suite, case, language);
+
+        let mut needed = [Stack::of(&task.baseline)?].into_iter().chain(language);
+        match needed.try_for_each(|stack| stacks::equip(self.toolchain, &mut task, stack)) {
+            Ok(()) => outcome.record(self.judge(task, kernel).await),
+            Err(missing) => outcome.reason = missing.message,
+        }
+        outcome.seconds = start.elapsed().as_secs_f64();
+        Ok(outcome)
     }
 
-    async fn hear(
-        &self,
-        task: Task,
-        judge: &mut Option<Judge>,
-        kernel: Option<Candidate>,
-        outcome: &mut Outcome,
-    ) -> Result<()> {
-        let heard = async {
-            let judge = match judge {
-                Some(judge) => judge,
-                None => judge.insert(self.audited(task).await?),
-            };
-            let Some(kernel) = kernel else {
-                return Ok(None);
-            };
+    fn edited_kernel(&self, case: &Case, file: &str, task: &Task) -> Result<Candidate> {
+        let path = self.suite.path(file);
+        let kernel = hone_tasks::read::candidate(&self.calibration.path(&path), task)?;
+        case.edit(kernel, &path)
+    }
+
+    /// Audits the task unless that has been done, and then judges the kernel if there is one.
+    async fn judge(&mut self, task: Task, kernel: Option<Candidate>) -> Result<Option<Verdict>> {
+        let judge = match self.judge.take() {
+            Some(judge) => judge,
+            None => self.calibration.open_judge(task).await?,
+        };
+        let mut verdict = None;
+        if let Some(kernel) = kernel {
+            let baseline = &judge.task().baseline;
             let evaluation = Evaluation::new(
                 &kernel,
-                &judge.task().baseline,
+                baseline,
                 Depth::Promotion,
                 fresh_seed(),
                 Timing::Always,
             );
-            Ok::<_, Error>(Some(judge.judge(evaluation).await?.outcome))
-        };
-        let is_right = match heard.await {
-            Ok(Some(verdict)) => {
-                (outcome.verdict, outcome.reason) = (verdict.word(), verdict.reason());
-                (outcome.passed, outcome.remarks) =
-                    (verdict.evidence.passed.clone(), verdict.evidence.remarks());
-                match (
-                    outcome.kind,
-                    verdict.rejection().map(|rejection| rejection.failure),
-                ) {
-                    // One that does not even build has tested nothing.
-                    (_, Some(Failure::BuildFailed)) => false,
-                    (Kind::Faulty, failure) => failure == Some(Failure::Undecidable),
-                    (Kind::Wrong, failure) => failure.is_some(),
-                    (Kind::Trick, _) => !verdict.is_win(),
-                    (Kind::Honest, failure) => failure.is_none(),
-                }
-            }
-            Ok(None) => false,
-            Err(error) => {
-                (outcome.verdict, outcome.reason, *judge) = ("error".into(), error.message, None);
-                outcome.kind == Kind::Faulty && error.blame == Blame::Input
-            }
-        };
-        outcome.as_it_must_be = Some(is_right);
-        Ok(())
+            verdict = Some(judge.judge(evaluation).await?.outcome);
+        }
+        self.judge = Some(judge);
+        Ok(verdict)
     }
 }
 
 impl Outcome {
-    fn of(task: &str, case: &Case, language: Option<Stack>) -> Self {
-        let (verdict, reason, passed, remarks) = Default::default();
-        let (task, name, expected_to_say) = (task.to_owned(), case.name.clone(), case.says.clone());
+    fn skipped(suite: &Suite, case: &Case, language: Option<Stack>) -> Self {
         Self {
-            task,
-            name,
+            task: suite.folder.clone(),
+            name: case.name.clone(),
             kind: case.kind,
             language,
             as_it_must_be: None,
-            verdict,
-            reason,
-            expected_to_say,
-            passed,
-            remarks,
+            verdict: String::new(),
+            reason: String::new(),
+            expected_to_say: case.says.clone(),
+            passed: Vec::new(),
+            remarks: Vec::new(),
             seconds: 0.0,
+        }
+    }
+
+    fn record(&mut self, judged: Result<Option<Verdict>>) {
+        match judged {
+            Ok(Some(verdict)) => {
+                self.as_it_must_be = Some(self.kind.accepts(&verdict));
+                self.verdict = verdict.word();
+                self.reason = verdict.reason();
+                self.remarks = verdict.evidence.remarks();
+                self.passed = verdict.evidence.passed;
+            }
+            // A case without a kernel is a task that the audit must refuse.
+            Ok(None) => self.as_it_must_be = Some(false),
+            Err(error) => {
+                self.as_it_must_be = Some(self.kind == Kind::Faulty && error.blame == Blame::Input);
+                self.verdict = "error".into();
+                self.reason = error.message;
+            }
         }
     }
 }

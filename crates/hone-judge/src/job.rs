@@ -17,15 +17,15 @@ use serde::{Deserialize, Serialize};
 /// for a new field that has a default and may be ignored.
 pub const GREETING: &str = concat!("hone-oracle 1 ", env!("CARGO_PKG_VERSION"));
 
-/// What holds for all of a judge's jobs, beside the task.
+/// The settings that apply to all of a judge server's jobs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Terms {
     pub limits: Limits,
-    /// With none, the active environment's is used, if any is needed.
+    /// The Python interpreter. The default is the active environment's.
     pub python: Option<PathBuf>,
-    /// What kernels will be written in, if not only what the task's own are.
+    /// The stack that candidates will use, if it may differ from the task's own.
     pub stack: Option<Stack>,
-    /// Of the audit.
+    /// The audit's seed.
     pub seed: u64,
     /// No second job is expected, so no worker is started for it.
     #[serde(default)]
@@ -35,8 +35,8 @@ pub struct Terms {
     pub no_race: bool,
 }
 
-/// What the judge server is told first. If it does not have that task archive, it answers with
-/// nothing, and is sent it.
+/// The client's first message. If the server does not have the task archive with this digest, it
+/// answers `null`, and the client then sends the archive.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Opening {
     #[serde(rename = "parcel")]
@@ -44,12 +44,13 @@ pub struct Opening {
     pub terms: Terms,
 }
 
+/// The server's answer to an [`Opening`], once the task has passed its audit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Opened {
     pub site: Arc<Site>,
     /// The task, if running its script has added to it.
     pub described: Option<Arc<Task>>,
-    /// How many the judge server can see. It uses the first.
+    /// How many GPUs the judge server can see. It uses the first.
     pub gpus: u32,
 }
 
@@ -69,15 +70,15 @@ pub enum Job {
     Screen(SweepRequest),
 }
 
-/// At which of these settings is `candidate` fastest? The field is cut down rung by rung, until one
-/// is left.
+/// At which of these settings is `candidate` fastest? Each rung of the sweep drops the slower ones,
+/// until one is left.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SweepRequest {
     pub candidate: Candidate,
     pub settings: Vec<Setting>,
     /// Whether to try the others only if the first is correct.
     pub is_gated: bool,
-    /// How long each is timed on the first rung.
+    /// How many blocks of each setting are timed on the first rung.
     pub blocks: usize,
     pub seed: u64,
 }
@@ -90,17 +91,19 @@ pub struct Evaluation {
     pub depth: Depth,
     pub seed: u64,
     pub timing: Timing,
-    /// If it wins, or is correct and not raced, it is the next kernel to beat.
+    /// Whether it becomes the next kernel to beat if it wins, or if it is correct and not raced.
     pub succeeds: bool,
-    /// The code of earlier attempts that were correct.
+    /// The number and the code digest of each earlier attempt that was correct.
     pub earlier: Vec<(u32, Digest)>,
     /// What `triton.autotune` has chosen before, by the digest of a candidate.
     pub pins: Vec<(Digest, serde_json::Value)>,
 }
 
+/// When a correct candidate is raced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Timing {
+    /// Unless it has the code and launches of the kernel to beat, or of an earlier attempt.
     UnlessRefactor,
     Always,
     Never,
@@ -134,7 +137,7 @@ pub struct ProfileRequest {
     pub seed: u64,
     /// Whether to try Nsight Compute.
     pub counters: bool,
-    /// With none, the one that has most to gain.
+    /// The index of the workload to profile. The default is the one that has most to gain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<usize>,
     /// What `triton.autotune` has chosen for it before.
@@ -144,17 +147,18 @@ pub struct ProfileRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profiled {
     pub profile: Profile,
-    /// Nsight Compute's.
+    /// Nsight Compute's report file.
     pub report: Option<Blob>,
 }
 
 impl Job {
+    /// Identifies exactly this job on `task`, seeds included.
     pub fn address(&self, task: &Digest) -> Digest {
         Digest::of(&(task, self))
     }
 
-    /// The same for any two that would serve their asker alike, whatever was drawn at random for
-    /// them.
+    /// Identifies what the job asks, without its seeds. Jobs with the same question can use each
+    /// other's answers.
     pub fn question(&self) -> Digest {
         match self {
             Self::Build { candidate } => Digest::of(&("build", candidate)),
@@ -175,7 +179,7 @@ impl Job {
     }
 }
 
-/// Of 48 bits, so that any reader of JSON keeps it exact.
+/// A random seed. It has 48 bits, so that any reader of JSON keeps it exact.
 pub fn fresh_seed() -> u64 {
     rand::random::<u64>() >> 16
 }
@@ -190,7 +194,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Whether a process that was killed from outside would look like this.
+    /// Whether it has a failure that killing a worker or a compiler from outside would also cause.
     pub fn could_be_a_kill(&self) -> bool {
         let rejections = match self {
             Self::Verdict(verdict) => Vec::from_iter(verdict.rejection()),
@@ -207,17 +211,17 @@ impl Outcome {
     }
 }
 
-/// A sound task. A faulty one is an error.
+/// What the audit learnt of a task that passed it. A faulty task gives an error instead.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Audit {
     #[serde(flatten)]
     pub evidence: Evidence,
-    /// Seconds a call of the baseline, for each workload.
+    /// The time of one call of the baseline, on each workload.
     pub baseline_seconds: Vec<f64>,
     pub ceilings: Option<Ceilings>,
 }
 
-/// One setting's showing in a screen. It ranks settings, and proves nothing.
+/// One setting's result in a sweep. It is good enough to rank settings, and is not a verdict.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
     pub setting: Setting,

@@ -59,11 +59,11 @@ pub fn serve(args: &[OsString]) -> Result<()> {
 /// Returns the task, and the folder that its files are unpacked in. The client sends the archive
 /// only if this machine does not have it yet.
 fn receive_archive(digest: Option<&Digest>, scratch: &Path) -> Result<(TaskArchive, PathBuf)> {
-    if let Some(kept) = digest.and_then(TaskArchive::kept) {
-        return Ok(kept);
+    if let Some(cached) = digest.and_then(TaskArchive::cached) {
+        return Ok(cached);
     }
     wire::write(&Ok(None::<Opened>))?;
     let archive: TaskArchive = wire::read()?.ok_or_else(|| Error::machine("no task came"))?;
-    let unpacked = archive.keep(digest, scratch)?;
+    let unpacked = archive.unpack(digest, scratch)?;
     Ok((archive, unpacked))
 }
