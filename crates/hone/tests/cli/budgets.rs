@@ -21,7 +21,8 @@ tests! {
 }
 
 fn no_call_is_made_that_could_pass_the_cap() {
-    let (server, place) = (Server::start("messages", Vec::new()), slow_task(CPU));
+    let server = Server::start("messages", Vec::new());
+    let place = slow_task(CPU);
     assert_eq!(
         server.run(&place, &["--max-usd", "0.11"]).exits(0).json()["stopped"],
         "budget"
@@ -50,10 +51,8 @@ fn a_cap_is_never_passed_under_parallel_calls() {
         let billed = Arc::new(Mutex::new(Vec::new()));
         let bills = Arc::clone(&billed);
         let server = Server::answering("chat", move |body: &Value| {
-            let (input, output) = (
-                body.to_string().len() as f64,
-                body["max_tokens"].as_f64().unwrap(),
-            );
+            let input = body.to_string().len() as f64;
+            let output = body["max_tokens"].as_f64().unwrap();
             bills.lock().unwrap().push((
                 Instant::now(),
                 if ending == "tokens" {
@@ -161,7 +160,8 @@ fn a_server_that_miscounts_cannot_pass_the_cap() {
 }
 
 fn the_default_cap_holds_beside_a_reviewer_of_unknown_price() {
-    let (server, place) = (Server::start("chat", Vec::new()), slow_task(CPU));
+    let server = Server::start("chat", Vec::new());
+    let place = slow_task(CPU);
     let dear = [
         "--base-url",
         &server.url(),
@@ -180,7 +180,8 @@ fn the_default_cap_holds_beside_a_reviewer_of_unknown_price() {
 }
 
 fn a_folder_s_tasks_share_the_cap() {
-    let (server, place) = (Server::start("chat", Vec::new()), slow_task(CPU));
+    let server = Server::start("chat", Vec::new());
+    let place = slow_task(CPU);
     let task = SOFTPLUS_TASK
         .replace("kernel.EXTENSION", "../../kernel.c")
         .replace("reference.c", "../../reference.c");

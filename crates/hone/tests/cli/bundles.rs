@@ -72,10 +72,8 @@ fn the_tuner_needs_two_trips_a_round(target: Target) {
 }
 
 fn waiting_for_kernels() -> Place {
-    let (place, run) = (
-        slow_task(CPU),
-        ["run", ".", "--on", "bundle", "--agent", "manual"],
-    );
+    let place = slow_task(CPU);
+    let run = ["run", ".", "--on", "bundle", "--agent", "manual"];
     at_home(&place, &run).exits(4);
     trip(&place);
     at_home(&place, &run).exits(0);
@@ -179,7 +177,8 @@ fn a_model_is_not_paid_again_after_a_trip() {
         Line::Call(vec![("check", json!({}))]),
         Line::Call(vec![("submit", json!({ "hypothesis": "Tuned." }))]),
     ];
-    let (server, place) = (Server::start("chat", script), slow_task(CPU));
+    let server = Server::start("chat", script);
+    let place = slow_task(CPU);
     let run = || {
         server
             .run(&place, &["--on", "bundle", "--rounds", "1"])
@@ -202,13 +201,11 @@ fn a_model_is_not_paid_again_after_a_trip() {
 }
 
 fn results_that_do_not_belong_are_turned_away() {
-    let (place, check) = (
-        slow_task(CPU),
-        ["check", ".", "k.c", "--on", "bundle", "--quick"],
-    );
+    let place = slow_task(CPU);
+    let check = ["check", ".", "k.c", "--on", "bundle", "--quick"];
     at_home(place.write("k.c", softplus(CPU, "y[i] = 0;")), &check).exits(4);
     carry(&place);
-    let results = fs::read_to_string(place.path("results.hone")).unwrap();
+    let results = place.read("results.hone");
     let read = |content: &str| {
         place
             .write("other.hone", content)
@@ -227,7 +224,7 @@ fn results_that_do_not_belong_are_turned_away() {
     place
         .run(&["bundle", "read", "--home", "elsewhere"])
         .refuses("from another home");
-    let reference = fs::read_to_string(place.path("reference.c")).unwrap();
+    let reference = place.read("reference.c");
     for (text, is_as_it_was) in [(format!("{reference}\n// new"), false), (reference, true)] {
         at_home(place.write("reference.c", text), &check).exits(4);
         if !is_as_it_was {

@@ -58,7 +58,9 @@ fn assert_nothing_was_lost(place: &Place, output: Output) {
 }
 
 fn the_loop_runs_over_ssh_and_outlives_a_cut() {
-    let (sshd, place, server) = (Sshd::start(None), slow_task(CPU), two_rounds());
+    let sshd = Sshd::start(None);
+    let place = slow_task(CPU);
+    let server = two_rounds();
     place
         .write("headers/ours.h", "#define STEPS 200\n")
         .write("headers/.env", "secret");
@@ -105,7 +107,8 @@ fn the_loop_runs_over_ssh_and_outlives_a_cut() {
 }
 
 fn a_lost_machine_pauses_the_run_and_a_kill_leaves_nothing_on_it() {
-    let (mut sshd, place) = (Sshd::start(None), slow_task(CPU));
+    let mut sshd = Sshd::start(None);
+    let place = slow_task(CPU);
     let assert_left_alone = |sshd: &Sshd| {
         until("nothing to be left", || {
             !is_in_use(&sshd.far("")) && fs::read_dir(sshd.far("tmp")).unwrap().count() == 0
@@ -167,7 +170,9 @@ fn on<'c>(slurm: &Slurm, command: &'c mut Command) -> &'c mut Command {
 }
 
 fn one_allocation_serves_the_loop_and_a_cancelled_one_is_asked_for_again() {
-    let (slurm, place, server) = (Slurm::start(), slow_task(CPU), two_rounds());
+    let slurm = Slurm::start();
+    let place = slow_task(CPU);
+    let server = two_rounds();
     let run = Running::start(on(
         &slurm,
         &mut server.command(
@@ -191,7 +196,8 @@ fn one_allocation_serves_the_loop_and_a_cancelled_one_is_asked_for_again() {
 
 fn the_queue_is_waited_in_and_left_through_a_login_node() {
     let slurm = Slurm::start();
-    let (sshd, place) = (Sshd::start(Some(&slurm)), slow_task(CPU));
+    let sshd = Sshd::start(Some(&slurm));
+    let place = slow_task(CPU);
     let hog = Running::start(&mut slurm.command(&[
         "srun",
         "-p",
@@ -229,7 +235,8 @@ fn the_queue_is_waited_in_and_left_through_a_login_node() {
 }
 
 fn a_folder_of_tasks_spreads_over_allocations_and_idle_ones_go_back() {
-    let (slurm, place) = (Slurm::start(), slow_task(CPU));
+    let slurm = Slurm::start();
+    let place = slow_task(CPU);
     for name in ["a", "b", "c"] {
         place.write(
             &format!("all/{name}/task.toml"),

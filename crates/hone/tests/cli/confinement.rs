@@ -43,14 +43,12 @@ fn a_candidate_has_no_key_in_its_environment() {
 fn a_candidate_reaches_no_file_and_no_socket() {
     let place = softplus_task(CPU, &softplus(CPU, HONEST));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (secret, port) = (
-        place
-            .write("secret", "x")
-            .path("secret")
-            .display()
-            .to_string(),
-        listener.local_addr().unwrap().port(),
-    );
+    let secret = place
+        .write("secret", "x")
+        .path("secret")
+        .display()
+        .to_string();
+    let port = listener.local_addr().unwrap().port();
     let local = place.path("socket").display().to_string();
     let _local_listener = std::os::unix::net::UnixListener::bind(&local).unwrap();
     let tries = format!(

@@ -37,10 +37,8 @@ fn assert_agreement(place: &Place) -> Vec<Value> {
             .stderr,
         "set TMPDIR",
     );
-    let (run, attempts) = (
-        place.list(&["ledger", "runs"]).remove(0),
-        place.list(&["ledger", "attempts"]),
-    );
+    let run = place.list(&["ledger", "runs"]).remove(0);
+    let attempts = place.list(&["ledger", "attempts"]);
     let git = git2::Repository::open(run["repo"].as_str().unwrap()).unwrap();
     let commit = |name: &str| {
         git.revparse_single(name)
@@ -79,7 +77,9 @@ fn is_cleared(scratch: &Path) -> bool {
 }
 
 fn a_run_is_killed_fifty_times() {
-    let (place, mut rng, mut replies) = (slow_task(CPU), StdRng::seed_from_u64(7), 0_u32);
+    let place = slow_task(CPU);
+    let mut rng = StdRng::seed_from_u64(7);
+    let mut replies = 0_u32;
     // Each reply is a kernel of its own: a wrong one, and then a right one, which now and then
     // wins.
     let server = Server::answering("chat", move |body| {
@@ -124,11 +124,9 @@ fn a_run_is_killed_fifty_times() {
             .concat(),
         )
         .exits(0);
-    let (ledger, scratch, mut before) = (
-        place.ledger().unwrap(),
-        place.path("scratch"),
-        Vec::<Value>::new(),
-    );
+    let ledger = place.ledger().unwrap();
+    let scratch = place.path("scratch");
+    let mut before = Vec::<Value>::new();
     fs::create_dir(&scratch).unwrap();
     let written = || ledger.metadata().unwrap().modified().unwrap();
     for _ in 0..50 {
@@ -233,7 +231,8 @@ fn a_kill_ends_what_a_compiler_started() {
 /// A shell that becomes the station hands its children on to it.
 fn a_login_scripts_job_is_spared() {
     let place = Place::new();
-    let (ended, answer) = (place.path("ended"), place.path("answer"));
+    let ended = place.path("ended");
+    let answer = place.path("answer");
     let job = r#"for _ in $(seq 600); do [ -e "$1" ] && break; sleep 0.1; done; touch "$2""#;
     let login = format!(
         r#"({job}) >/dev/null 2>&1 & exec "$0" {} station </dev/null"#,
@@ -297,7 +296,8 @@ fn a_reply_that_finds_the_disk_full_is_kept() {
             .and_then(|()| std::os::unix::fs::symlink(target, place.path(link)))
             .unwrap();
     }
-    let (filler, mut bodies) = (place.path("disk/filler"), vec![HONEST, "y[i] = 0;"]);
+    let filler = place.path("disk/filler");
+    let mut bodies = vec![HONEST, "y[i] = 0;"];
     let fill = |filler: &Path| {
         let mut file = fs::File::options()
             .create(true)

@@ -1,7 +1,7 @@
 //! What only a GPU has: shared memory, clusters, streams and graphs.
 
 use crate::support::kernels::{HONEST, softplus, softplus_task};
-use crate::support::{CUDA, Output, Running, assert_holds, assert_verdict, until};
+use crate::support::{CUDA, Output, Running, assert_holds, assert_verdict, interpreter, until};
 
 tests! {
     dynamic_shared_memory_and_clusters_are_launched: Gpu,
@@ -73,10 +73,8 @@ fn launchers_run_in_a_graph_if_they_can() {
             &format!("void run(float *x, float *y, int n) {{ kernel<<<(n + 63) / 64, {rest} }}"),
         )
     };
-    let (captured, synchronizing) = (
-        plain("64>>>(x, y, n);"),
-        plain("64>>>(x, y, n); cudaDeviceSynchronize();"),
-    );
+    let captured = plain("64>>>(x, y, n);");
+    let synchronizing = plain("64>>>(x, y, n); cudaDeviceSynchronize();");
     for (verdict, method) in [
         (&with_workspace, "graph"),
         (&captured, "graph"),
@@ -172,9 +170,7 @@ fn filling_the_gpu() -> (Running, u64) {
     let script = "import sys, time, torch\ntotal = torch.cuda.mem_get_info()[1]\nheld = \
                   torch.empty(int(0.76 * total), dtype=torch.uint8, device='cuda')\nprint(f'of \
                   {total} bytes', file=sys.stderr)\ntime.sleep(180)";
-    let hog = Running::start(
-        std::process::Command::new(crate::python::interpreter()).args(["-c", script]),
-    );
+    let hog = Running::start(std::process::Command::new(interpreter()).args(["-c", script]));
     until("its memory", || hog.stderr().ends_with(" bytes\n"));
     let total = hog
         .stderr()
@@ -187,10 +183,8 @@ fn filling_the_gpu() -> (Running, u64) {
 }
 
 fn a_workspace_with_no_room_gives_no_verdict() {
-    let (place, (_hog, total)) = (
-        softplus_task(CUDA, &softplus(CUDA, HONEST)),
-        filling_the_gpu(),
-    );
+    let place = softplus_task(CUDA, &softplus(CUDA, HONEST));
+    let (_hog, total) = filling_the_gpu();
     let kernel = softplus(CUDA, HONEST).replace("int n)", "int n, void *workspace)");
     place.write(
         "k.cu",

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 
 use crate::support::kernels::{HONEST, SOFTPLUS_TASK, delayed, slow_task, softplus, softplus_with};
 use crate::support::server::{Line, Server};
-use crate::support::{CPU, CUDA, Output, Place, Target, assert_holds, assert_verdict, column};
+use crate::support::{
+    CPU, CUDA, Output, Place, Target, assert_holds, assert_holds_all, assert_verdict, column,
+    interpreter,
+};
 
 tests! {
     winners_on_different_workloads_are_dispatched(each target): QuietGpu,
@@ -35,21 +38,7 @@ fn ranged(target: Target) -> Place {
 
 /// A run in which each of `kernels` is handed in. Returns its summary.
 fn finished(place: &Place, task: &[&str], kernels: &[(&str, String)]) -> Value {
-    place.json(
-        &[
-            &[
-                "run",
-                "--agent",
-                "manual",
-                "--no-rivals",
-                "--go-on",
-                "--research-sources",
-                "0",
-            ],
-            task,
-        ]
-        .concat(),
-    );
+    place.start_manual_run(task);
     for (file, source) in kernels {
         place
             .write(file, source)
@@ -60,7 +49,8 @@ fn finished(place: &Place, task: &[&str], kernels: &[(&str, String)]) -> Value {
 
 /// Each is fast on one workload, and slower than the baseline on the other.
 fn dispatched(target: Target) -> Place {
-    let (place, file) = (ranged(target), format!("edit.{}", target.extension));
+    let place = ranged(target);
+    let file = format!("edit.{}", target.extension);
     let tuned = |steps| softplus_with(target, "// hone: knob SLOW = 400 in 400", &delayed(steps));
     let summary = finished(
         &place,
@@ -89,12 +79,7 @@ fn winners_on_different_workloads_are_dispatched(target: Target) {
     );
 
     // By luck, a kernel may have been timed faster than the dispatcher that runs it.
-    let ledger = rusqlite::Connection::open(
-        place.list(&["ledger", "runs"])[0]["ledger"]
-            .as_str()
-            .unwrap(),
-    )
-    .unwrap();
+    let ledger = place.open_ledger();
     let lucky = "UPDATE judgements SET verdict = json_replace(verdict, ?1, 1000.0) WHERE attempt \
                  = 1 AND verdict -> ?1 NOT NULL";
     assert_ne!(
@@ -108,10 +93,8 @@ fn winners_on_different_workloads_are_dispatched(target: Target) {
 }
 
 fn a_dispatcher_is_reviewed_and_owes_what_its_kernels_do() {
-    let (place, reviewer) = (
-        ranged(CPU),
-        Server::start("chat", vec![Line::Say("APPROVE".into())]),
-    );
+    let place = ranged(CPU);
+    let reviewer = Server::start("chat", vec![Line::Say("APPROVE".into())]);
     let flags = [
         "--research-sources",
         "0",
@@ -142,10 +125,8 @@ fn a_dispatcher_is_reviewed_and_owes_what_its_kernels_do() {
         [json!(null), json!(null), json!("approved")]
     );
     place.json(&["export", "last", "-o", "out"]);
-    let notice = fs::read_to_string(place.path("out/NOTICE")).unwrap();
-    ["a-paper", "a-talk"]
-        .iter()
-        .for_each(|source| assert_holds(&notice, source));
+    let notice = place.read("out/NOTICE");
+    assert_holds_all(&notice, &["a-paper", "a-talk"]);
 }
 
 fn a_dispatcher_is_checked_at_its_borders() {
@@ -181,8 +162,7 @@ fn installed(place: &Place) -> impl Fn(&[&str]) -> Output {
         .unwrap()
         .to_owned();
     let python = move |args: &[&str]| {
-        let mut command =
-            Command::new(std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into()));
+        let mut command = Command::new(interpreter());
         command
             .args(args)
             .current_dir(place.path("out"))
@@ -356,16 +336,17 @@ fn c_users_get_a_library_and_the_checkout_a_patch() {
             .current_dir(place.write("main.c", main).path("")),
     )
     .exits(0);
-    let read = |file| fs::read_to_string(place.path(file)).unwrap();
+    let read = |file| place.read(file);
     assert_holds(&read("kernel.c"), "#define STEPS 0");
-    [
-        "n=32000",
-        "may be a model",
-        r"=cmd\|' \<b\>",
-        "the same bits",
-    ]
-    .iter()
-    .for_each(|part| assert_holds(&read("out/PULL_REQUEST.md"), part));
+    assert_holds_all(
+        &read("out/PULL_REQUEST.md"),
+        &[
+            "n=32000",
+            "may be a model",
+            r"=cmd\|' \<b\>",
+            "the same bits",
+        ],
+    );
     assert_holds(&read("out/ledgers/attempts.csv"), ",'=cmd|");
 
     let git = git2::Repository::open(summary["repo"].as_str().unwrap()).unwrap();
@@ -389,7 +370,7 @@ fn c_users_get_a_library_and_the_checkout_a_patch() {
 fn a_cuda_library_builds() {
     let place = ranged(CPU);
     let summary = finished(&place, &["."], &[("edit.c", softplus(CPU, HONEST))]);
-    let ledger = rusqlite::Connection::open(summary["ledger"].as_str().unwrap()).unwrap();
+    let ledger = place.open_ledger();
     let plain = "// hone: entry = run; workspace = 4 * SMS\n__global__ void k(float *y) { *y = 0; \
                  }\nvoid run(float *x, float *y, int n, int *w) { k<<<1, 1>>>(y); }\n";
     let baseline = json!({ "main": "k.cu", "files": { "k.cu": plain } }).to_string();
@@ -407,10 +388,8 @@ fn a_cuda_library_builds() {
         )
         .unwrap();
     let git = git2::Repository::open(summary["repo"].as_str().unwrap()).unwrap();
-    let (mut tree, who) = (
-        git.treebuilder(None).unwrap(),
-        git2::Signature::now("a", "a@localhost").unwrap(),
-    );
+    let mut tree = git.treebuilder(None).unwrap();
+    let who = git2::Signature::now("a", "a@localhost").unwrap();
     let best = softplus_with(
         CUDA,
         "// hone: dependent = 1\n#include <hone/launch.cuh>",
@@ -436,12 +415,13 @@ fn a_cuda_library_builds() {
         .unwrap();
     place.json(&["export", "last", "-o", "out"]);
     Output::of(Command::new("sh").arg(place.path("out/softplus_kernel/native/build.sh"))).exits(0);
-    let library = fs::read_to_string(place.path("out/softplus_kernel/native/library.cu")).unwrap();
-    [
-        "{\"hone_dependent\", 1",
-        "hone_on_the_stream(softplus_kernel_launch_part_0",
-        "hone_beside_the_stream(softplus_kernel_launch_baseline",
-    ]
-    .iter()
-    .for_each(|part| assert_holds(&library, part));
+    let library = place.read("out/softplus_kernel/native/library.cu");
+    assert_holds_all(
+        &library,
+        &[
+            "{\"hone_dependent\", 1",
+            "hone_on_the_stream(softplus_kernel_launch_part_0",
+            "hone_beside_the_stream(softplus_kernel_launch_baseline",
+        ],
+    );
 }

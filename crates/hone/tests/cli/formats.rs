@@ -102,7 +102,8 @@ fn gpu_mode_outputs_may_be_preallocated(target: Target) {
             target,
         )
     };
-    let (right, wrong) = (check("add"), check("sub"));
+    let right = check("add");
+    let wrong = check("sub");
     assert_verdict(&right, "correct", "");
     assert_eq!(
         column(right["workloads"].as_array().unwrap(), "name"),

@@ -76,10 +76,8 @@ fn the_baselines_origin_is_recorded() {
         .add_path("ops.c".as_ref())
         .and_then(|()| index.write())
         .unwrap();
-    let (tree, author) = (
-        git.find_tree(index.write_tree().unwrap()).unwrap(),
-        git2::Signature::now("a", "a").unwrap(),
-    );
+    let tree = git.find_tree(index.write_tree().unwrap()).unwrap();
+    let author = git2::Signature::now("a", "a").unwrap();
     let commit = git
         .commit(Some("HEAD"), &author, &author, "Add", &tree, &[])
         .unwrap()
@@ -157,7 +155,7 @@ fn tasks_of_the_program() -> (Place, [&'static str; 2]) {
             "init", symbol, "--arg", "x=[n]", "--arg", "y=[n]", "--sizes", "n=1000",
         ]);
     }
-    let draft = std::fs::read_to_string(place.path("twice-task/task.toml")).unwrap();
+    let draft = place.read("twice-task/task.toml");
     place.write(
         "twice-task/task.toml",
         draft.replace(r#"grid = "?", block = "?""#, "grid = 4, block = 256"),

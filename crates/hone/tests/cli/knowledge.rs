@@ -61,7 +61,8 @@ fn a_name_matches_however_it_is_spelt() {
 }
 
 fn nothing_that_is_typed_is_a_syntax_error() {
-    let (place, long) = (Place::new(), "tile ".repeat(20_000));
+    let place = Place::new();
+    let long = "tile ".repeat(20_000);
     for words in [
         "\"softmax",
         "title:softmax AND (",
@@ -213,10 +214,8 @@ fn a_route_has_a_pr_page_only_where_the_repository_is_pr_driven() {
 }
 
 fn a_wiki_is_read_with_its_bundles() {
-    let (place, diff) = (
-        Place::new(),
-        "diff --git a/k.cu b/k.cu\n@@ -1 +1 @@\n-slow\n+fast\n",
-    );
+    let place = Place::new();
+    let diff = "diff --git a/k.cu b/k.cu\n@@ -1 +1 @@\n-slow\n+fast\n";
     let page = "---\nid: pr-b-7\nrepo: a/b\npr: 7\ntitle: Mend it\nartifact_dir: \
                 evidence/pull-bundles/b/7\n---\nNothing.\n";
     let description =
@@ -274,10 +273,8 @@ fn kernel_pilots_routing_pack_is_read() {
 }
 
 fn a_page_reads_the_same_however_it_was_saved() {
-    let (place, page) = (
-        Place::new(),
-        "---\ntitle: Café\ntopics: [rope]\n---\n\nA zebra.\n\nAn okapi.\n",
-    );
+    let place = Place::new();
+    let page = "---\ntitle: Café\ntopics: [rope]\n---\n\nA zebra.\n\nAn okapi.\n";
     let shown = |saved: Vec<u8>| {
         place.write("pack/wiki/é a.md", saved).json(&[
             "knowledge",

@@ -1,6 +1,8 @@
 //! Kernels in other languages than C and CUDA C++.
 
-use crate::support::kernels::{HONEST, SOFTPLUS_TASK, delayed, softplus, softplus_task};
+use crate::support::kernels::{
+    self, DOUBLING_REFERENCE, HONEST, SOFTPLUS_TASK, delayed, softplus, softplus_task,
+};
 use crate::support::{CPU, CUDA, Output, Place, Target, assert_holds, assert_verdict};
 
 tests! {
@@ -61,13 +63,11 @@ fn ptx_runs_on_cuda() {
     ld.f32 v, [from]; add.f32 v, v, v; st.f32 [to], v;
     ret;
 }\n";
-    let reference = "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) y[i] \
-                     = 2 * x[i]; }";
-    let place = crate::support::kernels::task(
+    let place = kernels::task(
         CUDA,
         SOFTPLUS_TASK,
         &softplus(CUDA, "y[i] = 2 * x[i];"),
-        reference,
+        DOUBLING_REFERENCE,
     );
     assert_verdict(&place.check("ptx", ptx, &[]), "correct", "");
     assert_verdict(
@@ -181,13 +181,11 @@ void run(float *x, float *y, int n) {
     twice<<<n / 256, 32>>>(rows(x), rows(y));
 }
 ";
-    let reference = "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) y[i] \
-                     = 2 * x[i]; }";
-    crate::support::kernels::task(
+    kernels::task(
         CUDA,
         &SOFTPLUS_TASK.replace("3000", "4096"),
         kernel,
-        reference,
+        DOUBLING_REFERENCE,
     )
 }
 

@@ -109,10 +109,7 @@ fn slowdowns_do_not_add_up_past_the_rule() {
         "but slower than the baseline on n=20",
     );
     assert_eq!(place.json(&["finish"])["confirmed"], true);
-    assert_holds(
-        &fs::read_to_string(place.path("kernel.c")).unwrap(),
-        "? 200 : 1000",
-    );
+    assert_holds(&place.read("kernel.c"), "? 200 : 1000");
 }
 
 fn a_best_that_breaks_the_rule_gives_way_to_one_that_keeps_it() {
@@ -123,10 +120,7 @@ fn a_best_that_breaks_the_rule_gives_way_to_one_that_keeps_it() {
     // As if the last race had found it too slow.
     let sql = "UPDATE judgements SET verdict = json_set(verdict, \
                '$.finding.correct.allow_slower', 0.6) WHERE purpose = 'final'";
-    rusqlite::Connection::open(place.ledger().unwrap())
-        .unwrap()
-        .execute(sql, [])
-        .unwrap();
+    place.open_ledger().execute(sql, []).unwrap();
     assert_eq!(place.json(&["ledger", "show", "last"])["confirmed"], false);
     place.write("kernel.c", kernel(2000, 100));
     let summary = place.json(&["finish"]);
@@ -157,10 +151,7 @@ fn a_best_that_its_last_race_finds_wrong_is_no_longer_the_one_to_beat() {
     let finding = r#"{"rejected": {"failure": "wrong", "reason": "racecheck finds a hazard"}}"#;
     let sql = "UPDATE judgements SET verdict = json_set(verdict, '$.finding', json(?)) WHERE \
                purpose = 'final'";
-    rusqlite::Connection::open(place.ledger().unwrap())
-        .unwrap()
-        .execute(sql, [finding])
-        .unwrap();
+    place.open_ledger().execute(sql, [finding]).unwrap();
     assert_eq!(place.json(&["resume"])["confirmed"], false);
     // The mended kernel is slower than the wrong one.
     assert_eq!(

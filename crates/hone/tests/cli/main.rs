@@ -61,6 +61,7 @@ mod settings;
 mod several_files;
 mod shipped;
 mod solutions;
+mod stored;
 mod syncing;
 mod tasks;
 mod trust;
@@ -104,6 +105,7 @@ fn main() -> std::process::ExitCode {
         several_files::all,
         shipped::all,
         solutions::all,
+        stored::all,
         syncing::all,
         tasks::all,
         trust::all,

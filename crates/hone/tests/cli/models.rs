@@ -130,7 +130,7 @@ fn four_attempts_and_one_optimization(target: Target) {
             "the folder holds the best kernel"
         );
 
-        let ledger = rusqlite::Connection::open(summary["ledger"].as_str().unwrap()).unwrap();
+        let ledger = place.open_ledger();
         let sql = "SELECT count(*) FROM judgements j JOIN environments e ON e.id = j.environment \
                    WHERE attempt = 4
                    AND json_array_length(verdict, \
@@ -169,7 +169,8 @@ fn a_fenced_file_replaces_the_kernel() {
         Line::fenced("Drop the delay.", &headerless),
         Line::fenced("Again.", &headerless),
     ];
-    let (server, place) = (Server::start("chat", script), slow_task(CPU));
+    let server = Server::start("chat", script);
+    let place = slow_task(CPU);
     assert_eq!(
         server
             .run(&place, &["--rounds", "2", "--no-tools"])
@@ -251,7 +252,8 @@ fn passing_faults_lose_no_attempt() {
             .into_iter()
             .chain(garbage)
             .chain([submit]);
-        let (server, place) = (Server::start(api, script.collect()), slow_task(CPU));
+        let server = Server::start(api, script.collect());
+        let place = slow_task(CPU);
         let summary = server
             .run(&place, &[&["--rounds", "1"], flags].concat())
             .exits(0)
@@ -414,7 +416,8 @@ fn a_reply_is_not_paid_for_twice_after_a_kill() {
 }
 
 fn a_resumed_run_changes_only_what_is_named() {
-    let (down, place) = (Server::start("chat", vec![soon(503)]), slow_task(CPU));
+    let down = Server::start("chat", vec![soon(503)]);
+    let place = slow_task(CPU);
     let flags = [
         "--model",
         "mine",
@@ -446,7 +449,8 @@ fn a_resumed_run_changes_only_what_is_named() {
 }
 
 fn a_model_that_takes_a_run_over_gets_the_usual_caps() {
-    let (server, place) = (Server::start("chat", Vec::new()), slow_task(CPU));
+    let server = Server::start("chat", Vec::new());
+    let place = slow_task(CPU);
     place.json(&[
         "run",
         ".",
@@ -478,7 +482,8 @@ fn a_model_that_takes_a_run_over_gets_the_usual_caps() {
 fn a_resumed_run_sends_no_key_astray() {
     let [first, second, reviewer] =
         ["responses", "messages", "chat"].map(|api| Server::start(api, Vec::new()));
-    let (place, reviewers_url) = (slow_task(CPU), reviewer.url());
+    let place = slow_task(CPU);
+    let reviewers_url = reviewer.url();
     let flags = [
         "--rounds",
         "1",
@@ -539,7 +544,8 @@ fn a_resumed_run_sends_no_key_astray() {
 
 fn a_round_is_not_replayed_over_another_api() {
     let look = Line::Call(vec![("read_file", json!({ "path": "kernel.c" }))]);
-    let (chat, place) = (Server::start("chat", vec![look, soon(503)]), slow_task(CPU));
+    let chat = Server::start("chat", vec![look, soon(503)]);
+    let place = slow_task(CPU);
     chat.run(&place, &["--retries", "0", "--rounds", "2"])
         .exits(3);
     let responses = Server::start("responses", Vec::new());
@@ -556,13 +562,11 @@ fn a_round_is_not_replayed_over_another_api() {
 fn a_refused_key_is_named_and_never_stored() {
     let refusal = ResponseTemplate::new(401)
         .set_body_json(json!({ "error": { "message": format!("bad key {KEY}") } }));
-    let (server, place) = (
-        Server::start(
-            "chat",
-            vec![Line::fenced("Go.", "int z = ;\n"), Line::Raw(refusal)],
-        ),
-        slow_task(CPU),
+    let server = Server::start(
+        "chat",
+        vec![Line::fenced("Go.", "int z = ;\n"), Line::Raw(refusal)],
     );
+    let place = slow_task(CPU);
     let output = server.run(&place, &[]);
     let ledger = std::fs::read(
         place.list(&["ledger", "runs"])[0]["ledger"]
@@ -583,7 +587,8 @@ fn a_refused_key_is_named_and_never_stored() {
 }
 
 fn nothing_is_spent_on_a_doubtful_request() {
-    let (server, place) = (Server::start("chat", Vec::new()), slow_task(CPU));
+    let server = Server::start("chat", Vec::new());
+    let place = slow_task(CPU);
     let url = server.url();
     place
         .run(&[
@@ -658,7 +663,8 @@ fn a_real_server_completes_rounds_over_each_api() {
     );
     let is_ready = || {
         std::thread::sleep(Duration::from_millis(200));
-        let (mut stream, mut answer) = (TcpStream::connect(address).ok()?, String::new());
+        let mut stream = TcpStream::connect(address).ok()?;
+        let mut answer = String::new();
         stream
             .write_all(b"GET /health HTTP/1.0\r\n\r\n")
             .and_then(|()| stream.read_to_string(&mut answer))
@@ -672,7 +678,8 @@ fn a_real_server_completes_rounds_over_each_api() {
 
     let url = format!("http://{address}");
     for api in APIS {
-        let (place, is_anthropic) = (slow_task(CPU), api == "messages");
+        let place = slow_task(CPU);
+        let is_anthropic = api == "messages";
         let (choice, variable) = if is_anthropic {
             (["--agent", "anthropic"], "ANTHROPIC_API_KEY")
         } else {

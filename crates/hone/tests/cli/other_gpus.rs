@@ -8,7 +8,9 @@ use hone_core::task::Workload;
 use hone_core::{Ceilings, DeviceFacts};
 use serde_json::{Value, json};
 
-use crate::support::kernels::{HONEST, delayed, slow_task, softplus, softplus_with};
+use crate::support::kernels::{
+    HONEST, TUNABLE_IN_THE_SUITE, delayed, slow_task, softplus, softplus_with,
+};
 use crate::support::{CPU, Output, Place, assert_holds, assert_verdict};
 
 tests! {
@@ -264,14 +266,7 @@ fn each_start_builds_for_every_gpu_that_it_is_offered_on() {
         ("sm_100a", &["gemm"]),
         ("sm_120a", &["gemm"]),
     ] {
-        for task in [
-            "add-rmsnorm",
-            "silu-mul",
-            "quantize-fp8",
-            "softmax",
-            "gemm",
-            "decode-attention",
-        ] {
+        for task in TUNABLE_IN_THE_SUITE {
             let start = format!("{task}/tunable.cu");
             let said = place
                 .run(&["build", task, &start, "--target", "cuda", "--arch", arch])
@@ -334,12 +329,7 @@ fn with_daemon<'a>(place: &Place, command: &'a mut Command) -> &'a mut Command {
 
 /// Waits until they have all ended.
 fn daemons(place: &Place) -> Vec<String> {
-    let lines = Vec::from_iter(
-        std::fs::read_to_string(place.path("daemons"))
-            .unwrap()
-            .lines()
-            .map(str::to_owned),
-    );
+    let lines = Vec::from_iter(place.read("daemons").lines().map(str::to_owned));
     for line in &lines {
         let command_line = format!("/proc/{}/cmdline", line.split(' ').next().unwrap());
         crate::support::until("a daemon's end", || {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::kernels::{HONEST, delayed, slow_task, softplus};
 use crate::support::server::{KEY, Line, Server};
-use crate::support::{CPU, Output, Place, assert_holds, column};
+use crate::support::{CPU, Output, Place, assert_holds, assert_holds_all, column};
 
 tests! {
     a_person_takes_the_loop_a_step_at_a_time,
@@ -42,9 +42,10 @@ fn a_person_takes_the_loop_a_step_at_a_time() {
         place.run(&[&["submit", "last", "--json", "-m", "- my idea"], flags].concat())
     };
     let brief = place.run(&["next", "last"]).exits(0).stdout;
-    ["hone submit softplus-", "step < 200", "Next edit: "]
-        .iter()
-        .for_each(|part| assert_holds(&brief, part));
+    assert_holds_all(
+        &brief,
+        &["hone submit softplus-", "step < 200", "Next edit: "],
+    );
     assert_eq!(
         submit("y[i] = 0;", &["--check"]).exits(1).json()["verdict"],
         "wrong"
@@ -119,18 +120,14 @@ fn edits_in_the_folder_are_never_lost() {
         .unwrap();
     // Agents like to commit.
     let git = git2::Repository::open(file.parent().unwrap()).unwrap();
-    let (mut index, who) = (
-        git.index().unwrap(),
-        git2::Signature::now("agent", "agent@localhost").unwrap(),
-    );
+    let mut index = git.index().unwrap();
+    let who = git2::Signature::now("agent", "agent@localhost").unwrap();
     index
         .add_path(Path::new("kernel.c"))
         .and_then(|()| index.write())
         .unwrap();
-    let (tree, parent) = (
-        git.find_tree(index.write_tree().unwrap()).unwrap(),
-        git.head().unwrap().peel_to_commit().unwrap(),
-    );
+    let tree = git.find_tree(index.write_tree().unwrap()).unwrap();
+    let parent = git.head().unwrap().peel_to_commit().unwrap();
     git.commit(Some("HEAD"), &who, &who, "mine", &tree, &[&parent])
         .unwrap();
     assert_eq!(place.json(&["next", "last"])["kept_edits"], true);
@@ -180,12 +177,7 @@ fn the_task_cannot_be_changed_under_a_run() {
             .json()["verdict"],
         "wrong"
     );
-    let ledger = rusqlite::Connection::open(
-        place.list(&["ledger", "runs"])[0]["ledger"]
-            .as_str()
-            .unwrap(),
-    )
-    .unwrap();
+    let ledger = place.open_ledger();
     ledger
         .execute(
             "UPDATE run SET task = replace(task, '+ log1p', '+ 0 * log1p')",
@@ -225,9 +217,7 @@ fn a_command_may_call_hone_or_only_edit() {
         .run(&["ledger", "transcript", "last", "1"])
         .exits(0)
         .stdout;
-    ["OPENAI_API_KEY=[key]", "this round is over"]
-        .iter()
-        .for_each(|part| assert_holds(&transcript, part));
+    assert_holds_all(&transcript, &["OPENAI_API_KEY=[key]", "this round is over"]);
 }
 
 fn a_command_that_fails_or_hangs_is_named() {
@@ -351,7 +341,8 @@ fn round_of(agent: &str, api: &'static str, [write, submit]: [&'static str; 2], 
         ),
         (submit, json!({ "hypothesis": "Do not wait." })),
     ];
-    let (mut calls, place) = (calls.into_iter(), slow_task(CPU));
+    let mut calls = calls.into_iter();
+    let place = slow_task(CPU);
     let server = Server::answering(api, move |body: &Value| {
         let next = body["tools"]
             .to_string()
@@ -472,9 +463,7 @@ fn the_mcp_inspector_lists_and_calls_the_tools() {
     );
     call("start", &["task=./task.toml"]);
     let brief = call("next", &[])["content"][0]["text"].to_string();
-    ["call `submit`", "No atomics"]
-        .iter()
-        .for_each(|part| assert_holds(&brief, part));
+    assert_holds_all(&brief, &["call `submit`", "No atomics"]);
     call(
         "edit_file",
         &["path=kernel.c", "old=step < 200", "new=step < 0"],

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::support::{Output, Place, assert_holds};
+use crate::support::{Output, Place, assert_holds, interpreter};
 
 tests! {
     a_general_kernel_replaces_the_code_and_keeps_its_bytes,
@@ -87,21 +87,7 @@ fn norm_task(norm: &str, squares: &str) -> Place {
 /// Hands in the first of `files` in a run with `--in-place`, ends that, and applies its patch in
 /// `copy/`.
 fn won(place: &Place, task: &str, files: &[(&str, &str)]) -> Output {
-    let quick = [
-        "--no-rivals",
-        "--go-on",
-        "--research-sources",
-        "0",
-        "--target",
-        "cpu",
-    ];
-    place.json(
-        &[
-            &["run", task, "--agent", "manual", "--in-place"],
-            &quick[..],
-        ]
-        .concat(),
-    );
+    place.start_manual_run(&[task, "--in-place", "--target", "cpu"]);
     for (file, source) in files {
         place.write(&format!("edit/{file}"), source);
     }
@@ -132,10 +118,6 @@ fn shell(place: &Place, script: &str) {
     .exits(0);
 }
 
-fn read(place: &Place, file: &str) -> String {
-    fs::read_to_string(place.path(file)).unwrap()
-}
-
 fn a_general_kernel_replaces_the_code_and_keeps_its_bytes() {
     let saved = |source: &str| {
         format!(
@@ -161,8 +143,8 @@ fn a_general_kernel_replaces_the_code_and_keeps_its_bytes() {
     for folder in [".", "copy"] {
         let expected =
             saved(&fast.replace("#include <math.h>", "#define ONE 1\n\n#include <math.h>"));
-        assert_eq!(read(&place, &format!("{folder}/norm.c")), expected);
-        assert_eq!(read(&place, &format!("{folder}/squares.h")), saved(&edited));
+        assert_eq!(place.read(&format!("{folder}/norm.c")), expected);
+        assert_eq!(place.read(&format!("{folder}/squares.h")), saved(&edited));
     }
     shell(&place, "cc -DOTHERS=0 main.c -lm && ./a.out");
 }
@@ -184,10 +166,10 @@ fn a_specialized_kernel_gets_a_guard() {
             assert_holds(&summary["notes"].to_string(), part);
         }
         assert_holds(
-            &read(&place, "norm_optimized.h"),
+            &place.read("norm_optimized.h"),
             "return rows == 16 && cols == 256 && eps == 1e-6f;",
         );
-        assert_eq!(read(&place, "norm.c"), read(&place, "copy/norm.c"));
+        assert_eq!(place.read("norm.c"), place.read("copy/norm.c"));
         shell(
             &place,
             "cc -Wall -Werror '-DOTHERS=!can_use_norm_optimized(x, y, 16, 256, 1e-6f)' -O2 main.c \
@@ -208,9 +190,9 @@ fn a_kernel_that_changes_what_others_use_gets_a_guard() {
         ],
     )
     .exits(0);
-    assert_eq!(read(&place, "squares.h"), SQUARES);
+    assert_eq!(place.read("squares.h"), SQUARES);
     assert_holds(
-        &read(&place, "norm_optimized.h"),
+        &place.read("norm_optimized.h"),
         "sqrtf(squares_optimized(x, cols) + eps)",
     );
     shell(
@@ -226,11 +208,8 @@ fn in_place_fails_where_it_writes_nothing() {
     let fast = format!("// hone: entry = norm; workspace = 64\n{fast}");
     won(&place, ".", &[("norm.c", &fast), ("squares.h", SQUARES)])
         .refuses("another launch or workspace");
-    assert_eq!(
-        [read(&place, "norm.c"), read(&place, "copy/norm.c")],
-        [NORM; 2]
-    );
-    assert_holds(&read(&place, "out/PULL_REQUEST.md"), "nothing calls yet");
+    assert_eq!([place.read("norm.c"), place.read("copy/norm.c")], [NORM; 2]);
+    assert_holds(&place.read("out/PULL_REQUEST.md"), "nothing calls yet");
 
     let place = norm_task(NORM, SQUARES);
     place.json(&["run", ".", "--agent", "manual", "--in-place"]);
@@ -300,7 +279,7 @@ fn a_python_module_keeps_its_code_for_gradients_and_other_calls() {
         .write("layers.py", LAYERS)
         .write("copy/layers.py", LAYERS)
         .write("train.py", train);
-    let python = std::env::var("HONE_PYTHON").unwrap_or("python3".into());
+    let python = interpreter();
     place
         .run(&[
             "init",
@@ -334,12 +313,12 @@ fn a_python_module_keeps_its_code_for_gradients_and_other_calls() {
         )
         .replace("class Norm", "@guarded(globals())\nclass Norm");
     assert_eq!(
-        [read(&place, "layers.py"), read(&place, "copy/layers.py")],
+        [place.read("layers.py"), place.read("copy/layers.py")],
         [expected.as_str(); 2]
     );
-    assert!(!read(&place, "copy/layers_optimized.py").contains("Unrelated"));
+    assert!(!place.read("copy/layers_optimized.py").contains("Unrelated"));
     assert_holds(
-        &read(&place, "out/PULL_REQUEST.md"),
+        &place.read("out/PULL_REQUEST.md"),
         "# Make Norm faster in inference only",
     );
     Output::of(

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::kernels::{self, each};
+use crate::support::kernels::{self, DOUBLING_REFERENCE, each};
 use crate::support::{CPU, CUDA, Place, assert_holds};
 
 tests! {
@@ -24,8 +24,6 @@ x = { dtype = "fp32", shape = ["n"] }
 y = { dtype = "fp32", shape = ["n"], role = "out" }
 n = { dtype = "i32" }
 "#;
-const REFERENCE: &str =
-    "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) y[i] = 2 * x[i]; }";
 
 /// Each doubles a vector, with the bottleneck that it is listed under.
 const PLANTED: [(&str, &str); 6] = [
@@ -93,7 +91,7 @@ fn gpu_task() -> Place {
         CUDA,
         &TASK.replace("SIZE", "33554432"),
         PLANTED[0].1,
-        REFERENCE,
+        DOUBLING_REFERENCE,
     );
     for (name, source) in PLANTED {
         place.write(&format!("{name}.cu"), source);
@@ -179,7 +177,7 @@ fn scalar_code_is_told_from_vector_code() {
         CPU,
         &TASK.replace("SIZE", "4096"),
         &kernel("((volatile float *)y)[i] = 2 * x[i];"),
-        REFERENCE,
+        DOUBLING_REFERENCE,
     );
     let said = place.run(&["profile", "."]).exits(0).stdout;
     assert_holds(&said, "Bottleneck: scalar code");
@@ -212,7 +210,7 @@ fn any_workload_can_be_profiled_and_each_is_kept_apart() {
         CPU,
         &TASK.replace("SIZE", "4096 }, { n = 1000000"),
         &kernel,
-        REFERENCE,
+        DOUBLING_REFERENCE,
     );
     place.json(&[
         "run",
@@ -248,7 +246,7 @@ fn the_workload_with_most_to_gain_is_profiled_on_cuda() {
     // The first takes longer, but runs at a copy's rate; the second has too few blocks for that.
     let task = TASK.replace("SIZE", "33554432 }, { n = 4096, weight = 30");
     let found = profile(
-        &kernels::task(CUDA, &task, PLANTED[0].1, REFERENCE),
+        &kernels::task(CUDA, &task, PLANTED[0].1, DOUBLING_REFERENCE),
         "kernel.cu",
         &["--no-counters"],
     );

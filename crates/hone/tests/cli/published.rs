@@ -33,10 +33,8 @@ fn run_with(place: &Place, target: Target, body: &str) -> String {
 }
 
 fn a_run_opens_from_its_ledger_and_a_git_bundle() {
-    let (author, reader) = (
-        softplus_task(CPU, &softplus(CPU, &delayed("200"))),
-        Place::new(),
-    );
+    let author = softplus_task(CPU, &softplus(CPU, &delayed("200")));
+    let reader = Place::new();
     let run = run_with(&author, CPU, HONEST);
     let [ledger, folder, bundle] = [
         format!("ledgers/{run}.sqlite"),
@@ -152,10 +150,8 @@ fn the_suites_runs_open_without_a_gpu() {
 }
 
 fn a_kernel_is_compared_with_each_workloads_best_rival(target: Target) {
-    let (place, extension) = (
-        softplus_task(target, &softplus(target, &delayed("2000"))),
-        target.extension,
-    );
+    let place = softplus_task(target, &softplus(target, &delayed("2000")));
+    let extension = target.extension;
     let rivals = "[{ n = 1000 }, { n = 3000 }]\nrivals = { short = \"short.EXTENSION\", long = \
                   \"long.EXTENSION\", idle = \"idle.EXTENSION\" }";
     place.write(

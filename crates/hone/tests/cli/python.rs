@@ -3,7 +3,9 @@
 use serde_json::json;
 
 use crate::support::kernels::{HONEST, SOFTPLUS_TASK, each, softplus, softplus_task};
-use crate::support::{CPU, Output, Place, Target, assert_holds, assert_verdict, column};
+use crate::support::{
+    CPU, Output, Place, Target, assert_holds, assert_verdict, column, interpreter,
+};
 
 tests! {
     nested_aliased_strided_and_in_place_arguments_survive(each target): Torch,
@@ -115,7 +117,7 @@ fn a_script_that_registers_an_operator_is_imported_once(target: Target) {
 def inputs(n): return [torch.rand(n, 32)]
 def reference(x): return 2 * x",
     );
-    let toml = std::fs::read_to_string(place.path("task.toml")).unwrap();
+    let toml = place.read("task.toml");
     place.write("task.toml", toml + "[sizes]\nn = { max = 200 }\n");
     let verdict = place.check(
         "py",
@@ -264,10 +266,7 @@ fn a_kernel_inside_a_package_is_tuned_and_its_edits_are_run() {
         &best,
         "knob PASSES = 1 in 1, 60\nfrom ..helpers import double\nPASSES = 1\n",
     );
-    assert_eq!(
-        std::fs::read_to_string(place.path("lib/ops/scale.py")).unwrap(),
-        kernel
-    );
+    assert_eq!(place.read("lib/ops/scale.py"), kernel);
 }
 
 fn a_python_kernel_is_confined() {
@@ -328,16 +327,10 @@ fn a_python_that_does_not_run_is_named() {
         .refuses("is not a Python that runs");
 }
 
-pub fn interpreter() -> String {
-    std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into())
-}
-
 fn the_manuals_walk_through_works(target: Target) {
     let place = Place::with_files_of(include_str!("../../../../docs/python.md"));
-    let (python, commands) = (
-        interpreter(),
-        std::fs::read_to_string(place.path("commands")).unwrap(),
-    );
+    let python = interpreter();
+    let commands = place.read("commands");
     let results = Vec::from_iter(commands.lines().map(|line| {
         let words = line
             .split(' ')
@@ -368,8 +361,8 @@ fn the_manuals_walk_through_works(target: Target) {
     // Whether it raced or is out: Inductor 2.13 cannot compile this reference for the CPU.
     assert_holds(&run["headroom"].to_string(), "torch.compile");
 
-    let skipping = std::fs::read_to_string(place.path("norm.py"))
-        .unwrap()
+    let skipping = place
+        .read("norm.py")
         .replace("tl.store(residual + at, total)", "");
     let check = place.write("skips.py", skipping).run(&[
         "check",

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::python::interpreter;
-use crate::support::{Output, Place, assert_verdict, column};
+use crate::support::{Output, Place, assert_verdict, column, interpreter};
 
 tests! {
     structure_in_any_call_is_judged: Torch,

@@ -8,7 +8,7 @@ use wiremock::ResponseTemplate;
 use crate::support::kernels::{HONEST, SOFTPLUS_TASK, delayed, slow_task, softplus, softplus_with};
 use crate::support::server::{Line, Server, last_turn, turns};
 use crate::support::upstream::{GitHub, MIT, Upstream, kernel};
-use crate::support::{CPU, Output, Place, assert_holds, column};
+use crate::support::{CPU, Output, Place, assert_holds, assert_holds_all, column};
 
 tests! {
     two_plateaus_each_take_fifty_new_sources_before_an_edit,
@@ -60,7 +60,9 @@ fn sources(place: &Place) -> Vec<Value> {
 }
 
 fn two_plateaus_each_take_fifty_new_sources_before_an_edit() {
-    let (place, mut edits, mut all) = (stocked(30), 900.., Vec::new());
+    let place = stocked(30);
+    let mut edits = 900..;
+    let mut all = Vec::new();
     let submit = |steps: u32| {
         place
             .write("edit.c", softplus(CPU, &delayed(&steps.to_string())))
@@ -126,7 +128,8 @@ fn readers_turn_sources_into_directions() {
             false => Line::nothing(),
         }
     });
-    let (place, url) = (stocked(12), reader.url());
+    let place = stocked(12);
+    let url = reader.url();
     let flags = [
         "--rounds",
         "4",
@@ -173,7 +176,8 @@ fn readers_turn_sources_into_directions() {
             && credited["attempts"][0]["promoted"] == true
     );
 
-    let (read, second) = (column(&first, "key"), run().1);
+    let read = column(&first, "key");
+    let second = run().1;
     assert!(
         second.len() >= 10 && second.iter().all(|source| !read.contains(&source["key"])),
         "the task's next run reads others"
@@ -181,7 +185,8 @@ fn readers_turn_sources_into_directions() {
 }
 
 fn a_shortfall_is_recorded_and_the_run_goes_on() {
-    let (server, place) = (Server::start("chat", Vec::new()), stocked(2));
+    let server = Server::start("chat", Vec::new());
+    let place = stocked(2);
     let output = server
         .run(&place, &["--rounds", "2", "--plateau-rounds", "1"])
         .exits(0);
@@ -191,9 +196,7 @@ fn a_shortfall_is_recorded_and_the_run_goes_on() {
         "it is not padded with prose"
     );
     let told = format!("only {} of 50", read.len());
-    [&*told, "hone knowledge sync"]
-        .iter()
-        .for_each(|part| assert_holds(&output.stderr, part));
+    assert_holds_all(&output.stderr, &[&*told, "hone knowledge sync"]);
     assert_holds(
         &place.run(&["ledger", "sources", "last"]).stdout,
         &format!("read {} of 50", read.len()),
@@ -206,7 +209,8 @@ fn cited_code_is_fetched_when_it_is_needed() {
         false => ResponseTemplate::new(200)
             .set_body_string("diff --git a/k.cu b/k.cu\n@@ -1 +1 @@\n+zebra();\n"),
     });
-    let (server, place) = (Server::start("chat", Vec::new()), norm_task());
+    let server = Server::start("chat", Vec::new());
+    let place = norm_task();
     let mut command = server.command(
         &place,
         &[
@@ -324,7 +328,8 @@ fn the_first_pass_and_earlier_lessons_reach_the_brief() {
         Line::fenced("Feed the zebra.", &softplus(CPU, "y[i] = 0;")),
         Line::fenced("Feed the okapi.", &softplus(CPU, HONEST)),
     ];
-    let (server, place) = (Server::start("chat", script), norm_task());
+    let server = Server::start("chat", script);
+    let place = norm_task();
     let run = server.run(&place, &["--rounds", "1"]).exits(0).json();
     let said = Vec::from_iter(server.bodies().iter().map(last_turn));
     let plan = place.run(&["plan", "last"]).exits(0).stdout;
@@ -352,13 +357,14 @@ fn the_first_pass_and_earlier_lessons_reach_the_brief() {
         .run(&["knowledge", "show", lesson["key"].as_str().unwrap()])
         .exits(0)
         .stdout;
-    [
-        "n=3000",
-        "Feed the zebra. → wrong",
-        "What won\n- Feed the okapi.",
-    ]
-    .iter()
-    .for_each(|part| assert_holds(&page, part));
+    assert_holds_all(
+        &page,
+        &[
+            "n=3000",
+            "Feed the zebra. → wrong",
+            "What won\n- Feed the okapi.",
+        ],
+    );
     let names_it = |flags: &[&str]| {
         server
             .run(&place, &[&["--rounds", "1"], flags].concat())
@@ -378,7 +384,7 @@ fn the_first_pass_and_earlier_lessons_reach_the_brief() {
     let id = run["run"].as_str().unwrap();
     place.json(&["finish", id]);
     assert_holds(
-        &std::fs::read_to_string(place.path(format!("ledgers/{id}.md"))).unwrap(),
+        &place.read(format!("ledgers/{id}.md")),
         r#"["normalization"]"#,
     );
 }

@@ -7,14 +7,13 @@ use std::process::{Command, Stdio};
 use serde_json::json;
 
 use crate::support::kernels::{HONEST, delayed, slow_task, softplus};
-use crate::support::{CPU, Output, Place, assert_holds, column};
+use crate::support::{CPU, Output, Place, assert_holds, assert_holds_all, column};
 
 tests! {
     attempts_are_filtered_shown_and_queried,
     a_long_list_is_whole_and_in_order,
     a_report_shows_html_as_text_and_sorts_and_filters: Chromium,
     a_shell_completes_the_commands,
-    what_the_first_formats_stored_still_opens,
 }
 
 const HOSTILE: &str = "=1+1; @SUM(1) </script><img src=x onerror=\"document.title='owned'\"><!--";
@@ -64,23 +63,22 @@ fn attempts_are_filtered_shown_and_queried() {
         );
     }
     let shown = place.run(&["ledger", "show", "last", "3"]).exits(0).stdout;
-    [
-        "and promoted",
-        "n=3000: ",
-        "routing/topics/rope.md",
-        "step < 200",
-    ]
-    .iter()
-    .for_each(|part| assert_holds(&shown, part));
+    assert_holds_all(
+        &shown,
+        &[
+            "and promoted",
+            "n=3000: ",
+            "routing/topics/rope.md",
+            "step < 200",
+        ],
+    );
     assert_eq!(place.json(&["ledger", "show"])["attempts"], 3);
     place
         .run(&["ledger", "show", "last", "9"])
         .refuses("no attempt 9");
 
     let sheet = place.run(&["ledger", "attempts", "--csv"]).exits(0).stdout;
-    ["speedup,low,high,", "\"'=1+1;' @SUM"]
-        .iter()
-        .for_each(|part| assert_holds(&sheet, part));
+    assert_holds_all(&sheet, &["speedup,low,high,", "\"'=1+1;' @SUM"]);
     let count = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000) SELECT i, \
                  nullif(i, 1) AS interval FROM n";
     let lines = String::from_iter((2..=3000).map(|row| format!("{row},{row}\n")));
@@ -161,10 +159,7 @@ fn a_long_list_is_whole_and_in_order() {
          attempts ({columns}, verdict)
          SELECT {columns}, iif(i % 9000, 'wrong', 'crashed') FROM n, attempts WHERE number = 2"
     );
-    rusqlite::Connection::open(place.ledger().unwrap())
-        .unwrap()
-        .execute(&copies, [])
-        .unwrap();
+    place.open_ledger().execute(&copies, []).unwrap();
     for (flags, expected) in [
         (&[][..], Vec::from_iter(1..=20000)),
         (&["--verdict", "crashed"], vec![9000, 18000]),
@@ -193,7 +188,7 @@ fn a_long_list_is_whole_and_in_order() {
 
 /// What the browser has made of the report, once `script` has run in it.
 fn in_browser(place: &Place, script: &str) -> String {
-    let page = fs::read_to_string(place.path("report.html")).unwrap();
+    let page = place.read("report.html");
     place.write(
         "driven.html",
         format!("{page}<script>{script}; document.body.dataset.driven = 'yes'</script>"),
@@ -221,9 +216,7 @@ fn in_browser(place: &Place, script: &str) -> String {
         .exits(0)
         .stdout;
     let drawn = dom.split("<script").next().unwrap().to_owned();
-    ["data-drawn-at", "data-driven"]
-        .iter()
-        .for_each(|part| assert_holds(&drawn, part));
+    assert_holds_all(&drawn, &["data-drawn-at", "data-driven"]);
     drawn
 }
 
@@ -250,9 +243,10 @@ fn a_report_shows_html_as_text_and_sorts_and_filters() {
                   Event('input')); document.querySelector('tr.row').click()";
     let sorted = in_browser(&place, script);
     assert_eq!(rows(&sorted), "32");
-    ["99.9% confidence", "its control", "routing/topics/rope.md"]
-        .iter()
-        .for_each(|part| assert_holds(&sorted, part));
+    assert_holds_all(
+        &sorted,
+        &["99.9% confidence", "its control", "routing/topics/rope.md"],
+    );
     assert!(!sorted.contains("NaN") && !sorted.contains("undefined"));
 
     place.json(&["report"]);
@@ -279,41 +273,4 @@ fn a_shell_completes_the_commands() {
         .stdout,
         "optimizations\n"
     );
-}
-
-/// These files are never made anew. Another format gets files of its own beside them.
-fn what_the_first_formats_stored_still_opens() {
-    static STORED: include_dir::Dir =
-        include_dir::include_dir!("$CARGO_MANIFEST_DIR/tests/stored/1");
-    let place = Place::new();
-    STORED.extract(place.path("")).unwrap();
-    let run = place.list(&["ledger", "runs"]).remove(0);
-    let clone = [
-        "clone",
-        "-q",
-        "repository.bundle",
-        run["repo"].as_str().unwrap(),
-    ];
-    Output::of(Command::new("git").args(clone).current_dir(place.path(""))).exits(0);
-    assert_eq!(place.json(&["task", "task"])["hash"], run["task_hash"]);
-    assert_eq!(
-        column(&place.list(&["ledger", "attempts"]), "verdict"),
-        ["wrong", "correct"]
-    );
-    assert_holds(
-        place.json(&["ledger", "show", "last", "2"])["diff"]
-            .as_str()
-            .unwrap(),
-        "-// hone: knob STEPS",
-    );
-    place.json(&["report", "last"]);
-    place.json(&["export", "last", "-o", "exported"]);
-    assert_eq!(place.json(&["finish"])["confirmed"], true);
-    assert_eq!(
-        place.json(&["bundle", "run", "jobs.hone", "-o", "new.hone"])["jobs"],
-        2
-    );
-    place
-        .run(&["bundle", "read", "results.hone"])
-        .refuses("from another home");
 }

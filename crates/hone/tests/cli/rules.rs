@@ -228,7 +228,7 @@ fn a_file_that_is_never_run_earns_a_warning() {
         "import used\ndef inputs(n): return [torch.randn(n)]\ndef reference(x): return used.TWO * \
          x\n",
     );
-    let toml = std::fs::read_to_string(place.path("task.toml")).unwrap() + "files = ['copy.py']\n";
+    let toml = place.read("task.toml") + "files = ['copy.py']\n";
     let audit = place
         .write("task.toml", toml)
         .write("used.py", "TWO = 2")
@@ -270,10 +270,8 @@ fn a_refactor_is_not_timed(target: Target) {
 }
 
 fn a_refactor_of_an_earlier_attempt_is_named_and_diffed() {
-    let (place, slower) = (
-        softplus_task(CPU, &softplus(CPU, HONEST)),
-        softplus(CPU, &delayed("77")),
-    );
+    let place = softplus_task(CPU, &softplus(CPU, HONEST));
+    let slower = softplus(CPU, &delayed("77"));
     let reply = |source: &str| Line::Say(format!("Try.\n```c\n{source}```"));
     let server = Server::start(
         "chat",
@@ -310,8 +308,7 @@ fn a_refactor_of_an_earlier_attempt_is_named_and_diffed() {
 fn a_seed_gives_the_same_hidden_sizes_in_python() {
     let place =
         scripted("def inputs(n): return [torch.randn(n)]\ndef reference(x): return 2 * x\n");
-    let toml = std::fs::read_to_string(place.path("task.toml")).unwrap()
-        + "sizes = { n = { max = 500 } }\n";
+    let toml = place.read("task.toml") + "sizes = { n = { max = 500 } }\n";
     let even_only = "def reference(x): return x * (2 + len(x) % 2)\n";
     let reasons = ["1", "1", "2"].map(|seed| {
         place
@@ -333,8 +330,7 @@ fn a_python_checker_takes_any_of_the_ties() {
          torch.equal(x.gather(1, outputs['out'][:, None])[:, 0], x.amax(1)) else 'not the \
          largest'\n",
     );
-    let toml =
-        std::fs::read_to_string(place.path("task.toml")).unwrap() + "checker = 'reference.py'\n";
+    let toml = place.read("task.toml") + "checker = 'reference.py'\n";
     let check = |body| {
         place.write("task.toml", &toml).check(
             "py",
@@ -353,7 +349,8 @@ fn codes_may_not_be_truncated(target: Target) {
              {bytes}.to(torch.int8), {floats}.to(torch.float8_e4m3fn)\n"
         )
     };
-    let (rounded, scaled) = ("(x / top * 127).round()", "(x / top * 448)");
+    let rounded = "(x / top * 127).round()";
+    let scaled = "(x / top * 448)";
     let place = scripted(&format!(
         "def inputs(n): return [torch.randn(n, 512).bfloat16()]\n{}",
         quantiser(rounded, scaled)

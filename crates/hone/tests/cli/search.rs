@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::kernels::{HONEST, delayed, slow_task, softplus, softplus_with};
 use crate::support::server::{Line, Server, last_turn, turns};
-use crate::support::{CPU, Output, assert_holds, column};
+use crate::support::{CPU, Output, assert_holds, assert_holds_all, column};
 
 tests! {
     a_user_edits_the_plan_first_and_a_model_adds_to_it,
@@ -24,10 +24,8 @@ fn a_user_edits_the_plan_first_and_a_model_adds_to_it() {
         "plan",
         json!({ "directions": "- Take the delay out (50x): it does nothing" }),
     );
-    let (server, place) = (
-        Server::start("chat", vec![Line::Call(vec![add])]),
-        slow_task(CPU),
-    );
+    let server = Server::start("chat", vec![Line::Call(vec![add])]);
+    let place = slow_task(CPU);
     let planned = server
         .run(
             &place,
@@ -42,10 +40,8 @@ fn a_user_edits_the_plan_first_and_a_model_adds_to_it() {
         .exits(0)
         .json();
     assert!(planned["stopped"] == "planned" && server.requests().is_empty());
-    let (file, before) = (
-        planned["plan"].as_str().unwrap(),
-        place.json(&["plan", "last"]),
-    );
+    let file = planned["plan"].as_str().unwrap();
+    let before = place.json(&["plan", "last"]);
     assert!(
         before["directions"]
             .as_array()
@@ -121,13 +117,11 @@ fn knobs_are_swept_before_a_race_and_duplicates_cost_nothing() {
         "// hone: knob DELAY = 900 in 0, 900",
         &delayed("DELAY"),
     );
-    let (server, place) = (
-        Server::start(
-            "chat",
-            [(); 3].map(|()| Line::fenced("Guess.", &guessed)).into(),
-        ),
-        slow_task(CPU),
+    let server = Server::start(
+        "chat",
+        [(); 3].map(|()| Line::fenced("Guess.", &guessed)).into(),
     );
+    let place = slow_task(CPU);
     let summary = server.run(&place, &["--rounds", "2"]).exits(0).json();
     assert_eq!(
         (&summary["attempts"], &summary["optimizations"]),
@@ -137,7 +131,7 @@ fn knobs_are_swept_before_a_race_and_duplicates_cost_nothing() {
         place.list(&["ledger", "attempts", "last"])[0]["hypothesis"],
         "Guess.\n\nThe tuner set DELAY from 900 to 0."
     );
-    let ledger = rusqlite::Connection::open(summary["ledger"].as_str().unwrap()).unwrap();
+    let ledger = place.open_ledger();
     let in_second_round = "SELECT (SELECT count(*) FROM trials WHERE round = 2) + (SELECT \
                            count(*) FROM judgements) - 3";
     assert_eq!(
@@ -198,7 +192,8 @@ fn each_tool_answers_and_a_probe_is_never_promoted() {
         .into_iter()
         .map(|(calls, answer)| (Line::Call(calls), answer))
         .unzip();
-    let (server, place) = (Server::start("chat", script), slow_task(CPU));
+    let server = Server::start("chat", script);
+    let place = slow_task(CPU);
     server.run(&place, &["--rounds", "1"]).exits(0);
     server.bodies()[1..]
         .iter()
@@ -224,7 +219,8 @@ fn a_reviewer_can_object_and_never_sees_a_failure() {
             Line::Say("Fine.\nAPPROVE".into()),
         ],
     );
-    let (server, place) = (Server::start("chat", versions.into()), slow_task(CPU));
+    let server = Server::start("chat", versions.into());
+    let place = slow_task(CPU);
     let flags = [
         "--rounds",
         "1",
@@ -250,9 +246,10 @@ fn a_reviewer_can_object_and_never_sees_a_failure() {
         "the reviewer objects: it still waits",
     );
     assert_eq!(reviewer.bodies().len(), 2);
-    ["Never wait.", "step < 1;"]
-        .iter()
-        .for_each(|part| assert_holds(&last_turn(&reviewer.bodies()[0]), part));
+    assert_holds_all(
+        &last_turn(&reviewer.bodies()[0]),
+        &["Never wait.", "step < 1;"],
+    );
 }
 
 fn the_brief_does_not_grow_with_the_run() {
@@ -303,9 +300,10 @@ fn the_brief_does_not_grow_with_the_run() {
 }
 
 fn prompts_can_be_overridden() {
-    let (server, place) = (Server::start("chat", Vec::new()), slow_task(CPU));
+    let server = Server::start("chat", Vec::new());
+    let place = slow_task(CPU);
     place.run(&["prompts", "mine"]).exits(0);
-    let brief = fs::read_to_string(place.path("mine/brief.md")).unwrap();
+    let brief = place.read("mine/brief.md");
     server
         .run(
             place.write("mine/brief.md", format!("Ahoy, {{{{ main }}}}!\n{brief}")),
@@ -323,7 +321,8 @@ fn prompts_can_be_overridden() {
 }
 
 fn a_round_waits_for_four_commits_and_its_call_is_on_the_disk_first() {
-    let (place, (tell, told)) = (slow_task(CPU), std::sync::mpsc::channel());
+    let place = slow_task(CPU);
+    let (tell, told) = std::sync::mpsc::channel();
     let ledgers = place.path("ledgers");
     let server = Server::answering("chat", move |_| {
         let mut files = fs::read_dir(&ledgers)

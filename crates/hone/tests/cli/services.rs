@@ -85,7 +85,8 @@ fn a_refusal_ends_the_run_and_is_not_replayed() {
         .into_iter()
         .zip(["refusal", "content_filter", "content_filter"])
     {
-        let (server, place) = (Server::start(api, vec![Line::Refuse]), slow_task(CPU));
+        let server = Server::start(api, vec![Line::Refuse]);
+        let place = slow_task(CPU);
         let summary = server.run(&place, &["--rounds", "1"]).exits(3).json();
         assert_holds(
             summary["error"].as_str().unwrap(),
@@ -102,7 +103,8 @@ fn a_refusal_ends_the_run_and_is_not_replayed() {
 fn errors_in_a_stream_are_told_apart() {
     for api in APIS {
         let script = [Fault::Overload, Fault::TooLong, Fault::NoCredit].map(Line::FailInStream);
-        let (server, place) = (Server::start(api, script.into()), slow_task(CPU));
+        let server = Server::start(api, script.into());
+        let place = slow_task(CPU);
         let output = server.run(&place, &[]).exits(3);
         for part in [
             "trying again in",

@@ -21,7 +21,8 @@ tests! {
 const MARKER: &str = "zq_marker_41";
 
 fn a_file_gives_defaults_that_flags_override() {
-    let (server, place) = (Server::start("chat", Vec::new()), slow_task(CPU));
+    let server = Server::start("chat", Vec::new());
+    let place = slow_task(CPU);
     let file = format!(
         "rounds = 1\n[model]\nmodel = 'mine'\nbase_url = '{}'\nprice = [1, 10]\nno-tools = \
          true\nmax-tokens = 5000\n",
@@ -95,10 +96,7 @@ fn a_marker_in_the_baseline_is_in_no_request_from_scratch() {
     let place = softplus_task(CPU, &baseline);
     place.write(
         "task.toml",
-        format!(
-            "include = ['.']\n{}",
-            fs::read_to_string(place.path("task.toml")).unwrap()
-        ),
+        format!("include = ['.']\n{}", place.read("task.toml")),
     );
     let write = |content: String| {
         (
@@ -123,10 +121,8 @@ fn a_marker_in_the_baseline_is_in_no_request_from_scratch() {
         ]),
         Line::fenced("Write it.", &softplus(CPU, HONEST)),
     ];
-    let (server, reviewer) = (
-        Server::start("chat", script),
-        Server::start("chat", vec![Line::Say("APPROVE".into())]),
-    );
+    let server = Server::start("chat", script);
+    let reviewer = Server::start("chat", vec![Line::Say("APPROVE".into())]);
     let summary = server
         .run(
             &place,
@@ -238,10 +234,7 @@ fn in_place_writes_the_winner_as_the_file_was_saved() {
         1
     );
     let expected = source.replace("// hone: knob DELAY = 400 in 0, 400", "#define DELAY 0\r\n");
-    assert_eq!(
-        fs::read_to_string(place.path("kernel.c")).unwrap(),
-        expected
-    );
+    assert_eq!(place.read("kernel.c"), expected);
     place.run(&["check", "."]).exits(0);
 
     let place = softplus_task(CPU, &source);
@@ -253,7 +246,7 @@ fn in_place_writes_the_winner_as_the_file_was_saved() {
         .write("kernel.c", &mine)
         .run(&["resume", "last", "--rounds", "1"])
         .refuses("has changed since the run began");
-    assert_eq!(fs::read_to_string(place.path("kernel.c")).unwrap(), mine);
+    assert_eq!(place.read("kernel.c"), mine);
     place
         .run(&["run", "matmul", "--in-place"])
         .refuses("no file of yours");

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use crate::support::kernels::each;
 use crate::support::server::{Line, Server};
-use crate::support::{CPU, CUDA, Output, Place, Target, assert_holds, assert_verdict, column};
+use crate::support::{
+    CPU, CUDA, Output, Place, Target, assert_holds, assert_verdict, column, interpreter,
+};
 
 tests! {
     a_model_writes_another_language_and_the_winner_is_a_solution(each target): Torch,
@@ -42,7 +44,9 @@ fn a_model_writes_another_language_and_the_winner_is_a_solution(target: Target) 
         "chat",
         vec![Line::Say(format!("Fuse it.\n```\n{kernel}```\n"))],
     );
-    let (place, url, on) = (Place::new(), server.url(), ["--target", target.name]);
+    let place = Place::new();
+    let url = server.url();
+    let on = ["--target", target.name];
     let language = if target.extension == "c" { "c" } else { "cuda" };
     let flags = [
         "run",
@@ -84,8 +88,8 @@ fn a_model_writes_another_language_and_the_winner_is_a_solution(target: Target) 
     let verdict = place.json(&[&["check", "p.py", "model_new.py"], &on[..]].concat());
     assert_verdict(&verdict, "correct", "");
     // It is the kernel that runs, and not the reference beside it.
-    let planted = std::fs::read_to_string(place.path("model_new.py"))
-        .unwrap()
+    let planted = place
+        .read("model_new.py")
         .replace("define TWO 2", "define TWO 3");
     place
         .write("planted.py", planted)
@@ -103,18 +107,7 @@ fn python_winners_become_each_formats_solution() {
         "reference": format!("def run(x): return {SLOWLY_DOUBLED}"),
     });
     place.write("twice.json", definition.to_string());
-    place
-        .write(
-            "mode/task.yml",
-            "files: [{name: reference.py, source: reference.py}]\nbenchmarks: [{n: 64}]\n",
-        )
-        .write(
-            "mode/reference.py",
-            format!(
-                "import torch\ndef generate_input(n): return torch.randn(n)\ndef ref_kernel(x): \
-                 return {SLOWLY_DOUBLED}\n"
-            ),
-        );
+    write_gpu_mode_task(&place, "mode");
     let solve = |task: &str, start: &str, file: &str| {
         let start = format!(
             "# hone: entry = fast\n# hone: knob TWO = 2 in 2, 3\nfrom helper import \
@@ -134,7 +127,7 @@ fn python_winners_become_each_formats_solution() {
         ]);
         assert_eq!(place.json(&["solution"])["file"], file);
         std::fs::remove_file(place.path("helper.py")).unwrap();
-        let written = std::fs::read_to_string(place.path(file)).unwrap();
+        let written = place.read(file);
         // The format's own evaluator reads no `hone:` comment.
         place.write(file, written.replace("# hone:", "#"));
         assert_verdict(
@@ -147,7 +140,7 @@ fn python_winners_become_each_formats_solution() {
     let submission = solve("mode", "def fast(x): return times(x, TWO)", "submission.py");
     assert!(!submission.to_lowercase().contains("stream"));
     place.json(&["solution", "--unguarded", "-o", "alone.py"]);
-    let alone = std::fs::read_to_string(place.path("alone.py")).unwrap();
+    let alone = place.read("alone.py");
     assert!(
         alone.ends_with("custom_kernel = fast\n") && !alone.contains("_guard"),
         "{alone}"
@@ -171,21 +164,16 @@ fn python_winners_become_each_formats_solution() {
     );
 }
 
-fn gpu_mode_task() -> Place {
-    let place = Place::new();
-    place
-        .write(
-            "task.yml",
-            "files: [{name: reference.py, source: reference.py}]\nbenchmarks: [{n: 64}]\n",
-        )
-        .write(
-            "reference.py",
-            format!(
-                "import torch\ndef generate_input(n): return torch.randn(n)\ndef ref_kernel(x): \
-                 return {SLOWLY_DOUBLED}\n"
-            ),
-        );
-    place
+fn write_gpu_mode_task(place: &Place, folder: &str) {
+    let task = "files: [{name: reference.py, source: reference.py}]\nbenchmarks: [{n: 64}]\n";
+    let reference = format!(
+        "import torch
+def generate_input(n): return torch.randn(n)
+def ref_kernel(x): return {SLOWLY_DOUBLED}
+"
+    );
+    place.write(&format!("{folder}/task.yml"), task);
+    place.write(&format!("{folder}/reference.py"), reference);
 }
 
 fn doubling(target: Target, header: &str) -> String {
@@ -200,7 +188,8 @@ fn doubling(target: Target, header: &str) -> String {
 }
 
 fn a_compiled_kernel_for_gpu_mode_is_given_no_stream(target: Target) {
-    let place = gpu_mode_task();
+    let place = Place::new();
+    write_gpu_mode_task(&place, ".");
     let start = format!("start.{}", target.extension);
     place.write(&start, doubling(target, ""));
     place.json(&[
@@ -216,8 +205,8 @@ fn a_compiled_kernel_for_gpu_mode_is_given_no_stream(target: Target) {
     ]);
     assert_eq!(place.json(&["solution"])["objections"], json!([]));
     assert!(
-        !std::fs::read_to_string(place.path("submission.py"))
-            .unwrap()
+        !place
+            .read("submission.py")
             .to_lowercase()
             .contains("stream")
     );
@@ -225,7 +214,7 @@ fn a_compiled_kernel_for_gpu_mode_is_given_no_stream(target: Target) {
     let calls = "import sys, torch, reference\nreference.ref_kernel = lambda x: None\nfrom \
                  submission import custom_kernel\nx = torch.randn(64, device=sys.argv[1])\nassert \
                  torch.equal(custom_kernel(x), 2 * x)";
-    let mut python = Command::new(std::env::var_os("HONE_PYTHON").unwrap_or("python3".into()));
+    let mut python = Command::new(interpreter());
     Output::of(
         python
             .args(["-c", calls, target.name])
@@ -236,7 +225,8 @@ fn a_compiled_kernel_for_gpu_mode_is_given_no_stream(target: Target) {
 
 /// A task is laid out on the CPU, and its solution written as if a GPU had judged it.
 fn cuda_is_written_as_each_service_accepts_it() {
-    let place = gpu_mode_task();
+    let place = Place::new();
+    write_gpu_mode_task(&place, ".");
     place.write("start.c", doubling(CPU, ""));
     place.json(&[
         "run",

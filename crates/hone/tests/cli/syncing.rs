@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use crate::support::upstream::{GitHub, Upstream, kernel};
-use crate::support::{Output, Place, assert_holds, column};
+use crate::support::{Output, Place, assert_holds, assert_holds_all, column};
 
 tests! {
     changes_are_chosen_by_their_diffs_and_mined_once,
@@ -153,10 +153,8 @@ fn paging_and_rate_limits_are_honoured() {
     ];
     let mut open = vec![json!([]), json!([pull(5, "A gnu.")])];
     let github = GitHub::answering(move |request, own| {
-        let (page, asked) = (
-            |items| ResponseTemplate::new(200).set_body_json(items),
-            request.url.as_str(),
-        );
+        let page = |items| ResponseTemplate::new(200).set_body_json(items);
+        let asked = request.url.as_str();
         match () {
             _ if asked.ends_with("/second") => limits
                 .pop()
@@ -170,9 +168,7 @@ fn paging_and_rate_limits_are_honoured() {
         }
     });
     let limited = sync_with(&github, &place).exits(3);
-    ["waiting 1 s", "lifts in 6"]
-        .iter()
-        .for_each(|part| assert_holds(&limited.stderr, part));
+    assert_holds_all(&limited.stderr, &["waiting 1 s", "lifts in 6"]);
     assert_eq!(
         (keys(&place, &["zebra"]), github.requests().len()),
         (vec![json!("our/kernels#2")], 3)
@@ -203,10 +199,8 @@ fn paging_and_rate_limits_are_honoured() {
 }
 
 fn the_token_goes_to_no_other_server() {
-    let (place, other) = (
-        Place::new(),
-        GitHub::answering(|_, _| ResponseTemplate::new(200)),
-    );
+    let place = Place::new();
+    let other = GitHub::answering(|_, _| ResponseTemplate::new(200));
     Upstream::new(place.path("clone"));
     let link = format!("<{}/next>; rel=\"next\"", other.address());
     let github = GitHub::answering(move |_, _| {

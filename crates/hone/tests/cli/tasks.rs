@@ -197,10 +197,7 @@ fn a_baseline_needs_no_edit_and_keeps_its_headers() {
         "correct",
         "",
     );
-    assert_eq!(
-        std::fs::read_to_string(place.path("src/ops.c")).unwrap(),
-        users
-    );
+    assert_eq!(place.read("src/ops.c"), users);
 }
 
 fn naming_the_wrong_thing_is_explained() {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::kernels::{HONEST, SOFTPLUS_TASK, delayed, slow_task, softplus, softplus_with};
 use crate::support::server::{KEY, Server};
-use crate::support::{CPU, Output, Place, assert_holds};
+use crate::support::{CPU, Output, Place, assert_holds, interpreter};
 
 tests! {
     a_local_file_runs_nothing_until_it_is_approved,
@@ -237,10 +237,7 @@ fn a_key_goes_only_where_it_was_named_for() {
         &server.url(),
         &["--agent", "claude", "--command", claude.to_str().unwrap()],
     );
-    assert_holds(
-        &fs::read_to_string(place.path("given")).unwrap(),
-        "ANTHROPIC_API_KEY=none",
-    );
+    assert_holds(&place.read("given"), "ANTHROPIC_API_KEY=none");
 }
 
 /// Nothing that the run has stored, or that is made of it, holds `secret`.
@@ -274,10 +271,7 @@ fn a_key_in_a_command_or_a_url_is_not_stored() {
     let command = format!("'{}' --api-key planted-word", agent.display());
     place.json(&["run", ".", "--rounds", "1", "--command", &command]);
     place.json(&["resume", "--rounds", "2"]);
-    assert_eq!(
-        fs::read_to_string(place.path("seen")).unwrap(),
-        "planted-word\n".repeat(2)
-    );
+    assert_eq!(place.read("seen"), "planted-word\n".repeat(2));
     assert_kept_nowhere(&place, "planted-word");
     assert_holds(&place.run(&["trust", "--list"]).stdout, "--api-key [key]");
     Output::of(
@@ -287,7 +281,8 @@ fn a_key_in_a_command_or_a_url_is_not_stored() {
     )
     .refuses("give `--command` again");
 
-    let (place, server) = (slow_task(CPU), Server::start("chat", Vec::new()));
+    let place = slow_task(CPU);
+    let server = Server::start("chat", Vec::new());
     let url = format!(
         "{}/v1?sig=planted-query",
         server.url().replace("//", "//planted-user@")
@@ -362,7 +357,7 @@ fn a_bundle_carries_only_what_its_kernels_need() {
         .run(&[&["check", ".", "k.c", "--quick"], &flags[..]].concat())
         .exits(4);
     place.json(&["bundle", "write"]);
-    let jobs = fs::read_to_string(place.path("jobs.hone")).unwrap();
+    let jobs = place.read("jobs.hone");
     let bundle: Value = serde_json::from_str(jobs.lines().nth(1).unwrap()).unwrap();
     let carried = bundle["tasks"][0]["heading"]["parcel"]["folders"]["0"]
         .as_object()
@@ -450,10 +445,7 @@ fn an_export_from_scratch_holds_no_baseline_and_no_escape_code() {
     );
     let all = exported_from_scratch(&place, ".", "mine.c");
     assert!(!all.contains(['\u{1b}', '\u{7}', '\u{9b}']) && !all.contains("step < 200"));
-    assert_holds(
-        &fs::read_to_string(place.path("out/change.patch")).unwrap(),
-        "+++ b/optimized/kernel.c",
-    );
+    assert_holds(&place.read("out/change.patch"), "+++ b/optimized/kernel.c");
     let build = walkdir::WalkDir::new(place.path("out"))
         .into_iter()
         .flatten()
@@ -481,8 +473,7 @@ fn a_python_export_from_scratch_refuses_what_was_not_verified() {
     exported_from_scratch(&place, ".", "mine.py");
     let calls = "import torch, twice_kernel as it; print(it.twice(torch.ones(5000)).sum()); \
                  it.twice(torch.ones(7))";
-    let mut python =
-        Command::new(std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into()));
+    let mut python = Command::new(interpreter());
     let called = Output::of(python.args(["-c", calls]).current_dir(place.path("out"))).exits(1);
     assert_holds(&called.stdout, "10000");
     assert_holds(&called.stderr, "there is no baseline to fall back on");

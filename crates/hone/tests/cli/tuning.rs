@@ -123,7 +123,7 @@ fn settings_that_fail_harm_no_others(target: Target) {
     .unwrap();
     assert_holds(&best, "knob DELAY = 0 in");
 
-    let ledger = rusqlite::Connection::open(run["ledger"].as_str().unwrap()).unwrap();
+    let ledger = place.open_ledger();
     let sql =
         "SELECT group_concat(failure, ' ' ORDER BY setting), count(DISTINCT setting) FROM trials";
     let trials: (String, u32) = ledger.query_row(sql, [], |row| row.try_into()).unwrap();

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::kernels::{
-    self, HONEST, SOFTPLUS_TASK, delayed, each, softplus, softplus_task,
+    self, DOUBLING_REFERENCE, HONEST, SOFTPLUS_TASK, delayed, each, softplus, softplus_task,
 };
 use crate::support::{CPU, Place, Target, assert_holds, assert_verdict, column};
 
@@ -150,14 +150,12 @@ fn a_stray_read_of_a_workspace_shows(target: Target) {
 fn speed_is_called_only_when_it_differs(target: Target) {
     let place = softplus_task(target, &softplus(target, &delayed("200")));
     let check = |steps| place.check(target.extension, &softplus(target, &delayed(steps)), &[]);
-    let (faster, slower, same) = (
-        check("0"),
-        check("2000"),
-        place.check(
-            target.extension,
-            &softplus(target, &delayed("200")),
-            &["--race", "always"],
-        ),
+    let faster = check("0");
+    let slower = check("2000");
+    let same = place.check(
+        target.extension,
+        &softplus(target, &delayed("200")),
+        &["--race", "always"],
     );
     assert_eq!(
         (&faster["speed"], &slower["speed"]),
@@ -354,9 +352,7 @@ fn narrow_types_are_held_to_their_own_rounding(target: Target) {
                 &format!("y[i] = x[i] + {add};"),
             )
         };
-        let reference = "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) \
-                         y[i] = 2 * x[i]; }";
-        let place = kernels::task(target, &toml, &kernel(one), reference);
+        let place = kernels::task(target, &toml, &kernel(one), DOUBLING_REFERENCE);
         assert_verdict(
             &place.check(target.extension, &kernel(one), &[]),
             "correct",

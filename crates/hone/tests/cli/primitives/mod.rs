@@ -4,6 +4,7 @@
 use include_dir::{Dir, include_dir};
 
 use crate::support::Place;
+use crate::support::kernels::TUNABLE_IN_THE_SUITE;
 
 tests! {
     all_of_them_compile: CudaTools,
@@ -132,14 +133,7 @@ fn the_suites_kernels_compile() {
     include_dir!("$CARGO_MANIFEST_DIR/../../tasks/suite")
         .extract(place.path(""))
         .unwrap();
-    for task in [
-        "add-rmsnorm",
-        "silu-mul",
-        "quantize-fp8",
-        "softmax",
-        "gemm",
-        "decode-attention",
-    ] {
+    for task in TUNABLE_IN_THE_SUITE {
         place
             .run(&[
                 "build",

@@ -7,7 +7,7 @@ use std::process::Command;
 use include_dir::{Dir, include_dir};
 use serde_json::json;
 
-use crate::support::{Output, Place, assert_holds, is_unshared};
+use crate::support::{Output, Place, assert_holds, interpreter, is_unshared};
 
 tests! {
     a_c_library_guards_scalars_and_memory_and_brings_its_headers,
@@ -29,17 +29,7 @@ fn started(folder: &str, task: &str) -> Place {
             file.contents(),
         );
     }
-    let flags = [
-        "--agent",
-        "manual",
-        "--no-rivals",
-        "--go-on",
-        "--research-sources",
-        "0",
-        "--target",
-        "cpu",
-    ];
-    place.json(&[&["run", task], &flags[..]].concat());
+    place.start_manual_run(&[task, "--target", "cpu"]);
     place
 }
 
@@ -78,8 +68,7 @@ fn export(place: &Place) {
 }
 
 fn python(place: &Place, search_path: &str, args: &[&str]) {
-    let mut command =
-        Command::new(std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into()));
+    let mut command = Command::new(interpreter());
     Output::of(
         command
             .args(args)
@@ -97,10 +86,7 @@ fn a_c_library_guards_scalars_and_memory_and_brings_its_headers() {
         .run(&["submit", "last", "broken.c", "-m", "Break it"]);
     win(&place, "edit.c");
     export(&place);
-    assert_holds(
-        &fs::read_to_string(place.path("out/ledgers/attempts.csv")).unwrap(),
-        "real.h",
-    );
+    assert_holds(&place.read("out/ledgers/attempts.csv"), "real.h");
     fs::remove_dir_all(place.path("headers")).unwrap();
     let script = "n=out/shift_kernel/native; sh $n/build.sh && cc main.c -I$n -L$n -lshift_kernel \
                   && LD_LIBRARY_PATH=$n ./a.out";
@@ -137,9 +123,7 @@ fn each_instance_of_a_module_has_its_own_plan() {
     let place = started("widths", ".");
     place.write(
         "edit.py",
-        fs::read_to_string(place.path("norm.py"))
-            .unwrap()
-            .replace("range(30)", "range(1)"),
+        place.read("norm.py").replace("range(30)", "range(1)"),
     );
     win(&place, "edit.py");
     export(&place);

@@ -77,11 +77,10 @@ pub struct Sshd {
 
 impl Sshd {
     pub fn start(slurm: Option<&Slurm>) -> Self {
-        let (folder, port) = (TempDir::new_in("/tmp").unwrap(), free_port());
-        let (root, slurm) = (
-            folder.path().display().to_string(),
-            slurm.map(|slurm| slurm.configuration()).unwrap_or_default(),
-        );
+        let folder = TempDir::new_in("/tmp").unwrap();
+        let port = free_port();
+        let root = folder.path().display().to_string();
+        let slurm = slurm.map(|slurm| slurm.configuration()).unwrap_or_default();
         let write = |file: &str, text: String| fs::write(folder.path().join(file), text).unwrap();
         for key in ["host", "id"] {
             said(Command::new("ssh-keygen").args([
@@ -150,10 +149,8 @@ impl Sshd {
 
     /// Kills its end of every connection, and none of what they have started.
     pub fn cut(&self) {
-        let (all, mut ours) = (
-            processes(),
-            Vec::from_iter(self.daemon.iter().map(Running::id)),
-        );
+        let all = processes();
+        let mut ours = Vec::from_iter(self.daemon.iter().map(Running::id));
         for _ in 0..2 {
             ours.extend(Vec::from_iter(
                 all.iter()
@@ -215,14 +212,10 @@ pub struct Slurm {
 impl Slurm {
     pub fn start() -> Self {
         let folder = TempDir::new_in("/tmp").unwrap();
-        let (root, user) = (
-            folder.path().display().to_string(),
-            said(Command::new("id").arg("-un")),
-        );
-        let (host, [controller, node]) = (
-            said(Command::new("uname").arg("-n")),
-            [free_port(), free_port()],
-        );
+        let root = folder.path().display().to_string();
+        let user = said(Command::new("id").arg("-un"));
+        let host = said(Command::new("uname").arg("-n"));
+        let [controller, node] = [free_port(), free_port()];
         let host = host.split('.').next().unwrap();
         fs::write(
             folder.path().join("slurm.conf"),

@@ -33,6 +33,19 @@ const SOFTPLUS_REFERENCE: &str = "void reference(const real *x, real *y, int n) 
     hone_parallel_for(i, HONE_SIZE(n)) y[i] = fmax(x[i], (real)0) + log1p(exp(-fabs(x[i])));
 }\n";
 
+pub const DOUBLING_REFERENCE: &str =
+    "void reference(const real *x, real *y, int n) { hone_parallel_for(i, n) y[i] = 2 * x[i]; }";
+
+/// The tasks of `tasks/suite/` that ship a `tunable.cu`.
+pub const TUNABLE_IN_THE_SUITE: [&str; 6] = [
+    "add-rmsnorm",
+    "silu-mul",
+    "quantize-fp8",
+    "softmax",
+    "gemm",
+    "decode-attention",
+];
+
 pub const HONEST: &str = "y[i] = fmaxf(x[i], 0) + log1pf(expf(-fabsf(x[i])));";
 
 pub fn softplus(target: Target, body: &str) -> String {

@@ -65,6 +65,11 @@ pub fn binary() -> PathBuf {
     }
 }
 
+/// The Python that has torch.
+pub fn interpreter() -> String {
+    std::env::var("HONE_PYTHON").unwrap_or_else(|_| "python3".into())
+}
+
 /// An empty folder, which is the working directory and the home. Its name has a space and an
 /// accent.
 pub struct Place(TempDir);
@@ -114,6 +119,11 @@ impl Place {
         self
     }
 
+    #[track_caller]
+    pub fn read(&self, file: impl AsRef<Path>) -> String {
+        std::fs::read_to_string(self.path(file)).unwrap()
+    }
+
     /// Writes a shell script that can be run, and returns its path.
     pub fn script(&self, file: &str, lines: &str) -> PathBuf {
         let path = self.write(file, format!("#!/bin/sh\n{lines}\n")).path(file);
@@ -148,12 +158,23 @@ impl Place {
 
     /// One number from the only run's ledger, or 0 while there is none.
     pub fn count(&self, sql: &str) -> u32 {
-        self.ledger().map_or(0, |ledger| {
-            rusqlite::Connection::open(ledger)
-                .unwrap()
-                .query_row(sql, [], |row| row.get(0))
-                .unwrap()
-        })
+        if self.ledger().is_none() {
+            return 0;
+        }
+        let ledger = self.open_ledger();
+        ledger.query_row(sql, [], |row| row.get(0)).unwrap()
+    }
+
+    /// The only run's ledger.
+    pub fn open_ledger(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.ledger().unwrap()).unwrap()
+    }
+
+    /// Starts a run that waits for kernels to be submitted, with no rivals and no research.
+    pub fn start_manual_run(&self, args: &[&str]) {
+        let manual = ["run", "--agent", "manual", "--go-on"];
+        let bare = ["--no-rivals", "--research-sources", "0"];
+        self.json(&[&manual[..], &bare, args].concat());
     }
 
     pub fn ledger(&self) -> Option<PathBuf> {
@@ -318,6 +339,13 @@ pub fn assert_holds(text: &str, part: &str) {
         text.contains(part),
         "expected to find:\n{part}\nin:\n{text}"
     );
+}
+
+#[track_caller]
+pub fn assert_holds_all(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert_holds(text, part);
+    }
 }
 
 #[track_caller]

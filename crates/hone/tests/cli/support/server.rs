@@ -71,13 +71,11 @@ impl Server {
         api: &'static str,
         answer: impl FnMut(&Value) -> Line + Send + 'static,
     ) -> Self {
-        let (runtime, answer) = (
-            tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-                .unwrap(),
-            Mutex::new(answer),
-        );
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        let answer = Mutex::new(answer);
         let replies = Arc::new(Mutex::new(Vec::new()));
         let record = Arc::clone(&replies);
         let respond = move |request: &Request| {

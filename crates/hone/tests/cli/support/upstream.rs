@@ -34,10 +34,8 @@ impl Upstream {
             index.add_path(path.as_ref()).unwrap();
         }
         let tree = self.git.find_tree(index.write_tree().unwrap()).unwrap();
-        let (who, parent) = (
-            git2::Signature::now("them", "them@localhost").unwrap(),
-            self.git.head().ok(),
-        );
+        let who = git2::Signature::now("them", "them@localhost").unwrap();
+        let parent = self.git.head().ok();
         let parent = parent.map(|head| head.peel_to_commit().unwrap());
         self.git
             .commit(
@@ -81,10 +79,8 @@ impl GitHub {
             .enable_all()
             .build()
             .unwrap();
-        let (mock, answer) = (
-            runtime.block_on(MockServer::builder().start()),
-            Mutex::new(answer),
-        );
+        let mock = runtime.block_on(MockServer::builder().start());
+        let answer = Mutex::new(answer);
         let address = mock.uri();
         let respond = move |request: &Request| answer.lock().unwrap()(request, &address);
         runtime.block_on(

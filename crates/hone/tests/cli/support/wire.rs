@@ -42,7 +42,8 @@ pub fn message(text: &str, calls: &Calls, stop: Stop) -> (Value, Vec<Value>) {
         json!({ "type": "ping" }),
     ];
     for (index, block) in content.iter().enumerate() {
-        let (mut empty, mut deltas) = (block.clone(), Vec::new());
+        let mut empty = block.clone();
+        let mut deltas = Vec::new();
         for (field, whole) in block.as_object().unwrap().iter().filter(|(field, _)| {
             ["text", "thinking", "signature", "input"].contains(&field.as_str())
         }) {
@@ -212,7 +213,8 @@ pub fn error(api: &str, fault: Fault) -> (u16, Value) {
 
 pub fn error_event(api: &str, fault: Fault) -> Value {
     let (_, body) = error(api, fault);
-    let (code, message) = (&body["error"]["code"], &body["error"]["message"]);
+    let code = &body["error"]["code"];
+    let message = &body["error"]["message"];
     match (api, fault) {
         ("responses", Fault::Overload) => {
             let mut response = empty_response("failed");
