@@ -114,10 +114,8 @@ fn slow_calls_are_cut_off_in_time_to_confirm_the_best() {
     );
     let place = slow_task(CPU);
     let summary = server.run(&place, &["--time", "24s"]).exits(0).json();
-    assert_eq!(
-        (&summary["stopped"], &summary["confirmed"]),
-        (&json!("time"), &json!(true))
-    );
+    assert_eq!(summary["stopped"], "time");
+    assert_eq!(summary["confirmed"], true);
     assert!(
         column(&place.list(&["ledger", "transcript", "last"]), "state")[1..]
             .iter()
@@ -173,10 +171,8 @@ fn the_default_cap_holds_beside_a_reviewer_of_unknown_price() {
         "local",
     ];
     let summary = place.json(&[&["run", "."], &dear[..]].concat());
-    assert_eq!(
-        (&summary["stopped"], &summary["usd"]),
-        (&json!("budget"), &json!(24.0))
-    );
+    assert_eq!(summary["stopped"], "budget");
+    assert_eq!(summary["usd"], json!(24.0));
 }
 
 fn a_folder_s_tasks_share_the_cap() {

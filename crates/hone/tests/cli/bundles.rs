@@ -60,10 +60,8 @@ fn the_tuner_needs_two_trips_a_round(target: Target) {
     assert_eq!(at_home(&place, &["resume"]).exits(4).json()["attempts"], 1);
     trip(&place);
     let summary = at_home(&place, &["resume"]).exits(0).json();
-    assert_eq!(
-        (&summary["confirmed"], &summary["attempts"]),
-        (&json!(true), &json!(1))
-    );
+    assert_eq!(summary["confirmed"], true);
+    assert_eq!(summary["attempts"], 1);
     assert_eq!(
         place.count("SELECT count(DISTINCT verdict ->> 'seed') FROM judgements"),
         3
@@ -91,23 +89,15 @@ fn submit(place: &Place, body: &str) {
 
 fn several_kernels_travel_together() {
     let place = waiting_for_kernels();
-    [&delayed("50"), "y[i] = 0;", HONEST]
-        .iter()
-        .for_each(|body| submit(&place, body));
+    for body in [&delayed("50"), "y[i] = 0;", HONEST] {
+        submit(&place, body);
+    }
     let attempts = |field| column(&place.list(&["ledger", "attempts"]), field);
     trip(&place);
     at_home(&place, &["resume"]).exits(0);
     // The other winner has yet to meet the new best.
-    assert_eq!(
-        (attempts("verdict"), attempts("promoted")),
-        (
-            json!(["pending", "wrong", "correct"])
-                .as_array()
-                .unwrap()
-                .clone(),
-            [false, false, true].map(Value::from).into()
-        )
-    );
+    assert_eq!(attempts("verdict"), ["pending", "wrong", "correct"]);
+    assert_eq!(attempts("promoted"), [false, false, true]);
     trip(&place);
     assert_eq!(
         at_home(&place, &["finish"]).exits(0).json()["confirmed"],
@@ -148,10 +138,8 @@ fn a_person_needs_one_trip_an_attempt() {
     at_home(&place, &["finish"]).exits(4);
     trip(&place);
     let verdict = &at_home(&place, &["resume"]).exits(0).json()["verdicts"][0];
-    assert_eq!(
-        (&verdict["attempt"], &verdict["promoted"]),
-        (&json!(2), &json!(true))
-    );
+    assert_eq!(verdict["attempt"], 2);
+    assert_eq!(verdict["promoted"], true);
     assert_holds(&fs::read_to_string(file).unwrap(), "STEPS = 0");
     assert_eq!(
         at_home(&place, &["finish"]).exits(0).json()["confirmed"],
@@ -191,12 +179,10 @@ fn a_model_is_not_paid_again_after_a_trip() {
         trip(&place);
         at_home(&place, &["resume"]).exits(code);
     }
+    assert_eq!(server.requests().len(), 3);
     assert_eq!(
-        (
-            server.requests().len(),
-            column(&place.list(&["ledger", "attempts"]), "promoted")
-        ),
-        (3, vec![json!(true)])
+        column(&place.list(&["ledger", "attempts"]), "promoted"),
+        vec![json!(true)]
     );
 }
 
@@ -237,9 +223,9 @@ fn results_that_do_not_belong_are_turned_away() {
 
     // A kernel that is carried twice has a new opponent by the time that the second results come.
     let place = waiting_for_kernels();
-    [HONEST, &delayed("50")]
-        .iter()
-        .for_each(|body| submit(&place, body));
+    for body in [HONEST, &delayed("50")] {
+        submit(&place, body);
+    }
     carry(&place);
     fs::rename(place.path("results.hone"), place.path("late.hone")).unwrap();
     trip(&place);

@@ -90,11 +90,12 @@ fn the_loop_runs_over_ssh_and_outlives_a_cut() {
     sshd.cut();
     let output = run.output();
     assert_eq!(
-        (output.stderr.matches("copying hone").count(), sshd.logins()),
-        (1, 2),
+        output.stderr.matches("copying hone").count(),
+        1,
         "{}",
         output.stderr
     );
+    assert_eq!(sshd.logins(), 2, "{}", output.stderr);
     assert_nothing_was_lost(&place, output);
     let kept = Vec::from_iter(
         fs::read_dir(sshd.far("tasks"))
@@ -188,10 +189,8 @@ fn one_allocation_serves_the_loop_and_a_cancelled_one_is_asked_for_again() {
     );
     Output::of(&mut slurm.command(&["scancel", "--name=hone"])).exits(0);
     assert_nothing_was_lost(&place, run.output());
-    assert_eq!(
-        (slurm.jobs("all").len(), slurm.jobs("pending,running").len()),
-        (2, 0)
-    );
+    assert_eq!(slurm.jobs("all").len(), 2);
+    assert_eq!(slurm.jobs("pending,running").len(), 0);
 }
 
 fn the_queue_is_waited_in_and_left_through_a_login_node() {
@@ -244,12 +243,12 @@ fn a_folder_of_tasks_spreads_over_allocations_and_idle_ones_go_back() {
                 .replace("EXTENSION", "c")
                 .replace("softplus", name),
         );
-        ["kernel.c", "reference.c"].iter().for_each(|file| {
-            _ = place.write(
+        for file in ["kernel.c", "reference.c"] {
+            place.write(
                 &format!("all/{name}/{file}"),
                 fs::read(place.path(file)).unwrap(),
-            )
-        });
+            );
+        }
     }
     // Each round's agent thinks until it is told to go on.
     let agent = format!(
@@ -293,10 +292,8 @@ fn several_devices_share_the_tuners_field() {
         softplus_with(CPU, knobs, &delayed("20 * A + B")),
     );
     let summary = place.json(&["run", ".", "--on", "local,local", "--rounds", "1"]);
-    assert_eq!(
-        (&summary["settings_screened"], &summary["confirmed"]),
-        (&json!(49), &json!(true))
-    );
+    assert_eq!(summary["settings_screened"], 49);
+    assert_eq!(summary["confirmed"], true);
     assert_eq!(
         place.count("SELECT count(DISTINCT environment) FROM trials"),
         2

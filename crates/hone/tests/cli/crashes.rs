@@ -49,12 +49,12 @@ fn assert_agreement(place: &Place) -> Vec<Value> {
             .to_string()
     };
     assert_eq!(git.tag_names(None).unwrap().len(), attempts.len());
-    attempts.iter().for_each(|attempt| {
+    for attempt in &attempts {
         assert_eq!(
             attempt["commit"],
             commit(&format!("attempt/{}", attempt["attempt"]))
-        )
-    });
+        );
+    }
     assert_eq!(
         run["best"].get("commit").unwrap_or(&run["baseline_commit"]),
         &commit("main")
@@ -326,10 +326,8 @@ fn a_reply_that_finds_the_disk_full_is_kept() {
     place.run(&["resume"]);
     fs::remove_file(&filler).unwrap();
     assert_eq!(place.json(&["resume"])["confirmed"], true);
-    assert_eq!(
-        (assert_agreement(&place).len(), server.requests().len()),
-        (2, 2)
-    );
+    assert_eq!(assert_agreement(&place).len(), 2);
+    assert_eq!(server.requests().len(), 2);
     Output::of(Command::new("umount").arg(place.path("disk"))).exits(0);
 }
 
@@ -352,9 +350,9 @@ fn a_changed_machine_is_measured_again() {
         .write("best.c", fragile)
         .write("slow.c", softplus(CPU, &delayed("300")))
         .json(&["run", ".", "--agent", "manual"]);
-    ["best.c", "slow.c"]
-        .iter()
-        .for_each(|file| _ = place.json(&["submit", "last", file, "-m", "Go."]));
+    for file in ["best.c", "slow.c"] {
+        place.json(&["submit", "last", file, "-m", "Go."]);
+    }
     place.json(&["finish"]);
     let finals = || place.count("SELECT count(*) FROM judgements WHERE purpose = 'final'");
     place.json(&["resume"]);
@@ -396,12 +394,7 @@ fn cleaning_frees_caches_and_nothing_else() {
     run(&["submit", "last", "k.c", "-m", "Go."]);
     let bytes = run(&["clean", "--dry-run"])["bytes"].as_u64().unwrap();
     assert!(bytes > 0 && run(&["clean", "--older-than", "1d"])["bytes"] == 0);
-    assert_eq!(
-        (
-            run(&["clean"])["bytes"].as_u64(),
-            fs::read_dir(place.path("builds")).unwrap().count()
-        ),
-        (Some(bytes), 0)
-    );
+    assert_eq!(run(&["clean"])["bytes"].as_u64(), Some(bytes));
+    assert_eq!(fs::read_dir(place.path("builds")).unwrap().count(), 0);
     assert!(place.path("tasks/mine/task.toml").exists() && assert_agreement(&place).len() == 1);
 }

@@ -69,10 +69,8 @@ fn kernelbench_weights_and_buffers_are_copied_by_name(target: Target) {
     );
     // The format's own tolerance is wider than these outputs.
     let halved = check("/ 1000", "/ 1100");
-    assert_eq!(
-        (&halved["verdict"], &halved["format_check"]["passed"]),
-        (&json!("wrong"), &json!(true))
-    );
+    assert_eq!(halved["verdict"], "wrong");
+    assert_eq!(halved["format_check"]["passed"], true);
 }
 
 fn gpu_mode_outputs_may_be_preallocated(target: Target) {
@@ -109,12 +107,10 @@ fn gpu_mode_outputs_may_be_preallocated(target: Target) {
         column(right["workloads"].as_array().unwrap(), "name"),
         ["size=500 seed=2"]
     );
+    assert_eq!(wrong["verdict"], "wrong");
     assert_eq!(
-        (&wrong["verdict"], &wrong["format_check"]),
-        (
-            &json!("wrong"),
-            &json!({ "passed": false, "detail": "compared" })
-        )
+        wrong["format_check"],
+        json!({ "passed": false, "detail": "compared" })
     );
 }
 
@@ -148,13 +144,8 @@ fn trace_definitions_take_their_own_solutions(target: Target) {
     for (task, weight) in [("set/definitions/misc/scale.json", 2.0), ("sol", 1.0)] {
         let verdict = verdict(&place, task, "solution.json", target);
         assert_verdict(&verdict, "correct", "");
-        assert_eq!(
-            (
-                &verdict["workloads"][0]["weight"],
-                &verdict["format_check"]["passed"]
-            ),
-            (&json!(weight), &json!(true))
-        );
+        assert_eq!(verdict["workloads"][0]["weight"], json!(weight));
+        assert_eq!(verdict["format_check"]["passed"], true);
     }
 }
 

@@ -48,9 +48,10 @@ fn a_c_function_becomes_a_task_that_runs() {
     let made = place
         .write("ops.c", SCALE)
         .json(&[&INIT_SCALE[..], &["--sizes", "n=100,weight=3"]].concat());
+    assert_eq!(made["to_fill_in"], json!([]));
     assert_eq!(
-        (&made["to_fill_in"], &made["workloads"]),
-        (&json!([]), &json!([{ "name": "n=100", "weight": 3.0 }]))
+        made["workloads"],
+        json!([{ "name": "n=100", "weight": 3.0 }])
     );
     assert_verdict(&place.json(&["check", "scale-task"]), "correct", "");
     place
@@ -96,10 +97,8 @@ fn the_baselines_origin_is_recorded() {
         format!("/* SPDX-License-Identifier: MIT OR Zlib */\n{SCALE}"),
     );
     let edited = origin("edited");
-    assert_eq!(
-        (&edited["licence"], &edited["modified"]),
-        (&json!("MIT OR Zlib"), &json!(true))
-    );
+    assert_eq!(edited["licence"], "MIT OR Zlib");
+    assert_eq!(edited["modified"], true);
 }
 
 fn sizes_read_the_same_however_a_spreadsheet_saved_them() {

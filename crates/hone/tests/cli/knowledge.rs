@@ -109,17 +109,13 @@ fn the_index_notices_changes_and_mends_itself() {
     place
         .write("pack/wiki/a.md", "zebra")
         .write("ours/team.md", "gnu");
-    assert_eq!(
-        (search("zebra"), search("gnu")),
-        (vec![json!("wiki/a.md")], vec![json!("ours/team.md")])
-    );
+    assert_eq!(search("zebra"), vec![json!("wiki/a.md")]);
+    assert_eq!(search("gnu"), vec![json!("ours/team.md")]);
     place
         .write("pack/wiki/a.md", "okapi")
         .write("pack/wiki/new/b.md", "zebra");
-    assert_eq!(
-        (search("zebra"), search("okapi")),
-        (vec![json!("wiki/new/b.md")], vec![json!("wiki/a.md")])
-    );
+    assert_eq!(search("zebra"), vec![json!("wiki/new/b.md")]);
+    assert_eq!(search("okapi"), vec![json!("wiki/a.md")]);
     fs::remove_file(place.path("pack/wiki/new/b.md")).unwrap();
     assert!(search("zebra").is_empty());
     let inside = |folder: std::path::PathBuf| {
@@ -127,9 +123,9 @@ fn the_index_notices_changes_and_mends_itself() {
             .unwrap()
             .map(|inner| inner.unwrap().path())
     };
-    inside(place.path("own/indexes"))
-        .flat_map(inside)
-        .for_each(|index| fs::write(index.join("meta.json"), "{").unwrap());
+    for index in inside(place.path("own/indexes")).flat_map(inside) {
+        fs::write(index.join("meta.json"), "{").unwrap();
+    }
     assert_eq!(search("okapi"), ["wiki/a.md"]);
 }
 
@@ -227,10 +223,8 @@ fn a_wiki_is_read_with_its_bundles() {
         "pack/knowledge/evidence/pull-bundles/b/7/upstream.json",
         description.to_string(),
     );
-    assert_eq!(
-        (found(&place, "zebra"), found(&place, "template")),
-        (vec![json!("a/b#7")], vec![])
-    );
+    assert_eq!(found(&place, "zebra"), vec![json!("a/b#7")]);
+    assert!(found(&place, "template").is_empty());
     assert_eq!(
         place.json(&["knowledge", "show", "a/b#7", "--diff", "--pack", "pack"])["diff"],
         diff
@@ -285,10 +279,8 @@ fn a_page_reads_the_same_however_it_was_saved() {
         ])
     };
     let clean = shown(page.into());
-    assert_eq!(
-        (&clean["title"], &clean["topics"]),
-        (&json!("Café"), &json!(["rope"]))
-    );
+    assert_eq!(clean["title"], "Café");
+    assert_eq!(clean["topics"], json!(["rope"]));
     assert_eq!(
         shown(format!("\u{feff}{}", page.replace('\n', "\r\n")).into()),
         clean

@@ -57,10 +57,8 @@ fn an_interrupted_run_ends_with_a_summary_and_resumes() {
         "interrupted"
     );
     let resumed = place.json(&["resume", "last"]);
-    assert_eq!(
-        (&resumed["stopped"], &resumed["optimizations"]),
-        (&json!("exhausted"), &json!(1))
-    );
+    assert_eq!(resumed["stopped"], "exhausted");
+    assert_eq!(resumed["optimizations"], 1);
 }
 
 fn an_attempt_cut_off_by_a_kill_is_judged_on_resuming() {
@@ -82,10 +80,9 @@ fn an_attempt_cut_off_by_a_kill_is_judged_on_resuming() {
 
 fn a_run_stops_when_its_time_is_up() {
     let run = tunable().json(&["run", ".", "--time", "1ms"]);
-    assert_eq!(
-        (&run["stopped"], &run["attempts"], &run["speedup"]),
-        (&json!("time"), &json!(0), &json!(1.0))
-    );
+    assert_eq!(run["stopped"], "time");
+    assert_eq!(run["attempts"], 0);
+    assert_eq!(run["speedup"], json!(1.0));
 }
 
 fn a_ledger_from_a_newer_version_is_refused_untouched() {

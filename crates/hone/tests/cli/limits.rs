@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::kernels::{SOFTPLUS_TASK, delayed, slow_task, softplus, softplus_task};
 use crate::support::{CPU, Place, assert_holds, column};
@@ -100,10 +100,8 @@ fn slowdowns_do_not_add_up_past_the_rule() {
     let place = waiting("3000%");
     assert_eq!(submit(&place, &kernel(200, 1000))["promoted"], true);
     let second = submit(&place, &kernel(10, 10_000));
-    assert_eq!(
-        (&second["speed"], &second["promoted"]),
-        (&json!("faster"), &json!(false))
-    );
+    assert_eq!(second["speed"], "faster");
+    assert_eq!(second["promoted"], false);
     assert_holds(
         second["reason"].as_str().unwrap(),
         "but slower than the baseline on n=20",
@@ -124,10 +122,8 @@ fn a_best_that_breaks_the_rule_gives_way_to_one_that_keeps_it() {
     assert_eq!(place.json(&["ledger", "show", "last"])["confirmed"], false);
     place.write("kernel.c", kernel(2000, 100));
     let summary = place.json(&["finish"]);
-    assert_eq!(
-        (&summary["confirmed"], &summary["best"]["attempt"]),
-        (&json!(true), &json!(2))
-    );
+    assert_eq!(summary["confirmed"], true);
+    assert_eq!(summary["best"]["attempt"], 2);
     assert_eq!(
         column(&place.list(&["ledger", "attempts"]), "promoted"),
         [false, true]

@@ -70,10 +70,8 @@ fn four_attempts_and_one_optimization(target: Target) {
         );
         let place = slow_task(target);
         let summary = server.run(&place, &["--rounds", "2"]).exits(0).json();
-        assert_eq!(
-            (&summary["stopped"], &summary["confirmed"]),
-            (&json!("rounds"), &json!(true))
-        );
+        assert_eq!(summary["stopped"], "rounds");
+        assert_eq!(summary["confirmed"], true);
 
         let attempts = place.list(&["ledger", "attempts", "last"]);
         assert_eq!(
@@ -258,10 +256,8 @@ fn passing_faults_lose_no_attempt() {
             .run(&place, &[&["--rounds", "1"], flags].concat())
             .exits(0)
             .json();
-        assert_eq!(
-            (&summary["attempts"], &summary["optimizations"]),
-            (&json!(1), &json!(1))
-        );
+        assert_eq!(summary["attempts"], 1);
+        assert_eq!(summary["optimizations"], 1);
         let calls = place.list(&["ledger", "transcript", "last"]);
         assert_eq!(
             column(&calls, "state"),
@@ -285,10 +281,8 @@ fn a_server_that_stays_down_ends_the_run_with_its_summary() {
         .run(&slow_task(CPU), &["--retries", "2"])
         .exits(3);
     assert_holds(&output.stderr, "`hone resume softplus-");
-    assert_eq!(
-        (&output.json()["stopped"], &output.json()["confirmed"]),
-        (&json!("failed"), &json!(true))
-    );
+    assert_eq!(output.json()["stopped"], "failed");
+    assert_eq!(output.json()["confirmed"], true);
     assert_holds(output.json()["error"].as_str().unwrap(), "failed 3 times");
 }
 
@@ -438,9 +432,10 @@ fn a_resumed_run_changes_only_what_is_named() {
     );
     let bodies = moved.bodies();
     assert_eq!(
-        (column(&bodies, "model"), &bodies[0]["max_tokens"]),
-        (vec![json!("mine"), json!("other")], &json!(777))
+        column(&bodies, "model"),
+        vec![json!("mine"), json!("other")]
     );
+    assert_eq!(bodies[0]["max_tokens"], 777);
     assert_eq!(down.requests().len(), 1);
     // The price was the other model's.
     place
@@ -715,10 +710,8 @@ fn a_real_server_completes_rounds_over_each_api() {
             calls.last().unwrap()["reply"]["truncated"] == true && output.json()["attempts"] == 0;
         let summary = output.exits(if is_cut_off { 3 } else { 0 }).json();
         let stopped = if is_cut_off { "failed" } else { "rounds" };
-        assert_eq!(
-            (&summary["stopped"], &summary["usd"]),
-            (&json!(stopped), &json!(null))
-        );
+        assert_eq!(summary["stopped"], json!(stopped));
+        assert_eq!(summary["usd"], json!(null));
         assert!(
             summary["input_tokens"].as_u64() > Some(500)
                 && summary["output_tokens"].as_u64() > Some(0),

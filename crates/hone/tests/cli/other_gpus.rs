@@ -116,10 +116,8 @@ fn an_unknown_ceiling_gives_no_floor_and_no_advice() {
         .first
     };
     let plain = advice("sm_100a", b200, json!({}));
-    assert_eq!(
-        (plain.next_edit.as_str(), plain.gain),
-        ("Do the products on tensor cores", 8.0)
-    );
+    assert_eq!(plain.next_edit.as_str(), "Do the products on tensor cores");
+    assert_eq!(plain.gain, 8.0);
     assert_holds(
         &advice("sm_100a", b200, json!({ "HMMA": 8 })).next_edit,
         "tcgen05",

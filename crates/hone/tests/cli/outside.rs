@@ -52,15 +52,11 @@ fn a_person_takes_the_loop_a_step_at_a_time() {
     );
     assert_eq!(submit("y[i] = 0;", &[]).exits(1).json()["attempt"], 1);
     let probe = submit("y[i] = 1;", &["--probe"]).exits(0).json();
-    assert_eq!(
-        (&probe["speed"], &probe["promoted"]),
-        (&json!("faster"), &json!(false))
-    );
+    assert_eq!(probe["speed"], "faster");
+    assert_eq!(probe["promoted"], false);
     let slower = submit(&delayed("900"), &[]).exits(0).json();
-    assert_eq!(
-        (&slower["speed"], &slower["round_over"]),
-        (&json!("slower"), &json!(true))
-    );
+    assert_eq!(slower["speed"], "slower");
+    assert_eq!(slower["round_over"], true);
 
     assert_holds(
         place.json(&["next", "last"])["brief"].as_str().unwrap(),
@@ -92,10 +88,8 @@ fn a_person_takes_the_loop_a_step_at_a_time() {
     );
     submit(&delayed("1"), &[]).refuses("the run has had its rounds");
     let summary = place.json(&["finish", "last"]);
-    assert_eq!(
-        (&summary["confirmed"], &summary["attempts"]),
-        (&json!(true), &json!(4))
-    );
+    assert_eq!(summary["confirmed"], true);
+    assert_eq!(summary["attempts"], 4);
 }
 
 fn a_finished_run_says_when_it_opens_again() {
@@ -375,11 +369,8 @@ fn round_of(agent: &str, api: &'static str, [write, submit]: [&'static str; 2], 
         .exits(0)
         .json();
     let transcript = place.run(&["ledger", "transcript", "last"]).stdout;
-    assert_eq!(
-        (&summary["stopped"], &summary["confirmed"]),
-        (&json!("rounds"), &json!(true)),
-        "{transcript}"
-    );
+    assert_eq!(summary["stopped"], "rounds", "{transcript}");
+    assert_eq!(summary["confirmed"], true, "{transcript}");
     assert!(
         summary["usd"].as_f64() > Some(0.0) && summary["output_tokens"].as_u64() >= Some(9000),
         "{summary:#}"

@@ -1,6 +1,5 @@
 //! What `change.patch` and `--in-place` do to the user's own code.
 
-use std::fs;
 use std::process::Command;
 
 use crate::support::{Output, Place, assert_holds, interpreter};

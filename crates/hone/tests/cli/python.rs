@@ -354,10 +354,8 @@ fn the_manuals_walk_through_works(target: Target) {
         [20.0, 3.0]
     );
     assert_eq!(recorded["recorded"]["changed"], json!(["x", "residual"]));
-    assert_eq!(
-        (&run["stopped"], &run["settings_screened"]),
-        (&json!("exhausted"), &json!(3))
-    );
+    assert_eq!(run["stopped"], "exhausted");
+    assert_eq!(run["settings_screened"], 3);
     // Whether it raced or is out: Inductor 2.13 cannot compile this reference for the CPU.
     assert_holds(&run["headroom"].to_string(), "torch.compile");
 
@@ -418,13 +416,8 @@ if __name__ == '__main__':
                 == 2000.0,
         "{weights:?}"
     );
-    assert_eq!(
-        (
-            &recorded["recorded"]["distinct_shapes"],
-            &recorded["recorded"]["gradients"]
-        ),
-        (&json!(2000), &json!(true))
-    );
+    assert_eq!(recorded["recorded"]["distinct_shapes"], 2000);
+    assert_eq!(recorded["recorded"]["gradients"], true);
     assert_verdict(
         &place.json(&["check", "task", "--target", "cpu"]),
         "correct",

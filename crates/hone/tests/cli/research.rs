@@ -70,10 +70,9 @@ fn two_plateaus_each_take_fifty_new_sources_before_an_edit() {
     };
     place.json(&["run", ".", "--agent", "manual"]);
     for expansion in [1, 2] {
-        edits
-            .by_ref()
-            .take(2)
-            .for_each(|steps| _ = submit(steps).exits(0));
+        for steps in edits.by_ref().take(2) {
+            submit(steps).exits(0);
+        }
         let mut delivered = Vec::new();
         loop {
             if delivered.len() < 50 {
@@ -150,10 +149,8 @@ fn readers_turn_sources_into_directions() {
         (summary, sources(&place))
     };
     let (summary, first) = run();
-    assert_eq!(
-        (&summary["optimizations"], reader.bodies().len()),
-        (&json!(1), first.len())
-    );
+    assert_eq!(summary["optimizations"], 1);
+    assert_eq!(reader.bodies().len(), first.len());
     assert_eq!(
         reader
             .bodies()
@@ -166,10 +163,8 @@ fn readers_turn_sources_into_directions() {
         .iter()
         .find(|source| source["result"].is_string())
         .unwrap();
-    assert_eq!(
-        (&credited["repository"], &credited["hypothesis"]),
-        (&json!("our/kernels"), &json!("No delay."))
-    );
+    assert_eq!(credited["repository"], "our/kernels");
+    assert_eq!(credited["hypothesis"], "No delay.");
     assert!(
         credited["pr"].is_u64()
             && credited["symbol"].is_string()
@@ -248,7 +243,8 @@ fn the_tuner_leaves_a_reading_list() {
     place.write("kernel.c", softplus_with(CPU, &knobs, HONEST));
     let summary = place.json(&["run", ".", "--plateau-rounds", "1", "--plateau-gain", "90"]);
     let listed = sources(&place);
-    assert_eq!((&summary["stopped"], listed.len()), (&json!("plateau"), 50));
+    assert_eq!(summary["stopped"], "plateau");
+    assert_eq!(listed.len(), 50);
     assert!(listed.iter().all(|source| source["read"] == false));
     assert_eq!(summary["reading_list"][0], listed[0]["key"]);
 }
@@ -298,16 +294,12 @@ fn copied_code_is_traced_and_needs_a_licence() {
     submit("free", "our/kernels:free.cu,our/kernels:bound.cu").exits(0);
     let lineage = place.list(&["ledger", "lineage", "last"]);
     let debt = |file: &str| lineage.iter().find(|debt| debt["path"] == file).unwrap();
-    assert_eq!(
-        (&debt("bound.cu")["copied"], &debt("bound.cu")["may_ship"]),
-        (&json!(false), &json!(true))
-    );
+    assert_eq!(debt("bound.cu")["copied"], false);
+    assert_eq!(debt("bound.cu")["may_ship"], true);
     let expected = json!({ "licence": "MIT", "source_commit": commit[..12], "files": ["kernel.c"], "in_best": true });
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(field, value)| assert_eq!(&debt("free.cu")[field], value));
+    for (field, value) in expected.as_object().unwrap() {
+        assert_eq!(&debt("free.cu")[field], value);
+    }
     assert_holds(
         debt("free.cu")["notice"].as_str().unwrap(),
         "2024 The Project",
@@ -338,9 +330,9 @@ fn the_first_pass_and_earlier_lessons_reach_the_brief() {
         "references/source-guides/flashinfer.md",
         "references/prs/flashinfer.md",
     ] {
-        [&said[0], &plan]
-            .iter()
-            .for_each(|text| assert_holds(text, page));
+        for text in [&said[0], &plan] {
+            assert_holds(text, page);
+        }
     }
     assert_holds(&said[1], "references/manuals/");
     assert_eq!(column(&sources(&place), "key"), ["routing/topics/rope.md"]);

@@ -233,7 +233,9 @@ fn a_report_shows_html_as_text_and_sorts_and_filters() {
         "error: #error &lt;h1 id=\"planted\"&gt;",
         "class=\"added\"",
     ];
-    parts.iter().for_each(|part| assert_holds(&first, part));
+    for part in parts {
+        assert_holds(&first, part);
+    }
     assert!(!first.contains("<img") && !first.contains("<h1 id") && rows(&first) == "123");
 
     place.json(&["finish"]);

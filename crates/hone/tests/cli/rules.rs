@@ -44,13 +44,8 @@ fn identical_numerics_demand_the_baselines_bits(target: Target) {
         "the baseline's very bits, and y[",
     );
     let same_bits = check(&softplus(target, &delayed("1")), "numerics=identical");
-    assert_eq!(
-        (
-            &same_bits["verdict"],
-            &same_bits["numerics"]["bits_changed"]
-        ),
-        (&json!("correct"), &json!(false))
-    );
+    assert_eq!(same_bits["verdict"], "correct");
+    assert_eq!(same_bits["numerics"]["bits_changed"], false);
     place
         .run(&["check", ".", "--rule", "numeric=identical"])
         .refuses("did you mean `numerics`?");
@@ -253,10 +248,8 @@ fn a_refactor_is_not_timed(target: Target) {
     );
     let refactor = place.check(target.extension, &renamed, &[]);
     assert_verdict(&refactor, "correct", "a pure refactor");
-    assert_eq!(
-        (&refactor["speed"], &refactor["workloads"]),
-        (&json!("same"), &json!([]))
-    );
+    assert_eq!(refactor["speed"], "same");
+    assert_eq!(refactor["workloads"], json!([]));
     let is_timed = |kernel: &str, flags| {
         place.check(target.extension, kernel, flags)["workloads"] != json!([])
     };

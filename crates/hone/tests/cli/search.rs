@@ -103,9 +103,10 @@ fn a_new_structure_is_gone_on_from_though_it_is_slower() {
         .run(&place, &["--rounds", "4", "--parallel", "1"])
         .exits(0);
     let attempts = place.list(&["ledger", "attempts", "last"]);
+    assert_eq!(column(&attempts, "round"), vec![json!(1), json!(4)]);
     assert_eq!(
-        (column(&attempts, "round"), column(&attempts, "promoted")),
-        (vec![json!(1), json!(4)], vec![json!(false), json!(true)])
+        column(&attempts, "promoted"),
+        vec![json!(false), json!(true)]
     );
     assert_eq!(attempts[1]["parent_commit"], attempts[0]["commit"]);
     assert_eq!(place.json(&["ledger", "diff", "last", "2"])["from"], 1);
@@ -123,10 +124,8 @@ fn knobs_are_swept_before_a_race_and_duplicates_cost_nothing() {
     );
     let place = slow_task(CPU);
     let summary = server.run(&place, &["--rounds", "2"]).exits(0).json();
-    assert_eq!(
-        (&summary["attempts"], &summary["optimizations"]),
-        (&json!(1), &json!(1))
-    );
+    assert_eq!(summary["attempts"], 1);
+    assert_eq!(summary["optimizations"], 1);
     assert_eq!(
         place.list(&["ledger", "attempts", "last"])[0]["hypothesis"],
         "Guess.\n\nThe tuner set DELAY from 900 to 0."
@@ -195,17 +194,17 @@ fn each_tool_answers_and_a_probe_is_never_promoted() {
     let server = Server::start("chat", script);
     let place = slow_task(CPU);
     server.run(&place, &["--rounds", "1"]).exits(0);
-    server.bodies()[1..]
-        .iter()
-        .zip(answers)
-        .for_each(|(body, answer)| assert_holds(&last_turn(body), answer));
+    for (body, answer) in server.bodies()[1..].iter().zip(answers) {
+        assert_holds(&last_turn(body), answer);
+    }
     let attempts = place.list(&["ledger", "attempts", "last"]);
     assert_eq!(
-        (column(&attempts, "verdict"), column(&attempts, "promoted")),
-        (
-            vec![json!("probe"), json!("correct")],
-            vec![json!(false), json!(true)]
-        )
+        column(&attempts, "verdict"),
+        vec![json!("probe"), json!("correct")]
+    );
+    assert_eq!(
+        column(&attempts, "promoted"),
+        vec![json!(false), json!(true)]
     );
 }
 
@@ -281,10 +280,8 @@ fn the_brief_does_not_grow_with_the_run() {
         )
         .exits(0)
         .json();
-    assert_eq!(
-        (&summary["rounds"], &summary["attempts"]),
-        (&json!(500), &json!(500))
-    );
+    assert_eq!(summary["rounds"], 500);
+    assert_eq!(summary["attempts"], 500);
     let firsts = Vec::from_iter(
         server
             .bodies()

@@ -92,10 +92,8 @@ fn a_refusal_ends_the_run_and_is_not_replayed() {
             summary["error"].as_str().unwrap(),
             &format!("would not answer ({word})"),
         );
-        assert_eq!(
-            (server.requests().len(), &summary["usd"]),
-            (1, &json!(0.031))
-        );
+        assert_eq!(server.requests().len(), 1);
+        assert_eq!(summary["usd"], json!(0.031));
         assert_eq!(place.json(&["resume"])["stopped"], "rounds");
     }
 }
@@ -217,10 +215,8 @@ fn the_doctor_tries_a_model_when_asked() {
     assert!(server.requests().is_empty());
 
     let tried = &place.json(&["doctor", "--try-model"])["models"][0];
-    assert_eq!(
-        (&tried["ok"], &tried["cost"]["usd"]),
-        (&json!(true), &json!(0.031))
-    );
+    assert_eq!(tried["ok"], true);
+    assert_eq!(tried["cost"]["usd"], json!(0.031));
     assert!(server.requests()[0].body.len() < 1000);
     assert_holds(
         &place

@@ -1,7 +1,5 @@
 //! `hone.toml`, `--from-scratch` and `--in-place`.
 
-use std::fs;
-
 use serde_json::json;
 
 use crate::support::kernels::{
@@ -138,14 +136,12 @@ fn a_marker_in_the_baseline_is_in_no_request_from_scratch() {
         )
         .exits(0)
         .json();
-    assert_eq!(
-        (&summary["confirmed"], reviewer.bodies().len()),
-        (&json!(true), 1)
-    );
+    assert_eq!(summary["confirmed"], true);
+    assert_eq!(reviewer.bodies().len(), 1);
     assert_holds(&last_turn(&server.bodies()[2]), "[of the baseline]");
-    [&server, &reviewer]
-        .into_iter()
-        .for_each(|server| assert_unseen(server, &summary));
+    for server in [&server, &reviewer] {
+        assert_unseen(server, &summary);
+    }
     assert!(
         !place
             .run(&["ledger", "diff", "last"])

@@ -132,10 +132,8 @@ fn a_knob_in_a_header_is_tuned_and_the_exports_command_reproduces_it() {
         .replace("TASK", ".")
         .replace(" kernel/", " out/kernel/");
     let again = place.json(&Vec::from_iter(command.split(' ').skip(1)));
-    assert_eq!(
-        (&again["verdict"], &again["speed"]),
-        (&json!("correct"), &json!("faster"))
-    );
+    assert_eq!(again["verdict"], "correct");
+    assert_eq!(again["speed"], "faster");
 }
 
 /// In the manner of llm.c's `dev/cuda`.

@@ -151,13 +151,8 @@ fn python_winners_become_each_formats_solution() {
         "solution.json",
     ))
     .unwrap();
-    assert_eq!(
-        (
-            &trace["definition"],
-            &trace["spec"]["destination_passing_style"]
-        ),
-        (&json!("twice"), &json!(true))
-    );
+    assert_eq!(trace["definition"], "twice");
+    assert_eq!(trace["spec"]["destination_passing_style"], true);
     assert_eq!(
         column(trace["sources"].as_array().unwrap(), "path"),
         ["helper.py", "main.py"]

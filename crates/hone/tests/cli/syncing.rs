@@ -44,10 +44,8 @@ fn changes_are_chosen_by_their_diffs_and_mined_once() {
         2
     );
     let shown = place.json(&["knowledge", "show", "our/kernels#1", "--diff"]);
-    assert_eq!(
-        (&shown["symbols"], &shown["mechanisms"]),
-        (&json!(["zebra_norm"]), &json!(["warp shuffles"]))
-    );
+    assert_eq!(shown["symbols"], json!(["zebra_norm"]));
+    assert_eq!(shown["mechanisms"], json!(["warp shuffles"]));
     assert_holds(
         shown["diff"].as_str().unwrap(),
         "+__global__ void zebra_norm",
@@ -55,10 +53,8 @@ fn changes_are_chosen_by_their_diffs_and_mined_once() {
 
     let unnumbered = upstream.commit("Fix", &[("csrc/gnu.cu", &kernel("gnu"))]);
     let again = sync(&["our/kernels"]);
-    assert_eq!(
-        (&again["commits"], &again["changes"]),
-        (&json!(1), &json!(2))
-    );
+    assert_eq!(again["commits"], 1);
+    assert_eq!(again["changes"], 2);
     assert_eq!(
         keys(&place, &["gnu", "--kind", "pr"]),
         [format!("our/kernels@{unnumbered:.12}")]
@@ -109,7 +105,9 @@ fn pr_pages_are_written_from_what_was_synced() {
         .write("pack/index.json", index.to_string())
         .write("pack/ours.md", "# Ours\n");
     let written = |numbers: std::ops::Range<usize>| {
-        numbers.for_each(|number| _ = upstream.merge(number, &format!("rope_{number}")));
+        for number in numbers {
+            upstream.merge(number, &format!("rope_{number}"));
+        }
         place.json(&["knowledge", "sync", "our/kernels=clone", "--pages", "pack"]);
         place.run(&["knowledge", "check", "--pack", "pack"])
     };
@@ -139,7 +137,9 @@ fn sync_with(github: &GitHub, place: &Place) -> Output {
 fn paging_and_rate_limits_are_honoured() {
     let place = Place::new();
     let upstream = Upstream::new(place.path("clone"));
-    (1..=2).for_each(|number| _ = upstream.merge(number, &format!("k{number}")));
+    for number in 1..=2 {
+        upstream.merge(number, &format!("k{number}"));
+    }
     let in_an_hour = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap()
@@ -169,10 +169,8 @@ fn paging_and_rate_limits_are_honoured() {
     });
     let limited = sync_with(&github, &place).exits(3);
     assert_holds_all(&limited.stderr, &["waiting 1 s", "lifts in 6"]);
-    assert_eq!(
-        (keys(&place, &["zebra"]), github.requests().len()),
-        (vec![json!("our/kernels#2")], 3)
-    );
+    assert_eq!(keys(&place, &["zebra"]), vec![json!("our/kernels#2")]);
+    assert_eq!(github.requests().len(), 3);
 
     sync_with(&github, &place).exits(0);
     assert_eq!(

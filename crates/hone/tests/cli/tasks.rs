@@ -19,10 +19,8 @@ tests! {
 fn a_task_is_shown_as_understood_without_a_gpu() {
     let place = Place::new();
     let task = place.json(&["task", "softmax", "--target", "cuda"]);
-    assert_eq!(
-        (&task["name"], &task["precision"]),
-        (&json!("softmax"), &json!("bf16"))
-    );
+    assert_eq!(task["name"], "softmax");
+    assert_eq!(task["precision"], "bf16");
     assert_eq!(
         task["workloads"][0]["args"][1]["tensor"]["strides"],
         json!([4096, 1])
@@ -245,8 +243,6 @@ fn the_manuals_task_builds() {
 fn the_manuals_task_is_sound() {
     let audit =
         Place::with_files_of(include_str!("../../../../docs/tasks.md")).json(&["check", "."]);
-    assert_eq!(
-        (audit["checks"].as_array().unwrap().len(), &audit["notes"]),
-        (8, &json!([]))
-    );
+    assert_eq!(audit["checks"].as_array().unwrap().len(), 8);
+    assert_eq!(audit["notes"], json!([]));
 }

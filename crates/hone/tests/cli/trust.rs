@@ -110,9 +110,9 @@ fn files_are_layered_and_raise_no_cap_unasked() {
         "max-usd = 1\nrounds = 7\ntries = 5\nagent = 'manual'",
     );
     let begin = |local: &str| {
-        ["ledgers", "candidates"]
-            .iter()
-            .for_each(|folder| drop(fs::remove_dir_all(place.path(folder))));
+        for folder in ["ledgers", "candidates"] {
+            drop(fs::remove_dir_all(place.path(folder)));
+        }
         (
             place.write("hone.toml", local).run(&["run", "."]).exits(0),
             stored_settings(&place),

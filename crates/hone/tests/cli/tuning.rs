@@ -35,11 +35,8 @@ fn the_built_in_tasks_get_faster(target: Target) {
             assert_holds(&table, &format!("\n{row}"));
         }
         let run = &place.list(&["ledger", "runs"])[0];
-        assert_eq!(
-            (&run["confirmed"], &run["stopped"]),
-            (&json!(true), &json!("rounds")),
-            "{run:#}"
-        );
+        assert_eq!(run["confirmed"], true, "{run:#}");
+        assert_eq!(run["stopped"], "rounds", "{run:#}");
         assert_eq!(
             place.list(&["ledger", "attempts", "last"])[0]["proposer"],
             "task"
@@ -109,10 +106,9 @@ fn settings_that_fail_harm_no_others(target: Target) {
         &softplus_with(target, knobs, &format!("{} {faults}", delayed("DELAY"))),
     );
     let run = place.json(&["run", ".", "--timeout", "2s"]);
-    assert_eq!(
-        (&run["stopped"], &run["confirmed"], &run["usd"]),
-        (&json!("exhausted"), &json!(true), &json!(0.0))
-    );
+    assert_eq!(run["stopped"], "exhausted");
+    assert_eq!(run["confirmed"], true);
+    assert_eq!(run["usd"], json!(0.0));
     let ladder = place.list(&["ledger", "optimizations", "last"]);
     assert_eq!(column(&ladder, "hypothesis"), ["Set DELAY from 2000 to 0"]);
     let best = std::fs::read_to_string(format!(
@@ -154,13 +150,8 @@ fn the_benchmark_measures_verdicts_and_screening() {
         ),
     );
     let report = place.json(&["bench", ".", "--verdicts", "2"]);
-    assert_eq!(
-        (
-            report["verdict_seconds"].as_array().unwrap().len(),
-            &report["settings_screened"]
-        ),
-        (2, &json!(3))
-    );
+    assert_eq!(report["verdict_seconds"].as_array().unwrap().len(), 2);
+    assert_eq!(report["settings_screened"], 3);
     assert!(!place.path("ledgers").exists());
 }
 
@@ -184,10 +175,8 @@ fn a_folder_of_tasks_is_run_with_fast_p() {
         format!("rivals = {{ plain = '../../fast.c' }}\n{task}"),
     );
     let report = place.run(&["run", "set", "--json"]).exits(2).json();
-    assert_eq!(
-        (&report["tasks"], &report["fast_p"]["2.0"]),
-        (&json!(2), &json!(0.5))
-    );
+    assert_eq!(report["tasks"], 2);
+    assert_eq!(report["fast_p"]["2.0"], json!(0.5));
     assert_holds(report["runs"][0]["error"].as_str().unwrap(), "missing.c");
     assert_eq!(
         report["runs"][1]["headroom"]["workloads"][0]["best_rival"]["name"],
@@ -208,12 +197,8 @@ fn where_a_copy_is_no_faster_nothing_is_spent() {
         reference,
     );
     let run = place.json(&["run", "."]);
-    assert_eq!(
-        (&run["stopped"], &run["settings_screened"]),
-        (&json!("no_headroom"), &json!(0)),
-        "{:#}",
-        run["headroom"]
-    );
+    assert_eq!(run["stopped"], "no_headroom", "{:#}", run["headroom"]);
+    assert_eq!(run["settings_screened"], 0, "{:#}", run["headroom"]);
     assert_eq!(
         place.json(&["resume", "last", "--go-on"])["settings_screened"],
         2

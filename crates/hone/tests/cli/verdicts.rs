@@ -157,10 +157,8 @@ fn speed_is_called_only_when_it_differs(target: Target) {
         &softplus(target, &delayed("200")),
         &["--race", "always"],
     );
-    assert_eq!(
-        (&faster["speed"], &slower["speed"]),
-        (&json!("faster"), &json!("slower"))
-    );
+    assert_eq!(faster["speed"], "faster");
+    assert_eq!(slower["speed"], "slower");
     assert!(faster["interval"][0].as_f64() < faster["speedup"].as_f64());
     assert!(faster["speedup"].as_f64() < faster["interval"][1].as_f64());
     // Whether it is `same` or `unresolved` is up to the machine's noise.

@@ -158,15 +158,15 @@ impl Sshd {
                     .map(|it| it.0),
             ));
         }
-        ours.iter()
-            .skip(1)
-            .for_each(|session| signal("KILL", *session));
+        for session in ours.iter().skip(1) {
+            signal("KILL", *session);
+        }
     }
 
     pub fn stop(&mut self) {
-        self.daemon
-            .iter()
-            .for_each(|daemon| signal("STOP", daemon.id()));
+        for daemon in self.daemon.iter() {
+            signal("STOP", daemon.id());
+        }
         self.cut();
         self.daemon = None;
     }
