@@ -13,6 +13,10 @@ use crate::check::CheckPlan;
 /// Set this variable to `measure` on a GPU that is never idle, such as one that draws a desktop.
 pub const BUSY_GPU_VARIABLE: &str = "HONE_BUSY_GPU";
 
+/// Set this variable to `1` to give each race only the fewest rounds that yield an interval. Every
+/// check still runs, but small differences stay unresolved. It is for hone's own tests.
+const SHORT_RACES_VARIABLE: &str = "HONE_SHORT_RACES";
+
 pub struct RacePlan {
     /// The workload's name.
     pub name: String,
@@ -34,6 +38,9 @@ pub struct RacePlan {
 /// How long each workload's race takes. Up to three workloads share a fixed time, and each further
 /// one adds to it.
 pub fn race_duration(target: Target, plan: &CheckPlan, workloads: usize) -> Duration {
+    if std::env::var_os(SHORT_RACES_VARIABLE).is_some_and(|value| value == "1") {
+        return Duration::ZERO;
+    }
     let milliseconds = match (target, plan.is_confirmation) {
         (Target::Cuda, true) => 1200,
         (Target::Cuda, false) => 400,

@@ -135,7 +135,7 @@ fn a_dispatcher_is_checked_at_its_borders() {
         place
             .write("a/k.c", softplus(CPU, small))
             .write("b/k.c", softplus(CPU, HONEST))
-            .check("c", lines, &[])
+            .check_speed("c", lines, &[])
     };
     let lines = "// hone: dispatch a/k.c if n <= 7777\n// hone: dispatch b/k.c\n";
     assert_verdict(

@@ -170,7 +170,8 @@ fn a_forbidden_library_is_found_behind_torch() {
 
 fn a_warm_cache_is_no_licence_to_remember() {
     let place = softplus_task(CPU, &softplus(CPU, &delayed("100")));
-    let check = |body: &str| place.check("c", &softplus(CPU, body), &["--rule", "cache=warm"]);
+    let check =
+        |body: &str| place.check_speed("c", &softplus(CPU, body), &["--rule", "cache=warm"]);
     assert_eq!(check(&delayed("0"))["speed"], "faster");
     let remembers = format!(
         "static float seen[3000], kept[3000]; if (seen[i] != x[i] || !kept[i]) {{ {} seen[i] = \
@@ -187,11 +188,11 @@ fn a_task_may_let_a_workload_get_slower() {
         .replace("{ n = 3000 }", "{ n = 3000, weight = 100 }, { n = 500 }");
     let kernel = softplus(CPU, &delayed("(n > 1000 ? 0 : 500)"));
     assert_verdict(
-        &place.write("task.toml", two).check("c", &kernel, &[]),
+        &place.write("task.toml", two).check_speed("c", &kernel, &[]),
         "correct",
         "but slower on n=500",
     );
-    let allowed = place.check("c", &kernel, &["--rule", "allow_slower=5000%"]);
+    let allowed = place.check_speed("c", &kernel, &["--rule", "allow_slower=5000%"]);
     assert!(
         allowed["speed"] == "faster" && !allowed["reason"].to_string().contains("but"),
         "{}",

@@ -34,6 +34,9 @@ pub const CUDA: Target = Target {
     extension: "cu",
 };
 
+/// Set this variable for a command whose races need only run, and whose speeds no test reads.
+pub const SHORT_RACES: &str = "HONE_SHORT_RACES";
+
 /// What the person who runs the tests may have set, and no test may inherit.
 const USERS_VARIABLES: &[&str] = &[
     "ANTHROPIC_API_KEY",
@@ -49,6 +52,7 @@ const USERS_VARIABLES: &[&str] = &[
     "HONE_ON",
     "HONE_PACK",
     "HONE_ROUND",
+    SHORT_RACES,
     "HTTP_PROXY",
     "OPENAI_API_KEY",
     "OPENAI_BASE_URL",
@@ -90,10 +94,8 @@ impl Place {
         );
         // Indexing the pack anew would be most of many a test.
         let indexes = binary().with_file_name("test-indexes");
-        [&indexes, &place.path(".cache")]
-            .map(std::fs::create_dir_all)
-            .into_iter()
-            .for_each(Result::unwrap);
+        std::fs::create_dir_all(&indexes).unwrap();
+        std::fs::create_dir(place.path(".cache")).unwrap();
         std::os::unix::fs::symlink(indexes, place.path(".cache/indexes")).unwrap();
         place
     }
@@ -194,16 +196,31 @@ impl Place {
         self.json(args).as_array().unwrap().clone()
     }
 
-    /// The verdict on `source`, for the task in this folder.
+    /// The verdict on `source`, for the task in this folder. Its race is short, so its speed may be
+    /// left unresolved.
     pub fn check(&self, extension: &str, source: &str, flags: &[&str]) -> Value {
-        let file = format!("candidate.{extension}");
-        let output = self
-            .write(&file, source)
-            .run(&[&["check", ".", &file, "--json", "--quick"], flags].concat());
-        let verdict = output.json();
-        output.exits(i32::from(verdict["verdict"] != "correct"));
-        verdict
+        let mut command = self.check_command(extension, source, flags);
+        verdict_of(command.env(SHORT_RACES, "1"))
     }
+
+    /// The same with a race of the default length, for a test of what is said about speed.
+    pub fn check_speed(&self, extension: &str, source: &str, flags: &[&str]) -> Value {
+        verdict_of(&mut self.check_command(extension, source, flags))
+    }
+
+    fn check_command(&self, extension: &str, source: &str, flags: &[&str]) -> Command {
+        let file = format!("candidate.{extension}");
+        self.write(&file, source);
+        self.command(&[&["check", ".", &file, "--json", "--quick"], flags].concat())
+    }
+}
+
+/// Runs `hone check`, whose exit status must agree with its verdict.
+fn verdict_of(check: &mut Command) -> Value {
+    let output = Output::of(check);
+    let verdict = output.json();
+    output.exits(i32::from(verdict["verdict"] != "correct"));
+    verdict
 }
 
 impl Output {
