@@ -1,4 +1,6 @@
-"""The warm parent. Importing torch takes seconds and a fork takes none, so every worker is forked from here.
+"""The fork server. Importing torch takes seconds, so it is done once, and workers are forked.
+
+The other end is `hone-judge`'s `worker/fork_server.rs`.
 
 This process never imports a task's code, runs a tensor operation or touches CUDA: a fork inherits
 neither threads nor a GPU context in working order.
@@ -47,7 +49,7 @@ def serve() -> None:
 
 
 def serve_alone() -> None:
-    """As one worker, confined already, in an interpreter that the sanitizer has started."""
+    """Serves as one worker, already confined, in an interpreter that a tool has started."""
     channel = Channel(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     with bytecode.kept():
@@ -57,6 +59,7 @@ def serve_alone() -> None:
 
 
 def warm_up() -> dict[str, str]:
+    """Imports all that workers need. Returns the versions of Python and of its packages."""
     # Importing makes many objects and almost no garbage, so collections would only slow it.
     gc.disable()
     with bytecode.kept():
@@ -76,7 +79,8 @@ def warm_up() -> dict[str, str]:
     for package in VERSIONED:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
-    # Otherwise each worker's first collection touches, and so copies, every page of the parent's objects.
+    # Otherwise each worker's first collection would touch, and so copy, every page that holds one
+    # of this process's objects.
     gc.freeze()
     gc.enable()
     return versions
@@ -109,7 +113,7 @@ def become_worker(channel: Channel) -> NoReturn:
     try:
         libc = ctypes.CDLL(None, use_errno=True)
         libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-        move_in(channel.receive(), channel.take_descriptor())
+        use_own_folder(channel.receive(), channel.take_descriptor())
         if channel.receive()["confined"]:
             ruleset = channel.take_descriptor()
             if libc.syscall(SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0):
@@ -122,8 +126,8 @@ def become_worker(channel: Channel) -> NoReturn:
     os._exit(0)
 
 
-def move_in(folders: Json, output: int) -> None:
-    """Gives the worker its own folder, and with it JIT caches that no other worker can read or spoil."""
+def use_own_folder(folders: Json, output: int) -> None:
+    """Redirects the output, and puts the JIT caches where no other worker can read or write."""
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
