@@ -20,6 +20,8 @@ mod research;
 mod round;
 mod search;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tools;
 pub mod tuning;
 mod waiting_start;

@@ -29,12 +29,12 @@ pub struct RoundTally {
 
 impl RoundTally {
     pub fn of(run: &ActiveRun, round: u32) -> Result<Self> {
-        let all = run.ledger().attempts_in(round)?;
-        let probes = all.iter().filter(|attempt| attempt.probe).count();
+        let all = run.ledger().attempts_in(round)?.into_iter();
+        let (probes, attempts): (Vec<_>, Vec<_>) = all.partition(|attempt| attempt.probe);
         Ok(Self {
-            attempts: all.len() - probes,
-            probes,
-            has_correct_attempt: all.iter().any(Attempt::is_sound),
+            attempts: attempts.len(),
+            probes: probes.len(),
+            has_correct_attempt: attempts.iter().any(Attempt::is_sound),
         })
     }
 
