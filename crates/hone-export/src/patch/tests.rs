@@ -1,7 +1,7 @@
 //! What becomes of the user's files for kernels that no test can run without a GPU, or cheaply.
 
-use hone_core::Target;
 use hone_core::verdict::{Evidence, Generality};
+use hone_core::{Candidate, Target, mutants};
 
 use super::*;
 
@@ -9,39 +9,41 @@ const ARGS: &str = "workloads = [{ n = 1024 }]\n[args]\nx = { dtype = \"fp32\", 
                     }\ny = { dtype = \"fp32\", shape = [\"n\"], role = \"out\" }\nn = { dtype = \
                     \"i32\" }\n";
 
-/// The change for a kernel that is general. The first of `files` is the baseline, and `edits` are
-/// made in all.
-fn change(keys: &str, files: &[(&str, &str)], edits: &[(&str, &str)]) -> Result<Change> {
+/// The first of `files` is the baseline.
+fn task(keys: &str, files: &[(&str, &str)]) -> Task {
     let folder = tempfile::tempdir().unwrap();
     let toml = format!("{keys}\n{ARGS}");
     for (path, source) in files.iter().chain([&("task.toml", toml.as_str())]) {
         fs_err::write(folder.path().join(path), source).unwrap();
     }
-    let task =
-        hone_tasks::read::task(folder.path().to_str().unwrap(), Some(Target::Cuda), true).unwrap();
-    let mut kernel = task.baseline.clone();
-    for (old, new) in edits {
-        assert!(
-            kernel.files.values().any(|source| source.contains(old)),
-            "{old}"
-        );
-        kernel
-            .files
-            .values_mut()
-            .for_each(|source| *source = source.replace(old, new));
-    }
+    hone_tasks::read::task(folder.path().to_str().unwrap(), Some(Target::Cuda), true).unwrap()
+}
+
+/// The change for a kernel that is general.
+fn change_to(task: &Task, kernel: &Candidate) -> Result<Change> {
     let evidence = Evidence {
         generality: Some(Generality::General),
         ..Evidence::default()
     };
-    of(
-        &task,
-        &Winner {
-            kernel: &kernel,
-            evidence: &evidence,
-            device: &hone_device::cpu_facts(),
-        },
-    )
+    let winner = Winner {
+        kernel,
+        evidence: &evidence,
+        device: &hone_device::cpu_facts(),
+    };
+    of(task, &winner)
+}
+
+/// The change for a kernel that is the baseline with `edits` made in all its files.
+fn change(keys: &str, files: &[(&str, &str)], edits: &[(&str, &str)]) -> Result<Change> {
+    let task = task(keys, files);
+    let mut kernel = task.baseline.clone();
+    for (old, new) in edits {
+        assert!(kernel.files.values().any(|it| it.contains(old)), "{old}");
+        for source in kernel.files.values_mut() {
+            *source = source.replace(old, new);
+        }
+    }
+    change_to(&task, &kernel)
 }
 
 #[track_caller]
@@ -181,4 +183,38 @@ fn a_module_that_could_not_take_their_weights_is_not_patched_in() {
         )),
         "during a call",
     );
+}
+
+#[test]
+fn a_python_file_that_does_not_parse_is_not_patched() {
+    let files = [("ops.py", "def run(x):\n    return x\n")];
+    assert_refused(
+        change(
+            "baseline = \"ops.py::run\"",
+            &files,
+            &[("return x", "return x +* (")],
+        ),
+        "cannot read",
+    );
+}
+
+#[test]
+fn no_kernel_panics() {
+    let python = "# Licence é\n\"\"\"Text.\"\"\"\nimport torch; A = 1  # größe\n\n@wrap(a=1)\nclass \
+                  Net(Base):  # ß\n    def forward(self, x, *rest):  # é\n        if x:  # 🚀\n            \
+                  y = f'{x}'\n        return x\n";
+    let cuda =
+        format!("// Copyright é\n#ifndef A\n#define A 1\n#endif\nnamespace n {{\n{COPY}}}\n");
+    for (file, entry, source) in [("k.py", "Net", python), ("k.cu", "n::run<float>", &cuda)] {
+        let task = task(
+            &format!("baseline = \"{file}::{entry}\""),
+            &[(file, source)],
+        );
+        mutants::each(task.baseline.source(), 500, |input| {
+            drop(change_to(
+                &task,
+                &task.baseline.with_source(input.to_owned()),
+            ));
+        });
+    }
 }

@@ -27,7 +27,11 @@ impl<'a> Module<'a> {
             let limit = next.map_or(source.len(), |next| next.start_byte());
             let gap = source.get(node.end_byte()..limit).unwrap_or_default();
             let end = gap.find('\n').map_or(limit, |at| node.end_byte() + at + 1);
-            statements.push(Statement::new(*node, source, &source[start..end]));
+            statements.push(Statement::new(
+                *node,
+                source,
+                tree::slice(source, start..end),
+            ));
             start = end;
         }
         Self {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use tree_sitter::Node;
 
-use super::tree::{children, descendants};
+use super::tree::{children, descendants, slice};
 use crate::lexer::{is_identifier, is_word_char, python_tokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,7 +135,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn text(self, node: Node) -> &'a str {
-        self.source.get(node.byte_range()).unwrap_or_default()
+        slice(self.source, node.byte_range())
     }
 
     fn field(self, node: Node, name: &str) -> Option<&'a str> {
@@ -189,7 +189,7 @@ impl<'a> Reader<'a> {
             if is_docstring(line.node) {
                 continue;
             }
-            for token in python_tokens(&self.source[line.range]) {
+            for token in python_tokens(slice(self.source, line.range)) {
                 if token.starts_with(['"', '\'']) {
                     names.extend(token.split(|letter| !is_word_char(letter)));
                 } else {
@@ -250,7 +250,7 @@ impl<'a> Reader<'a> {
     fn simple_statement(self, line: Line) -> SimpleStatement<'a> {
         let parts = descendants(line.node, holds_assignments).into_iter();
         SimpleStatement {
-            tokens: tokens_of(&self.source[line.range]),
+            tokens: tokens_of(slice(self.source, line.range)),
             targets: parts.flat_map(|part| self.targets(part)).collect(),
         }
     }

@@ -1,5 +1,7 @@
 //! Parses Python with tree-sitter, and walks its trees without recursion.
 
+use std::ops::Range;
+
 use tree_sitter::{Node, Parser, Tree};
 
 use crate::lexer::{python_tokens, span_in};
@@ -37,6 +39,12 @@ fn logical_lines(source: &str) -> Vec<u8> {
         code[span_in(source, token)].copy_from_slice(token.as_bytes());
     }
     code
+}
+
+/// The text in a range of the tree's. After a syntax error, a node may start or end in a blanked
+/// comment, and so in the middle of one of its characters.
+pub fn slice(source: &str, range: Range<usize>) -> &str {
+    &source[source.floor_char_boundary(range.start)..source.floor_char_boundary(range.end)]
 }
 
 pub fn children(node: Node<'_>) -> Vec<Node<'_>> {
