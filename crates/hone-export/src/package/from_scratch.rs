@@ -45,9 +45,7 @@ pub fn remove_baseline_imports(imports: &mut Imports, spec: &PackageSpec) {
         .files
         .retain(|path, _| !hidden.contains(&top_level_module(path)));
     for source in spec.kernels().flat_map(|kernel| kernel.files.values()) {
-        let modules = imported_modules(source)
-            .into_iter()
-            .map(|module| top_level_module(&module));
+        let modules = imported_modules(source).into_iter().map(top_level_module);
         imports
             .required
             .extend(modules.filter(|module| hidden.contains(module)));

@@ -218,3 +218,16 @@ fn no_kernel_panics() {
         });
     }
 }
+
+#[test]
+fn only_the_needed_statements_of_a_line_are_copied() {
+    let files = [(
+        "ops.py",
+        "A = 1; B = 2; C = 3\ndef run(x):\n    return A + B\n",
+    )];
+    let changed = change("baseline = \"ops.py::run\"", &files, &[]).unwrap();
+    assert_eq!(
+        changed.files["ops_optimized.py"],
+        "A = 1; B = 2; \ndef run(x):\n    return A + B\n"
+    );
+}

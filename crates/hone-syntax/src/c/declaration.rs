@@ -116,10 +116,12 @@ impl<'a> Parameter<'a> {
         let array = declaration.iter().position(|token| *token == "[");
         let mut type_tokens = declaration[..array.unwrap_or(declaration.len())].to_vec();
         type_tokens.retain(|token| !RESTRICT.contains(token));
-        if type_tokens.is_empty() {
-            return None;
-        }
-        let name = type_tokens.pop_if(|token| is_identifier(token));
+        let name = match type_tokens[..] {
+            [] => return None,
+            // As in `float (&rows)[4]`.
+            [.., "(", "&" | "*", _, ")"] => Some(type_tokens.remove(type_tokens.len() - 2)),
+            _ => type_tokens.pop_if(|token| is_identifier(token)),
+        };
         if array.is_some() {
             type_tokens.push("*");
         }
@@ -292,15 +294,15 @@ mod tests {
     #[test]
     fn a_parameter_has_a_type_a_name_and_a_default() {
         let head = "template <class T, int N = 1 << 3> void f(const T *__restrict__ x, \
-                    std::array<int, 2> y, float z[4] = {}, char *)";
+                    std::array<int, 2> y, float z[4] = {}, char *, int (&w)[2])";
         let function = Function::parse(&c_tokens(head)).unwrap();
         let all = function.template_parameters.iter();
         let described: Vec<String> = all
             .chain(&function.parameters)
             .map(|it| [&it.type_tokens.concat(), it.name, &it.default.concat()].join("|"))
             .collect();
-        let expected =
-            "class|T| int|N|1<<3 constT*|x| std::array<int,2>|y| float*|z|{} char*|unnamed|";
+        let expected = "class|T| int|N|1<<3 constT*|x| std::array<int,2>|y| float*|z|{} char*|unnamed| \
+                        int(&)*|w|";
         assert_eq!(described.join(" "), expected);
     }
 

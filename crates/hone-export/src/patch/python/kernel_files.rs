@@ -41,11 +41,15 @@ pub fn new_files(inputs: &PatchInputs, kernel: &PythonEntry) -> Result<Files> {
 /// The kernel's main file, cut down to its licence and what its entry needs.
 fn main_module(kernel: &PythonEntry) -> String {
     let mut code = String::new();
+    let mut copied = 0;
     for statement in &kernel.needed {
-        code += statement.text;
-        if !code.ends_with('\n') {
+        let span = span_in(kernel.module.source, statement.text);
+        // A statement that ended in `;` loses its line end if the rest of its line is left out.
+        if span.start > copied && !code.is_empty() && !code.ends_with('\n') {
             code.push('\n');
         }
+        code += statement.text;
+        copied = span.end;
     }
     let licence = kernel.module.opening_comments();
     if !code.starts_with(licence) {
