@@ -16,7 +16,7 @@ WORKLOADS = SAMPLES["workloads"]
 package = importlib.import_module(SAMPLES["module"])
 best = getattr(package, SAMPLES["function"])
 baseline = package.baseline
-tensors_in = package._plans.tensors_in
+tensors_in = package._shared.tensors.tensors_in
 DEVICE = package._runtime.CONTRACT["device"]
 
 
@@ -79,7 +79,8 @@ def scripted(workload: Any) -> dict[int, Any]:
         reference = SAMPLES["reference"]
         kind = getattr(task_sources().module(reference["file"]), reference["symbol"])
         init = package._plans.decoded(plan["init"], task_sources().unpickle)["json"]
-        weights = package._weights.state_of(package._modules.instantiate(kind, init, DEVICE))
+        module = package._shared.modules.instantiate(kind, init, DEVICE)
+        weights = package._shared.tensors.state_of(module)
         leaves |= {index: weights[name].detach() for name, index in plan["state"].items()}
     return leaves
 
