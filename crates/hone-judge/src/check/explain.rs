@@ -69,7 +69,8 @@ impl FailedOutput<'_> {
                 let element = self.wrong_element(first)?;
                 let all = self.actual.count();
                 Ok(format!(
-                    "{element}; {count} of the {all} elements of `{name}` do not match, on {case}{}",
+                    "{element}; {count} of the {all} elements of `{name}` do not match, on \
+                     {case}{}",
                     pattern.line()
                 ))
             }

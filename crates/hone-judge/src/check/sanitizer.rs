@@ -271,9 +271,10 @@ mod tests {
             Sanitizer::GuardPage(Fence::After).interpret(Some(ExitStatus::from_raw(status)), "")
         };
         assert_eq!(result(0), SanitizerResult::Clean);
-        assert!(
-            matches!(result(libc::SIGSEGV), SanitizerResult::Found(what) if what.contains("past the end"))
-        );
+        let SanitizerResult::Found(finding) = result(libc::SIGSEGV) else {
+            panic!("a segfault must be a finding");
+        };
+        assert!(finding.contains("past the end"));
         assert!(matches!(
             result(libc::SIGKILL),
             SanitizerResult::Inconclusive(_)

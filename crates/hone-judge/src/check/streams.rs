@@ -111,7 +111,8 @@ fn scenarios(problem: &Problem, kind: WorkerKind, idle: &Producer) -> Vec<Scenar
     let mut scenarios = Vec::new();
     if kind == WorkerKind::Python {
         let fault = "it leaves work on the default stream, or on one that it kept from an earlier \
-                     call, which the next kernel does not wait for; launch on torch's current stream";
+                     call, which the next kernel does not wait for; launch on torch's current \
+                     stream";
         scenarios.push(Scenario {
             producer: Producer {
                 on_default_stream: true,

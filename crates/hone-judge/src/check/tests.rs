@@ -103,7 +103,7 @@ impl Fixture {
         }
     }
 
-    /// Stages the first slot, and fills `y` with what `kernel` gives, or its start if that is short.
+    /// Stages the first slot, and writes what `kernel` gives to the start of `y`.
     fn call(&mut self, family: &str, kernel: Function) -> Rc<Expected> {
         let expected = self.expected(family);
         let inputs = &expected.inputs;

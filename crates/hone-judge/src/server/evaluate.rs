@@ -137,7 +137,7 @@ impl Evaluator<'_> {
     /// Records the digest of the candidate's code. Returns the kernel that has the same code and
     /// launches, if there is one and the request lets that spare the race.
     ///
-    /// This must come first, so that a Python worker answers before it has run any of the candidate.
+    /// This comes first, so that a Python worker answers before it has run any of the candidate.
     fn find_same_code(
         &self,
         runner: &mut KernelRunner,
@@ -192,7 +192,7 @@ impl Evaluator<'_> {
             self.evaluation.seed,
             evidence,
         );
-        // On a GPU a process may be a little slow for all its life, and would blur every later race.
+        // On a GPU a process may be a little slow all its life, and would blur every later race.
         let mut workloads = comparison
             .iter()
             .flat_map(|comparison| &comparison.workloads);
