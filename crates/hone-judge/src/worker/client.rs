@@ -432,18 +432,18 @@ impl Worker {
         };
         binding.isolated = Some(fence);
         let block = &Block::once(self.add_binding(call.key(), call.program));
-        let mut requests = vec![AnyRequest::Common(WorkerRequest::Bind { binding })];
+        let mut requests = vec![AnyRequest::common(WorkerRequest::Bind { binding })];
         for step in steps {
             match step {
                 ToolStep::StartProfiler => {
-                    requests.push(AnyRequest::Common(WorkerRequest::StartProfiler));
+                    requests.push(AnyRequest::common(WorkerRequest::StartProfiler));
                 }
                 ToolStep::Call => {
                     if self.kind == WorkerKind::Python {
                         requests.push(AnyRequest::Python(PythonRequest::Prepare { block }));
                     }
                     let block = block.clone();
-                    requests.push(AnyRequest::Common(WorkerRequest::Run { block }));
+                    requests.push(AnyRequest::common(WorkerRequest::Run { block }));
                 }
             }
         }
@@ -459,8 +459,14 @@ enum ToolStep {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum AnyRequest<'a> {
-    Common(WorkerRequest),
+    Common(Box<WorkerRequest>),
     Python(PythonRequest<'a>),
+}
+
+impl AnyRequest<'_> {
+    fn common(request: WorkerRequest) -> Self {
+        Self::Common(Box::new(request))
+    }
 }
 
 #[cfg(test)]

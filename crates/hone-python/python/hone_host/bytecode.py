@@ -1,7 +1,7 @@
 """Bytecode for an environment that has none, as uv and many images leave it.
 
-Workers cannot write any, so each would compile torch's sources again, for seconds. Only the warm parent,
-which runs no task's code, writes to the folder.
+Workers cannot write any, so each would compile torch's sources again, for seconds. Only the fork
+server, which runs no task's code, writes to the folder.
 """
 
 import compileall
