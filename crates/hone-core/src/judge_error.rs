@@ -118,8 +118,9 @@ mod tests {
         let error = Error::machine("the disk is full");
         let result = JudgeResult::<()>::Err(error.clone().into());
         assert_eq!(result.clone().rejection(), Err(error.clone()));
-        assert_eq!(result.clone().accepted(), Err(error.clone()));
-        assert_eq!(result.unwrap_err().into_task_error("the baseline"), error);
+        assert_eq!(result.accepted(), Err(error.clone()));
+        let fault = JudgeError::from(error.clone());
+        assert_eq!(fault.into_task_error("the baseline"), error);
     }
 
     #[test]
