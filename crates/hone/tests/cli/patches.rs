@@ -142,8 +142,8 @@ fn a_general_kernel_replaces_the_code_and_keeps_its_bytes() {
     for folder in [".", "copy"] {
         let expected =
             saved(&fast.replace("#include <math.h>", "#define ONE 1\n\n#include <math.h>"));
-        assert_eq!(place.read(&format!("{folder}/norm.c")), expected);
-        assert_eq!(place.read(&format!("{folder}/squares.h")), saved(&edited));
+        assert_eq!(place.read(format!("{folder}/norm.c")), expected);
+        assert_eq!(place.read(format!("{folder}/squares.h")), saved(&edited));
     }
     shell(&place, "cc -DOTHERS=0 main.c -lm && ./a.out");
 }
