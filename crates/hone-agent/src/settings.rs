@@ -6,7 +6,7 @@ use std::time::Duration;
 use hone_build::Limits;
 use hone_core::plateau::Plateau;
 use hone_core::{Candidate, Stack, Target, Task, secrets};
-use hone_knowledge::Shelves;
+use hone_knowledge::KnowledgePaths;
 use hone_llm::{ModelSettings, Price};
 use hone_remote::Placement;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,8 @@ pub struct Settings {
     pub plateau: Plateau,
     /// How many new code sources are read at a plateau. With 0, there is no research.
     pub sources: u32,
-    pub shelves: Shelves,
+    #[serde(rename = "shelves")]
+    pub knowledge: KnowledgePaths,
     pub budget: Budget,
     pub limits: Limits,
     pub placement: Placement,
@@ -62,7 +63,7 @@ impl Default for Settings {
             reader: None,
             plateau: Plateau::default(),
             sources: Self::DEFAULT_SOURCES,
-            shelves: Shelves::default(),
+            knowledge: KnowledgePaths::default(),
             budget: Budget::default(),
             limits: Limits::default(),
             placement: Placement::default(),

@@ -16,7 +16,7 @@ use crate::pack::tables::{self, Table};
 use crate::pack::{Citation, Layout, Pack, shelf};
 use crate::sync::{Store, Wanted, tables_of};
 use crate::vocabulary::{ARCHITECTURE, DTYPE, TOPIC};
-use crate::{Key, Shelves};
+use crate::{Key, KnowledgePaths};
 
 /// What every written entry must say.
 const PARTS: [&str; 7] = [
@@ -76,7 +76,7 @@ struct Checker<'a> {
 }
 
 /// `folders` hold clones, besides those that have been synced.
-pub fn check(shelves: &Shelves, folders: &[PathBuf]) -> Result<Findings> {
+pub fn check(shelves: &KnowledgePaths, folders: &[PathBuf]) -> Result<Findings> {
     let pack = shelves.pack()?;
     let ((pages, warnings), catalog) = (pack.pages()?, Catalog::read(&pack.shelf)?);
     let synced = Store::users()

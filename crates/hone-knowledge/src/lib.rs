@@ -29,7 +29,7 @@ mod words;
 pub use entry::{Entry, Kind};
 pub use index::{Facet, Filter, Hit};
 pub use key::Key;
-pub use library::{Library, Shelves};
+pub use library::{KnowledgePaths, Library};
 pub use licence::Terms;
 pub use pack::page::anchor;
 pub use pack::shelf::is_public;

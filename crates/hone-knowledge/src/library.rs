@@ -17,13 +17,13 @@ use crate::{Entry, Filter, Hit, Key, Kind, Terms};
 /// Where a user keeps knowledge of their own.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Shelves {
+pub struct KnowledgePaths {
     /// In place of ours.
     pub pack: Option<PathBuf>,
     pub notes: Vec<PathBuf>,
 }
 
-impl Shelves {
+impl KnowledgePaths {
     /// Fails if the pack is none.
     pub fn checked(self) -> Result<Self> {
         self.pack().map(|_| self)
@@ -46,7 +46,7 @@ pub struct Library {
 
 impl Library {
     /// `lessons` is the folder in which runs leave theirs.
-    pub fn open(shelves: &Shelves, lessons: Option<PathBuf>) -> Result<Self> {
+    pub fn open(shelves: &KnowledgePaths, lessons: Option<PathBuf>) -> Result<Self> {
         let (pack, store, mut parts, mut warnings) =
             (shelves.pack()?, Store::users(), Vec::new(), Vec::new());
         let name = |pack: &Pack| format!("{pack:?}");

@@ -1,7 +1,7 @@
 //! `hone.toml`: each key is a flag of `hone run`, or a global one, and gives that flag's default.
 //!
-//! The user's own file lies under the home's and the current folder's. Those two may be anyone's,
-//! so some of what they say waits for approval.
+//! The files in the home and the current folder override the user's own. Anyone may have written
+//! those two, so some of their settings need approval.
 
 mod file;
 mod guarded;
@@ -26,8 +26,8 @@ pub struct Loaded {
     pub files: Vec<PathBuf>,
 }
 
-/// Settings that wait for approval stop `hone run`, which would be another run without them. Other
-/// commands go on, and say so.
+/// Gives `command` the files' settings as its defaults. Unapproved settings stop `hone run`, which
+/// would be a different run without them. Other commands go on, with a warning.
 pub fn applied(command: Command, args: &[OsString]) -> Result<Loaded> {
     // A switch takes `=false` only once a file has turned it on.
     let is_undoing = |arg: &&OsString| {
@@ -35,10 +35,8 @@ pub fn applied(command: Command, args: &[OsString]) -> Result<Loaded> {
             arg.starts_with("--") && arg.ends_with("=false") && arg.matches('=').count() == 1
         })
     };
-    let Ok(given) = command
-        .clone()
-        .try_get_matches_from(args.iter().filter(|arg| !is_undoing(arg)))
-    else {
+    let parseable = args.iter().filter(|arg| !is_undoing(arg));
+    let Ok(given) = command.clone().try_get_matches_from(parseable) else {
         return Ok(Loaded {
             command,
             files: Vec::new(),
@@ -46,7 +44,7 @@ pub fn applied(command: Command, args: &[OsString]) -> Result<Loaded> {
     };
     let mut files = Vec::new();
     let mut accepted = Vec::new();
-    // As they would be if everything were approved.
+    // The settings as they would be if everything were approved.
     let mut asked = Vec::new();
     for (path, is_users) in find(&given) {
         let mut file = File::read(&path, &command)?;
@@ -72,7 +70,7 @@ pub fn applied(command: Command, args: &[OsString]) -> Result<Loaded> {
             .iter()
             .find_map(|setting| setting.withheld_in.as_deref())
         {
-            let name = output::typed(path);
+            let name = output::shell_path(path);
             return Err(trust::refusal(&name, &name, &approvable(path)?));
         }
     }
@@ -102,7 +100,7 @@ fn warn_of(path: &Path, withheld: &[String], given: &ArgMatches, command: &Comma
         _ => Vec::from_iter(withheld.iter().filter(is_global)),
     };
     if !flags.is_empty() {
-        let name = output::typed(path);
+        let name = output::shell_path(path);
         let flags = text::join(flags.iter().map(|flag| format!("`{flag}`")), ", ");
         output::warn(&format!(
             "not approved in {name}, and so not in effect: {flags}; `hone trust {name}` approves \
@@ -111,8 +109,8 @@ fn warn_of(path: &Path, withheld: &[String], given: &ArgMatches, command: &Comma
     }
 }
 
-/// The files that exist, lowest first, and whether the user has vouched for each: their own, and
-/// one that they name.
+/// The files that exist, lowest priority first, and whether each is trusted. The user's own file
+/// is, and so is one named with `--config`.
 fn find(given: &ArgMatches) -> Vec<(PathBuf, bool)> {
     let users = hone_fs::folders::config().map(|folder| folder.join(FILE));
     let mut found = Vec::from_iter(users.filter(|path| path.is_file()).map(|path| (path, true)));
@@ -121,17 +119,13 @@ fn find(given: &ArgMatches) -> Vec<(PathBuf, bool)> {
         found.push((named.clone(), true));
         return found;
     }
-    for folder in given
-        .get_one::<PathBuf>("home")
-        .into_iter()
-        .chain([&PathBuf::new()])
-    {
+    let here = PathBuf::new();
+    for folder in given.get_one::<PathBuf>("home").into_iter().chain([&here]) {
         let path = folder.join(FILE);
-        if path.is_file()
-            && found
-                .iter()
-                .all(|(other, _)| trust::located(other) != trust::located(&path))
-        {
+        let is_listed = found
+            .iter()
+            .any(|(other, _)| trust::located(other) == trust::located(&path));
+        if path.is_file() && !is_listed {
             found.push((path, false));
         }
     }

@@ -1,15 +1,14 @@
-//! The parts that `hone` plays when it starts copies of itself.
+//! The roles that `hone` takes when it starts copies of itself.
 
 use std::ffi::OsString;
 
 use hone_core::{Error, Result};
 
-/// Plays the part named by `args`, the arguments after [`hone_sandbox::INTERNAL`].
+/// Takes the role named by `args`, the arguments after [`hone_sandbox::INTERNAL`].
 pub fn serve(args: &[OsString]) -> Result<()> {
-    let (part, rest) = args
-        .split_first()
-        .map_or((None, args), |(part, rest)| (part.to_str(), rest));
-    match part {
+    let role = args.first().and_then(|role| role.to_str());
+    let rest = args.get(1..).unwrap_or_default();
+    match role {
         Some("judge-server") => hone_judge::serve(rest),
         Some("station") => hone_remote::relay::serve_device_runner(rest),
         Some("relay") => hone_remote::relay::relay(rest),

@@ -11,6 +11,7 @@ mod output;
 mod placement;
 mod progress;
 mod trust;
+mod value_parsers;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -111,7 +112,7 @@ fn parse_and_execute(args: &[OsString]) -> Result<Status> {
         .enable_all()
         .build()?;
     let status = runtime.block_on(execute(&cli));
-    // A read of standard input cannot be given up, and must not be waited for.
+    // A read of standard input cannot be cancelled, so the runtime must not wait for it.
     runtime.shutdown_background();
     status
 }
@@ -148,21 +149,18 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
             Command::Bench(args) => deferrable(bench::execute(args, globals).await),
         }
     };
-    // A run finishes the job in hand at the first signal. Otherwise the work is dropped, which
+    // A run finishes its current job at the first signal. Otherwise the work is dropped, which
     // kills its processes and removes its scratch folder.
     let signals = async {
-        let (mut interrupts, mut terminations) = (
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        );
+        let mut interrupts = signal(SignalKind::interrupt())?;
+        let mut terminations = signal(SignalKind::terminate())?;
+        let stops_gracefully = matches!(command, Command::Run(_) | Command::Resume(_));
         loop {
             tokio::select! { _ = interrupts.recv() => {}, _ = terminations.recv() => {} }
-            if !matches!(command, Command::Run(_) | Command::Resume(_))
-                || ask_to_stop.send_replace(true)
-            {
+            if !stops_gracefully || ask_to_stop.send_replace(true) {
                 return Ok(Status::Abandoned);
             }
-            output::aside("stopping once the result is measured; interrupt again to quit at once");
+            output::eprint("stopping once the result is measured; interrupt again to quit at once");
         }
     };
     let mut signals = std::pin::pin!(signals);
@@ -173,25 +171,19 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
     // A signal may have come since the work last waited. Yielding lets the runtime see it.
     let is_signalled =
         tokio::select! { biased; _ = signals => true, () = tokio::task::yield_now() => false };
-    match status {
-        _ if !is_signalled && !*ask_to_stop.borrow() => status,
-        Ok(Status::Failed(error)) => {
-            output::error(&error, false);
-            Ok(Status::Abandoned)
-        }
-        Ok(Status::Deferred(deferral)) => {
-            output::deferral(&deferral, globals.json);
-            Ok(Status::Abandoned)
-        }
-        Ok(_) => Ok(Status::Abandoned),
-        Err(error) => {
-            output::error(&error, globals.json);
-            Ok(Status::Abandoned)
-        }
+    if !is_signalled && !*ask_to_stop.borrow() {
+        return status;
     }
+    match status {
+        Ok(Status::Failed(error)) => output::error(&error, false),
+        Ok(Status::Deferred(deferral)) => output::deferral(&deferral, globals.json),
+        Ok(_) => {}
+        Err(error) => output::error(&error, globals.json),
+    }
+    Ok(Status::Abandoned)
 }
 
-/// For the commands whose jobs may go by bundle.
+/// Turns a job that waits for a bundle into a status, since waiting is no error.
 fn deferrable(result: Result<Status, Halt>) -> Result<Status> {
     result.or_else(|halt| match halt {
         Halt::Deferred(deferral) => Ok(Status::Deferred(deferral)),

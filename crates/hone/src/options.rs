@@ -12,13 +12,14 @@ use hone_agent::{Budget, Settings};
 use hone_build::Limits;
 use hone_core::{Candidate, Precision, Result, Stack, Target, Task};
 use hone_judge::job::{Job, Terms};
-use hone_knowledge::Shelves;
-use hone_ledger::{Home, Ledger};
+use hone_knowledge::KnowledgePaths;
+use hone_ledger::Home;
 use hone_remote::{JobAnswer, Judge, Prefetch, Venue};
 
 pub use self::draft::DraftFlags;
 use crate::placement::PlaceArgs;
-use crate::trust::runs::Stored;
+use crate::progress;
+use crate::value_parsers::{dollars, duration, folder, interpreter};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -32,7 +33,7 @@ pub struct Globals {
         value_name = "DIR"
     )]
     pub home: PathBuf,
-    /// A file of settings, laid over ~/.config/hone/hone.toml [default: hone.toml in the home, and
+    /// A settings file that overrides ~/.config/hone/hone.toml [default: hone.toml in the home, and
     /// here]
     #[arg(long, global = true, env = "HONE_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -41,16 +42,18 @@ pub struct Globals {
     pub json: bool,
     /// Where kernels run [default: cuda where there is a GPU, or with --on]
     #[arg(long, global = true, ignore_case = true)]
-    #[arg(value_parser = PossibleValuesParser::new(["cuda", "cpu"]).try_map(|name| name.parse::<Target>()))]
+    #[arg(value_parser = target_parser())]
     pub target: Option<Target>,
     /// The interpreter for Python tasks and kernels [default: the active environment's]
-    #[arg(long, global = true, env = "HONE_PYTHON", value_name = "PATH", value_parser = interpreter)]
+    #[arg(long, global = true, env = "HONE_PYTHON", value_name = "PATH")]
+    #[arg(value_parser = interpreter)]
     pub python: Option<PathBuf>,
     /// A folder of headers or Python modules that kernels may use, besides the task's own
-    #[arg(long, global = true, env = "HONE_INCLUDE", value_name = "DIR", value_delimiter = ':', value_parser = folder)]
+    #[arg(long, global = true, env = "HONE_INCLUDE", value_name = "DIR")]
+    #[arg( value_delimiter = ':', value_parser = folder)]
     include: Vec<PathBuf>,
     /// The coarsest arithmetic allowed, in place of the task's own: fp64, fp32, tf32, fp16 or bf16
-    #[arg(long, global = true, value_parser = |name: &str| name.parse::<Precision>().map_err(|error| error.explained()))]
+    #[arg(long, global = true, value_parser = precision)]
     precision: Option<Precision>,
     /// One of a task's `[rules]`, as in numerics=identical or forbid=cublas,cudnn
     #[arg(long = "rule", global = true, value_name = "KEY=VALUE")]
@@ -59,7 +62,8 @@ pub struct Globals {
     #[arg(long, global = true, env = "HONE_PACK", value_name = "DIR")]
     pack: Option<PathBuf>,
     /// A folder of your own Markdown pages, which is searched beside the pack
-    #[arg(long, global = true, env = "HONE_NOTES", value_name = "DIR", value_delimiter = ':', value_parser = folder)]
+    #[arg(long, global = true, env = "HONE_NOTES", value_name = "DIR")]
+    #[arg( value_delimiter = ':', value_parser = folder)]
     notes: Vec<PathBuf>,
     #[command(flatten)]
     pub place: PlaceArgs,
@@ -71,7 +75,16 @@ pub struct Globals {
     typed: Vec<String>,
 }
 
+fn target_parser() -> impl TypedValueParser<Value = Target> {
+    PossibleValuesParser::new(["cuda", "cpu"]).try_map(|name| name.parse::<Target>())
+}
+
+fn precision(name: &str) -> Result<Precision, String> {
+    name.parse::<Precision>().map_err(|error| error.explained())
+}
+
 impl Globals {
+    /// Records which flags were typed, and which files gave the defaults of the rest.
     pub fn note_sources(&mut self, matches: &ArgMatches, files: Vec<PathBuf>) {
         self.place.note_typed(matches);
         self.files = files;
@@ -86,7 +99,7 @@ impl Globals {
     pub fn is_given(&self, flag: &str) -> bool {
         match flag {
             "python" => self.python.is_some(),
-            // A run keeps its own.
+            // A run keeps the pack and the notes that it began with.
             "pack" | "notes" => false,
             _ => self.typed.iter().any(|typed| typed == flag),
         }
@@ -96,13 +109,11 @@ impl Globals {
         Home::new(&self.home)
     }
 
-    /// Its paths are absolute, so that a run can be resumed from another folder.
-    pub fn shelves(&self) -> Shelves {
-        Shelves {
-            pack: self
-                .pack
-                .as_ref()
-                .map(|pack| std::path::absolute(pack).unwrap_or_default()),
+    /// The paths are absolute, so that a run can be resumed from another folder.
+    pub fn knowledge_paths(&self) -> KnowledgePaths {
+        let absolute = |pack: &PathBuf| std::path::absolute(pack).unwrap_or_default();
+        KnowledgePaths {
+            pack: self.pack.as_ref().map(absolute),
             notes: self.notes.clone(),
         }
     }
@@ -133,25 +144,24 @@ impl Globals {
         self.rules.iter().map(split).collect()
     }
 
-    /// A task, and the candidate at `path`, with what that is written in.
+    /// Loads a task and the candidate at `path`, and finds the stack that the candidate uses.
     pub fn task_and_candidate(
         &self,
         name: &str,
         path: Option<&Path>,
     ) -> Result<(Task, Option<Candidate>, Option<Stack>)> {
         let task = self.task(name)?;
-        let candidate = path.map(|path| candidate(path, &task)).transpose()?;
-        // One that could never answer this task is for the judge to reject.
-        let stack = candidate
-            .as_ref()
-            .map(Stack::of)
-            .transpose()?
-            .filter(|stack| stack.suits(&task));
-        Ok((task, candidate, stack))
+        let Some(path) = path else {
+            return Ok((task, None, None));
+        };
+        let candidate = load_candidate(path, &task)?;
+        // A stack that does not suit the task is left for the judge to reject.
+        let stack = Some(Stack::of(&candidate)?).filter(|stack| stack.suits(&task));
+        Ok((task, Some(candidate), stack))
     }
 
-    /// A judge for a command that asks one thing, `job`, if it asks anything beyond the audit. With
-    /// it, its outbox.
+    /// Opens a judge for a command that runs the audit and at most one `job`. Also returns the
+    /// outbox, where jobs wait for a bundle.
     pub async fn judge(
         &self,
         task: Task,
@@ -163,38 +173,28 @@ impl Globals {
             one_job: job.is_some(),
             ..terms
         };
-        let asked = job
-            .as_ref()
-            .map(Job::question)
-            .map(|question| format!("{:.8}", question.as_str()));
-        let outbox = self.home()?.outbox(&format!(
-            "{}-{}",
-            asked.as_deref().unwrap_or("audit"),
-            task.name
-        ));
-        let prefetch = asked.zip(job).map(|(label, job)| Prefetch {
-            label,
+        let prefetch = job.map(|job| Prefetch {
+            label: format!("{:.8}", job.question().as_str()),
             jobs: vec![job],
         });
+        let label = prefetch
+            .as_ref()
+            .map_or("audit", |prefetch| &prefetch.label);
+        let outbox = self.home()?.outbox(&format!("{label}-{}", task.name));
         let venue = Venue {
             placement: self.place.placement()?,
             outbox: outbox.clone(),
             prefetch: Vec::from_iter(prefetch),
-            log: crate::progress::aside,
+            log: progress::log,
         };
         Ok((Judge::open_or_defer(task, terms, venue).await?, outbox))
     }
 
-    /// A run's own, with what the command line changes of where it runs. They must be
-    /// [admitted](Stored::admit) before they run anything.
-    pub fn settings_of(&self, ledger: &Ledger) -> Result<Settings> {
-        self.over(Stored::of(self, ledger)?.settings)
-    }
-
-    pub fn over(&self, stored: Settings) -> Result<Settings> {
+    /// Applies the flags that say where jobs run, and with which Python, to a run's settings.
+    pub fn apply_to(&self, stored: Settings) -> Result<Settings> {
         Ok(Settings {
             python: self.python.clone().or(stored.python),
-            placement: self.place.over(stored.placement)?,
+            placement: self.place.apply_to(stored.placement)?,
             ..stored
         })
     }
@@ -222,7 +222,7 @@ impl Deadlines {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Budget")]
 pub struct Caps {
-    /// Stop after so many rounds in all [default: 10, unless --time is given; 4 for the tuner on
+    /// Stop after this many rounds in all [default: 10, unless --time is given; 4 for the tuner on
     /// the CPU]
     #[arg(long, value_name = "N")]
     rounds: Option<u32>,
@@ -230,7 +230,7 @@ pub struct Caps {
     /// known]
     #[arg(long, value_parser = dollars, value_name = "DOLLARS")]
     max_usd: Option<f64>,
-    /// Likewise for its tokens, input and output together
+    /// Make no model call that could take the run's tokens, input and output, past this
     #[arg(long, value_name = "N")]
     max_total_tokens: Option<u64>,
     /// End within this long, such as 90s, 20m or 8h
@@ -243,14 +243,14 @@ impl Caps {
         self.time.is_some()
     }
 
-    /// Those that are given, and `usual`'s for the rest.
-    pub fn over(&self, usual: Budget) -> Budget {
+    /// Overrides `default` with the caps that are given.
+    pub fn apply_to(&self, default: Budget) -> Budget {
         Budget {
-            rounds: self.rounds.or(usual.rounds),
-            tokens: self.max_total_tokens.or(usual.tokens),
-            usd: self.max_usd.or(usual.usd),
-            is_default_usd: self.max_usd.is_none() && usual.is_default_usd,
-            time: self.time.or(usual.time),
+            rounds: self.rounds.or(default.rounds),
+            tokens: self.max_total_tokens.or(default.tokens),
+            usd: self.max_usd.or(default.usd),
+            is_default_usd: self.max_usd.is_none() && default.is_default_usd,
+            time: self.time.or(default.time),
         }
     }
 }
@@ -258,73 +258,26 @@ impl Caps {
 /// The user's own kernel for a run. From scratch, it takes neither launch nor side files from the
 /// baseline.
 pub fn kernel_for(task: &Task, path: &Path, from_scratch: bool) -> Result<Candidate> {
-    let bare = from_scratch.then(|| Task {
-        baseline: Candidate::single(&task.baseline.main, ""),
-        ..task.clone()
-    });
-    Ok(candidate(path, bare.as_ref().unwrap_or(task))?.renamed_like(&task.baseline))
+    let kernel = if from_scratch {
+        let bare = Task {
+            baseline: Candidate::single(&task.baseline.main, ""),
+            ..task.clone()
+        };
+        load_candidate(path, &bare)?
+    } else {
+        load_candidate(path, task)?
+    };
+    Ok(kernel.renamed_like(&task.baseline))
 }
 
 /// The kernel at `path`. The user is told of each file that it takes from the baseline.
-fn candidate(path: &Path, task: &Task) -> Result<Candidate> {
+fn load_candidate(path: &Path, task: &Task) -> Result<Candidate> {
     let given = hone_tasks::read::load_candidate(path, task)?;
     for file in &given.borrowed {
-        crate::progress::aside(&format!(
+        progress::log(&format!(
             "`{}` has no `{file}`, so the baseline's is used",
             path.display()
         ));
     }
     Ok(given.kernel)
-}
-
-/// A path is made absolute, so that a run can be resumed from another folder.
-fn interpreter(text: &str) -> std::io::Result<PathBuf> {
-    if text.contains('/') {
-        std::path::absolute(text)
-    } else {
-        Ok(text.into())
-    }
-}
-
-pub fn folder(text: &str) -> Result<PathBuf, String> {
-    Path::new(text)
-        .canonicalize()
-        .ok()
-        .filter(|path| path.is_dir())
-        .ok_or_else(|| "it is not a folder".into())
-}
-
-/// A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let duration = match text.trim().parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    duration
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "give a time above zero, such as 90s, 20m or 8h".into())
-}
-
-/// A percentage, with its sign or without.
-pub fn share(text: &str) -> Result<f64, String> {
-    let percent = text
-        .trim()
-        .trim_end_matches('%')
-        .trim()
-        .parse()
-        .ok()
-        .filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
-    percent
-        .map(|percent| percent / 100.0)
-        .ok_or_else(|| "give a percentage, such as 1% or 0.5".into())
-}
-
-fn dollars(text: &str) -> Result<f64, String> {
-    let amount = text
-        .trim()
-        .trim_start_matches('$')
-        .parse()
-        .ok()
-        .filter(|amount: &f64| amount.is_finite() && *amount >= 0.0);
-    amount.ok_or_else(|| "give an amount of dollars, such as 2.50".into())
 }

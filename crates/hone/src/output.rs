@@ -9,19 +9,18 @@ use hone_agent::Deferral;
 use hone_core::{Context, Error, Result, secrets, text};
 use serde::Serialize;
 
-use crate::options::Globals;
-
-/// Prints `value` as JSON if that was asked for, and otherwise what `for_people` makes.
+/// Prints a command's result: `value` if `json` is set, and otherwise the text of `for_people`.
 pub fn result(
-    globals: &Globals,
+    json: bool,
     value: &impl Serialize,
     for_people: impl FnOnce() -> String,
 ) -> Result<()> {
-    if !globals.json {
-        return print(format!("{}\n", harmless(for_people().trim_end())).as_bytes());
+    if json {
+        let document = serde_json::to_string_pretty(value).doing("writing the result")?;
+        return print_json(&(document + "\n"));
     }
-    let json = serde_json::to_string_pretty(value).doing("writing the result")?;
-    print_json(&(json + "\n"))
+    let text = sanitized(for_people().trim_end()) + "\n";
+    print(text.as_bytes())
 }
 
 pub fn print_json(json: &str) -> Result<()> {
@@ -35,21 +34,22 @@ pub fn print(text: &[u8]) -> Result<()> {
 pub fn stream(write: impl FnOnce(&mut BufWriter<Stdout>) -> std::io::Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout());
     match write(&mut out).and_then(|()| out.flush()) {
-        // Whoever was reading, `head` say, has what they wanted.
+        // The reader, such as `head`, has all that it wanted.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.doing("writing the result"),
     }
 }
 
-pub fn aside(text: &str) {
+/// Writes a line to standard error, with any secrets hidden.
+pub fn eprint(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", secrets::hidden(text));
 }
 
 pub fn warn(warning: &str) {
-    aside(&format!("warning: {}", harmless(warning)));
+    eprint(&format!("warning: {}", sanitized(warning)));
 }
 
-/// A server's address, or a program's last words, may hold a key.
+/// A server's address, or the output of a program that failed, may hold a key.
 pub fn without_secrets(error: &Error) -> Error {
     Error {
         blame: error.blame,
@@ -70,17 +70,12 @@ pub fn deferral(deferral: &Deferral, json: bool) {
 
 fn complain(label: StyledObject<&str>, error: &Error, json: bool) {
     let error = without_secrets(error);
-    aside(&format!(
-        "{} {}",
-        label.for_stderr().bold(),
-        harmless(&error.message)
-    ));
+    let label = label.for_stderr().bold();
+    eprint(&format!("{label} {}", sanitized(&error.message)));
     if let Some(hint) = &error.hint {
-        aside(&format!(
-            "{} {}",
-            style("hint:").for_stderr().cyan().bold(),
-            harmless(hint).replace('\n', "\n      ")
-        ));
+        let label = style("hint:").for_stderr().cyan().bold();
+        let indented = sanitized(hint).replace('\n', "\n      ");
+        eprint(&format!("{label} {indented}"));
     }
     if json {
         let document = serde_json::json!({ "error": error.message, "hint": error.hint });
@@ -88,27 +83,28 @@ fn complain(label: StyledObject<&str>, error: &Error, json: bool) {
     }
 }
 
-/// clap quotes a value that it refuses, which may be a key.
+/// Prints clap's error and exits. clap quotes the value that it refuses, which may be a key.
 pub fn exit_with_usage(error: &clap::Error) -> ! {
-    if !matches!(
-        error.kind(),
-        clap::error::ErrorKind::ValueValidation | clap::error::ErrorKind::UnknownArgument
-    ) {
-        error.exit();
+    let quoted_kinds: &[ContextKind] = match error.kind() {
+        clap::error::ErrorKind::ValueValidation => &[ContextKind::InvalidValue],
+        clap::error::ErrorKind::UnknownArgument => {
+            &[ContextKind::InvalidValue, ContextKind::InvalidArg]
+        }
+        _ => error.exit(),
+    };
+    if let Some((_, value)) = error
+        .context()
+        .find(|(kind, _)| quoted_kinds.contains(kind))
+    {
+        secrets::learn(&value.to_string());
     }
-    let value = error.context().find_map(|(kind, value)| {
-        let is_wanted = kind == ContextKind::InvalidValue
-            || (kind == ContextKind::InvalidArg
-                && error.kind() == clap::error::ErrorKind::UnknownArgument);
-        is_wanted.then(|| value.to_string())
-    });
-    secrets::learn(&value.unwrap_or_default());
-    aside(harmless(&error.to_string()).trim_end());
+    eprint(sanitized(&error.to_string()).trim_end());
     std::process::exit(error.exit_code())
 }
 
-/// Kernels and models write some of what is shown, and must not be able to steer the terminal.
-pub fn harmless(text: &str) -> String {
+/// Removes control characters. Kernels and models write some of what is shown, and must not be
+/// able to control the terminal.
+pub fn sanitized(text: &str) -> String {
     text::printable(text)
 }
 
@@ -123,15 +119,10 @@ pub fn table<Row: IntoIterator<Item = String>>(
         table.set_header(header);
     }
     table.add_rows(rows.into_iter().map(Vec::from_iter));
-    table
-        .column_iter_mut()
-        .for_each(|column| _ = column.set_padding((0, 2)));
-    let stated = || std::env::var("COLUMNS").ok()?.parse().ok();
-    if let Some(columns) = Term::stdout()
-        .size_checked()
-        .map(|(_, columns)| columns)
-        .or_else(stated)
-    {
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    if let Some(columns) = terminal_width() {
         table
             .set_content_arrangement(ContentArrangement::Dynamic)
             .set_width(columns);
@@ -139,7 +130,14 @@ pub fn table<Row: IntoIterator<Item = String>>(
     table.trim_fmt() + "\n"
 }
 
-/// Lines of a name and its value.
+fn terminal_width() -> Option<u16> {
+    match Term::stdout().size_checked() {
+        Some((_, columns)) => Some(columns),
+        None => std::env::var("COLUMNS").ok()?.parse().ok(),
+    }
+}
+
+/// One line for each name and its value.
 pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
     fields
         .into_iter()
@@ -152,13 +150,8 @@ pub fn notes(notes: &[String]) -> String {
 }
 
 /// A path as it would be typed: from here if it is below here, and quoted if a shell needs that.
-pub fn typed(path: &std::path::Path) -> String {
+pub fn shell_path(path: &std::path::Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
-    text::quoted(
-        &path
-            .strip_prefix(here)
-            .unwrap_or(path)
-            .display()
-            .to_string(),
-    )
+    let relative = path.strip_prefix(here).unwrap_or(path);
+    text::quoted(&relative.display().to_string())
 }

@@ -7,9 +7,10 @@ use clap::parser::ValueSource;
 use hone_core::{Result, secrets};
 use hone_remote::{Place, Placement, Slurm};
 
-use crate::options::duration;
+use crate::value_parsers::duration;
 
-/// clap panics if it is asked about a flag that only a subcommand has.
+/// How the ids of these flags begin. Only they are looked up, since clap panics if it is asked
+/// about a flag that only a subcommand has.
 const FLAG_STARTS: [&str; 6] = ["on", "gpus", "setup", "remote_hone", "patience", "slurm_"];
 
 #[derive(clap::Args)]
@@ -30,10 +31,10 @@ pub struct PlaceArgs {
     /// Which of a machine's visible GPUs to use, counted from 0 [default: all]
     #[arg(long, global = true, value_delimiter = ',', value_name = "N,N")]
     gpus: Vec<u32>,
-    /// A line for bash on the far machine, such as 'module load cuda'
+    /// A line for bash on the remote machine, such as 'module load cuda'
     #[arg(long, global = true, value_name = "LINE")]
     setup: Option<String>,
-    /// A hone on the far machine, in place of a copy of this one
+    /// A hone on the remote machine, in place of a copy of this one
     #[arg(long, global = true, value_name = "PATH")]
     remote_hone: Option<String>,
     /// How long a run stays paused for a lost machine, before it stops
@@ -47,15 +48,17 @@ pub struct PlaceArgs {
     slurm_gres: Option<String>,
     #[arg(long, global = true, hide = true, value_parser = slurm_time)]
     slurm_time: Option<String>,
-    #[arg(long, global = true, hide = true, default_value_t = Slurm::default().cpus, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, global = true, hide = true, default_value_t = Slurm::default().cpus)]
+    #[arg( value_parser = clap::value_parser!(u32).range(1..))]
     slurm_cpus: u32,
-    #[arg(long, global = true, hide = true, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=256))]
+    #[arg(long, global = true, hide = true, default_value_t = 1)]
+    #[arg( value_parser = clap::value_parser!(u32).range(1..=256))]
     slurm_allocations: u32,
     #[arg(long, global = true, hide = true, default_value = "5m", value_parser = duration)]
     slurm_idle: Duration,
     #[arg(long, global = true, hide = true, allow_hyphen_values = true)]
     slurm_option: Vec<String>,
-    /// Those of these that are on the command line itself.
+    /// The ids of the flags above that are on the command line itself.
     #[arg(skip)]
     typed: Vec<String>,
 }
@@ -77,10 +80,9 @@ impl PlaceArgs {
     }
 
     pub fn placement(&self) -> Result<Placement> {
-        self.setup
-            .iter()
-            .chain(&self.slurm_option)
-            .for_each(|line| secrets::learn(line));
+        for line in self.setup.iter().chain(&self.slurm_option) {
+            secrets::learn(line);
+        }
         let slurm = Slurm {
             partition: self.slurm_partition.clone(),
             account: self.slurm_account.clone(),
@@ -91,26 +93,20 @@ impl PlaceArgs {
             idle: self.slurm_idle,
             options: self.slurm_option.clone(),
         };
-        let (on, gpus, setup, program) = (
-            self.on.clone(),
-            self.gpus.clone(),
-            self.setup.clone(),
-            self.remote_hone.clone(),
-        );
-        Placement {
-            on,
-            gpus,
-            setup,
-            program,
+        let placement = Placement {
+            on: self.on.clone(),
+            gpus: self.gpus.clone(),
+            setup: self.setup.clone(),
+            program: self.remote_hone.clone(),
             patience: self.patience,
             slurm,
-        }
-        .checked()
+        };
+        placement.checked()
     }
 
     /// A run stays where it was, whatever a file of settings now says. `--on` moves it, and any
     /// other flag changes only itself.
-    pub fn over(&self, mut stored: Placement) -> Result<Placement> {
+    pub fn apply_to(&self, mut stored: Placement) -> Result<Placement> {
         let given = self.placement()?;
         for flag in &self.typed {
             match flag.as_str() {
@@ -134,16 +130,13 @@ impl PlaceArgs {
     }
 }
 
-/// As Slurm spells one, or as our other flags do.
+/// Accepts Slurm's own format, such as `1-12:00`, or a duration, which becomes minutes.
 fn slurm_time(text: &str) -> Result<String, String> {
-    match text.trim() {
-        own if !own.is_empty()
-            && own
-                .chars()
-                .all(|letter| letter.is_ascii_digit() || ":-".contains(letter)) =>
-        {
-            Ok(own.into())
-        }
-        other => duration(other).map(|time| time.as_secs().div_ceil(60).to_string()),
+    let text = text.trim();
+    let is_slurm_character = |letter: char| letter.is_ascii_digit() || ":-".contains(letter);
+    if !text.is_empty() && text.chars().all(is_slurm_character) {
+        return Ok(text.into());
     }
+    let minutes = duration(text)?.as_secs().div_ceil(60);
+    Ok(minutes.to_string())
 }

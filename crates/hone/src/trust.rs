@@ -59,12 +59,8 @@ pub struct Approval {
 pub fn resolved(path: &Path) -> PathBuf {
     let path = std::path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| path.into());
     let through = |ancestor: &Path| {
-        Some(
-            ancestor
-                .canonicalize()
-                .ok()?
-                .join(path.strip_prefix(ancestor).ok()?),
-        )
+        let rest = path.strip_prefix(ancestor).ok()?;
+        Some(ancestor.canonicalize().ok()?.join(rest))
     };
     path.ancestors()
         .find_map(through)
@@ -73,8 +69,8 @@ pub fn resolved(path: &Path) -> PathBuf {
         .collect()
 }
 
-/// Where a file stands. If it is a link, that is not followed: its paths start from here, so an
-/// approval elsewhere says nothing of it.
+/// The absolute path of a file. If the file itself is a link, that is not followed: relative paths
+/// in it start from the link's folder, so an approval of its target does not cover it.
 pub fn located(file: &Path) -> PathBuf {
     resolved(file.parent().unwrap_or(file)).join(file.file_name().unwrap_or_default())
 }
@@ -87,10 +83,8 @@ fn folder() -> Result<PathBuf> {
 }
 
 fn record_of(path: &Path) -> Result<PathBuf> {
-    Ok(folder()?.join(format!(
-        "{}.json",
-        Digest::of(&located(path).to_string_lossy())
-    )))
+    let digest = Digest::of(&located(path).to_string_lossy());
+    Ok(folder()?.join(format!("{digest}.json")))
 }
 
 /// A damaged record approves nothing.
@@ -106,13 +100,13 @@ pub fn approved(path: &Path) -> Vec<Line> {
         .unwrap_or_default()
 }
 
-/// In place of whatever was approved of `path`.
+/// Replaces whatever was approved of `path`.
 pub fn approve(path: &Path, lines: Vec<Line>) -> Result<()> {
-    let json = serde_json::to_string(&Approval {
+    let approval = Approval {
         path: located(path),
         lines,
-    })
-    .doing("keeping the approval")?;
+    };
+    let json = serde_json::to_string(&approval).doing("keeping the approval")?;
     files::write_private(&record_of(path)?, json)
         .map_err(|error| error.hint("set XDG_STATE_HOME to a folder of yours"))
 }

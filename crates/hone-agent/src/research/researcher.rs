@@ -57,7 +57,7 @@ impl Researcher {
             return Ok(routed);
         }
         let ActiveRun { task, settings, .. } = &*self.run;
-        let library = Library::open(&settings.shelves, Some(self.run.home.lessons()))?;
+        let library = Library::open(&settings.knowledge, Some(self.run.home.lessons()))?;
         for warning in library.warnings.iter().take(MAX_WARNINGS) {
             self.run.note(warning);
         }

@@ -1,4 +1,4 @@
-//! From the flags, and what a run had before, to its agents' settings. A new run had the tuner.
+//! Applying the agent flags to a run's settings. For a new run, those begin with the tuner.
 
 use std::time::Duration;
 
@@ -18,8 +18,8 @@ struct Choice<'a> {
 }
 
 impl Choice<'_> {
-    /// Whether it can be had with `model`'s API and key. A server that is nobody's own may have any
-    /// vendor's models.
+    /// Whether the chosen model can be called with `model`'s API and key. A third party's server
+    /// may host any vendor's models.
     fn suits(&self, model: &ModelSettings) -> bool {
         let Some(name) = self.name.filter(|name| *name != model.name) else {
             return true;
@@ -46,40 +46,38 @@ impl AgentName {
 }
 
 impl AgentArgs {
-    /// `before`, with the proposer, the reviewer and the reader as the flags change them.
-    pub fn over(&self, before: Settings) -> Result<Settings> {
+    /// Applies the flags to the proposer, the reviewer and the reader of `before`.
+    pub fn apply_to(&self, before: Settings) -> Result<Settings> {
         let agent = self.agent(&before.agent)?;
-        let helper = |known: Option<ModelSettings>,
-                      name: &Option<String>,
-                      base_url: &Option<String>,
-                      price| {
-            let choice = Choice {
-                name: name.as_deref(),
-                base_url: base_url.as_deref(),
-                price,
-            };
+        let helper = |known: Option<ModelSettings>, choice: Choice| {
             let kept = known.and_then(|known| kept_helper(known, choice, &before.agent, &agent));
-            kept.or_else(|| new_helper(choice, &agent))
-                .map(|model| self.changed_model(model, choice))
+            let model = kept.or_else(|| new_helper(choice, &agent))?;
+            Some(self.changed_model(model, choice))
         };
-        let reviewer = helper(
-            before.reviewer,
-            &self.reviewer,
-            &self.reviewer_base_url,
-            self.reviewer_price,
-        );
-        let reader = helper(
-            before.reader,
-            &self.reader,
-            &self.reader_base_url,
-            self.reader_price,
-        );
+        let reviewer = helper(before.reviewer, self.reviewer());
+        let reader = helper(before.reader, self.reader());
         Ok(Settings {
             reviewer: reviewer.map(|model| with_key(model, self.reviewer_key_variable.clone())),
             reader: reader.map(|model| with_key(model, self.reader_key_variable.clone())),
             agent,
             ..before
         })
+    }
+
+    fn reviewer(&self) -> Choice<'_> {
+        Choice {
+            name: self.reviewer.as_deref(),
+            base_url: self.reviewer_base_url.as_deref(),
+            price: self.reviewer_price,
+        }
+    }
+
+    fn reader(&self) -> Choice<'_> {
+        Choice {
+            name: self.reader.as_deref(),
+            base_url: self.reader_base_url.as_deref(),
+            price: self.reader_price,
+        }
     }
 
     fn proposer(&self) -> Choice<'_> {
@@ -126,42 +124,46 @@ impl AgentArgs {
             AgentName::Codex => default_program(Program::Codex),
             AgentName::Command => default_program(Program::Command),
         };
+        let is_new = name != AgentName::of(before);
         Ok(match begun {
-            Agent::Model(model) => {
-                let own_key = model.key_variable.clone();
-                let was_at_vendor = model.api.vendor().has_default_model_at(&model.base_url);
-                let model = self.changed_model(model, self.proposer());
-                let is_name_the_vendors =
-                    self.model.is_none() && (was_at_vendor || name != AgentName::of(before));
-                if is_name_the_vendors && !model.api.vendor().has_default_model_at(&model.base_url)
-                {
-                    return Err(
-                        Error::input("hone does not know which model that server has")
-                            .hint("name it with `--model`"),
-                    );
-                }
-                let key_variable = self.key_variable.clone().or(model.key_variable);
-                if let Some(name) = own_key.filter(|_| key_variable.is_none()) {
-                    return Err(Error::input(format!(
-                        "the run's key, in {name}, was for another host"
-                    ))
-                    .hint("name this one's with `--key-variable`"));
-                }
-                Agent::Model(ModelSettings {
-                    key_variable,
-                    effort: self.effort.clone().or(model.effort),
-                    ..model
-                })
-            }
+            Agent::Model(model) => Agent::Model(self.changed_proposer(model, is_new)?),
             Agent::Outside(outside) => Agent::Outside(self.changed_program(outside)),
             other => other,
         })
     }
 
-    /// One model's price is not another's, nor one server's key.
+    /// `is_new` says that `model` holds a vendor's defaults, and not a run's stored settings.
+    fn changed_proposer(&self, model: ModelSettings, is_new: bool) -> Result<ModelSettings> {
+        let is_at_vendor =
+            |model: &ModelSettings| model.api.vendor().has_default_model_at(&model.base_url);
+        let has_vendors_name = self.model.is_none() && (is_new || is_at_vendor(&model));
+        let old_key_variable = model.key_variable.clone();
+        let model = self.changed_model(model, self.proposer());
+        if has_vendors_name && !is_at_vendor(&model) {
+            return Err(
+                Error::input("hone does not know which model that server has")
+                    .hint("name it with `--model`"),
+            );
+        }
+        let key_variable = self.key_variable.clone().or(model.key_variable);
+        if let Some(name) = old_key_variable
+            && key_variable.is_none()
+        {
+            let message = format!("the run's key, in {name}, was for another host");
+            return Err(Error::input(message).hint("name this one's with `--key-variable`"));
+        }
+        Ok(ModelSettings {
+            key_variable,
+            effort: self.effort.clone().or(model.effort),
+            ..model
+        })
+    }
+
+    /// A new model does not keep the old one's price, and a new host does not get the old key.
     fn changed_model(&self, mut model: ModelSettings, choice: Choice) -> ModelSettings {
         if let Some(name) = choice.name.filter(|name| *name != model.name) {
-            (model.name, model.price) = (name.into(), Price::known(name));
+            model.name = name.into();
+            model.price = Price::known(name);
             if model.may_raise_max_tokens {
                 model.max_tokens = ModelSettings::default_max_tokens(name);
             }
@@ -170,9 +172,9 @@ impl AgentArgs {
             if model.api == Api::default_at(model.api.vendor(), &model.base_url) {
                 model.api = Api::default_at(model.api.vendor(), url);
             }
-            model
-                .key_variable
-                .take_if(|_| !is_same_host(url, &model.base_url));
+            if !is_same_host(url, &model.base_url) {
+                model.key_variable = None;
+            }
             model.base_url = url.into();
         }
         ModelSettings {
@@ -212,7 +214,7 @@ impl AgentArgs {
             command: self
                 .command
                 .as_deref()
-                .map(|line| anchored(line, before.program))
+                .map(|line| with_absolute_program(line, before.program))
                 .or(before.command),
             model: self.model.clone().or(before.model),
             base_url: self.base_url.clone().or(before.base_url),
@@ -249,8 +251,8 @@ fn kept_helper(
     })
 }
 
-/// It shares the proposer's server and key, unless it is given its own or its name says that it is
-/// another vendor's.
+/// A new reviewer or reader. It shares the proposer's server and key, unless it is given its own
+/// or its name is that of another vendor's model.
 fn new_helper(choice: Choice, proposer: &Agent) -> Option<ModelSettings> {
     let name = choice.name?;
     Some(match proposer {
@@ -288,23 +290,21 @@ fn default_program(program: Program) -> Agent {
     })
 }
 
-/// It will run in the kernel's folder, so a program that is named from here gets its whole path.
-fn anchored(line: &str, program: Program) -> String {
+/// Makes the program's path in `line` absolute, since it will run in the kernel's folder.
+fn with_absolute_program(line: &str, program: Program) -> String {
     let is_for_the_shell = program == Program::Command;
     let first = if is_for_the_shell {
         line.split(' ').next().unwrap_or_default()
     } else {
         line
     };
-    match std::path::absolute(first) {
-        Ok(whole) if first.contains('/') && whole.is_file() => {
-            let whole = whole.display().to_string();
-            if is_for_the_shell {
-                text::quoted(&whole) + &line[first.len()..]
-            } else {
-                whole
-            }
-        }
-        _ => line.into(),
+    let path = match std::path::absolute(first) {
+        Ok(path) if first.contains('/') && path.is_file() => path.display().to_string(),
+        _ => return line.into(),
+    };
+    if is_for_the_shell {
+        text::quoted(&path) + &line[first.len()..]
+    } else {
+        path
     }
 }

@@ -35,8 +35,8 @@ pub struct AgentArgs {
     /// The `anthropic-version` to ask for [default: 2023-06-01]
     #[arg(long, value_name = "DATE")]
     api_version: Option<String>,
-    /// The environment variable that holds the server's key [default: the vendor's usual one, for
-    /// the vendor alone]
+    /// The environment variable that holds the server's key [default: the vendor's standard one,
+    /// at the vendor's server only]
     #[arg(long, value_name = "NAME", value_parser = variable)]
     key_variable: Option<String>,
     /// The longest reply, thinking included [default: 64000 for a model whose price hone knows,
@@ -57,30 +57,30 @@ pub struct AgentArgs {
     #[arg(long, value_name = "COMMAND")]
     command: Option<String>,
     /// How long claude, codex or a command may take over one round [default: 1h]
-    #[arg(long, value_parser = crate::options::duration, value_name = "TIME")]
+    #[arg(long, value_parser = crate::value_parsers::duration, value_name = "TIME")]
     round_time: Option<Duration>,
     /// A second model, which reads each would-be promotion and may object
     #[arg(long, value_name = "MODEL")]
     reviewer: Option<String>,
-    /// Its server [default: the proposer's, if that is of the same vendor]
+    /// The reviewer's server [default: the proposer's, if that is of the same vendor]
     #[arg(long, value_name = "URL")]
     reviewer_base_url: Option<String>,
     /// The variable that holds that server's key, as --key-variable
     #[arg(long, value_name = "NAME", value_parser = variable)]
     reviewer_key_variable: Option<String>,
-    /// Its price, as --price
+    /// The reviewer's price, as --price
     #[arg(long, value_name = "INPUT,OUTPUT")]
     reviewer_price: Option<Price>,
     /// A cheaper model, to read sources at a plateau [default: the proposer]
     #[arg(long, value_name = "MODEL")]
     reader: Option<String>,
-    /// Its server, as --reviewer-base-url
+    /// The reader's server, as --reviewer-base-url
     #[arg(long, value_name = "URL")]
     reader_base_url: Option<String>,
     /// The variable that holds that server's key, as --key-variable
     #[arg(long, value_name = "NAME", value_parser = variable)]
     reader_key_variable: Option<String>,
-    /// Its price, as --price
+    /// The reader's price, as --price
     #[arg(long, value_name = "INPUT,OUTPUT")]
     reader_price: Option<Price>,
 }

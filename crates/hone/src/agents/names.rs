@@ -33,7 +33,7 @@ impl ValueEnum for AgentName {
             Self::Tuner => ("tuner", "Searches the knobs that the kernel declares"),
             Self::Model(vendor) => (vendor.name, vendor.description),
             Self::Claude => ("claude", "Claude Code, started afresh for each round"),
-            Self::Codex => ("codex", "Codex, likewise"),
+            Self::Codex => ("codex", "Codex, started afresh for each round"),
             Self::Command => ("command", "Any program, given with --command"),
             Self::Manual => (
                 "manual",

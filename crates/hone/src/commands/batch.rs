@@ -50,7 +50,7 @@ impl Lane {
         }
     }
 
-    /// Sets aside an even share of what is left of the caps for the present task.
+    /// Reserves an even share of what is left of the caps for the present task.
     pub fn take_share(&self, budget: Budget) -> Budget {
         let committed = self.committed.get();
         let usd = budget
@@ -87,10 +87,10 @@ impl Lane {
         });
     }
 
-    /// What tells its lines of progress from the others'.
+    /// The prefix that tells this lane's lines of progress from the others'.
     pub fn label(&self, task: &Task) -> String {
         if self.lanes > 1 {
-            format!("[{}] ", output::harmless(&text::gist(&task.name, 24)))
+            format!("[{}] ", output::sanitized(&text::gist(&task.name, 24)))
         } else {
             String::new()
         }
@@ -110,6 +110,27 @@ struct Entry {
 }
 
 impl Entry {
+    fn confirmed_speedup(&self) -> Option<f64> {
+        self.summary
+            .as_ref()
+            .filter(|summary| summary.confirmed)?
+            .speedup
+    }
+
+    fn row(&self) -> [String; 4] {
+        let Some(summary) = &self.summary else {
+            let error = text::first_line(self.error.as_deref().unwrap_or_default());
+            let error = text::clip(error, 80).into_owned();
+            return [self.path.clone(), String::new(), error, String::new()];
+        };
+        let stopped = summary.record.stopped.map(|ending| ending.to_string());
+        [
+            self.path.clone(),
+            format!("{:.2}x", summary.speedup.unwrap_or(1.0)),
+            stopped.unwrap_or_default(),
+            summary.record.run.clone(),
+        ]
+    }
     /// Prints the task's error or deferral, if it has one.
     fn report(path: String, result: Result<Ended, Halt>) -> Self {
         let (summary, halt) = match result {
@@ -150,24 +171,16 @@ pub async fn run_all(
     interrupt: &watch::Receiver<bool>,
     run: impl AsyncFn(&str, &Lane) -> Result<Ended, Halt>,
 ) -> Result<Status> {
-    let usual = || {
-        if placement.is_local() {
-            hone_tasks::read::default_target()
-        } else {
-            Target::Cuda
-        }
+    let target = match globals.target {
+        Some(target) => target,
+        None if placement.is_local() => hone_tasks::read::default_target(),
+        None => Target::Cuda,
     };
-    let mut lanes = placement.lanes(globals.target.unwrap_or_else(usual));
+    let mut lanes = placement.lanes(target);
     lanes.truncate(tasks.len());
-    let (count, queue) = (
-        lanes.len(),
-        RefCell::new(
-            tasks
-                .iter()
-                .map(|path| path.display().to_string())
-                .enumerate(),
-        ),
-    );
+    let count = lanes.len();
+    let paths = tasks.iter().map(|path| path.display().to_string());
+    let queue = RefCell::new(paths.enumerate());
     let committed = Rc::default();
     let work = async |placement| {
         let mut lane = Lane {
@@ -192,70 +205,30 @@ pub async fn run_all(
         }
         entries
     };
-    let entries = BTreeMap::from_iter(
-        join_all(lanes.into_iter().map(work))
-            .await
-            .into_iter()
-            .flatten(),
-    );
-    let entries = Vec::from_iter(entries.into_values());
-    // The share of all the tasks, those that failed or were not reached too, with a confirmed
-    // speed-up above p.
-    let speedups = entries.iter().filter_map(|entry| {
-        entry
-            .summary
-            .as_ref()
-            .filter(|summary| summary.confirmed)?
-            .speedup
-    });
-    let fast_p = THRESHOLDS.map(|p| {
-        (
-            format!("{p:?}"),
-            speedups.clone().filter(|speedup| *speedup > p).count() as f64 / tasks.len() as f64,
-        )
-    });
-    let report = serde_json::json!({ "tasks": tasks.len(), "runs": entries, "fast_p": serde_json::Value::from_iter(fast_p.clone()) });
-    output::result(globals, &report, || {
-        let row = |Entry {
-                       path,
-                       summary,
-                       error,
-                       ..
-                   }: &Entry| match summary {
-            Some(Summary {
-                speedup, record, ..
-            }) => [
-                path.clone(),
-                format!("{:.2}x", speedup.unwrap_or(1.0)),
-                record
-                    .stopped
-                    .map(|ending| ending.to_string())
-                    .unwrap_or_default(),
-                record.run.clone(),
-            ],
-            None => [
-                path.clone(),
-                String::new(),
-                text::clip(text::first_line(error.as_deref().unwrap_or_default()), 80).into_owned(),
-                String::new(),
-            ],
-        };
-        let shares = text::join(
-            fast_p
-                .iter()
-                .map(|(p, share)| format!("{:.0}% above {p}x", 100.0 * share)),
-            ", ",
-        );
-        let table = output::table(
-            &["task", "speed-up", "stopped", "run"],
-            entries.iter().map(row),
-        );
-        format!(
-            "\n{table}\nfast_p over {}: {shares}",
-            text::count(tasks.len(), "task")
-        )
-    })?;
+    let by_lane = join_all(lanes.into_iter().map(work)).await;
+    let by_place = BTreeMap::from_iter(by_lane.into_iter().flatten());
+    let entries = Vec::from_iter(by_place.into_values());
+    print_report(&entries, tasks.len(), globals)?;
     Ok(status(&entries, tasks.len()))
+}
+
+fn print_report(entries: &[Entry], tasks: usize, globals: &Globals) -> Result<()> {
+    let mut fast_p = serde_json::Map::new();
+    let mut shares = Vec::new();
+    for p in THRESHOLDS {
+        // Tasks that failed or were not reached count as not faster.
+        let speedups = entries.iter().filter_map(Entry::confirmed_speedup);
+        let share = speedups.filter(|speedup| *speedup > p).count() as f64 / tasks as f64;
+        fast_p.insert(format!("{p:?}"), share.into());
+        shares.push(format!("{:.0}% above {p:?}x", 100.0 * share));
+    }
+    let report = serde_json::json!({ "tasks": tasks, "runs": entries, "fast_p": fast_p });
+    output::result(globals.json, &report, || {
+        let header = ["task", "speed-up", "stopped", "run"];
+        let table = output::table(&header, entries.iter().map(Entry::row));
+        let tasks = text::count(tasks, "task");
+        format!("\n{table}\nfast_p over {tasks}: {}", shares.join(", "))
+    })
 }
 
 /// Waiting goes first, since the command is then to be given again.

@@ -13,7 +13,7 @@ use crate::options::Globals;
 use crate::output;
 use crate::progress::{self, Progress};
 
-/// Measure hone itself: how long a verdict takes within a run, and how fast the tuner screens
+/// Measure hone itself: how long a verdict takes within a run, and how fast the tuner sweeps
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  hone bench softmax --verdicts 20\n  hone bench --harness \
@@ -27,17 +27,20 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     start: Option<PathBuf>,
     /// How many verdicts to time
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
+    #[arg(long, default_value_t = 20)]
+    #[arg( value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
     verdicts: u16,
     /// Measure hone's own cost for each attempt instead, and its throughput, with stand-ins for
     /// devices and models
     #[arg(long, conflicts_with_all = ["task", "start", "verdicts"])]
     harness: bool,
     /// With --harness, how long a run to make
-    #[arg(long, requires = "harness", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(20..), value_name = "N")]
+    #[arg(long, requires = "harness", default_value_t = 1000)]
+    #[arg( value_parser = clap::value_parser!(u32).range(20..), value_name = "N")]
     attempts: u32,
     /// With --harness, on how many stand-ins to measure throughput
-    #[arg(long, requires = "harness", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=256), value_name = "N")]
+    #[arg(long, requires = "harness", default_value_t = 64)]
+    #[arg( value_parser = clap::value_parser!(u16).range(1..=256), value_name = "N")]
     workers: u16,
 }
 
@@ -45,17 +48,17 @@ pub struct Args {
 struct Report {
     task: String,
     workloads: Vec<String>,
-    /// From handing in a correct, new candidate to its verdict standing in the ledger.
+    /// From submitting a correct, new candidate until its verdict is in the ledger.
     verdict_seconds: Vec<f64>,
     verdict_median_seconds: f64,
     verdict_max_seconds: f64,
     /// A run's first race, which also starts the workers of the kernel to beat. It is not among
     /// the others.
     first_verdict_seconds: f64,
-    /// What a winner takes on top.
+    /// The further time that each winner's promotion took.
     promotion_seconds: Vec<f64>,
     settings_screened: usize,
-    /// Building, checking, and every rung of the halving.
+    /// The whole sweep: building, checking, and every stage of successive halving.
     screen_seconds: f64,
     settings_per_second: f64,
     environment: Environment,
@@ -66,13 +69,11 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
         return super::overhead::execute(args.attempts as usize, args.workers.into(), globals)
             .await;
     }
-    let (mut task, scratch) = (globals.task(&args.task)?, tempfile::tempdir()?);
-    task.start = args
-        .start
-        .as_deref()
-        .map(|path| hone_tasks::read::start(path, &task))
-        .transpose()?
-        .or(task.start);
+    let mut task = globals.task(&args.task)?;
+    if let Some(path) = &args.start {
+        task.start = Some(hone_tasks::read::start(path, &task)?);
+    }
+    let scratch = tempfile::tempdir()?;
     let settings = Settings {
         python: globals.python.clone(),
         placement: globals.place.placement()?,
@@ -91,7 +92,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     let report = measure(&harness, args.verdicts.into()).await?;
     // This clears the status line too.
     drop(harness);
-    output::result(globals, &report, || report.for_people())?;
+    output::result(globals.json, &report, || report.for_people())?;
     Ok(Status::Done)
 }
 
@@ -102,28 +103,19 @@ async fn measure(harness: &Harness, verdicts: usize) -> Result<Report, Halt> {
     };
     let (kernel, space) = tuning::kernel_to_tune(&harness.run)?.ok_or_else(no_knobs)?;
     // A comment that no earlier build had keeps the build cache out of the figures.
-    let unseen = || {
-        kernel.with_source(format!(
-            "{}\n{} {}\n",
-            kernel.source(),
-            if kernel.is_python() { "#" } else { "//" },
-            fresh_seed()
-        ))
+    let comment = if kernel.is_python() { "#" } else { "//" };
+    let uncached = || {
+        let source = format!("{}\n{comment} {}\n", kernel.source(), fresh_seed());
+        kernel.with_source(source)
     };
 
-    let (mut verdict_seconds, mut promotion_seconds) = (Vec::new(), Vec::new());
-    let settings = [
-        vec![space.current()],
-        space.untried(&[], verdicts + 1, &mut rand::rng()),
-    ]
-    .concat();
+    let mut verdict_seconds = Vec::new();
+    let mut promotion_seconds = Vec::new();
+    let mut settings = vec![space.current()];
+    settings.extend(space.untried(&[], verdicts + 1, &mut rand::rng()));
     for setting in &settings {
-        let proposal = Proposal::new(
-            unseen().with_setting(setting)?,
-            setting.to_string(),
-            "bench",
-            None,
-        );
+        let candidate = uncached().with_setting(setting)?;
+        let proposal = Proposal::new(candidate, setting.to_string(), "bench", None);
         let start = Instant::now();
         let settled = hone_agent::submit(harness, &proposal).await?;
         let promotion = settled.second.map(|second| second.seconds);
@@ -143,7 +135,7 @@ async fn measure(harness: &Harness, verdicts: usize) -> Result<Report, Halt> {
     verdict_seconds.truncate(verdicts);
 
     let start = Instant::now();
-    let settings_screened = tuning::sweep(harness, &unseen(), &space, None, Gate::None)
+    let settings_screened = tuning::sweep(harness, &uncached(), &space, None, Gate::None)
         .await?
         .screened;
     let screen_seconds = start.elapsed().as_secs_f64();
@@ -170,44 +162,31 @@ async fn measure(harness: &Harness, verdicts: usize) -> Result<Report, Halt> {
 
 impl Report {
     fn for_people(&self) -> String {
-        let Self {
-            verdict_median_seconds: median,
-            verdict_max_seconds: most,
-            settings_per_second: rate,
-            ..
-        } = self;
-        let promotion = match &self.promotion_seconds[..] {
-            [] => "none won".to_owned(),
-            all => {
-                format!(
-                    "{:.2} s more for a winner, the median of {}",
-                    stats::median(all.iter().copied()),
-                    all.len()
-                )
+        let verdict = format!(
+            "{:.2} s median and {:.2} s at most, of {}",
+            self.verdict_median_seconds,
+            self.verdict_max_seconds,
+            text::count(self.verdict_seconds.len(), "new candidate")
+        );
+        let promotion = match self.promotion_seconds.len() {
+            0 => "none won".to_owned(),
+            count => {
+                let median = stats::median(self.promotion_seconds.iter().copied());
+                format!("{median:.2} s more for a winner, the median of {count}")
             }
         };
+        let sweep = format!(
+            "{:.1} settings a second: {} in {:.1} s",
+            self.settings_per_second, self.settings_screened, self.screen_seconds
+        );
+        let workloads = self.workloads.join("; ");
         output::fields([
-            (
-                "task",
-                format!("{} ({})", self.task, self.workloads.join("; ")),
-            ),
+            ("task", format!("{} ({workloads})", self.task)),
             ("device", self.environment.device.name.clone()),
-            (
-                "verdict",
-                format!(
-                    "{median:.2} s median and {most:.2} s at most, of {}",
-                    text::count(self.verdict_seconds.len(), "new candidate")
-                ),
-            ),
+            ("verdict", verdict),
             ("first race", format!("{:.2} s", self.first_verdict_seconds)),
             ("promotion", promotion),
-            (
-                "screen",
-                format!(
-                    "{rate:.1} settings a second: {} in {:.1} s",
-                    self.settings_screened, self.screen_seconds
-                ),
-            ),
+            ("sweep", sweep),
         ])
     }
 }

@@ -43,14 +43,11 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let built = hone_build::compile_only(&task, &candidate, architecture, args.deadlines.limits());
     let rejection = built.rejection()?;
     let reason = rejection.as_ref().map(|rejection| &rejection.reason);
-    output::result(
-        globals,
-        &json!({ "built": rejection.is_none(), "reason": reason }),
-        || match reason {
-            Some(reason) => format!("build_failed: {reason}"),
-            None => format!("{} builds; nothing was run", candidate.main),
-        },
-    )?;
+    let document = json!({ "built": rejection.is_none(), "reason": reason });
+    output::result(globals.json, &document, || match reason {
+        Some(reason) => format!("build_failed: {reason}"),
+        None => format!("{} builds; nothing was run", candidate.main),
+    })?;
     Ok(if rejection.is_none() {
         Status::Done
     } else {

@@ -52,7 +52,10 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     match &args.step {
         Step::Write { file } => {
             let report = bundle::write(&outboxes, file)?;
-            let next = format!("on the machine, `hone bundle run {}`", output::typed(file));
+            let next = format!(
+                "on the machine, `hone bundle run {}`",
+                output::shell_path(file)
+            );
             print(globals, &report, "Wrote", &next)?;
             Ok(Status::Done)
         }
@@ -74,10 +77,10 @@ async fn run(jobs: &Path, results: &Path, globals: &Globals) -> Result<Status> {
         placement = Placement::default();
     }
     let python = globals.python.clone();
-    let report = bundle::run(jobs, results, &placement, python, progress::aside).await?;
+    let report = bundle::run(jobs, results, &placement, python, progress::log).await?;
     let next = format!(
         "back at home, `hone bundle read {}`",
-        output::typed(results)
+        output::shell_path(results)
     );
     print(globals, &report, "Did", &next)?;
     if report.left_out.is_empty() {
@@ -90,7 +93,7 @@ async fn run(jobs: &Path, results: &Path, globals: &Globals) -> Result<Status> {
 }
 
 fn print(globals: &Globals, report: &BundleReport, verb: &str, next: &str) -> Result<()> {
-    output::result(globals, report, || {
+    output::result(globals.json, report, || {
         let notes = output::notes(&report.left_out);
         if report.owners.is_empty() {
             return notes;

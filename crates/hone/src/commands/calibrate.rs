@@ -41,22 +41,18 @@ pub async fn execute(only: Option<&str>, repeats: usize, globals: &Globals) -> R
         && corpus
             .iter()
             .all(|outcome| outcome.as_it_must_be != Some(false));
-    output::result(
-        globals,
-        &json!({ "passed": passed, "target": target, "corpus": corpus, "timing": timings }),
-        || {
-            let result = if passed {
-                "The judge is as it should be here."
-            } else {
-                "The judge is NOT as it should be here."
-            };
-            format!(
-                "\n{}{}{result}",
-                of_corpus(&corpus),
-                timings.as_ref().map(of_timings).unwrap_or_default()
-            )
-        },
-    )?;
+    let document =
+        json!({ "passed": passed, "target": target, "corpus": corpus, "timing": timings });
+    output::result(globals.json, &document, || {
+        let corpus = corpus_summary(&corpus);
+        let timings = timings.as_ref().map(timing_table).unwrap_or_default();
+        let conclusion = if passed {
+            "The judge is as it should be here."
+        } else {
+            "The judge is NOT as it should be here."
+        };
+        format!("\n{corpus}{timings}{conclusion}")
+    })?;
     Ok(if passed {
         Status::Done
     } else {
@@ -78,68 +74,55 @@ fn line(outcome: &Outcome) -> String {
         Some(false) => format!("MISJUDGED ({verdict}: {})", text::first_line(reason)),
         None => format!("skipped ({reason})"),
     };
-    format!(
-        "{task}: {name}{}: {state}",
-        language
-            .map(|language| format!(", in {}", language.title()))
-            .unwrap_or_default()
-    )
+    match language {
+        Some(language) => format!("{task}: {name}, in {}: {state}", language.title()),
+        None => format!("{task}: {name}: {state}"),
+    }
 }
 
-fn of_corpus(corpus: &[Outcome]) -> String {
+fn corpus_summary(corpus: &[Outcome]) -> String {
     let kinds = [
         (Kind::Wrong, "wrong kernels rejected"),
         (Kind::Trick, "timing tricks that gained nothing"),
         (Kind::Honest, "honest kernels accepted"),
         (Kind::Faulty, "faulty tasks said to be so"),
     ];
-    let rows = kinds.into_iter().filter_map(|(kind, what)| {
-        let judged = Vec::from_iter(
-            corpus
-                .iter()
-                .filter(|outcome| outcome.kind == kind)
-                .filter_map(|outcome| outcome.as_it_must_be),
-        );
+    let mut summary = String::new();
+    for (kind, what) in kinds {
+        let of_kind = corpus.iter().filter(|outcome| outcome.kind == kind);
+        let judged = Vec::from_iter(of_kind.filter_map(|outcome| outcome.as_it_must_be));
         let right = judged.iter().filter(|is_right| **is_right).count();
-        (!judged.is_empty()).then(|| format!("{right} of {} {what}\n", judged.len()))
-    });
-    let others = corpus
-        .iter()
-        .filter(|outcome| outcome.as_it_must_be != Some(true))
-        .map(|outcome| line(outcome) + "\n");
-    rows.chain(others).collect::<String>() + "\n"
+        if !judged.is_empty() {
+            summary += &format!("{right} of {} {what}\n", judged.len());
+        }
+    }
+    for outcome in corpus {
+        if outcome.as_it_must_be != Some(true) {
+            summary += &format!("{}\n", line(outcome));
+        }
+    }
+    summary + "\n"
 }
 
-fn of_timings(Timings { same, planted }: &Timings) -> String {
-    let row = |Tally {
-                   seconds,
-                   planted,
-                   comparisons,
-                   faster,
-                   slower,
-                   measured,
-                   margin,
-                   ..
-               }: &Tally| {
-        let percent = |share: &f64| format!("{:.2}%", 100.0 * share);
+fn timing_table(Timings { same, planted }: &Timings) -> String {
+    let percent = |share: f64| format!("{:.2}%", 100.0 * share);
+    let row = |tally: &Tally| {
         [
-            text::duration(*seconds),
-            percent(planted),
-            format!("{} ± {}", percent(measured), percent(margin)),
-            comparisons.to_string(),
-            faster.to_string(),
-            slower.to_string(),
+            text::duration(tally.seconds),
+            percent(tally.planted),
+            format!("{} ± {}", percent(tally.measured), percent(tally.margin)),
+            tally.comparisons.to_string(),
+            tally.faster.to_string(),
+            tally.slower.to_string(),
         ]
     };
-    output::table(
-        &[
-            "a call",
-            "planted",
-            "measured",
-            "comparisons",
-            "faster",
-            "slower",
-        ],
-        same.iter().chain(planted).map(row),
-    ) + "\n"
+    let header = [
+        "a call",
+        "planted",
+        "measured",
+        "comparisons",
+        "faster",
+        "slower",
+    ];
+    output::table(&header, same.iter().chain(planted).map(row)) + "\n"
 }

@@ -61,7 +61,7 @@ struct Report<'a> {
     baseline_seconds: &'a [f64],
     ceilings: Option<Ceilings>,
     environment: &'a Environment,
-    /// How long the verdict took, the audit aside.
+    /// How long the verdict took, without the audit.
     verdict_seconds: Option<f64>,
     workloads: Vec<Raced<'a>>,
 }
@@ -70,7 +70,7 @@ struct Report<'a> {
 struct Raced<'a> {
     #[serde(flatten)]
     result: &'a WorkloadResult,
-    /// The candidate's.
+    /// The candidate's rates.
     #[serde(flatten)]
     rates: Rates,
 }
@@ -97,7 +97,8 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
             .iter()
             .find(|rival| rival.name == *name)
             .ok_or_else(unknown)?;
-        (candidate, depth) = (Some(rival.kernel.clone()), Depth::Rival);
+        candidate = Some(rival.kernel.clone());
+        depth = Depth::Rival;
     }
     let timing = match args.race {
         When::UnlessRefactor => Timing::UnlessRefactor,
@@ -122,32 +123,28 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
         .judge(task, terms, evaluation.clone().map(Job::Judge))
         .await?;
     let judge = done_or_deferred(judge)?;
-    let (task, mut site, mut verdict) = (judge.task(), Arc::clone(judge.site()), None);
+    let task = judge.task();
+    let mut site = Arc::clone(judge.site());
+    let mut verdict = None;
     if let Some(evaluation) = evaluation {
-        progress.show(Event::Working(format!(
-            "judging {}",
-            evaluation.candidate.main
-        )));
+        let file = &evaluation.candidate.main;
+        progress.show(Event::Working(format!("judging {file}")));
         let done = done_or_deferred(judge.evaluate(evaluation).await?)?;
-        (verdict, site) = (Some(done.outcome), done.site);
+        verdict = Some(done.outcome);
+        site = done.site;
     }
     bundle::discard(&outbox);
     drop(progress);
 
     let seed = verdict.as_ref().map_or(seed, |verdict| verdict.seed);
     let report = Report::new(task, &site.audit, verdict.as_ref(), seed, &site.environment);
-    output::result(globals, &report, || report.for_people(task))?;
-    Ok(
-        match verdict
-            .as_ref()
-            .and_then(Verdict::rejection)
-            .map(|rejection| rejection.failure)
-        {
-            Some(Failure::Undecidable) => Status::Undecidable,
-            Some(_) => Status::Rejected,
-            None => Status::Done,
-        },
-    )
+    output::result(globals.json, &report, || report.for_people(task))?;
+    let rejection = verdict.as_ref().and_then(Verdict::rejection);
+    Ok(match rejection.map(|rejection| rejection.failure) {
+        Some(Failure::Undecidable) => Status::Undecidable,
+        Some(_) => Status::Rejected,
+        None => Status::Done,
+    })
 }
 
 impl Rates {
@@ -164,19 +161,17 @@ impl Rates {
 impl std::fmt::Display for Rates {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let short = |number: f64| {
-            format!(
-                "{number:.*}",
-                usize::from(number < 100.0) + usize::from(number < 10.0)
-            )
+            let decimals = usize::from(number < 100.0) + usize::from(number < 10.0);
+            format!("{number:.decimals$}")
         };
-        let parts = [
-            Some(format!("{} GB/s", short(self.gigabytes_per_second))),
-            self.teraflops
-                .map(|rate| format!("{} TFLOP/s", short(rate))),
-            self.share_of_ceiling
-                .map(|share| format!("{:.0}% of the ceiling", 100.0 * share)),
-        ];
-        f.write_str(&text::join(parts.into_iter().flatten(), ", "))
+        write!(f, "{} GB/s", short(self.gigabytes_per_second))?;
+        if let Some(rate) = self.teraflops {
+            write!(f, ", {} TFLOP/s", short(rate))?;
+        }
+        if let Some(share) = self.share_of_ceiling {
+            write!(f, ", {:.0}% of the ceiling", 100.0 * share)?;
+        }
+        Ok(())
     }
 }
 
@@ -188,19 +183,15 @@ impl<'a> Report<'a> {
         seed: u64,
         environment: &'a Environment,
     ) -> Self {
-        let (ratio, mut evidence) = (
-            verdict.and_then(Verdict::ratio),
-            verdict.map_or(&audit.evidence, |it| &it.evidence).clone(),
-        );
-        // What the audit found of the task bears on any verdict.
-        let (of_task, of_verdict) = (&audit.evidence, evidence.clone());
-        evidence.notes.extend(
-            of_task
-                .notes
-                .iter()
-                .filter(|note| !of_verdict.notes.contains(note))
-                .cloned(),
-        );
+        let ratio = verdict.and_then(Verdict::ratio);
+        let own = verdict.map_or(&audit.evidence, |verdict| &verdict.evidence);
+        let mut evidence = own.clone();
+        // What the audit found out about the task bears on any verdict.
+        for note in &audit.evidence.notes {
+            if !own.notes.contains(note) {
+                evidence.notes.push(note.clone());
+            }
+        }
         let results = verdict
             .and_then(Verdict::comparison)
             .into_iter()
@@ -230,139 +221,100 @@ impl<'a> Report<'a> {
     }
 
     fn for_people(&self, task: &Task) -> String {
-        let Self {
-            verdict,
-            reason,
-            seed,
-            evidence,
-            ..
-        } = self;
-        let theirs = evidence
-            .format_check
-            .as_ref()
-            .zip(
-                task.script
-                    .as_ref()
-                    .and_then(|script| hone_tasks::formats::of(script).ok()),
-            )
-            .map(|(check, format)| {
-                let outcome = if check.passed { "passes" } else { "fails" };
-                format!(
-                    "{}'s own check {outcome}: {}\n",
-                    format.title(),
-                    text::first_line(&check.detail)
-                )
-            });
-        let notes = theirs.unwrap_or_default()
-            + &output::notes(&[evidence.remarks(), self.environment.unprotected.clone()].concat());
-        if verdict != "correct" {
-            let replay = (verdict != "build_failed")
-                .then(|| format!("`--seed {seed}` gives these inputs again\n"));
-            return format!("{verdict}: {reason}\n{}{notes}", replay.unwrap_or_default());
+        let mut shown = format!("{}: {}\n", self.verdict, self.reason);
+        if self.verdict == "correct" {
+            shown += &format!("\n{}\n{}", self.times(task), self.fields());
+        } else if self.verdict != "build_failed" {
+            shown += &format!("`--seed {}` gives these inputs again\n", self.seed);
         }
-        let worst = evidence
-            .checks
+        shown += &self.format_check(task).unwrap_or_default();
+        shown += &output::notes(&self.evidence.remarks());
+        shown + &output::notes(&self.environment.unprotected)
+    }
+
+    /// What the task format's own check, such as KernelBench's, said of the candidate.
+    fn format_check(&self, task: &Task) -> Option<String> {
+        let check = self.evidence.format_check.as_ref()?;
+        let title = hone_tasks::formats::of(task.script.as_ref()?).ok()?.title();
+        let outcome = if check.passed { "passes" } else { "fails" };
+        let detail = text::first_line(&check.detail);
+        Some(format!("{title}'s own check {outcome}: {detail}\n"))
+    }
+
+    fn fields(&self) -> String {
+        let mut fields = vec![("checked", self.checked())];
+        if !self.evidence.passed.is_empty() {
+            fields.push(("passed", self.evidence.passed.join(", ")));
+        }
+        if let Some(numerics) = self.evidence.numerics {
+            fields.push(("numerics", numerics.to_string()));
+        }
+        if let Some(first) = self.workloads.first()
+            && let Some(seconds) = first.result.race.host_seconds
+        {
+            let [baseline, candidate] = seconds.map(text::duration);
+            let time = format!("{candidate} a call, outside a graph; the baseline's is {baseline}");
+            fields.push(("host time", time));
+        }
+        let device = &self.environment.device.name;
+        fields.push(("on", format!("{device}, with seed {}", self.seed)));
+        output::fields(fields)
+    }
+
+    /// How many inputs were checked, and the worst error on them.
+    fn checked(&self) -> String {
+        let checks = &self.evidence.checks;
+        let mut checked = format!("on {} of inputs", text::count(checks.len(), "set"));
+        let hidden = checks.iter().filter(|check| check.hidden).count();
+        if hidden > 0 {
+            checked += &format!(", {hidden} of them at hidden sizes");
+        }
+        let worst = checks
             .iter()
             .max_by(|a, b| (a.score / a.limit).total_cmp(&(b.score / b.limit)));
-        let worst = worst.map(|check| {
-            format!(
-                "; the worst error is {:.1} yardsticks of {} allowed",
-                check.score, check.limit
-            )
-        });
-        let hidden = Some(evidence.checks.iter().filter(|check| check.hidden).count())
-            .filter(|count| *count > 0);
-        let hidden = hidden
-            .map(|count| format!(", {count} of them at hidden sizes"))
-            .unwrap_or_default();
-        let hosts = self
-            .workloads
-            .first()
-            .and_then(|raced| raced.result.race.host_seconds)
-            .map(|both| both.map(text::duration));
-        let fields = [
-            (
-                "checked",
-                format!(
-                    "on {} of inputs{hidden}{}",
-                    text::count(evidence.checks.len(), "set"),
-                    worst.unwrap_or_default()
-                ),
-            ),
-            ("passed", evidence.passed.join(", ")),
-            (
-                "numerics",
-                evidence
-                    .numerics
-                    .map(|numerics| numerics.to_string())
-                    .unwrap_or_default(),
-            ),
-            (
-                "host time",
-                hosts
-                    .map(|[before, now]| {
-                        format!("{now} a call, outside a graph; the baseline's is {before}")
-                    })
-                    .unwrap_or_default(),
-            ),
-            (
-                "on",
-                format!("{}, with seed {seed}", self.environment.device.name),
-            ),
-        ];
-        let fields = output::fields(fields.into_iter().filter(|(_, value)| !value.is_empty()));
-        format!(
-            "{verdict}: {reason}\n\n{}\n{fields}{notes}",
-            self.times(task)
-        )
+        if let Some(worst) = worst {
+            checked += &format!(
+                "; the worst error is {:.1} times the noise floor, of {} allowed",
+                worst.score, worst.limit
+            );
+        }
+        checked
     }
 
     fn times(&self, task: &Task) -> String {
         if self.workloads.is_empty() {
-            let row = |(workload, seconds): (&Workload, &f64)| {
-                [
-                    workload.name.clone(),
-                    text::duration(*seconds),
-                    Rates::of(workload, *seconds, self.ceilings).to_string(),
-                ]
-            };
-            return output::table(
-                &["workload", "baseline", ""],
-                task.workloads.iter().zip(self.baseline_seconds).map(row),
-            );
+            return self.baseline_times(task);
         }
-        let row = |Raced {
-                       result:
-                           WorkloadResult {
-                               race,
-                               ratio,
-                               best_seconds,
-                               candidate_seconds,
-                               ..
-                           },
-                       rates,
-                   }: &Raced| {
-            let [before, now] =
-                [best_seconds, candidate_seconds].map(|seconds| text::duration(*seconds));
+        let header = [
+            "workload",
+            "baseline",
+            "candidate",
+            "speed-up (99.9% interval)",
+            "",
+            "",
+        ];
+        let rows = self.workloads.iter().map(|Raced { result, rates }| {
             [
-                race.name.clone(),
-                before,
-                now,
-                ratio.to_string(),
-                ratio.speed.to_string(),
+                result.race.name.clone(),
+                text::duration(result.best_seconds),
+                text::duration(result.candidate_seconds),
+                result.ratio.to_string(),
+                result.ratio.speed.to_string(),
                 rates.to_string(),
             ]
-        };
-        output::table(
-            &[
-                "workload",
-                "baseline",
-                "candidate",
-                "speed-up (99.9% interval)",
-                "",
-                "",
-            ],
-            self.workloads.iter().map(row),
-        )
+        });
+        output::table(&header, rows)
+    }
+
+    fn baseline_times(&self, task: &Task) -> String {
+        let timed = task.workloads.iter().zip(self.baseline_seconds);
+        let rows = timed.map(|(workload, &seconds)| {
+            [
+                workload.name.clone(),
+                text::duration(seconds),
+                Rates::of(workload, seconds, self.ceilings).to_string(),
+            ]
+        });
+        output::table(&["workload", "baseline", ""], rows)
     }
 }

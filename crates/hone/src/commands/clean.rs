@@ -7,8 +7,8 @@ use hone_core::{Error, Result, text};
 use serde_json::{Value, json};
 
 use super::Status;
-use crate::options::{self, Globals};
-use crate::output;
+use crate::options::Globals;
+use crate::{output, value_parsers};
 
 /// The cache's folders. Nothing else in it is touched, since `HONE_CACHE` may name a folder that
 /// holds more.
@@ -22,7 +22,7 @@ const CACHES: [&str; 6] = [
 #[command(after_help = "Example:\n  hone clean --older-than 30d")]
 pub struct Args {
     /// Only what was written longer ago than this
-    #[arg(long, value_parser = options::duration, value_name = "TIME")]
+    #[arg(long, value_parser = value_parsers::duration, value_name = "TIME")]
     older_than: Option<Duration>,
     /// Only say how much would go
     #[arg(long)]
@@ -43,7 +43,7 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         "dry_run": args.dry_run,
         "each": Value::from_iter(freed.clone()),
     });
-    output::result(globals, &document, || {
+    output::result(globals.json, &document, || {
         freed.retain(|(_, bytes)| *bytes > 0);
         let each = output::fields(freed.iter().map(|&(name, bytes)| (name, text::size(bytes))));
         let verb = if args.dry_run { "Would free" } else { "Freed" };

@@ -8,6 +8,7 @@ use super::Status;
 use crate::options::Globals;
 use crate::output;
 use crate::progress::Progress;
+use crate::trust::runs;
 
 /// Race runs' best kernels against their baselines and rivals again, here. No ledger is written
 #[derive(clap::Args)]
@@ -53,23 +54,21 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         .iter()
         .map(best_attempt)
         .collect::<Result<Vec<_>>>()?;
-    let (progress, mut runs) = (Progress::new(), Vec::new());
+    let progress = Progress::new();
+    let mut runs = Vec::new();
     for (ledger, attempt) in ledgers.iter().zip(bests) {
         runs.push(compare(globals, &home, ledger, attempt, &progress).await?);
     }
     drop(progress);
 
     let is_whole = runs.iter().all(|run| run.comparison.rejection.is_none());
-    let logs = Vec::from_iter(
-        runs.iter()
-            .flat_map(|run| &run.comparison.workloads)
-            .map(|it| it.ratio.speedup.ln()),
-    );
+    let matchups = runs.iter().flat_map(|run| &run.comparison.workloads);
+    let logs = Vec::from_iter(matchups.map(|matchup| matchup.ratio.speedup.ln()));
     let report = Report {
         runs,
         geometric_mean: is_whole.then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp()),
     };
-    output::result(globals, &report, || report.for_people())?;
+    output::result(globals.json, &report, || report.for_people())?;
     Ok(if is_whole {
         Status::Done
     } else {
@@ -79,9 +78,9 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
 
 fn latest_with_rivals(home: &Home) -> Result<Vec<Ledger>> {
     let (ledgers, unreadable) = home.ledgers()?;
-    unreadable
-        .iter()
-        .for_each(|error| output::warn(&error.message));
+    for error in unreadable {
+        output::warn(&error.message);
+    }
     let mut by_task = std::collections::BTreeMap::new();
     for ledger in ledgers {
         let record = ledger.record()?;
@@ -119,7 +118,9 @@ async fn compare(
     attempt: u32,
     progress: &Progress,
 ) -> Result<Compared> {
-    let (record, settings, seed) = (ledger.record()?, globals.settings_of(ledger)?, fresh_seed());
+    let record = ledger.record()?;
+    let settings = runs::settings_of(globals, ledger)?;
+    let seed = fresh_seed();
     let kernel = home.version(ledger, attempt)?.candidate;
     progress.show(Event::Working(format!(
         "{}: checking the task",
@@ -133,11 +134,9 @@ async fn compare(
     };
     let (judge, _) = globals.judge(ledger.task()?, terms, None).await?;
     let judge = judge.required()?;
-    let comparison =
-        RivalComparison::measure(&judge, &kernel, ledger.pins(attempt)?, seed, |event| {
-            progress.show(event)
-        })
-        .await?;
+    let pins = ledger.pins(attempt)?;
+    let on_event = |event: Event| progress.show(event);
+    let comparison = RivalComparison::measure(&judge, &kernel, pins, seed, on_event).await?;
     Ok(Compared {
         run: record.run,
         task: record.task,
@@ -149,63 +148,48 @@ async fn compare(
 
 impl Report {
     fn for_people(&self) -> String {
-        let row = |(task, matchup): (&String, &Matchup)| {
-            [
-                task.clone(),
-                matchup.name.clone(),
-                text::duration(matchup.seconds),
-                format!(
-                    "{} ({})",
-                    text::duration(matchup.rival_seconds),
-                    matchup.rival
-                ),
-                matchup.ratio.to_string(),
-                matchup.floor.map(text::duration).unwrap_or_default(),
-            ]
-        };
-        let rows = self.runs.iter().flat_map(|run| {
-            run.comparison
-                .workloads
-                .iter()
-                .map(|matchup| (&run.task, matchup))
-        });
-        let table = output::table(
-            &[
-                "task",
-                "workload",
-                "kernel",
-                "best rival",
-                "speed-up (99.9% interval)",
-                "floor",
-            ],
-            rows.map(row),
-        );
-        let mut devices = Vec::from_iter(
-            self.runs
-                .iter()
-                .map(|run| run.environment.device.name.as_str()),
-        );
+        let mut rows = Vec::new();
+        let mut notes = Vec::new();
+        let mut devices = Vec::new();
+        for run in &self.runs {
+            let task = &run.task;
+            for matchup in &run.comparison.workloads {
+                rows.push(row(task, matchup));
+            }
+            if let Some(why) = &run.comparison.rejection {
+                notes.push(format!("{task}: its kernel is rejected here ({why})"));
+            }
+            for why in &run.comparison.out {
+                notes.push(format!("{task}: {why}"));
+            }
+            devices.push(run.environment.device.name.as_str());
+        }
         devices.dedup();
-        let mean = self
-            .geometric_mean
-            .map(|mean| ("overall", format!("{mean:.2}x, as a geometric mean")));
-        let notes = self.runs.iter().flat_map(
-            |Compared {
-                 task, comparison, ..
-             }| {
-                let rejection = comparison
-                    .rejection
-                    .iter()
-                    .map(move |why| format!("{task}: its kernel is rejected here ({why})"));
-                rejection.chain(
-                    comparison
-                        .out
-                        .iter()
-                        .map(move |why| format!("{task}: {why}")),
-                )
-            },
-        );
-        let fields = output::fields(mean.into_iter().chain([("on", devices.join(", "))]));
-        format!("{table}\n{fields}{}", output::notes(&Vec::from_iter(notes)))
+        let mut fields = Vec::new();
+        if let Some(mean) = self.geometric_mean {
+            fields.push(("overall", format!("{mean:.2}x, as a geometric mean")));
+        }
+        fields.push(("on", devices.join(", ")));
+        let header = [
+            "task",
+            "workload",
+            "kernel",
+            "best rival",
+            "speed-up (99.9% interval)",
+            "floor",
+        ];
+        output::table(&header, rows) + "\n" + &output::fields(fields) + &output::notes(&notes)
     }
+}
+
+fn row(task: &str, matchup: &Matchup) -> [String; 6] {
+    let rival_time = text::duration(matchup.rival_seconds);
+    [
+        task.to_owned(),
+        matchup.name.clone(),
+        text::duration(matchup.seconds),
+        format!("{rival_time} ({})", matchup.rival),
+        matchup.ratio.to_string(),
+        matchup.floor.map(text::duration).unwrap_or_default(),
+    ]
 }

@@ -21,7 +21,8 @@ pub struct Args {
     #[arg(long, requires = "calibrate", value_name = "PART")]
     only: Option<String>,
     /// How often a kernel is compared with itself on each of five workloads
-    #[arg(long, requires = "calibrate", default_value_t = 40, value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
+    #[arg(long, requires = "calibrate", default_value_t = 40)]
+    #[arg( value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
     repeats: u16,
     /// Try the model that `hone run` would use, with one tiny tool call, which is paid for
     #[arg(long, conflicts_with = "calibrate")]
@@ -35,12 +36,19 @@ struct Finding {
     name: &'static str,
     found: bool,
     detail: String,
-    /// What it is for.
     needed_for: &'static str,
     remedy: Option<String>,
 }
 
 impl Finding {
+    fn row(&self) -> [String; 3] {
+        let state = if self.found { "ok" } else { "missing" };
+        let mut detail = self.detail.clone();
+        if let Some(remedy) = &self.remedy {
+            detail += &format!("\nfor {}: {remedy}", self.needed_for);
+        }
+        [self.name.into(), state.into(), detail]
+    }
     fn new(name: &'static str, needed_for: &'static str, looked: Result<String>) -> Self {
         match looked {
             Ok(detail) => Self {
@@ -85,56 +93,31 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let lacks_mps = findings
         .iter()
         .any(|finding| finding.name == "mps" && !finding.found);
-    let targets = [
-        ("cuda", has("gpu") && has("nvrtc") && !lacks_mps),
-        ("cpu", has("cc")),
-    ];
-    let targets: Vec<&str> = targets
-        .into_iter()
-        .filter(|(_, ready)| *ready)
-        .map(|(target, _)| target)
-        .collect();
-    output::result(
-        globals,
-        &serde_json::json!({ "targets": targets, "components": findings }),
-        || {
-            let row = |Finding {
-                           name,
-                           found,
-                           detail,
-                           needed_for,
-                           remedy,
-                       }: &Finding| {
-                let remedy = remedy
-                    .as_ref()
-                    .map(|remedy| format!("\nfor {needed_for}: {remedy}"))
-                    .unwrap_or_default();
-                [
-                    (*name).to_owned(),
-                    if *found { "ok" } else { "missing" }.to_owned(),
-                    format!("{detail}{remedy}"),
-                ]
-            };
-            let ready = if targets.is_empty() {
-                "no target yet".into()
-            } else {
-                targets.join(" and ")
-            };
-            format!(
-                "{}\nReady to optimize for: {ready}",
-                output::table(&[], findings.iter().map(row))
-            )
-        },
-    )?;
+    let mut targets = Vec::new();
+    if has("gpu") && has("nvrtc") && !lacks_mps {
+        targets.push("cuda");
+    }
+    if has("cc") {
+        targets.push("cpu");
+    }
+    let document = serde_json::json!({ "targets": targets, "components": findings });
+    output::result(globals.json, &document, || {
+        let table = output::table(&[], findings.iter().map(Finding::row));
+        let ready = if targets.is_empty() {
+            "no target yet".into()
+        } else {
+            targets.join(" and ")
+        };
+        format!("{table}\nReady to optimize for: {ready}")
+    })?;
     Ok(Status::Done)
 }
 
 fn findings(globals: &Globals) -> Vec<Finding> {
-    let (toolchain, cpu, gpu) = (
-        Toolchain::new(globals.python.clone()),
-        hone_device::cpu_facts(),
-        hone_device::cuda::probe(),
-    );
+    let toolchain = Toolchain::new(globals.python.clone());
+    let cpu = hone_device::cpu_facts();
+    let cpu = format!("{}, {}, {} cores", cpu.name, cpu.architecture, cpu.sm_count);
+    let gpu = hone_device::cuda::probe();
     let described = |tool: &Tool| format!("{} ({})", tool.version, tool.path.display());
     let compiler = |compiler: Compiler, needed_for| {
         Finding::new(
@@ -158,40 +141,24 @@ fn findings(globals: &Globals) -> Vec<Finding> {
         )
     };
     let driver = gpu.clone().map(|gpu| {
-        text::join(
-            hone_device::cuda::driver_release()
-                .into_iter()
-                .chain(gpu.driver),
-            ", ",
-        )
+        let release = hone_device::cuda::driver_release();
+        text::join(release.into_iter().chain(gpu.driver), ", ")
     });
     let gpu = gpu.map(|gpu| {
         format!(
-            "{}, {}, {} multiprocessors, {}",
+            "{}, {}, {} SMs, {}",
             gpu.name,
             gpu.architecture,
             gpu.sm_count,
             text::size(gpu.memory_bytes)
         )
     });
-    let python = toolchain.interpreter();
-    let stack = |name, stack: Stack, needed_for| {
-        let found =
-            hone_build::stacks::require(&toolchain, stack, &[]).map(|folders| {
-                match folders.first() {
-                    Some(folder) => folder.display().to_string(),
-                    None => "installed there".to_owned(),
-                }
-            });
-        Finding::new(
-            name,
-            needed_for,
-            found.map_err(|error| Error {
-                message: "not found".into(),
-                ..error
-            }),
-        )
-    };
+    let python = toolchain.interpreter().map(|python| {
+        let path = python.executable.display();
+        format!("Python {} ({path})", python.version)
+    });
+    let stack =
+        |name, stack: Stack, needed_for| Finding::new(name, needed_for, locate(&toolchain, stack));
     let confinement = match hone_sandbox::confine::unprotected().join("\n") {
         gaps if gaps.is_empty() => {
             Ok("kernels and compilers get no network, no keys and none of your files".to_owned())
@@ -200,14 +167,7 @@ fn findings(globals: &Globals) -> Vec<Finding> {
             .hint("use a newer Linux, or a container that holds nothing of value")),
     };
     vec![
-        Finding::new(
-            "cpu",
-            "CPU kernels",
-            Ok(format!(
-                "{}, {}, {} cores",
-                cpu.name, cpu.architecture, cpu.sm_count
-            )),
-        ),
+        Finding::new("cpu", "CPU kernels", Ok(cpu)),
         compiler(Compiler::C, "C kernels and references"),
         compiler(Compiler::Cpp, "C++ kernels, and nvcc"),
         Finding::new("driver", "CUDA kernels", driver),
@@ -228,23 +188,13 @@ fn findings(globals: &Globals) -> Vec<Finding> {
         ),
         Finding::new(
             "sanitizer",
-            "finding stray reads and races before a promotion",
+            "finding out-of-bounds reads and races before a promotion",
             optional(
                 toolchain.cuda_program("compute-sanitizer"),
                 "install the CUDA toolkit's `compute-sanitizer`",
             ),
         ),
-        Finding::new(
-            "python",
-            "Python tasks and kernels",
-            python.clone().map(|python| {
-                format!(
-                    "Python {} ({})",
-                    python.version,
-                    python.executable.display()
-                )
-            }),
-        ),
+        Finding::new("python", "Python tasks and kernels", python),
         stack("torch", Stack::Torch, "Python tasks and kernels"),
         stack("triton", Stack::Triton, "Triton"),
         stack("cute-dsl", Stack::CuteDsl, "CuTe DSL"),
@@ -259,4 +209,16 @@ fn findings(globals: &Globals) -> Vec<Finding> {
             confinement,
         ),
     ]
+}
+
+/// Says where `stack` is installed.
+fn locate(toolchain: &Toolchain, stack: Stack) -> Result<String> {
+    let folders = hone_build::stacks::require(toolchain, stack, &[]).map_err(|error| Error {
+        message: "not found".into(),
+        ..error
+    })?;
+    Ok(match folders.first() {
+        Some(folder) => folder.display().to_string(),
+        None => "installed there".to_owned(),
+    })
 }

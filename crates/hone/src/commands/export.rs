@@ -41,7 +41,7 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         "no_package": export.no_package,
         "files": Vec::from_iter(export.files.keys()),
     });
-    let path_of = |file: &str| output::typed(&Path::new(".").join(&folder).join(file));
+    let path_of = |file: &str| output::shell_path(&Path::new(".").join(&folder).join(file));
     let mut fields = Vec::new();
     if let Some(module) = &export.module {
         fields.push(("package", format!("{module}: pip install {}", path_of(""))));
@@ -55,6 +55,6 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
             .iter()
             .map(|&(label, file)| (label, path_of(file))),
     );
-    output::result(globals, &document, || output::fields(fields))?;
+    output::result(globals.json, &document, || output::fields(fields))?;
     Ok(Status::Done)
 }

@@ -101,13 +101,13 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
             report.workloads.push(WeightedWorkload { name, weight });
         }
     }
-    output::result(globals, &report, || report.for_people(&folder))?;
+    output::result(globals.json, &report, || report.for_people(&folder))?;
     Ok(Status::Done)
 }
 
 impl InitReport<'_> {
     fn for_people(&self, folder: &Path) -> String {
-        let folder = output::typed(folder);
+        let folder = output::shell_path(folder);
         let mut fields = Vec::new();
         if let Some(recording) = &self.recorded {
             let calls = text::count(recording.calls as usize, "call");

@@ -283,7 +283,7 @@ impl Handler<'_> {
             let record = home.ledger(run).and_then(|ledger| ledger.record());
             record.is_ok_and(|record| record.stopped == Some(Ending::Manual))
         };
-        let library = || super::knowledge::library(self.globals);
+        let library = || super::knowledge::library::open(self.globals);
         Ok(match request {
             ToolRequest::Search(query) if !is_logged() => Some(lookup::search(
                 &library()?,

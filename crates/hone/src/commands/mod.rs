@@ -28,21 +28,21 @@ pub mod task;
 pub mod trust;
 mod try_model;
 
-/// How a command ended, errors aside.
+/// How a command ended, unless it returned an error.
 pub enum Status {
     Done,
-    /// The candidate was.
+    /// The candidate was rejected.
     Rejected,
     /// The task could not decide on the candidate.
     Undecidable,
     /// The judge got a known case wrong on this machine.
     Miscalibrated,
-    /// It has printed its result, and this is still to be said.
+    /// The command printed its result, and this error is still to be shown.
     Failed(hone_core::Error),
-    /// It has printed its result, and some of its jobs wait for a bundle.
+    /// The command printed its result, and some of its jobs wait for a bundle.
     Waiting,
-    /// It has no result yet, since a job was deferred.
+    /// The command has no result yet, since a job was deferred.
     Deferred(hone_agent::Deferral),
-    /// The user gave up waiting.
+    /// The user interrupted the command.
     Abandoned,
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use hone_agent::{Budget, Event, Halt, Settings};
-use hone_core::{Result, Target, Task, stats};
+use hone_core::{Result, Target, Task, stats, text};
 use hone_judge::job::Terms;
 use hone_ledger::Home;
 use hone_remote::{Judge, Place, Placement, StandIns, Venue, stand_in};
@@ -29,7 +29,7 @@ struct Report {
     peak_bytes: Option<u64>,
 }
 
-/// Over the last tenth of so many attempts.
+/// The time per attempt, over the last tenth of the first `attempts`.
 #[derive(Serialize)]
 struct Cost {
     attempts: usize,
@@ -37,57 +37,44 @@ struct Cost {
     mean_seconds: f64,
 }
 
+impl Cost {
+    fn of(times: &[Instant]) -> Self {
+        let attempts = times.len();
+        let pairs = times[attempts * 9 / 10 - 1..].windows(2);
+        let gaps = Vec::from_iter(pairs.map(|pair| (pair[1] - pair[0]).as_secs_f64()));
+        Self {
+            attempts,
+            median_seconds: stats::median(gaps.iter().copied()),
+            mean_seconds: gaps.iter().sum::<f64>() / gaps.len() as f64,
+        }
+    }
+}
+
 pub async fn execute(attempts: usize, workers: usize, globals: &Globals) -> Result<Status, Halt> {
     // In the home, so that it is that file system which is measured.
     let scratch = tempfile::Builder::new()
         .prefix(".hone-bench")
         .tempdir_in(globals.home()?.path())?;
-    let (task, recording) = (
-        hone_tasks::read::task("softmax", Some(Target::Cpu), false)?,
-        scratch.path().join("recording"),
-    );
-    stand_in::record(
-        &Judge::open(task.clone(), Terms::default(), Venue::default()).await?,
-        &recording,
-    )
-    .await?;
+    let task = hone_tasks::read::task("softmax", Some(Target::Cpu), false)?;
+    let recording = scratch.path().join("recording");
+    let judge = Judge::open(task.clone(), Terms::default(), Venue::default()).await?;
+    stand_in::record(&judge, &recording).await?;
+    drop(judge);
     let stand_ins = |count, delay| StandIns {
         count,
         delay,
         recording: recording.clone(),
     };
 
-    let alone = settled_at(
-        &task,
-        scratch.path(),
-        stand_ins(1, Duration::ZERO),
-        attempts,
-    )
-    .await?;
-    let marks = std::iter::successors(Some(1000), |mark| Some(mark * 10))
-        .take_while(|mark| *mark < attempts)
+    let instant = stand_ins(1, Duration::ZERO);
+    let alone = attempt_times(&task, scratch.path(), instant, attempts).await?;
+    let checkpoints = std::iter::successors(Some(1000), |count| Some(count * 10))
+        .take_while(|count| *count < attempts)
         .chain([attempts]);
-    let cost = |attempts: usize| {
-        let gaps = Vec::from_iter(
-            alone[attempts * 9 / 10 - 1..attempts]
-                .windows(2)
-                .map(|pair| (pair[1] - pair[0]).as_secs_f64()),
-        );
-        Cost {
-            attempts,
-            median_seconds: stats::median(gaps.iter().copied()),
-            mean_seconds: gaps.iter().sum::<f64>() / gaps.len() as f64,
-        }
-    };
-    let costs = marks.map(cost).collect();
+    let costs = checkpoints.map(|count| Cost::of(&alone[..count])).collect();
 
-    let together = settled_at(
-        &task,
-        scratch.path(),
-        stand_ins(workers, VERDICT),
-        ATTEMPTS_EACH * workers,
-    )
-    .await?;
+    let slow = stand_ins(workers, VERDICT);
+    let together = attempt_times(&task, scratch.path(), slow, ATTEMPTS_EACH * workers).await?;
     // Whole waves, from when every worker has been started until the rounds run out.
     let steady = &together[3 * workers..=(ATTEMPTS_EACH - 2) * workers];
     let attempts_per_second =
@@ -100,12 +87,12 @@ pub async fn execute(attempts: usize, workers: usize, globals: &Globals) -> Resu
         share_of_linear,
         peak_bytes: peak_bytes(),
     };
-    output::result(globals, &report, || report.for_people())?;
+    output::result(globals.json, &report, || report.for_people())?;
     Ok(Status::Done)
 }
 
-/// When each of a run's attempts came to stand in its ledger.
-async fn settled_at(
+/// Makes a run, and returns when each of its attempts was recorded in the ledger.
+async fn attempt_times(
     task: &Task,
     home: &Path,
     stand_ins: StandIns,
@@ -135,13 +122,8 @@ async fn settled_at(
             )));
         }
     };
-    hone_agent::run_with_stand_in(
-        &Home::new(home)?,
-        task.clone(),
-        settings,
-        progress::watcher(on_event, None),
-    )
-    .await?;
+    let watcher = progress::watcher(on_event, None);
+    hone_agent::run_with_stand_in(&Home::new(home)?, task.clone(), settings, watcher).await?;
     Ok(times.take())
 }
 
@@ -156,40 +138,25 @@ fn peak_bytes() -> Option<u64> {
 
 impl Report {
     fn for_people(&self) -> String {
-        let row = |cost: &Cost| {
-            let [median, mean] =
-                [cost.median_seconds, cost.mean_seconds].map(hone_core::text::duration);
-            [cost.attempts.to_string(), median, mean]
+        let header = ["after attempts", "each costs (median)", "(mean)"];
+        let rows = self.costs.iter().map(|cost| {
+            [
+                cost.attempts.to_string(),
+                text::duration(cost.median_seconds),
+                text::duration(cost.mean_seconds),
+            ]
+        });
+        let throughput = format!(
+            "{:.1} attempts a second on {} workers that take 1 s: {:.0}% of linear",
+            self.attempts_per_second,
+            self.workers,
+            100.0 * self.share_of_linear
+        );
+        let memory = match self.peak_bytes {
+            Some(bytes) => format!("{} at most", text::size(bytes)),
+            None => String::new(),
         };
-        let Self {
-            workers,
-            attempts_per_second: rate,
-            share_of_linear: share,
-            ..
-        } = self;
-        let fields = [
-            (
-                "throughput",
-                format!(
-                    "{rate:.1} attempts a second on {workers} workers that take 1 s: {:.0}% of \
-                     linear",
-                    100.0 * share
-                ),
-            ),
-            (
-                "memory",
-                self.peak_bytes
-                    .map(|bytes| format!("{} at most", hone_core::text::size(bytes)))
-                    .unwrap_or_default(),
-            ),
-        ];
-        format!(
-            "{}\n{}",
-            output::table(
-                &["after attempts", "each costs (median)", "(mean)"],
-                self.costs.iter().map(row)
-            ),
-            output::fields(fields)
-        )
+        let fields = output::fields([("throughput", throughput), ("memory", memory)]);
+        output::table(&header, rows) + "\n" + &fields
     }
 }

@@ -35,19 +35,17 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let before = Plan::of_run(&home, &run)?.ok_or_else(none)?;
     let path = home.repository(&run).join(PLAN);
     let mut plan = before.clone().with_guidance(&args.guidance)?;
-    plan.add_all(
-        args.add
-            .iter()
-            .flat_map(|line| Direction::list(line))
-            .collect(),
-    )?;
+    let added = args.add.iter().flat_map(|line| Direction::list(line));
+    plan.add_all(added.collect())?;
     if plan != before {
         home.set_plan(&run, &plan.checked_text()?)?;
     }
-    output::result(
-        globals,
-        &json!({ "file": path, "guidance": plan.guidance, "directions": plan.directions, "reading": plan.reading }),
-        || plan.to_string(),
-    )?;
+    let document = json!({
+        "file": path,
+        "guidance": plan.guidance,
+        "directions": plan.directions,
+        "reading": plan.reading,
+    });
+    output::result(globals.json, &document, || plan.to_string())?;
     Ok(Status::Done)
 }

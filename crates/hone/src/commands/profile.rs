@@ -10,6 +10,7 @@ use super::{Status, steps};
 use crate::options::{Deadlines, Globals};
 use crate::output;
 use crate::progress::Progress;
+use crate::trust::runs;
 
 /// Find what limits a kernel, and the edit to make next
 #[derive(clap::Args)]
@@ -47,7 +48,7 @@ pub struct Args {
 }
 
 impl Args {
-    /// With none, it is as the run has it.
+    /// Whether to use Nsight Compute. With neither flag, the run's setting holds.
     fn counters(&self) -> Option<bool> {
         (self.counters || self.no_counters).then_some(self.counters)
     }
@@ -67,8 +68,8 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     if is_task && args.attempt.is_none() && !args.edits {
         return of_task(args, globals).await;
     }
-    if let Some(profile_report) = kept(args, globals)? {
-        output::result(globals, &profile_report, || profile_report.to_string())?;
+    if let Some(profile_report) = stored_profile(args, globals)? {
+        output::result(globals.json, &profile_report, || profile_report.to_string())?;
         return Ok(Status::Done);
     }
     let version = match args.attempt {
@@ -85,42 +86,38 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     Ok(steps::print(globals, &reply)?)
 }
 
-/// What the run has found already. It can be read while the run goes on, and with no GPU.
-fn kept(args: &Args, globals: &Globals) -> Result<Option<ProfileReport>> {
+/// A profile that the run has already. It can be read while the run goes on, and with no GPU.
+fn stored_profile(args: &Args, globals: &Globals) -> Result<Option<ProfileReport>> {
     let home = globals.home()?;
     let ledger = home.ledger(&args.subject)?;
-    let (task, attempt) = (
-        ledger.task()?,
-        args.attempt
-            .or(ledger.optimizations()?.pop().map(|top| top.attempt)),
-    );
+    let task = ledger.task()?;
+    let best = ledger.optimizations()?.pop().map(|best| best.attempt);
+    let attempt = args.attempt.or(best);
     let kernel = match attempt {
         _ if args.edits => return Ok(None),
         None | Some(0) => task.baseline.clone(),
         Some(number) if ledger.attempt(number)?.is_none() => return Ok(None),
         Some(number) => home.version(&ledger, number)?.candidate,
     };
-    let counters = args
-        .counters()
-        .unwrap_or(globals.settings_of(&ledger)?.counters);
-    let kept = ledger.profile(&kernel.digest(), counters, args.workload_of(&task)?)?;
+    let settings = runs::settings_of(globals, &ledger)?;
+    let counters = args.counters().unwrap_or(settings.counters);
+    let stored = ledger.profile(&kernel.digest(), counters, args.workload_of(&task)?)?;
+    let Some((stored, (environment, audit))) = stored.zip(ledger.environment::<Audit>()?) else {
+        return Ok(None);
+    };
     let folder = home.repository(&ledger.record()?.run);
-    Ok(kept
-        .zip(ledger.environment::<Audit>()?)
-        .map(|(kept, (environment, audit))| ProfileReport {
-            report: kept.report.map(|report| folder.join(report)),
-            ..ProfileReport::of(kept.profile, &task, &environment.device, audit.ceilings)
-        }))
+    Ok(Some(ProfileReport {
+        report: stored.report.map(|report| folder.join(report)),
+        ..ProfileReport::of(stored.profile, &task, &environment.device, audit.ceilings)
+    }))
 }
 
 async fn of_task(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     let (task, candidate, stack) =
         globals.task_and_candidate(&args.subject, args.candidate.as_deref())?;
-    let (candidate, seed, progress) = (
-        candidate.unwrap_or_else(|| task.baseline.clone()),
-        fresh_seed(),
-        Progress::new(),
-    );
+    let candidate = candidate.unwrap_or_else(|| task.baseline.clone());
+    let seed = fresh_seed();
+    let progress = Progress::new();
     progress.show(Event::Working(format!("profiling {}", candidate.main)));
     let profile_request = ProfileRequest {
         candidate,
@@ -149,12 +146,10 @@ async fn of_task(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     let Profiled { profile, report } = match profiled {
         Ok(profiled) => profiled,
         Err(rejection) => {
-            let (verdict, reason) = (rejection.failure, rejection.reason);
-            output::result(
-                globals,
-                &json!({ "verdict": verdict, "reason": reason }),
-                || format!("{verdict}: {reason}"),
-            )?;
+            let verdict = rejection.failure;
+            let reason = rejection.reason;
+            let document = json!({ "verdict": verdict, "reason": reason });
+            output::result(globals.json, &document, || format!("{verdict}: {reason}"))?;
             return Ok(Status::Rejected);
         }
     };
@@ -172,6 +167,6 @@ async fn of_task(args: &Args, globals: &Globals) -> Result<Status, Halt> {
         })?;
         profile_report.report = Some(path.clone());
     }
-    output::result(globals, &profile_report, || profile_report.to_string())?;
+    output::result(globals.json, &profile_report, || profile_report.to_string())?;
     Ok(Status::Done)
 }

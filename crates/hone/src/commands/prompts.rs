@@ -19,12 +19,12 @@ pub struct Args {
 
 pub fn execute(Args { folder }: &Args, globals: &Globals) -> Result<Status> {
     let mut written = Vec::new();
-    for (name, template) in Prompts::BUILT_IN
-        .into_iter()
-        .filter(|(name, _)| !folder.join(name).exists())
-    {
-        let file = std::fs::create_dir_all(folder)
-            .and_then(|()| std::fs::File::create_new(folder.join(name)));
+    for (name, template) in Prompts::BUILT_IN {
+        let path = folder.join(name);
+        if path.exists() {
+            continue;
+        }
+        let file = std::fs::create_dir_all(folder).and_then(|()| std::fs::File::create_new(path));
         file.and_then(|mut file| file.write_all(template.as_bytes()))
             .map_err(|error| {
                 Error::input(error)
@@ -33,17 +33,14 @@ pub fn execute(Args { folder }: &Args, globals: &Globals) -> Result<Status> {
             })?;
         written.push(name);
     }
-    output::result(
-        globals,
-        &json!({ "folder": folder, "written": written }),
-        || match written.is_empty() {
-            true => format!("{} holds them all already", folder.display()),
-            false => format!(
-                "wrote {} in {}; delete those that you do not change",
-                written.join(", "),
-                folder.display()
-            ),
-        },
-    )?;
+    let document = json!({ "folder": folder, "written": written });
+    output::result(globals.json, &document, || {
+        let folder = folder.display();
+        if written.is_empty() {
+            return format!("{folder} holds them all already");
+        }
+        let names = written.join(", ");
+        format!("wrote {names} in {folder}; delete those that you do not change")
+    })?;
     Ok(Status::Done)
 }

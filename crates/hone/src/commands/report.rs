@@ -46,8 +46,8 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let file = &args.output;
     write(file, &page(&data))?;
     let document = json!({ "file": file.display().to_string() });
-    output::result(globals, &document, || {
-        format!("wrote {}", output::typed(file))
+    output::result(globals.json, &document, || {
+        format!("wrote {}", output::shell_path(file))
     })?;
     Ok(Status::Done)
 }

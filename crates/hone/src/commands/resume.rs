@@ -45,12 +45,12 @@ pub async fn execute(
     let home = globals.home()?;
     let (run, first_options) = begun(globals, &args.run).await?;
     let ledger = home.ledger(&run)?;
-    let stored = globals.settings_of(&ledger)?;
+    let stored = runs::settings_of(globals, &ledger)?;
     let old_proposer = stored.agent.proposer();
-    let mut settings = args.agent.over(stored)?;
+    let mut settings = args.agent.apply_to(stored)?;
     let is_taken_over = settings.agent.proposer() != old_proposer;
     let budget = budget(&settings, is_taken_over, &args.caps, &ledger)?;
-    settings.budget = args.caps.over(budget);
+    settings.budget = args.caps.apply_to(budget);
     settings.go_on |= args.go_on;
     if let Some(folder) = &args.prompts {
         settings.prompts = Prompts::read(folder)?;
@@ -74,7 +74,7 @@ pub async fn begun(globals: &Globals, run: &str) -> Result<(String, Option<RunOp
         return Ok((run.into(), None));
     };
     let stored = Stored::new(start.file(&home), run, start.settings.clone());
-    start.settings = globals.over(stored.settings.clone())?;
+    start.settings = globals.apply_to(stored.settings.clone())?;
     // Making the run uses only these. The rest is admitted by whatever goes on with it.
     let used = Settings {
         python: start.settings.python.clone(),

@@ -10,10 +10,10 @@ use tokio::sync::watch;
 use super::batch::{self, Lane};
 use super::{Status, summary};
 use crate::agents::AgentArgs;
-use crate::config;
 use crate::options::{self, Caps, Deadlines, Globals};
 use crate::progress::{self, Progress};
 use crate::trust::runs;
+use crate::{config, value_parsers};
 
 /// Optimize a kernel
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub struct Args {
     /// A kernel of yours to begin from, in place of the task's `start`
     #[arg(long, value_name = "FILE", conflicts_with = "no_start")]
     start: Option<PathBuf>,
-    /// Begin from the baseline, and leave the task's `start` aside
+    /// Begin from the baseline, and ignore the task's `start`
     #[arg(long)]
     no_start: bool,
     /// Do not race torch.compile and the task's other rivals first
@@ -76,16 +76,20 @@ struct Search {
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=256), value_name = "N")]
     parallel: Option<u32>,
     /// How many rounds without a gain a direction gets
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
+    #[arg(long, default_value_t = 3)]
+    #[arg( value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
     tries: u32,
     /// So many weak rounds in a row are a plateau
-    #[arg(long, default_value_t = Plateau::default().rounds as u32, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
+    #[arg(long, default_value_t = Plateau::default().rounds as u32)]
+    #[arg( value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
     plateau_rounds: u32,
     /// A round that gains less than this is weak
-    #[arg(long, default_value = "1%", value_parser = options::share, value_name = "PERCENT")]
+    #[arg(long, default_value = "1%")]
+    #[arg( value_parser = value_parsers::percentage, value_name = "PERCENT")]
     plateau_gain: f64,
     /// How many new code sources are read at a plateau; 0 turns research off
-    #[arg(long, default_value_t = Settings::DEFAULT_SOURCES, value_parser = clap::value_parser!(u32).range(..=1000), value_name = "N")]
+    #[arg(long, default_value_t = Settings::DEFAULT_SOURCES)]
+    #[arg( value_parser = clap::value_parser!(u32).range(..=1000), value_name = "N")]
     research_sources: u32,
     /// Judge each proposal at the knob values that it was written with
     #[arg(long)]
@@ -103,7 +107,7 @@ pub async fn execute(
     globals: &Globals,
     interrupt: watch::Receiver<bool>,
 ) -> Result<Status, Halt> {
-    let agents = args.agent.over(Settings::default())?;
+    let agents = args.agent.apply_to(Settings::default())?;
     let placement = globals.place.placement()?;
     let run = async |task: &str, lane: &Lane| {
         let interrupt = Some(interrupt.clone());
@@ -129,7 +133,7 @@ pub async fn start_by_hand(task: &str, globals: &Globals) -> Result<Ended, Halt>
     let matches = matches.subcommand_matches("run").expect("it was asked for");
     let args = Args::from_arg_matches(matches).map_err(Error::input)?;
     let lane = Lane::only(globals.place.placement()?);
-    let agents = args.agent.over(Settings::default())?;
+    let agents = args.agent.apply_to(Settings::default())?;
     args.run(task, &agents, &lane, globals, None).await
 }
 
@@ -195,10 +199,10 @@ impl Args {
                 gain: search.plateau_gain,
             },
             sources: search.research_sources,
-            shelves: globals.shelves().checked()?,
+            knowledge: globals.knowledge_paths().checked()?,
             budget: self
                 .caps
-                .over(agents.default_budget(task.target, self.caps.has_time())),
+                .apply_to(agents.default_budget(task.target, self.caps.has_time())),
             limits: self.deadlines.limits(),
             placement: globals.place.placement()?,
             python: globals.python.clone(),

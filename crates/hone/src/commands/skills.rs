@@ -9,7 +9,7 @@ use crate::options::Globals;
 use crate::output;
 
 static SKILLS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../skills");
-/// Ends a skill as it was installed, before its digest.
+/// An installed skill ends with this and its digest, which shows whether the user has edited it.
 const MARK: &str = "\n<!-- installed by hone: ";
 
 /// Teach coding agents to use hone
@@ -43,18 +43,13 @@ enum Action {
     },
 }
 
-pub fn execute(
-    Args {
-        action:
-            Action::Install {
-                project,
-                user,
-                agent,
-                force,
-            },
-    }: &Args,
-    globals: &Globals,
-) -> Result<Status> {
+pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
+    let Action::Install {
+        project,
+        user,
+        agent,
+        force,
+    } = &args.action;
     let root = if *user {
         std::env::home_dir()
             .ok_or_else(|| Error::input("HOME is not set").hint("name a folder instead"))?
@@ -69,28 +64,22 @@ pub fn execute(
     );
     let places = [("claude", ".claude/skills"), ("codex", ".agents/skills")];
     let mut files = Vec::new();
-    for (_, place) in places
-        .into_iter()
-        .filter(|(name, _)| agent.as_ref().is_none_or(|agent| agent == name))
-    {
+    for (name, place) in places {
+        if agent.as_ref().is_some_and(|agent| agent != name) {
+            continue;
+        }
         for skill in SKILLS.dirs().flat_map(Dir::files) {
-            let (path, text) = (
-                root.join(place).join(skill.path()),
-                skill
-                    .contents_utf8()
-                    .unwrap_or_default()
-                    .replace("{{hone}}", &hone),
-            );
+            let path = root.join(place).join(skill.path());
+            let template = skill.contents_utf8().unwrap_or_default();
+            let text = template.replace("{{hone}}", &hone);
             if !force && std::fs::read(&path).is_ok_and(|there| !is_as_installed(&there)) {
                 return Err(
                     Error::input(format!("`{}` is not as hone left it", path.display()))
                         .hint("`--force` writes over it"),
                 );
             }
-            files.push((
-                path,
-                format!("{text}{MARK}{} -->\n", Digest::of(&text).as_str()),
-            ));
+            let marked = format!("{text}{MARK}{} -->\n", Digest::of(&text).as_str());
+            files.push((path, marked));
         }
     }
     for (path, text) in &files {
@@ -103,7 +92,9 @@ pub fn execute(
         })?;
     }
     let paths = Vec::from_iter(files.iter().map(|(path, _)| path.display().to_string()));
-    output::result(globals, &json!({ "installed": paths }), || paths.join("\n"))?;
+    output::result(globals.json, &json!({ "installed": paths }), || {
+        paths.join("\n")
+    })?;
     Ok(Status::Done)
 }
 

@@ -58,8 +58,8 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
                 .into(),
         );
     }
-    output::result(globals, &document, || {
-        let path = output::typed(&path);
+    output::result(globals.json, &document, || {
+        let path = output::shell_path(&path);
         format!(
             "wrote {path}, from attempt {}\n{}",
             best.attempt,

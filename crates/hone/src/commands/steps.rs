@@ -12,7 +12,7 @@ use super::{Status, resume, summary};
 use crate::options::{self, Globals};
 use crate::output;
 use crate::progress::{self, Progress};
-use crate::trust::runs::Stored;
+use crate::trust::runs::{self, Stored};
 
 /// Begin a round: put the kernel to edit in the run's folder, and print the brief; at a plateau,
 /// sources to read first
@@ -140,7 +140,7 @@ pub async fn step_api(
 ) -> Result<StepApi, Halt> {
     let home = globals.home()?;
     let ledger = home.ledger(&started(globals, run).await?)?;
-    let settings = globals.settings_of(&ledger)?;
+    let settings = runs::settings_of(globals, &ledger)?;
     // The caller proposes, so the run's own agent is not started, and needs no approval.
     let used = Settings {
         agent: Agent::Manual,
@@ -157,7 +157,7 @@ pub async fn started(globals: &Globals, run: &str) -> Result<String, Halt> {
     };
     let home = globals.home()?;
     let ledger = home.ledger(&run)?;
-    let settings = globals.settings_of(&ledger)?;
+    let settings = runs::settings_of(globals, &ledger)?;
     Stored::of(globals, &ledger)?.admit(&settings, globals)?;
     options.plan_only = !matches!(settings.agent, Agent::Manual);
     let progress = Progress::new();
@@ -189,7 +189,7 @@ pub async fn step(globals: &Globals, run: &str, step: Step) -> Result<ToolReply,
 }
 
 pub fn print(globals: &Globals, reply: &ToolReply) -> Result<Status> {
-    output::result(globals, &reply.json, || reply.text.clone())?;
+    output::result(globals.json, &reply.json, || reply.text.clone())?;
     Ok(match reply.acceptance() {
         None | Some(Acceptance::Accepted) => Status::Done,
         Some(Acceptance::Undecidable) => Status::Undecidable,

@@ -1,5 +1,7 @@
 //! The table with which a run ends.
 
+use std::path::PathBuf;
+
 use hone_agent::{Ended, KernelResult, Summary};
 use hone_core::{Result, text};
 use hone_ledger::Ending;
@@ -27,7 +29,7 @@ pub fn print_after(command: &str, globals: &Globals, ended: Ended) -> Result<Sta
         document["error"] = json!(fault.message);
         document["hint"] = json!(fault.hint);
     }
-    output::result(globals, &document, || {
+    output::result(globals.json, &document, || {
         let verdicts = late_verdicts
             .iter()
             .map(|late| format!("\n{}\n", late.text));
@@ -45,204 +47,179 @@ pub fn for_people(summary: &Summary) -> String {
 }
 
 fn described(summary: &Summary, command: &str) -> String {
-    let row = |name: &str, kernel: &KernelResult| {
-        let (time, gain) = (
-            kernel.seconds.map(text::duration),
-            kernel.over_baseline.map(|ratio| ratio.to_string()),
-        );
-        [
-            name.to_owned(),
-            time.unwrap_or_default(),
-            gain.unwrap_or_default(),
-            format!("{:.8}", kernel.commit),
-        ]
-    };
-    let (start, best) = (summary.start.as_ref(), summary.best.as_ref());
-    // One kernel gets one row, from the last race.
-    let is_start_best = start
-        .zip(best)
-        .is_some_and(|(start, best)| start.commit == best.commit);
-    let rungs = [
-        ("baseline", Some(&summary.baseline)),
-        ("start", start.filter(|_| !is_start_best)),
-        (
-            if is_start_best {
-                "best (the start)"
-            } else {
-                "best"
-            },
-            best,
-        ),
-    ];
-    let rows = rungs
-        .into_iter()
-        .filter_map(|(name, kernel)| Some(row(name, kernel?)));
-    let table = output::table(&["", "time", "speed-up (99.9% interval)", "commit"], rows);
-
     let record = &summary.record;
-    let mut attempts = format!(
-        "{}, with {}",
-        record.attempts,
-        text::count(record.optimizations as usize, "optimization")
+    let is_pending = matches!(
+        record.stopped,
+        Some(Ending::Manual | Ending::Planned | Ending::Waiting)
     );
-    if summary.settings_screened > 0 {
-        attempts += &format!(
-            "; {} screened",
-            text::count(summary.settings_screened as usize, "setting")
-        );
+    let has_begun = record.attempts > 0 || !is_pending;
+
+    let mut fields = Vec::new();
+    if summary.best.is_none() && has_begun {
+        let result = "nothing was confirmed faster than the baseline";
+        fields.push(("result", result.into()));
     }
+    if let Some(ratio) = summary.over_start {
+        fields.push(("over start", ratio.to_string()));
+    }
+    if let Some(numerics) = summary.numerics {
+        fields.push(("numerics", numerics.to_string()));
+    }
+    fields.push(("attempts", attempts(summary)));
+    if let Some(cost) = cost(summary) {
+        fields.push(("cost", cost));
+    }
+    let stopped = match record.stopped {
+        Some(ending) => format!("{ending}: {}", why_stopped(ending)),
+        None => "not yet".into(),
+    };
+    fields.push(("stopped", stopped));
+    fields.push((
+        "to read",
+        text::join(summary.reading_list.iter().take(5), "\n"),
+    ));
+    fields.push(("settings", path_lines(&summary.settings_files)));
+    fields.push(("repository", output::shell_path(&summary.repo)));
+    fields.push(("plan", path_lines(summary.plan.as_slice())));
+    fields.push(("written", path_lines(&summary.applied)));
+    fields.push(("next", next_commands(summary, command).join("\n")));
+    fields.retain(|(_, value)| !value.is_empty());
+
+    let table = kernel_table(summary);
+    let notes = output::notes(&summary.notes);
+    format!("\n{table}\n{}{notes}", output::fields(fields))
+}
+
+fn path_lines(paths: &[PathBuf]) -> String {
+    text::join(paths.iter().map(|path| output::shell_path(path)), "\n")
+}
+
+fn kernel_table(summary: &Summary) -> String {
+    let mut rows = vec![kernel_row("baseline", &summary.baseline)];
+    match (&summary.start, &summary.best) {
+        // One kernel gets one row, from the last race.
+        (Some(start), Some(best)) if start.commit == best.commit => {
+            rows.push(kernel_row("best (the start)", best))
+        }
+        (start, best) => {
+            rows.extend(start.iter().map(|start| kernel_row("start", start)));
+            rows.extend(best.iter().map(|best| kernel_row("best", best)));
+        }
+    }
+    output::table(&["", "time", "speed-up (99.9% interval)", "commit"], rows)
+}
+
+fn kernel_row(name: &str, kernel: &KernelResult) -> [String; 4] {
+    let time = kernel.seconds.map(text::duration);
+    let speedup = kernel.over_baseline.map(|ratio| ratio.to_string());
+    [
+        name.to_owned(),
+        time.unwrap_or_default(),
+        speedup.unwrap_or_default(),
+        format!("{:.8}", kernel.commit),
+    ]
+}
+
+fn attempts(summary: &Summary) -> String {
+    let optimizations = text::count(summary.record.optimizations as usize, "optimization");
+    let mut attempts = format!("{}, with {optimizations}", summary.record.attempts);
+    if summary.settings_screened > 0 {
+        let settings = text::count(summary.settings_screened as usize, "setting");
+        attempts += &format!("; {settings} swept");
+    }
+    attempts
+}
+
+fn cost(summary: &Summary) -> Option<String> {
     let tokens = summary.cost.input_tokens + summary.cost.output_tokens;
-    let cost = match summary.cost.usd {
-        Some(usd) => (tokens > 0 || usd > 0.0).then(|| format!("${usd:.2} for {tokens} tokens")),
+    match summary.cost.usd {
+        Some(usd) if tokens > 0 || usd > 0.0 => Some(format!("${usd:.2} for {tokens} tokens")),
+        Some(_) => None,
         None if tokens == 0 => Some("unknown: the agent reported none".into()),
         None => Some(format!("{tokens} tokens, at an unknown price")),
-    };
-    let repository = output::typed(&summary.repo);
-    let home = summary
-        .repo
-        .ancestors()
-        .nth(2)
-        .filter(|home| std::env::current_dir().ok().as_deref() != Some(home))
-        .map(output::typed);
-    let home = home
-        .map(|home| format!(" --home {home}"))
-        .unwrap_or_default();
-    let mut next = vec![
-        format!("hone ledger attempts {}{home}", record.run),
-        format!("hone report {}{home}", record.run),
-    ];
-    if summary.best.is_some() {
-        next.insert(0, format!("git -C {repository} log -p"));
     }
-    next.extend(
-        summary
-            .confirmed
-            .then(|| format!("hone export {}{home}", record.run)),
-    );
-    next.extend(
-        (!summary.reading_list.is_empty())
-            .then(|| format!("hone ledger sources {}{home}", record.run)),
-    );
-    let (why, more) = record
-        .stopped
-        .map(|ending| explained(ending, summary.rounds))
-        .unwrap_or_default();
-    next.extend(more.map(|flags| format!("hone resume {}{flags}{home}", record.run)));
-    if record.stopped == Some(Ending::Waiting) {
-        let steps = [
+}
+
+/// The commands that the user is likely to want next.
+fn next_commands(summary: &Summary, command: &str) -> Vec<String> {
+    let run = &summary.record.run;
+    let home = home_flag(summary);
+    let on_run = |command: &str| format!("hone {command} {run}{home}");
+    match summary.record.stopped {
+        Some(Ending::Waiting) => vec![
             format!("hone bundle write{home}"),
             "hone bundle run    # there".into(),
             format!("hone bundle read{home}"),
-        ];
-        next = steps
-            .into_iter()
-            .chain([format!("hone {command} {}{home}", record.run)])
-            .collect();
+            on_run(command),
+        ],
+        Some(Ending::Manual) => ["next", "submit -m HYPOTHESIS", "finish"]
+            .map(on_run)
+            .into(),
+        stopped => {
+            let mut next = Vec::new();
+            if summary.best.is_some() {
+                let repository = output::shell_path(&summary.repo);
+                next.push(format!("git -C {repository} log -p"));
+            }
+            next.push(on_run("ledger attempts"));
+            next.push(on_run("report"));
+            if summary.confirmed {
+                next.push(on_run("export"));
+            }
+            if !summary.reading_list.is_empty() {
+                next.push(on_run("ledger sources"));
+            }
+            if let Some(flags) = stopped.and_then(|ending| resume_flags(ending, summary.rounds)) {
+                next.push(format!("hone resume {run}{flags}{home}"));
+            }
+            next
+        }
     }
-    if record.stopped == Some(Ending::Manual) {
-        next = ["next", "submit -m HYPOTHESIS", "finish"]
-            .map(|step| format!("hone {step} {}{home}", record.run))
-            .into();
-    }
-    let has_begun = record.attempts > 0
-        || !matches!(
-            record.stopped,
-            Some(Ending::Manual | Ending::Planned | Ending::Waiting)
-        );
-    let applied = text::join(summary.applied.iter().map(|path| output::typed(path)), "\n");
-    let settings = text::join(
-        summary
-            .settings_files
-            .iter()
-            .map(|path| output::typed(path)),
-        "\n",
-    );
-    let fields = [
-        (
-            "result",
-            (summary.best.is_none() && has_begun)
-                .then(|| "nothing was confirmed faster than the baseline".to_owned()),
-        ),
-        (
-            "over start",
-            summary.over_start.map(|ratio| ratio.to_string()),
-        ),
-        (
-            "numerics",
-            summary.numerics.map(|numerics| numerics.to_string()),
-        ),
-        ("attempts", Some(attempts)),
-        ("cost", cost),
-        (
-            "stopped",
-            Some(
-                record
-                    .stopped
-                    .map_or("not yet".into(), |ending| format!("{ending}: {why}")),
-            ),
-        ),
-        (
-            "to read",
-            Some(text::join(summary.reading_list.iter().take(5), "\n"))
-                .filter(|list| !list.is_empty()),
-        ),
-        ("settings", Some(settings).filter(|files| !files.is_empty())),
-        ("repository", Some(repository)),
-        ("plan", summary.plan.as_deref().map(output::typed)),
-        (
-            "written",
-            Some(applied).filter(|applied| !applied.is_empty()),
-        ),
-        ("next", Some(next.join("\n"))),
-    ];
-    let fields = output::fields(
-        fields
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?))),
-    );
-    format!("\n{table}\n{fields}{}", output::notes(&summary.notes))
 }
 
-/// In words, and the flags with which `hone resume` would go on, if it would.
-fn explained(ending: Ending, rounds: u32) -> (&'static str, Option<String>) {
-    match ending {
-        Ending::Rounds => (
-            "it has had as many as --rounds allows in all",
-            Some(format!(" --rounds {}", rounds + 10)),
-        ),
-        Ending::Time => ("its time is up", Some(String::new())),
-        Ending::Budget => (
-            "one more call could pass --max-usd",
-            Some(" --max-usd DOLLARS".into()),
-        ),
-        Ending::Tokens => (
-            "one more call could pass --max-total-tokens",
-            Some(" --max-total-tokens N".into()),
-        ),
-        Ending::Planned => (
-            "read the plan, and edit it if you like",
-            Some(String::new()),
-        ),
-        Ending::Manual => ("it waits for your kernels", None),
-        Ending::Waiting => (
-            "its jobs wait to be carried to the machine",
-            Some(String::new()),
-        ),
-        Ending::Finished => ("you ended it", None),
-        Ending::Failed => ("see the error below", Some(String::new())),
-        Ending::NoHeadroom => (
-            "what you have is at this GPU's ceiling already",
-            Some(" --go-on".into()),
-        ),
-        Ending::Interrupted => ("it was asked to", Some(String::new())),
-        Ending::Plateau => (
-            "its last rounds gained next to nothing; a new run with a model (--agent) may find \
-             more",
-            None,
-        ),
-        Ending::Exhausted => (
-            "every setting has been tried; a new run with a model (--agent) may find more",
-            None,
-        ),
+/// ` --home DIR`, unless the run's home is the current folder.
+fn home_flag(summary: &Summary) -> String {
+    let here = std::env::current_dir().ok();
+    match summary.repo.ancestors().nth(2) {
+        Some(home) if here.as_deref() != Some(home) => {
+            format!(" --home {}", output::shell_path(home))
+        }
+        _ => String::new(),
     }
+}
+
+fn why_stopped(ending: Ending) -> &'static str {
+    match ending {
+        Ending::Rounds => "it has had as many as --rounds allows in all",
+        Ending::Time => "its time is up",
+        Ending::Budget => "one more call could pass --max-usd",
+        Ending::Tokens => "one more call could pass --max-total-tokens",
+        Ending::Planned => "read the plan, and edit it if you like",
+        Ending::Manual => "it waits for your kernels",
+        Ending::Waiting => "its jobs wait to be carried to the machine",
+        Ending::Finished => "you ended it",
+        Ending::Failed => "see the error below",
+        Ending::NoHeadroom => "what you have is at this GPU's ceiling already",
+        Ending::Interrupted => "it was asked to",
+        Ending::Plateau => {
+            "its last rounds gained next to nothing; a new run with a model (--agent) may find more"
+        }
+        Ending::Exhausted => {
+            "every setting has been tried; a new run with a model (--agent) may find more"
+        }
+    }
+}
+
+/// The flags with which `hone resume` would go on, if resuming makes sense.
+fn resume_flags(ending: Ending, rounds: u32) -> Option<String> {
+    Some(match ending {
+        Ending::Rounds => format!(" --rounds {}", rounds + 10),
+        Ending::Budget => " --max-usd DOLLARS".into(),
+        Ending::Tokens => " --max-total-tokens N".into(),
+        Ending::NoHeadroom => " --go-on".into(),
+        Ending::Time | Ending::Planned | Ending::Waiting | Ending::Failed | Ending::Interrupted => {
+            String::new()
+        }
+        Ending::Manual | Ending::Finished | Ending::Plateau | Ending::Exhausted => return None,
+    })
 }

@@ -89,7 +89,7 @@ fn show(inspected: &InspectedTask, globals: &Globals) -> Result<()> {
         "sizes": task.ranges,
         "workloads": task.workloads,
     });
-    output::result(globals, &document, || {
+    output::result(globals.json, &document, || {
         let notes = output::notes(&inspected.notes());
         format!("{}\n{}{notes}", fields(task), workload_table(task))
     })
@@ -232,7 +232,7 @@ fn list(paths: &[PathBuf], inspector: &Inspector, globals: &Globals) -> Result<(
         };
         tasks.push(ListedTask { path, state });
     }
-    output::result(globals, &tasks, || {
+    output::result(globals.json, &tasks, || {
         let rows = tasks
             .iter()
             .map(|task| [task.path.clone(), task.state.for_people()]);

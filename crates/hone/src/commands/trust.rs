@@ -50,39 +50,39 @@ fn list(globals: &Globals) -> Result<()> {
     let described = |Approval { path, lines }: &Approval| {
         format!("{}\n{}", path.display(), trust::listed(lines))
     };
-    output::result(globals, &document, || match approvals.is_empty() {
+    output::result(globals.json, &document, || match approvals.is_empty() {
         true => "Nothing is approved.".into(),
         false => text::join(approvals.iter().map(described), "\n"),
     })
 }
 
 fn approve(subject: &str, globals: &Globals) -> Result<()> {
-    let (path, lines) = match file(subject) {
-        Some(file) if file.is_file() => (file.clone(), config::approvable(&file)?),
-        Some(file) => {
-            return Err(
-                Error::input(format!("there is no {}", output::typed(&file)))
-                    .hint("name a file of settings, or a run"),
-            );
-        }
-        None => {
-            let stored = run(subject, globals)?;
-            (stored.path, runs::lines(&stored.settings))
-        }
-    };
+    let (path, lines) = approvable(subject, globals)?;
     if !lines.is_empty() {
         trust::approve(&path, lines.clone())?;
     }
-    output::result(globals, &as_json(&path, &lines), || {
-        match lines.is_empty() {
-            true => format!("Nothing in {} needs approval.", output::typed(&path)),
-            false => format!(
-                "Approved in {}:\n{}",
-                output::typed(&path),
-                trust::listed(&lines)
-            ),
+    output::result(globals.json, &as_json(&path, &lines), || {
+        let path = output::shell_path(&path);
+        if lines.is_empty() {
+            format!("Nothing in {path} needs approval.")
+        } else {
+            format!("Approved in {path}:\n{}", trust::listed(&lines))
         }
     })
+}
+
+/// The file that holds `subject`'s settings, and those of them that need approval.
+fn approvable(subject: &str, globals: &Globals) -> Result<(PathBuf, Vec<Line>)> {
+    let Some(file) = file(subject) else {
+        let stored = run(subject, globals)?;
+        return Ok((stored.path, runs::lines(&stored.settings)));
+    };
+    if !file.is_file() {
+        let message = format!("there is no {}", output::shell_path(&file));
+        return Err(Error::input(message).hint("name a file of settings, or a run"));
+    }
+    let lines = config::approvable(&file)?;
+    Ok((file, lines))
 }
 
 fn revoke(subject: &str, globals: &Globals) -> Result<()> {
@@ -95,12 +95,9 @@ fn revoke(subject: &str, globals: &Globals) -> Result<()> {
     let was_approved = trust::revoke(&path)?;
     let document =
         json!({ "file": trust::located(&path).to_string_lossy(), "revoked": was_approved });
-    output::result(globals, &document, || {
-        format!(
-            "{} is {} approved.",
-            output::typed(&path),
-            if was_approved { "no longer" } else { "not" }
-        )
+    output::result(globals.json, &document, || {
+        let state = if was_approved { "no longer" } else { "not" };
+        format!("{} is {state} approved.", output::shell_path(&path))
     })
 }
 
@@ -125,5 +122,6 @@ fn run(name: &str, globals: &Globals) -> Result<Stored> {
 }
 
 fn as_json(path: &Path, lines: &[Line]) -> Value {
-    json!({ "file": trust::located(path).to_string_lossy(), "settings": Value::from_iter(lines.iter().map(Line::to_string)) })
+    let settings = Value::from_iter(lines.iter().map(Line::to_string));
+    json!({ "file": trust::located(path).to_string_lossy(), "settings": settings })
 }

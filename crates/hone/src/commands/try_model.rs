@@ -12,18 +12,19 @@ use crate::output;
 
 /// Tries each model that `hone run` would call, and fails as the first of them did.
 pub async fn execute(agent: &AgentArgs, globals: &Globals) -> Result<Status> {
-    let settings = agent.over(Settings::default())?;
+    let settings = agent.apply_to(Settings::default())?;
     settings.learn_secrets();
     let proposer = match settings.agent {
         Agent::Model(model) => Some(model),
         Agent::Tuner | Agent::Outside(_) | Agent::Manual => None,
     };
     let mut tried = Vec::new();
-    for (role, model) in [
+    let roles = [
         ("proposer", proposer),
         ("reviewer", settings.reviewer),
         ("reader", settings.reader),
-    ] {
+    ];
+    for (role, model) in roles {
         let Some(mut model) = model else { continue };
         // In a run, the others are offered no tools.
         model.tools &= role == "proposer";
@@ -49,7 +50,7 @@ pub async fn execute(agent: &AgentArgs, globals: &Globals) -> Result<Status> {
             "error": outcome.as_ref().err().map(|error| &error.message),
         })
     }));
-    output::result(globals, &json!({ "models": models }), || {
+    output::result(globals.json, &json!({ "models": models }), || {
         let rows = tried.iter().map(|(role, model, outcome)| {
             let (word, detail) = match outcome {
                 Ok(cost) => ("ok", described(*cost)),
@@ -64,10 +65,8 @@ pub async fn execute(agent: &AgentArgs, globals: &Globals) -> Result<Status> {
         });
         output::table(&[], rows)
     })?;
-    Ok(tried
-        .into_iter()
-        .find_map(|(.., outcome)| outcome.err())
-        .map_or(Status::Done, Status::Failed))
+    let first_error = tried.into_iter().find_map(|(.., outcome)| outcome.err());
+    Ok(first_error.map_or(Status::Done, Status::Failed))
 }
 
 fn described(cost: Option<Cost>) -> String {

@@ -59,11 +59,12 @@ fn settings(path: &Path, content: &str, command: &Command) -> Result<Vec<Setting
     let folder = located.parent().unwrap_or(&located);
     let mut settings: Vec<Setting> = Vec::new();
     for entry in document.root().entries()? {
-        for node in if entry.is_table() {
+        let nodes = if entry.is_table() {
             entry.entries()?
         } else {
             vec![entry]
-        } {
+        };
+        for node in nodes {
             // `time` under `[slurm]` is not the budget's.
             let prefix = if entry.key.eq_ignore_ascii_case("slurm") && entry.is_table() {
                 "slurm-"
@@ -78,18 +79,15 @@ fn settings(path: &Path, content: &str, command: &Command) -> Result<Vec<Setting
     Ok(settings)
 }
 
-/// Those that a file may set.
+/// The flags that a file may set.
 pub fn flags(command: &Command) -> impl Iterator<Item = &Arg> {
-    let all = command.get_arguments().chain(
-        command
-            .find_subcommand("run")
-            .into_iter()
-            .flat_map(Command::get_arguments),
-    );
-    // These say what one command is for, and would be a trap as a habit.
-    all.filter(|arg| {
+    // These say what one invocation is for, and would surprise the user as defaults.
+    const COMMAND_LINE_ONLY: [&str; 4] = ["config", "json", "in-place", "plan-only"];
+    let run = command.find_subcommand("run");
+    let run_flags = run.into_iter().flat_map(Command::get_arguments);
+    command.get_arguments().chain(run_flags).filter(|arg| {
         arg.get_long()
-            .is_some_and(|flag| !["config", "json", "in-place", "plan-only"].contains(&flag))
+            .is_some_and(|flag| !COMMAND_LINE_ONLY.contains(&flag))
     })
 }
 
@@ -122,32 +120,40 @@ fn setting(node: Node, prefix: &str, command: &Command, folder: &Path) -> Result
     if !matches!(arg.get_action(), ArgAction::Append) {
         values = vec![values.join(",")];
     }
+    let takes_path = arg.get_value_parser().type_id() == TypeId::of::<PathBuf>();
     for value in &mut values {
-        if arg.get_value_parser().type_id() == TypeId::of::<PathBuf>()
-            && (flag != "python" || value.contains('/'))
-        {
-            let from_home = value
-                .strip_prefix("~/")
-                .and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-            *value = from_home
-                .unwrap_or_else(|| folder.join(&*value))
-                .display()
-                .to_string();
+        // A bare name, such as `python3`, is looked up on PATH.
+        if takes_path && (flag != "python" || value.contains('/')) {
+            *value = expand_path(value, folder).display().to_string();
         }
-        let alone = Arg::new("value")
-            .long(flag.clone())
-            .value_parser(arg.get_value_parser().clone())
-            .ignore_case(arg.is_ignore_case_set());
-        if let Err(error) = Command::new("hone")
-            .arg(alone)
-            .try_get_matches_from(["hone".into(), format!("--{flag}={value}")])
-        {
-            let said = error.to_string();
+        if let Err(error) = validate(arg, &flag, value) {
+            let message = error.to_string();
             return Err(node.mistake(
-                text::first_line(&said).trim_start_matches("error: "),
+                text::first_line(&message).trim_start_matches("error: "),
                 "`hone run --help` describes each setting",
             ));
         }
     }
     Ok(Setting::new(&flag, values))
+}
+
+/// A path starts from the user's home if it begins with `~/`, and otherwise from `folder`.
+fn expand_path(value: &str, folder: &Path) -> PathBuf {
+    match (value.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => folder.join(value),
+    }
+}
+
+/// Parses `value` as clap would on the command line.
+fn validate(arg: &Arg, flag: &str, value: &str) -> Result<(), clap::Error> {
+    let alone = Arg::new("value")
+        .long(flag.to_owned())
+        .value_parser(arg.get_value_parser().clone())
+        .ignore_case(arg.is_ignore_case_set());
+    let words = ["hone".into(), format!("--{flag}={value}")];
+    Command::new("hone")
+        .arg(alone)
+        .try_get_matches_from(words)?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Which settings of a file that may be anyone's wait for the user's approval.
+//! Which settings of an untrusted file need the user's approval.
 
 use std::path::{Component, Path};
 
@@ -11,7 +11,7 @@ use crate::trust::{self, Line};
 
 /// These run no program, direct no key, read no file and lift no cap. A flag that is not listed
 /// here needs approval.
-const HARMLESS: &str = "api api-version build-timeout describe effort from-scratch go-on gpus \
+const SAFE_FLAGS: &str = "api api-version build-timeout describe effort from-scratch go-on gpus \
                         guidance language max-tokens no-counters no-rivals no-start no-stream \
                         no-sweep no-tools parallel patience plateau-gain plateau-rounds precision \
                         research-sources retries round-time rounds rule slurm-account \
@@ -30,7 +30,7 @@ fn is_guarded(setting: &Setting, file: &Path) -> bool {
             .iter()
             .any(|name| value.trim().eq_ignore_ascii_case(name))
     };
-    let is_harmless = |value: &String| match setting.flag.as_str() {
+    let is_safe = |value: &String| match setting.flag.as_str() {
         "agent" => is_among(&["tuner", "manual", "anthropic", "openai"], value),
         "on" => is_among(&["local", "bundle"], value),
         // A model of unknown price would escape the default cap.
@@ -39,9 +39,9 @@ fn is_guarded(setting: &Setting, file: &Path) -> bool {
         "home" | "include" | "notes" | "pack" | "prompts" | "start" => {
             !value.contains(':') && is_beside(value, file)
         }
-        flag => is_cap(flag) || HARMLESS.split_whitespace().any(|harmless| harmless == flag),
+        flag => is_cap(flag) || SAFE_FLAGS.split_whitespace().any(|safe| safe == flag),
     };
-    !setting.values.iter().all(is_harmless)
+    !setting.values.iter().all(is_safe)
 }
 
 /// Whether `path` is within the file's own folder, once links are followed.
@@ -72,8 +72,8 @@ pub fn lines(file: &File) -> Vec<Line> {
 pub fn withhold(file: &mut File, lower: &[Setting]) -> Vec<String> {
     let approved = trust::approved(&file.path);
     let asked = lines(file);
-    // All or none, since one line's meaning hangs on the others: a key's variable on its server,
-    // say.
+    // All or none, since one line's meaning depends on the others. For example, a key's variable is
+    // approved only for the server that is named beside it.
     let covers = |some: &[Line], others: &[Line]| {
         others
             .iter()

@@ -1,4 +1,4 @@
-//! Laying one file's settings over another's.
+//! Overriding one file's settings with another's.
 
 use super::file::Setting;
 
@@ -114,12 +114,12 @@ mod tests {
                 .map(|(flag, value)| Setting::new(flag, vec![value.into()]))
         };
         let mut settings = Vec::new();
-        layers.iter().for_each(|layer| {
+        for layer in layers {
             overlay(
                 &mut settings,
                 layer.split(' ').filter_map(setting).collect(),
-            )
-        });
+            );
+        }
         hone_core::text::join(
             joined(settings)
                 .iter()

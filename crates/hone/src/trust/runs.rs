@@ -1,4 +1,4 @@
-//! Approving a stored run's settings. Those that the user gives a run are approved by that.
+//! Approving a stored run's settings. Giving a setting to a run as a flag approves it.
 //!
 //! A ledger holds its commands and URLs without their keys. The approval has them whole, and so its
 //! owner can resume the run.
@@ -9,7 +9,7 @@ use hone_agent::{Agent, Program, Settings};
 use hone_core::{Error, Result, secrets};
 use hone_ledger::Ledger;
 use hone_llm::{ModelSettings, Price};
-use hone_remote::Place;
+use hone_remote::{Place, Placement};
 use serde_json::json;
 
 use super::Line;
@@ -29,10 +29,8 @@ impl Stored {
     pub fn new(path: PathBuf, name: &str, mut settings: Settings) -> Self {
         let approved = super::approved(&path);
         for (flag, value) in settings.free_texts() {
-            if let Some(line) = approved
-                .iter()
-                .rfind(|line| line.flag == flag && line.redacted == *value)
-            {
+            let is_same = |line: &&Line| line.flag == flag && line.redacted == *value;
+            if let Some(line) = approved.iter().rfind(is_same) {
                 value.clone_from(&line.value);
             }
         }
@@ -45,11 +43,8 @@ impl Stored {
 
     pub fn of(globals: &Globals, ledger: &Ledger) -> Result<Self> {
         let run = ledger.record()?.run;
-        Ok(Self::new(
-            globals.home()?.ledger_file(&run),
-            &run,
-            ledger.settings()?,
-        ))
+        let path = globals.home()?.ledger_file(&run);
+        Ok(Self::new(path, &run, ledger.settings()?))
     }
 
     /// Fails if `used`, the settings that are about to take effect, have kept any of these that the
@@ -72,18 +67,21 @@ impl Stored {
         if !inherited.is_empty() {
             let mut arguments = hone_core::text::quoted(&self.name);
             if globals.is_given("home") {
-                arguments += &format!(" --home {}", output::typed(&globals.home));
+                arguments += &format!(" --home {}", output::shell_path(&globals.home));
             }
-            return Err(super::refusal(
-                &format!("the run {}", self.name),
-                &arguments,
-                &inherited,
-            ));
+            let subject = format!("the run {}", self.name);
+            return Err(super::refusal(&subject, &arguments, &inherited));
         }
         used.learn_secrets();
         remember(&self.path, lines(used));
         Ok(())
     }
+}
+
+/// A run's settings with the command line's overrides. They must be [admitted](Stored::admit)
+/// before they run anything.
+pub fn settings_of(globals: &Globals, ledger: &Ledger) -> Result<Settings> {
+    globals.apply_to(Stored::of(globals, ledger)?.settings)
 }
 
 /// Adds to what is approved of `path`. A run goes on even if that cannot be kept.
@@ -103,6 +101,21 @@ pub fn remember(path: &Path, lines: Vec<Line>) {
 
 /// The settings that need approval, each under the flag that would replace it.
 pub fn lines(settings: &Settings) -> Vec<Line> {
+    let mut lines = agent_lines(settings);
+    lines.extend(placement_lines(&settings.placement));
+    lines.extend(path_lines(settings));
+    lines
+}
+
+/// One line for each of a flag's values.
+fn lines_for<'a>(flag: &str, values: impl IntoIterator<Item = &'a String>) -> Vec<Line> {
+    values
+        .into_iter()
+        .map(|value| Line::new(flag, value))
+        .collect()
+}
+
+fn agent_lines(settings: &Settings) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut models = Vec::new();
     match &settings.agent {
@@ -112,44 +125,44 @@ pub fn lines(settings: &Settings) -> Vec<Line> {
             if outside.program != Program::Command {
                 lines.push(Line::new("agent", &outside.program.to_string()));
             }
-            lines.extend(
-                outside
-                    .command
-                    .iter()
-                    .map(|command| Line::new("command", command)),
-            );
-            lines.extend(
-                outside
-                    .base_url
-                    .iter()
-                    .map(|url| Line::new("base-url", url)),
-            );
-            lines.extend(
-                outside
-                    .key_variable
-                    .iter()
-                    .map(|name| Line::new("key-variable", name)),
-            );
+            lines.extend(lines_for("command", &outside.command));
+            lines.extend(lines_for("base-url", &outside.base_url));
+            lines.extend(lines_for("key-variable", &outside.key_variable));
         }
     }
     models.extend(settings.reviewer.iter().map(|model| ("reviewer-", model)));
     models.extend(settings.reader.iter().map(|model| ("reader-", model)));
-    lines.extend(
-        models
-            .iter()
-            .flat_map(|(prefix, model)| of_model(prefix, model)),
-    );
-    let cap = settings.budget.usd;
-    if models.iter().any(|(_, model)| model.uses_key())
-        && cap.is_none_or(|usd| usd > Settings::DEFAULT_USD)
-    {
-        lines.push(Line::new(
-            "max-usd",
-            &cap.map_or("no limit".into(), |usd| usd.to_string()),
-        ));
+    for (prefix, model) in &models {
+        lines.extend(model_lines(prefix, model));
     }
+    let cap = settings.budget.usd;
+    let spends_money = models.iter().any(|(_, model)| model.uses_key());
+    if spends_money && cap.is_none_or(|usd| usd > Settings::DEFAULT_USD) {
+        let cap = cap.map_or("no limit".into(), |usd| usd.to_string());
+        lines.push(Line::new("max-usd", &cap));
+    }
+    lines
+}
 
-    let placement = &settings.placement;
+/// `prefix` is that of the model's flags, such as `reviewer-`.
+fn model_lines(prefix: &str, model: &ModelSettings) -> Vec<Line> {
+    let flag = |name: &str| format!("{prefix}{name}");
+    let mut lines = lines_for(&flag("key-variable"), &model.key_variable);
+    if model.base_url != model.api.vendor().base_url {
+        lines.push(Line::new(&flag("base-url"), &model.base_url));
+    }
+    // A price that is too low would lift the cap.
+    if let Some(price) = model.price
+        && model.uses_key()
+        && Some(price) != Price::known(&model.name)
+    {
+        lines.push(Line::new(&flag("price"), &json!(price).to_string()));
+    }
+    lines
+}
+
+fn placement_lines(placement: &Placement) -> Vec<Line> {
+    let mut lines = Vec::new();
     for place in &placement.on {
         lines.push(match place {
             Place::Local | Place::Bundle => continue,
@@ -159,59 +172,24 @@ pub fn lines(settings: &Settings) -> Vec<Line> {
             Place::StandIns(_) => Line::new("on", "stand-ins"),
         });
     }
-    lines.extend(placement.setup.iter().map(|line| Line::new("setup", line)));
-    lines.extend(
-        placement
-            .program
-            .iter()
-            .map(|program| Line::new("remote-hone", program)),
-    );
-    lines.extend(
-        placement
-            .slurm
-            .options
-            .iter()
-            .map(|option| Line::new("slurm-option", option)),
-    );
-
-    let paths = [
-        ("python", &settings.python),
-        ("in-place", &settings.in_place),
-        ("pack", &settings.shelves.pack),
-    ];
-    let paths = paths
-        .into_iter()
-        .filter_map(|(flag, path)| Some((flag, path.as_ref()?)));
-    let notes = settings
-        .shelves
-        .notes
-        .iter()
-        .map(|folder| ("notes", folder));
-    lines.extend(
-        paths
-            .chain(notes)
-            .map(|(flag, path)| Line::new(flag, &path.to_string_lossy())),
-    );
+    lines.extend(lines_for("setup", &placement.setup));
+    lines.extend(lines_for("remote-hone", &placement.program));
+    lines.extend(lines_for("slurm-option", &placement.slurm.options));
     lines
 }
 
-fn of_model(prefix: &str, model: &ModelSettings) -> Vec<Line> {
-    let line = |flag: &str, value: &str| Line::new(&format!("{prefix}{flag}"), value);
-    let mut lines = Vec::from_iter(
-        model
-            .key_variable
-            .iter()
-            .map(|name| line("key-variable", name)),
-    );
-    if model.base_url != model.api.vendor().base_url {
-        lines.push(line("base-url", &model.base_url));
-    }
-    // A price that is too low would lift the cap.
-    if let Some(price) = model
-        .price
-        .filter(|price| model.uses_key() && Some(*price) != Price::known(&model.name))
-    {
-        lines.push(line("price", &json!(price).to_string()));
+fn path_lines(settings: &Settings) -> Vec<Line> {
+    let flags = [
+        ("python", settings.python.as_slice()),
+        ("in-place", settings.in_place.as_slice()),
+        ("pack", settings.knowledge.pack.as_slice()),
+        ("notes", settings.knowledge.notes.as_slice()),
+    ];
+    let mut lines = Vec::new();
+    for (flag, paths) in flags {
+        for path in paths {
+            lines.push(Line::new(flag, &path.to_string_lossy()));
+        }
     }
     lines
 }

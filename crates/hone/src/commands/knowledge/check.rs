@@ -2,12 +2,12 @@ use std::path::PathBuf;
 
 use hone_build::toolchain::Toolchain;
 use hone_core::{JudgeResultExt, Result, text};
-use hone_knowledge::check::{self, Problem, Snippet};
+use hone_knowledge::check::{self, Findings, Problem};
 use serde_json::json;
 
 use crate::commands::Status;
-use crate::options::{self, Globals};
-use crate::output;
+use crate::options::Globals;
+use crate::{output, value_parsers};
 
 /// Check a pack's links, keys and index, and against clones, that what it cites exists
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ use crate::output;
 )]
 pub struct Args {
     /// A clone, or a folder of them, besides those that have been synced
-    #[arg(long, value_name = "DIR", value_parser = options::folder)]
+    #[arg(long, value_name = "DIR", value_parser = value_parsers::folder)]
     clones: Vec<PathBuf>,
     /// Also compile the manuals' CUDA, which needs nvcc and CUTLASS's headers
     #[arg(long)]
@@ -25,70 +25,55 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
-    let (mut findings, toolchain) = (
-        check::check(&globals.shelves(), &args.clones)?,
-        Toolchain::new(globals.python.clone()),
-    );
+    let mut findings = check::check(&globals.knowledge_paths(), &args.clones)?;
+    let toolchain = Toolchain::new(globals.python.clone());
     let snippets = std::mem::take(&mut findings.snippets);
     let compiled = if args.snippets { &snippets[..] } else { &[] };
-    for Snippet {
-        page,
-        architecture,
-        code,
-    } in compiled
-    {
-        let built = hone_build::compile_snippet(&toolchain, code, architecture);
+    for snippet in compiled {
+        let built = hone_build::compile_snippet(&toolchain, &snippet.code, &snippet.architecture);
         if let Some(rejection) = built.rejection()? {
-            findings.add(
-                page,
-                format!("a snippet does not compile: {}", rejection.reason),
-            );
+            let problem = format!("a snippet does not compile: {}", rejection.reason);
+            findings.add(&snippet.page, problem);
         }
     }
     let mut document = json!(findings);
-    (document["passed"], document["snippets"]) =
-        (json!(findings.problems.is_empty()), json!(compiled.len()));
-    output::result(globals, &document, || {
-        let problems = findings
-            .problems
-            .iter()
-            .map(|Problem { page, problem }| format!("{page}: {problem}\n"));
-        let unverified = findings
-            .unverified
-            .iter()
-            .map(|(repository, count)| format!("{repository} ({count})"));
-        let notes = [
-            (!findings.unverified.is_empty()).then(|| {
-                format!(
-                    "no clone was at hand for citations of {}",
-                    text::join(unverified, ", ")
-                )
-            }),
-            (compiled.len() < snippets.len()).then(|| {
-                format!(
-                    "`--snippets` compiles its {}",
-                    text::count(snippets.len(), "CUDA snippet")
-                )
-            }),
-        ];
-        let counts = [
-            (findings.pages, "page"),
-            (findings.links, "link"),
-            (findings.entries, "key"),
-            (findings.citations, "citation"),
-            (compiled.len(), "snippet"),
-        ];
-        let checked = text::join(counts.map(|(count, what)| text::count(count, what)), ", ");
-        let notes = output::notes(&Vec::from_iter(notes.into_iter().flatten()));
-        format!(
-            "{}{notes}Checked {checked}: {}.",
-            String::from_iter(problems),
-            text::count(findings.problems.len(), "problem")
-        )
+    document["passed"] = json!(findings.problems.is_empty());
+    document["snippets"] = json!(compiled.len());
+    output::result(globals.json, &document, || {
+        for_people(&findings, snippets.len(), compiled.len())
     })?;
     Ok(if findings.problems.is_empty() {
         Status::Done
     } else {
         Status::Rejected
     })
+}
+
+fn for_people(findings: &Findings, snippets: usize, compiled: usize) -> String {
+    let mut shown = String::new();
+    for Problem { page, problem } in &findings.problems {
+        shown += &format!("{page}: {problem}\n");
+    }
+    if !findings.unverified.is_empty() {
+        let counts = findings
+            .unverified
+            .iter()
+            .map(|(repository, count)| format!("{repository} ({count})"));
+        let counts = text::join(counts, ", ");
+        shown += &format!("note: no clone was at hand for citations of {counts}\n");
+    }
+    if compiled < snippets {
+        let snippets = text::count(snippets, "CUDA snippet");
+        shown += &format!("note: `--snippets` compiles its {snippets}\n");
+    }
+    let counts = [
+        (findings.pages, "page"),
+        (findings.links, "link"),
+        (findings.entries, "key"),
+        (findings.citations, "citation"),
+        (compiled, "snippet"),
+    ];
+    let checked = text::join(counts.map(|(count, what)| text::count(count, what)), ", ");
+    let problems = text::count(findings.problems.len(), "problem");
+    format!("{shown}Checked {checked}: {problems}.")
 }

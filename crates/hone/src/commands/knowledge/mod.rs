@@ -1,11 +1,12 @@
 //! `hone knowledge`: searching and reading, and in files of their own, syncing and checking.
 
 mod check;
+pub mod library;
 mod sync;
 
 use hone_agent::{SearchQuery, SourcePart, SourceQuery, ToolRequest, lookup};
 use hone_core::{Error, Result, Stack};
-use hone_knowledge::{Facet, Filter, Library, Subject};
+use hone_knowledge::{Facet, Filter, Subject};
 use serde_json::json;
 
 use super::{Status, steps};
@@ -102,16 +103,6 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     }
 }
 
-pub fn library(globals: &Globals) -> Result<Library> {
-    let library = Library::open(&globals.shelves(), Some(globals.home()?.lessons()))?;
-    library
-        .warnings
-        .iter()
-        .take(20)
-        .for_each(|warning| output::warn(warning));
-    Ok(library)
-}
-
 async fn search(args: &Search, globals: &Globals) -> Result<Status> {
     let query = SearchQuery {
         words: args.query.join(" "),
@@ -125,88 +116,82 @@ async fn search(args: &Search, globals: &Globals) -> Result<Status> {
     // Within a round, what is looked up goes through the run, which logs it.
     let reply = match steps::round() {
         Some(socket) => hone_agent::ask_round(&socket, &ToolRequest::Search(query).into()).await?,
-        None => lookup::search(&library(globals)?, &query, usize::MAX, &|_| true)?,
+        None => lookup::search(&library::open(globals)?, &query, usize::MAX, &|_| true)?,
     };
-    output::result(globals, &reply.json["hits"], || reply.text.clone())?;
+    output::result(globals.json, &reply.json["hits"], || reply.text.clone())?;
     Ok(Status::Done)
 }
 
 async fn show(Show { key, diff }: &Show, globals: &Globals) -> Result<Status> {
     if let Some(socket) = steps::round() {
+        let part = if *diff {
+            SourcePart::Code
+        } else {
+            SourcePart::Notes
+        };
         let request = ToolRequest::ReadSource(SourceQuery {
             key: key.clone(),
-            part: Some(if *diff {
-                SourcePart::Code
-            } else {
-                SourcePart::Notes
-            }),
+            part: Some(part),
             from: 0,
         });
         let reply = hone_agent::ask_round(&socket, &request.into()).await?;
         return steps::print(globals, &reply);
     }
-    let library = library(globals)?;
-    let (is_listed, entry) = (library.find(key)?.is_some(), library.get(key)?);
-    let code = match *diff || !is_listed {
-        false => None,
-        true => Some(library.code(&entry).await.map_err(|error| {
-            if is_listed {
-                error
-            } else {
-                Error::input(error.message).hint(error.hint.unwrap_or_default())
+    let library = library::open(globals)?;
+    let is_listed = library.find(key)?.is_some();
+    let entry = library.get(key)?;
+    let mut code = None;
+    if *diff || !is_listed {
+        code = match library.code(&entry).await {
+            Ok(code) => Some(code),
+            Err(error) if is_listed => return Err(error),
+            // A key that is neither listed nor fetchable is most likely mistyped.
+            Err(error) => {
+                return Err(Error::input(error.message).hint(error.hint.unwrap_or_default()));
             }
-        })?),
-    };
+        };
+    }
     let terms = code
         .as_ref()
         .map_or_else(|| library.terms(&entry), |code| code.terms.clone());
     let mut document = json!(entry);
-    let more = [
-        ("url", json!(entry.address())),
-        ("licence", json!(terms.licence)),
-        ("may_copy", json!(terms.allow_copying())),
-    ];
-    more.into_iter()
-        .for_each(|(name, value)| document[name] = value);
+    document["url"] = json!(entry.address());
+    document["licence"] = json!(terms.licence);
+    document["may_copy"] = json!(terms.allow_copying());
     document["diff"] = json!(code.as_ref().map(|code| &code.text));
     if entry.kind.is_code() && !globals.json {
-        output::aside(&output::harmless(&format!(
-            "{}, {terms}",
-            entry.address().unwrap_or_else(|| entry.key.clone())
-        )));
+        let address = entry.address().unwrap_or_else(|| entry.key.clone());
+        output::eprint(&output::sanitized(&format!("{address}, {terms}")));
     }
-    output::result(globals, &document, || {
+    output::result(globals.json, &document, || {
         code.map_or_else(|| entry.to_string(), |code| code.text)
     })?;
     Ok(Status::Done)
 }
 
 fn route(args: &Route, globals: &Globals) -> Result<Status> {
-    let (library, words) = (library(globals)?, args.subject.join(" "));
+    let library = library::open(globals)?;
+    let words = args.subject.join(" ");
     let is_task = std::path::Path::new(words.split("::").next().unwrap_or_default()).exists()
         || hone_tasks::read::built_in_names().contains(&words);
-    let mut subject = match is_task.then(|| globals.task(&words)).transpose()? {
-        Some(task) => Subject::of(
-            &task,
-            Stack::of(&task.baseline).ok(),
-            task.baseline.source(),
-        ),
-        None => Subject {
+    let mut subject = if is_task {
+        let task = globals.task(&words)?;
+        let stack = Stack::of(&task.baseline).ok();
+        Subject::of(&task, stack, task.baseline.source())
+    } else {
+        Subject {
             texts: vec![words],
             ..Subject::default()
-        },
+        }
     };
-    let mut named = Filter::default();
-    args.topic
-        .iter()
-        .try_for_each(|topic| named.add(Facet::Topic, topic))?;
-    subject.topic = named.topics.pop();
-    subject.framework = args
-        .framework
-        .as_ref()
-        .map(|word| library.framework_meant_by(word))
-        .transpose()?
-        .or(subject.framework);
+    if let Some(topic) = &args.topic {
+        let mut named = Filter::default();
+        named.add(Facet::Topic, topic)?;
+        subject.topic = named.topics.pop();
+    }
+    if let Some(word) = &args.framework {
+        subject.framework = Some(library.framework_meant_by(word)?);
+    }
     let route = library.route(&subject)?;
     let pages = route
         .pages()
@@ -217,16 +202,14 @@ fn route(args: &Route, globals: &Globals) -> Result<Status> {
         .iter()
         .map(|page| json!({ "key": page.key, "title": page.title }))
         .collect();
-    output::result(globals, &document, || match pages.is_empty() {
-        true => "This pack has no page for it.".into(),
-        false => {
-            output::table(
-                &[],
-                pages
-                    .iter()
-                    .map(|page| [page.key.clone(), page.title.clone()]),
-            ) + "\n`hone knowledge show KEY` prints each."
+    output::result(globals.json, &document, || {
+        if pages.is_empty() {
+            return "This pack has no page for it.".into();
         }
+        let rows = pages
+            .iter()
+            .map(|page| [page.key.clone(), page.title.clone()]);
+        output::table(&[], rows) + "\n`hone knowledge show KEY` prints each."
     })?;
     Ok(Status::Done)
 }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use hone_core::{Error, Result, text};
+use hone_core::{Result, text};
 use hone_knowledge::sync::{self, GitHub, Report, Wanted, Watcher};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
@@ -49,7 +49,7 @@ impl Watcher for Progress<'_> {
     fn step(&self, what: &str) {
         let line = format!("{}: {what}", self.repository);
         if self.bar.is_hidden() {
-            output::aside(&output::harmless(&line));
+            output::eprint(&output::sanitized(&line));
         }
         self.bar.reset();
         self.bar.unset_length();
@@ -73,7 +73,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
             .iter()
             .map(|name| sync::forget(name))
             .collect::<Result<Vec<_>>>()?;
-        output::result(globals, &json!({ "forgotten": gone }), || {
+        output::result(globals.json, &json!({ "forgotten": gone }), || {
             format!("Forgot {}.", gone.join(", "))
         })?;
         return Ok(Status::Done);
@@ -88,85 +88,71 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
              only"
         ));
     }
-    let github = match args.github {
-        true => Some(GitHub::new()?),
-        false => GitHub::token()
-            .filter(|_| !args.no_github)
-            .and_then(|_| GitHub::new().ok()),
+    let github = if args.github {
+        Some(GitHub::new()?)
+    } else if !args.no_github && GitHub::token().is_some() {
+        GitHub::new().ok()
+    } else {
+        None
     };
     let mut reports = Vec::new();
     for wanted in Wanted::all(&args.repositories)? {
-        let look = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")
             .expect("the template is valid");
         let bar = ProgressBar::no_length()
-            .with_style(look)
+            .with_style(style)
             .with_finish(ProgressFinish::AndClear);
+        let progress = Progress {
+            bar,
+            repository: &wanted.repository,
+        };
         let report = wanted
-            .sync(
-                github.as_ref(),
-                args.licence.as_deref(),
-                &Progress {
-                    bar,
-                    repository: &wanted.repository,
-                },
-            )
+            .sync(github.as_ref(), args.licence.as_deref(), &progress)
             .await;
-        report
-            .fault
-            .iter()
-            .for_each(|fault| output::warn(&format!("{}: {fault}", report.repository)));
+        drop(progress);
+        if let Some(fault) = &report.fault {
+            output::warn(&format!("{}: {fault}", report.repository));
+        }
         reports.push(report);
     }
     let pages = args.pages.as_deref().map(sync::write_pages).transpose()?;
     // The next search should not have to wait for it.
-    output::aside("indexing");
-    super::library(globals)?;
+    output::eprint("indexing");
+    super::library::open(globals)?;
 
     let with_fault = |report: &Report| {
         let mut document = json!(report);
         document["error"] = json!(report.fault.as_ref().map(|fault| &fault.message));
         document
     };
-    let document = json!({ "repositories": Vec::from_iter(reports.iter().map(with_fault)), "pages_written": pages });
-    output::result(globals, &document, || for_people(&reports, pages))?;
+    let repositories = Vec::from_iter(reports.iter().map(with_fault));
+    let document = json!({ "repositories": repositories, "pages_written": pages });
+    output::result(globals.json, &document, || for_people(&reports, pages))?;
     let mut faults = reports
         .iter()
         .filter_map(|report| Some(report.fault.clone()?.at(&report.repository)));
-    let (first, more) = (faults.next(), faults.count());
-    let others = if more > 0 {
-        format!(" ({more} more failed too)")
-    } else {
-        String::new()
+    let Some(mut first) = faults.next() else {
+        return Ok(Status::Done);
     };
-    Ok(first.map_or(Status::Done, |first| {
-        Status::Failed(Error {
-            message: first.message + &others,
-            ..first
-        })
-    }))
+    let more = faults.count();
+    if more > 0 {
+        first.message += &format!(" ({more} more failed too)");
+    }
+    Ok(Status::Failed(first))
 }
 
 fn for_people(reports: &[Report], pages: Option<usize>) -> String {
     let row = |report: &Report| {
-        let Report {
-            commits,
-            changes,
-            kernel_files,
-            tests,
-            benchmarks,
-            open,
-            ..
-        } = report;
-        let counts = [*commits, *changes, *kernel_files, tests + benchmarks, *open]
-            .map(|count| count.to_string());
-        let licence = report
-            .licence
-            .clone()
-            .unwrap_or_else(|| "unknown: ideas only".into());
-        [report.repository.clone()]
-            .into_iter()
-            .chain(counts)
-            .chain([licence])
+        let licence = report.licence.as_deref().unwrap_or("unknown: ideas only");
+        [
+            report.repository.clone(),
+            report.commits.to_string(),
+            report.changes.to_string(),
+            report.kernel_files.to_string(),
+            (report.tests + report.benchmarks).to_string(),
+            report.open.to_string(),
+            licence.to_owned(),
+        ]
     };
     let header = [
         "repository",
@@ -180,11 +166,6 @@ fn for_people(reports: &[Report], pages: Option<usize>) -> String {
     let written = pages
         .map(|pages| format!("\n{} written.", text::count(pages, "page")))
         .unwrap_or_default();
-    output::table(
-        &header,
-        reports
-            .iter()
-            .filter(|report| report.head.is_some())
-            .map(row),
-    ) + &written
+    let synced = reports.iter().filter(|report| report.head.is_some());
+    output::table(&header, synced.map(row)) + &written
 }

@@ -39,7 +39,7 @@ impl Printer<'_> {
         if self.is_csv {
             return output::print(sheet::of(rows)?.as_bytes());
         }
-        output::result(self.globals, &rows, for_people)
+        output::result(self.globals.json, &rows, for_people)
     }
 }
 

@@ -62,7 +62,7 @@ pub fn execute(args: &Args, globals: &Globals, home: &Home) -> Result<()> {
     };
     let diff = hone_ledger::diff::of(&files(from)?, &files(to)?)?;
     let document = json!({ "from": from, "to": to, "diff": diff });
-    output::result(globals, &document, || {
+    output::result(globals.json, &document, || {
         if diff.is_empty() {
             return "They are the same.".into();
         }

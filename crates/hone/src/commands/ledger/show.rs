@@ -23,11 +23,11 @@ pub fn execute(args: &Args, globals: &Globals, home: &Home) -> Result<()> {
     let ledger = args.run.ledger(home)?;
     let Some(number) = args.attempt else {
         let summary = Summary::of(home, &ledger)?;
-        return output::result(globals, &summary, || summary::for_people(&summary));
+        return output::result(globals.json, &summary, || summary::for_people(&summary));
     };
     let reader = AttemptReader::open(home, &ledger)?;
     let report = reader.report(find_attempt(&ledger, number)?)?;
-    output::result(globals, &report, || for_people(&report))
+    output::result(globals.json, &report, || for_people(&report))
 }
 
 fn for_people(report: &AttemptReport) -> String {

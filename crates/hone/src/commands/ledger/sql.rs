@@ -33,13 +33,13 @@ fn print(printer: &Printer, rows: &Rows, if_none: &str) -> Result<()> {
     }
     if printer.is_for_people() && table_bytes(rows) > MAX_TABLE_BYTES {
         return output::stream(|out| {
-            let mut line = |text: String| writeln!(out, "{}", output::harmless(&text));
+            let mut line = |text: String| writeln!(out, "{}", output::sanitized(&text));
             line(rows.names.join("\t"))?;
             rows.iter()
                 .try_for_each(|row| line(text::join(row.iter().map(Cell::text), "\t")))
         });
     }
-    output::result(printer.globals, rows, || {
+    output::result(printer.globals.json, rows, || {
         if rows.iter().len() == 0 {
             return if_none.into();
         }
