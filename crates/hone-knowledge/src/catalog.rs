@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use hone_core::{Error, Result};
 use serde::Deserialize;
 
-use crate::pack::Shelf;
+use crate::pack::Storage;
 
 pub const FILE: &str = "index.json";
 
@@ -32,7 +32,7 @@ pub struct Framework {
     pub repo: String,
     pub page: String,
     pub deep_reference: Option<String>,
-    /// One with none is source-only.
+    /// Its PR page. A framework with none is source-only: its history is not mined.
     pub pr_reference: Option<String>,
 }
 
@@ -42,37 +42,36 @@ pub struct Repository {
     pub repo: String,
     /// An SPDX expression. With none, it is unknown.
     pub licence: Option<String>,
-    /// The starts of paths that are under other, closed terms.
+    /// Prefixes of paths that are under other, closed terms.
     pub restricted: Vec<String>,
-    /// The starts of paths whose every source is a kernel's, whether or not it has device code
-    /// itself.
+    /// Prefixes of paths where every source counts as a kernel's, even with no device code.
     pub kernel_paths: Vec<String>,
-    /// The start of the paths that are looked at, where the rest is no kernel's.
+    /// If any are given, only paths with one of these prefixes are mined.
     pub only: Vec<String>,
-    /// At which it was read.
+    /// The commit at which it was read.
     pub commit: Option<String>,
-    /// It goes with a blog.
+    /// Whether it is the code that goes with a blog.
     pub companion: bool,
 }
 
 pub static BUILT_IN: LazyLock<Catalog> =
-    LazyLock::new(|| Catalog::read(&Shelf::BuiltIn).expect("a test checks the built-in pack"));
+    LazyLock::new(|| Catalog::read(&Storage::BuiltIn).expect("a test checks the built-in pack"));
 
 impl Catalog {
-    /// A pack with none has an empty one.
-    pub fn read(shelf: &Shelf) -> Result<Self> {
+    /// A pack without the file has an empty catalog.
+    pub fn read(storage: &Storage) -> Result<Self> {
         let faulty = |error| {
             Error::input(error)
-                .at(shelf.place(FILE))
+                .at(storage.place(FILE))
                 .hint("docs/knowledge.md describes it")
         };
-        shelf.read(FILE)?.map_or_else(
-            || Ok(Self::default()),
-            |json| serde_json::from_str(&json).map_err(faulty),
-        )
+        match storage.read(FILE)? {
+            Some(json) => serde_json::from_str(&json).map_err(faulty),
+            None => Ok(Self::default()),
+        }
     }
 
-    /// This catalog's, or else ours.
+    /// Looks in this catalog, and then in the built-in one.
     pub fn repository(&self, name: &str) -> Option<&Repository> {
         self.repositories
             .iter()
@@ -108,7 +107,7 @@ impl Catalog {
     }
 }
 
-/// Without its owner's.
+/// A repository's name without its owner.
 pub fn own_name(repository: &str) -> &str {
     repository.rsplit('/').next().unwrap_or(repository)
 }

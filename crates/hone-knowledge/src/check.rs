@@ -11,12 +11,12 @@ use serde::Serialize;
 
 use crate::catalog::{self, Catalog};
 use crate::mine::git::{self, Checkout};
-use crate::pack::page::{self, Link, Page};
+use crate::pack::page::{self, Page};
 use crate::pack::tables::{self, Table};
-use crate::pack::{Citation, Layout, Pack, shelf};
-use crate::sync::{Store, Wanted, tables_of};
+use crate::pack::{Citation, Layout, Pack, storage};
+use crate::sync::{Store, SyncTarget, tables_of};
 use crate::vocabulary::{ARCHITECTURE, DTYPE, TOPIC};
-use crate::{Key, KnowledgePaths};
+use crate::{Entry, Key, KnowledgePaths};
 
 /// What every written entry must say.
 const PARTS: [&str; 7] = [
@@ -51,7 +51,7 @@ pub struct Problem {
     pub problem: String,
 }
 
-/// CUDA code in a manual, which should compile as it stands.
+/// CUDA code in a manual, which should compile as written.
 pub struct Snippet {
     pub page: String,
     pub architecture: String,
@@ -76,16 +76,17 @@ struct Checker<'a> {
 }
 
 /// `folders` hold clones, besides those that have been synced.
-pub fn check(shelves: &KnowledgePaths, folders: &[PathBuf]) -> Result<Findings> {
-    let pack = shelves.pack()?;
-    let ((pages, warnings), catalog) = (pack.pages()?, Catalog::read(&pack.shelf)?);
+pub fn check(paths: &KnowledgePaths, folders: &[PathBuf]) -> Result<Findings> {
+    let pack = paths.pack()?;
+    let (pages, warnings) = pack.pages()?;
+    let catalog = Catalog::read(&pack.storage)?;
     let synced = Store::users()
-        .headings()
+        .headers()
         .into_iter()
-        .map(|heading| (heading.repository, Checkout(heading.git_dir)));
+        .map(|header| (header.repository, Checkout(header.git_dir)));
     let given = folders
         .iter()
-        .flat_map(|folder| Wanted::under(folder, 2))
+        .flat_map(|folder| SyncTarget::under(folder, 2))
         .filter_map(|found| Some((found.repository.clone(), found.local()?)));
     let clones = synced
         .chain(given)
@@ -101,10 +102,12 @@ pub fn check(shelves: &KnowledgePaths, folders: &[PathBuf]) -> Result<Findings> 
             ..Findings::default()
         },
     };
-    warnings
-        .iter()
-        .for_each(|warning| checker.findings.add("", warning));
-    pages.iter().for_each(|page| checker.page(page));
+    for warning in &warnings {
+        checker.findings.add("", warning);
+    }
+    for page in &pages {
+        checker.page(page);
+    }
     checker.keys();
     if matches!(pack.layout, Layout::Routing) {
         checker.index();
@@ -116,7 +119,7 @@ pub fn check(shelves: &KnowledgePaths, folders: &[PathBuf]) -> Result<Findings> 
 }
 
 impl Checker<'_> {
-    /// Another's pack is not held to what only ours promises.
+    /// Whether the pack is laid out as hone's own. Only such a pack gets the stricter checks.
     fn is_ours(&self) -> bool {
         !self.catalog.repositories.is_empty()
     }
@@ -129,33 +132,29 @@ impl Checker<'_> {
                 (_, Some(citation)) if self.is_ours() => self.citation(&citation),
                 _ => None,
             };
-            let Link { target, .. } = link;
-            problem.into_iter().for_each(|problem| {
+            if let Some(problem) = problem {
                 self.findings
-                    .add(&page.path, format!("{target}: {problem}"))
-            });
-        }
-        for (label, code) in page
-            .code()
-            .into_iter()
-            .filter(|_| !self.catalog.repositories.is_empty())
-        {
-            if let Some(architecture) = label.strip_prefix("cuda").map(str::trim) {
-                let architecture = if architecture.is_empty() {
-                    "sm_90a"
-                } else {
-                    architecture
-                }
-                .into();
-                self.findings.snippets.push(Snippet {
-                    page: page.path.clone(),
-                    architecture,
-                    code: format!("{code}\n"),
-                });
+                    .add(&page.path, format!("{}: {problem}", link.target));
             }
+        }
+        if !self.is_ours() {
+            return;
+        }
+        for (label, code) in page.code() {
+            let architecture = match label.strip_prefix("cuda").map(str::trim) {
+                None => continue,
+                Some("") => "sm_90a",
+                Some(architecture) => architecture,
+            };
+            self.findings.snippets.push(Snippet {
+                page: page.path.clone(),
+                architecture: architecture.into(),
+                code: format!("{code}\n"),
+            });
         }
     }
 
+    /// What is wrong with a link within the pack.
     fn local(&self, target: &str) -> Option<String> {
         let (path, anchor) = target.split_once('#').unwrap_or((target, ""));
         let page = self
@@ -168,7 +167,7 @@ impl Checker<'_> {
                 .any(|heading| page::anchor(heading.trim_start_matches('#').trim()) == anchor)
         };
         match page {
-            _ if !self.pack.shelf.has(path) => Some("there is no such file".into()),
+            _ if !self.pack.storage.has(path) => Some("there is no such file".into()),
             Some(page) if !headings(page) => Some("there is no such heading".into()),
             _ => None,
         }
@@ -209,16 +208,15 @@ impl Checker<'_> {
         }
     }
 
-    fn citation(
-        &mut self,
-        Citation {
+    /// What is wrong with a link to a repository's file.
+    fn citation(&mut self, citation: &Citation) -> Option<String> {
+        let Citation {
             key,
             path,
             commit,
             symbol,
             ..
-        }: &Citation,
-    ) -> Option<String> {
+        } = citation;
         let repository = key.repository()?;
         if !self
             .catalog
@@ -240,8 +238,9 @@ impl Checker<'_> {
                 return Some("there is no such path at that commit".into());
             }
             let (symbol, source) = symbol.zip(git::source_at(clone, commit, path))?;
-            (!names_in(symbol).all(|name| names_in(&source).any(|found| found == name)))
-                .then(|| format!("`{symbol}` is not in it"))
+            let is_present =
+                names_in(symbol).all(|name| names_in(&source).any(|found| found == name));
+            (!is_present).then(|| format!("`{symbol}` is not in it"))
         })
     }
 
@@ -273,9 +272,9 @@ impl Checker<'_> {
                 _ if self.is_ours() => self.entry(page, &key),
                 _ => Vec::new(),
             };
-            problems
-                .iter()
-                .for_each(|problem| self.findings.add(&page.path, problem));
+            for problem in problems {
+                self.findings.add(&page.path, problem);
+            }
         }
     }
 
@@ -292,39 +291,32 @@ impl Checker<'_> {
                 .filter(|label| labels.names().all(|name| name != label));
             problems.extend(unknown.map(|label| format!("`{label}` is none of the {field}")));
         }
-        problems.extend(
-            ["commit", "date", "topics"]
-                .iter()
-                .filter(|field| page.field(field).is_none())
-                .map(|field| format!("it has no `{field}`")),
-        );
-        problems.extend(
-            PARTS
-                .iter()
-                .filter(|part| !page.body.contains(&format!("**{part}.**")))
-                .map(|part| format!("it lacks the part `{part}`")),
-        );
+        for field in ["commit", "date", "topics"] {
+            if page.field(field).is_none() {
+                problems.push(format!("it has no `{field}`"));
+            }
+        }
+        for part in PARTS {
+            if !page.body.contains(&format!("**{part}.**")) {
+                problems.push(format!("it lacks the part `{part}`"));
+            }
+        }
         let repository = key.repository().unwrap_or_default();
-        problems.extend(
-            self.catalog
-                .pr_page(repository)
-                .is_none()
-                .then(|| format!("{repository} is source-only")),
-        );
-        problems.extend(page.field("commit").and_then(|commit| {
-            self.in_clone(repository, &commit, |_, found| match key {
-                Key::Pull(_, number)
-                    if git::pull_number(&String::from_utf8_lossy(found.message_bytes()))
-                        != Some(*number) =>
-                {
+        if self.catalog.pr_page(repository).is_none() {
+            problems.push(format!("{repository} is source-only"));
+        }
+        if let Some(commit) = page.field("commit") {
+            let problem = self.in_clone(repository, &commit, |_, found| match key {
+                Key::Pull(_, number) if git::pull_number(&git::message(found)) != Some(*number) => {
                     Some(format!("{commit} is not the commit of {key}"))
                 }
                 Key::Commit(_, own) if !found.id().to_string().starts_with(own) => {
                     Some(format!("{commit} is not {key}"))
                 }
                 _ => None,
-            })
-        }));
+            });
+            problems.extend(problem);
+        }
         problems
     }
 
@@ -345,7 +337,7 @@ impl Checker<'_> {
         let mut problems = Vec::from_iter(
             listed
                 .iter()
-                .filter(|path| !self.pack.shelf.has(path))
+                .filter(|path| !self.pack.storage.has(path))
                 .map(|path| format!("there is no {path}")),
         );
         let routed = self.pages.iter().filter(|page| {
@@ -364,22 +356,22 @@ impl Checker<'_> {
         let in_words = self
             .pages
             .iter()
-            .find(|page| page.path == shelf::SOURCE_CATALOG);
+            .find(|page| page.path == storage::SOURCE_CATALOG);
         let left_out = repositories
             .iter()
             .filter(|listed| in_words.is_some_and(|page| !page.body.contains(&listed.repo)));
         problems.extend(
-            left_out.map(|listed| format!("{} is not in {}", listed.repo, shelf::SOURCE_CATALOG)),
+            left_out.map(|listed| format!("{} is not in {}", listed.repo, storage::SOURCE_CATALOG)),
         );
-        problems
-            .iter()
-            .for_each(|problem| self.findings.add(catalog::FILE, problem));
+        for problem in problems {
+            self.findings.add(catalog::FILE, problem);
+        }
     }
 
     fn pr_pages(&mut self) -> Result<()> {
         let (tables, written, _) = tables_of(self.pack)?;
         for (path, page) in tables::pages(&tables, &written, &self.catalog) {
-            if self.pack.shelf.read(&path)?.as_deref().map(str::trim) != Some(page.trim()) {
+            if self.pack.storage.read(&path)?.as_deref().map(str::trim) != Some(page.trim()) {
                 self.findings.add(
                     &path,
                     "it is not as `hone knowledge sync --pages` would write it",
@@ -400,36 +392,32 @@ impl Checker<'_> {
                 );
             }
             for row in rows {
-                let (repository, commit) = (
-                    row.repository.as_deref().unwrap_or_default(),
-                    row.commit.as_deref().unwrap_or_default(),
-                );
-                let missing = |_: &git2::Repository, commit: &git2::Commit| {
-                    let sides =
-                        [Some(commit.clone()), commit.parent(0).ok()].map(|side| side?.tree().ok());
-                    let is_there = |path: &&String| {
-                        sides
-                            .iter()
-                            .flatten()
-                            .any(|tree| tree.get_path(Path::new(path)).is_ok())
-                    };
-                    row.paths
-                        .iter()
-                        .find(|path| !is_there(path))
-                        .map(|path| format!("there is no {path} at its commit"))
+                let repository = row.repository.as_deref().unwrap_or_default();
+                let commit = row.commit.as_deref().unwrap_or_default();
+                let problem = if self.catalog.pr_page(repository) == Some(path) {
+                    self.in_clone(repository, commit, |_, commit| missing_path(row, commit))
+                } else {
+                    let catalog = catalog::FILE;
+                    Some(format!("{catalog} does not give its repository this page"))
                 };
-                let problem = match self.catalog.pr_page(repository) == Some(path) {
-                    true => self.in_clone(repository, commit, missing),
-                    false => Some(format!(
-                        "{} does not give its repository this page",
-                        catalog::FILE
-                    )),
-                };
-                problem
-                    .into_iter()
-                    .for_each(|problem| self.findings.add(path, format!("{}: {problem}", row.key)));
+                if let Some(problem) = problem {
+                    self.findings.add(path, format!("{}: {problem}", row.key));
+                }
             }
         }
         Ok(())
     }
+}
+
+/// Reports a path of `row` that exists neither before `commit` nor after it.
+fn missing_path(row: &Entry, commit: &git2::Commit) -> Option<String> {
+    let before = commit.parent(0).and_then(|parent| parent.tree());
+    let trees = Vec::from_iter([commit.tree(), before].into_iter().flatten());
+    let exists = |path: &str| {
+        trees
+            .iter()
+            .any(|tree| tree.get_path(Path::new(path)).is_ok())
+    };
+    let path = row.paths.iter().find(|path| !exists(path))?;
+    Some(format!("there is no {path} at its commit"))
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
 use crate::Key;
-use crate::vocabulary::{ARCHITECTURE, DTYPE, Held, TOPIC};
+use crate::vocabulary::{ARCHITECTURE, DTYPE, TOPIC, TermSet};
 
 #[derive(
     Clone,
@@ -51,7 +51,7 @@ pub enum Kind {
 impl Kind {
     pub const FILES: [Self; 3] = [Self::KernelFile, Self::Test, Self::Benchmark];
 
-    /// Whether it stands for a diff or a file in a repository.
+    /// Whether it refers to a diff or a file in a repository.
     pub fn is_code(self) -> bool {
         self >= Self::Entry
     }
@@ -66,7 +66,7 @@ pub struct Entry {
     /// A long page is an entry for each of its sections, which are numbered from 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub section: Option<(u32, String)>,
-    /// The page of its pack that a written entry stands on.
+    /// The page of its pack that holds a written entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub page: Option<String>,
     pub repository: Option<String>,
@@ -80,7 +80,7 @@ pub struct Entry {
     pub symbols: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
-    /// Where another's pack keeps its diff.
+    /// Where a KernelWiki pack keeps the entry's diff.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff_file: Option<PathBuf>,
     pub text: String,
@@ -104,7 +104,7 @@ impl Entry {
         self.parsed_key().address(self.commit.as_deref())
     }
 
-    /// Adds the labels that its names tell, and gives those that it has their usual spelling.
+    /// Adds the labels that its names imply, and gives all its labels their standard spelling.
     #[must_use]
     pub fn labelled(mut self) -> Self {
         let own = [
@@ -115,25 +115,20 @@ impl Entry {
             &self.paths,
             &self.symbols,
         ];
-        let held = Held::in_text(&text::join(
-            own.into_iter().flatten().chain([&self.title]),
-            "\n",
-        ));
-        if self.topics.is_empty()
-            || self
-                .topics
-                .iter()
-                .any(|topic| TOPIC.names().all(|name| name != topic))
-        {
-            self.topics = TOPIC.found(&held);
+        let names = text::join(own.into_iter().flatten().chain([&self.title]), "\n");
+        let term_set = TermSet::in_text(&names);
+        let is_known = |topic: &String| TOPIC.names().any(|name| name == topic);
+        if self.topics.is_empty() || !self.topics.iter().all(is_known) {
+            self.topics = TOPIC.found(&term_set);
         }
         // A page says what it is for in its text, and seldom in a name.
-        let held = if self.kind.is_code() {
-            held
+        let term_set = if self.kind.is_code() {
+            term_set
         } else {
-            Held::in_text(&format!("{self}"))
+            TermSet::in_text(&format!("{self}"))
         };
-        (self.architectures, self.dtypes) = (ARCHITECTURE.found(&held), DTYPE.found(&held));
+        self.architectures = ARCHITECTURE.found(&term_set);
+        self.dtypes = DTYPE.found(&term_set);
         self
     }
 
@@ -145,16 +140,15 @@ impl Entry {
             (&mut self.mechanisms, &other.mechanisms),
         ];
         for (own, more) in lists {
-            own.extend(Vec::from_iter(
-                more.iter().filter(|item| !own.contains(item)).cloned(),
-            ));
+            let missing = Vec::from_iter(more.iter().filter(|item| !own.contains(item)).cloned());
+            own.extend(missing);
         }
         self.commit = self.commit.take().or_else(|| other.commit.clone());
         self.date = self.date.take().or_else(|| other.date.clone());
         self.diff_file = self.diff_file.take().or_else(|| other.diff_file.clone());
     }
 
-    /// What it says in words, or else what was mined of it.
+    /// Its text, or if it has none, the names that were mined.
     pub fn substance(&self) -> String {
         match self.text.trim() {
             "" => text::join(
@@ -189,20 +183,17 @@ impl std::fmt::Display for Entry {
             ("Mechanisms", self.mechanisms.join(", ")),
             ("Paths", self.paths.join(", ")),
             ("Symbols", self.symbols.join(", ")),
-            (
-                "Open",
-                if self.kind == Kind::OpenPr {
-                    "look at it again before you trust it".into()
-                } else {
-                    String::new()
-                },
-            ),
         ];
         if self.kind.is_code() {
-            let mut known = facts.iter().filter(|(_, fact)| !fact.is_empty());
-            known
-                .try_for_each(|(name, fact)| writeln!(f, "- {name}: {fact}"))
-                .and_then(|()| writeln!(f))?;
+            for (name, fact) in facts {
+                if !fact.is_empty() {
+                    writeln!(f, "- {name}: {fact}")?;
+                }
+            }
+            if self.kind == Kind::OpenPr {
+                writeln!(f, "- Open: look at it again before you trust it")?;
+            }
+            writeln!(f)?;
         }
         f.write_str(self.text.trim())
     }

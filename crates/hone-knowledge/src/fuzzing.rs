@@ -2,12 +2,12 @@
 
 use hone_core::mutants;
 
-use crate::index::Question;
-use crate::mine::{FileChange, Sieve, defined_in};
+use crate::index::Query;
+use crate::mine::{FileChange, KernelFilter, defined_in};
 use crate::pack::page::{self, Page};
 use crate::pack::tables::Table;
 use crate::pack::{Citation, plain_description};
-use crate::{Filter, Key, Kind, Terms};
+use crate::{Filter, Key, Kind, LicenceTerms};
 
 #[test]
 fn pages() {
@@ -26,7 +26,7 @@ fn pages() {
             Key::parse(input),
         );
         Key::all_in(input).for_each(|key| drop(key.address(None)));
-        Question::new(input, &Filter::default(), &[]).snippet(&page.entry(Kind::Page));
+        Query::new(input, &Filter::default(), &[]).snippet(&page.entry(Kind::Page));
     });
 }
 
@@ -38,9 +38,9 @@ fn diffs() {
     mutants::each(sample, 600, |input| {
         let _ = (
             defined_in(input),
-            Terms::default().for_files([input].into_iter(), false),
+            LicenceTerms::default().for_files([input].into_iter(), false),
             crate::licence::after_header(input),
         );
-        Sieve::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, &FileChange::all_in(input));
+        KernelFilter::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, &FileChange::all_in(input));
     });
 }

@@ -2,18 +2,18 @@
 
 use reqwest::{Response, Url};
 
-/// Its first `most` bytes.
-pub(crate) async fn body(mut response: Response, most: usize) -> reqwest::Result<Vec<u8>> {
+/// The first `limit` bytes of a response.
+pub(crate) async fn body(mut response: Response, limit: usize) -> reqwest::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await?.filter(|_| bytes.len() < most) {
+    while let Some(chunk) = response.chunk().await?.filter(|_| bytes.len() < limit) {
         bytes.extend_from_slice(&chunk);
     }
-    bytes.truncate(most);
+    bytes.truncate(limit);
     Ok(bytes)
 }
 
-/// The server that `variable` names, or else `usual`, unless `HONE_OFFLINE` forbids the network.
-pub(crate) fn server(variable: &str, usual: &str) -> hone_core::Result<Url> {
+/// The server that `variable` names, or else `default`, unless `HONE_OFFLINE` forbids the network.
+pub(crate) fn server(variable: &str, default: &str) -> hone_core::Result<Url> {
     use hone_core::Error;
     let set = |variable| {
         std::env::var(variable)
@@ -25,8 +25,8 @@ pub(crate) fn server(variable: &str, usual: &str) -> hone_core::Result<Url> {
             Error::machine("HONE_OFFLINE is set").hint("unset it, or sync from local clones")
         );
     }
-    let address = set(variable).unwrap_or_else(|| usual.into());
+    let address = set(variable).unwrap_or_else(|| default.into());
     Url::parse(&format!("{}/", address.trim_end_matches('/'))).map_err(|_| {
-        Error::input(format!("{variable} is not a URL")).hint(format!("write, say, {usual}"))
+        Error::input(format!("{variable} is not a URL")).hint(format!("write, say, {default}"))
     })
 }

@@ -1,8 +1,8 @@
-//! The names by which sources are cited, and known not to be read again.
+//! Keys: the names by which sources are cited, and by which a run knows what it has read.
 
 use std::fmt::{Display, Formatter};
 
-/// So many digits of a commit's id are kept.
+/// This many digits of a commit's id are kept.
 const COMMIT_DIGITS: usize = 12;
 pub const GITHUB: &str = "https://github.com";
 
@@ -20,7 +20,7 @@ pub enum Key {
 }
 
 impl Key {
-    /// A GitHub address does for its key.
+    /// Also accepts a GitHub address.
     pub fn parse(text: &str) -> Self {
         let text = text.trim();
         let in_repository = || {
@@ -38,7 +38,7 @@ impl Key {
             .unwrap_or_else(|| Self::Page(text.into()))
     }
 
-    /// With the commit at which a file or a folder is cited.
+    /// Also returns the commit at which a file or a folder is cited.
     pub fn of_address(address: &str) -> Option<(Self, Option<String>)> {
         let path = address
             .strip_prefix(GITHUB)?
@@ -78,13 +78,13 @@ impl Key {
 
     /// Where a person can look at it.
     pub fn address(&self, commit: Option<&str>) -> Option<String> {
+        if self
+            .repository()
+            .is_some_and(|name| name.starts_with("local/"))
+        {
+            return None;
+        }
         match self {
-            _ if self
-                .repository()
-                .is_some_and(|repository| repository.starts_with("local/")) =>
-            {
-                None
-            }
             Self::Pull(repository, number) => Some(format!("{GITHUB}/{repository}/pull/{number}")),
             Self::Commit(repository, commit) => {
                 Some(format!("{GITHUB}/{repository}/commit/{commit}"))

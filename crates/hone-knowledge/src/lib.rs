@@ -9,6 +9,7 @@
 
 mod catalog;
 pub mod check;
+mod code;
 mod entry;
 #[cfg(test)]
 mod fuzzing;
@@ -26,12 +27,12 @@ mod upstream;
 mod vocabulary;
 mod words;
 
+pub use code::Code;
 pub use entry::{Entry, Kind};
 pub use index::{Facet, Filter, Hit};
 pub use key::Key;
 pub use library::{KnowledgePaths, Library};
-pub use licence::Terms;
+pub use licence::LicenceTerms;
 pub use pack::page::anchor;
-pub use pack::shelf::is_public;
+pub use pack::storage::is_public;
 pub use route::{Route, Subject};
-pub use upstream::Code;

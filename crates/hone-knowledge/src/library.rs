@@ -7,24 +7,24 @@ use hone_core::{Error, Result, text};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Catalog;
-use crate::index::{self, Part, Question};
-use crate::pack::{Layout, Pack, Shelf, page};
+use crate::index::{self, Part, Query};
+use crate::pack::{Layout, Pack, Storage, page};
 use crate::sync::Store;
 use crate::upstream::Upstream;
 use crate::vocabulary::{self, Group};
-use crate::{Entry, Filter, Hit, Key, Kind, Terms};
+use crate::{Entry, Filter, Hit, Key, Kind, LicenceTerms};
 
 /// Where a user keeps knowledge of their own.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct KnowledgePaths {
-    /// In place of ours.
+    /// A pack to use in place of the built-in one.
     pub pack: Option<PathBuf>,
     pub notes: Vec<PathBuf>,
 }
 
 impl KnowledgePaths {
-    /// Fails if the pack is none.
+    /// Fails if `pack` names a folder that is not a pack.
     pub fn checked(self) -> Result<Self> {
         self.pack().map(|_| self)
     }
@@ -39,6 +39,7 @@ pub struct Library {
     parts: Vec<Part>,
     aliases: OnceLock<Vec<Group>>,
     pub(crate) catalog: Catalog,
+    pub(crate) store: Store,
     pub(crate) upstream: Upstream,
     /// Pages that could not be read, if an index was made just now.
     pub warnings: Vec<String>,
@@ -46,59 +47,41 @@ pub struct Library {
 
 impl Library {
     /// `lessons` is the folder in which runs leave theirs.
-    pub fn open(shelves: &KnowledgePaths, lessons: Option<PathBuf>) -> Result<Self> {
-        let (pack, store, mut parts, mut warnings) =
-            (shelves.pack()?, Store::users(), Vec::new(), Vec::new());
-        let name = |pack: &Pack| format!("{pack:?}");
-        parts.push(Part::open(
-            &name(&pack),
-            pack.stamp()?,
-            || pack.contents(),
-            &mut warnings,
-        )?);
+    pub fn open(paths: &KnowledgePaths, lessons: Option<PathBuf>) -> Result<Self> {
+        let pack = paths.pack()?;
+        let store = Store::users();
+        let mut warnings = Vec::new();
+        let mut parts = vec![index_of(&pack, pack.stamp()?, &mut warnings)?];
         if let Some(stamp) = store.stamp() {
-            parts.push(Part::open(
-                &format!("{store:?}"),
-                stamp,
-                || Ok(store.contents()),
-                &mut warnings,
-            )?);
+            let name = format!("{store:?}");
+            let read = || Ok(store.contents());
+            parts.push(Part::open(&name, stamp, read, &mut warnings)?);
         }
-        let notes = shelves
-            .notes
-            .iter()
-            .cloned()
-            .chain([store.notes()])
-            .map(|folder| Pack::loose(&folder, Kind::Note));
-        for loose in notes.chain(lessons.map(|folder| Pack::loose(&folder, Kind::Lesson))) {
-            match loose.stamp()? {
-                0 => {}
-                stamp => parts.push(Part::open(
-                    &name(&loose),
-                    stamp,
-                    || loose.contents(),
-                    &mut warnings,
-                )?),
+        let note_folders = paths.notes.iter().cloned().chain([store.notes()]);
+        let notes = note_folders.map(|folder| Pack::loose(&folder, Kind::Note));
+        let lessons = lessons.map(|folder| Pack::loose(&folder, Kind::Lesson));
+        for loose in notes.chain(lessons) {
+            let stamp = loose.stamp()?;
+            // A folder with no pages needs no index.
+            if stamp != 0 {
+                parts.push(index_of(&loose, stamp, &mut warnings)?);
             }
         }
-        let catalog = Catalog::read(&pack.shelf)?;
+        let catalog = Catalog::read(&pack.storage)?;
         Ok(Self {
             pack,
             parts,
             aliases: OnceLock::new(),
             catalog,
-            upstream: Upstream::new(store),
+            store,
+            upstream: Upstream::default(),
             warnings,
         })
     }
 
-    fn question<'a>(&self, words: &str, filter: &'a Filter) -> Question<'a> {
-        Question::new(
-            words,
-            filter,
-            self.aliases
-                .get_or_init(|| [vocabulary::aliases(), self.pack.aliases()].concat()),
-        )
+    fn query<'a>(&self, words: &str, filter: &'a Filter) -> Query<'a> {
+        let all_aliases = || [vocabulary::aliases(), self.pack.aliases()].concat();
+        Query::new(words, filter, self.aliases.get_or_init(all_aliases))
     }
 
     /// The best `limit` of those that `admits` lets through. With no words, the filter alone
@@ -110,10 +93,11 @@ impl Library {
         limit: usize,
         admits: &dyn Fn(&Entry) -> bool,
     ) -> Result<Vec<Hit>> {
-        let question = self.question(words, filter);
-        let mut hits = index::search(&self.parts, &question, limit, admits)?;
-        hits.iter_mut()
-            .for_each(|hit| hit.snippet = question.snippet(&hit.entry));
+        let query = self.query(words, filter);
+        let mut hits = index::search(&self.parts, &query, limit, admits)?;
+        for hit in &mut hits {
+            hit.snippet = query.snippet(&hit.entry);
+        }
         Ok(hits)
     }
 
@@ -125,88 +109,39 @@ impl Library {
         limit: usize,
         admits: &dyn Fn(&Entry) -> bool,
     ) -> Result<Vec<Entry>> {
-        let question = self.question(words, filter);
-        let question = if filter.topics.is_empty() {
-            question
+        let query = self.query(words, filter);
+        let query = if filter.topics.is_empty() {
+            query
         } else {
-            question.listing_all()
+            query.listing_all()
         };
-        Ok(index::search(&self.parts, &question, limit, admits)?
-            .into_iter()
-            .map(|hit| hit.entry)
-            .collect())
+        let hits = index::search(&self.parts, &query, limit, admits)?;
+        Ok(hits.into_iter().map(|hit| hit.entry).collect())
     }
 
     /// All that the parts know of a key, as one entry. `PAGE#ANCHOR` gives one section.
     pub fn find(&self, key: &str) -> Result<Option<Entry>> {
-        let key = Key::parse(key);
-        let (name, anchor) = match (&key, key.to_string()) {
-            (Key::Page(_), name) => {
-                let (page, anchor) = name.split_once('#').unwrap_or((&name, ""));
-                (
-                    page.trim_start_matches("./")
-                        .trim_start_matches("knowledge/")
-                        .trim_start_matches("../")
-                        .into(),
-                    anchor.into(),
-                )
-            }
-            (_, name) => (name, String::new()),
-        };
-        let mut found = self
-            .parts
-            .iter()
-            .map(|part| part.get(&name))
-            .collect::<Result<Vec<_>>>()?
-            .concat();
+        let (name, anchor) = name_and_anchor(key);
+        let mut found = Vec::new();
+        for part in &self.parts {
+            found.extend(part.get(&name)?);
+        }
         found.sort_by_key(|entry| (entry.kind, entry.section.clone()));
         // A diagnosis links our manuals, whichever pack is searched.
-        if found.is_empty() && name.starts_with("references/manuals/") {
-            found.extend(
-                Shelf::BuiltIn
-                    .read(&name)?
-                    .map(|text| page::Page::parse(&name, &text).entry(Kind::Manual)),
-            );
+        if found.is_empty()
+            && name.starts_with("references/manuals/")
+            && let Some(text) = Storage::BuiltIn.read(&name)?
+        {
+            found.push(page::Page::parse(&name, &text).entry(Kind::Manual));
         }
-        let Some((first, others)) = found.split_first() else {
+        let Some(mut whole) = merged(&found) else {
             return Ok(None);
         };
-        let mut whole = Entry {
-            section: None,
-            ..first.clone()
-        };
-        for other in others {
-            whole.absorb(other);
-            match (whole.text.is_empty(), other.section.is_some()) {
-                (_, true) => whole.text += &other.text,
-                (true, _) if !other.text.is_empty() || other.kind == Kind::Pr => {
-                    (whole.title, whole.text) = (other.title.clone(), other.text.clone())
-                }
-                _ if other.text.is_empty() || other.text == whole.text => {}
-                _ => {
-                    whole.text += &format!(
-                        "\n\n## From the repository: {}\n\n{}",
-                        other.title, other.text
-                    )
-                }
-            }
-        }
         if let Some(text) = self.table(&whole)? {
             whole.text = text;
         }
         if !anchor.is_empty() {
-            let sections = page::sections(&whole.text);
-            let section = sections
-                .iter()
-                .find(|(heading, _)| page::anchor(heading) == page::anchor(&anchor));
-            let anchors = sections
-                .iter()
-                .skip(1)
-                .map(|(heading, _)| page::anchor(heading));
-            whole.text = section
-                .ok_or_else(|| text::unknown("section", &anchor, anchors))?
-                .1
-                .into();
+            whole.text = section(&whole.text, &anchor)?.into();
         }
         Ok(Some(whole))
     }
@@ -215,29 +150,29 @@ impl Library {
         matches!(self.pack.layout, Layout::Wiki)
     }
 
-    /// Ours are under hone's licence, and a user's are their own. Nothing is known of another's
-    /// pack.
-    pub(crate) fn terms_of_page(&self, page: &Entry) -> Terms {
-        let is_ours = matches!(self.pack.shelf, Shelf::BuiltIn) && !page.text.is_empty();
+    /// The built-in pages are under hone's licence, and a user's notes are their own. The licence
+    /// of any other pack is unknown.
+    pub(crate) fn terms_of_page(&self, page: &Entry) -> LicenceTerms {
+        let is_ours = matches!(self.pack.storage, Storage::BuiltIn) && !page.text.is_empty();
         let licence = if matches!(page.kind, Kind::Note | Kind::Lesson) {
             Some(crate::licence::OWN)
         } else {
             is_ours.then_some(env!("CARGO_PKG_LICENSE"))
         };
-        Terms {
+        LicenceTerms {
             licence: licence.map(str::to_owned),
             notice: None,
         }
     }
 
-    /// A PR page is indexed without its rows.
+    /// The whole text of a PR page, which is indexed without its rows.
     fn table(&self, entry: &Entry) -> Result<Option<String>> {
         let is_table =
             entry.kind == Kind::Page && entry.key.starts_with(crate::pack::tables::FOLDER);
-        let text = is_table
-            .then(|| self.pack.shelf.read(&entry.key))
-            .transpose()?
-            .flatten();
+        if !is_table {
+            return Ok(None);
+        }
+        let text = self.pack.storage.read(&entry.key)?;
         Ok(text.map(|text| page::Page::parse(&entry.key, &text).body))
     }
 
@@ -275,4 +210,59 @@ impl Library {
         Error::input(format!("nothing has the key `{}`", text::clip(key, 200)))
             .hint(format!("a search gives keys{nearest}"))
     }
+}
+
+fn index_of(pack: &Pack, stamp: u64, warnings: &mut Vec<String>) -> Result<Part> {
+    Part::open(&format!("{pack:?}"), stamp, || pack.contents(), warnings)
+}
+
+/// Splits `PAGE#ANCHOR`. Any other key has an empty anchor.
+fn name_and_anchor(key: &str) -> (String, String) {
+    match Key::parse(key) {
+        Key::Page(name) => {
+            let (page, anchor) = name.split_once('#').unwrap_or((&name, ""));
+            let page = page
+                .trim_start_matches("./")
+                .trim_start_matches("knowledge/")
+                .trim_start_matches("../");
+            (page.into(), anchor.into())
+        }
+        key => (key.to_string(), String::new()),
+    }
+}
+
+/// Joins the entries of one key: a page's sections, or a written entry and what was mined.
+fn merged(entries: &[Entry]) -> Option<Entry> {
+    let (first, others) = entries.split_first()?;
+    let mut whole = Entry {
+        section: None,
+        ..first.clone()
+    };
+    for other in others {
+        whole.absorb(other);
+        let Entry { title, text, .. } = other;
+        if other.section.is_some() {
+            whole.text += text;
+        } else if whole.text.is_empty() && (!text.is_empty() || other.kind == Kind::Pr) {
+            whole.title.clone_from(title);
+            whole.text.clone_from(text);
+        } else if !text.is_empty() && *text != whole.text {
+            whole.text += &format!("\n\n## From the repository: {title}\n\n{text}");
+        }
+    }
+    Some(whole)
+}
+
+fn section<'t>(body: &'t str, anchor: &str) -> Result<&'t str> {
+    let sections = page::sections(body);
+    for (heading, section) in &sections {
+        if page::anchor(heading) == page::anchor(anchor) {
+            return Ok(section);
+        }
+    }
+    let anchors = sections
+        .iter()
+        .skip(1)
+        .map(|(heading, _)| page::anchor(heading));
+    Err(text::unknown("section", anchor, anchors))
 }

@@ -9,15 +9,15 @@ const CLOSED: &str = "LicenseRef-Proprietary";
 const HEADER_LINES: usize = 60;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct LicenceTerms {
     /// With none, it is unknown.
     pub licence: Option<String>,
     /// Its copyright lines.
     pub notice: Option<String>,
 }
 
-impl Terms {
-    /// Otherwise the source gives ideas only.
+impl LicenceTerms {
+    /// Whether the code may be copied. If not, only its ideas may be used.
     pub fn allow_copying(&self) -> bool {
         self.licence
             .as_deref()
@@ -32,30 +32,15 @@ impl Terms {
         }
     }
 
-    /// These terms of a repository's, for files that begin with `sources` or are `restricted`. The
-    /// strictest holds.
+    /// Narrows a repository's terms to some of its files, whose headers may state their own. The
+    /// strictest holds, and files under a restricted path are closed.
     pub(crate) fn for_files<'a>(
         self,
         sources: impl Iterator<Item = &'a str>,
         is_restricted: bool,
     ) -> Self {
-        let own = Vec::from_iter(sources.map(|source| {
-            let header = text::join(source.lines().take(HEADER_LINES), "\n");
-            let is_closed = ["strictly prohibited", "end user license agreement"]
-                .iter()
-                .any(|phrase| header.to_lowercase().contains(phrase));
-            let tagged = licence::tagged(&header)
-                .map(str::to_owned)
-                .or(is_closed.then(|| CLOSED.into()));
-            Self {
-                licence: tagged.or_else(|| self.licence.clone()),
-                notice: notice(&header).or_else(|| self.notice.clone()),
-            }
-        }));
-        let strictest = own
-            .into_iter()
-            .min_by_key(Self::allow_copying)
-            .unwrap_or(self);
+        let own = sources.map(|source| self.for_file(source));
+        let strictest = own.min_by_key(Self::allow_copying).unwrap_or(self);
         if is_restricted && strictest.allow_copying() {
             Self {
                 licence: Some(CLOSED.into()),
@@ -65,9 +50,21 @@ impl Terms {
             strictest
         }
     }
+
+    fn for_file(&self, source: &str) -> Self {
+        let header = text::join(source.lines().take(HEADER_LINES), "\n");
+        let is_closed = ["strictly prohibited", "end user license agreement"]
+            .iter()
+            .any(|phrase| header.to_lowercase().contains(phrase));
+        let stated = licence::tagged(&header).or(is_closed.then_some(CLOSED));
+        Self {
+            licence: stated.map(str::to_owned).or_else(|| self.licence.clone()),
+            notice: notice(&header).or_else(|| self.notice.clone()),
+        }
+    }
 }
 
-impl std::fmt::Display for Terms {
+impl std::fmt::Display for LicenceTerms {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let leave = if self.allow_copying() {
             "it may be copied, with its notice"
@@ -88,11 +85,8 @@ fn notice(header: &str) -> Option<String> {
     });
     // A licence's own text has a blank form of one.
     let dated = lines.filter(|line| line.contains(|letter: char| letter.is_ascii_digit()));
-    Some(text::join(
-        dated.take(3).map(|line| text::clip(line, 200)),
-        "\n",
-    ))
-    .filter(|notice| !notice.is_empty())
+    let notice = text::join(dated.take(3).map(|line| text::clip(line, 200)), "\n");
+    (!notice.is_empty()).then_some(notice)
 }
 
 /// A source without the comment that holds its licence.
@@ -104,17 +98,15 @@ pub fn after_header(source: &str) -> &str {
             .get(3..)
             .and_then(|rest| rest.find("\"\"\""))
             .map(|end| end + 6),
-        _ => Some(
-            source
-                .split_inclusive('\n')
-                .take_while(|line| {
-                    ["//", "# ", "#\n"]
-                        .iter()
-                        .any(|mark| line.starts_with(mark))
-                })
-                .map(str::len)
-                .sum(),
-        ),
+        _ => {
+            let is_comment = |line: &&str| {
+                ["//", "# ", "#\n"]
+                    .iter()
+                    .any(|mark| line.starts_with(mark))
+            };
+            let comments = source.split_inclusive('\n').take_while(is_comment);
+            Some(comments.map(str::len).sum())
+        }
     };
     let is_licence = |end: &usize| {
         ["Copyright", "SPDX-"]

@@ -3,7 +3,7 @@
 use hone_core::Result;
 use strum::{Display, EnumString};
 
-use crate::{Entry, Filter, Kind, Library, Route};
+use crate::{Entry, Kind, Library, Route};
 
 /// In the order of reading. All but the last are code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString)]
@@ -21,7 +21,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    /// Each of code, with its share of an expansion in tenths.
+    /// Each stage of code, with its share of an expansion in tenths.
     pub const SHARES: [(Self, usize); 4] = [
         (Self::Repository, 4),
         (Self::Topic, 3),
@@ -39,18 +39,14 @@ pub struct Search<'a> {
 }
 
 impl Library {
-    /// Up to `limit` of a stage's sources, the most promising first. Changes and files come in
-    /// pairs, two to one, since a change says why, and a file says how things stand now.
-    pub fn sources(
-        &self,
-        stage: Stage,
-        Search {
+    /// Up to `limit` of a stage's sources, the most promising first. Two changes come for each
+    /// file, since a change says why, and a file only shows the present state.
+    pub fn sources(&self, stage: Stage, search: &Search, limit: usize) -> Result<Vec<Entry>> {
+        let Search {
             route,
             words,
             admits,
-        }: &Search,
-        limit: usize,
-    ) -> Result<Vec<Entry>> {
+        } = search;
         let listed = |entry: &Entry| self.catalog.repository(entry.repository.as_deref()?);
         let stage_of = |entry: &Entry| match entry.kind {
             kind if !kind.is_code() => Stage::Prose,
@@ -60,37 +56,22 @@ impl Library {
             _ => Stage::Topic,
         };
         let best = |kinds: &[Kind]| {
-            let repositories = match stage {
-                Stage::Repository => Vec::from_iter(route.repository.clone()),
-                _ => Vec::new(),
-            };
-            let filter = if stage == Stage::Prose {
-                Filter {
-                    kinds: kinds.into(),
-                    ..Filter::default()
-                }
-            } else {
-                route.filter(kinds)
-            };
-            self.rank(
-                words,
-                &Filter {
-                    repositories,
-                    ..filter
-                },
-                limit,
-                &|entry| stage_of(entry) == stage && admits(entry),
-            )
+            let mut filter = route.filter(kinds);
+            match stage {
+                Stage::Repository => filter.repositories.extend(route.repository.clone()),
+                Stage::Prose => filter.topics.clear(),
+                _ => {}
+            }
+            let is_wanted = |entry: &Entry| stage_of(entry) == stage && admits(entry);
+            self.rank(words, &filter, limit, &is_wanted)
         };
         let (changes, files) = match stage {
             Stage::Repository if route.repository.is_none() => return Ok(Vec::new()),
             // Those that have been written up are known to be worth it.
             Stage::Repository | Stage::Topic => {
-                let (written, all) = (best(&[Kind::Entry])?, best(&[Kind::Pr])?);
-                let mined = Vec::from_iter(
-                    all.into_iter()
-                        .filter(|change| written.iter().all(|entry| entry.key != change.key)),
-                );
+                let written = best(&[Kind::Entry])?;
+                let mut mined = best(&[Kind::Pr])?;
+                mined.retain(|change| written.iter().all(|entry| entry.key != change.key));
                 ([written, mined].concat(), best(&[Kind::KernelFile])?)
             }
             Stage::Watchlist => (
@@ -100,7 +81,8 @@ impl Library {
             Stage::Companion => (Vec::new(), best(&Kind::FILES)?),
             Stage::Prose => (best(&[Kind::Blog])?, best(&[Kind::Manual, Kind::Note])?),
         };
-        let (mut changes, mut files) = (changes.into_iter(), files.into_iter());
+        let mut changes = changes.into_iter();
+        let mut files = files.into_iter();
         let next = |turn: usize| {
             if turn % 3 < 2 {
                 changes.next().or_else(|| files.next())

@@ -1,17 +1,17 @@
-//! The small first pass: one topic, one framework, its source guide, and its PR page if it is
-//! PR-driven.
+//! Choosing the few pages to read first: one topic, one framework, its source guide, and its PR
+//! page if it has one.
 
 use hone_core::{Result, Stack, Task, text};
 use serde::Serialize;
 
 use crate::catalog::{BUILT_IN, Framework};
-use crate::vocabulary::{ARCHITECTURE, DTYPE, Held, TOPIC};
-use crate::{Entry, Filter, Kind, Library, words};
+use crate::vocabulary::{ARCHITECTURE, DTYPE, TOPIC, TermSet};
+use crate::{Filter, Kind, Library, words};
 
 /// What a kernel is, as far as it bears on what to read.
 #[derive(Clone, Debug, Default)]
 pub struct Subject {
-    /// Its name, what is said of it, and its code: the most telling first.
+    /// Its name, what is said of it, and its code: the most informative first.
     pub texts: Vec<String>,
     /// A framework's id, or an address of its repository.
     pub framework: Option<String>,
@@ -20,7 +20,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// `code` is what may be looked at of the task's own.
+    /// `code` is as much of the task's own code as may be shown.
     pub fn of(task: &Task, stack: Option<Stack>, code: &str) -> Self {
         let origin = task
             .origin
@@ -46,19 +46,16 @@ impl Subject {
 
     /// A few words for a search: its name, and the labels that it is to be run under.
     pub fn words(&self) -> String {
-        let held = Held::in_text(&format!(
-            "{}\n{}",
-            self.device,
-            self.texts.last().map_or("", String::as_str)
-        ));
+        let last = self.texts.last().map_or("", String::as_str);
+        let term_set = TermSet::in_text(&format!("{}\n{last}", self.device));
         let said = self
             .texts
             .iter()
             .take(2)
             .map(|text| text::clip(text, 300).into_owned());
         text::join(
-            said.chain(ARCHITECTURE.found(&held))
-                .chain(DTYPE.found(&held)),
+            said.chain(ARCHITECTURE.found(&term_set))
+                .chain(DTYPE.found(&term_set)),
             "\n",
         )
     }
@@ -110,15 +107,15 @@ impl Library {
         let named = subject
             .texts
             .iter()
-            .find_map(|text| TOPIC.found(&Held::in_text(text)).into_iter().next());
+            .find_map(|text| TOPIC.found(&TermSet::in_text(text)).into_iter().next());
         let topic = match subject.topic.clone().or(named) {
             Some(topic) => Some(topic),
             None => best(&[Kind::Topic])?.and_then(|mut page| page.topics.pop()),
         };
         if self.catalog.topics.is_empty() {
-            // A KernelWiki has no routes, and its best pages stand in.
-            let key = |entry: Option<Entry>| entry.map(|entry| entry.key);
-            let (topic_page, source_guide) = (key(best(&[Kind::Page])?), key(best(&[Kind::Blog])?));
+            // A KernelWiki has no routes, so its best pages are used.
+            let topic_page = best(&[Kind::Page])?.map(|entry| entry.key);
+            let source_guide = best(&[Kind::Blog])?.map(|entry| entry.key);
             return Ok(Route {
                 topic,
                 topic_page,
@@ -126,7 +123,7 @@ impl Library {
                 ..Route::default()
             });
         }
-        // Whatever is of no topic is at least a pass over memory.
+        // A kernel of no known topic is treated as an elementwise pass over memory.
         let listed = |id: &str| self.catalog.topics.iter().find(|topic| topic.id == id);
         let page = topic
             .as_deref()
@@ -146,7 +143,7 @@ impl Library {
         })
     }
 
-    /// The id of the one that a user means.
+    /// The id of the framework that a user means.
     pub fn framework_meant_by(&self, word: &str) -> Result<String> {
         let all = &self.catalog.frameworks;
         let by_repository = || {
@@ -168,14 +165,14 @@ impl Library {
             .framework
             .as_ref()
             .and_then(|word| self.catalog.framework(&self.framework_meant_by(word).ok()?));
-        let held = Held::in_text(&text::join(subject.texts.iter().take(2), "\n"));
+        let term_set = TermSet::in_text(&text::join(subject.texts.iter().take(2), "\n"));
         // Flash attention is an algorithm too, so another framework that is named beside it comes
         // first.
         let named = self
             .catalog
             .frameworks
             .iter()
-            .filter(|framework| held.has(&words::Phrase::new(&framework.id).marks));
+            .filter(|framework| term_set.has(&words::Phrase::new(&framework.id).key_terms));
         given.or_else(|| named.min_by_key(|framework| framework.id == "flash-attention"))
     }
 }

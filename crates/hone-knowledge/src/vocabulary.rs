@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use crate::words::{self, Phrase};
 
-/// A name, and the phrases that stand for it.
+/// A name, and the phrases that imply it.
 type Table = [(&'static str, &'static str)];
 
 const TOPICS: &Table = &[
@@ -78,7 +78,7 @@ const DTYPES: &Table = &[
     ("int4", "int4, w4a16, w4a8"),
 ];
 
-/// Phrases of the trade. Those on one line mean the same.
+/// Technical phrases. Those on one line mean the same.
 const PHRASES: &str = include_str!("phrases.txt");
 
 pub type Group = Vec<Phrase>;
@@ -87,7 +87,7 @@ pub fn group<'a>(phrases: impl IntoIterator<Item = &'a str>) -> Group {
     phrases
         .into_iter()
         .map(Phrase::new)
-        .filter(|phrase| !phrase.marks.is_empty())
+        .filter(|phrase| !phrase.key_terms.is_empty())
         .collect()
 }
 
@@ -103,20 +103,16 @@ pub fn aliases() -> Vec<Group> {
 }
 
 /// A text's terms.
-pub struct Held(HashSet<String>);
+pub struct TermSet(HashSet<String>);
 
-impl Held {
+impl TermSet {
     pub fn in_text(text: &str) -> Self {
-        Self(
-            words::terms(text)
-                .into_iter()
-                .map(|(term, _)| term)
-                .collect(),
-        )
+        let terms = words::terms(text).into_iter().map(|(term, _)| term);
+        Self(terms.collect())
     }
 
-    pub fn has(&self, marks: &[String]) -> bool {
-        !marks.is_empty() && marks.iter().all(|mark| self.0.contains(mark))
+    pub fn has(&self, key_terms: &[String]) -> bool {
+        !key_terms.is_empty() && key_terms.iter().all(|key_term| self.0.contains(key_term))
     }
 }
 
@@ -141,12 +137,12 @@ impl Labels {
         self.0.iter().map(|(name, _)| *name)
     }
 
-    /// Those that the text speaks of, the most particular first.
-    pub fn found(&self, held: &Held) -> Vec<String> {
+    /// The labels that a text mentions, the most specific first.
+    pub fn found(&self, term_set: &TermSet) -> Vec<String> {
         let found = self
             .0
             .iter()
-            .filter(|(_, group)| group.iter().any(|phrase| held.has(&phrase.marks)));
+            .filter(|(_, group)| group.iter().any(|phrase| term_set.has(&phrase.key_terms)));
         found.map(|(name, _)| (*name).to_owned()).collect()
     }
 
@@ -156,6 +152,6 @@ impl Labels {
             .names()
             .find(|name| name.eq_ignore_ascii_case(word))
             .map(str::to_owned);
-        exact.or_else(|| self.found(&Held::in_text(word)).into_iter().next())
+        exact.or_else(|| self.found(&TermSet::in_text(word)).into_iter().next())
     }
 }

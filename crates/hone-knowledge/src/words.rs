@@ -21,7 +21,8 @@ pub enum Form {
 }
 
 pub fn terms(text: &str) -> Vec<(String, Form)> {
-    let (stemmer, mut terms) = (Stemmer::new(Algorithm::English), Vec::new());
+    let stemmer = Stemmer::new(Algorithm::English);
+    let mut terms = Vec::new();
     let mut add = |term: &str, form| terms.push((stemmer.stem(term).into_owned(), form));
     for clause in text
         .split(['\n', ',', ';', '|', '?', '!'])
@@ -40,14 +41,12 @@ pub fn terms(text: &str) -> Vec<(String, Form)> {
                 }
                 add(&word, Form::Word);
                 if let Some(first) = previous {
-                    add(
-                        &(first + &word),
-                        if place > 0 {
-                            Form::Compound
-                        } else {
-                            Form::Pair
-                        },
-                    );
+                    let form = if place > 0 {
+                        Form::Compound
+                    } else {
+                        Form::Pair
+                    };
+                    add(&(first + &word), form);
                 }
                 previous = Some(word);
             }
@@ -59,7 +58,7 @@ pub fn terms(text: &str) -> Vec<(String, Form)> {
 #[derive(Clone)]
 pub struct Phrase {
     /// The terms that a text holds if it holds the phrase, however that is spelt.
-    pub marks: Vec<String>,
+    pub key_terms: Vec<String>,
     /// Its other terms.
     pub words: Vec<String>,
 }
@@ -67,16 +66,17 @@ pub struct Phrase {
 impl Phrase {
     pub fn new(phrase: &str) -> Self {
         let all = terms(phrase);
-        let those = |are_marks| {
-            let chosen = all
-                .iter()
-                .filter(|(_, form)| (all.len() == 1 || *form != Form::Word) == are_marks);
-            chosen.map(|(term, _)| term.clone()).collect()
-        };
-        Self {
-            marks: those(true),
-            words: those(false),
+        let is_single = all.len() == 1;
+        let mut key_terms = Vec::new();
+        let mut words = Vec::new();
+        for (term, form) in all {
+            if is_single || form != Form::Word {
+                key_terms.push(term);
+            } else {
+                words.push(term);
+            }
         }
+        Self { key_terms, words }
     }
 }
 
@@ -85,9 +85,13 @@ fn words_of(name: &str) -> Vec<&str> {
     if name.len() <= MAX_UNSPLIT || !name.is_ascii() {
         return vec![name];
     }
-    let (bytes, mut start, mut words) = (name.as_bytes(), 0, Vec::new());
+    let bytes = name.as_bytes();
+    let mut start = 0;
+    let mut words = Vec::new();
     for place in 1..bytes.len() {
-        let (before, here, after) = (bytes[place - 1], bytes[place], &bytes[place + 1..]);
+        let before = bytes[place - 1];
+        let here = bytes[place];
+        let after = &bytes[place + 1..];
         let next_two = |test: fn(&u8) -> bool| after.len() >= 2 && after[..2].iter().all(test);
         let begins_a_word = match here {
             b'A'..=b'Z' => before.is_ascii_lowercase() || next_two(u8::is_ascii_lowercase),
@@ -142,13 +146,13 @@ mod tests {
         ];
         for group in spellings {
             for (phrase, text) in group.iter().map(|text| (group[0], text)) {
-                let held = Vec::from_iter(terms(text).into_iter().map(|(term, _)| term));
+                let term_set = Vec::from_iter(terms(text).into_iter().map(|(term, _)| term));
                 assert!(
                     Phrase::new(phrase)
-                        .marks
+                        .key_terms
                         .iter()
-                        .all(|mark| held.contains(mark)),
-                    "{phrase} in {held:?}"
+                        .all(|key_term| term_set.contains(key_term)),
+                    "{phrase} in {term_set:?}"
                 );
             }
         }

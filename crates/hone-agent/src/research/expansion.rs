@@ -156,7 +156,7 @@ async fn choose_code(researcher: &Researcher, fetch: Fetch) -> Result<ReadingLis
 
 /// Offline, only synced sources are ranked, so that the others do not crowd them out.
 fn queues(researcher: &Researcher, wanted: usize, is_online: bool) -> Result<Vec<Queue>> {
-    let synced = researcher.library()?.at_hand();
+    let synced = researcher.library()?.available_offline();
     if !is_online && synced.is_none() {
         return Ok(Vec::new());
     }

@@ -2,8 +2,8 @@
 //!
 //! tantivy's own queries score each field and each term apart, so a word in both title and text
 //! counts twice, and a rare alias outweighs the word that was typed. Here all mentions of one
-//! notion, in any field and any spelling, are added up first. All parts are one collection, so that
-//! their scores compare.
+//! concept, in any field and any spelling, are added up first. All parts are one collection, so
+//! that their scores compare.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -13,16 +13,17 @@ use tantivy::postings::Postings;
 use tantivy::schema::{Field, IndexRecordOption};
 use tantivy::{DocAddress, DocId, DocSet, Result, SegmentReader, TERMINATED, Term};
 
-use super::question::Notion;
-use super::{LABELS, NAMES, PROSE, Part, Question, TEXT, TITLE, label};
+use super::part::Part;
+use super::query::{Concept, Query};
+use super::schema::{LABELS, NAMES, PROSE, TEXT, TITLE, label};
 
-/// What a mention counts in each field, and how far that is set against the field's length.
+/// Each field with its weight, and its length normalization (BM25's `b`).
 const FIELDS: [(Field, f32, f32); 3] = [(TEXT, 1.0, 0.75), (TITLE, 3.0, 0.5), (NAMES, 2.0, 0.5)];
-/// So many mentions give half of a notion's worth.
+/// BM25's `k1`: this many mentions give half of a concept's full score.
 const SATURATION: f32 = 0.9;
-/// How much it matters whether a word is one that things are named by, or only turns up in passing.
+/// The exponent that favours words found in titles and names over words found only in text.
 const NAMING: f32 = 0.1;
-/// A written page over a change or a file.
+/// The boost of a written page over a mined change or file.
 const WRITTEN: f32 = 1.1;
 const EXACT_KEY: f32 = 1000.0;
 
@@ -45,15 +46,13 @@ pub struct Collection<'a> {
 #[derive(Clone, Copy, Default)]
 struct Mention {
     count: f32,
-    names: bool,
+    is_in_name: bool,
 }
 
 impl Mention {
-    fn add(&mut self, count: f32, names: bool) {
-        *self = Self {
-            count: self.count + count,
-            names: self.names || names,
-        };
+    fn add(&mut self, count: f32, is_in_name: bool) {
+        self.count += count;
+        self.is_in_name |= is_in_name;
     }
 }
 
@@ -74,24 +73,25 @@ impl Iterator for Ranking {
 
 impl<'a> Collection<'a> {
     pub fn of(parts: &'a [Part]) -> Result<Self> {
-        let (mut segments, mut size, mut terms) = (Vec::new(), 0, [0; 3]);
-        for (part, (reader, ordinal)) in parts
-            .iter()
-            .flat_map(|part| std::iter::repeat(part).zip(part.0.segment_readers().iter().zip(0..)))
-        {
-            let mut lengths = Vec::new();
-            for ((field, ..), terms) in FIELDS.iter().zip(&mut terms) {
-                *terms += reader.inverted_index(*field)?.total_num_tokens();
-                lengths.push(reader.get_fieldnorms_reader(*field)?);
+        let mut segments = Vec::new();
+        let mut size = 0;
+        let mut terms = [0; 3];
+        for part in parts {
+            for (reader, ordinal) in part.0.segment_readers().iter().zip(0..) {
+                let mut lengths = Vec::new();
+                for ((field, ..), terms) in FIELDS.iter().zip(&mut terms) {
+                    *terms += reader.inverted_index(*field)?.total_num_tokens();
+                    lengths.push(reader.get_fieldnorms_reader(*field)?);
+                }
+                segments.push(Segment {
+                    part,
+                    ordinal,
+                    reader,
+                    first: size,
+                    lengths,
+                });
+                size += reader.max_doc() as usize;
             }
-            segments.push(Segment {
-                part,
-                ordinal,
-                reader,
-                first: size,
-                lengths,
-            });
-            size += reader.max_doc() as usize;
         }
         Ok(Self {
             segments,
@@ -101,14 +101,12 @@ impl<'a> Collection<'a> {
     }
 
     pub fn address(&self, entry: usize) -> (&'a Part, DocAddress) {
-        let segment = &self.segments[self
+        let after = self
             .segments
-            .partition_point(|segment| segment.first <= entry)
-            - 1];
-        (
-            segment.part,
-            DocAddress::new(segment.ordinal, (entry - segment.first) as DocId),
-        )
+            .partition_point(|segment| segment.first <= entry);
+        let segment = &self.segments[after - 1];
+        let doc = (entry - segment.first) as DocId;
+        (segment.part, DocAddress::new(segment.ordinal, doc))
     }
 
     fn each_posting(
@@ -141,38 +139,31 @@ impl<'a> Collection<'a> {
     }
 
     fn each_mention(&self, term: &str, mut take: impl FnMut(usize, f32, bool)) -> Result<()> {
-        FIELDS
-            .into_iter()
-            .enumerate()
-            .try_for_each(|(place, (field, weight, by_length))| {
-                self.each_posting(field, term, |segment, doc, times| {
-                    let length =
-                        segment.lengths[place].fieldnorm(doc) as f32 / self.mean_lengths[place];
-                    take(
-                        segment.first + doc as usize,
-                        weight * times as f32 / (1.0 - by_length + by_length * length),
-                        field != TEXT,
-                    );
-                })
-            })
+        for (place, (field, weight, by_length)) in FIELDS.into_iter().enumerate() {
+            self.each_posting(field, term, |segment, doc, times| {
+                let length =
+                    segment.lengths[place].fieldnorm(doc) as f32 / self.mean_lengths[place];
+                let count = weight * times as f32 / (1.0 - by_length + by_length * length);
+                take(segment.first + doc as usize, count, field != TEXT);
+            })?;
+        }
+        Ok(())
     }
 
-    fn tally(&self, notion: &Notion, mentions: &mut [Mention]) -> Result<()> {
-        for (marks, weight) in &notion.ways {
-            if let [mark] = &marks[..] {
-                self.each_mention(mark, |entry, count, names| {
-                    mentions[entry].add(weight * count, names)
+    fn tally(&self, concept: &Concept, mentions: &mut [Mention]) -> Result<()> {
+        for (key_terms, weight) in &concept.spellings {
+            if let [key_term] = &key_terms[..] {
+                self.each_mention(key_term, |entry, count, is_in_name| {
+                    mentions[entry].add(weight * count, is_in_name)
                 })?;
                 continue;
             }
             // A longer phrase is there as often as its rarest part.
             let mut parts: BTreeMap<usize, Vec<Mention>> = BTreeMap::new();
-            for (place, mark) in marks.iter().enumerate() {
-                self.each_mention(mark, |entry, count, names| {
-                    parts
-                        .entry(entry)
-                        .or_insert_with(|| vec![Mention::default(); marks.len()])[place]
-                        .add(count, names);
+            for (place, key_term) in key_terms.iter().enumerate() {
+                self.each_mention(key_term, |entry, count, is_in_name| {
+                    let none = || vec![Mention::default(); key_terms.len()];
+                    parts.entry(entry).or_insert_with(none)[place].add(count, is_in_name);
                 })?;
             }
             for (entry, parts) in parts {
@@ -180,45 +171,45 @@ impl<'a> Collection<'a> {
                     .into_iter()
                     .min_by(|a, b| a.count.total_cmp(&b.count))
                     .unwrap_or_default();
-                mentions[entry].add(weight * rarest.count, rarest.names);
+                mentions[entry].add(weight * rarest.count, rarest.is_in_name);
             }
         }
         Ok(())
     }
 
-    pub fn ranking(&self, question: &Question) -> Result<Ranking> {
-        let (mut scores, mut mentions) =
-            (vec![0.0; self.size], vec![Mention::default(); self.size]);
-        for notion in &question.notions {
+    pub fn ranking(&self, query: &Query) -> Result<Ranking> {
+        let mut scores = vec![0.0; self.size];
+        let mut mentions = vec![Mention::default(); self.size];
+        for concept in &query.concepts {
             mentions.fill(Mention::default());
-            self.tally(notion, &mut mentions)?;
+            self.tally(concept, &mut mentions)?;
             let all = mentions
                 .iter()
                 .filter(|mention| mention.count > 0.0)
                 .count() as f32;
-            let naming = mentions.iter().filter(|mention| mention.names).count() as f32;
+            let naming = mentions.iter().filter(|mention| mention.is_in_name).count() as f32;
             let rarity = ((self.size as f32 - all + 0.5) / (all + 0.5)).ln_1p();
-            let worth = notion.weight * rarity * ((naming + 0.5) / (all + 3.0)).powf(NAMING);
+            let worth = concept.weight * rarity * ((naming + 0.5) / (all + 3.0)).powf(NAMING);
             for (score, Mention { count, .. }) in scores.iter_mut().zip(&mentions) {
                 *score += worth * count / (count + SATURATION);
             }
         }
         self.each_labelled(PROSE, |entry| scores[entry] *= WRITTEN)?;
-        self.each_labelled(&label("key", &question.key.to_string()), |entry| {
+        self.each_labelled(&label("key", &query.key.to_string()), |entry| {
             scores[entry] += EXACT_KEY
         })?;
         let hits = scores
             .into_iter()
             .zip(0..)
-            .filter(|(score, _)| *score > 0.0 || question.lists_all);
+            .filter(|(score, _)| *score > 0.0 || query.lists_all);
         let mut hits = Vec::from_iter(
             hits.map(|(score, entry): (f32, u32)| (score.to_bits(), Reverse(entry))),
         );
-        for labels in question.filter.lists() {
+        for labels in query.filter.lists() {
             let mut has_one = vec![false; self.size];
-            labels
-                .iter()
-                .try_for_each(|label| self.each_labelled(label, |entry| has_one[entry] = true))?;
+            for label in &labels {
+                self.each_labelled(label, |entry| has_one[entry] = true)?;
+            }
             hits.retain(|(_, Reverse(entry))| has_one[*entry as usize]);
         }
         Ok(Ranking(hits.into()))

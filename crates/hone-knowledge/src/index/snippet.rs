@@ -1,14 +1,14 @@
-//! The passage of an entry that best answers a question.
+//! The passage of an entry that best answers a query.
 
 use hone_core::text;
 
-use super::Question;
-use super::question::Notion;
+use super::Query;
+use super::query::Concept;
 use crate::Entry;
 
 const MAX_CHARACTERS: usize = 280;
 
-impl Question<'_> {
+impl Query<'_> {
     pub fn snippet(&self, entry: &Entry) -> String {
         // A line's end ends a sentence only where it ends a row, a heading, an item or a paragraph.
         let unbolded = entry.substance().replace("\n**", "\n\n").replace("**", "");
@@ -22,27 +22,28 @@ impl Question<'_> {
             Vec::from_iter(sentences.filter(|sentence| sentence.contains(char::is_alphanumeric)));
         // Making terms of every sentence would take longer than the search. A stem begins its word,
         // but for a last `y`.
-        let letters = Vec::from_iter(sentences.iter().map(|sentence| {
-            String::from_iter(
-                sentence
-                    .bytes()
-                    .filter(u8::is_ascii_alphanumeric)
-                    .map(|letter| char::from(letter.to_ascii_lowercase())),
-            )
-        }));
-        let holds = |letters: &str, marks: &[String]| {
-            marks
-                .iter()
-                .all(|mark| mark.len() > 2 && letters.contains(mark.trim_end_matches('i')))
+        let letters = Vec::from_iter(sentences.iter().copied().map(letters_and_digits));
+        let holds = |letters: &str, key_terms: &[String]| {
+            key_terms.iter().all(|key_term| {
+                key_term.len() > 2 && letters.contains(key_term.trim_end_matches('i'))
+            })
         };
-        let (whole, mut worths) = (letters.concat(), vec![0; sentences.len()]);
-        for Notion { weight, ways } in &self.notions {
-            let ways = Vec::from_iter(ways.iter().filter(|(marks, _)| holds(&whole, marks)));
-            let said = worths
-                .iter_mut()
-                .zip(&letters)
-                .filter(|(_, letters)| ways.iter().any(|(marks, _)| holds(letters, marks)));
-            said.for_each(|(worth, _)| *worth += (100.0 * weight) as u32);
+        let whole = letters.concat();
+        let mut worths = vec![0; sentences.len()];
+        for Concept { weight, spellings } in &self.concepts {
+            let spellings = Vec::from_iter(
+                spellings
+                    .iter()
+                    .filter(|(key_terms, _)| holds(&whole, key_terms)),
+            );
+            for (worth, letters) in worths.iter_mut().zip(&letters) {
+                if spellings
+                    .iter()
+                    .any(|(key_terms, _)| holds(letters, key_terms))
+                {
+                    *worth += (100.0 * weight) as u32;
+                }
+            }
         }
         let best = (0..sentences.len())
             .rev()
@@ -54,10 +55,12 @@ impl Question<'_> {
         let words = words
             .map(|word| word.trim_matches('#'))
             .filter(|word| !word.is_empty());
-        text::clip(
-            &text::join(words.take(MAX_CHARACTERS / 2), " "),
-            MAX_CHARACTERS,
-        )
-        .into_owned()
+        let passage = text::join(words.take(MAX_CHARACTERS / 2), " ");
+        text::clip(&passage, MAX_CHARACTERS).into_owned()
     }
+}
+
+fn letters_and_digits(sentence: &str) -> String {
+    let kept = sentence.chars().filter(char::is_ascii_alphanumeric);
+    kept.map(|letter| letter.to_ascii_lowercase()).collect()
 }

@@ -8,16 +8,16 @@ use git2::{Commit, DiffOptions, ObjectType, Oid, Patch, Repository, Tree};
 use hone_core::{Error, Result, text};
 use rayon::prelude::*;
 
-use super::{FileChange, Sieve, mechanisms};
+use super::{FileChange, KernelFilter, mechanisms};
 use crate::key::short_commit;
 use crate::{Entry, Key, Kind, pack};
 
 /// A larger file is generated.
 const MAX_FILE_BYTES: usize = 2 << 20;
-/// Of a change to more, the rest are not looked at.
+/// Only this many of a change's files are read.
 const MAX_FILES: usize = 300;
 
-/// Of a repository, bare or not.
+/// The path of a repository, bare or not.
 #[derive(Clone, Debug)]
 pub struct Checkout(pub PathBuf);
 
@@ -59,13 +59,10 @@ impl Checkout {
 
     /// The commits of the main line, newest first, back to `known`; and whether that was met.
     pub fn commits(&self, known: Option<&str>) -> Result<(Vec<Oid>, bool)> {
-        let (repository, mut commits) = (self.open()?, Vec::new());
-        let mut next = Some(
-            repository
-                .head()
-                .and_then(|head| head.peel_to_commit())
-                .map_err(|error| self.fault(&error))?,
-        );
+        let repository = self.open()?;
+        let head = repository.head().and_then(|head| head.peel_to_commit());
+        let mut next = Some(head.map_err(|error| self.fault(&error))?);
+        let mut commits = Vec::new();
         while let Some(commit) = next.take_if(|commit| known != Some(&commit.id().to_string())) {
             commits.push(commit.id());
             next = commit.parent(0).ok();
@@ -75,32 +72,32 @@ impl Checkout {
 
     pub fn changes(
         &self,
-        sieve: &Sieve,
+        filter: &KernelFilter,
         commits: &[Oid],
         tick: &(dyn Fn(usize) + Sync),
     ) -> Vec<Entry> {
         self.each(commits, tick, |repository, id| {
             let commit = repository.find_commit(*id).ok()?;
-            let message = String::from_utf8_lossy(commit.message_bytes()).into_owned();
+            let message = message(&commit);
             let key = match pull_number(&message) {
-                Some(number) => Key::Pull(sieve.repository.into(), number),
-                None => Key::Commit(sieve.repository.into(), short_commit(&id.to_string())?),
+                Some(number) => Key::Pull(filter.repository.into(), number),
+                None => Key::Commit(filter.repository.into(), short_commit(&id.to_string())?),
             };
             // A first commit is no change to anything.
-            let entry = sieved(
-                repository,
-                sieve,
-                (&key, Kind::Pr),
-                &commit.parent(0).ok()?,
-                &commit,
-            )?;
+            let parent = commit.parent(0).ok()?;
+            let files = kernel_changes(repository, filter, &parent, &commit);
+            let entry = filter.change(&key, Kind::Pr, &files)?;
             Some(described(entry, &commit, &message))
         })
     }
 
     /// GitHub keeps `refs/pull/N/merge` only while a pull request is open, and a mirror has those
     /// too.
-    pub fn open_pulls(&self, sieve: &Sieve, tick: &(dyn Fn(usize) + Sync)) -> Result<Vec<Entry>> {
+    pub fn open_pulls(
+        &self,
+        filter: &KernelFilter,
+        tick: &(dyn Fn(usize) + Sync),
+    ) -> Result<Vec<Entry>> {
         let repository = self.open()?;
         let references = repository
             .references_glob("refs/pull/*/merge")
@@ -114,36 +111,25 @@ impl Checkout {
                 .ok()?;
             Some((number, reference.target()?))
         };
-        Ok(self.each(
-            &Vec::from_iter(references.filter_map(numbered)),
-            tick,
-            |repository, (number, id)| {
-                let (merge, key) = (
-                    repository.find_commit(*id).ok()?,
-                    Key::Pull(sieve.repository.into(), *number),
-                );
-                let (entry, tip) = (
-                    sieved(
-                        repository,
-                        sieve,
-                        (&key, Kind::OpenPr),
-                        &merge.parent(0).ok()?,
-                        &merge,
-                    )?,
-                    merge.parent(1).ok()?,
-                );
-                Some(Entry {
-                    commit: None,
-                    ..described(entry, &tip, &String::from_utf8_lossy(tip.message_bytes()))
-                })
-            },
-        ))
+        let merges = Vec::from_iter(references.filter_map(numbered));
+        Ok(self.each(&merges, tick, |repository, (number, id)| {
+            let merge = repository.find_commit(*id).ok()?;
+            let base = merge.parent(0).ok()?;
+            let tip = merge.parent(1).ok()?;
+            let key = Key::Pull(filter.repository.into(), *number);
+            let files = kernel_changes(repository, filter, &base, &merge);
+            let entry = filter.change(&key, Kind::OpenPr, &files)?;
+            Some(Entry {
+                commit: None,
+                ..described(entry, &tip, &message(&tip))
+            })
+        }))
     }
 
     /// Each source at the head, by its path and its blob. Those in `known` are not read again.
     pub fn files(
         &self,
-        sieve: &Sieve,
+        filter: &KernelFilter,
         known: &BTreeMap<String, Option<Entry>>,
         tick: &(dyn Fn(usize) + Sync),
     ) -> Result<BTreeMap<String, Option<Entry>>> {
@@ -157,29 +143,30 @@ impl Checkout {
             &repository,
             [None, Some(tree)],
             "",
-            &|path| sieve.kind(path).is_some(),
+            &|path| filter.kind(path).is_some(),
             &mut sources,
         );
         let files = self.each(&sources, tick, |repository, (path, [_, blob])| {
             let name = format!("{:.12} {path}", (*blob)?.to_string());
-            let read = || sieve.file(path, &source(repository, (*blob)?)?);
+            let read = || filter.file(path, &source(repository, (*blob)?)?);
             Some((name.clone(), known.get(&name).cloned().unwrap_or_else(read)))
         });
         Ok(files.into_iter().collect())
     }
 }
 
-fn sieved(
+fn kernel_changes(
     repository: &Repository,
-    sieve: &Sieve,
-    (key, kind): (&Key, Kind),
+    filter: &KernelFilter,
     before: &Commit,
     after: &Commit,
-) -> Option<Entry> {
-    let files = file_changes(repository, Some(before), after, &|path| {
-        sieve.kind(path) == Some(Kind::KernelFile)
-    });
-    sieve.change(key, kind, &files)
+) -> Vec<FileChange> {
+    let is_kernel = |path: &str| filter.kind(path) == Some(Kind::KernelFile);
+    file_changes(repository, Some(before), after, &is_kernel)
+}
+
+pub fn message(commit: &Commit) -> String {
+    String::from_utf8_lossy(commit.message_bytes()).into_owned()
 }
 
 fn described(entry: Entry, commit: &Commit, message: &str) -> Entry {
@@ -208,7 +195,7 @@ pub fn date(commit: &Commit) -> String {
     format!("{:.10}", humantime::format_rfc3339(time).to_string())
 }
 
-/// As GitHub writes it into a squashed commit's subject, or a merge's.
+/// The number that GitHub writes into a squashed commit's subject, or a merge's.
 pub fn pull_number(message: &str) -> Option<u32> {
     let subject = text::first_line(message);
     let merged = || {
@@ -235,10 +222,8 @@ pub fn source(repository: &Repository, blob: Oid) -> Option<String> {
 }
 
 pub fn source_at(repository: &Repository, commit: &Commit, path: &str) -> Option<String> {
-    source(
-        repository,
-        commit.tree().ok()?.get_path(Path::new(path)).ok()?.id(),
-    )
+    let file = commit.tree().ok()?.get_path(Path::new(path)).ok()?;
+    source(repository, file.id())
 }
 
 /// `name` is a commit's id, its start, or a reference.
@@ -253,24 +238,20 @@ pub fn file_changes(
     wants: &dyn Fn(&str) -> bool,
 ) -> Vec<FileChange> {
     let mut changed = Vec::new();
-    differences(
-        repository,
-        [
-            before.and_then(|before| before.tree().ok()),
-            after.tree().ok(),
-        ],
-        "",
-        wants,
-        &mut changed,
-    );
+    let trees = [
+        before.and_then(|before| before.tree().ok()),
+        after.tree().ok(),
+    ];
+    differences(repository, trees, "", wants, &mut changed);
     // A file that has only moved is no change.
     let mut balance: HashMap<Oid, i32> = HashMap::new();
     for (blob, sign) in changed
         .iter()
         .flat_map(|(_, blobs)| blobs.iter().zip([-1, 1]))
     {
-        blob.iter()
-            .for_each(|blob| *balance.entry(*blob).or_default() += sign);
+        if let Some(blob) = blob {
+            *balance.entry(*blob).or_default() += sign;
+        }
     }
     changed.retain(|(_, blobs)| {
         blobs.iter().all(Option::is_some) || blobs.iter().flatten().any(|blob| balance[blob] != 0)
@@ -278,7 +259,9 @@ pub fn file_changes(
     let patched = |(path, blobs): &Difference| {
         let [before, after] = blobs
             .map(|blob| blob.map_or_else(|| Some(String::new()), |blob| source(repository, blob)));
-        let (before, after, named) = (before?, after?, Some(Path::new(path)));
+        let before = before?;
+        let after = after?;
+        let named = Some(Path::new(path));
         let patch = Patch::from_buffers(
             before.as_bytes(),
             named,

@@ -120,7 +120,7 @@ const DEVICE_CODE: &str = "__global__ __device__ threadIdx CUTLASS_DEVICE CUTLAS
                            CUTE_DEVICE CUTE_HOST_DEVICE _CCCL_DEVICE @triton.jit @gluon.jit \
                            tl.load @cute.kernel @cute.jit cute.arch T.prim_func T.Kernel #[kernel]";
 
-/// The most often seen first.
+/// The mechanisms that `code` mentions, the most frequent first.
 pub fn seen_in(code: &str) -> Vec<String> {
     static MARKS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
         let all = MECHANISMS
@@ -128,18 +128,16 @@ pub fn seen_in(code: &str) -> Vec<String> {
             .enumerate()
             .flat_map(|(place, (_, marks))| marks.split(' ').map(move |mark| (mark, place)));
         let (marks, owners): (Vec<_>, Vec<_>) = all.unzip();
-        (
-            AhoCorasick::builder()
-                .ascii_case_insensitive(true)
-                .build(marks)
-                .expect("the marks are few"),
-            owners,
-        )
+        let matcher = AhoCorasick::builder()
+            .ascii_case_insensitive(true)
+            .build(marks);
+        (matcher.expect("the marks are few"), owners)
     });
-    let (mut counts, (marks, owners)) = (vec![0; MECHANISMS.len()], &*MARKS);
-    marks
-        .find_iter(code)
-        .for_each(|found| counts[owners[found.pattern()]] += 1);
+    let (matcher, owners) = &*MARKS;
+    let mut counts = vec![0; MECHANISMS.len()];
+    for found in matcher.find_iter(code) {
+        counts[owners[found.pattern()]] += 1;
+    }
     let mut seen = Vec::from_iter(
         MECHANISMS
             .iter()

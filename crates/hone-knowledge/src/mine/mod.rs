@@ -1,7 +1,7 @@
 //! Telling from its paths and its diff whether a change is worth a kernel engineer's reading, and
 //! what it is about.
 //!
-//! A subject is no guide: most changes to kernels do not say that they are for speed.
+//! A commit's subject is no guide: most changes to kernels do not say that they are for speed.
 
 pub(crate) mod git;
 mod mechanisms;
@@ -13,7 +13,7 @@ use hone_core::text::names_in;
 
 pub use self::symbols::defined_in;
 use crate::catalog::{BUILT_IN, Repository};
-use crate::vocabulary::{ARCHITECTURE, DTYPE, Held, TOPIC};
+use crate::vocabulary::{ARCHITECTURE, DTYPE, TOPIC, TermSet};
 use crate::{Entry, Key, Kind};
 
 /// It goes up when the filter changes, so that histories are mined again.
@@ -26,7 +26,7 @@ const DEVICE_ONLY: [&str; 3] = ["cu", "cuh", "ptx"];
 const SOURCES: [&str; 11] = [
     "h", "hh", "hpp", "hxx", "inl", "c", "cc", "cpp", "py", "jinja", "rs",
 ];
-const NOT_OURS: [&str; 7] = [
+const SKIPPED_FOLDERS: [&str; 7] = [
     "3rdparty",
     "third_party",
     "thirdparty",
@@ -114,42 +114,44 @@ impl FileChange {
     }
 }
 
-/// As in a docstring.
+/// Whether a line reads as prose, as in a docstring.
 fn is_sentence(line: &str) -> bool {
     let is_plain = |word: &&str| word.bytes().all(|letter| letter.is_ascii_alphabetic());
     !line.contains(['=', ';', '{']) && line.split(' ').filter(is_plain).count() >= 5
 }
 
-/// What a path says that a source for an NVIDIA GPU would be.
+/// Tells a kernel's source, a test and a benchmark apart by the path. Files of any other sort,
+/// vendored code and code for other vendors' devices have no kind.
 pub fn kind_of_file(path: &str) -> Option<Kind> {
-    let (path, extension) = (path.to_lowercase(), path.rsplit_once('.')?.1);
+    let (_, extension) = path.rsplit_once('.')?;
+    let path = path.to_lowercase();
     let has_word = |words: &[&str]| {
         path.split(['/', '_', '-', '.'])
             .any(|word| words.contains(&word))
     };
-    match () {
-        _ if !DEVICE_ONLY.contains(&extension) && !SOURCES.contains(&extension) => None,
-        _ if (path.split('/').any(|folder| NOT_OURS.contains(&folder))
-            && !path.starts_with(TRITONS_NVIDIA))
-            || has_word(&OTHER_VENDORS) =>
-        {
-            None
-        }
-        _ if has_word(&["bench", "benchmark", "benchmarks", "microbenchmarks"]) => {
-            Some(Kind::Benchmark)
-        }
-        _ if has_word(&["test", "tests", "testing", "unittest", "conftest"]) => Some(Kind::Test),
-        _ => Some(Kind::KernelFile),
+    let is_source = DEVICE_ONLY.contains(&extension) || SOURCES.contains(&extension);
+    let is_skipped = path
+        .split('/')
+        .any(|folder| SKIPPED_FOLDERS.contains(&folder))
+        && !path.starts_with(TRITONS_NVIDIA);
+    if !is_source || is_skipped || has_word(&OTHER_VENDORS) {
+        None
+    } else if has_word(&["bench", "benchmark", "benchmarks", "microbenchmarks"]) {
+        Some(Kind::Benchmark)
+    } else if has_word(&["test", "tests", "testing", "unittest", "conftest"]) {
+        Some(Kind::Test)
+    } else {
+        Some(Kind::KernelFile)
     }
 }
 
-/// One repository's filter.
-pub struct Sieve<'a> {
+/// Selects the changes and files of one repository that are about kernels.
+pub struct KernelFilter<'a> {
     repository: &'a str,
     listed: Option<&'static Repository>,
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> KernelFilter<'a> {
     pub fn new(repository: &'a str) -> Self {
         Self {
             repository,
@@ -185,14 +187,16 @@ impl<'a> Sieve<'a> {
             .filter(|file| self.is_kernel(&file.path, file.has_device_code));
         let kernels = Vec::from_iter(kernels.map(|file| (file, Vec::from_iter(file.lines()))));
         // What is added as often as it is removed has only moved, or been wrapped anew.
-        let (mut by_line, mut by_name) = (HashMap::<&str, i32>::new(), HashMap::<&str, i32>::new());
-        kernels
-            .iter()
-            .flat_map(|(_, lines)| lines)
-            .for_each(|(line, sign)| *by_line.entry(line).or_default() += sign);
+        let mut by_line = HashMap::<&str, i32>::new();
+        let mut by_name = HashMap::<&str, i32>::new();
+        for (line, sign) in kernels.iter().flat_map(|(_, lines)| lines) {
+            *by_line.entry(line).or_default() += sign;
+        }
         by_line.retain(|_, count| *count != 0);
         for (line, count) in &by_line {
-            names_in(line).for_each(|name| *by_name.entry(name).or_default() += count);
+            for name in names_in(line) {
+                *by_name.entry(name).or_default() += count;
+            }
         }
         let is_real = |line: &&str| {
             by_line.contains_key(line) && names_in(line).any(|name| by_name[name] != 0)
@@ -229,20 +233,19 @@ impl<'a> Sieve<'a> {
             .map(|(file, _)| file.path.clone())
             .take(MAX_PATHS)
             .collect();
-        Some(labelled(
-            Entry {
-                mechanisms,
-                paths,
-                symbols,
-                ..Entry::new(key, kind)
-            },
-            &all,
-        ))
+        let entry = Entry {
+            mechanisms,
+            paths,
+            symbols,
+            ..Entry::new(key, kind)
+        };
+        Some(labelled(entry, &all))
     }
 
     /// The facts of a file that is a kernel's, a test or a benchmark.
     fn file(&self, path: &str, source: &str) -> Option<Entry> {
-        let (kind, mechanisms) = (self.kind(path)?, mechanisms::seen_in(source));
+        let kind = self.kind(path)?;
+        let mechanisms = mechanisms::seen_in(source);
         if kind == Kind::KernelFile
             && (mechanisms.is_empty() || !self.is_kernel(path, mechanisms::is_device_code(source)))
         {
@@ -276,23 +279,15 @@ impl<'a> Sieve<'a> {
 /// Topics come from names alone, since code mentions much in passing.
 fn labelled(entry: Entry, code: &str) -> Entry {
     const MAX_LOOKED_AT: usize = 20_000;
-    let names = hone_core::text::join(
-        entry
-            .paths
-            .iter()
-            .take(2)
-            .chain(entry.symbols.iter().take(2)),
-        "\n",
-    );
-    let held = Held::in_text(&format!(
-        "{}\n{}",
-        entry.paths.join("\n"),
-        hone_core::text::clip(code, MAX_LOOKED_AT)
-    ));
+    let paths = entry.paths.iter().take(2);
+    let symbols = entry.symbols.iter().take(2);
+    let names = hone_core::text::join(paths.chain(symbols), "\n");
+    let code = hone_core::text::clip(code, MAX_LOOKED_AT);
+    let term_set = TermSet::in_text(&format!("{}\n{code}", entry.paths.join("\n")));
     Entry {
-        topics: TOPIC.found(&Held::in_text(&names)),
-        architectures: ARCHITECTURE.found(&held),
-        dtypes: DTYPE.found(&held),
+        topics: TOPIC.found(&TermSet::in_text(&names)),
+        architectures: ARCHITECTURE.found(&term_set),
+        dtypes: DTYPE.found(&term_set),
         ..entry
     }
 }
@@ -311,35 +306,30 @@ fn first_distinct<'s>(symbols: impl IntoIterator<Item = &'s str>) -> Vec<String>
 mod tests {
     use super::*;
 
-    fn sieved(path: &str, lines: &str) -> Option<Entry> {
+    fn filtered(path: &str, lines: &str) -> Option<Entry> {
         let diff = format!(
             "diff --git a/{path} b/{path}\n--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@ __global__ \
              void rms_norm(float *x) {{\n{lines}\n"
         );
-        Sieve::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, &FileChange::all_in(&diff))
+        KernelFilter::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, &FileChange::all_in(&diff))
     }
 
     #[test]
     fn each_part_of_the_filter_can_turn_a_change_away() {
         let shuffle = "-  sum = tile[0];\n+  sum += __shfl_xor_sync(~0u, sum, 1);";
-        let kept = sieved("src/k.cu", shuffle).unwrap();
-        assert_eq!(
-            (kept.mechanisms, kept.symbols, kept.topics),
-            (
-                vec!["warp shuffles".into()],
-                vec!["rms_norm".into()],
-                vec!["normalization".into()]
-            )
-        );
+        let kept = filtered("src/k.cu", shuffle).unwrap();
+        assert_eq!(kept.mechanisms, ["warp shuffles"]);
+        assert_eq!(kept.symbols, ["rms_norm"]);
+        assert_eq!(kept.topics, ["normalization"]);
         for path in ["src/rocm/k.cu", "tests/k.cu", "docs/k.cu", "k.md"] {
-            assert_eq!(sieved(path, shuffle), None, "{path}");
+            assert_eq!(filtered(path, shuffle), None, "{path}");
         }
         for lines in [
             "+  // use __shfl_xor_sync",
             "-  __shfl_sync(a, b);\n+  __shfl_sync(a,\n+    b);",
             "-  int a;\n+  int b;",
         ] {
-            assert_eq!(sieved("src/k.cu", lines), None, "{lines}");
+            assert_eq!(filtered("src/k.cu", lines), None, "{lines}");
         }
     }
 }

@@ -2,12 +2,15 @@
 
 use hone_core::text;
 
-const UNTELLING: &str = "operator sizeof alignas decltype void constexpr forward main Params \
-                         Arguments SharedStorage kernel";
+/// Names that say nothing about what a kernel does.
+const GENERIC_NAMES: &str = "operator sizeof alignas decltype void constexpr forward main Params \
+                             Arguments SharedStorage kernel";
 
-/// Kernels first.
+/// The names that `source` defines, those of kernels first.
 pub fn defined_in(source: &str) -> Vec<&str> {
-    let (mut kernels, mut others, mut follows_a_mark) = (Vec::new(), Vec::new(), false);
+    let mut kernels = Vec::new();
+    let mut others = Vec::new();
+    let mut follows_a_mark = false;
     for line in source.lines().map(str::trim) {
         let is_marked = ["__global__", "@triton.jit", "@cute.kernel", "#[kernel]"]
             .iter()
@@ -15,7 +18,11 @@ pub fn defined_in(source: &str) -> Vec<&str> {
         let is_kernel = is_marked || follows_a_mark;
         match name_in(line, is_kernel) {
             Some(name) => {
-                if is_kernel { &mut kernels } else { &mut others }.push(name);
+                if is_kernel {
+                    kernels.push(name);
+                } else {
+                    others.push(name);
+                }
                 follows_a_mark = false;
             }
             None => follows_a_mark = is_kernel,
@@ -24,7 +31,7 @@ pub fn defined_in(source: &str) -> Vec<&str> {
     [kernels, others].concat()
 }
 
-/// Those that a patch's lines define, and those that its hunks lie in.
+/// The names that a patch's lines define, and those that its hunks lie in.
 pub fn touched_by(patch: &str) -> Vec<&str> {
     fn name_of(line: &str) -> Option<&str> {
         match line.strip_prefix("@@") {
@@ -52,7 +59,7 @@ fn name_in(line: &str, is_definition: bool) -> Option<&str> {
             && !name.starts_with("__")
             && name.contains(char::is_lowercase)
     };
-    let is_own = |name: &&str| !UNTELLING.split(' ').any(|word| word == *name);
+    let is_own = |name: &&str| !GENERIC_NAMES.split(' ').any(|word| word == *name);
     match declared {
         _ if line.starts_with(['/', '#', '*', '@']) => None,
         Some(rest) => rest.split(|letter| !is_part(letter)).next().filter(is_name),

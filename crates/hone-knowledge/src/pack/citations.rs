@@ -41,11 +41,8 @@ impl<'a> Citation<'a> {
 pub fn entries<'a>(pages: impl Iterator<Item = (&'a Page, &'a [String])>) -> Vec<Entry> {
     let mut files: BTreeMap<String, Entry> = BTreeMap::new();
     for (page, topics) in pages {
-        for citation in page
-            .links()
-            .filter_map(|link| Citation::of(&link))
-            .filter(|cited| !cited.is_folder)
-        {
+        let citations = page.links().filter_map(|link| Citation::of(&link));
+        for citation in citations.filter(|citation| !citation.is_folder) {
             let Some(kind) =
                 mine::kind_of_file(&citation.path).filter(|_| citation.commit.is_some())
             else {
@@ -75,8 +72,9 @@ pub fn entries<'a>(pages: impl Iterator<Item = (&'a Page, &'a [String])>) -> Vec
                 .and_then(|mut cells| cells.next())
                 .and_then(|first| TOPIC.names().find(|name| *name == first));
             for topic in of_row.map(str::to_owned).iter().chain(topics) {
-                file.topics
-                    .extend((!file.topics.contains(topic)).then(|| topic.clone()));
+                if !file.topics.contains(topic) {
+                    file.topics.push(topic.clone());
+                }
             }
             if let Some(cells) = cells.filter(|_| kind == Kind::KernelFile) {
                 let said = cells.filter(|cell| {

@@ -1,10 +1,10 @@
-//! Reading packs. Ours and kernel-pilot's first share the routing layout; its second is a
-//! KernelWiki; notes have no layout.
+//! Reading packs. The built-in pack and kernel-pilot's first have the routing layout. Its second is
+//! a KernelWiki. Notes and lessons are loose pages.
 
 mod citations;
 pub mod page;
 mod routing;
-pub mod shelf;
+pub mod storage;
 pub mod tables;
 pub mod walk;
 mod wiki;
@@ -16,7 +16,7 @@ use rayon::prelude::*;
 
 pub use self::citations::Citation;
 use self::page::Page;
-pub use self::shelf::Shelf;
+pub use self::storage::Storage;
 pub use self::wiki::{drop_boilerplate, plain_description};
 use crate::vocabulary::Group;
 use crate::{Entry, Kind, catalog};
@@ -31,7 +31,7 @@ pub enum Layout {
 
 #[derive(Clone, Debug)]
 pub struct Pack {
-    pub shelf: Shelf,
+    pub storage: Storage,
     pub layout: Layout,
 }
 
@@ -44,7 +44,7 @@ pub struct Contents {
 
 impl Pack {
     pub const BUILT_IN: Self = Self {
-        shelf: Shelf::BuiltIn,
+        storage: Storage::BuiltIn,
         layout: Layout::Routing,
     };
 
@@ -61,13 +61,15 @@ impl Pack {
             .map_err(|error| unknown(&format!("cannot be opened: {error}")))?;
         let detect = |root: std::path::PathBuf| {
             let is_wiki = wiki::FOLDERS.iter().any(|inner| root.join(inner).is_dir());
-            let layout = root
-                .join(catalog::FILE)
-                .is_file()
-                .then_some(Layout::Routing)
-                .or(is_wiki.then_some(Layout::Wiki));
-            layout.map(|layout| Self {
-                shelf: Shelf::Folder(root),
+            let layout = if root.join(catalog::FILE).is_file() {
+                Layout::Routing
+            } else if is_wiki {
+                Layout::Wiki
+            } else {
+                return None;
+            };
+            Some(Self {
+                storage: Storage::Folder(root),
                 layout,
             })
         };
@@ -84,7 +86,7 @@ impl Pack {
             .to_string_lossy()
             .into_owned();
         Self {
-            shelf: Shelf::Folder(folder.into()),
+            storage: Storage::Folder(folder.into()),
             layout: Layout::Loose(kind, name),
         }
     }
@@ -97,56 +99,63 @@ impl Pack {
         }
     }
 
-    /// It changes whenever a page or an index of the pack does. An empty folder's is 0.
+    /// A hash that changes whenever a page or an index of the pack does. An empty folder's is 0.
     pub fn stamp(&self) -> Result<u64> {
         let counts = |name: &Path| {
-            shelf::is_page(name) || name.extension().is_some_and(|found| found == "json")
+            storage::is_page(name) || name.extension().is_some_and(|found| found == "json")
         };
         match self.layout {
-            Layout::Routing => self.shelf.stamp(self.folders(), counts),
+            Layout::Routing => self.storage.stamp(self.folders(), counts),
             Layout::Wiki => {
                 let watchlist = self
-                    .shelf
+                    .storage
                     .stamp(&["data"], |name| Path::new(wiki::WATCHLIST).ends_with(name))?;
                 Ok(self
-                    .shelf
-                    .stamp(self.folders(), shelf::is_page)?
+                    .storage
+                    .stamp(self.folders(), storage::is_page)?
                     .wrapping_add(watchlist))
             }
-            Layout::Loose(..) => self.shelf.stamp(self.folders(), shelf::is_page),
+            Layout::Loose(..) => self.storage.stamp(self.folders(), storage::is_page),
         }
     }
 
     /// Every page, and why any could not be read.
     pub fn pages(&self) -> Result<(Vec<Page>, Vec<String>)> {
-        let mut paths = self.shelf.pages(self.folders())?;
-        paths.extend(matches!(self.layout, Layout::Routing).then(|| shelf::SOURCE_CATALOG.into()));
+        let mut paths = self.storage.pages(self.folders())?;
+        if matches!(self.layout, Layout::Routing) {
+            paths.push(storage::SOURCE_CATALOG.into());
+        }
         let read = |path: &String| {
-            Ok::<_, Error>(self.shelf.read(path)?.map(|text| Page::parse(path, &text)))
+            Ok::<_, Error>(
+                self.storage
+                    .read(path)?
+                    .map(|text| Page::parse(path, &text)),
+            )
         };
-        let (mut pages, mut warnings) = (Vec::new(), Vec::new());
+        let mut pages = Vec::new();
+        let mut warnings = Vec::new();
         for page in paths.par_iter().map(read).collect::<Vec<_>>() {
             match page {
                 Ok(page) => pages.extend(page),
                 Err(error) => warnings.push(error.message),
             }
         }
-        let faulty = pages
-            .iter()
-            .filter_map(|page| Some((self.shelf.place(&page.path), page.fault.as_ref()?)));
-        warnings.extend(
-            faulty.map(|(place, fault)| {
-                format!("{place}: its front matter is read as text: {fault}")
-            }),
-        );
+        for page in &pages {
+            if let Some(fault) = &page.fault {
+                let place = self.storage.place(&page.path);
+                warnings.push(format!(
+                    "{place}: its front matter is read as text: {fault}"
+                ));
+            }
+        }
         Ok((pages, warnings))
     }
 
     pub fn contents(&self) -> Result<Contents> {
         let (pages, warnings) = self.pages()?;
         let entries = match &self.layout {
-            Layout::Routing => routing::entries(&self.shelf, &pages)?,
-            Layout::Wiki => wiki::entries(&self.shelf, &pages),
+            Layout::Routing => routing::entries(&self.storage, &pages)?,
+            Layout::Wiki => wiki::entries(&self.storage, &pages),
             Layout::Loose(kind, name) => pages
                 .iter()
                 .map(|page| Entry {
@@ -169,10 +178,10 @@ impl Pack {
         })
     }
 
-    /// Those that it brings, beyond ours.
+    /// The synonyms that this pack adds to the built-in ones.
     pub fn aliases(&self) -> Vec<Group> {
         if matches!(self.layout, Layout::Wiki) {
-            wiki::aliases(&self.shelf)
+            wiki::aliases(&self.storage)
         } else {
             Vec::new()
         }

@@ -29,26 +29,19 @@ pub struct Link<'a> {
 
 impl Page {
     pub fn parse(path: &str, text: &str) -> Self {
-        let fenced = text
-            .trim_start()
-            .strip_prefix("---")
-            .and_then(|rest| rest.split_once("\n---"));
-        let fenced = fenced.filter(|(front, _)| {
-            front
-                .lines()
-                .next()
-                .is_some_and(|rest| rest.trim().is_empty())
-        });
-        let (front, fault, body) =
-            match fenced.map(|(front, body)| (serde_saphyr::from_str::<Value>(front), body)) {
-                Some((Ok(front), body)) if front.is_object() => (front, None, body),
-                Some((Err(error), _)) => (
-                    Value::Null,
-                    Some(hone_core::text::gist(&error.to_string(), 200)),
-                    text,
-                ),
-                _ => (Value::Null, None, text),
-            };
+        let mut front = Value::Null;
+        let mut fault = None;
+        let mut body = text;
+        if let Some((yaml, rest)) = split_front_matter(text) {
+            match serde_saphyr::from_str::<Value>(yaml) {
+                Ok(fields) if fields.is_object() => {
+                    front = fields;
+                    body = rest;
+                }
+                Ok(_) => {}
+                Err(error) => fault = Some(hone_core::text::gist(&error.to_string(), 200)),
+            }
+        }
         let body = body.trim_start();
         let (first, rest) = body.split_once('\n').unwrap_or((body, ""));
         let (heading, body) = match first.strip_prefix("# ") {
@@ -127,7 +120,8 @@ impl Page {
     /// The body with a key in place of each link's address, since keys are what a reader can ask
     /// for.
     fn with_keys(&self) -> String {
-        let (mut text, mut done) = (String::new(), 0);
+        let mut text = String::new();
+        let mut done = 0;
         for Link {
             label,
             target,
@@ -170,6 +164,13 @@ impl Page {
     }
 }
 
+/// The YAML between two `---` lines at the start of `text`, and what follows it.
+fn split_front_matter(text: &str) -> Option<(&str, &str)> {
+    let (yaml, rest) = text.trim_start().strip_prefix("---")?.split_once("\n---")?;
+    let rest_of_fence = yaml.lines().next()?;
+    rest_of_fence.trim().is_empty().then_some((yaml, rest))
+}
+
 /// An entry whole, or one for each of its sections if it is long.
 pub fn divided(mut whole: Entry) -> Vec<Entry> {
     if whole.text.len() <= MAX_UNDIVIDED {
@@ -209,7 +210,7 @@ pub fn sections(text: &str) -> Vec<(&str, &str)> {
         .collect()
 }
 
-/// As GitHub makes it of a heading.
+/// A heading's anchor, as GitHub makes it.
 pub fn anchor(heading: &str) -> String {
     let kept = heading
         .chars()
@@ -233,15 +234,13 @@ pub fn prose(text: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn links_in(line: &str) -> impl Iterator<Item = Link<'_>> {
-    // Each is looked for from the line's start.
+    // Each link is searched for from the line's start, so the cost is quadratic.
     const MAX_IN_A_LINE: usize = 100;
     line.match_indices("](")
         .take(MAX_IN_A_LINE)
         .filter_map(move |(middle, _)| {
-            let (start, end) = (
-                line[..middle].rfind('[')?,
-                middle + line[middle..].find(')')?,
-            );
+            let start = line[..middle].rfind('[')?;
+            let end = middle + line[middle..].find(')')?;
             let is_code = line[..start].matches('`').count() % 2 == 1 && line[end..].contains('`');
             let link = Link {
                 label: &line[start + 1..middle],
@@ -253,7 +252,7 @@ pub fn links_in(line: &str) -> impl Iterator<Item = Link<'_>> {
         })
 }
 
-/// What stands between backticks.
+/// The pieces of `text` between backticks.
 pub fn spans(text: &str) -> impl Iterator<Item = &str> {
     text.split('`').skip(1).step_by(2)
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::page::{Page, stem};
 use super::tables::{self, Table};
-use super::{Citation, Shelf, citations};
+use super::{Citation, Storage, citations};
 use crate::catalog::Catalog;
 use crate::key::short_commit;
 use crate::{Entry, Key, Kind};
@@ -15,8 +15,8 @@ use crate::{Entry, Key, Kind};
 /// In kernel-pilot's pack, the PR pages as data.
 const PR_INDEX: &str = "references/prs/pr-index.json";
 
-pub fn entries(shelf: &Shelf, pages: &[Page]) -> Result<Vec<Entry>> {
-    let catalog = Catalog::read(shelf)?;
+pub fn entries(storage: &Storage, pages: &[Page]) -> Result<Vec<Entry>> {
+    let catalog = Catalog::read(storage)?;
     let mut entries = Vec::from_iter(pages.iter().map(|page| of_page(page, &catalog)));
     // The source guides come first, since they pin the commits that the rest should agree with.
     let mut citing = Vec::from_iter(
@@ -38,7 +38,7 @@ pub fn entries(shelf: &Shelf, pages: &[Page]) -> Result<Vec<Entry>> {
             .filter_map(Table::read)
             .flat_map(|table| table.rows),
     );
-    mined.extend(of_pr_index(shelf)?);
+    mined.extend(of_pr_index(storage)?);
     let written: HashMap<String, usize> = entries
         .iter()
         .map(|entry| entry.key.clone())
@@ -62,12 +62,10 @@ fn of_page(page: &Page, catalog: &Catalog) -> Entry {
         ("references/ako4all/", Kind::Manual),
         ("references/blogs/", Kind::Blog),
     ];
-    let (name, in_folder) = (
-        stem(&page.path),
-        folders
-            .iter()
-            .find(|(folder, _)| page.path.starts_with(folder)),
-    );
+    let name = stem(&page.path);
+    let in_folder = folders
+        .iter()
+        .find(|(folder, _)| page.path.starts_with(folder));
     let kind = in_folder
         .filter(|_| name != "index")
         .map_or(Kind::Page, |(_, kind)| *kind);
@@ -122,13 +120,13 @@ fn written_entry(page: &Page, key: &Key) -> Entry {
     entry
 }
 
-fn of_pr_index(shelf: &Shelf) -> Result<Vec<Entry>> {
-    let Some(json) = shelf.read(PR_INDEX)? else {
+fn of_pr_index(storage: &Storage) -> Result<Vec<Entry>> {
+    let Some(json) = storage.read(PR_INDEX)? else {
         return Ok(Vec::new());
     };
     let index: Value = serde_json::from_str(&json).map_err(|error| {
         Error::input(error)
-            .at(shelf.place(PR_INDEX))
+            .at(storage.place(PR_INDEX))
             .hint("check the pack out again")
     })?;
     let merged =
@@ -145,7 +143,7 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// As kernel-pilot lists one, in either layout.
+/// A pull request as kernel-pilot lists it, in either layout.
 pub fn listed_pull(pull: &Value, kind: Kind) -> Option<Entry> {
     let text = |field: &str| pull[field].as_str().map(str::to_owned);
     let texts = |list| items(list).filter_map(Value::as_str).map(str::to_owned);

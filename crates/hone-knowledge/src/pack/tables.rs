@@ -22,6 +22,10 @@ const MAX_IN_A_CELL: usize = 4;
 const MINED: &str = "Mined from the diffs by `hone knowledge sync --pages`, newest first. A \
                      mechanism is one that the changed lines mention.";
 
+const VOLATILE: &str = "**Volatile.** These were open when the repositories were last read. Look \
+                        at one again before you trust its code or its figures; `hone knowledge \
+                        sync --github` refreshes the list.";
+
 pub struct Table {
     pub path: String,
     /// The commit up to which the whole history was mined. With none, the page is partial.
@@ -89,23 +93,21 @@ fn read_row(row: &str, kind: Kind) -> Option<Entry> {
         symbols: spans(symbols).map(str::to_owned).collect(),
         ..Entry::new(&Key::of_address(links_in(change).next()?.target)?.0, kind)
     };
-    let subject = entry
-        .symbols
-        .first()
-        .map(|symbol| format!("{symbol} in "))
-        .unwrap_or_default();
-    let file = entry
-        .paths
-        .first()
-        .and_then(|path| path.rsplit('/').next())
-        .unwrap_or_default();
-    Some(Entry {
-        title: format!(
-            "{subject}{file}: {}",
-            text::join(entry.mechanisms.iter().take(3), ", ")
-        ),
-        ..entry
-    })
+    let mut title = format!("{}: {}", first_file(&entry), main_mechanisms(&entry));
+    if let Some(symbol) = entry.symbols.first() {
+        title = format!("{symbol} in {title}");
+    }
+    Some(Entry { title, ..entry })
+}
+
+/// The name of the entry's first file, without its folders.
+fn first_file(entry: &Entry) -> &str {
+    let path = entry.paths.first().map_or("", String::as_str);
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn main_mechanisms(entry: &Entry) -> String {
+    text::join(entry.mechanisms.iter().take(3), ", ")
 }
 
 /// Every PR page, by its path. `written` holds the entries that have pages of their own.
@@ -114,7 +116,8 @@ pub fn pages(tables: &[Table], written: &[Entry], catalog: &Catalog) -> BTreeMap
         .iter()
         .map(|entry| (entry.key.as_str(), entry))
         .collect();
-    let (mut pages, mut listed) = (BTreeMap::new(), String::new());
+    let mut pages = BTreeMap::new();
+    let mut listed = String::new();
     for Table {
         path,
         through,
@@ -125,24 +128,17 @@ pub fn pages(tables: &[Table], written: &[Entry], catalog: &Catalog) -> BTreeMap
             .first()
             .and_then(|row| row.repository.clone())
             .unwrap_or_default();
-        let (title, state) = match through {
-            _ if path == WATCHLIST => (
-                "Open pull requests".into(),
-                "**Volatile.** These were open when the repositories were last read. Look at one \
-                 again before you trust its code or its figures; `hone knowledge sync --github` \
-                 refreshes the list."
-                    .into(),
-            ),
-            Some(commit) => (
-                format!("{repository}: changes"),
-                format!("Every change that passes the filter, up to `{commit}`."),
-            ),
-            None => (
-                format!("{repository}: changes"),
-                format!(
-                    "**Partial.** Only some of its history was at hand; `hone knowledge sync \
-                     {repository}` mines the rest."
-                ),
+        let title = if path == WATCHLIST {
+            "Open pull requests".into()
+        } else {
+            format!("{repository}: changes")
+        };
+        let state = match through {
+            _ if path == WATCHLIST => VOLATILE.into(),
+            Some(commit) => format!("Every change that passes the filter, up to `{commit}`."),
+            None => format!(
+                "**Partial.** Only some of its history was at hand; `hone knowledge sync \
+                 {repository}` mines the rest."
             ),
         };
         let body = String::from_iter(
@@ -182,10 +178,8 @@ pub fn pages(tables: &[Table], written: &[Entry], catalog: &Catalog) -> BTreeMap
         .filter(|name| catalog.topics.iter().any(|listed| listed.id == *name))
     {
         let is_on = |entry: &&Entry| entry.topics.iter().any(|own| own == topic);
-        let (own, rows) = (
-            Vec::from_iter(written.iter().filter(is_on)),
-            Vec::from_iter(merged.iter().copied().filter(is_on)),
-        );
+        let own = Vec::from_iter(written.iter().filter(is_on));
+        let rows = Vec::from_iter(merged.iter().copied().filter(is_on));
         topics += &format!(
             "| [{topic}]({topic}.md) | {} | {} |\n",
             rows.len(),
@@ -265,12 +259,8 @@ fn topic_page(topic: &str, written: &[&Entry], rows: &[&Entry]) -> String {
         format!("- [{}](../{page}), {}\n", entry.title, entry.key)
     });
     let rows = newest_first(rows.iter().copied()).map(|row| {
-        let file = row
-            .paths
-            .first()
-            .and_then(|path| path.rsplit('/').next())
-            .unwrap_or_default();
-        let mechanisms = text::join(row.mechanisms.iter().take(3), ", ");
+        let file = first_file(row);
+        let mechanisms = main_mechanisms(row);
         format!(
             "| {} | {} | {mechanisms} | `{file}` |\n",
             row.key,

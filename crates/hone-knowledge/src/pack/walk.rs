@@ -17,23 +17,18 @@ const MAX_FILES: usize = 500_000;
 pub struct Folder<'a> {
     pub path: &'a Path,
     open: OwnedFd,
-    /// It has taken in the path.
+    /// Already holds the folder's path.
     hasher: DefaultHasher,
 }
 
 impl Folder<'_> {
-    /// It changes whenever the file does.
+    /// A hash that changes whenever the file does.
     pub fn stamp(&self, name: &Path) -> u64 {
-        let (mut hasher, file) = (
-            self.hasher.clone(),
-            rustix::fs::statat(&self.open, name, AtFlags::empty()),
-        );
-        (
-            name.as_os_str(),
-            file.ok()
-                .map(|file| (file.st_size, file.st_ctime, file.st_ctime_nsec)),
-        )
-            .hash(&mut hasher);
+        let file = rustix::fs::statat(&self.open, name, AtFlags::empty()).ok();
+        let version = file.map(|file| (file.st_size, file.st_ctime, file.st_ctime_nsec));
+        let mut hasher = self.hasher.clone();
+        name.as_os_str().hash(&mut hasher);
+        version.hash(&mut hasher);
         hasher.finish()
     }
 }
@@ -63,8 +58,9 @@ fn walk<T: Send>(path: &Path, seen: &AtomicUsize, visitor: Visitor<T>) -> Vec<T>
         return Vec::new();
     };
     // The files' names, each followed by a zero.
-    let (mut names, mut inner, mut buffer) =
-        (Vec::new(), Vec::new(), Vec::<u8>::with_capacity(32 << 10));
+    let mut names = Vec::new();
+    let mut inner = Vec::new();
+    let mut buffer = Vec::<u8>::with_capacity(32 << 10);
     let mut listing = RawDir::new(&open, buffer.spare_capacity_mut());
     while let Some(Ok(entry)) = listing.next() {
         if seen.fetch_add(1, Ordering::Relaxed) > MAX_FILES {
@@ -89,11 +85,7 @@ fn walk<T: Send>(path: &Path, seen: &AtomicUsize, visitor: Visitor<T>) -> Vec<T>
         .par_split(|byte| *byte == 0)
         .filter(|name| !name.is_empty());
     let own = names.filter_map(|name| visitor(&folder, OsStr::from_bytes(name).as_ref()));
-    own.chain(
-        inner
-            .par_iter()
-            .with_max_len(1)
-            .flat_map_iter(|inner| walk(inner, seen, visitor)),
-    )
-    .collect()
+    let folders = inner.par_iter().with_max_len(1);
+    let below = folders.flat_map_iter(|inner| walk(inner, seen, visitor));
+    own.chain(below).collect()
 }

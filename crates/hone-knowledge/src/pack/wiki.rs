@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Shelf;
+use super::Storage;
 use super::page::{Page, prose};
 use super::routing::{items, listed_pull};
 use crate::key::{is_plain_path, short_commit};
@@ -18,7 +18,7 @@ use crate::{Entry, Key, Kind, mine};
 pub const WATCHLIST: &str = "data/open-pr-watchlist.yaml";
 pub const FOLDERS: [&str; 2] = ["sources", "wiki"];
 const MAX_DESCRIPTION: usize = 6000;
-/// A line that so many descriptions have is from a template.
+/// A line that this many descriptions have is from a template.
 const MIN_BOILERPLATE: usize = 12;
 
 #[derive(Default, Deserialize)]
@@ -33,43 +33,38 @@ struct Pull {
     body: Option<String>,
 }
 
-pub fn entries(shelf: &Shelf, pages: &[Page]) -> Vec<Entry> {
+pub fn entries(storage: &Storage, pages: &[Page]) -> Vec<Entry> {
     let of_page = |page: &Page| {
         let kind = if page.path.starts_with("sources/blogs/") {
             Kind::Blog
         } else {
             Kind::Page
         };
-        pull_request(shelf, page).unwrap_or_else(|| page.entry(kind))
+        pull_request(storage, page).unwrap_or_else(|| page.entry(kind))
     };
     let mut entries: Vec<Entry> = pages.par_iter().map(of_page).collect();
-    drop_boilerplate(
-        entries
-            .iter_mut()
-            .filter(|entry| entry.kind == Kind::Pr)
-            .map(|entry| &mut entry.text)
-            .collect(),
-    );
-    let (watchlist, merged) = (
-        yaml::<Value>(shelf, WATCHLIST).unwrap_or_default(),
-        entries.iter(),
-    );
-    let merged: HashSet<String> = merged.map(|entry| entry.key.clone()).collect();
+    let pulls = entries.iter_mut().filter(|entry| entry.kind == Kind::Pr);
+    drop_boilerplate(pulls.map(|entry| &mut entry.text).collect());
+    let watchlist = yaml::<Value>(storage, WATCHLIST).unwrap_or_default();
+    let merged: HashSet<String> = entries.iter().map(|entry| entry.key.clone()).collect();
     let open = items(&watchlist["entries"]).filter_map(|pull| listed_pull(pull, Kind::OpenPr));
     entries.extend(open.filter(|open| !merged.contains(&open.key)));
     entries
 }
 
-fn pull_request(shelf: &Shelf, page: &Page) -> Option<Entry> {
+fn pull_request(storage: &Storage, page: &Page) -> Option<Entry> {
     let key = Key::parse(&format!("{}#{}", page.field("repo")?, page.field("pr")?));
     let bundle = page
         .field("artifact_dir")
         .filter(|folder| is_plain_path(folder.trim_end_matches('/')));
-    let read =
-        |bundle| serde_json::from_str(&shelf.read(&format!("{bundle}/upstream.json")).ok()??).ok();
+    let read = |bundle| {
+        serde_json::from_str(&storage.read(&format!("{bundle}/upstream.json")).ok()??).ok()
+    };
     let Bundle { pull, body_excerpt } = bundle.as_ref().and_then(read).unwrap_or_default();
     let description = pull.and_then(|pull| pull.body).or(body_excerpt);
-    let (mut paths, own) = (page.list("changed_paths"), page.entry(Kind::Pr));
+    let description = plain_description(&description.unwrap_or_default());
+    let mut paths = page.list("changed_paths");
+    let own = page.entry(Kind::Pr);
     // What the generated pages say only repeats their front matter.
     let own_text = own.text.split("- Repository: ").next().unwrap_or_default();
     paths.sort_by_key(|path| mine::kind_of_file(path) != Some(Kind::KernelFile));
@@ -81,13 +76,8 @@ fn pull_request(shelf: &Shelf, page: &Page) -> Option<Entry> {
         commit: page
             .field("merge_sha")
             .and_then(|commit| short_commit(&commit)),
-        diff_file: bundle.map(|bundle| shelf.place(&format!("{bundle}/review.diff")).into()),
-        text: format!(
-            "{own_text}\n{}",
-            plain_description(&description.unwrap_or_default())
-        )
-        .trim()
-        .into(),
+        diff_file: bundle.map(|bundle| storage.place(&format!("{bundle}/review.diff")).into()),
+        text: format!("{own_text}\n{description}").trim().into(),
         paths,
         ..own
     })
@@ -124,12 +114,12 @@ pub fn plain_description(description: &str) -> String {
 pub fn drop_boilerplate(mut descriptions: Vec<&mut String>) {
     let mut counts: HashMap<&str, usize> = HashMap::new();
     // Copies of one description are not a template.
-    for description in
-        HashSet::<&str>::from_iter(descriptions.iter().map(|description| description.as_str()))
-    {
-        HashSet::<&str>::from_iter(description.lines())
-            .into_iter()
-            .for_each(|line| *counts.entry(line).or_default() += 1);
+    let distinct: HashSet<&str> = descriptions.iter().map(|text| text.as_str()).collect();
+    for description in distinct {
+        let lines: HashSet<&str> = description.lines().collect();
+        for line in lines {
+            *counts.entry(line).or_default() += 1;
+        }
     }
     let common = counts
         .into_iter()
@@ -143,14 +133,14 @@ pub fn drop_boilerplate(mut descriptions: Vec<&mut String>) {
     }
 }
 
-pub fn aliases(shelf: &Shelf) -> Vec<Group> {
-    let all: BTreeMap<String, Vec<String>> = yaml(shelf, "data/aliases.yaml").unwrap_or_default();
+pub fn aliases(storage: &Storage) -> Vec<Group> {
+    let all: BTreeMap<String, Vec<String>> = yaml(storage, "data/aliases.yaml").unwrap_or_default();
     all.iter()
         .map(|(name, others)| vocabulary::group(others.iter().chain([name]).map(String::as_str)))
         .collect()
 }
 
 /// These files only add to a pack, which is read as well without them.
-fn yaml<T: serde::de::DeserializeOwned>(shelf: &Shelf, path: &str) -> Option<T> {
-    serde_saphyr::from_str(&shelf.read(path).ok()??).ok()
+fn yaml<T: serde::de::DeserializeOwned>(storage: &Storage, path: &str) -> Option<T> {
+    serde_saphyr::from_str(&storage.read(path).ok()??).ok()
 }

@@ -1,37 +1,24 @@
 //! GitHub's API: the descriptions of merged pull requests, and those that are open.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use hone_core::{Context, Error, Result};
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Url};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::store::{Heading, Mined};
-use crate::mine::{ListedFile, Sieve};
+use super::store::{Header, Mined};
+use crate::mine::{KernelFilter, ListedFile};
 use crate::pack::plain_description;
 use crate::{Entry, Key, Kind, http};
 
-/// For a limit that lifts later, the work is left for the next sync.
+/// If a rate limit lifts later than this, the work is left for the next sync.
 const LONGEST_WAIT: Duration = Duration::from_secs(65);
 const MAX_TRIES: u32 = 4;
 const MAX_PAGE_BYTES: usize = 64 << 20;
 const MAX_PAGES: usize = 5000;
-
-/// What has been read, so that the next sync goes on from there.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Progress {
-    pub descriptions: BTreeMap<u32, String>,
-    /// Every closed one that was last updated before this has been read.
-    done_until: String,
-    /// Of a pass that was cut short: its next page, and the time that it began from.
-    unfinished: Option<(String, String)>,
-    /// When each open one whose files have been looked at was last updated.
-    pub looked_at: BTreeMap<u32, String>,
-}
 
 #[derive(Deserialize)]
 struct Pull {
@@ -77,14 +64,14 @@ impl GitHub {
     /// After an error, `mined` holds all that was read before it.
     pub(super) async fn refresh(
         &self,
-        heading: &Heading,
+        header: &Header,
         mined: &mut Mined,
         tell: &dyn Fn(&str),
     ) -> Result<()> {
         tell("reading descriptions");
-        self.descriptions(heading, mined, tell).await?;
+        self.descriptions(header, mined, tell).await?;
         tell("reading open pull requests");
-        self.open(&heading.repository, mined, tell).await
+        self.open(&header.repository, mined, tell).await
     }
 
     fn address(&self, repository: &str, rest: &str) -> String {
@@ -93,61 +80,48 @@ impl GitHub {
 
     async fn descriptions(
         &self,
-        heading: &Heading,
+        header: &Header,
         mined: &mut Mined,
         tell: &dyn Fn(&str),
     ) -> Result<()> {
         let selected =
             HashSet::<String>::from_iter(mined.changes.iter().map(|change| change.key.clone()));
-        let (first, progress) = (
-            self.address(
-                &heading.repository,
-                "?state=closed&sort=updated&direction=desc&",
-            ),
-            &mut mined.github,
-        );
+        let query = "?state=closed&sort=updated&direction=desc&";
+        let first = self.address(&header.repository, query);
+        let progress = &mut mined.github;
         let (mut address, mut newest) = progress
             .unfinished
             .clone()
             .unwrap_or((first, String::new()));
         for _ in 0..MAX_PAGES {
             let (pulls, next): (Vec<Pull>, _) = self.page(&address, tell).await?;
-            for Pull {
-                number,
-                body,
-                updated_at,
-                merged_at,
-                ..
-            } in &pulls
-            {
-                newest = newest.max(updated_at.clone());
+            for pull in &pulls {
+                newest = newest.max(pull.updated_at.clone());
+                let key = Key::Pull(header.repository.clone(), pull.number);
                 // One that the clone does not have yet may be selected later.
-                let is_selected =
-                    selected.contains(&Key::Pull(heading.repository.clone(), *number).to_string());
-                let is_wanted = is_selected
-                    || merged_at
-                        .as_ref()
-                        .is_some_and(|merged| *merged >= heading.head_date);
-                let description = body
-                    .as_deref()
-                    .filter(|_| is_wanted)
-                    .map(plain_description)
-                    .filter(|text| !text.is_empty());
-                progress
-                    .descriptions
-                    .extend(description.map(|description| (*number, description)));
+                let is_newer = pull
+                    .merged_at
+                    .as_ref()
+                    .is_some_and(|merged| *merged >= header.head_date);
+                if !is_newer && !selected.contains(&key.to_string()) {
+                    continue;
+                }
+                let description = plain_description(pull.body.as_deref().unwrap_or_default());
+                if !description.is_empty() {
+                    progress.descriptions.insert(pull.number, description);
+                }
             }
-            let Some(next) = next.filter(|_| {
-                pulls
-                    .iter()
-                    .all(|pull| pull.updated_at >= progress.done_until)
-            }) else {
+            let has_caught_up = pulls
+                .iter()
+                .any(|pull| pull.updated_at < progress.done_until);
+            let Some(next) = next.filter(|_| !has_caught_up) else {
                 break;
             };
-            (progress.unfinished, address) = (Some((next.clone(), newest.clone())), next);
+            progress.unfinished = Some((next.clone(), newest.clone()));
+            address = next;
         }
-        (progress.done_until, progress.unfinished) =
-            (newest.max(progress.done_until.clone()), None);
+        progress.done_until = newest.max(progress.done_until.clone());
+        progress.unfinished = None;
         Ok(())
     }
 
@@ -155,10 +129,8 @@ impl GitHub {
         let pulls: Vec<Pull> = self
             .pages(self.address(repository, "?state=open&"), tell)
             .await?;
-        let (numbers, key) = (
-            HashSet::<u32>::from_iter(pulls.iter().map(|pull| pull.number)),
-            |number| Key::Pull(repository.into(), number),
-        );
+        let numbers = HashSet::<u32>::from_iter(pulls.iter().map(|pull| pull.number));
+        let key = |number| Key::Pull(repository.into(), number);
         mined.open.retain(
             |open| matches!(open.parsed_key(), Key::Pull(_, number) if numbers.contains(&number)),
         );
@@ -181,11 +153,9 @@ impl GitHub {
                 .pages(self.address(repository, &format!("/{number}/files?")), tell)
                 .await?;
             let files = Vec::from_iter(files.into_iter().map(Into::into));
-            let (text, date) = (
-                plain_description(&body.unwrap_or_default()),
-                Some(format!("{updated_at:.10}")),
-            );
-            let entry = Sieve::new(repository).change(&key(number), Kind::OpenPr, &files);
+            let text = plain_description(&body.unwrap_or_default());
+            let date = Some(format!("{updated_at:.10}"));
+            let entry = KernelFilter::new(repository).change(&key(number), Kind::OpenPr, &files);
             mined.open.retain(|open| open.parsed_key() != key(number));
             mined.open.extend(entry.map(|entry| Entry {
                 title,
@@ -203,18 +173,21 @@ impl GitHub {
         first: String,
         tell: &dyn Fn(&str),
     ) -> Result<Vec<T>> {
-        let (mut all, mut next, mut seen) = (Vec::new(), Some(first), HashSet::new());
-        while let Some(address) =
-            next.filter(|address| seen.len() < MAX_PAGES && seen.insert(address.clone()))
-        {
-            let items: Vec<T>;
-            (items, next) = self.page(&address, tell).await?;
+        let mut all = Vec::new();
+        let mut seen = HashSet::new();
+        let mut next = Some(first);
+        while let Some(address) = next {
+            if seen.len() >= MAX_PAGES || !seen.insert(address.clone()) {
+                break;
+            }
+            let (items, following) = self.page::<T>(&address, tell).await?;
             all.extend(items);
+            next = following;
         }
         Ok(all)
     }
 
-    /// With the next page's address.
+    /// Returns one page's items, and the next page's address.
     async fn page<T: DeserializeOwned>(
         &self,
         address: &str,
@@ -236,34 +209,31 @@ impl GitHub {
             ))
         };
         for tries in 1.. {
-            let request = self
+            let mut request = self
                 .client
                 .get(address.clone())
                 .header("accept", "application/vnd.github+json");
-            let request = self
-                .token
-                .iter()
-                .fold(request, |request, token| request.bearer_auth(token));
+            if let Some(token) = &self.token {
+                request = request.bearer_auth(token);
+            }
             let response = request.send().await.map_err(unreached)?;
-            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let status = response.status().as_u16();
+            let headers = response.headers().clone();
             let wait = match status {
                 200 => {
-                    let items = serde_json::from_slice(
-                        &http::body(response, MAX_PAGE_BYTES)
-                            .await
-                            .map_err(unreached)?,
-                    );
-                    return Ok((
-                        items.map_err(|error| {
-                            failed(format!("sent what cannot be read: {error}"))
-                        })?,
-                        next_page(&headers),
-                    ));
+                    let body = http::body(response, MAX_PAGE_BYTES)
+                        .await
+                        .map_err(unreached)?;
+                    let items = serde_json::from_slice(&body)
+                        .map_err(|error| failed(format!("sent what cannot be read: {error}")))?;
+                    return Ok((items, next_page(&headers)));
                 }
                 401 => {
                     return Err(Error::input("GitHub refuses the token").hint("check GITHUB_TOKEN"));
                 }
-                403 | 429 => limit(&headers).or((status == 429).then_some(Duration::from_secs(60))),
+                403 | 429 => {
+                    rate_limit_wait(&headers).or((status == 429).then_some(Duration::from_secs(60)))
+                }
                 500.. => Some(Duration::from_millis(500 << tries)),
                 _ => None,
             };
@@ -294,16 +264,10 @@ impl GitHub {
 }
 
 /// How long a rate limit asks us to wait, if one does.
-fn limit(headers: &HeaderMap) -> Option<Duration> {
+fn rate_limit_wait(headers: &HeaderMap) -> Option<Duration> {
     let number = |name: &str| {
-        headers
-            .get(name)?
-            .to_str()
-            .ok()?
-            .trim()
-            .parse::<u32>()
-            .ok()
-            .map(u64::from)
+        let value = headers.get(name)?.to_str().ok()?;
+        value.trim().parse::<u32>().ok().map(u64::from)
     };
     let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
     let until_reset = reset.map(|reset| {

@@ -3,7 +3,7 @@
 
 mod github;
 mod store;
-mod wanted;
+mod target;
 
 use std::path::Path;
 
@@ -11,21 +11,21 @@ use hone_core::{Error, Result, text};
 use serde::Serialize;
 
 pub use self::github::GitHub;
-use self::store::Heading;
+use self::store::Header;
 pub(crate) use self::store::Store;
-pub use self::wanted::Wanted;
-pub(crate) use self::wanted::name_in_address;
+pub use self::target::SyncTarget;
+pub(crate) use self::target::name_in_address;
 use crate::catalog::{BUILT_IN, Catalog};
 use crate::mine::git::{self, Checkout};
-use crate::mine::{self, Sieve};
+use crate::mine::{self, KernelFilter};
 use crate::pack::tables::{self, Table};
-use crate::pack::{Pack, Shelf};
-use crate::{Entry, Kind, Terms};
+use crate::pack::{Pack, Storage};
+use crate::{Entry, Kind, LicenceTerms};
 
-/// Who is told how far a repository has got.
+/// Receives the progress of one repository's sync.
 pub trait Watcher: Sync {
     fn step(&self, what: &str);
-    /// One more of the step's `total` things.
+    /// One more of the step's `total` items is done.
     fn tick(&self, total: usize);
     /// Whether git may draw its own progress.
     fn is_terminal(&self) -> bool;
@@ -36,7 +36,7 @@ pub struct Report {
     pub repository: String,
     pub head: Option<String>,
     pub licence: Option<String>,
-    /// Those that were read this time.
+    /// The commits that were read this time.
     pub commits: usize,
     pub changes: usize,
     pub kernel_files: usize,
@@ -44,13 +44,13 @@ pub struct Report {
     pub benchmarks: usize,
     pub open: usize,
     pub descriptions: usize,
-    /// What was left undone.
+    /// Why the sync stopped short, if it did.
     #[serde(skip)]
     pub fault: Option<Error>,
 }
 
-impl Wanted {
-    /// `licence` is the user's word on it.
+impl SyncTarget {
+    /// `licence` is the one that the user states, if any.
     pub async fn sync(
         &self,
         github: Option<&GitHub>,
@@ -73,56 +73,66 @@ impl Wanted {
         licence: Option<&str>,
         watcher: &dyn Watcher,
     ) -> Result<Report> {
-        let (store, name, tick) = (Store::users(), &self.repository, &|total| {
-            watcher.tick(total)
-        });
+        let store = Store::users();
+        let name = &self.repository;
+        let tick = &|total| watcher.tick(total);
         let is_pr_driven = BUILT_IN.repository(name).is_none() || BUILT_IN.pr_page(name).is_some();
         watcher.step("fetching");
         let (checkout, address) = self.obtain(&store, is_pr_driven, watcher.is_terminal())?;
         let (before, mut mined) = store.load(name).unwrap_or_default();
         let stated_licence = licence.map(str::to_owned).or(before.stated_licence);
-        let heading = Heading {
+        let header = Header {
             repository: name.clone(),
             address,
             stated_licence,
-            ..heading_of(&checkout)?
+            ..header_of(&checkout)?
         };
 
-        let (sieve, is_current) = (Sieve::new(name), before.edition == mine::EDITION);
-        let (commits, goes_on) = match is_pr_driven {
-            true => checkout.commits(Some(before.head.as_str()).filter(|_| is_current))?,
-            false => Default::default(),
+        let filter = KernelFilter::new(name);
+        // What an older edition of the filter mined is mined again.
+        let is_current = before.edition == mine::EDITION;
+        let known_head = is_current.then_some(before.head.as_str());
+        let (commits, is_incremental) = if is_pr_driven {
+            checkout.commits(known_head)?
+        } else {
+            (Vec::new(), false)
         };
         watcher.step("mining its history");
-        let older = if goes_on { mined.changes } else { Vec::new() };
-        mined.changes = [checkout.changes(&sieve, &commits, tick), older].concat();
+        let older = if is_incremental {
+            mined.changes
+        } else {
+            Vec::new()
+        };
+        mined.changes = [checkout.changes(&filter, &commits, tick), older].concat();
         watcher.step("mining its files");
-        mined.files.retain(|_, _| is_current);
-        mined.files = checkout.files(&sieve, &mined.files, tick)?;
+        if !is_current {
+            mined.files.clear();
+        }
+        mined.files = checkout.files(&filter, &mined.files, tick)?;
         // What the API said is newer than a mirror's references.
         if is_pr_driven && mined.github.looked_at.is_empty() {
             watcher.step("mining open pull requests");
-            mined.open = checkout.open_pulls(&sieve, tick)?;
+            mined.open = checkout.open_pulls(&filter, tick)?;
         }
-        store.save(&heading, &mined)?;
+        store.save(&header, &mined)?;
 
         let mut fault = None;
         if let Some(github) = github.filter(|_| is_pr_driven && !name.starts_with("local/")) {
             fault = github
-                .refresh(&heading, &mut mined, &|what| watcher.step(what))
+                .refresh(&header, &mut mined, &|what| watcher.step(what))
                 .await
                 .err();
-            store.save(&heading, &mined)?;
+            store.save(&header, &mined)?;
         }
         let listed = BUILT_IN
             .repository(name)
             .map(|listed| listed.licence.clone());
         Ok(Report {
             repository: name.clone(),
-            licence: heading
+            licence: header
                 .stated_licence
-                .or(listed.unwrap_or(heading.terms.licence)),
-            head: Some(heading.head),
+                .or(listed.unwrap_or(header.terms.licence)),
+            head: Some(header.head),
             commits: commits.len(),
             changes: mined.changes.len(),
             kernel_files: mined.count(Kind::KernelFile),
@@ -135,7 +145,7 @@ impl Wanted {
     }
 }
 
-fn heading_of(checkout: &Checkout) -> Result<Heading> {
+fn header_of(checkout: &Checkout) -> Result<Header> {
     let repository = checkout.open()?;
     let head = repository
         .head()
@@ -147,15 +157,15 @@ fn heading_of(checkout: &Checkout) -> Result<Heading> {
     });
     let terms = licences
         .filter_map(|file| git::source(&repository, file.id()))
-        .map(|text| Terms::of_licence_file(&text))
+        .map(|text| LicenceTerms::of_licence_file(&text))
         .next();
-    Ok(Heading {
+    Ok(Header {
         git_dir: checkout.0.clone(),
         head: head.id().to_string(),
         head_date: git::date(&head),
         edition: mine::EDITION,
         terms: terms.unwrap_or_default(),
-        ..Heading::default()
+        ..Header::default()
     })
 }
 
@@ -163,20 +173,14 @@ fn heading_of(checkout: &Checkout) -> Result<Heading> {
 pub fn forget(word: &str) -> Result<String> {
     let store = Store::users();
     let name = BUILT_IN.repository_meant_by(word).unwrap_or(word);
-    let known = || {
-        store
-            .headings()
-            .into_iter()
-            .map(|heading| heading.repository)
-    };
+    let known = || store.headers().into_iter().map(|header| header.repository);
     let unknown = || Error {
         hint: Some(format!("those synced are: {}", text::join(known(), ", "))),
         ..text::unknown("repository", word, known())
     };
-    let heading = store.heading(name).ok_or_else(unknown)?;
-    store
-        .forget(&heading.repository)
-        .map(|()| heading.repository)
+    let header = store.header(name).ok_or_else(unknown)?;
+    store.forget(&header.repository)?;
+    Ok(header.repository)
 }
 
 /// The PR pages of a pack, with its written entries and its catalog.
@@ -188,15 +192,16 @@ pub(crate) fn tables_of(pack: &Pack) -> Result<(Vec<Table>, Vec<Entry>, Catalog)
         .into_iter()
         .filter(|entry| entry.kind == Kind::Entry)
         .collect();
-    Ok((tables, written, Catalog::read(&pack.shelf)?))
+    Ok((tables, written, Catalog::read(&pack.storage)?))
 }
 
 /// Writes a pack's PR pages anew, with what the store holds of its PR-driven repositories. Returns
 /// how many changed.
 pub fn write_pages(folder: &Path) -> Result<usize> {
-    let (pack, store) = (Pack::open(folder)?, Store::users());
+    let pack = Pack::open(folder)?;
+    let store = Store::users();
     let (mut tables, written, catalog) = tables_of(&pack)?;
-    let Shelf::Folder(root) = &pack.shelf else {
+    let Storage::Folder(root) = &pack.storage else {
         return Ok(0);
     };
     if catalog.repositories.is_empty() {
@@ -210,20 +215,21 @@ pub fn write_pages(folder: &Path) -> Result<usize> {
         .flat_map(|table| table.rows)
         .collect::<Vec<_>>();
     for listed in &catalog.repositories {
-        let Some((path, (heading, mined))) =
-            catalog.pr_page(&listed.repo).zip(store.load(&listed.repo))
-        else {
+        let Some(path) = catalog.pr_page(&listed.repo) else {
+            continue;
+        };
+        let Some((header, mined)) = store.load(&listed.repo) else {
             continue;
         };
         let (rows, now_open) = mined
-            .entries(&heading.head)
+            .entries(&header.head)
             .into_iter()
             .filter(|entry| !Kind::FILES.contains(&entry.kind))
             .partition(|entry| entry.kind == Kind::Pr);
         tables.retain(|table| table.path != path);
         tables.push(Table {
             path: path.into(),
-            through: crate::key::short_commit(&heading.head),
+            through: crate::key::short_commit(&header.head),
             rows,
         });
         open.retain(|entry| entry.repository.as_ref() != Some(&listed.repo));
@@ -237,7 +243,7 @@ pub fn write_pages(folder: &Path) -> Result<usize> {
     tables.sort_by(|a, b| a.path.cmp(&b.path));
     let mut changed = 0;
     for (path, page) in tables::pages(&tables, &written, &catalog) {
-        if crate::key::is_plain_path(&path) && pack.shelf.read(&path)?.as_ref() != Some(&page) {
+        if crate::key::is_plain_path(&path) && pack.storage.read(&path)?.as_ref() != Some(&page) {
             hone_fs::files::write_whole(&root.join(path), page)?;
             changed += 1;
         }

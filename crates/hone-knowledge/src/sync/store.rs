@@ -9,26 +9,25 @@ use hone_core::{Context, Result};
 use hone_fs::files;
 use serde::{Deserialize, Serialize};
 
-use super::github::Progress;
 use crate::pack::{Contents, drop_boilerplate, walk};
-use crate::{Entry, Key, Kind, Terms};
+use crate::{Entry, Key, Kind, LicenceTerms};
 
 #[derive(Clone, Debug)]
 pub struct Store(PathBuf);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Heading {
+pub struct Header {
     pub repository: String,
     pub git_dir: PathBuf,
     /// Where hone cloned it from, if it did.
     pub address: Option<String>,
     pub head: String,
     pub head_date: String,
-    /// Of the filter.
+    /// The edition of the filter that mined it.
     pub edition: u32,
-    pub terms: Terms,
-    /// By the user, which holds over what was found.
+    pub terms: LicenceTerms,
+    /// The licence that the user gave, which overrides the one that was found.
     pub stated_licence: Option<String>,
 }
 
@@ -39,13 +38,27 @@ pub struct Mined {
     /// By blob and path. Those of no interest have no entry.
     pub files: BTreeMap<String, Option<Entry>>,
     pub open: Vec<Entry>,
-    pub github: Progress,
+    pub github: GitHubProgress,
+}
+
+/// What has been read from GitHub's API, so that the next sync goes on from there.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GitHubProgress {
+    pub descriptions: BTreeMap<u32, String>,
+    /// Every closed pull request that was last updated before this has been read.
+    pub done_until: String,
+    /// For a pass that was cut short: its next page, and the newest update that it saw.
+    pub unfinished: Option<(String, String)>,
+    /// When each open pull request whose files have been read was last updated.
+    pub looked_at: BTreeMap<u32, String>,
 }
 
 impl Mined {
     /// One for each key, with GitHub's descriptions.
     pub fn entries(self, head: &str) -> Vec<Entry> {
-        let (mut changes, mut seen) = (self.changes, HashSet::new());
+        let mut changes = self.changes;
+        let mut seen = HashSet::new();
         changes.extend(self.open);
         changes.retain(|change| seen.insert(change.key.clone()));
         for change in &mut changes {
@@ -88,10 +101,8 @@ impl Store {
     }
 
     fn file(&self, repository: &str) -> PathBuf {
-        self.0.join("repositories").join(format!(
-            "{}.jsonl",
-            repository.replace('/', "+").to_lowercase()
-        ))
+        let name = repository.replace('/', "+").to_lowercase();
+        self.0.join("repositories").join(format!("{name}.jsonl"))
     }
 
     fn files(&self) -> Vec<PathBuf> {
@@ -108,7 +119,7 @@ impl Store {
         files
     }
 
-    /// With nothing synced, there is none.
+    /// A hash that changes whenever the store does. With nothing synced, there is none.
     pub fn stamp(&self) -> Option<u64> {
         let stamps = walk::visit(&self.0, &["repositories"], &|folder, name| {
             Some(folder.stamp(name))
@@ -116,29 +127,29 @@ impl Store {
         stamps.ok()?.into_iter().reduce(u64::wrapping_add)
     }
 
-    pub fn heading(&self, repository: &str) -> Option<Heading> {
-        heading(&self.file(repository))
+    pub fn header(&self, repository: &str) -> Option<Header> {
+        header(&self.file(repository))
     }
 
-    pub fn headings(&self) -> Vec<Heading> {
+    pub fn headers(&self) -> Vec<Header> {
         self.files()
             .iter()
-            .filter_map(|file| heading(file))
+            .filter_map(|file| header(file))
             .collect()
     }
 
     /// One that is missing or damaged is mined anew.
-    pub fn load(&self, repository: &str) -> Option<(Heading, Mined)> {
+    pub fn load(&self, repository: &str) -> Option<(Header, Mined)> {
         load(&self.file(repository))
     }
 
-    pub fn save(&self, heading: &Heading, mined: &Mined) -> Result<()> {
-        let lines = [serde_json::to_string(heading), serde_json::to_string(mined)];
+    pub fn save(&self, header: &Header, mined: &Mined) -> Result<()> {
+        let lines = [serde_json::to_string(header), serde_json::to_string(mined)];
         let lines = lines
             .into_iter()
             .collect::<Result<Vec<_>, _>>()
             .doing("storing what was mined")?;
-        files::write_whole(&self.file(&heading.repository), lines.join("\n"))
+        files::write_whole(&self.file(&header.repository), lines.join("\n"))
             .map_err(|error| error.hint("HONE_KNOWLEDGE names another folder"))
     }
 
@@ -156,7 +167,7 @@ impl Store {
         let mut contents = Contents::default();
         for file in self.files() {
             match load(&file) {
-                Some((heading, mined)) => contents.entries.extend(mined.entries(&heading.head)),
+                Some((header, mined)) => contents.entries.extend(mined.entries(&header.head)),
                 None => contents.warnings.push(format!(
                     "{} is damaged; sync that repository again",
                     file.display()
@@ -167,20 +178,16 @@ impl Store {
     }
 }
 
-fn heading(file: &Path) -> Option<Heading> {
-    serde_json::from_str(
-        &BufReader::new(std::fs::File::open(file).ok()?)
-            .lines()
-            .next()?
-            .ok()?,
-    )
-    .ok()
+fn header(file: &Path) -> Option<Header> {
+    let reader = BufReader::new(std::fs::File::open(file).ok()?);
+    let first_line = reader.lines().next()?.ok()?;
+    serde_json::from_str(&first_line).ok()
 }
 
-fn load(file: &Path) -> Option<(Heading, Mined)> {
+fn load(file: &Path) -> Option<(Header, Mined)> {
     let text = std::fs::read_to_string(file).ok()?;
-    let (heading, mined) = text.split_once('\n')?;
-    serde_json::from_str(heading)
+    let (header, mined) = text.split_once('\n')?;
+    serde_json::from_str(header)
         .ok()
         .zip(serde_json::from_str(mined).ok())
 }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use hone_core::{Result, text};
-use hone_knowledge::sync::{self, GitHub, Report, Wanted, Watcher};
+use hone_knowledge::sync::{self, GitHub, Report, SyncTarget, Watcher};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
@@ -78,7 +78,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         })?;
         return Ok(Status::Done);
     }
-    let given = hone_knowledge::Terms {
+    let given = hone_knowledge::LicenceTerms {
         licence: args.licence.clone(),
         notice: None,
     };
@@ -96,7 +96,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         None
     };
     let mut reports = Vec::new();
-    for wanted in Wanted::all(&args.repositories)? {
+    for target in SyncTarget::all(&args.repositories)? {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")
             .expect("the template is valid");
         let bar = ProgressBar::no_length()
@@ -104,9 +104,9 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
             .with_finish(ProgressFinish::AndClear);
         let progress = Progress {
             bar,
-            repository: &wanted.repository,
+            repository: &target.repository,
         };
-        let report = wanted
+        let report = target
             .sync(github.as_ref(), args.licence.as_deref(), &progress)
             .await;
         drop(progress);

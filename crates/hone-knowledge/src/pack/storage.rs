@@ -16,13 +16,13 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 const PAGES: [&str; 4] = ["md", "markdown", "txt", "rst"];
 
 #[derive(Clone, Debug)]
-pub enum Shelf {
+pub enum Storage {
     BuiltIn,
     Folder(PathBuf),
 }
 
-impl Shelf {
-    /// For a message.
+impl Storage {
+    /// The path as a message shows it.
     pub fn place(&self, path: &str) -> String {
         match self {
             Self::BuiltIn => path.into(),
@@ -74,7 +74,7 @@ impl Shelf {
         Ok(pages)
     }
 
-    /// It changes whenever a file under `folders` whose name `counts` does.
+    /// A hash that changes whenever a file under `folders` whose name `counts` does.
     pub fn stamp(&self, folders: &[&str], counts: fn(&Path) -> bool) -> Result<u64> {
         let Self::Folder(root) = self else {
             return Ok(0);
@@ -86,7 +86,7 @@ impl Shelf {
     }
 }
 
-/// Whether `text` stands anywhere in the built-in pack, and so is no secret of anyone's.
+/// Whether `text` occurs anywhere in the built-in pack, and so is no secret of anyone's.
 pub fn is_public(text: &str) -> bool {
     fn holds(folder: &Dir, text: &str) -> bool {
         folder
@@ -116,5 +116,7 @@ pub fn read_file(path: &Path) -> Result<Option<String>> {
 
 fn embedded(folder: &Dir, paths: &mut Vec<PathBuf>) {
     paths.extend(folder.files().map(|file| file.path().to_owned()));
-    folder.dirs().for_each(|inner| embedded(inner, paths));
+    for inner in folder.dirs() {
+        embedded(inner, paths);
+    }
 }

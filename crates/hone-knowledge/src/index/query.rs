@@ -5,36 +5,21 @@ use std::collections::BTreeMap;
 use hone_core::{Result, text};
 use strum::VariantArray;
 
-use super::label;
-use crate::vocabulary::{ARCHITECTURE, DTYPE, Group, Held, Labels, TOPIC};
+use super::schema::{Facet, label};
+use crate::vocabulary::{ARCHITECTURE, DTYPE, Group, Labels, TOPIC, TermSet};
 use crate::words::{self, Form};
 use crate::{Key, Kind};
 
-/// Words after so many terms are not looked for.
+/// Terms after this many are ignored.
 const MAX_TERMS: usize = 256;
-/// Two words side by side, on top of what each counts alone.
+/// The weight of two words side by side, on top of what each counts alone.
 const PAIR: f32 = 0.3;
-/// A phrase of the trade, against any other word.
+/// The weight of a known technical phrase, where an ordinary word has 1.
 const PHRASE: f32 = 1.4;
-/// Each of its words apart, so that a long name does not count for several things.
+/// The weight of each word of such a phrase, so that a long name does not count several times.
 const WORD_OF_A_PHRASE: f32 = 0.4;
-/// Another way of saying it, against the way that was typed.
+/// The weight of a synonym, where the spelling that was typed has 1.
 const ALIAS: f32 = 0.7;
-
-/// What entries are filtered by.
-#[derive(Clone, Copy, Debug, strum::Display, VariantArray)]
-#[strum(serialize_all = "snake_case")]
-pub enum Facet {
-    Topic,
-    Repository,
-    Architecture,
-    Dtype,
-    Kind,
-}
-
-impl Facet {
-    pub const ALL: &[Self] = Self::VARIANTS;
-}
 
 /// An entry must have one of each list that is not empty.
 #[derive(Clone, Debug, Default)]
@@ -59,16 +44,14 @@ impl Filter {
             Facet::Topic => self.topics.push(meant(&TOPIC)?),
             Facet::Architecture => self.architectures.push(meant(&ARCHITECTURE)?),
             Facet::Dtype => self.dtypes.push(meant(&DTYPE)?),
-            Facet::Kind => self.kinds.push(
-                word.parse()
-                    .map_err(|_| text::unknown(name, word, Kind::VARIANTS))?,
-            ),
-            Facet::Repository => self.repositories.push(
-                crate::catalog::BUILT_IN
-                    .repository_meant_by(word)
-                    .unwrap_or(word)
-                    .into(),
-            ),
+            Facet::Kind => {
+                let unknown = |_| text::unknown(name, word, Kind::VARIANTS);
+                self.kinds.push(word.parse().map_err(unknown)?);
+            }
+            Facet::Repository => {
+                let listed = crate::catalog::BUILT_IN.repository_meant_by(word);
+                self.repositories.push(listed.unwrap_or(word).into());
+            }
         }
         Ok(())
     }
@@ -89,64 +72,71 @@ impl Filter {
 }
 
 /// One thing that is asked for.
-pub(super) struct Notion {
+pub(super) struct Concept {
     pub weight: f32,
-    /// Each way of saying it, as terms that must all be there, with what a mention counts.
-    pub ways: Vec<(Vec<String>, f32)>,
+    /// Each spelling, as terms that must all be present, with the weight of a mention.
+    pub spellings: Vec<(Vec<String>, f32)>,
 }
 
-pub struct Question<'a> {
-    pub(super) notions: Vec<Notion>,
+pub struct Query<'a> {
+    pub(super) concepts: Vec<Concept>,
     pub(super) key: Key,
     pub(super) filter: &'a Filter,
     /// Whether an entry that passes the filter is a hit, though it has none of the words.
     pub(super) lists_all: bool,
 }
 
-impl<'a> Question<'a> {
+impl<'a> Query<'a> {
     pub fn new(typed: &str, filter: &'a Filter, aliases: &[Group]) -> Self {
-        let (typed, mut weights) = (text::clip(typed, 16 * MAX_TERMS), BTreeMap::new());
+        let typed = text::clip(typed, 16 * MAX_TERMS);
+        let mut weights = BTreeMap::new();
         for (term, form) in words::terms(&typed).into_iter().take(MAX_TERMS) {
             let weight: &mut f32 = weights.entry(term).or_default();
             *weight = weight.max(if form == Form::Pair { PAIR } else { 1.0 });
         }
         // An alias adds to the words that were typed, and never takes their place.
-        let (held, mut notions) = (Held::in_text(&typed), Vec::<Notion>::new());
+        let term_set = TermSet::in_text(&typed);
+        let mut concepts = Vec::<Concept>::new();
         for group in aliases {
-            let said = Vec::from_iter(group.iter().filter(|phrase| held.has(&phrase.marks)));
+            let said = Vec::from_iter(
+                group
+                    .iter()
+                    .filter(|phrase| term_set.has(&phrase.key_terms)),
+            );
             for phrase in &said {
-                weights.retain(|term, _| !phrase.marks.contains(term));
-                let words = weights
-                    .iter_mut()
-                    .filter(|(term, _)| phrase.words.contains(term));
-                words.for_each(|(_, weight)| *weight = weight.min(WORD_OF_A_PHRASE));
+                weights.retain(|term, _| !phrase.key_terms.contains(term));
+                for (term, weight) in &mut weights {
+                    if phrase.words.contains(term) {
+                        *weight = weight.min(WORD_OF_A_PHRASE);
+                    }
+                }
             }
             let Some(first) = said.first() else { continue };
             // A pack's own group may say again what one of ours does.
-            let known = notions
+            let known = concepts
                 .iter()
-                .position(|notion| notion.ways.contains(&(first.marks.clone(), 1.0)));
+                .position(|concept| concept.spellings.contains(&(first.key_terms.clone(), 1.0)));
             let place = known.unwrap_or_else(|| {
-                notions.push(Notion {
+                concepts.push(Concept {
                     weight: PHRASE,
-                    ways: Vec::new(),
+                    spellings: Vec::new(),
                 });
-                notions.len() - 1
+                concepts.len() - 1
             });
-            for marks in group.iter().map(|phrase| &phrase.marks) {
-                if notions[place].ways.iter().all(|(known, _)| known != marks) {
-                    notions[place]
-                        .ways
-                        .push((marks.clone(), if held.has(marks) { 1.0 } else { ALIAS }));
+            for key_terms in group.iter().map(|phrase| &phrase.key_terms) {
+                let spellings = &mut concepts[place].spellings;
+                if spellings.iter().all(|(known, _)| known != key_terms) {
+                    let weight = if term_set.has(key_terms) { 1.0 } else { ALIAS };
+                    spellings.push((key_terms.clone(), weight));
                 }
             }
         }
-        notions.extend(weights.into_iter().map(|(term, weight)| Notion {
+        concepts.extend(weights.into_iter().map(|(term, weight)| Concept {
             weight,
-            ways: vec![(vec![term], 1.0)],
+            spellings: vec![(vec![term], 1.0)],
         }));
         Self {
-            notions,
+            concepts,
             key: Key::parse(&typed),
             filter,
             lists_all: typed.trim().is_empty(),

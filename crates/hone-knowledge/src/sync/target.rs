@@ -11,15 +11,16 @@ use crate::http;
 use crate::key::{GITHUB, is_repository};
 use crate::mine::git::{self, Checkout};
 
+/// A repository to sync, and where it comes from.
 #[derive(Clone, Debug)]
-pub struct Wanted {
+pub struct SyncTarget {
     pub repository: String,
     place: Place,
 }
 
 #[derive(Clone, Debug)]
 enum Place {
-    /// The user's, which is only read.
+    /// The user's own clone, which is only read.
     Clone(PathBuf),
     Address(String),
     GitHub,
@@ -31,8 +32,17 @@ pub fn name_in_address(address: &str) -> Option<String> {
         .trim_end_matches('/')
         .trim_end_matches(".git")
         .rsplit(['/', ':']);
-    let (name, owner) = (parts.next()?, parts.next()?);
+    let name = parts.next()?;
+    let owner = parts.next()?;
     Some(spelt_as_listed(&format!("{owner}/{name}"))).filter(|name| is_repository(name))
+}
+
+fn holds_credentials(address: &str) -> bool {
+    let Some((scheme, rest)) = address.split_once("://") else {
+        return false;
+    };
+    let authority = rest.split('/').next().unwrap_or_default();
+    scheme.starts_with("http") && authority.contains('@')
 }
 
 fn spelt_as_listed(name: &str) -> String {
@@ -42,36 +52,30 @@ fn spelt_as_listed(name: &str) -> String {
         .into()
 }
 
-impl Wanted {
+impl SyncTarget {
     /// With no names, the catalog's and those that were synced before.
     pub fn all(names: &[String]) -> Result<Vec<Self>> {
         let store = Store::users();
-        let known = store
-            .headings()
-            .into_iter()
-            .map(|heading| heading.repository);
-        let mut all = match names {
-            [] => BUILT_IN
+        let mut all = Vec::new();
+        if names.is_empty() {
+            let listed = BUILT_IN
                 .repositories
                 .iter()
-                .map(|listed| listed.repo.clone())
-                .chain(known)
-                .map(|name| Self::again(&store, name))
-                .collect(),
-            _ => names
-                .iter()
-                .map(|name| Self::named(&store, name))
-                .collect::<Result<Vec<_>>>()?
-                .concat(),
-        };
+                .map(|listed| listed.repo.clone());
+            let synced = store.headers().into_iter().map(|header| header.repository);
+            all.extend(listed.chain(synced).map(|name| Self::again(&store, name)));
+        }
+        for name in names {
+            all.extend(Self::named(&store, name)?);
+        }
         let mut seen = std::collections::HashSet::new();
-        all.retain(|wanted| seen.insert(wanted.repository.to_lowercase()));
+        all.retain(|target| seen.insert(target.repository.to_lowercase()));
         Ok(all)
     }
 
-    /// From where it came before.
+    /// A repository from where it was last synced, or else from GitHub.
     fn again(store: &Store, repository: String) -> Self {
-        let place = store.heading(&repository).map(|known| {
+        let place = store.header(&repository).map(|known| {
             known
                 .address
                 .map_or(Place::Clone(known.git_dir), Place::Address)
@@ -96,51 +100,39 @@ impl Wanted {
                  or a folder of clones",
             )
         };
-        let found = match BUILT_IN.repository_meant_by(word) {
-            _ if word.contains("://") || (word.starts_with("git@") && word.contains(':')) => {
-                if word.split_once("://").is_some_and(|(scheme, rest)| {
-                    scheme.starts_with("http")
-                        && rest
-                            .split('/')
-                            .next()
-                            .is_some_and(|host| host.contains('@'))
-                }) {
-                    return Err(Error::input(
-                        "the address holds a name or a password, which would be stored",
-                    )
-                    .hint("leave that to git's credential helper"));
-                }
-                vec![Self {
-                    repository: given
-                        .clone()
-                        .or_else(|| name_in_address(word))
-                        .ok_or_else(unknown)?,
-                    place: Place::Address(word.into()),
-                }]
+        let is_address = word.contains("://") || (word.starts_with("git@") && word.contains(':'));
+        if is_address {
+            if holds_credentials(word) {
+                let message = "the address holds a name or a password, which would be stored";
+                return Err(Error::input(message).hint("leave that to git's credential helper"));
             }
-            listed => match (Self::under(Path::new(word), 2), listed) {
-                (clones, _) if !clones.is_empty() => clones,
-                (_, Some(listed)) => vec![Self::again(store, listed.into())],
-                _ if is_repository(word) && !Path::new(word).exists() => {
-                    vec![Self::again(store, word.into())]
-                }
-                _ => return Err(unknown()),
-            },
-        };
-        Ok(found
-            .into_iter()
-            .map(|wanted| Self {
-                repository: given.clone().unwrap_or(wanted.repository),
-                ..wanted
-            })
-            .collect())
+            let repository = given.or_else(|| name_in_address(word));
+            return Ok(vec![Self {
+                repository: repository.ok_or_else(unknown)?,
+                place: Place::Address(word.into()),
+            }]);
+        }
+        let mut found = Self::under(Path::new(word), 2);
+        if found.is_empty() {
+            let name = match BUILT_IN.repository_meant_by(word) {
+                Some(listed) => listed,
+                None if is_repository(word) && !Path::new(word).exists() => word,
+                None => return Err(unknown()),
+            };
+            found.push(Self::again(store, name.into()));
+        }
+        if let Some(name) = given {
+            for target in &mut found {
+                target.repository.clone_from(&name);
+            }
+        }
+        Ok(found)
     }
 
     /// The clone at `folder`, or else those up to `depth` folders below it.
     pub fn under(folder: &Path, depth: usize) -> Vec<Self> {
-        if let Some((clone, path)) = git2::Repository::open(folder)
-            .ok()
-            .zip(folder.canonicalize().ok())
+        if let Ok(clone) = git2::Repository::open(folder)
+            && let Ok(path) = folder.canonicalize()
         {
             return vec![Self {
                 repository: name_of(&clone, &path),
@@ -180,7 +172,9 @@ impl Wanted {
             Place::Clone(path) => return Ok((Checkout(path.clone()), None)),
             Place::Address(address) if address.starts_with("file://") => address.clone(),
             Place::Address(address) => {
-                http::server("GITHUB_SERVER_URL", GITHUB).map(|_| address.clone())?
+                // This fails if HONE_OFFLINE is set.
+                http::server("GITHUB_SERVER_URL", GITHUB)?;
+                address.clone()
             }
             Place::GitHub => format!(
                 "{}{}",
@@ -225,8 +219,8 @@ impl Wanted {
     }
 }
 
-/// By a commit that the catalog pins, so that a fork or a mirror is known; or else by its remote,
-/// or its folder.
+/// Names a clone by a remote that the catalog lists; or by a commit that the catalog pins, which
+/// recognises a fork or a mirror; or by any other remote; or else by its folder.
 fn name_of(clone: &git2::Repository, path: &Path) -> String {
     let remotes = ["upstream", "origin"]
         .into_iter()
@@ -252,15 +246,14 @@ fn name_of(clone: &git2::Repository, path: &Path) -> String {
         "_",
     );
     let by_folder = || {
-        BUILT_IN.repository_meant_by(&folder).map_or_else(
-            || {
-                format!(
-                    "local/{}",
-                    folder.replacen('-', "_", usize::from(folder.starts_with('-')))
-                )
-            },
-            str::to_owned,
-        )
+        if let Some(listed) = BUILT_IN.repository_meant_by(&folder) {
+            return listed.to_owned();
+        }
+        // A repository's name may not begin with a hyphen.
+        match folder.strip_prefix('-') {
+            Some(rest) => format!("local/_{rest}"),
+            None => format!("local/{folder}"),
+        }
     };
     let listed_remote = remote
         .clone()
