@@ -57,9 +57,8 @@ pub fn equip_all(toolchain: &Toolchain, task: &mut Task, other: Option<Stack>) -
 pub fn equip(toolchain: &Toolchain, task: &mut Task, stack: Stack) -> Result<()> {
     if stack == Stack::Build {
         let Some(command) = &task.build else {
-            return Err(
-                Error::input("the task has no `build` command").hint("docs/kernels.md shows one")
-            );
+            return Err(Error::input("the task has no `build` command")
+                .hint("docs/reference/kernels.md shows one"));
         };
         toolchain::find_build_program(command)?;
         return Ok(());

@@ -63,7 +63,7 @@ impl Catalog {
         let faulty = |error| {
             Error::input(error)
                 .at(storage.place(FILE))
-                .hint("docs/knowledge.md describes it")
+                .hint("docs/reference/knowledge.md describes it")
         };
         match storage.read(FILE)? {
             Some(json) => serde_json::from_str(&json).map_err(faulty),

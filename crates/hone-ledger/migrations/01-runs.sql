@@ -1,4 +1,5 @@
--- One ledger holds one run. docs/ledgers.md describes each table. Times are RFC 3339, in UTC.
+-- One ledger holds one run. Times are RFC 3339, in UTC.
+-- docs/reference/ledgers.md describes each table.
 
 CREATE TABLE run (
     id              TEXT PRIMARY KEY,

@@ -98,8 +98,8 @@ fn with_default_hint(error: Error, place: &Place) -> Error {
             "if the machine ran out of memory, use smaller workloads; `hone doctor` checks the rest"
         }
         _ => {
-            "docs/clusters.md says what the machine needs; `--remote-hone` names a hone that runs \
-             there"
+            "docs/reference/clusters.md says what the machine needs; `--remote-hone` names a hone \
+             that runs there"
         }
     })
 }

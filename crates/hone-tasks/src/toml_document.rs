@@ -58,7 +58,7 @@ impl<'a> Node<'a> {
         let error = error.at(format!("{file}:{}", text::line_at(text, self.offset)));
         match error.hint {
             Some(_) => error,
-            None => error.hint("docs/tasks.md describes every key"),
+            None => error.hint("docs/reference/tasks.md describes every key"),
         }
     }
 

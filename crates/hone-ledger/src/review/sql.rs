@@ -190,8 +190,8 @@ fn query_error(error: rusqlite::Error) -> Error {
         }
         _ => {
             return Error::input(error).hint(
-                "docs/ledgers.md lists the tables, and `SELECT sql FROM sqlite_schema` their \
-                 columns",
+                "docs/reference/ledgers.md lists the tables, and `SELECT sql FROM sqlite_schema` \
+                 their columns",
             );
         }
     };

@@ -47,7 +47,7 @@ fn find_file(name: &str) -> Result<SourceFile> {
     }
     if path.is_dir() {
         let message = format!("there is no {TASK_FILE} in `{name}`");
-        return Err(Error::input(message).hint("docs/tasks.md shows how to write one"));
+        return Err(Error::input(message).hint("docs/reference/tasks.md shows how to write one"));
     }
     if name.contains("::") {
         let message = format!("`{name}` is a function, and nothing says what it is called with");

@@ -328,7 +328,7 @@ fn a_python_that_does_not_run_is_named() {
 }
 
 fn the_manuals_walk_through_works(target: Target) {
-    let place = Place::with_files_of(include_str!("../../../../docs/python.md"));
+    let place = Place::with_files_of(include_str!("../../../../docs/reference/python.md"));
     let python = interpreter();
     let commands = place.read("commands");
     let results = Vec::from_iter(commands.lines().map(|line| {

@@ -235,14 +235,14 @@ fn a_task_too_large_for_the_machine_is_refused() {
 }
 
 fn the_manuals_task_builds() {
-    Place::with_files_of(include_str!("../../../../docs/tasks.md"))
+    Place::with_files_of(include_str!("../../../../docs/reference/tasks.md"))
         .run(&["build", "."])
         .exits(0);
 }
 
 fn the_manuals_task_is_sound() {
-    let audit =
-        Place::with_files_of(include_str!("../../../../docs/tasks.md")).json(&["check", "."]);
+    let audit = Place::with_files_of(include_str!("../../../../docs/reference/tasks.md"))
+        .json(&["check", "."]);
     assert_eq!(audit["checks"].as_array().unwrap().len(), 8);
     assert_eq!(audit["notes"], json!([]));
 }

@@ -1,4 +1,4 @@
-//! hone's own format, `task.toml`. `docs/tasks.md` describes it.
+//! hone's own format, `task.toml`. `docs/reference/tasks.md` describes it.
 
 mod args;
 mod code;
