@@ -1,23 +1,26 @@
-// Dependent launches, which begin while the kernel ahead of them ends. Before sm_90 they are plain launches.
+// PDL (programmatic dependent launch): a kernel may begin while the previous one ends. Before
+// sm_90, such a launch is a plain one.
 #pragma once
 
 namespace hone {
 
-// Until the kernel ahead has ended. Before it, nothing may be read that a kernel can have written, and nothing may be written.
+// Waits until the previous kernel has ended. Call it before writing anything, and before reading
+// anything that another kernel may have written.
 __device__ inline void wait_for_previous() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// The next kernel, if it is dependent, may begin once every block has called this or has ended.
+// The next kernel, if it uses PDL, may begin once every block has called this or has ended.
 __device__ inline void let_next_begin() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-// All multiprocessors see the same L2, so this is safe before wait_for_previous(). Both must be multiples of 16.
+// Safe before wait_for_previous(), because all SMs see the same L2. The address and the size must
+// be multiples of 16.
 __device__ inline void prefetch_into_l2(const void *start, unsigned bytes) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));

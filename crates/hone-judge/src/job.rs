@@ -64,10 +64,13 @@ pub struct Site {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "job", rename_all = "snake_case")]
 pub enum Job {
-    Build { candidate: Candidate },
+    Build {
+        candidate: Candidate,
+    },
     Judge(Evaluation),
     Profile(ProfileRequest),
-    Screen(SweepRequest),
+    #[serde(rename = "screen")]
+    Sweep(SweepRequest),
 }
 
 /// At which of these settings is `candidate` fastest? Each rung of the sweep drops the slower ones,
@@ -174,7 +177,7 @@ impl Job {
                 Digest::of(&("profile", &it.candidate, it.counters))
             }
             Self::Profile(it) => Digest::of(&("profile", &it.candidate, it.counters, it.workload)),
-            Self::Screen(it) => Digest::of(&("screen", &it.candidate)),
+            Self::Sweep(it) => Digest::of(&("screen", &it.candidate)),
         }
     }
 }

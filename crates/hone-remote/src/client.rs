@@ -220,7 +220,7 @@ impl Judge {
 
     /// The outcome is the trials of every stage of the halving, in order.
     pub async fn sweep(&self, request: SweepRequest) -> Result<JobAnswer<Completed<Vec<Trial>>>> {
-        self.ask(Job::Screen(request), |outcome| match outcome {
+        self.ask(Job::Sweep(request), |outcome| match outcome {
             Outcome::Trials(trials) => Some(trials),
             _ => None,
         })

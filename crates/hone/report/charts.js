@@ -146,12 +146,12 @@ function rooflineChart(rooms, ceilings, precision) {
 
 // The ladder runs along the top. Any other attempt hangs below its parent, in the first lane that is free.
 function treeChart(attempts) {
-  const [lanes, busyUntil, MOST_LANES] = [[0], [Infinity], 12];
+  const [lanes, busyUntil, MAX_LANES] = [[0], [Infinity], 12];
   for (const { attempt, parent, promoted } of attempts) {
     const isFree = (lane) => (busyUntil[lane] ?? 0) <= parent;
     let lane = lanes[parent] > 0 && isFree(lanes[parent]) ? lanes[parent] : 1;
-    while (!isFree(lane) && lane < MOST_LANES) lane += 1;
-    lanes[attempt] = promoted ? 0 : isFree(lane) ? lane : 1 + (attempt % MOST_LANES);
+    while (!isFree(lane) && lane < MAX_LANES) lane += 1;
+    lanes[attempt] = promoted ? 0 : isFree(lane) ? lane : 1 + (attempt % MAX_LANES);
     if (!promoted) busyUntil[lanes[attempt]] = attempt;
   }
   return chart((width) => {

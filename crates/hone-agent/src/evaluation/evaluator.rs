@@ -147,7 +147,7 @@ impl Evaluator {
         let candidate = request.candidate.clone();
         // A gated sweep is a proposal's, whose verdict follows.
         if request.is_gated && run.settings.placement.is_bundle() {
-            let mut jobs = vec![Job::Screen(request.clone())];
+            let mut jobs = vec![Job::Sweep(request.clone())];
             jobs.extend(self.jobs_of_a_win(&candidate, &run.store.best()?)?);
             run.judge
                 .prefetch(&prefetch::for_attempt(&candidate, jobs))?;

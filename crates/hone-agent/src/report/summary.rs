@@ -36,7 +36,7 @@ pub struct Summary {
     /// How the best's outputs compare with the baseline's.
     pub numerics: Option<Numerics>,
     pub rounds: u32,
-    pub settings_screened: u32,
+    pub settings_swept: u32,
     pub expansions: Vec<Expansion>,
     /// The keys of the sources that are suggested to the user when the tuner reaches a plateau.
     pub reading_list: Vec<String>,
@@ -118,7 +118,7 @@ impl Summary {
             headroom: audit.map(|audit| Headroom::of(&task, audit, &rivals)),
             numerics: final_verdict.and_then(|verdict| verdict.evidence.numerics),
             rounds: ledger.closed_rounds()?,
-            settings_screened: ledger.settings_screened()?,
+            settings_swept: ledger.settings_swept()?,
             reading_list: reading_list(ledger, &expansions)?,
             notes: notes(ledger, final_verdict, audit, &expansions)?,
             expansions,

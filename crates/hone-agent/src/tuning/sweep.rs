@@ -34,7 +34,7 @@ pub enum Gate {
 
 pub struct SweepResult {
     /// How many new settings were built, checked and timed.
-    pub screened: usize,
+    pub swept: usize,
     /// The last stage's settings with their seconds, the fastest first.
     leaders: Vec<(f64, Setting)>,
     failures: Vec<(Setting, Rejection)>,
@@ -60,7 +60,7 @@ pub async fn sweep(
     let untried = space.untried(&tried, batch_size * devices, &mut rand::rng());
     let started = Instant::now();
     let count = text::count(untried.len() + 1, "setting");
-    run.working(format!("screening {count}"));
+    run.working(format!("sweeping {count}"));
 
     let time = |settings, blocks, gate| {
         let request = SweepRequest {
@@ -84,9 +84,9 @@ pub async fn sweep(
     }
 
     let result = SweepResult::of(&timed);
-    if result.screened > 0 || gate == Gate::None {
+    if result.swept > 0 || gate == Gate::None {
         run.emit(Event::Swept {
-            settings: result.screened,
+            settings: result.swept,
             failed: result.failures.len(),
             seconds: started.elapsed().as_secs_f64(),
         });
@@ -167,7 +167,7 @@ impl SweepResult {
         let mut latest_first = batches.iter().rev().map(|batch| leaders(batch));
         let leaders = latest_first.find(|leaders| !leaders.is_empty());
         Self {
-            screened: settings.len().saturating_sub(1),
+            swept: settings.len().saturating_sub(1),
             leaders: leaders.unwrap_or_default(),
             failures: trials()
                 .filter_map(|trial| Some((trial.setting.clone(), trial.outcome.clone().err()?)))
@@ -188,12 +188,8 @@ impl SweepResult {
 
 impl Display for SweepResult {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let screened = text::count(self.screened, "new setting");
-        write!(
-            f,
-            "{screened} screened, and {} failed.",
-            self.failures.len()
-        )?;
+        let swept = text::count(self.swept, "new setting");
+        write!(f, "{swept} swept, and {} failed.", self.failures.len())?;
         for (rank, (seconds, setting)) in self.leaders.iter().take(MAX_SHOWN).enumerate() {
             write!(f, "\n- {setting}: {}", text::duration(*seconds))?;
             if rank == 0 {

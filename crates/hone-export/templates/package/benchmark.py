@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from samples import DEVICE, WORKLOADS, baseline, best, caller, copied, inputs, tensors_in  # type: ignore[import-not-found]
 
-ROUNDS, MOST_COPIES = 30, 1024
+ROUNDS, MAX_COPIES = 30, 1024
 # Beside a block this long, the few microseconds that starting it takes do not show.
 BLOCK_SECONDS = 2e-3
 
@@ -57,7 +57,7 @@ def measure(workload: Any) -> dict[str, Any]:
     if DEVICE == "cuda":
         cache = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
         count = min(
-            3 * cache // max(sum(tensor.nbytes for tensor in tensors_in(given)), 1) + 2, MOST_COPIES
+            3 * cache // max(sum(tensor.nbytes for tensor in tensors_in(given)), 1) + 2, MAX_COPIES
         )
     copies = [copied(given) for _ in range(count)]
     clocks = []

@@ -94,7 +94,7 @@ impl JudgeServer {
                 };
                 Ok(Outcome::Profiled(Box::new(profiled)))
             }
-            Job::Screen(request) => {
+            Job::Sweep(request) => {
                 self.next_worker = worker_for(request.candidate.is_python());
                 let cache = &mut self.sweep_cache;
                 Ok(Outcome::Trials(

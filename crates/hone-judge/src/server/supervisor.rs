@@ -118,7 +118,7 @@ impl Supervisor {
                     }))
                 })
             }
-            Job::Screen(request) => self.sweep(request.clone()).map(Outcome::Trials),
+            Job::Sweep(request) => self.sweep(request.clone()).map(Outcome::Trials),
         }
     }
 
@@ -127,7 +127,7 @@ impl Supervisor {
     fn sweep(&mut self, mut request: SweepRequest) -> Result<Vec<Trial>> {
         let mut trials = Vec::new();
         loop {
-            let report = self.forward(&Job::Screen(request.clone()))?;
+            let report = self.forward(&Job::Sweep(request.clone()))?;
             let Some((index, rejection)) = report.first_setting_to_crash(&request) else {
                 let Outcome::Trials(rest) = report.answer? else {
                     return Err(Error::machine("a sweep gave no trials"));

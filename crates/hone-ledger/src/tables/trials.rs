@@ -63,7 +63,7 @@ impl Ledger {
         })
     }
 
-    pub fn settings_screened(&self) -> Result<u32> {
+    pub fn settings_swept(&self) -> Result<u32> {
         let sql = "SELECT count(*) FROM (SELECT DISTINCT kernel_hash, setting FROM trials)";
         self.db.one(sql, [], |row| row.get(0))
     }

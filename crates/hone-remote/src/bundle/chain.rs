@@ -27,7 +27,7 @@ pub fn remainder(chain: &[Job], result: &CarriedResult) -> Chain {
     };
     match (first, outcome) {
         (_, Outcome::Verdict(verdict)) if !verdict.is_win() => Chain::new(),
-        (Job::Screen(sweep), Outcome::Trials(trials)) => match tuned_kernel(sweep, trials) {
+        (Job::Sweep(sweep), Outcome::Trials(trials)) => match tuned_kernel(sweep, trials) {
             Some(kernel) => rest.iter().map(|job| with_kernel(job, &kernel)).collect(),
             None => rest.to_vec(),
         },
@@ -54,7 +54,7 @@ fn with_kernel(job: &Job, kernel: &Candidate) -> Job {
         Job::Build { candidate } => candidate,
         Job::Judge(evaluation) => &mut evaluation.candidate,
         Job::Profile(request) => &mut request.candidate,
-        Job::Screen(request) => &mut request.candidate,
+        Job::Sweep(request) => &mut request.candidate,
     };
     candidate.clone_from(kernel);
     job

@@ -123,7 +123,7 @@ fn kernels_of(job: &Job) -> Vec<&Candidate> {
         Job::Build { candidate } => vec![candidate],
         Job::Judge(evaluation) => vec![&evaluation.candidate, &evaluation.best],
         Job::Profile(request) => vec![&request.candidate],
-        Job::Screen(request) => vec![&request.candidate],
+        Job::Sweep(request) => vec![&request.candidate],
     }
 }
 

@@ -120,7 +120,7 @@ impl Outbox {
         let question = job.question();
         if let Some(result) = self.read(&result_file(&question))? {
             // A sweep's result is used once, since the kernel's next sweep has other settings.
-            if let Job::Screen(_) = job {
+            if let Job::Sweep(_) = job {
                 fs_err::remove_file(self.0.join(result_file(&question)))?;
             }
             return Ok(Some(result));

@@ -57,9 +57,9 @@ struct Report {
     first_verdict_seconds: f64,
     /// The further time that each winner's promotion took.
     promotion_seconds: Vec<f64>,
-    settings_screened: usize,
+    settings_swept: usize,
     /// The whole sweep: building, checking, and every stage of successive halving.
-    screen_seconds: f64,
+    sweep_seconds: f64,
     settings_per_second: f64,
     environment: Environment,
 }
@@ -135,10 +135,10 @@ async fn measure(harness: &Harness, verdicts: usize) -> Result<Report, Halt> {
     verdict_seconds.truncate(verdicts);
 
     let start = Instant::now();
-    let settings_screened = tuning::sweep(harness, &uncached(), &space, None, Gate::None)
+    let settings_swept = tuning::sweep(harness, &uncached(), &space, None, Gate::None)
         .await?
-        .screened;
-    let screen_seconds = start.elapsed().as_secs_f64();
+        .swept;
+    let sweep_seconds = start.elapsed().as_secs_f64();
     Ok(Report {
         task: harness.run.task.name.clone(),
         workloads: harness
@@ -153,9 +153,9 @@ async fn measure(harness: &Harness, verdicts: usize) -> Result<Report, Halt> {
         verdict_seconds,
         first_verdict_seconds,
         promotion_seconds,
-        settings_screened,
-        screen_seconds,
-        settings_per_second: settings_screened as f64 / screen_seconds,
+        settings_swept,
+        sweep_seconds,
+        settings_per_second: settings_swept as f64 / sweep_seconds,
         environment: harness.run.judge.site().environment.clone(),
     })
 }
@@ -177,7 +177,7 @@ impl Report {
         };
         let sweep = format!(
             "{:.1} settings a second: {} in {:.1} s",
-            self.settings_per_second, self.settings_screened, self.screen_seconds
+            self.settings_per_second, self.settings_swept, self.sweep_seconds
         );
         let workloads = self.workloads.join("; ");
         output::fields([

@@ -123,8 +123,8 @@ fn kernel_row(name: &str, kernel: &KernelResult) -> [String; 4] {
 fn attempts(summary: &Summary) -> String {
     let optimizations = text::count(summary.record.optimizations as usize, "optimization");
     let mut attempts = format!("{}, with {optimizations}", summary.record.attempts);
-    if summary.settings_screened > 0 {
-        let settings = text::count(summary.settings_screened as usize, "setting");
+    if summary.settings_swept > 0 {
+        let settings = text::count(summary.settings_swept as usize, "setting");
         attempts += &format!("; {settings} swept");
     }
     attempts

@@ -292,7 +292,7 @@ fn several_devices_share_the_tuners_field() {
         softplus_with(CPU, knobs, &delayed("20 * A + B")),
     );
     let summary = place.json(&["run", ".", "--on", "local,local", "--rounds", "1"]);
-    assert_eq!(summary["settings_screened"], 49);
+    assert_eq!(summary["settings_swept"], 49);
     assert_eq!(summary["confirmed"], true);
     assert_eq!(
         place.count("SELECT count(DISTINCT environment) FROM trials"),

@@ -381,7 +381,7 @@ fn mps_is_started_afresh_after_a_kernel_dies() {
     );
     assert_eq!(daemons(&place).len(), 1);
 
-    // One setting crashes, and the others are screened all the same. Each worker must be told of
+    // One setting crashes, and the others are swept all the same. Each worker must be told of
     // the daemon.
     let body = format!(
         "if (STEPS == 1 || !getenv(\"CUDA_MPS_PIPE_DIRECTORY\")) abort(); {}",

@@ -355,7 +355,7 @@ fn the_manuals_walk_through_works(target: Target) {
     );
     assert_eq!(recorded["recorded"]["changed"], json!(["x", "residual"]));
     assert_eq!(run["stopped"], "exhausted");
-    assert_eq!(run["settings_screened"], 3);
+    assert_eq!(run["settings_swept"], 3);
     // Whether it raced or is out: Inductor 2.13 cannot compile this reference for the CPU.
     assert_holds(&run["headroom"].to_string(), "torch.compile");
 

@@ -15,7 +15,7 @@ tests! {
     with_no_knobs_and_no_model_it_says_what_to_do,
     a_folder_of_tasks_is_run_with_fast_p,
     where_a_copy_is_no_faster_nothing_is_spent: QuietGpu,
-    the_benchmark_measures_verdicts_and_screening,
+    the_benchmark_measures_verdicts_and_sweeps,
 }
 
 fn the_built_in_tasks_get_faster(target: Target) {
@@ -140,7 +140,7 @@ fn with_no_knobs_and_no_model_it_says_what_to_do() {
     assert!(!place.path("ledgers").exists());
 }
 
-fn the_benchmark_measures_verdicts_and_screening() {
+fn the_benchmark_measures_verdicts_and_sweeps() {
     let place = softplus_task(
         CPU,
         &softplus_with(
@@ -151,7 +151,7 @@ fn the_benchmark_measures_verdicts_and_screening() {
     );
     let report = place.json(&["bench", ".", "--verdicts", "2"]);
     assert_eq!(report["verdict_seconds"].as_array().unwrap().len(), 2);
-    assert_eq!(report["settings_screened"], 3);
+    assert_eq!(report["settings_swept"], 3);
     assert!(!place.path("ledgers").exists());
 }
 
@@ -198,9 +198,9 @@ fn where_a_copy_is_no_faster_nothing_is_spent() {
     );
     let run = place.json(&["run", "."]);
     assert_eq!(run["stopped"], "no_headroom", "{:#}", run["headroom"]);
-    assert_eq!(run["settings_screened"], 0, "{:#}", run["headroom"]);
+    assert_eq!(run["settings_swept"], 0, "{:#}", run["headroom"]);
     assert_eq!(
-        place.json(&["resume", "last", "--go-on"])["settings_screened"],
+        place.json(&["resume", "last", "--go-on"])["settings_swept"],
         2
     );
 }
