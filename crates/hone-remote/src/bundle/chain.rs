@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 /// fastest setting.
 pub type Chain = Vec<Job>;
 
+pub fn job_count(chains: &[Chain]) -> usize {
+    chains.iter().map(Vec::len).sum()
+}
+
 /// A job's result as a bundle carries it back.
 #[derive(Serialize, Deserialize)]
 pub struct CarriedResult {

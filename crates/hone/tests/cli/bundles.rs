@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use crate::support::kernels::{HONEST, delayed, slow_task, softplus, softplus_with};
 use crate::support::server::{Line, Server};
-use crate::support::{CPU, Output, Place, Target, assert_holds, column};
+use crate::support::{CPU, Output, Place, Running, Target, assert_holds, column, until};
 
 tests! {
     the_tuner_needs_two_trips_a_round(each target),
     several_kernels_travel_together,
+    a_trip_that_is_cut_off_keeps_its_results,
     a_person_needs_one_trip_an_attempt,
     a_model_is_not_paid_again_after_a_trip,
     results_that_do_not_belong_are_turned_away,
@@ -104,6 +105,30 @@ fn several_kernels_travel_together() {
         true
     );
     assert_eq!(attempts("speed")[0], "slower");
+}
+
+fn a_trip_that_is_cut_off_keeps_its_results() {
+    let place = waiting_for_kernels();
+    submit(&place, "y[i] = 0;");
+    submit(&place, HONEST);
+    place.json(&["bundle", "write"]);
+    let mut running = Running::start(&mut place.command(&["bundle", "run", "-o", "cut.hone"]));
+    // The winner has four jobs, so some are left whichever kernel goes first.
+    until("the wrong kernel's verdict", || {
+        let results = fs::read_to_string(place.path("cut.hone"));
+        results.is_ok_and(|results| results.contains("\"wrong\""))
+    });
+    assert!(!running.has_ended());
+    drop(running);
+
+    place.json(&["bundle", "read", "cut.hone"]);
+    at_home(&place, &["resume"]);
+    let verdicts = || column(&place.list(&["ledger", "attempts"]), "verdict");
+    assert_eq!(verdicts(), ["wrong", "pending"]);
+    trip(&place);
+    let summary = at_home(&place, &["finish"]).exits(0).json();
+    assert_eq!(summary["confirmed"], true);
+    assert_eq!(verdicts(), ["wrong", "correct"]);
 }
 
 fn a_person_needs_one_trip_an_attempt() {
