@@ -121,12 +121,16 @@ impl Testbed {
 }
 
 /// `bytes`, plus enough for hidden sizes if the task's sizes may vary.
+///
+/// One step up from a small size adds a large share, as from a batch of 2 to one of 3. So the room
+/// is doubled while that is cheap.
 pub fn with_room_for_hidden_sizes(task: &Task, bytes: usize) -> usize {
+    const CHEAP_BYTES: usize = 1 << 30;
     if task.ranges.is_empty() {
-        bytes
-    } else {
-        (bytes + bytes / 8).max(64 << 20)
+        return bytes;
     }
+    let extra = bytes.min(CHEAP_BYTES).max(bytes / 8);
+    (bytes + extra).max(64 << 20)
 }
 
 /// Refuses a task that is sure to run the device out of memory.
@@ -162,4 +166,18 @@ fn min_bytes_to_judge(workload: &Workload) -> usize {
         + Layout::initial(workload).bytes()
         + Layout::widened(workload, Dtype::Fp64).bytes()
         + expected_outputs.sum::<usize>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::vector_task;
+
+    #[test]
+    fn a_workload_has_room_to_grow_by_half_unless_it_is_huge() {
+        let task = vector_task(&[64]);
+        let room = |bytes| with_room_for_hidden_sizes(&task, bytes);
+        assert!(room(300 << 20) >= 450 << 20);
+        assert_eq!(room(16 << 30), 18 << 30);
+    }
 }
