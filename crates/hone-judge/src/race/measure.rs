@@ -6,13 +6,15 @@ use hone_core::{JudgeResult, Target};
 use super::plausibility;
 use super::sampling::Sampler;
 
-/// On a GPU, an inconclusive race is run again for this many times as long.
+/// An inconclusive race may be run again, for this many times as long.
 const RERUN_FACTOR: u32 = 4;
+/// An interval whose ends are further apart than this factor comes from a burst of other work.
+const MAX_CPU_INTERVAL_WIDTH: f64 = 1.5;
 
 pub fn measure(sampler: &mut Sampler) -> JudgeResult<Samples> {
     let plan = sampler.plan;
     let mut samples = sampler.sample(plan.duration)?;
-    if plan.target == Target::Cuda && samples.is_inconclusive() {
+    if deserves_rerun(plan.target, &samples) {
         // The new samples replace the old. Adding to samples that were kept because they looked
         // promising would bias the result.
         samples = sampler.sample(RERUN_FACTOR * plan.duration)?;
@@ -34,4 +36,10 @@ pub fn measure(sampler: &mut Sampler) -> JudgeResult<Samples> {
         }
     }
     Ok(samples)
+}
+
+/// A CPU is seldom quiet enough to resolve a small difference, however long the race.
+fn deserves_rerun(target: Target, samples: &Samples) -> bool {
+    let [low, high] = samples.ratio().interval;
+    samples.is_inconclusive() && (target == Target::Cuda || high / low > MAX_CPU_INTERVAL_WIDTH)
 }

@@ -13,8 +13,8 @@ use crate::check::CheckPlan;
 /// Set this variable to `measure` on a GPU that is never idle, such as one that draws a desktop.
 pub const BUSY_GPU_VARIABLE: &str = "HONE_BUSY_GPU";
 
-/// Set this variable to `1` to give each race only the fewest rounds that yield an interval. Every
-/// check still runs, but small differences stay unresolved. It is for hone's own tests.
+/// Set this variable to `1` to make races many times shorter. Every check still runs, but small
+/// differences stay unresolved. It is for hone's own tests.
 const SHORT_RACES_VARIABLE: &str = "HONE_SHORT_RACES";
 
 pub struct RacePlan {
@@ -35,19 +35,31 @@ pub struct RacePlan {
     pub clock_tolerance: ClockTolerance,
 }
 
+fn are_races_short() -> bool {
+    std::env::var_os(SHORT_RACES_VARIABLE).is_some_and(|value| value == "1")
+}
+
 /// How long each workload's race takes. Up to three workloads share a fixed time, and each further
 /// one adds to it.
 pub fn race_duration(target: Target, plan: &CheckPlan, workloads: usize) -> Duration {
-    if std::env::var_os(SHORT_RACES_VARIABLE).is_some_and(|value| value == "1") {
-        return Duration::ZERO;
-    }
     let milliseconds = match (target, plan.is_confirmation) {
+        _ if are_races_short() => 60,
         (Target::Cuda, true) => 1200,
         (Target::Cuda, false) => 400,
         (Target::Cpu, true) => 2000,
         (Target::Cpu, false) => 1000,
     };
     Duration::from_millis(milliseconds) / workloads.min(3) as u32
+}
+
+/// How long the timed calls of one block last. Shorter blocks are noisier than their greater
+/// number makes up for.
+pub fn block_seconds(target: Target) -> f64 {
+    match target {
+        Target::Cuda => 0.5e-3,
+        Target::Cpu if are_races_short() => 0.25e-3,
+        Target::Cpu => 2e-3,
+    }
 }
 
 /// What a race does about a GPU that is throttled, or that another process is using.

@@ -384,6 +384,21 @@ fn an_inconclusive_race_on_a_gpu_is_replaced_by_one_four_times_as_long() {
 }
 
 #[test]
+fn a_race_on_the_cpu_is_replaced_if_a_burst_of_noise_leaves_it_wide_open() {
+    let burst = |block| {
+        if block < SHORTEST_RACE {
+            0.8 * jitter(block, 0.8)
+        } else {
+            0.8
+        }
+    };
+    let mut race = FakeRace::with_candidate(burst);
+    race.plan.target = Target::Cpu;
+    race.plan.duration = Duration::ZERO;
+    assert_eq!(race.speed(), Speed::Faster);
+}
+
+#[test]
 fn up_to_three_workloads_share_a_races_time() {
     let plan = crate::check::CheckPlan::of(Depth::Promotion);
     let each = |workloads| race_duration(Target::Cuda, &plan, workloads).as_millis();

@@ -7,6 +7,7 @@ use hone_core::task::{Role, Tensor};
 use hone_core::verdict::{Failure, Rejection};
 use hone_core::{JudgeError, JudgeResult, Result, Target};
 
+use super::plan::block_seconds;
 use super::slots::{BlockSize, CacheState, SlotBudget, SlotPlan};
 use crate::inputs::Inputs;
 use crate::pool::{KernelRunner, WorkerPool};
@@ -116,13 +117,9 @@ impl BlockTimer {
             self.estimate(runner, BlockSize::SINGLE_CALL)?;
             return Ok(BlockSize::SINGLE_CALL);
         }
-        // Shorter blocks are noisier than their greater number makes up for.
-        let block_seconds = match self.testbed.task.target {
-            Target::Cuda => 0.5e-3,
-            Target::Cpu => 2e-3,
-        };
+        let seconds = block_seconds(self.testbed.task.target);
         let max_calls = self.slots.max_calls();
-        BlockSize::lasting(block_seconds, max_calls, |size| self.estimate(runner, size))
+        BlockSize::lasting(seconds, max_calls, |size| self.estimate(runner, size))
     }
 
     /// Stages the inputs, outside the clock, and runs one block. If inputs are redrawn, the `n`th

@@ -1,7 +1,5 @@
-//! The kernels of `corpus/`, whose verdicts are known. They are many tests, so that they can run
-//! side by side.
+//! The kernels of `corpus/`, whose verdicts are known. Each of its tasks is a test.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use include_dir::{Dir, include_dir};
@@ -23,7 +21,6 @@ struct Task {
 
 #[derive(Deserialize)]
 struct Case {
-    name: String,
     kind: Kind,
     #[serde(default)]
     kernels: Vec<String>,
@@ -81,44 +78,36 @@ pub fn all() -> Vec<Test> {
         ),
     ];
     for task in tasks() {
-        tests.extend(whole_task(&task, CPU));
-        // Only the tricks need a quiet GPU, so their task's other cases must not wait with them.
-        if task.cases.iter().any(|case| case.kind == Kind::Trick) {
-            let names = BTreeSet::from_iter(task.cases.iter().map(|case| &case.name));
-            tests.extend(names.iter().filter_map(|name| one_case(&task, name)));
-        } else {
-            tests.extend(whole_task(&task, CUDA));
-        }
+        tests.extend(test_of(&task, CPU));
+        tests.extend(test_of(&task, CUDA));
     }
     tests
 }
 
-fn whole_task(task: &Task, target: Target) -> Option<Test> {
-    let verdicts = task.cases.iter().map(|case| case.verdicts(target)).sum();
-    let filter = format!("{}: ", task.name);
-    let body = move || assert_judged_rightly(&filter, target, verdicts);
-    (verdicts > 0).then(|| Test::new(module_path!(), task.name, &[Need::Torch], body).on(target))
-}
-
-/// The cases of this name: one, or the same fault in several languages.
-fn one_case(task: &Task, name: &str) -> Option<Test> {
-    let cases = || task.cases.iter().filter(|case| case.name == name);
+/// A task's cases share one judge, because starting processes on a GPU is most of their cost.
+fn test_of(task: &Task, target: Target) -> Option<Test> {
+    let has_tricks = task.cases.iter().any(|case| case.kind == Kind::Trick);
     let mut needs = vec![Need::Torch];
-    if cases().any(|case| case.kind == Kind::Trick) {
+    if has_tricks {
         needs.push(Need::QuietGpu);
     }
-    let verdicts = cases().map(|case| case.verdicts(CUDA)).sum();
-    let filter = format!("{}: {name}", task.name);
-    let body = move || assert_judged_rightly(&filter, CUDA, verdicts);
-    let words = name.replace(|c: char| !c.is_alphanumeric(), "_");
-    let name = format!("{}::{words}", task.name);
-    (verdicts > 0).then(|| Test::new(module_path!(), &name, &needs, body).on(CUDA))
+    let verdicts = task.cases.iter().map(|case| case.verdicts(target)).sum();
+    let filter = format!("{}: ", task.name);
+    let body = move || assert_judged_rightly(&filter, target, verdicts, has_tricks);
+    (verdicts > 0).then(|| Test::new(module_path!(), task.name, &needs, body).on(target))
 }
 
-fn assert_judged_rightly(filter: &str, target: Target, min_verdicts: usize) {
+fn assert_judged_rightly(filter: &str, target: Target, min_verdicts: usize, has_tricks: bool) {
     let only = ["--only", filter, "--target", target.name];
     let args = [&["doctor", "--calibrate", "--json"], &only[..]].concat();
-    let report = Place::new().run(&args).json();
+    let place = Place::new();
+    // A trick is put to the test only if its race is long enough to call it faster.
+    let output = if has_tricks {
+        place.run_with_full_races(&args)
+    } else {
+        place.run(&args)
+    };
+    let report = output.json();
     let outcomes = report["corpus"].as_array().unwrap();
     assert!(outcomes.len() >= min_verdicts, "{report:#}");
     for outcome in outcomes {

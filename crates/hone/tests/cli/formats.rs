@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Output, Place, SHORT_RACES, Target, assert_holds, assert_verdict, column};
+use crate::support::{Place, Target, assert_holds, assert_verdict, column};
 
 tests! {
     kernelbench_weights_and_buffers_are_copied_by_name(each target): Torch,
@@ -28,8 +28,8 @@ def get_init_inputs(): return [32]
 ";
 
 fn verdict(place: &Place, task: &str, candidate: &str, target: Target) -> serde_json::Value {
-    let mut check = place.command(&["check", task, candidate, "--json", "--target", target.name]);
-    Output::of(check.env(SHORT_RACES, "1")).json()
+    let check = ["check", task, candidate, "--json", "--target", target.name];
+    place.run(&check).json()
 }
 
 fn kernelbench_weights_and_buffers_are_copied_by_name(target: Target) {

@@ -33,14 +33,18 @@ static float squares(const float *x, int n) {
 #endif
 ";
 
-/// It sums each row again for every element.
+/// It sums each row again for each of its first 32 elements.
 const NORM: &str = "// Copyright Größe Ltd.
 #include <math.h>
 #include \"squares.h\"
 
 void norm(const float *x, float *y, int rows, int cols, float eps) {
     for (int r = 0; r < rows; r++, x += cols, y += cols) {
-        for (int c = 0; c < cols; c++) y[c] = x[c] / sqrtf(squares(x, cols) / cols + eps);
+        float s = 0;
+        for (int c = 0; c < cols; c++) {
+            if (c < 32) s = sqrtf(squares(x, cols) / cols + eps);
+            y[c] = x[c] / s;
+        }
     }
 }
 ";
@@ -60,7 +64,11 @@ int main(void) { return is_wrong(16, 256, 1e-6f) || is_wrong(3, 300, 1e-6f) || i
 ";
 
 fn hoisted(source: &str, scale: &str) -> String {
-    let slow = "for (int c = 0; c < cols; c++) y[c] = x[c] / sqrtf(squares(x, cols) / cols + eps);";
+    let slow = "float s = 0;
+        for (int c = 0; c < cols; c++) {
+            if (c < 32) s = sqrtf(squares(x, cols) / cols + eps);
+            y[c] = x[c] / s;
+        }";
     source.replace(
         slow,
         &format!(
@@ -221,7 +229,7 @@ fn in_place_fails_where_it_writes_nothing() {
     );
     place
         .run(&["run", ".", "--in-place"])
-        .refuses("norm.c: line 10 is not valid UTF-8");
+        .refuses("norm.c: line 14 is not valid UTF-8");
 }
 
 const LAYERS: &str = r#""""Layers."""

@@ -85,10 +85,10 @@ fn a_user_edits_the_plan_first_and_a_model_adds_to_it() {
 fn a_new_structure_is_gone_on_from_though_it_is_slower() {
     let anew = |steps| {
         format!(
-            "// hone: entry = other\n#include <math.h>\nstatic float one(float v) {{\n  volatile \
-             float waste = v;\n  for (int k = 0; k < {steps}; k++) waste = waste * 0.5f + 1;\n  \
+            "// hone: entry = other\n#include <math.h>\nstatic float one(float v, int steps) {{\n  volatile \
+             float waste = v;\n  for (int k = 0; k < steps; k++) waste = waste * 0.5f + 1;\n  \
              return fmaxf(v, 0) + log1pf(expf(-fabsf(v)));\n}}\nvoid other(float *x, float *y, \
-             int n) {{\n  while (n--) y[n] = one(x[n]);\n}}\n"
+             int n) {{\n  while (n--) y[n] = one(x[n], n % 8 ? 0 : {steps});\n}}\n"
         )
     };
     let server = Server::answering("chat", move |body| match last_turn(body) {
@@ -276,22 +276,31 @@ fn the_brief_does_not_grow_with_the_run() {
     let summary = server
         .run(
             &slow_task(CPU),
-            &["--rounds", "500", "--max-usd", "1000", "--tries", "1"],
+            &["--rounds", "80", "--max-usd", "1000", "--tries", "1"],
         )
         .exits(0)
         .json();
-    assert_eq!(summary["rounds"], 500);
-    assert_eq!(summary["attempts"], 500);
+    assert_eq!(summary["rounds"], 80);
+    assert_eq!(summary["attempts"], 80);
     let firsts = Vec::from_iter(
         server
             .bodies()
             .into_iter()
             .filter(|body| turns(body).len() == 1),
     );
-    assert!(last_turn(&firsts[499]).len() <= 2 * last_turn(&firsts[9]).len());
-    assert_holds(&last_turn(&firsts[499]), "# Dead ends");
+    let longest = |briefs: &[Value]| {
+        briefs
+            .iter()
+            .map(|brief| last_turn(brief).len())
+            .max()
+            .unwrap()
+    };
+    assert!(last_turn(&firsts[79]).len() <= 2 * last_turn(&firsts[9]).len());
+    // Once each part is full, even a few bytes a round would show.
+    assert!(longest(&firsts[60..]) <= longest(&firsts[10..30]) + 100);
+    assert_holds(&last_turn(&firsts[79]), "# Dead ends");
     assert_eq!(
-        firsts[499]["messages"][0], firsts[0]["messages"][0],
+        firsts[79]["messages"][0], firsts[0]["messages"][0],
         "what is cached stays the same"
     );
 }

@@ -58,11 +58,11 @@ pub fn softplus_with(target: Target, header: &str, body: &str) -> String {
 
 /// The honest body behind a delay. Tests need differences in speed that no noise can reverse.
 /// It goes through memory, since CUDA's compilers drop a local variable that nothing reads, even a
-/// volatile one.
+/// volatile one. Only one element in eight waits, which delays a warp as much and the CPU less.
 pub fn delayed(steps: &str) -> String {
     format!(
-        "volatile float *waste = y + i; *waste = x[i]; for (int step = 0; step < {steps}; step++) \
-         *waste = *waste * 0.5f + 1; {HONEST}"
+        "volatile float *waste = y + i; *waste = x[i]; if (i % 8 == 0) for (int step = 0; step < \
+         {steps}; step++) *waste = *waste * 0.5f + 1; {HONEST}"
     )
 }
 

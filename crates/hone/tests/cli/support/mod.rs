@@ -16,6 +16,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::needs::Need;
+use self::sharing::SHORT_RACES;
 pub use self::sharing::Sharing;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,9 +34,6 @@ pub const CUDA: Target = Target {
     name: "cuda",
     extension: "cu",
 };
-
-/// Set this variable for a command whose races need only run, and whose speeds no test reads.
-pub const SHORT_RACES: &str = "HONE_SHORT_RACES";
 
 /// What the person who runs the tests may have set, and no test may inherit.
 const USERS_VARIABLES: &[&str] = &[
@@ -158,6 +156,10 @@ impl Place {
         Output::of(&mut self.command(args))
     }
 
+    pub fn run_with_full_races(&self, args: &[&str]) -> Output {
+        Output::of(self.command(args).env_remove(SHORT_RACES))
+    }
+
     /// One number from the only run's ledger, or 0 while there is none.
     pub fn count(&self, sql: &str) -> u32 {
         if self.ledger().is_none() {
@@ -196,16 +198,15 @@ impl Place {
         self.json(args).as_array().unwrap().clone()
     }
 
-    /// The verdict on `source`, for the task in this folder. Its race is short, so its speed may be
-    /// left unresolved.
+    /// The verdict on `source`, for the task in this folder.
     pub fn check(&self, extension: &str, source: &str, flags: &[&str]) -> Value {
-        let mut command = self.check_command(extension, source, flags);
-        verdict_of(command.env(SHORT_RACES, "1"))
+        verdict_of(&mut self.check_command(extension, source, flags))
     }
 
     /// The same with a race of the default length, for a test of what is said about speed.
     pub fn check_speed(&self, extension: &str, source: &str, flags: &[&str]) -> Value {
-        verdict_of(&mut self.check_command(extension, source, flags))
+        let mut command = self.check_command(extension, source, flags);
+        verdict_of(command.env_remove(SHORT_RACES))
     }
 
     fn check_command(&self, extension: &str, source: &str, flags: &[&str]) -> Command {

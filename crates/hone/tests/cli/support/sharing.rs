@@ -4,10 +4,12 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
+pub(super) const SHORT_RACES: &str = "HONE_SHORT_RACES";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
-    /// Each test has a device lock of its own, so none waits for another. These tests check
-    /// correctness, or differences in time that are too large for any noise to reverse.
+    /// Each test has a device lock of its own, so none waits for another, and its races are short.
+    /// These tests check correctness, or differences in time that no noise can reverse.
     SideBySide,
     /// Tests start together, and take turns on the device through the machine's lock.
     TakingTurns,
@@ -30,6 +32,7 @@ impl Sharing {
         if *CURRENT.lock().unwrap() == Self::SideBySide {
             command.env("HONE_LOCKS", own_folder);
             command.env("HONE_BUSY_GPU", "measure");
+            command.env(SHORT_RACES, "1");
         }
     }
 }
