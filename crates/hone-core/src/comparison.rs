@@ -6,7 +6,7 @@ use strum::Display;
 use crate::stats::{self, Estimate};
 
 /// The chance that an interval misses the true ratio.
-const RISK: f64 = 0.001;
+pub(crate) const RISK: f64 = 0.001;
 /// The smallest relative difference that is reported as one.
 const MIN_DIFFERENCE: f64 = 0.005;
 /// The largest slowdown of a workload that may be put down to noise.
@@ -67,7 +67,7 @@ impl Samples {
     }
 
     /// The logarithm of the candidate's speedup.
-    fn candidate_gain(&self) -> Estimate {
+    pub(crate) fn candidate_gain(&self) -> Estimate {
         paired_gain(&self.best, &self.candidate)
     }
 
@@ -78,7 +78,7 @@ impl Samples {
 
     /// The measurement's own error, as the control shows it. If the control differs from the best
     /// by more than noise, the machine is biased, and this is the most that the bias can be.
-    fn bias(&self) -> f64 {
+    pub(crate) fn bias(&self) -> f64 {
         let control = self.control_gain();
         let seen = control.value.abs();
         let margin = control.margin(RISK);
@@ -139,7 +139,7 @@ pub struct Ratio {
 
 impl Ratio {
     /// `gain` is the logarithm of the speedup. The control's `bias` widens the interval.
-    fn decide(gain: Estimate, bias: f64, risk: f64) -> Self {
+    pub(crate) fn decide(gain: Estimate, bias: f64, risk: f64) -> Self {
         let margin = gain.margin(risk) + bias;
         let low = gain.value - margin;
         let high = gain.value + margin;

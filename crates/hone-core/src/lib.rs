@@ -30,6 +30,7 @@ pub mod paths;
 pub mod pattern;
 pub mod plateau;
 pub mod profile;
+pub mod rivals;
 mod roofline;
 pub mod routing;
 pub mod secrets;
