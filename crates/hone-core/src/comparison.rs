@@ -138,6 +138,13 @@ pub struct Ratio {
 }
 
 impl Ratio {
+    /// The estimate decides, and not the interval's better end, so a wide interval excuses only a
+    /// slowdown that is both small and in doubt.
+    pub(crate) fn is_slower_than_allowed(self, allow_slower: f64) -> bool {
+        let slowdown = 1.0 / self.speedup - 1.0;
+        slowdown > allow_slower && (self.speed == Speed::Slower || slowdown > MAX_NOISE)
+    }
+
     /// `gain` is the logarithm of the speedup. The control's `bias` widens the interval.
     pub(crate) fn decide(gain: Estimate, bias: f64, risk: f64) -> Self {
         let margin = gain.margin(risk) + bias;
@@ -253,15 +260,10 @@ impl Comparison {
         weighted_mean(&self.workloads, |workload| workload.candidate_seconds)
     }
 
-    /// The workloads that are slower than the task allows. The estimate decides, and not the
-    /// interval's better end, so a wide interval excuses only a slowdown that is both small and in
-    /// doubt.
+    /// The workloads that are slower than the task allows.
     pub fn slower_workloads(&self) -> impl Iterator<Item = &WorkloadResult> {
-        self.workloads.iter().filter(|workload| {
-            let slowdown = 1.0 / workload.ratio.speedup - 1.0;
-            slowdown > self.allow_slower
-                && (workload.ratio.speed == Speed::Slower || slowdown > MAX_NOISE)
-        })
+        let workloads = self.workloads.iter();
+        workloads.filter(|workload| workload.ratio.is_slower_than_allowed(self.allow_slower))
     }
 
     /// The names of [`Self::slower_workloads`], if there are any.

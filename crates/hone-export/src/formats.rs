@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use crate::errors::{nothing_confirmed, unexportable};
 use crate::folder::ExportFolder;
 use crate::report::{evidence, pull_request, readme};
-use crate::run::FinishedRun;
+use crate::run::{Findings, FinishedRun};
 use crate::solution::{Solution, SolutionRequest, gpu_mode, kernelbench, trace};
 use crate::{package, patch_file};
 
@@ -31,9 +31,9 @@ const FORMATS: &[ExportFormat] = &[
     ExportFormat::Solution("sol_execbench", trace::write_sol_execbench),
 ];
 
-/// A run's confirmed result as files that need no `hone`. The reports repeat the `notes`.
-pub fn export(home: &Home, ledger: &Ledger, notes: &[String]) -> Result<ExportFolder> {
-    let run = FinishedRun::read(home, ledger, notes)?;
+/// A run's confirmed result as files that need no `hone`.
+pub fn export(home: &Home, ledger: &Ledger, findings: Findings) -> Result<ExportFolder> {
+    let run = FinishedRun::read(home, ledger, findings)?;
     let mut folder = ExportFolder::new(run.private_folders.clone());
     for format in FORMATS {
         if let ExportFormat::Folder(add) = format {

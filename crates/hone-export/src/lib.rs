@@ -24,4 +24,5 @@ mod solution;
 
 pub use folder::ExportFolder;
 pub use formats::{BestSolution, best_solution, export, write_solution};
+pub use run::Findings;
 pub use solution::{Solution, SolutionRequest};

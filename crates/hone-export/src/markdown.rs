@@ -24,7 +24,7 @@ pub fn render(template: &str, variables: &Value) -> Result<String> {
 /// Escapes text from a model or a task, so that it stays plain text in one cell of a table.
 pub fn cell(text: &str) -> String {
     let mut escaped = String::new();
-    for character in text::gist(text, MAX_CELL_LENGTH).chars() {
+    for character in text::printable(&text::gist(text, MAX_CELL_LENGTH)).chars() {
         if "\\|<>[]`*@&".contains(character) {
             escaped.push('\\');
         }
@@ -40,5 +40,6 @@ mod tests {
     #[test]
     fn a_cell_holds_no_markup() {
         assert_eq!(cell("a | <b> @c"), r"a \| \<b\> \@c");
+        assert_eq!(cell("a\u{1b}[2J\nb"), "a\u{fffd}\\[2J");
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use hone_core::comparison::Comparison;
+use hone_core::rivals::{NotRaced, OverRival};
 use hone_core::verdict::Verdict;
 use hone_core::{Candidate, DeviceFacts, Environment, Error, Result, Task};
 use hone_ledger::{Home, Ledger, Purpose, RunRecord};
@@ -10,6 +11,15 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::errors::nothing_confirmed;
+
+/// What the run's summary says of the result, for the reports to repeat.
+#[derive(Clone, Copy)]
+pub struct Findings<'a> {
+    pub over_rival: Option<&'a OverRival>,
+    pub rivals_not_raced: &'a [NotRaced],
+    /// Caveats for whoever reads the result.
+    pub notes: &'a [String],
+}
 
 /// A run whose best kernel beat the baseline in the final race.
 pub struct FinishedRun<'a> {
@@ -22,14 +32,13 @@ pub struct FinishedRun<'a> {
     pub verdict: Verdict,
     /// The race of that verdict.
     pub race: Comparison,
-    /// Caveats for whoever reads the result.
-    pub notes: &'a [String],
+    pub findings: Findings<'a>,
     /// Folders of this machine whose paths must not appear in a report.
     pub private_folders: Vec<PathBuf>,
 }
 
 impl<'a> FinishedRun<'a> {
-    pub fn read(home: &Home, ledger: &'a Ledger, notes: &'a [String]) -> Result<Self> {
+    pub fn read(home: &Home, ledger: &'a Ledger, findings: Findings<'a>) -> Result<Self> {
         let task = ledger.task()?.with_printable_names();
         let best = ledger
             .optimizations()?
@@ -57,7 +66,7 @@ impl<'a> FinishedRun<'a> {
             device: environment.device,
             verdict,
             race,
-            notes,
+            findings,
             private_folders,
         })
     }

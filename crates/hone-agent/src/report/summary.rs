@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use hone_core::comparison::Ratio;
+use hone_core::rivals::{NotRaced, OverRival};
 use hone_core::verdict::{Numerics, Verdict};
 use hone_core::{Environment, Result, Task, text};
+use hone_export::Findings;
 use hone_judge::job::Audit;
 use hone_ledger::{Attempt, Cost, Expansion, Home, Ledger, PLAN, Purpose, RunRecord};
 use serde::Serialize;
@@ -48,6 +50,10 @@ pub struct Summary {
     /// The user's files that `--in-place` has just written.
     pub applied: Vec<PathBuf>,
     pub notes: Vec<String>,
+    /// The best's speed-up over the best rival, or the baseline's if nothing beat it. There is one
+    /// if there is a `speedup`, and a rival has raced.
+    pub over_rival: Option<OverRival>,
+    pub rivals_not_raced: Vec<NotRaced>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -100,7 +106,15 @@ impl Summary {
         });
         let is_unbeaten = best.is_none() && record.stopped.is_some();
         let rivals = ledger.rivals()?;
+        let mut over_rival = None;
+        if race.is_some() || is_unbeaten {
+            over_rival = OverRival::of(race, &rivals);
+        }
+        let settings: Settings = ledger.settings()?;
+        let rival_names = task.rivals.iter().map(|rival| rival.name.as_str());
         let expansions = ledger.expansions()?;
+        let mut notes = notes(ledger, final_verdict, audit, &expansions)?;
+        notes.extend(over_rival.as_ref().and_then(OverRival::caveat));
         let repo = home.repository(&record.run);
         Ok(Self {
             ledger: home.ledger_file(&record.run),
@@ -120,14 +134,25 @@ impl Summary {
             rounds: ledger.closed_rounds()?,
             settings_swept: ledger.settings_swept()?,
             reading_list: reading_list(ledger, &expansions)?,
-            notes: notes(ledger, final_verdict, audit, &expansions)?,
+            notes,
+            over_rival,
+            rivals_not_raced: NotRaced::among(rival_names, &rivals, settings.rivals),
             expansions,
             cost: ledger.cost()?,
             environment,
-            settings_files: ledger.settings::<Settings>()?.files,
+            settings_files: settings.files,
             applied: Vec::new(),
             record,
         })
+    }
+
+    /// What an export tells its reader about the result.
+    pub fn findings(&self) -> Findings<'_> {
+        Findings {
+            over_rival: self.over_rival.as_ref(),
+            rivals_not_raced: &self.rivals_not_raced,
+            notes: &self.notes,
+        }
     }
 }
 

@@ -144,7 +144,7 @@ async fn measure_result(harness: &Harness, is_complete: bool) -> Result<(), Halt
 }
 
 fn write_standalone_branch(run: &ActiveRun, summary: &Summary) -> Result<()> {
-    let export = hone_export::export(&run.home, run.ledger(), &summary.notes)?;
+    let export = hone_export::export(&run.home, run.ledger(), summary.findings())?;
     run.store.set_standalone(&export.files)
 }
 

@@ -33,6 +33,8 @@ pub struct WorkloadOverRival {
     pub rival_seconds: f64,
     #[serde(flatten)]
     pub ratio: Ratio,
+    /// It is slower beyond doubt, or by more than noise can excuse.
+    pub loses: bool,
     /// One race was in a CUDA graph and the other was not, so the baseline does not cancel.
     pub methods_differ: bool,
 }
@@ -94,8 +96,7 @@ impl OverRival {
             let WorkloadOverRival { name, ratio, .. } = workload;
             format!("{name}, to {}: {ratio}", workload.rival_name())
         };
-        let workloads = self.workloads.iter();
-        let losing = workloads.filter(|workload| workload.ratio.speed == Speed::Slower);
+        let losing = self.workloads.iter().filter(|workload| workload.loses);
         losing.map(describe).collect()
     }
 
@@ -166,6 +167,7 @@ impl Pairing<'_> {
     }
 
     fn result(&self, risk: f64) -> WorkloadOverRival {
+        let ratio = ratio_of(std::slice::from_ref(self), risk);
         let both = self.kernel.zip(self.rival_race());
         WorkloadOverRival {
             name: self.anchor.race.name.clone(),
@@ -173,7 +175,8 @@ impl Pairing<'_> {
             seconds: self.seconds_of(self.kernel),
             rival: self.rival.map_or(BASELINE, |(name, _)| name).into(),
             rival_seconds: self.seconds_of(self.rival_race()),
-            ratio: ratio_of(std::slice::from_ref(self), risk),
+            ratio,
+            loses: ratio.is_slower_than_allowed(0.0),
             methods_differ: both.is_some_and(|(a, b)| a.race.method != b.race.method),
         }
     }

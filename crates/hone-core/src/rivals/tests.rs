@@ -150,6 +150,19 @@ fn a_baseline_that_moved_between_the_races_leaves_a_small_gain_unresolved() {
 }
 
 #[test]
+fn a_wide_interval_excuses_only_a_small_loss() {
+    let loses = |seconds| {
+        let mut races = exact(&[[1.0, 100.0, seconds]]);
+        races[0].samples.control.fill(200.0);
+        let result = over(races, &[raced("a", exact(&[[1.0, 100.0, 10.0]]))]);
+        assert_eq!(result.ratio.speed, Speed::Unresolved);
+        !result.losses().is_empty()
+    };
+    assert!(!loses(10.5));
+    assert!(loses(15.0));
+}
+
+#[test]
 fn rivals_without_a_race_give_no_figure_and_are_listed_with_the_reason() {
     let rejection = Failure::Wrong.because("y differs\nat index 3");
     let mut verdicts = vec![

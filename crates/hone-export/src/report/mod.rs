@@ -6,3 +6,4 @@ mod notice;
 pub mod pull_request;
 pub mod readme;
 mod results;
+mod rivals;

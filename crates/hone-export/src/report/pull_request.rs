@@ -4,7 +4,7 @@ use hone_core::Result;
 use hone_ledger::provenance;
 use serde_json::json;
 
-use super::{check_command, notice, results};
+use super::{check_command, notice, results, rivals};
 use crate::folder::ExportFolder;
 use crate::markdown;
 use crate::patch_file::PatchFile;
@@ -17,6 +17,7 @@ pub fn add(run: &FinishedRun, folder: &mut ExportFolder) -> Result<()> {
     let variables = json!({
         "name": markdown::cell(&run.task.name),
         "speedup": format!("{:.2}x", run.race.ratio.speedup),
+        "rivals": rivals::variables(run.findings),
         "gradients": run.task.gradients,
         "results": results::of(run)?,
         "patch": { "reach": patch.reach, "caveats": patch.caveats },

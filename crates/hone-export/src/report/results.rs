@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use hone_core::verdict::Verdict;
+use hone_core::comparison::WorkloadResult;
 use hone_core::{Result, text};
 use hone_ledger::{Attempt, Optimization};
 use serde_json::json;
 
+use super::rivals;
 use crate::markdown::{self, cell};
 use crate::run::FinishedRun;
 
@@ -31,42 +32,28 @@ pub fn of(run: &FinishedRun) -> Result<String> {
     let evidence = &run.verdict.evidence;
     let variables = json!({
         "ratio": run.race.ratio.to_string(),
+        "rivals": rivals::variables(run.findings),
         "device": device,
         "authorship": authorship(run, &optimizations)?,
         "gradients": run.task.gradients,
-        "workloads": workload_rows(run)?,
+        "workloads": Vec::from_iter(run.race.workloads.iter().map(workload_row)),
         "steps": steps,
         "precision": run.task.precision(),
         "checks": text::count(evidence.checks.len(), "set"),
         "numerics": evidence.numerics.map(|numerics| numerics.to_string()),
-        "notes": Vec::from_iter(run.notes.iter().map(|note| cell(note))),
+        "notes": Vec::from_iter(run.findings.notes.iter().map(|note| cell(note))),
     });
     Ok(markdown::render(TEMPLATE, &variables)?.trim().to_owned())
 }
 
-fn workload_rows(run: &FinishedRun) -> Result<Vec<[String; 5]>> {
-    let rivals = run.ledger.rivals()?;
-    let mut rows = Vec::new();
-    for (index, workload) in run.race.workloads.iter().enumerate() {
-        rows.push([
-            cell(&workload.race.name),
-            text::duration(workload.best_seconds),
-            text::duration(workload.candidate_seconds),
-            workload.ratio.to_string(),
-            best_rival(&rivals, index).unwrap_or_default(),
-        ]);
-    }
-    Ok(rows)
-}
-
-/// The rival that did best against the baseline on one workload, and by how much.
-fn best_rival(rivals: &[(String, Verdict)], workload: usize) -> Option<String> {
-    let (name, race) = rivals
-        .iter()
-        .filter_map(|(name, verdict)| Some((name, verdict.comparison()?.workloads.get(workload)?)))
-        .max_by(|(_, a), (_, b)| a.ratio.speedup.total_cmp(&b.ratio.speedup))?;
-    let speedup = race.best_seconds / race.candidate_seconds;
-    Some(format!("{}, {speedup:.2}x over the baseline", cell(name)))
+fn workload_row(workload: &WorkloadResult) -> [String; 5] {
+    [
+        cell(&workload.race.name),
+        workload.race.weight.to_string(),
+        text::duration(workload.best_seconds),
+        text::duration(workload.candidate_seconds),
+        workload.ratio.to_string(),
+    ]
 }
 
 /// A sentence that says whether a model wrote the kernel.

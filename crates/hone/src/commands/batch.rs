@@ -13,7 +13,7 @@ use hone_remote::Placement;
 use serde::Serialize;
 use tokio::sync::watch;
 
-use super::Status;
+use super::{Status, over_rival};
 use crate::options::Globals;
 use crate::output;
 
@@ -117,15 +117,17 @@ impl Entry {
             .speedup
     }
 
-    fn row(&self) -> [String; 4] {
+    fn row(&self) -> [String; 5] {
         let Some(summary) = &self.summary else {
             let error = text::first_line(self.error.as_deref().unwrap_or_default());
             let error = text::clip(error, 80).into_owned();
-            return [self.path.clone(), String::new(), error, String::new()];
+            let blank = String::new;
+            return [self.path.clone(), blank(), blank(), error, blank()];
         };
         let stopped = summary.record.stopped.map(|ending| ending.to_string());
         [
             self.path.clone(),
+            over_rival::cell(summary),
             format!("{:.2}x", summary.speedup.unwrap_or(1.0)),
             stopped.unwrap_or_default(),
             summary.record.run.clone(),
@@ -224,10 +226,15 @@ fn print_report(entries: &[Entry], tasks: usize, globals: &Globals) -> Result<()
     }
     let report = serde_json::json!({ "tasks": tasks, "runs": entries, "fast_p": fast_p });
     output::result(globals.json, &report, || {
-        let header = ["task", "speed-up", "stopped", "run"];
+        let header = ["task", "over best rival", "over baseline", "stopped", "run"];
         let table = output::table(&header, entries.iter().map(Entry::row));
         let tasks = text::count(tasks, "task");
-        format!("\n{table}\nfast_p over {tasks}: {}", shares.join(", "))
+        let summaries = entries.iter().filter_map(|entry| entry.summary.as_ref());
+        let footnotes = String::from_iter(summaries.map(over_rival::footnotes));
+        format!(
+            "\n{table}{footnotes}\nfast_p over {tasks}: {}",
+            shares.join(", ")
+        )
     })
 }
 

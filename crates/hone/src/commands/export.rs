@@ -28,7 +28,7 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let home = globals.home()?;
     let ledger = home.ledger(&args.run)?;
     let summary = Summary::of(&home, &ledger)?;
-    let export = hone_export::export(&home, &ledger, &summary.notes)?;
+    let export = hone_export::export(&home, &ledger, summary.findings())?;
     let folder = args
         .output
         .clone()

@@ -13,6 +13,7 @@ pub mod init;
 pub mod knowledge;
 pub mod ledger;
 pub mod mcp;
+mod over_rival;
 mod overhead;
 pub mod plan;
 pub mod profile;

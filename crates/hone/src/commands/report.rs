@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use hone_agent::Summary;
 use hone_agent::{AttemptReader, AttemptReport};
 use hone_core::comparison::WorkloadResult;
+use hone_core::rivals::OverRival;
 use hone_core::verdict::Verdict;
 use hone_core::{Error, Result, text};
 use hone_judge::job::Audit;
-use hone_ledger::{Home, Ledger, Purpose};
+use hone_ledger::{Attempt, Home, Ledger, Purpose};
 use serde_json::{Value, json};
 
 use super::Status;
@@ -40,7 +41,10 @@ pub struct Args {
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let home = globals.home()?;
     let data = match &args.run {
-        Some(run) => run_data(&home, &home.ledger(run)?)?,
+        Some(run) => {
+            let ledger = home.ledger(run)?;
+            run_data(&home, &ledger, detailed_attempt_rows(&home, &ledger)?)?
+        }
         None => overview_data(&home)?,
     };
     let file = &args.output;
@@ -69,8 +73,15 @@ fn write(file: &Path, page: &str) -> Result<()> {
 fn page(data: &Value) -> String {
     let scripts = concat!(
         include_str!("../../report/elements.js"),
+        include_str!("../../report/table.js"),
         include_str!("../../report/charts.js"),
+        include_str!("../../report/progress.js"),
+        include_str!("../../report/workloads.js"),
+        include_str!("../../report/roofline.js"),
+        include_str!("../../report/attempt.js"),
         include_str!("../../report/attempts.js"),
+        include_str!("../../report/run.js"),
+        include_str!("../../report/overview.js"),
         include_str!("../../report/page.js"),
     );
     let style = include_str!("../../report/style.css");
@@ -103,12 +114,14 @@ fn shareable(summary: &Summary) -> Value {
     summary
 }
 
+/// The overview links to a page for each run. Those pages have no diffs or samples, which would
+/// make it too large for a home with hundreds of runs.
 fn overview_data(home: &Home) -> Result<Value> {
-    let summaries = super::ledger::summaries(home)?;
-    Ok(json!({ "runs": Value::from_iter(summaries.iter().map(shareable)) }))
+    let read = |ledger: &Ledger| run_data(home, ledger, attempt_rows(ledger, &ledger.attempts()?)?);
+    Ok(json!({ "runs": super::ledger::read_each(home, read)? }))
 }
 
-fn run_data(home: &Home, ledger: &Ledger) -> Result<Value> {
+fn run_data(home: &Home, ledger: &Ledger, attempts: Vec<Value>) -> Result<Value> {
     let summary = Summary::of(home, ledger)?;
     let task = ledger.task()?;
     let verdict = verdict_on_best(ledger, &summary)?;
@@ -127,17 +140,22 @@ fn run_data(home: &Home, ledger: &Ledger) -> Result<Value> {
             "ratio": against_baseline.map(|result| result.ratio),
         }));
     }
+    // It places the rival in the chart of a run that has no result yet.
+    let baseline_over_rival = OverRival::of(None, &ledger.rivals()?);
     let evidence = verdict.as_ref().map(|verdict| &verdict.evidence);
     let checks = evidence.map(|it| json!({ "sets": it.checks.len(), "passed": it.passed }));
     Ok(json!({
         "summary": shareable(&summary),
+        "warning": summary.over_rival.as_ref().and_then(OverRival::warning),
+        "rival_names": summary.over_rival.as_ref().map(OverRival::rival_names),
+        "baseline_over_rival": baseline_over_rival.map(|it| it.ratio.speedup),
         "plateau": ledger.settings::<hone_agent::Settings>()?.plateau.rounds,
         "description": task.description,
         "precision": task.precision(),
         "ceilings": ledger.environment::<Audit>()?.and_then(|(_, audit)| audit.ceilings),
         "checks": checks,
         "workloads": workloads,
-        "attempts": attempts_data(home, ledger)?,
+        "attempts": attempts,
     }))
 }
 
@@ -152,24 +170,31 @@ fn verdict_on_best(ledger: &Ledger, summary: &Summary) -> Result<Option<Verdict>
     }
 }
 
-fn attempts_data(home: &Home, ledger: &Ledger) -> Result<Vec<Value>> {
+fn attempt_rows(ledger: &Ledger, attempts: &[Attempt]) -> Result<Vec<Value>> {
+    let by_commit = ledger.commits()?;
+    let row = |attempt: &Attempt| {
+        let mut row = json!(attempt);
+        row["parent"] = json!(by_commit.get(&attempt.parent_commit).unwrap_or(&0));
+        row
+    };
+    Ok(attempts.iter().map(row).collect())
+}
+
+fn detailed_attempt_rows(home: &Home, ledger: &Ledger) -> Result<Vec<Value>> {
     let reader = AttemptReader::open(home, ledger)?;
     let attempts = ledger.attempts()?;
     let first_detailed = attempts.len().saturating_sub(MAX_DETAILED);
     let share = DIFF_CHARACTERS / attempts.len().clamp(1, MAX_DETAILED);
-    let mut rows = Vec::new();
+    let mut rows = attempt_rows(ledger, &attempts)?;
     for (index, attempt) in attempts.into_iter().enumerate() {
-        let mut row = json!(attempt);
-        row["parent"] = reader.parent_of(&attempt).into();
         if index >= first_detailed || attempt.promoted {
             let max_diff = if attempt.promoted {
                 share.max(DIFF_CHARACTERS / 100)
             } else {
                 share
             };
-            row["detail"] = detail(&reader.report(attempt)?, max_diff);
+            rows[index]["detail"] = detail(&reader.report(attempt)?, max_diff);
         }
-        rows.push(row);
     }
     Ok(rows)
 }

@@ -7,7 +7,7 @@ use hone_core::{Result, text};
 use hone_ledger::Ending;
 use serde_json::json;
 
-use super::Status;
+use super::{Status, over_rival};
 use crate::options::Globals;
 use crate::output;
 
@@ -59,6 +59,9 @@ fn described(summary: &Summary, command: &str) -> String {
         let result = "nothing was confirmed faster than the baseline";
         fields.push(("result", result.into()));
     }
+    if has_begun {
+        fields.push(("not raced", text::join(&summary.rivals_not_raced, "\n")));
+    }
     if let Some(ratio) = summary.over_start {
         fields.push(("over start", ratio.to_string()));
     }
@@ -85,9 +88,14 @@ fn described(summary: &Summary, command: &str) -> String {
     fields.push(("next", next_commands(summary, command).join("\n")));
     fields.retain(|(_, value)| !value.is_empty());
 
+    let mut lead = String::new();
+    if has_begun && let Some(result) = &summary.over_rival {
+        let kernel = summary.best.as_ref().map_or("baseline", |_| "best");
+        lead = over_rival::in_full(result, kernel) + "\n";
+    }
     let table = kernel_table(summary);
     let notes = output::notes(&summary.notes);
-    format!("\n{table}\n{}{notes}", output::fields(fields))
+    format!("\n{lead}{table}\n{}{notes}", output::fields(fields))
 }
 
 fn path_lines(paths: &[PathBuf]) -> String {
@@ -106,7 +114,8 @@ fn kernel_table(summary: &Summary) -> String {
             rows.extend(best.iter().map(|best| kernel_row("best", best)));
         }
     }
-    output::table(&["", "time", "speed-up (99.9% interval)", "commit"], rows)
+    let header = ["", "time", "over baseline (99.9% interval)", "commit"];
+    output::table(&header, rows)
 }
 
 fn kernel_row(name: &str, kernel: &KernelResult) -> [String; 4] {

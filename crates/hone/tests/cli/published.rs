@@ -4,13 +4,18 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::reviews::in_browser;
 use crate::support::kernels::{HONEST, SOFTPLUS_TASK, delayed, softplus, softplus_task};
-use crate::support::{CPU, Output, Place, Target, assert_holds, column};
+use crate::support::{CPU, Output, Place, Target, assert_holds, assert_holds_all, column};
 
 tests! {
     a_run_opens_from_its_ledger_and_a_git_bundle,
     a_last_race_is_run_again_only_if_it_was_disturbed,
     the_suites_runs_open_without_a_gpu,
+    a_result_leads_with_the_best_rival,
+    a_faster_rival_is_the_first_thing_said,
+    a_report_measures_against_the_best_rival: Chromium,
+    a_report_follows_links_filters_and_keeps_the_focus: Chromium,
     a_kernel_is_compared_with_each_workloads_best_rival(each target): QuietGpu,
 }
 
@@ -147,6 +152,124 @@ fn the_suites_runs_open_without_a_gpu() {
         place.json(&["export", run]);
         assert!(place.path(run).join("test_kernel.py").is_file());
     }
+    assert_holds(
+        &place.read("layernorm-20261227-105741/PULL_REQUEST.md"),
+        "# Make layernorm 1.08x as fast as torch.compile\n",
+    );
+}
+
+/// A home with one run, whose kernel is 64.58x as fast as its baseline and barely beats cuBLAS.
+fn gemm_home() -> Place {
+    let (run, ledger, bundle) = published!("gemm-20261227-105738");
+    let place = Place::new();
+    place
+        .write(&format!("ledgers/{run}.sqlite"), ledger)
+        .write(&format!("candidates/{run}.bundle"), bundle);
+    place
+}
+
+/// Gives cuBLAS's race to a rival named `<b>`, and makes that far faster on the last workload.
+fn plant_a_faster_rival(place: &Place) {
+    let plant = "UPDATE rivals SET name = '<b>', verdict = json_set(verdict, \
+                 '$.finding.correct.workloads[2].speedup', 200.0) WHERE name = 'cuBLAS'";
+    place.open_ledger().execute(plant, []).unwrap();
+}
+
+/// The run's summary, the list of runs, the package's README and the draft of a pull request.
+fn texts_about_the_result(place: &Place) -> [String; 4] {
+    place.json(&["export", "gemm", "-o", "out"]);
+    [
+        place.run(&["ledger", "show"]).exits(0).stdout,
+        place.run(&["ledger", "runs"]).exits(0).stdout,
+        place.read("out/README.md"),
+        place.read("out/PULL_REQUEST.md"),
+    ]
+}
+
+#[track_caller]
+fn assert_in_order(text: &str, first: &str, second: &str) {
+    assert_holds_all(text, &[first, second]);
+    assert!(text.find(first) < text.find(second), "{text}");
+}
+
+fn a_result_leads_with_the_best_rival() {
+    let place = gemm_home();
+    let summary = place.json(&["ledger", "show"]);
+    let workloads = summary["over_rival"]["workloads"].as_array().unwrap();
+    assert_eq!(summary["over_rival"]["speed"], "faster");
+    assert_eq!(column(workloads, "speed"), ["slower", "slower", "faster"]);
+    assert_eq!(column(workloads, "weight"), [1.0, 4.0, 4.0]);
+    for text in texts_about_the_result(&place) {
+        assert_in_order(&text, "1.016x (1.013 to 1.019)", "64.58x");
+        assert_holds_all(
+            &text,
+            &[
+                "on m=4096 n=4096 k=4096, to cuBLAS: 0.971x",
+                "on m=16 n=14336 k=4096, to torch.compile: 0.983x",
+            ],
+        );
+    }
+}
+
+fn a_faster_rival_is_the_first_thing_said() {
+    let place = gemm_home();
+    plant_a_faster_rival(&place);
+    let [summary, runs, readme, draft] = texts_about_the_result(&place);
+    assert_holds(&runs, "slower: 0.74x");
+    for (text, name) in [(summary, "<b>"), (readme, r"\<b\>"), (draft, r"\<b\>")] {
+        assert_in_order(&text, &format!("You would do better with {name}"), "0.74x");
+        assert_holds(&text, "cuBLAS (the run has not raced it");
+    }
+}
+
+fn a_report_measures_against_the_best_rival() {
+    let place = gemm_home();
+    place.json(&["report", "gemm"]);
+    let page = in_browser(&place, "");
+    assert_in_order(&page, "1.016×", "64.58×");
+    assert_eq!(page.matches("<rect class=\"fail\"").count(), 2);
+    assert_holds_all(&page, &["177 µs, 0.971×", "1.01×</text>", ">58.5 µs</td>"]);
+    assert!(!page.contains("66.49"), "the product of the steps is shown");
+
+    plant_a_faster_rival(&place);
+    place.json(&["report"]);
+    let follow = "document.body.dataset.overview = document.querySelector('tbody').textContent;
+                  location.hash = document.querySelector('td a').hash; show()";
+    let page = in_browser(&place, follow);
+    assert_holds_all(
+        &page,
+        &["0.74× slower", "Not raced: cuBLAS", "All runs</a>"],
+    );
+    assert_holds(&page, "\"warning\">You would do better with &lt;b&gt;");
+}
+
+fn a_report_follows_links_filters_and_keeps_the_focus() {
+    let place = gemm_home();
+    place.json(&["report", "gemm"]);
+    let script = "
+        const seen = [];
+        const rows = () => [...document.querySelectorAll('tr.row')].map((row) => row.dataset.attempt);
+        location.hash = 'open=4';
+        dispatchEvent(new Event('hashchange'));
+        seen.push(Math.abs(document.querySelector('tr.open').getBoundingClientRect().top) < 2);
+        document.activeElement.dispatchEvent(new KeyboardEvent('keydown', { key: 'Enter' }));
+        seen.push(document.activeElement.dataset.attempt, document.activeElement.ariaExpanded);
+        const byTime = document.querySelector('[data-focus=sort-seconds]');
+        byTime.focus();
+        byTime.click();
+        document.activeElement.click();
+        seen.push(rows().join(''));
+        const find = document.querySelector('input');
+        for (const words of ['TMA wgmma', 'promoted', 'not promoted', 'unresolved L2', '#3', 'wrong']) {
+            find.value = words;
+            find.dispatchEvent(new Event('input'));
+            seen.push(rows().join(''));
+        }
+        document.body.dataset.seen = seen.join()";
+    assert_holds_all(
+        &in_browser(&place, script),
+        &["\"true,4,false,54123,1,541,23,2,3,\"", "No attempt matches"],
+    );
 }
 
 fn a_kernel_is_compared_with_each_workloads_best_rival(target: Target) {
@@ -171,6 +294,13 @@ fn a_kernel_is_compared_with_each_workloads_best_rival(target: Target) {
         .run(&["compare"])
         .refuses("has both rivals and an optimization");
     run_with(&place, target, &delayed("200"));
+    let summary = place.json(&["ledger", "show"]);
+    assert_eq!(summary["over_rival"], Value::Null);
+    assert_eq!(summary["rivals_not_raced"].as_array().unwrap().len(), 3);
+    assert_holds(
+        &place.run(&["ledger", "runs"]).stdout,
+        "Not raced: idle (the run was started without rivals)",
+    );
     let before = std::fs::read(place.ledger().unwrap()).unwrap();
 
     let report = place.json(&["compare"]);

@@ -187,7 +187,7 @@ fn a_long_list_is_whole_and_in_order() {
 }
 
 /// What the browser has made of the report, once `script` has run in it.
-fn in_browser(place: &Place, script: &str) -> String {
+pub fn in_browser(place: &Place, script: &str) -> String {
     let page = place.read("report.html");
     place.write(
         "driven.html",
@@ -232,10 +232,13 @@ fn a_report_shows_html_as_text_and_sorts_and_filters() {
         "&lt;img src=x",
         "error: #error &lt;h1 id=\"planted\"&gt;",
         "class=\"added\"",
+        "Not promoted: it was slower",
+        "no data race in global memory",
     ];
     for part in parts {
         assert_holds(&first, part);
     }
+    assert!(!first.contains("NaN") && !first.contains("undefined"));
     assert!(!first.contains("<img") && !first.contains("<h1 id") && rows(&first) == "123");
 
     place.json(&["finish"]);

@@ -37,6 +37,7 @@ fn a_released_run_opens() {
     let run = place.list(&["ledger", "runs"]).remove(0);
     assert_eq!(place.json(&["task", "task"])["hash"], run["task_hash"]);
     assert_eq!(verdicts(&place), ["wrong", "correct"]);
+    assert_eq!(run.get("over_rival"), Some(&serde_json::Value::Null));
     let winner = place.json(&["ledger", "show", "last", "2"]);
     assert_holds(winner["diff"].as_str().unwrap(), "-// hone: knob STEPS");
     place.json(&["report", "last"]);

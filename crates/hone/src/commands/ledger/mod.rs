@@ -13,7 +13,7 @@ mod transcript;
 use hone_core::{Error, Result};
 
 use self::common::{Printer, RunArg};
-pub use self::runs::summaries;
+pub use self::runs::read_each;
 use super::Status;
 use crate::options::Globals;
 
