@@ -138,6 +138,15 @@ fn a_biased_control_in_either_race_widens_the_interval() {
 }
 
 #[test]
+fn a_races_error_counts_by_its_share_of_its_own_sides_time() {
+    let kernel = exact(&[[1.0, 100.0, 1.0], [1.0, 100.0, 9.0]]);
+    let mut rival = exact(&[[1.0, 100.0, 15.0], [1.0, 100.0, 5.0]]);
+    rival[0].samples.control.fill(110.0);
+    let result = over(kernel, &[raced("a", rival)]);
+    assert_near(result.ratio.interval[1], 2.0 * 1.1f64.powf(15.0 / 20.0));
+}
+
+#[test]
 fn a_baseline_that_moved_between_the_races_leaves_a_small_gain_unresolved() {
     // The kernel and the rival both took 10, while the baseline slowed down.
     let rivals = [raced("a", exact(&[[1.0, 100.0, 10.0]]))];
