@@ -84,10 +84,10 @@ pub struct Numerics {
 impl std::fmt::Display for Numerics {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match (self.bits_changed, self.nearer_to_float64) {
-            (false, _) => "the same bits as the baseline",
-            (true, None) => "other bits than the baseline",
-            (true, Some(true)) => "other bits than the baseline, and nearer to float64",
-            (true, Some(false)) => "other bits than the baseline, and no nearer to float64",
+            (false, _) => "bit-identical to the baseline",
+            (true, None) => "not bit-identical to the baseline",
+            (true, Some(true)) => "not bit-identical to the baseline, and more accurate",
+            (true, Some(false)) => "not bit-identical to the baseline, and no more accurate",
         })
     }
 }

@@ -153,7 +153,7 @@ impl Display for ProfileReport {
 
 fn floor_clause(floor: Option<f64>) -> String {
     floor
-        .map(|floor| format!("; the ceilings allow {}", text::duration(floor)))
+        .map(|floor| format!("; the floor is {}", text::duration(floor)))
         .unwrap_or_default()
 }
 

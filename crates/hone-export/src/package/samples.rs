@@ -10,9 +10,10 @@ pub fn json(spec: &PackageSpec) -> Result<String> {
     let mut input_function = None;
     let mut reference = None;
     if let Some(script) = &spec.task.script {
-        if let Some((file, symbol)) = hone_tasks::formats::of(script)?.input_function(script) {
-            input_function =
-                Some(json!({ "file": file, "symbol": symbol, "format": script.format }));
+        let format = hone_tasks::formats::of(script)?;
+        if let Some((file, symbol)) = format.input_function(script) {
+            let as_one = format.passes_inputs_as_one();
+            input_function = Some(json!({ "file": file, "symbol": symbol, "as_one": as_one }));
         }
         let provider = &script.provider;
         reference = Some(json!({ "file": provider.code.main, "symbol": provider.symbol }));

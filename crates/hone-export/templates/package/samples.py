@@ -64,7 +64,7 @@ def scripted(workload: Any) -> dict[int, Any]:
         made = getattr(task_sources().module(maker["file"]), maker["symbol"])(
             **(workload["case"] or {})
         )
-    if maker["format"] == "gpu_mode" or not isinstance(made, list | tuple | dict):
+    if maker["as_one"] or not isinstance(made, list | tuple | dict):
         made = [made]
     pending = [
         ({"dict": plan["kwargs"]} if isinstance(made, dict) else {"list": plan["args"]}, made)

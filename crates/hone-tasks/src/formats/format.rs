@@ -46,4 +46,9 @@ pub trait TaskFormat {
     fn input_function<'a>(&self, _script: &'a Script) -> Option<(&'a str, &'a str)> {
         None
     }
+
+    /// Whether what that function returns is the call's only argument, even if it is a tuple.
+    fn passes_inputs_as_one(&self) -> bool {
+        false
+    }
 }

@@ -87,6 +87,10 @@ impl TaskFormat for GpuMode {
     fn input_function<'a>(&self, script: &'a Script) -> Option<(&'a str, &'a str)> {
         Some((&script.provider.code.main, "generate_input"))
     }
+
+    fn passes_inputs_as_one(&self) -> bool {
+        true
+    }
 }
 
 impl TaskYaml {

@@ -1,5 +1,6 @@
 use hone_build::toolchain::{Compiler, Tool, Toolchain};
 use hone_core::{Error, Result, Stack, text};
+use hone_llm::{Api, Vendor};
 use serde::Serialize;
 
 use super::Status;
@@ -36,7 +37,7 @@ struct Finding {
     name: &'static str,
     found: bool,
     detail: String,
-    needed_for: &'static str,
+    needed_for: String,
     remedy: Option<String>,
 }
 
@@ -49,7 +50,8 @@ impl Finding {
         }
         [self.name.into(), state.into(), detail]
     }
-    fn new(name: &'static str, needed_for: &'static str, looked: Result<String>) -> Self {
+    fn new(name: &'static str, needed_for: &str, looked: Result<String>) -> Self {
+        let needed_for = needed_for.to_owned();
         match looked {
             Ok(detail) => Self {
                 name,
@@ -131,15 +133,6 @@ fn findings(globals: &Globals) -> Vec<Finding> {
             .map(described)
             .ok_or_else(|| Error::machine("not found").hint(remedy))
     };
-    let key = |variable, needed_for| {
-        let is_set = std::env::var(variable).is_ok_and(|key| !key.trim().is_empty());
-        let unset = || Error::machine("not set").hint(format!("export {variable}=…"));
-        Finding::new(
-            variable,
-            needed_for,
-            is_set.then(|| "set".to_owned()).ok_or_else(unset),
-        )
-    };
     let driver = gpu.clone().map(|gpu| {
         let release = hone_device::cuda::driver_release();
         text::join(release.into_iter().chain(gpu.driver), ", ")
@@ -166,7 +159,7 @@ fn findings(globals: &Globals) -> Vec<Finding> {
         gaps => Err(Error::machine(gaps)
             .hint("use a newer Linux, or a container that holds nothing of value")),
     };
-    vec![
+    let mut findings = vec![
         Finding::new("cpu", "CPU kernels", Ok(cpu)),
         compiler(Compiler::C, "C kernels and references"),
         compiler(Compiler::Cpp, "C++ kernels, and nvcc"),
@@ -201,14 +194,23 @@ fn findings(globals: &Globals) -> Vec<Finding> {
         stack("tilelang", Stack::Tilelang, "TileLang"),
         stack("cutlass", Stack::Cutlass, "CUTLASS and CuTe"),
         stack("thunderkittens", Stack::Thunderkittens, "ThunderKittens"),
-        key("ANTHROPIC_API_KEY", "`--agent anthropic`"),
-        key("OPENAI_API_KEY", "`--agent openai`"),
-        Finding::new(
-            "confinement",
-            "running code that nobody has read",
-            confinement,
-        ),
-    ]
+    ];
+    findings.extend(Api::vendors().into_iter().map(key_finding));
+    findings.push(Finding::new(
+        "confinement",
+        "running code that nobody has read",
+        confinement,
+    ));
+    findings
+}
+
+fn key_finding(vendor: &Vendor) -> Finding {
+    let variable = vendor.key_variables[0];
+    let looked = match std::env::var(variable) {
+        Ok(key) if !key.trim().is_empty() => Ok("set".to_owned()),
+        _ => Err(Error::machine("not set").hint(format!("export {variable}=…"))),
+    };
+    Finding::new(variable, &format!("`--agent {}`", vendor.name), looked)
 }
 
 /// Says where `stack` is installed.

@@ -199,7 +199,7 @@ fn home_flag(summary: &Summary) -> String {
 
 fn why_stopped(ending: Ending) -> &'static str {
     match ending {
-        Ending::Rounds => "it has had as many as --rounds allows in all",
+        Ending::Rounds => "it has reached the limit of --rounds",
         Ending::Time => "its time is up",
         Ending::Budget => "one more call could pass --max-usd",
         Ending::Tokens => "one more call could pass --max-total-tokens",
@@ -209,7 +209,7 @@ fn why_stopped(ending: Ending) -> &'static str {
         Ending::Finished => "you ended it",
         Ending::Failed => "see the error below",
         Ending::NoHeadroom => "what you have is at this GPU's ceiling already",
-        Ending::Interrupted => "it was asked to",
+        Ending::Interrupted => "it got Ctrl-C or SIGTERM",
         Ending::Plateau => {
             "its last rounds gained next to nothing; a new run with a model (--agent) may find more"
         }

@@ -3,7 +3,7 @@
 use std::path::{Component, Path};
 
 use hone_agent::Settings;
-use hone_llm::Price;
+use hone_llm::{Api, Price};
 
 use super::file::{File, Setting};
 use super::layers;
@@ -30,8 +30,9 @@ fn is_guarded(setting: &Setting, file: &Path) -> bool {
             .iter()
             .any(|name| value.trim().eq_ignore_ascii_case(name))
     };
+    let vendors = Vec::from_iter(Api::vendors().iter().map(|vendor| vendor.name));
     let is_safe = |value: &String| match setting.flag.as_str() {
-        "agent" => is_among(&["tuner", "manual", "anthropic", "openai"], value),
+        "agent" => is_among(&["tuner", "manual"], value) || is_among(&vendors, value),
         "on" => is_among(&["local", "bundle"], value),
         // A model of unknown price would escape the default cap.
         "model" | "reviewer" | "reader" => Price::known(value).is_some(),

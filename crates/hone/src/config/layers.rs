@@ -1,5 +1,7 @@
 //! Overriding one file's settings with another's.
 
+use hone_llm::{Api, Vendor};
+
 use super::file::Setting;
 
 /// What a layer says of one agent, model or server does not hold for another that a higher layer
@@ -61,8 +63,8 @@ pub fn drop_overruled(lower: &mut Vec<Setting>, upper: &[Setting]) {
         let has_moved = match (value(lower, server), value(upper, server)) {
             (before, Some(now)) => before != Some(now),
             (Some(_), None) => false,
-            (None, None) => is_anthropic(lower, model)
-                .zip(is_anthropic(upper, model))
+            (None, None) => vendor(lower, model)
+                .zip(vendor(upper, model))
                 .is_some_and(|(a, b)| a != b),
         };
         if has_moved {
@@ -73,10 +75,13 @@ pub fn drop_overruled(lower: &mut Vec<Setting>, upper: &[Setting]) {
 }
 
 /// None if the settings name no vendor.
-fn is_anthropic(settings: &[Setting], model_flag: &str) -> Option<bool> {
+fn vendor(settings: &[Setting], model_flag: &str) -> Option<&'static Vendor> {
     let agent = value(settings, "agent").filter(|_| model_flag == "model");
     let name = agent.or(value(settings, model_flag))?.to_lowercase();
-    Some(name == "anthropic" || name.starts_with("claude"))
+    let named = Api::vendors()
+        .into_iter()
+        .find(|vendor| vendor.name == name);
+    Some(named.unwrap_or_else(|| Api::vendor_of_model(&name)))
 }
 
 pub fn value<'s>(settings: &'s [Setting], flag: &str) -> Option<&'s str> {

@@ -113,7 +113,7 @@ fn slow_calls_are_cut_off_in_time_to_confirm_the_best() {
         ],
     );
     let place = slow_task(CPU);
-    let summary = server.run(&place, &["--time", "24s"]).exits(0).json();
+    let summary = server.run(&place, &["--time", "12s"]).exits(0).json();
     assert_eq!(summary["stopped"], "time");
     assert_eq!(summary["confirmed"], true);
     assert!(

@@ -221,56 +221,59 @@ fn soon(status: u16) -> Line {
 }
 
 fn passing_faults_lose_no_attempt() {
-    for (api, flags) in [
-        ("messages", &[][..]),
-        ("chat", &[]),
-        ("responses", &[]),
-        ("chat", &["--no-stream"]),
-    ] {
-        let raw = |body: &str, kind| Line::Raw(ResponseTemplate::new(200).set_body_raw(body, kind));
-        let write = || {
-            Line::Call(vec![(
-                "write_file",
-                json!({ "path": "kernel.c", "content": softplus(CPU, HONEST) }),
-            )])
-        };
-        let overloaded =
-            "event: error\ndata: {\"type\":\"error\",\"error\":{\"message\":\"Overloaded\"}}\n\n";
-        let cut = if flags.is_empty() {
-            Line::Cut(write().into())
-        } else {
-            raw("{\"choices\": [", "application/json")
-        };
-        let submit = Line::Call(vec![("submit", json!({ "hypothesis": "Go." }))]);
-        let garbage = [
-            raw("<html>", "text/html"),
-            raw(overloaded, "text/event-stream"),
-        ];
-        let script = [soon(429), cut, write(), soon(529)]
-            .into_iter()
-            .chain(garbage)
-            .chain([submit]);
-        let server = Server::start(api, script.collect());
-        let place = slow_task(CPU);
-        let summary = server
-            .run(&place, &[&["--rounds", "1"], flags].concat())
-            .exits(0)
-            .json();
-        assert_eq!(summary["attempts"], 1);
-        assert_eq!(summary["optimizations"], 1);
-        let calls = place.list(&["ledger", "transcript", "last"]);
-        assert_eq!(
-            column(&calls, "state"),
-            [
-                "refused", "lost", "answered", "refused", "lost", "refused", "answered"
-            ]
-        );
-        assert_eq!(calls[0]["usd"], 0.0);
-        assert!(
-            calls[1]["usd"].as_f64() > Some(0.16),
-            "a cut stream is charged its reservation"
-        );
-    }
+    // Each spends most of its time waiting to retry.
+    std::thread::scope(|scope| {
+        for api in APIS {
+            scope.spawn(move || outlasts_passing_faults(api, &[]));
+        }
+        outlasts_passing_faults("chat", &["--no-stream"]);
+    });
+}
+
+fn outlasts_passing_faults(api: &'static str, flags: &[&str]) {
+    let raw = |body: &str, kind| Line::Raw(ResponseTemplate::new(200).set_body_raw(body, kind));
+    let write = || {
+        Line::Call(vec![(
+            "write_file",
+            json!({ "path": "kernel.c", "content": softplus(CPU, HONEST) }),
+        )])
+    };
+    let overloaded =
+        "event: error\ndata: {\"type\":\"error\",\"error\":{\"message\":\"Overloaded\"}}\n\n";
+    let cut = if flags.is_empty() {
+        Line::Cut(write().into())
+    } else {
+        raw("{\"choices\": [", "application/json")
+    };
+    let submit = Line::Call(vec![("submit", json!({ "hypothesis": "Go." }))]);
+    let garbage = [
+        raw("<html>", "text/html"),
+        raw(overloaded, "text/event-stream"),
+    ];
+    let script = [soon(429), cut, write(), soon(529)]
+        .into_iter()
+        .chain(garbage)
+        .chain([submit]);
+    let server = Server::start(api, script.collect());
+    let place = slow_task(CPU);
+    let summary = server
+        .run(&place, &[&["--rounds", "1"], flags].concat())
+        .exits(0)
+        .json();
+    assert_eq!(summary["attempts"], 1);
+    assert_eq!(summary["optimizations"], 1);
+    let calls = place.list(&["ledger", "transcript", "last"]);
+    assert_eq!(
+        column(&calls, "state"),
+        [
+            "refused", "lost", "answered", "refused", "lost", "refused", "answered"
+        ]
+    );
+    assert_eq!(calls[0]["usd"], 0.0);
+    assert!(
+        calls[1]["usd"].as_f64() > Some(0.16),
+        "a cut stream is charged its reservation"
+    );
 }
 
 fn a_server_that_stays_down_ends_the_run_with_its_summary() {

@@ -85,10 +85,12 @@ fn a_user_edits_the_plan_first_and_a_model_adds_to_it() {
 fn a_new_structure_is_gone_on_from_though_it_is_slower() {
     let anew = |steps| {
         format!(
-            "// hone: entry = other\n#include <math.h>\nstatic float one(float v, int steps) {{\n  volatile \
-             float waste = v;\n  for (int k = 0; k < steps; k++) waste = waste * 0.5f + 1;\n  \
-             return fmaxf(v, 0) + log1pf(expf(-fabsf(v)));\n}}\nvoid other(float *x, float *y, \
-             int n) {{\n  while (n--) y[n] = one(x[n], n % 8 ? 0 : {steps});\n}}\n"
+            "// hone: entry = other\n#include <math.h>\nstatic float one(float v, int steps) {{\n  \
+             volatile float waste = v;\n  \
+             for (int k = 0; k < steps; k++) waste = waste * 0.5f + 1;\n  \
+             return fmaxf(v, 0) + log1pf(expf(-fabsf(v)));\n}}\n\
+             void other(float *x, float *y, int n) {{\n  \
+             while (n--) y[n] = one(x[n], n % 8 ? 0 : {steps});\n}}\n"
         )
     };
     let server = Server::answering("chat", move |body| match last_turn(body) {

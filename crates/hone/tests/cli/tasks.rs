@@ -243,6 +243,7 @@ fn the_manuals_task_builds() {
 fn the_manuals_task_is_sound() {
     let audit = Place::with_files_of(include_str!("../../../../docs/reference/tasks.md"))
         .json(&["check", "."]);
-    assert_eq!(audit["checks"].as_array().unwrap().len(), 8);
+    // Both workloads on their own inputs, and the larger on the ten other families that apply.
+    assert_eq!(audit["checks"].as_array().unwrap().len(), 12);
     assert_eq!(audit["notes"], json!([]));
 }
