@@ -344,7 +344,7 @@ fn c_users_get_a_library_and_the_checkout_a_patch() {
             "n=32000",
             "may be a model",
             r"=cmd\|' \<b\>",
-            "the same bits",
+            "bit-identical to the baseline",
         ],
     );
     assert_holds(&read("out/ledgers/attempts.csv"), ",'=cmd|");
