@@ -368,17 +368,23 @@ mod tests {
         called.count() as f64 / 500.0
     }
 
-    /// A race with no noise, whose control equals the best.
+    impl Samples {
+        /// Rounds with no noise, whose control equals the best.
+        pub(crate) fn exact(best: f64, candidate: f64, rounds: usize) -> Self {
+            Self {
+                best: vec![best; rounds],
+                candidate: vec![candidate; rounds],
+                control: vec![best; rounds],
+            }
+        }
+    }
+
     fn exact_race(weight: f64, best: f64, candidate: f64) -> Race {
         Race {
             name: format!("{best} s"),
             weight,
             method: Method::Graph,
-            samples: Samples {
-                best: vec![best; MIN_ROUNDS],
-                candidate: vec![candidate; MIN_ROUNDS],
-                control: vec![best; MIN_ROUNDS],
-            },
+            samples: Samples::exact(best, candidate, MIN_ROUNDS),
             host_seconds: None,
         }
     }

@@ -63,8 +63,7 @@ impl<'l> AttemptReader<'l> {
     }
 
     pub fn parent_of(&self, attempt: &Attempt) -> u32 {
-        let parent = self.attempts_by_commit.get(&attempt.parent_commit);
-        parent.copied().unwrap_or(0)
+        attempt.parent_among(&self.attempts_by_commit)
     }
 
     pub fn report(&self, attempt: Attempt) -> Result<AttemptReport> {

@@ -1,5 +1,6 @@
 //! Headroom: how far the fastest code that the user already has is from the device's roofline.
 
+use hone_core::rivals::fastest_on;
 use hone_core::verdict::Verdict;
 use hone_core::{Task, text};
 use hone_judge::job::Audit;
@@ -75,10 +76,7 @@ impl Headroom {
 impl WorkloadHeadroom {
     fn of(task: &Task, index: usize, audit: &Audit, rivals: &[(String, Verdict)]) -> Self {
         let workload = &task.workloads[index];
-        let best = rivals
-            .iter()
-            .filter_map(|(name, verdict)| Some((name, verdict.comparison()?.workloads.get(index)?)))
-            .max_by(|(_, a), (_, b)| a.ratio.speedup.total_cmp(&b.ratio.speedup));
+        let best = fastest_on(rivals, index);
         let baseline = best.map_or(audit.baseline_seconds[index], |(_, race)| race.best_seconds);
         let fastest = best.map_or(baseline, |(_, race)| race.candidate_seconds.min(baseline));
         let floor = audit
@@ -88,7 +86,7 @@ impl WorkloadHeadroom {
             name: workload.name.clone(),
             baseline,
             best_rival: best.map(|(name, race)| RivalTime {
-                name: name.clone(),
+                name: name.into(),
                 seconds: race.candidate_seconds,
             }),
             floor,

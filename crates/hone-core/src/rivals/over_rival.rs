@@ -5,6 +5,7 @@
 
 use serde::Serialize;
 
+use super::fastest::fastest_on;
 use crate::comparison::{Comparison, RISK, Ratio, Speed, WorkloadResult};
 use crate::stats::Estimate;
 use crate::text;
@@ -43,17 +44,15 @@ impl OverRival {
     /// `kernel` is the kernel's race against the baseline, or `None` if the kernel is the baseline.
     /// `rivals` holds each rival's verdict against the baseline. At least one must have raced.
     pub fn of(kernel: Option<&Comparison>, rivals: &[(String, Verdict)]) -> Option<Self> {
-        let rivals: Vec<(&str, &Comparison)> = rivals
+        let first_rival = rivals
             .iter()
-            .filter_map(|(name, verdict)| Some((name.as_str(), verdict.comparison()?)))
-            .collect();
-        let (_, first_rival) = rivals.first()?;
+            .find_map(|(_, verdict)| verdict.comparison())?;
         let mut pairings = Vec::new();
         for (index, anchor) in kernel.unwrap_or(first_rival).workloads.iter().enumerate() {
             pairings.push(Pairing {
                 anchor,
                 kernel: kernel.map(|_| anchor),
-                rival: best_rival(&rivals, index),
+                rival: fastest_on(rivals, index).filter(|(_, race)| race.ratio.speedup > 1.0),
             });
         }
         // Each workload gets a chance to look slower by luck, so each is tested more strictly.
@@ -122,18 +121,6 @@ impl WorkloadOverRival {
             &self.rival
         }
     }
-}
-
-/// The rival that beat the baseline by the most on one workload, if any beat it.
-fn best_rival<'a>(
-    rivals: &[(&'a str, &'a Comparison)],
-    workload: usize,
-) -> Option<(&'a str, &'a WorkloadResult)> {
-    rivals
-        .iter()
-        .filter_map(|(name, race)| Some((*name, race.workloads.get(workload)?)))
-        .filter(|(_, result)| result.ratio.speedup > 1.0)
-        .max_by(|(_, a), (_, b)| a.ratio.speedup.total_cmp(&b.ratio.speedup))
 }
 
 /// The two races against the baseline on one workload. A side that has none is the baseline.

@@ -12,11 +12,7 @@ fn exact(workloads: &[[f64; 3]]) -> Vec<Race> {
         name: format!("w{index}"),
         weight,
         method: Method::Graph,
-        samples: Samples {
-            best: vec![baseline; ROUNDS],
-            candidate: vec![candidate; ROUNDS],
-            control: vec![baseline; ROUNDS],
-        },
+        samples: Samples::exact(baseline, candidate, ROUNDS),
         host_seconds: None,
     };
     workloads.iter().enumerate().map(race).collect()

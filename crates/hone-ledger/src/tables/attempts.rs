@@ -84,6 +84,12 @@ pub struct Attempt {
 }
 
 impl Attempt {
+    /// The attempt that it was made from, or 0 for the baseline. `by_commit` is the ledger's
+    /// `commits`.
+    pub fn parent_among(&self, by_commit: &HashMap<String, u32>) -> u32 {
+        by_commit.get(&self.parent_commit).copied().unwrap_or(0)
+    }
+
     /// The proposer of a kernel that chooses among earlier ones by size.
     pub const DISPATCHER: &str = "dispatcher";
 

@@ -15,9 +15,7 @@ pub fn in_full(over_rival: &OverRival, kernel: &str) -> String {
         over_rival.ratio,
         over_rival.rival_names()
     ));
-    for loss in over_rival.losses() {
-        lines.push(format!("It loses on {loss}"));
-    }
+    lines.extend(loss_lines(over_rival));
     let header = [
         "workload",
         "weight",
@@ -27,6 +25,11 @@ pub fn in_full(over_rival: &OverRival, kernel: &str) -> String {
     ];
     let table = output::table(&header, over_rival.workloads.iter().map(row));
     format!("{}\n\n{table}", lines.join("\n"))
+}
+
+fn loss_lines(over_rival: &OverRival) -> impl Iterator<Item = String> {
+    let losses = over_rival.losses().into_iter();
+    losses.map(|loss| format!("It loses on {loss}"))
 }
 
 fn row(workload: &WorkloadOverRival) -> [String; 5] {
@@ -55,9 +58,7 @@ pub fn footnotes(summary: &Summary) -> String {
     let mut lines = Vec::new();
     if let Some(over_rival) = &summary.over_rival {
         lines.extend(over_rival.warning());
-        for loss in over_rival.losses() {
-            lines.push(format!("It loses on {loss}"));
-        }
+        lines.extend(loss_lines(over_rival));
         lines.extend(over_rival.caveat());
     }
     for rival in &summary.rivals_not_raced {

@@ -174,7 +174,7 @@ fn attempt_rows(ledger: &Ledger, attempts: &[Attempt]) -> Result<Vec<Value>> {
     let by_commit = ledger.commits()?;
     let row = |attempt: &Attempt| {
         let mut row = json!(attempt);
-        row["parent"] = json!(by_commit.get(&attempt.parent_commit).unwrap_or(&0));
+        row["parent"] = attempt.parent_among(&by_commit).into();
         row
     };
     Ok(attempts.iter().map(row).collect())

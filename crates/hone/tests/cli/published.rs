@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::reviews::in_browser;
+use crate::support::browser::in_browser;
 use crate::support::kernels::{HONEST, SOFTPLUS_TASK, delayed, softplus, softplus_task};
 use crate::support::{CPU, Output, Place, Target, assert_holds, assert_holds_all, column};
 

@@ -1,5 +1,6 @@
 //! A folder to work in, and the binary.
 
+pub mod browser;
 pub mod cluster;
 pub mod kernels;
 mod needs;
