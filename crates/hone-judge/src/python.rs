@@ -77,6 +77,9 @@ impl Inspector {
             sm_count: 1,
             python: Arc::clone(&self.python),
             pins: Default::default(),
+            target: task.target,
+            lock: Default::default(),
+            shortage: Default::default(),
         };
         let mut worker = script_worker(task.target, &config)?;
         let mut imported = ImportedScript::new(&mut worker, task, script)?;

@@ -29,6 +29,8 @@ pub enum ChannelError {
 pub struct Channel {
     socket: UnixStream,
     unread: Vec<u8>,
+    /// How much of `unread` is known to hold no end of a line.
+    searched: usize,
     descriptor: Option<OwnedFd>,
 }
 
@@ -52,6 +54,7 @@ impl Channel {
         Self {
             socket,
             unread: Vec::new(),
+            searched: 0,
             descriptor: None,
         }
     }
@@ -88,8 +91,8 @@ impl Channel {
         timeout: Option<Duration>,
     ) -> Result<T, ChannelError> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let mut searched = 0;
         loop {
+            let searched = std::mem::take(&mut self.searched);
             if let Some(end) = self.unread[searched..]
                 .iter()
                 .position(|&byte| byte == b'\n')
@@ -97,8 +100,8 @@ impl Channel {
                 let line: Vec<u8> = self.unread.drain(..=searched + end).collect();
                 return serde_json::from_slice(&line).map_err(|_| ChannelError::Garbled);
             }
-            searched = self.unread.len();
-            if searched > MAX_MESSAGE_BYTES {
+            self.searched = self.unread.len();
+            if self.searched > MAX_MESSAGE_BYTES {
                 return Err(ChannelError::Garbled);
             }
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));

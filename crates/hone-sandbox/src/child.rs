@@ -27,6 +27,23 @@ pub struct Child {
     pub folders: Folders,
 }
 
+/// A process, and whatever it has started that has not left its group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ProcessGroup(Option<Pid>);
+
+impl ProcessGroup {
+    pub fn led_by(id: u32) -> Self {
+        Self(Pid::from_raw(id as i32))
+    }
+
+    pub fn signal(self, signal: Signal) {
+        if let Some(pid) = self.0 {
+            // This fails only if the whole group is gone already.
+            let _ = rustix::process::kill_process_group(pid, signal);
+        }
+    }
+}
+
 /// A process that can be waited for. A Python worker is the fork server's child and not ours, so
 /// waiting for it goes through that server.
 pub trait Process: Send {
@@ -74,6 +91,8 @@ impl Child {
             .envs(mps::pipes().map(|pipes| (mps::PIPES, pipes)))
             .envs([("HOME", folders.own()), ("TMPDIR", folders.own())])
             .env("LC_ALL", "C")
+            // torch.compile asks for the user's name, which a container may not have on file.
+            .env("LOGNAME", "hone")
             .envs(variables.iter().cloned())
             .current_dir(folders.working_directory())
             .process_group(0)
@@ -100,10 +119,12 @@ impl Child {
     }
 
     pub fn signal(&self, signal: Signal) {
-        if let Some(pid) = self.pid() {
-            // This fails only if the whole group is gone already.
-            let _ = rustix::process::kill_process_group(pid, signal);
-        }
+        self.group().signal(signal);
+    }
+
+    /// It must not be kept once the child has been waited for.
+    pub fn group(&self) -> ProcessGroup {
+        ProcessGroup(self.pid())
     }
 
     /// `None` once it has been waited for, since its id may then be another process's.

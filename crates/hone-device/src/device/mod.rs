@@ -195,6 +195,14 @@ impl Device {
         self.gpu.as_ref().map(probes::ceilings).transpose()
     }
 
+    /// Whether another process has kernels running on a GPU.
+    pub fn is_busy(&self) -> Result<bool> {
+        let Some(gpu) = &self.gpu else {
+            return Ok(false);
+        };
+        Ok(probes::share_of_others(gpu)?.is_some())
+    }
+
     /// What would distort a time that is measured now, if anything would.
     pub fn disturbance(&self) -> Result<Option<String>> {
         self.gpu.as_ref().map_or(Ok(None), probes::disturbance)

@@ -49,9 +49,13 @@ fn peak_rate(gpu: &GpuOps, work: impl Fn() -> Result<f64>) -> Result<f64> {
 
 /// NVML's list of processes cannot tell the busy from the idle, and is empty in a container. So a
 /// kernel watches the clock for gaps instead.
-pub fn disturbance(gpu: &GpuOps) -> Result<Option<String>> {
+pub fn share_of_others(gpu: &GpuOps) -> Result<Option<f64>> {
     let paused_share = gpu.probe("hone_absence", 1)?;
-    if paused_share > MAX_PAUSED_SHARE {
+    Ok((paused_share > MAX_PAUSED_SHARE).then_some(paused_share))
+}
+
+pub fn disturbance(gpu: &GpuOps) -> Result<Option<String>> {
+    if let Some(paused_share) = share_of_others(gpu)? {
         let percent = 100.0 * paused_share;
         return Ok(Some(format!(
             "another process has the GPU {percent:.0}% of the time"

@@ -1,7 +1,7 @@
 //! Checks a kernel on one test case, and records the result.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hone_core::verdict::{Evidence, Failure, Numerics};
 use hone_core::{JudgeError, JudgeResult, JudgeResultExt, Result, hidden_sizes, text};
@@ -98,7 +98,7 @@ fn smallest_failure(
     runner: &mut KernelRunner,
     failed: &TestCase,
 ) -> Result<Option<String>> {
-    let start = Instant::now();
+    let start = checker.config.lock.stopwatch();
     let task = Arc::clone(&checker.testbed.task);
     // With a seed of their own, these cases can be freed without the job's.
     let seed = !failed.seed;

@@ -2,7 +2,7 @@
 //! asks. That decides whether a patch may replace the user's function.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hone_build::Program;
 use hone_core::variations::{self, Variable, Variation};
@@ -56,7 +56,7 @@ pub fn test(checker: &Checker, program: &Arc<Program>, seed: u64) -> Generality 
 }
 
 fn try_variations(checker: &Checker, program: &Arc<Program>, seed: u64) -> JudgeResult<Generality> {
-    let start = Instant::now();
+    let start = checker.config.lock.stopwatch();
     let task = &checker.testbed.task;
     let variations = variations::of(task);
     let mut results = Vec::new();

@@ -19,8 +19,8 @@ use crate::check::Checker;
 use crate::inputs::Inputs;
 use crate::job::{ProfileRequest, Profiled};
 use crate::pool::KernelRunner;
+use crate::race;
 use crate::worker::{InstrumentedRun, StartingWorker};
-use crate::{lock, race};
 
 const MAX_REPORT_BYTES: u64 = 32 << 20;
 const MAX_REASON_CHARS: usize = 400;
@@ -49,7 +49,7 @@ impl Profiler<'_> {
             self.checker.config.pins.extend([pins]);
         }
 
-        let _lock = lock::take(testbed.device.facts());
+        let _lock = self.checker.config.lock.share();
         let mut runner = self.checker.pool.runner(&program)?;
         let mut profile = self.time(&mut runner, request)?;
         let mut report = None;
@@ -87,7 +87,7 @@ impl Profiler<'_> {
         }
         let seconds: Vec<f64> = times.iter().map(|time| time.seconds).collect();
         let ceilings = if seconds.len() > 1 {
-            testbed.device.ceilings()?
+            self.checker.ceilings()?
         } else {
             None
         };
@@ -108,6 +108,7 @@ impl Profiler<'_> {
     }
 
     fn add_cpu_code(&self, program: &Program, profile: &mut Profile) {
+        let _released = self.checker.config.lock.release();
         if let Some(listing) = optional(
             self.builder.binary_tools().disassemble(program),
             "machine code",
@@ -126,6 +127,7 @@ impl Profiler<'_> {
         files: &'a Files,
         profile: &mut Profile,
     ) -> Disassembly<'a> {
+        let _released = self.checker.config.lock.release();
         let kernels = &profile.kernels;
         let may_be_launched =
             |name: &str| kernels.is_empty() || kernels.iter().any(|kernel| kernel.name == name);
@@ -156,6 +158,7 @@ impl Profiler<'_> {
         profile: &mut Profile,
     ) -> Result<Blob> {
         let run = self.call_under_ncu(program, inputs)?;
+        let _released = self.checker.config.lock.release();
         let report = report_of(&run)?;
         let metrics = self.print_page(ncu::METRICS_PAGE, &report)?;
         let source = self.print_page(ncu::SOURCE_PAGE, &report)?;

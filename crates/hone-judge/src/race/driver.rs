@@ -100,6 +100,11 @@ impl<'a> WorkerExecutor<'a> {
     }
 
     fn race(mut self) -> JudgeResult<Race> {
+        for arm in Arm::ALL {
+            blame(arm, self.timer.make_first_call(self.runners[arm]))?;
+        }
+        self.checker.pool.wait_for_startup()?;
+        let _exclusive = self.checker.exclude_others()?;
         let sizes = self.size_blocks()?;
         let plan = self.plan(sizes);
         let mut notes = Vec::new();

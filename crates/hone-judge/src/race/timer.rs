@@ -122,6 +122,16 @@ impl BlockTimer {
         BlockSize::lasting(seconds, max_calls, |size| self.estimate(runner, size))
     }
 
+    /// A first call may build or allocate, which cannot be captured. Making it before other servers
+    /// are excluded spares them the wait.
+    pub fn make_first_call(&self, runner: &mut KernelRunner) -> JudgeResult<()> {
+        if self.has_called(runner) {
+            return Ok(());
+        }
+        self.testbed.stage_one_call(&self.inputs)?;
+        runner.call_once(&self.inputs.case.problem)
+    }
+
     /// Stages the inputs, outside the clock, and runs one block. If inputs are redrawn, the `n`th
     /// timed slot's come from `seed + n`.
     pub fn run(
@@ -133,12 +143,7 @@ impl BlockTimer {
         let Self {
             testbed, inputs, ..
         } = self;
-        // A first call may build or allocate, which cannot be captured.
-        if !self.has_called(runner) {
-            testbed.stage(inputs, 0..1, None)?;
-            testbed.device.finish()?;
-            runner.call_once(&inputs.case.problem)?;
-        }
+        self.make_first_call(runner)?;
         // Capturing calls the kernel, so it comes before the kernel can see the inputs.
         let block = self.prepare(runner, size)?;
         if self.in_place {

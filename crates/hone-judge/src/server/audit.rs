@@ -1,7 +1,7 @@
 //! The audit: a task must be able to tell right from wrong before anything is spent on it.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hone_build::{BuildPlan, Builder};
 use hone_core::task::{Values, Workload};
@@ -12,8 +12,8 @@ use hone_device::ops::Fill;
 use crate::check::{self, BASELINE, CheckPlan, Checker, SavedOutputs};
 use crate::job::Audit;
 use crate::pool::KernelRunner;
-use crate::reference::{Expected, RunReference, custom_check, sensitivity};
-use crate::{lock, race};
+use crate::race;
+use crate::reference::{Expected, custom_check, sensitivity};
 
 /// Once one input is known to matter, the search for inputs that do not gets this long.
 const MAX_SENSITIVITY_TIME: Duration = Duration::from_secs(2);
@@ -22,7 +22,7 @@ const MAX_FILES_TO_BREAK: usize = 16;
 /// A faulty task is an error. Lesser doubts become notes.
 pub fn audit(checker: &mut Checker, builder: &Builder, seed: u64) -> Result<Audit> {
     let testbed = Rc::clone(&checker.testbed);
-    let _lock = lock::take(testbed.device.facts());
+    let _lock = checker.config.lock.share();
     let mut evidence = Evidence {
         notes: checker.programs.notes.clone(),
         ..Evidence::default()
@@ -42,7 +42,7 @@ pub fn audit(checker: &mut Checker, builder: &Builder, seed: u64) -> Result<Audi
     Ok(Audit {
         evidence,
         baseline_seconds,
-        ceilings: testbed.device.ceilings()?,
+        ceilings: checker.ceilings()?,
     })
 }
 
@@ -113,7 +113,7 @@ fn try_test_cases(checker: &mut Checker, seed: u64, evidence: &mut Evidence) -> 
         if !case.family.is_extreme() {
             zeros_fail = zeros_fail || rejects_zeros(checker, &expected)?;
             if case.problem == *representative {
-                unused_inputs.narrow(&mut checker.truth.reference, &expected)?;
+                unused_inputs.narrow(checker, &expected)?;
             }
         }
     }
@@ -160,7 +160,9 @@ fn unused_files(checker: &mut Checker, builder: &Builder, seed: u64) -> Result<V
         broken.write(path, "#error broken\nbroken on purpose (\n".into())?;
         BuildPlan::candidate(&testbed.task, &broken)
     });
+    let released = checker.config.lock.release();
     let built = builder.build_all(plans.collect());
+    drop(released);
 
     let mut notes = Vec::new();
     // This is all the task's own code, so one worker can run every variant.
@@ -218,9 +220,10 @@ impl UnusedInputs {
     }
 
     /// Drops the inputs that have an effect in this test case.
-    fn narrow(&mut self, reference: &mut impl RunReference, expected: &Expected) -> Result<()> {
+    fn narrow(&mut self, checker: &mut Checker, expected: &Expected) -> Result<()> {
         for index in std::mem::take(&mut self.indices) {
-            let start = Instant::now();
+            let start = checker.config.lock.stopwatch();
+            let reference = &mut checker.truth.reference;
             let is_out_of_time = self.some_input_matters && self.time_spent > MAX_SENSITIVITY_TIME;
             if is_out_of_time || sensitivity::depends_on(reference, expected, index)? {
                 self.some_input_matters = true;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use hone_core::{Digest, Error, Result};
@@ -11,12 +12,13 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use super::jobs::JudgeServer;
 use super::supervisor;
 use crate::archive::TaskArchive;
-use crate::job::{Opened, Opening, Outcome};
+use crate::job::{Job, Opened, Opening, Outcome};
 use crate::wire;
 
 /// Slurm cancels a job by killing its processes one by one. If a worker was killed first, waiting
 /// this long lets the server be killed too, before it can blame that worker's kernel.
 const SLURM_CANCEL_DELAY: Duration = Duration::from_millis(500);
+const IDLE_POLL: Duration = Duration::from_millis(100);
 
 /// Reads an [`Opening`] and then jobs, and answers each. `args` names the scratch folder.
 pub fn serve(args: &[OsString]) -> Result<()> {
@@ -43,8 +45,15 @@ pub fn serve(args: &[OsString]) -> Result<()> {
     wire::write(&Ok(opened))?;
 
     let is_under_slurm = std::env::var_os("SLURM_JOB_ID").is_some();
-    while let Some(job) = wire::read()? {
-        let outcome = server.run(job);
+    let jobs = read_jobs();
+    loop {
+        server.free_memory_if_due();
+        let job = match jobs.recv_timeout(IDLE_POLL) {
+            Ok(job) => job?,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        };
+        let outcome = server.run(&job);
         if is_under_slurm && outcome.as_ref().map_or(true, Outcome::could_be_a_kill) {
             std::thread::sleep(SLURM_CANCEL_DELAY);
         }
@@ -53,7 +62,15 @@ pub fn serve(args: &[OsString]) -> Result<()> {
             server.prestart_next_worker()?;
         }
     }
-    Ok(())
+}
+
+/// Reads in another thread, so that an idle server can notice that its memory is wanted.
+fn read_jobs() -> Receiver<Result<Job>> {
+    let (sender, jobs) = mpsc::channel();
+    std::thread::spawn(move || {
+        std::iter::from_fn(|| wire::read().transpose()).try_for_each(|job| sender.send(job).ok())
+    });
+    jobs
 }
 
 /// Returns the task, and the folder that its files are unpacked in. The client sends the archive

@@ -12,7 +12,7 @@ use hone_core::{Digest, JudgeResult, JudgeResultExt, Result, Target};
 use crate::check::{self, CheckPlan, Checker, generality};
 use crate::job::{Evaluation, Timing};
 use crate::pool::KernelRunner;
-use crate::{lock, race};
+use crate::race;
 
 /// What one evaluation leaves for the next.
 #[derive(Default)]
@@ -78,7 +78,7 @@ impl Evaluator<'_> {
         let best = best.map_err(|error| error.into_task_error("the kernel to beat"))?;
         let candidate = candidate?;
 
-        let _lock = lock::take(self.checker.testbed.device.facts());
+        let _lock = self.checker.config.lock.share();
         *self.next_worker = candidate.worker_kind();
         let mut runner = self.checker.pool.runner(&candidate)?;
         let finding = self.check_and_race(plan, &mut runner, &best, evidence);

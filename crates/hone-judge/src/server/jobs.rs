@@ -1,30 +1,31 @@
-//! What the judge server keeps between jobs, and which code runs each kind of job.
+//! The judge server: it runs jobs beside other servers, and gives them its memory when they need it.
 
-use std::path::Path;
-use std::rc::Rc;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use hone_build::{BuildPlan, Builder, WorkerKind};
-use hone_core::{Candidate, JudgeResult, JudgeResultExt, Result, Stack, Target, Task};
+use hone_core::{Blame, Result, Target, Task};
 use hone_device::cuda;
 
-use super::evaluate::{EvaluationCache, Evaluator};
-use super::{audit, startup};
+use super::session::Session;
+use super::startup::OpenDevice;
 use crate::archive::TaskArchive;
-use crate::check::Checker;
-use crate::job::{Job, Opened, Outcome, Site, Terms};
-use crate::lock;
-use crate::profile::Profiler;
-use crate::sweep::{Sweep, SweepWorker};
+use crate::job::{Job, Opened, Outcome, Terms};
+use crate::lock::{self, MemoryLock};
+use crate::worker::Shortage;
 
-// The caches hold workers, so they come first and are dropped before the checker's buffers.
+/// After this long without a job, a server frees its memory for programs that cannot ask for it.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(600);
+
 pub struct JudgeServer {
-    evaluation_cache: EvaluationCache,
-    sweep_cache: Option<SweepWorker>,
-    checker: Checker,
-    builder: Builder,
-    /// The kind of worker that the next candidate is likeliest to need.
-    next_worker: WorkerKind,
+    /// `None` while the server holds no memory on the device. The next job starts another.
+    session: Option<Session>,
+    memory_lock: MemoryLock,
+    shortage: Shortage,
+    task: Task,
+    terms: Terms,
+    scratch: PathBuf,
+    idle_since: Instant,
 }
 
 impl JudgeServer {
@@ -37,108 +38,117 @@ impl JudgeServer {
     ) -> Result<(Self, Opened)> {
         let mut task = Task::clone(&archive.task);
         task.include = archive.include(unpacked)?;
-        let (checker, builder) = startup::start(task, terms, scratch)?;
-        let mut task = Task::clone(&checker.testbed.task);
+        let device = OpenDevice::of(task.target)?;
         let mut server = Self {
-            evaluation_cache: EvaluationCache::default(),
-            sweep_cache: None,
-            checker,
-            builder,
-            next_worker: first_worker(&task, terms)?,
+            session: None,
+            memory_lock: MemoryLock::at(&lock::stem(&device.facts)),
+            shortage: Shortage::default(),
+            task,
+            terms: terms.clone(),
+            scratch: scratch.into(),
+            idle_since: Instant::now(),
         };
-        let site = Site {
-            environment: startup::environment(&server.checker, &server.builder.toolchain),
-            audit: audit::audit(&mut server.checker, &server.builder, terms.seed)?,
-        };
+        let (site, described) = server.beside_others(Some(device), |session| {
+            let site = session.audit(terms.seed)?;
+            Ok((site, session.task().clone()))
+        })?;
+        server.task = described;
+        server.prestart_next_worker()?;
+
+        // This machine's folders are no part of the task.
+        let mut task = server.task.clone();
+        task.include.clone_from(&archive.task.include);
         let gpus = match task.target {
             Target::Cuda => cuda::count(),
             Target::Cpu => 0,
         };
-        // This machine's folders are no part of the task.
-        task.include.clone_from(&archive.task.include);
         let opened = Opened {
             site: Arc::new(site),
             gpus,
             described: (task != *archive.task).then(|| Arc::new(task)),
         };
-        server.prestart_next_worker()?;
         Ok((server, opened))
     }
 
-    pub fn prestart_next_worker(&mut self) -> Result<()> {
-        self.checker.pool.prestart(&[self.next_worker])
+    pub fn run(&mut self, job: &Job) -> Result<Outcome> {
+        self.beside_others(None, |session| session.run(job))
     }
 
-    pub fn run(&mut self, job: Job) -> Result<Outcome> {
-        let checker = &mut self.checker;
-        let builder = &self.builder;
-        match job {
-            Job::Judge(evaluation) => {
-                let evaluator = Evaluator {
-                    checker,
-                    builder,
-                    cache: &mut self.evaluation_cache,
-                    next_worker: &mut self.next_worker,
-                    evaluation: &evaluation,
-                };
-                Ok(Outcome::Verdict(Box::new(evaluator.run()?)))
-            }
-            Job::Build { candidate } => {
-                let rejection = build(checker, builder, &candidate).rejection()?;
-                Ok(Outcome::Built(rejection.map_or(Ok(()), Err)))
-            }
-            Job::Profile(request) => {
-                let profiled = match (Profiler { checker, builder }).run(&request) {
-                    Ok(profiled) => Ok(profiled),
-                    Err(error) => Err(error.into_rejection()?),
-                };
-                Ok(Outcome::Profiled(Box::new(profiled)))
-            }
-            Job::Sweep(request) => {
-                self.next_worker = worker_for(request.candidate.is_python());
-                let cache = &mut self.sweep_cache;
-                Ok(Outcome::Trials(
-                    Sweep {
-                        checker,
-                        builder,
-                        cache,
-                    }
-                    .run(request)?,
-                ))
-            }
+    pub fn prestart_next_worker(&mut self) -> Result<()> {
+        match &mut self.session {
+            Some(session) => session.prestart_next_worker(),
+            None => Ok(()),
         }
     }
-}
 
-/// Guessing this spares a run's first Python candidate the wait for torch to be imported.
-fn first_worker(task: &Task, terms: &Terms) -> Result<WorkerKind> {
-    let stack = match terms.stack {
-        Some(stack) => stack,
-        None => Stack::of(task.start.as_ref().unwrap_or(&task.baseline))?,
-    };
-    Ok(worker_for(stack.extension() == Some("py")))
-}
+    /// To be called between jobs.
+    pub fn free_memory_if_due(&mut self) {
+        if self.memory_lock.is_wanted() || self.idle_since.elapsed() > MAX_IDLE_TIME {
+            self.free_memory();
+        }
+    }
 
-fn worker_for(is_python: bool) -> WorkerKind {
-    if is_python {
-        WorkerKind::Python
-    } else {
-        WorkerKind::Native
+    /// Does `work`. If it runs short of time or memory, or the machine fails it, that may be the
+    /// fault of other servers on the device. It is then done again with the device to itself.
+    fn beside_others<T>(
+        &mut self,
+        device: Option<OpenDevice>,
+        work: impl Fn(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        if self.session.is_none() {
+            self.memory_lock.share();
+        }
+        let mut attempt = self.attempt(device, &work);
+        if attempt.is_suspect {
+            if !self.memory_lock.try_take_alone() {
+                self.free_memory();
+                self.memory_lock.take_alone();
+                attempt = self.attempt(None, &work);
+            }
+            if !self.memory_lock.try_share() {
+                self.free_memory();
+            }
+        }
+        self.idle_since = Instant::now();
+        attempt.result
+    }
+
+    fn attempt<T>(
+        &mut self,
+        device: Option<OpenDevice>,
+        work: impl Fn(&mut Session) -> Result<T>,
+    ) -> Attempt<T> {
+        self.shortage.forget();
+        let result = self.session(device).and_then(work);
+        let is_machines_fault = result
+            .as_ref()
+            .is_err_and(|error| error.blame == Blame::Machine);
+        Attempt {
+            is_suspect: is_machines_fault || self.shortage.was_noted(),
+            result,
+        }
+    }
+
+    fn session(&mut self, device: Option<OpenDevice>) -> Result<&mut Session> {
+        let session = match self.session.take() {
+            Some(session) => session,
+            None => {
+                let device = device.map_or_else(|| OpenDevice::of(self.task.target), Ok)?;
+                let task = self.task.clone();
+                Session::start(task, device, &self.terms, &self.scratch, &self.shortage)?
+            }
+        };
+        Ok(self.session.insert(session))
+    }
+
+    fn free_memory(&mut self) {
+        self.session = None;
+        self.memory_lock.release();
     }
 }
 
-/// Builds a candidate without calling it. Python is only imported, since its JIT builds in a call.
-fn build(checker: &mut Checker, builder: &Builder, candidate: &Candidate) -> JudgeResult<()> {
-    let testbed = Rc::clone(&checker.testbed);
-    builder.admit(&testbed.task, candidate)?;
-    let program = builder.build(BuildPlan::candidate(&testbed.task, candidate))?;
-    program.bindings(&testbed.task, checker.config.sm_count)?;
-    if program.worker_kind() == WorkerKind::Python {
-        let _lock = lock::take(testbed.device.facts());
-        let mut runner = checker.pool.runner(&program)?;
-        runner
-            .worker
-            .bind(testbed.representative().call(&program))?;
-    }
-    Ok(())
+struct Attempt<T> {
+    result: Result<T>,
+    /// Other servers on the device could have caused this result.
+    is_suspect: bool,
 }

@@ -8,6 +8,7 @@ mod audit;
 mod connection;
 mod evaluate;
 mod jobs;
+mod session;
 mod startup;
 mod supervisor;
 

@@ -6,27 +6,46 @@ use std::sync::Arc;
 
 use hone_build::toolchain::{Compiler, Toolchain};
 use hone_build::{Builder, TaskPrograms, device_operations, stacks};
-use hone_core::{Environment, Result, Target, Task};
+use hone_core::{DeviceFacts, Environment, Result, Target, Task};
 use hone_device::{Device, cuda};
 use hone_sandbox::confine;
 
 use crate::check::Checker;
 use crate::job::Terms;
+use crate::lock::{self, TimingLock};
 use crate::python;
 use crate::testbed::{self, Testbed, TestbedUse};
-use crate::worker::{ForkServer, WorkerConfig};
+use crate::worker::{ForkServer, Shortage, WorkerConfig};
 
-pub fn start(mut task: Task, terms: &Terms, scratch: &Path) -> Result<(Checker, Builder)> {
+/// A device on which nothing is loaded or allocated yet.
+pub struct OpenDevice {
+    context: Option<cuda::Context>,
+    pub facts: DeviceFacts,
+}
+
+impl OpenDevice {
+    pub fn of(target: Target) -> Result<Self> {
+        let context = match target {
+            Target::Cuda => Some(cuda::Context::open()?),
+            Target::Cpu => None,
+        };
+        let facts = match &context {
+            Some(context) => context.facts().clone(),
+            None => hone_device::cpu_facts(),
+        };
+        Ok(Self { context, facts })
+    }
+}
+
+pub fn start(
+    mut task: Task,
+    OpenDevice { context, facts }: OpenDevice,
+    terms: &Terms,
+    scratch: &Path,
+    shortage: &Shortage,
+) -> Result<(Checker, Builder)> {
     let toolchain = Arc::new(Toolchain::new(terms.python.clone()));
     stacks::equip_all(&toolchain, &mut task, terms.stack)?;
-    let context = match task.target {
-        Target::Cuda => Some(cuda::Context::open()?),
-        Target::Cpu => None,
-    };
-    let facts = match &context {
-        Some(context) => context.facts().clone(),
-        None => hone_device::cpu_facts(),
-    };
     let config = WorkerConfig {
         scratch: scratch.into(),
         python: Arc::new(ForkServer::new(
@@ -38,12 +57,19 @@ pub fn start(mut task: Task, terms: &Terms, scratch: &Path) -> Result<(Checker, 
         limits: terms.limits,
         sm_count: facts.sm_count,
         pins: Default::default(),
+        target: task.target,
+        lock: TimingLock::at(&lock::stem(&facts)),
+        shortage: shortage.clone(),
     };
+    let _shared = config.lock.share();
     let script_worker = python::describe(&mut task, &config)?;
     testbed::require_memory(&task, &facts)?;
 
+    let released = config.lock.release();
     let builder = Builder::new(&task, toolchain, &facts.architecture, terms.limits, scratch)?;
     let (device, programs) = build_and_load(&task, &builder, context)?;
+    drop(released);
+
     let usage = if terms.no_race {
         TestbedUse::Checking
     } else {

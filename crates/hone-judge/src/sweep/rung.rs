@@ -14,7 +14,6 @@ use rand::prelude::*;
 use super::halving::successive_halving;
 use crate::check::Checker;
 use crate::job::{SweepRequest, Trial};
-use crate::lock;
 use crate::pool::KernelRunner;
 use crate::problem::Problem;
 use crate::race::{BlockSize, BlockTimer};
@@ -47,9 +46,9 @@ struct Variant {
 type Contender = Result<Variant, Rejection>;
 
 impl Sweep<'_> {
-    pub fn run(&mut self, request: SweepRequest) -> Result<Vec<Trial>> {
-        successive_halving(&request, |settings, blocks| {
-            self.run_rung(&request, settings, blocks)
+    pub fn run(&mut self, request: &SweepRequest) -> Result<Vec<Trial>> {
+        successive_halving(request, |settings, blocks| {
+            self.run_rung(request, settings, blocks)
         })
     }
 
@@ -63,7 +62,7 @@ impl Sweep<'_> {
         let mut contenders = self.build(&request.candidate, settings)?;
 
         let testbed = Rc::clone(&self.checker.testbed);
-        let _lock = lock::take(testbed.device.facts());
+        let _lock = self.checker.config.lock.share();
         if let Some(mut worker) = self.worker_for(&contenders)? {
             let mut rung = Rung {
                 checker: self.checker,
@@ -177,19 +176,24 @@ impl Rung<'_> {
         problem: &Rc<Problem>,
         contenders: &mut [Contender],
     ) -> Result<()> {
+        for contender in &mut *contenders {
+            self.with_variant(contender, |rung| rung.check_once(index, problem))?;
+        }
+        self.checker.pool.wait_for_startup()?;
+
         let inputs = self.checker.inputs(problem, self.seed)?;
+        let _exclusive = self.checker.exclude_others()?;
         let mut timer = BlockTimer::new(&self.checker.testbed, inputs)?;
         timer.method = self.worker.method.unwrap_or(timer.method);
         let mut running = Vec::new();
         for contender in contenders {
-            let size = self.with_variant(contender, |rung| rung.admit(index, &mut timer))?;
+            let size = self.with_variant(contender, |rung| rung.block_size(index, &mut timer))?;
             if let Some(size) = size {
                 running.push((contender, size, Vec::new()));
             }
         }
         self.worker.method = Some(timer.method);
 
-        self.checker.pool.wait_for_startup()?;
         // The settings' blocks are interleaved, so that drift falls on all of them alike.
         for _ in 0..self.blocks {
             running.shuffle(&mut rand::rng());
@@ -206,16 +210,23 @@ impl Rung<'_> {
         Ok(())
     }
 
-    /// Checks the current variant on the timer's workload and sizes its block, unless an earlier
-    /// rung has.
-    fn admit(&mut self, index: usize, timer: &mut BlockTimer) -> JudgeResult<BlockSize> {
+    /// Checks the current variant on the workload `index`, unless an earlier rung has.
+    fn check_once(&mut self, index: usize, problem: &Rc<Problem>) -> JudgeResult<()> {
+        let runner = &mut self.worker.runner;
+        let key = (runner.program.id.clone(), index);
+        if self.worker.block_sizes.contains_key(&key) {
+            return Ok(());
+        }
+        self.checker.spot_check(runner, problem, self.seed)
+    }
+
+    /// Sizes the current variant's block on the workload `index`, unless an earlier rung has.
+    fn block_size(&mut self, index: usize, timer: &mut BlockTimer) -> JudgeResult<BlockSize> {
         let runner = &mut self.worker.runner;
         let key = (runner.program.id.clone(), index);
         if let Some(&size) = self.worker.block_sizes.get(&key) {
             return Ok(size);
         }
-        let problem = &timer.inputs.case.problem;
-        self.checker.spot_check(runner, problem, self.seed)?;
         let size = timer.size_block(runner, &mut self.checker.pool)?;
         self.worker.block_sizes.insert(key, size);
         Ok(size)

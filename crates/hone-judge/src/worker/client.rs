@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::config::WorkerConfig;
-use super::connection::{Connection, MAX_REASON_CHARS};
+use super::connection::{Connection, Deadline, MAX_REASON_CHARS};
 use super::instrumented::InstrumentedRun;
 use super::protocol::{
     Behavior, DescribeRequest, Description, PythonRequest, ScriptRef, WorkerReply, WorkerRequest,
@@ -154,23 +154,19 @@ impl Worker {
 
     /// Sends a request that has the usual deadline of a call.
     fn request(&mut self, request: &impl Serialize, action: &str) -> JudgeResult<Value> {
-        let timeout = self.config.limits.call;
-        self.connection.request(request, action, timeout)
+        let deadline = Deadline::Call(self.config.limits.call);
+        self.connection.request(request, action, deadline)
     }
 
     /// Sends a request that calls a kernel, perhaps for the first time.
     fn request_first_call(&mut self, request: &impl Serialize) -> JudgeResult<Value> {
-        let timeout = self.first_call_timeout();
-        self.connection.request(request, CALL, timeout)
-    }
-
-    /// A Python kernel's JIT builds during its first call.
-    pub(super) fn first_call_timeout(&self) -> Duration {
         let Limits { call, build } = self.config.limits;
-        match self.kind {
-            WorkerKind::Native => call,
-            WorkerKind::Python => build.max(call),
-        }
+        let deadline = match self.kind {
+            WorkerKind::Native => Deadline::Call(call),
+            // Its JIT builds during its first call.
+            WorkerKind::Python => Deadline::Build(build.max(call)),
+        };
+        self.connection.request(request, CALL, deadline)
     }
 }
 
@@ -184,15 +180,15 @@ impl Worker {
             return Ok(id);
         }
         let binding = self.binding(call)?;
-        let timeout = match self.kind {
-            WorkerKind::Native => self.config.limits.call,
+        let deadline = match self.kind {
+            WorkerKind::Native => Deadline::Call(self.config.limits.call),
             // Python may build an extension as it is imported.
-            WorkerKind::Python => self.config.limits.build,
+            WorkerKind::Python => Deadline::Build(self.config.limits.build),
         };
         let request = WorkerRequest::Bind { binding };
         let reply = self
             .connection
-            .exchange(&request, "loading the kernel", timeout)?;
+            .exchange(&request, "loading the kernel", deadline)?;
         let reason = match reply {
             WorkerReply::Ok(_) => return Ok(self.add_binding(key, call.program)),
             WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. } => error.explained(),
@@ -382,7 +378,9 @@ impl Worker {
         timeout: Duration,
     ) -> JudgeResult<Option<String>> {
         let request = PythonRequest::ImportScript(script);
-        let missing = self.connection.request(&request, "importing it", timeout)?;
+        let missing =
+            self.connection
+                .request(&request, "importing it", Deadline::Build(timeout))?;
         Ok(missing.as_str().map(str::to_owned))
     }
 
@@ -393,7 +391,9 @@ impl Worker {
     ) -> JudgeResult<Description> {
         let request = PythonRequest::Describe(case);
         let action = "making its inputs and calling it";
-        let description = self.connection.request(&request, action, timeout)?;
+        let description = self
+            .connection
+            .request(&request, action, Deadline::Build(timeout))?;
         Ok(serde_json::from_value(description).doing("reading a description")?)
     }
 }
@@ -401,26 +401,25 @@ impl Worker {
 // A new worker's only call, under a tool. Each tensor is isolated, and the worker then exits.
 impl Worker {
     pub fn call_instrumented(self, call: ProgramCall, fence: Fence) -> Result<InstrumentedRun> {
-        let timeout = match self.kind {
-            WorkerKind::Native => self.config.limits.call.saturating_mul(SANITIZER_SLOWDOWN),
-            WorkerKind::Python => self.config.limits.build,
+        let Limits { call: time, build } = self.config.limits;
+        let deadline = match self.kind {
+            WorkerKind::Native => Deadline::Call(time.saturating_mul(SANITIZER_SLOWDOWN)),
+            WorkerKind::Python => Deadline::Build(build),
         };
-        self.run_to_exit(call, fence, &[ToolStep::Call], timeout)
+        self.run_to_exit(call, fence, ToolUse::Checking, deadline)
     }
 
-    /// The profiler does not see the first of two calls, in which a JIT builds.
     pub fn call_profiled(self, call: ProgramCall) -> Result<InstrumentedRun> {
-        let steps = [ToolStep::Call, ToolStep::StartProfiler, ToolStep::Call];
-        let timeout = self.config.limits.build;
-        self.run_to_exit(call, Fence::After, &steps, timeout)
+        let deadline = Deadline::Build(self.config.limits.build);
+        self.run_to_exit(call, Fence::After, ToolUse::Profiling, deadline)
     }
 
     fn run_to_exit(
         mut self,
         call: ProgramCall,
         fence: Fence,
-        steps: &[ToolStep],
-        timeout: Duration,
+        tool_use: ToolUse,
+        deadline: Deadline,
     ) -> Result<InstrumentedRun> {
         let mut binding = match self.binding(call) {
             Ok(binding) => binding,
@@ -433,27 +432,31 @@ impl Worker {
         binding.isolated = Some(fence);
         let block = &Block::once(self.add_binding(call.key(), call.program));
         let mut requests = vec![AnyRequest::common(WorkerRequest::Bind { binding })];
-        for step in steps {
-            match step {
-                ToolStep::StartProfiler => {
-                    requests.push(AnyRequest::common(WorkerRequest::StartProfiler));
-                }
-                ToolStep::Call => {
-                    if self.kind == WorkerKind::Python {
-                        requests.push(AnyRequest::Python(PythonRequest::Prepare { block }));
-                    }
-                    let block = block.clone();
-                    requests.push(AnyRequest::common(WorkerRequest::Run { block }));
-                }
-            }
+        requests.extend(self.requests_to_run(block));
+        let mut measured = Vec::new();
+        if tool_use == ToolUse::Profiling {
+            measured.push(AnyRequest::common(WorkerRequest::StartProfiler));
+            measured.extend(self.requests_to_run(block));
         }
-        InstrumentedRun::of(self.connection, &requests, timeout)
+        InstrumentedRun::of(self.connection, &requests, &measured, deadline)
+    }
+
+    fn requests_to_run<'a>(&self, block: &'a Block<BindingId>) -> Vec<AnyRequest<'a>> {
+        let mut requests = Vec::new();
+        if self.kind == WorkerKind::Python {
+            requests.push(AnyRequest::Python(PythonRequest::Prepare { block }));
+        }
+        let block = block.clone();
+        requests.push(AnyRequest::common(WorkerRequest::Run { block }));
+        requests
     }
 }
 
-enum ToolStep {
-    Call,
-    StartProfiler,
+#[derive(PartialEq)]
+enum ToolUse {
+    Checking,
+    /// The profiler sees a second call, and not the first, in which a JIT builds.
+    Profiling,
 }
 
 #[derive(Serialize)]

@@ -1,14 +1,17 @@
 //! What all of a judge server's workers have in common.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hone_build::Limits;
-use hone_core::Digest;
+use hone_core::{Digest, Target};
 use serde_json::Value;
 
 use super::fork_server::ForkServer;
+use crate::lock::TimingLock;
 
 #[derive(Clone)]
 pub struct WorkerConfig {
@@ -20,6 +23,28 @@ pub struct WorkerConfig {
     pub sm_count: u32,
     pub python: Arc<ForkServer>,
     pub pins: AutotunePins,
+    /// The task's target. On a GPU, the task's own code may still run in workers on the CPU.
+    pub target: Target,
+    pub lock: TimingLock,
+    pub shortage: Shortage,
+}
+
+/// Whether a worker has run out of time or of memory. Clones share their contents.
+#[derive(Clone, Default)]
+pub struct Shortage(Rc<Cell<bool>>);
+
+impl Shortage {
+    pub fn note(&self) {
+        self.0.set(true);
+    }
+
+    pub fn was_noted(&self) -> bool {
+        self.0.get()
+    }
+
+    pub fn forget(&self) {
+        self.0.set(false);
+    }
 }
 
 /// The configurations that `triton.autotune` chose for each program, in the first worker that ran

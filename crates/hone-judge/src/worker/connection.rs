@@ -1,10 +1,9 @@
 //! One request to a worker's process, with a deadline. A crash or a hang becomes a rejection here.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use hone_core::verdict::{Failure, Rejection};
-use hone_core::{Digest, Error, JudgeResult, text};
+use hone_core::{Digest, Error, JudgeResult, Target, text};
 use hone_device::Buffer;
 use hone_device::host::MemoryHeadroom;
 use hone_sandbox::Child;
@@ -13,8 +12,10 @@ use rustix::process::Signal;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::config::WorkerConfig;
 use super::crash::WorkerCrash;
 use super::protocol::WorkerReply;
+use crate::lock::{Running, TimingLock};
 
 /// How much of a worker's own text, and of its output, goes into a verdict.
 pub const MAX_REASON_CHARS: usize = 3000;
@@ -22,23 +23,44 @@ const MAX_OUTPUT_BYTES: u64 = 1500;
 /// How long a worker that has closed its connection is given to exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How often a server that is waiting for a build looks whether another wants to measure.
+const GIVE_WAY_INTERVAL: Duration = Duration::from_millis(20);
+
+/// How long a worker may take over a request, apart from any time for which it is stopped.
+#[derive(Clone, Copy)]
+pub enum Deadline {
+    /// The request mostly waits for the device, so stopping the worker would free nothing.
+    Call(Duration),
+    /// The request may import or build. The worker is stopped whenever another server measures.
+    Build(Duration),
+}
+
+impl Deadline {
+    pub fn timeout(self) -> Duration {
+        let (Self::Call(timeout) | Self::Build(timeout)) = self;
+        timeout
+    }
+}
+
 pub struct Connection {
     pub child: Child,
     pub channel: Channel,
     /// The program that a crash is blamed on: the last that the worker was asked to load or call.
     pub last_program: Option<Digest>,
-    /// Where a crash is recorded.
-    scratch: PathBuf,
+    /// False for a worker on the CPU in a task for the GPU.
+    uses_device: bool,
+    config: WorkerConfig,
     is_dead: bool,
 }
 
 impl Connection {
-    pub fn new(child: Child, channel: Channel, scratch: PathBuf) -> Self {
+    pub fn new(child: Child, channel: Channel, target: Target, config: WorkerConfig) -> Self {
         Self {
             child,
             channel,
             last_program: None,
-            scratch,
+            uses_device: target == config.target,
+            config,
             is_dead: false,
         }
     }
@@ -53,9 +75,9 @@ impl Connection {
         &mut self,
         request: &impl Serialize,
         action: &str,
-        timeout: Duration,
+        deadline: Deadline,
     ) -> JudgeResult<Value> {
-        match self.exchange(request, action, timeout)? {
+        match self.exchange(request, action, deadline)? {
             WorkerReply::Ok(value) => Ok(value),
             WorkerReply::Rejected(Rejection { failure, reason }) => {
                 let reason = text::clip(&reason, MAX_REASON_CHARS);
@@ -75,10 +97,11 @@ impl Connection {
         &mut self,
         request: &impl Serialize,
         action: &str,
-        timeout: Duration,
+        deadline: Deadline,
     ) -> JudgeResult<WorkerReply> {
         self.child.signal(Signal::CONT);
-        let reply = match self.send_and_receive(request, timeout) {
+        let timeout = deadline.timeout();
+        let reply = match self.send_and_receive(request, deadline) {
             Ok(reply) => reply,
             Err(silence) => return Err(self.reject_silence(silence, action, timeout).into()),
         };
@@ -96,10 +119,47 @@ impl Connection {
     pub fn send_and_receive(
         &mut self,
         request: &impl Serialize,
-        timeout: Duration,
+        deadline: Deadline,
     ) -> Result<WorkerReply, ChannelError> {
+        self.config.lock.give_way();
         self.channel.send(request, None)?;
-        self.channel.receive(Some(timeout))
+        self.receive(deadline)
+    }
+
+    pub fn receive(&mut self, deadline: Deadline) -> Result<WorkerReply, ChannelError> {
+        let reply = match deadline {
+            _ if !self.uses_device => {
+                let _released = self.config.lock.release();
+                self.channel.receive(Some(deadline.timeout()))
+            }
+            Deadline::Call(timeout) => self.channel.receive(Some(timeout)),
+            Deadline::Build(timeout) => self.receive_giving_way(timeout),
+        };
+        if let Ok(WorkerReply::OutOfMemory { .. }) | Err(ChannelError::Late) = reply {
+            self.config.shortage.note();
+        }
+        reply
+    }
+
+    fn receive_giving_way(&mut self, timeout: Duration) -> Result<WorkerReply, ChannelError> {
+        let _running = self.running();
+        let stopwatch = self.config.lock.stopwatch();
+        loop {
+            match self.channel.receive(Some(GIVE_WAY_INTERVAL)) {
+                Err(ChannelError::Late) if stopwatch.elapsed() < timeout => {
+                    self.config.lock.give_way();
+                }
+                reply => return reply,
+            }
+        }
+    }
+
+    pub fn running(&self) -> Running {
+        self.config.lock.running(self.child.group())
+    }
+
+    pub fn lock(&self) -> &TimingLock {
+        &self.config.lock
     }
 
     fn reject_silence(
@@ -140,7 +200,7 @@ impl Connection {
             program: self.last_program.clone(),
             rejection: failure.because(reason),
         };
-        crash.record(&self.scratch);
+        crash.record(&self.config.scratch);
         crash.rejection
     }
 

@@ -81,6 +81,15 @@ impl ForkServer {
         }
     }
 
+    pub(super) fn is_running(&self) -> bool {
+        self.running.get().is_some()
+    }
+
+    /// Waits for torch to be imported.
+    pub(super) fn ensure_running(&self) -> Result<()> {
+        self.running().map(drop)
+    }
+
     /// Forks a worker that may also read `readable`. It is confined before it runs any of a task's
     /// code.
     pub(super) fn fork(&self, readable: &[PathBuf]) -> Result<(Child, Channel)> {

@@ -9,7 +9,7 @@ use hone_sandbox::Child;
 use hone_sandbox::channel::ChannelError;
 use serde::Serialize;
 
-use super::connection::Connection;
+use super::connection::{Connection, Deadline};
 use super::protocol::WorkerReply;
 
 const MAX_EXIT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -42,15 +42,22 @@ impl InstrumentedRun {
         }
     }
 
-    /// Sends `requests` until one fails, and then lets the worker exit.
-    pub(super) fn of(
+    /// Sends `requests` and then `measured`, until one fails, and then lets the worker exit. No
+    /// other server uses the device from the first of `measured` on.
+    pub(super) fn of<R: Serialize>(
         mut connection: Connection,
-        requests: &[impl Serialize],
-        timeout: Duration,
+        requests: &[R],
+        measured: &[R],
+        deadline: Deadline,
     ) -> Result<Self> {
+        let timeout = deadline.timeout();
         let mut complaint = None;
-        for request in requests {
-            complaint = match connection.send_and_receive(request, timeout) {
+        let mut _exclusive = None;
+        for (index, request) in requests.iter().chain(measured).enumerate() {
+            if index == requests.len() {
+                _exclusive = Some(connection.lock().exclude_others());
+            }
+            complaint = match connection.send_and_receive(request, deadline) {
                 Ok(WorkerReply::Ok(_)) => continue,
                 Ok(WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. }) => {
                     Some(error.message)

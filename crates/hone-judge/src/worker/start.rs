@@ -13,15 +13,20 @@ use rustix::process::Signal;
 
 use super::client::Worker;
 use super::config::WorkerConfig;
-use super::connection::Connection;
+use super::connection::{Connection, Deadline};
 use super::instrumented::Instrumentation;
 use super::protocol::{WorkerReply, WorkerRequest};
+use crate::lock::Running;
 
 /// Opening a GPU can take long on a busy machine, or on one with many GPUs.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A worker that is still opening its device, which on a GPU takes a third of a second.
-pub struct StartingWorker(Worker);
+// `running` comes first, so that it is dropped before the process is gone.
+pub struct StartingWorker {
+    running: Running,
+    worker: Worker,
+}
 
 impl StartingWorker {
     pub fn new(kind: WorkerKind, slots: &Buffer, config: &WorkerConfig) -> Result<Self> {
@@ -50,13 +55,15 @@ impl StartingWorker {
         channel
             .send(&open, descriptor)
             .map_err(|_| child.failed_to_start("a worker"))?;
-        Ok(Self(worker))
+        let running = worker.connection.running();
+        Ok(Self { running, worker })
     }
 
     /// Waits until the device is open.
     pub fn ready(self) -> Result<Worker> {
-        let Self(mut worker) = self;
-        match worker.connection.channel.receive(Some(OPEN_TIMEOUT)) {
+        let mut worker = self.worker;
+        drop(self.running);
+        match worker.connection.receive(Deadline::Build(OPEN_TIMEOUT)) {
             Ok(WorkerReply::Ok(_)) => Ok(worker),
             Ok(WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. }) => {
                 let hint = error.hint.as_deref().unwrap_or(
@@ -87,6 +94,10 @@ fn spawn(
     config: &WorkerConfig,
 ) -> Result<Worker> {
     let readable = [&config.readable[..], &tool.readable].concat();
+    if kind == WorkerKind::Python && !config.python.is_running() {
+        let _released = config.lock.release();
+        config.python.ensure_running()?;
+    }
     let (child, channel) = match kind {
         WorkerKind::Python if tool.command.is_empty() => config.python.fork(&readable)?,
         WorkerKind::Python => config.python.spawn_under(tool, &readable)?,
@@ -105,6 +116,6 @@ fn spawn(
             (child, channel)
         }
     };
-    let connection = Connection::new(child, channel, config.scratch.clone());
+    let connection = Connection::new(child, channel, target, config.clone());
     Ok(Worker::new(connection, kind, config.clone()))
 }

@@ -1,0 +1,24 @@
+//! How the judge servers of every `hone` on a machine share one device. It has two locks:
+//!
+//! - The [`TimingLock`] is shared by servers that check kernels, and exclusive for one that
+//!   measures. Builds do not hold it.
+//! - The [`MemoryLock`] is shared by servers that hold the device's memory, and exclusive for one
+//!   that repeats a job alone, because its neighbours may have made it fail.
+
+mod fair;
+mod memory;
+mod timing;
+
+use std::path::PathBuf;
+
+use hone_core::DeviceFacts;
+
+pub use self::memory::MemoryLock;
+pub use self::timing::{Held, Running, TimingLock};
+
+/// The start of the path of each of a device's lock files.
+pub fn stem(device: &DeviceFacts) -> PathBuf {
+    // The default is not TMPDIR, which differs between users and between Slurm jobs.
+    let folder = std::env::var_os("HONE_LOCKS").map_or(PathBuf::from("/tmp"), PathBuf::from);
+    folder.join(format!("hone-{}", device.id))
+}
