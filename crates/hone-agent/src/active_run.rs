@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hone_core::{Candidate, DeviceFacts, Error, Language, Result, Stack, Task};
 use hone_judge::job::Audit;
-use hone_ledger::{Attempt, Home, Ledger, Round, Run, Version};
+use hone_ledger::{Attempt, Ending, Home, Ledger, Round, Run, Version};
 use hone_remote::Judge;
 
 use crate::event::{Event, Watcher};
@@ -25,6 +25,17 @@ pub struct ActiveRun {
     /// once. Promotions get fresh seeds.
     pub seed: u64,
     pub watcher: Watcher,
+}
+
+/// A run that waits for its caller will get another command soon.
+impl Drop for ActiveRun {
+    fn drop(&mut self) {
+        let record = self.ledger().record();
+        if record.is_ok_and(|record| record.stopped == Some(Ending::Manual)) {
+            let ledger = self.home.ledger_file(self.store.id());
+            self.judge.keep_warm(&ledger);
+        }
+    }
 }
 
 impl ActiveRun {

@@ -28,4 +28,4 @@ mod worker;
 
 pub use python::{Inspector, Wait};
 pub use server::serve;
-pub use worker::serve as serve_worker;
+pub use worker::{ONE_GPU_QUEUE, serve as serve_worker};

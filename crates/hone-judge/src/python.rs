@@ -78,6 +78,7 @@ impl Inspector {
             python: Arc::clone(&self.python),
             pins: Default::default(),
             target: task.target,
+            is_private: true,
             lock: Default::default(),
             shortage: Default::default(),
         };

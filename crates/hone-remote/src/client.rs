@@ -150,6 +150,14 @@ impl Judge {
         }
     }
 
+    /// Leaves a local judge server running for the run's next command, for a while, and only while
+    /// the file `ledger` exists. This judge must be given no more jobs.
+    pub fn keep_warm(&self, ledger: &Path) {
+        if let Backend::Pool(pool) = &self.backend {
+            pool.keep_warm(&self.task_hash, ledger);
+        }
+    }
+
     /// Waits while no device is available.
     pub async fn until_unpaused(&self) {
         if let Backend::Pool(pool) = &self.backend {

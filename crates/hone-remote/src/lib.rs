@@ -15,6 +15,7 @@ mod runner;
 mod slurm;
 mod ssh;
 pub mod stand_in;
+pub mod warm;
 
 pub use self::client::{Completed, JobAnswer, Judge, Prefetch, Venue};
 pub use self::placement::{Place, Placement, StandIns};

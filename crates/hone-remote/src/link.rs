@@ -3,9 +3,11 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -34,10 +36,24 @@ pub enum RequestError {
 
 /// Dropping it closes the process's input, which ends everything behind it.
 pub struct Link {
-    process: Child,
-    requests: Option<mpsc::Sender<Vec<u8>>>,
+    /// `None` if another command started it, or is to have it.
+    process: Option<Child>,
+    input: Option<Input>,
     answers: BufReader<ChildStdout>,
     stderr: File,
+}
+
+/// The process's input, which is closed when this is dropped.
+struct Input {
+    requests: mpsc::Sender<Vec<u8>>,
+    pipe: Arc<File>,
+}
+
+/// All that a command needs to go on with another's link.
+pub struct LinkFiles {
+    pub requests: OwnedFd,
+    pub answers: OwnedFd,
+    pub stderr: OwnedFd,
 }
 
 impl Link {
@@ -61,17 +77,38 @@ impl Link {
             .stderr(stderr.try_clone()?);
         let starting = format!("starting {}", command.get_program().display());
         let mut process = command.spawn().doing(&starting)?;
-        let stdin = process.stdin.take().expect("it is piped");
-        let stdout = process.stdout.take().expect("it is piped");
+        let mut link = Self::over(LinkFiles {
+            requests: process.stdin.take().expect("it is piped").into(),
+            answers: process.stdout.take().expect("it is piped").into(),
+            stderr: stderr.into(),
+        })?;
+        link.process = Some(process);
+        Ok(link)
+    }
+
+    pub fn over(files: LinkFiles) -> Result<Self> {
         let (requests, unsent) = mpsc::channel();
+        let pipe = Arc::new(File::from(files.requests));
         // A thread keeps the heartbeat going while the caller's thread is busy.
-        std::thread::spawn(move || write_lines(&unsent, stdin));
+        let threads_pipe = Arc::clone(&pipe);
+        std::thread::spawn(move || write_lines(&unsent, &threads_pipe));
         Ok(Self {
-            process,
-            requests: Some(requests),
-            answers: BufReader::new(ChildStdout::from_std(stdout)?),
-            stderr,
+            process: None,
+            input: Some(Input { requests, pipe }),
+            answers: BufReader::new(ChildStdout::from_std(files.answers.into())?),
+            stderr: files.stderr.into(),
         })
+    }
+
+    /// Lets go of an idle process, which lives for as long as these files are open.
+    pub fn into_files(mut self) -> Option<LinkFiles> {
+        let files = LinkFiles {
+            requests: self.input.as_ref()?.pipe.try_clone().ok()?.into(),
+            answers: self.answers.get_ref().as_fd().try_clone_to_owned().ok()?,
+            stderr: self.stderr.try_clone().ok()?.into(),
+        };
+        self.process = None;
+        Some(files)
     }
 
     /// Skips whatever login scripts and a cluster's prologues print first.
@@ -102,9 +139,9 @@ impl Link {
 
     async fn exchange<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
         let line = serde_json::to_vec(request).doing("writing a job")?;
-        if let Some(requests) = &self.requests {
+        if let Some(input) = &self.input {
             // If the process is gone, reading its answer fails with the reason.
-            let _ = requests.send(line);
+            let _ = input.requests.send(line);
         }
         let answer = self.read_line(MAX_LINE_BYTES).await?;
         serde_json::from_slice(&answer).doing("reading the judge server's answer")
@@ -139,16 +176,19 @@ impl Link {
 
     /// Closes the process's input, without waiting for it to end.
     pub fn hang_up(&mut self) {
-        self.requests = None;
+        self.input = None;
     }
 
     fn end(&mut self) {
         self.hang_up();
+        let Some(process) = &mut self.process else {
+            return;
+        };
         // This polls, because the wait-timeout crate would take SIGCHLD away from tokio.
         let start = Instant::now();
-        while matches!(self.process.try_wait(), Ok(None)) {
+        while matches!(process.try_wait(), Ok(None)) {
             if start.elapsed() > EXIT_TIMEOUT {
-                let _ = self.process.kill();
+                let _ = process.kill();
             }
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -162,7 +202,7 @@ impl Drop for Link {
 }
 
 /// Writes each request, or a heartbeat when there is none, until either end is closed.
-fn write_lines(requests: &mpsc::Receiver<Vec<u8>>, mut stdin: ChildStdin) {
+fn write_lines(requests: &mpsc::Receiver<Vec<u8>>, mut stdin: &File) {
     loop {
         let mut line = match requests.recv_timeout(HEARTBEAT) {
             Ok(request) => request,

@@ -5,10 +5,11 @@
 //! account, which may stand in Slurm's queue for hours.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use hone_core::{Blame, Error, Result, text};
+use hone_core::{Blame, Digest, Error, Result, text};
 use hone_judge::job::{Job, Opened, Outcome, Site};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -16,6 +17,7 @@ use tokio::task::JoinSet;
 use crate::link::RequestError;
 use crate::placement::{DeviceSlot, Place};
 use crate::runner::{DeviceRunner, RunnerConfig};
+use crate::warm;
 
 /// If this many fresh runners are lost during one job, the job is taken to be the cause.
 const MAX_LOSSES: u32 = 5;
@@ -33,6 +35,9 @@ struct Shared {
     config: RunnerConfig,
     /// Every runner must have this kind of device, so that any runner can take any job.
     device: String,
+    /// The first slot's GPU, if one was named, and how many GPUs its runner could see.
+    first_gpu: Option<u32>,
+    gpus: u32,
     state: watch::Sender<State>,
 }
 
@@ -74,7 +79,11 @@ impl Pool {
         let Some(slot) = state.vacant.pop_front() else {
             return Err(Error::input("no place is named").hint("give `--on`"));
         };
-        let (runner, opened) = match DeviceRunner::start(&config, &slot).await {
+        let started = match DeviceRunner::kept(&config, &slot) {
+            Some(kept) => Ok(kept),
+            None => DeviceRunner::start(&config, &slot).await,
+        };
+        let (runner, opened) = match started {
             Ok(started) => started,
             Err(error) if slot.place == Place::Local => return Err(error),
             Err(error) => return Err(error.at(&slot)),
@@ -83,6 +92,8 @@ impl Pool {
         let shared = Arc::new(Shared {
             config,
             device: opened.site.environment.device.name.clone(),
+            first_gpu: slot.gpu,
+            gpus: opened.gpus,
             state: watch::Sender::new(state),
         });
         let mut tasks = JoinSet::new();
@@ -97,6 +108,26 @@ impl Pool {
 
     pub fn slots(&self) -> usize {
         self.shared.state.borrow().slots
+    }
+
+    /// Leaves the first slot's runner, if it is idle, for the next command on `task`.
+    pub fn keep_warm(&self, task: &Digest, ledger: &Path) -> Option<()> {
+        let shared = &self.shared;
+        let identity = shared.config.identity(task)?;
+        let is_first = |runner: &mut DeviceRunner| {
+            runner.slot.gpu.unwrap_or(0) == shared.first_gpu.unwrap_or(0)
+        };
+        let mut first = None;
+        shared
+            .state
+            .send_modify(|state| first = state.idle.extract_if(.., is_first).next());
+        let DeviceRunner { link, site, .. } = first?;
+        let opened = Opened {
+            site,
+            described: None,
+            gpus: shared.gpus,
+        };
+        warm::keep(&identity, link.into_files()?, opened, ledger)
     }
 
     pub async fn until_unpaused(&self) {

@@ -32,7 +32,8 @@ pub fn serve_device_runner(args: &[OsString]) -> Result<()> {
     let mut server = Command::new(hone_sandbox::own_program()?);
     hone_sandbox::without_secrets(&mut server)
         .args([hone_sandbox::INTERNAL, "judge-server"])
-        .arg(scratch.path());
+        .arg(scratch.path())
+        .envs([hone_judge::ONE_GPU_QUEUE]);
     if let Some(gpu) = args.first().and_then(|gpu| gpu.to_str()?.parse().ok()) {
         let visible = std::env::var(VISIBLE).ok();
         server.env(VISIBLE, device_named(visible.as_deref(), gpu)?);

@@ -12,6 +12,7 @@ use hone_sandbox::INTERNAL;
 use crate::link::{Link, RequestError};
 use crate::placement::{DeviceSlot, Place, Placement};
 use crate::ssh::Connection;
+use crate::warm::{self, Identity};
 
 /// The user is told of a longer wait in Slurm's queue.
 const LONG_QUEUE: Duration = Duration::from_secs(5);
@@ -26,6 +27,12 @@ pub struct RunnerConfig {
     pub terms: Terms,
     pub placement: Placement,
     pub log: fn(&str),
+}
+
+impl RunnerConfig {
+    pub fn identity(&self, task: &Digest) -> Option<Identity> {
+        Identity::of(task, &self.terms, &self.placement)
+    }
 }
 
 pub struct DeviceRunner {
@@ -47,7 +54,20 @@ impl DeviceRunner {
                 RequestError::Lost(error) => with_default_hint(error, &slot.place),
                 RequestError::Reported(error) => error,
             })?;
-        let runner = Self {
+        Ok((Self::over(link, slot, &opened), opened))
+    }
+
+    /// The runner that the run's last command left, if it was started as this one would be.
+    pub fn kept(config: &RunnerConfig, slot: &DeviceSlot) -> Option<(Self, Opened)> {
+        let task = config.archive.task.digest();
+        let (files, opened) = warm::take(&config.identity(&task)?)?;
+        let mut runner = Self::over(Link::over(files).ok()?, slot, &opened);
+        runner.has_finished_a_job = true;
+        Some((runner, opened))
+    }
+
+    fn over(link: Link, slot: &DeviceSlot, opened: &Opened) -> Self {
+        Self {
             link,
             slot: DeviceSlot {
                 failures: 0,
@@ -56,8 +76,7 @@ impl DeviceRunner {
             site: Arc::clone(&opened.site),
             has_finished_a_job: false,
             idle_since: Instant::now(),
-        };
-        Ok((runner, opened))
+        }
     }
 }
 

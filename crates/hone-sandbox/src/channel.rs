@@ -50,7 +50,7 @@ impl Channel {
         Ok(Self::over(socket.into()))
     }
 
-    fn over(socket: UnixStream) -> Self {
+    pub fn over(socket: UnixStream) -> Self {
         Self {
             socket,
             unread: Vec::new(),

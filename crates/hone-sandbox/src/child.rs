@@ -8,7 +8,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use hone_core::{Context, Error, Result};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use wait_timeout::ChildExt;
 
 use crate::confine::Policy;
@@ -27,20 +27,36 @@ pub struct Child {
     pub folders: Folders,
 }
 
-/// A process, and whatever it has started that has not left its group.
+/// Some of a child's processes, to which signals can be sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct ProcessGroup(Option<Pid>);
+pub struct Processes {
+    leader: Option<Pid>,
+    is_whole_group: bool,
+}
 
-impl ProcessGroup {
-    pub fn led_by(id: u32) -> Self {
-        Self(Pid::from_raw(id as i32))
+impl Processes {
+    pub fn group_of(leader: Option<Pid>) -> Self {
+        Self {
+            leader,
+            is_whole_group: true,
+        }
+    }
+
+    #[must_use]
+    pub fn first_only(self) -> Self {
+        Self {
+            is_whole_group: false,
+            ..self
+        }
     }
 
     pub fn signal(self, signal: Signal) {
-        if let Some(pid) = self.0 {
-            // This fails only if the whole group is gone already.
-            let _ = rustix::process::kill_process_group(pid, signal);
-        }
+        // This fails only if they are gone already.
+        let _ = match self.leader {
+            Some(leader) if self.is_whole_group => kill_process_group(leader, signal),
+            Some(leader) => kill_process(leader, signal),
+            None => Ok(()),
+        };
     }
 }
 
@@ -119,12 +135,12 @@ impl Child {
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.group().signal(signal);
+        self.processes().signal(signal);
     }
 
-    /// It must not be kept once the child has been waited for.
-    pub fn group(&self) -> ProcessGroup {
-        ProcessGroup(self.pid())
+    /// They must not be kept once the child has been waited for.
+    pub fn processes(&self) -> Processes {
+        Processes::group_of(self.pid())
     }
 
     /// `None` once it has been waited for, since its id may then be another process's.
@@ -142,7 +158,7 @@ impl Child {
         self.ending = by_itself;
         if let Some(pid) = self.pid() {
             // It may have left its group.
-            let _ = rustix::process::kill_process(pid, Signal::KILL);
+            let _ = kill_process(pid, Signal::KILL);
             self.ending = self.process.wait(KILL_TIMEOUT)?;
         }
         Ok(by_itself)

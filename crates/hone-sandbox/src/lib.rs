@@ -15,7 +15,7 @@ mod process_tree;
 mod scratch;
 mod support;
 
-pub use self::child::{Child, Process, ProcessGroup, describe_ending};
+pub use self::child::{Child, Process, Processes, describe_ending};
 pub use self::environment::without_secrets;
 pub use self::folders::Folders;
 pub use self::own_program::{INTERNAL, own_program, tether, tethered};

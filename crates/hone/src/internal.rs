@@ -12,6 +12,7 @@ pub fn serve(args: &[OsString]) -> Result<()> {
         Some("judge-server") => hone_judge::serve(rest),
         Some("station") => hone_remote::relay::serve_device_runner(rest),
         Some("relay") => hone_remote::relay::relay(rest),
+        Some("keeper") => hone_remote::warm::serve(),
         Some("stand-in") => hone_remote::stand_in::serve(rest),
         Some("worker") => hone_judge::serve_worker(),
         Some("nvrtc") => hone_build::serve_nvrtc(),

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use hone_sandbox::ProcessGroup;
+use hone_sandbox::Processes;
 use rustix::process::Signal;
 
 use super::fair::{FairLock, Hold};
@@ -26,7 +26,7 @@ struct State {
     lock: FairLock,
     hold: Cell<Hold>,
     /// The workers that are running, and must be stopped while we wait.
-    running: RefCell<Vec<ProcessGroup>>,
+    running: RefCell<Vec<Processes>>,
     waited: Cell<Duration>,
     last_wait_ended: Cell<Option<Instant>>,
 }
@@ -44,7 +44,7 @@ pub struct Held {
 #[must_use]
 pub struct Running {
     lock: TimingLock,
-    group: ProcessGroup,
+    worker: Processes,
 }
 
 /// Leaves out the time that was spent waiting for the lock.
@@ -86,10 +86,10 @@ impl TimingLock {
         }
     }
 
-    pub fn running(&self, group: ProcessGroup) -> Running {
-        self.0.running.borrow_mut().push(group);
+    pub fn running(&self, worker: Processes) -> Running {
+        self.0.running.borrow_mut().push(worker);
         let lock = self.clone();
-        Running { lock, group }
+        Running { lock, worker }
     }
 
     pub fn stopwatch(&self) -> Stopwatch {
@@ -131,8 +131,8 @@ impl TimingLock {
     }
 
     fn signal_workers(&self, signal: Signal) {
-        for group in self.0.running.borrow().iter() {
-            group.signal(signal);
+        for worker in self.0.running.borrow().iter() {
+            worker.signal(signal);
         }
     }
 }
@@ -146,7 +146,7 @@ impl Drop for Held {
 impl Drop for Running {
     fn drop(&mut self) {
         let mut running = self.lock.0.running.borrow_mut();
-        if let Some(index) = running.iter().position(|group| *group == self.group) {
+        if let Some(index) = running.iter().position(|worker| *worker == self.worker) {
             running.remove(index);
         }
     }
@@ -163,6 +163,8 @@ impl Stopwatch {
 mod tests {
     use std::os::unix::process::CommandExt;
     use std::process::Command;
+
+    use rustix::process::Pid;
 
     use super::*;
 
@@ -199,7 +201,7 @@ mod tests {
 
         let lock = TimingLock::at(&stem);
         let _shared = lock.share();
-        let _running = lock.running(ProcessGroup::led_by(worker.id()));
+        let _running = lock.running(Processes::group_of(Some(Pid::from_child(&worker))));
         let start = Instant::now();
         let stopwatch = lock.stopwatch();
         let was_stopped = std::thread::scope(|scope| {

@@ -20,7 +20,10 @@ impl PrivateWorkers {
         Self {
             workers: HashMap::new(),
             memory,
-            config,
+            config: WorkerConfig {
+                is_private: true,
+                ..config
+            },
         }
     }
 

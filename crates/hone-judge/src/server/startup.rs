@@ -58,6 +58,7 @@ pub fn start(
         sm_count: facts.sm_count,
         pins: Default::default(),
         target: task.target,
+        is_private: false,
         lock: TimingLock::at(&lock::stem(&facts)),
         shortage: shortage.clone(),
     };

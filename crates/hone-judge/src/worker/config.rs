@@ -25,6 +25,8 @@ pub struct WorkerConfig {
     pub pins: AutotunePins,
     /// The task's target. On a GPU, the task's own code may still run in workers on the CPU.
     pub target: Target,
+    /// The worker runs only the task's own code, and is never timed.
+    pub is_private: bool,
     pub lock: TimingLock,
     pub shortage: Shortage,
 }

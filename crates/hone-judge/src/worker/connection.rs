@@ -49,17 +49,26 @@ pub struct Connection {
     pub last_program: Option<Digest>,
     /// False for a worker on the CPU in a task for the GPU.
     uses_device: bool,
+    /// Its kernels run in its first process, so the compilers that it starts need not be stopped.
+    stops_alone: bool,
     config: WorkerConfig,
     is_dead: bool,
 }
 
 impl Connection {
-    pub fn new(child: Child, channel: Channel, target: Target, config: WorkerConfig) -> Self {
+    pub fn new(
+        child: Child,
+        channel: Channel,
+        target: Target,
+        is_instrumented: bool,
+        config: WorkerConfig,
+    ) -> Self {
         Self {
             child,
             channel,
             last_program: None,
             uses_device: target == config.target,
+            stops_alone: target == Target::Cuda && !is_instrumented,
             config,
             is_dead: false,
         }
@@ -155,7 +164,11 @@ impl Connection {
     }
 
     pub fn running(&self) -> Running {
-        self.config.lock.running(self.child.group())
+        let mut processes = self.child.processes();
+        if self.stops_alone {
+            processes = processes.first_only();
+        }
+        self.config.lock.running(processes)
     }
 
     pub fn lock(&self) -> &TimingLock {

@@ -53,8 +53,10 @@ enum ForkServerRequest {
 
 /// A forked worker's first message. The file for its output comes with it.
 #[derive(Serialize)]
-struct OwnFolder {
+struct Surroundings<'a> {
+    /// The folder that it may write.
     own: PathBuf,
+    variables: &'a [(&'a str, &'a str)],
 }
 
 /// A forked worker's second message. If it is to be confined, its Landlock rules come with it.
@@ -92,13 +94,20 @@ impl ForkServer {
 
     /// Forks a worker that may also read `readable`. It is confined before it runs any of a task's
     /// code.
-    pub(super) fn fork(&self, readable: &[PathBuf]) -> Result<(Child, Channel)> {
+    pub(super) fn fork(
+        &self,
+        readable: &[PathBuf],
+        variables: &[(&str, &str)],
+    ) -> Result<(Child, Channel)> {
         let server = self.running()?;
         let (mut channel, socket) = Channel::pair()?;
         let folders = Folders::new(&self.scratch)?;
         let policy = folders.allowed_by(self.worker_policy(&server, readable))?;
         let output = folders.unnamed_file()?;
-        let own_folder = OwnFolder { own: folders.own() };
+        let surroundings = Surroundings {
+            own: folders.own(),
+            variables,
+        };
 
         let pid = server.request(&ForkServerRequest::Fork, Some(socket.as_fd()), TIMEOUT)?;
         let mut child = Child::adopt(ForkedWorker { pid, server }, output.try_clone()?, folders);
@@ -107,7 +116,7 @@ impl ForkServer {
             confined: rules.is_some(),
         };
         channel
-            .send(&own_folder, Some(output.as_fd()))
+            .send(&surroundings, Some(output.as_fd()))
             .and_then(|()| channel.send(&confinement, rules.as_ref().map(AsFd::as_fd)))
             .map_err(|_| child.failed_to_start("a Python worker"))?;
         Ok((child, channel))

@@ -20,4 +20,4 @@ pub use self::fork_server::ForkServer;
 pub use self::instrumented::{Instrumentation, InstrumentedRun};
 pub use self::native::serve;
 pub use self::protocol::{Behavior, DescribeRequest, ScriptFormat, ScriptRef};
-pub use self::start::{StartingWorker, script_worker};
+pub use self::start::{ONE_GPU_QUEUE, StartingWorker, script_worker};

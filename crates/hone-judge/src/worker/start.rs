@@ -21,6 +21,11 @@ use crate::lock::Running;
 /// Opening a GPU can take long on a busy machine, or on one with many GPUs.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The driver opens and closes one context at a time, which is what limits a shared GPU. With this
+/// variable that takes 0.06 s on an H100, and not 0.17 s. But streams then cannot overlap, so it is
+/// not for a process whose kernels are timed, or checked for their order.
+pub const ONE_GPU_QUEUE: (&str, &str) = ("CUDA_DEVICE_MAX_CONNECTIONS", "1");
+
 /// A worker that is still opening its device, which on a GPU takes a third of a second.
 // `running` comes first, so that it is dropped before the process is gone.
 pub struct StartingWorker {
@@ -79,11 +84,15 @@ impl StartingWorker {
 
 /// A Python worker with no slots, which can only import and describe a task's script.
 pub fn script_worker(target: Target, config: &WorkerConfig) -> Result<Worker> {
+    let config = WorkerConfig {
+        is_private: true,
+        ..config.clone()
+    };
     spawn(
         &Instrumentation::default(),
         WorkerKind::Python,
         target,
-        config,
+        &config,
     )
 }
 
@@ -98,8 +107,12 @@ fn spawn(
         let _released = config.lock.release();
         config.python.ensure_running()?;
     }
+    let variables = config.is_private.then_some(ONE_GPU_QUEUE);
+    let variables = variables.as_slice();
     let (child, channel) = match kind {
-        WorkerKind::Python if tool.command.is_empty() => config.python.fork(&readable)?,
+        WorkerKind::Python if tool.command.is_empty() => {
+            config.python.fork(&readable, variables)?
+        }
         WorkerKind::Python => config.python.spawn_under(tool, &readable)?,
         WorkerKind::Native => {
             let (channel, stdin) = Channel::pair()?;
@@ -111,11 +124,14 @@ fn spawn(
                 hone_sandbox::INTERNAL.into(),
                 "worker".into(),
             ];
+            let variables =
+                Vec::from_iter(variables.iter().map(|&(name, value)| (name, value.into())));
             let folders = Folders::new(&config.scratch)?;
-            let child = Child::spawn(&command, policy, folders, stdin.into())?;
+            let child = Child::spawn_with(&command, &variables, policy, folders, stdin.into())?;
             (child, channel)
         }
     };
-    let connection = Connection::new(child, channel, target, config.clone());
+    let is_instrumented = !tool.command.is_empty();
+    let connection = Connection::new(child, channel, target, is_instrumented, config.clone());
     Ok(Worker::new(connection, kind, config.clone()))
 }

@@ -113,7 +113,7 @@ def become_worker(channel: Channel) -> NoReturn:
     try:
         libc = ctypes.CDLL(None, use_errno=True)
         libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-        use_own_folder(channel.receive(), channel.take_descriptor())
+        settle_in(channel.receive(), channel.take_descriptor())
         if channel.receive()["confined"]:
             ruleset = channel.take_descriptor()
             if libc.syscall(SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0):
@@ -126,14 +126,14 @@ def become_worker(channel: Channel) -> NoReturn:
     os._exit(0)
 
 
-def use_own_folder(folders: Json, output: int) -> None:
+def settle_in(surroundings: Json, output: int) -> None:
     """Redirects the output, and puts the JIT caches where no other worker can read or write."""
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    own = folders["own"]
+    own = surroundings["own"]
     os.chdir(own)
-    os.environ.update(HOME=own, TMPDIR=own)
+    os.environ.update(surroundings["variables"], HOME=own, TMPDIR=own)
     for cache in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"):
         os.environ[cache] = os.path.join(own, cache.lower())
     tempfile.tempdir = own

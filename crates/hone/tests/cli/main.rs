@@ -44,6 +44,7 @@ mod languages;
 mod ledgers;
 mod limits;
 mod models;
+mod neighbours;
 mod other_gpus;
 mod outside;
 mod patches;
@@ -88,6 +89,7 @@ fn main() -> std::process::ExitCode {
         ledgers::all,
         limits::all,
         models::all,
+        neighbours::all,
         other_gpus::all,
         outside::all,
         patches::all,

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::kernels::{
     self, DOUBLING_REFERENCE, HONEST, SOFTPLUS_TASK, delayed, each, softplus, softplus_task,
 };
-use crate::support::{CPU, Place, Running, Target, assert_holds, assert_verdict, column, until};
+use crate::support::{CPU, Place, Target, assert_holds, assert_verdict, column};
 
 tests! {
     honest_kernels_pass(each target),
@@ -24,7 +24,6 @@ tests! {
     equal_inputs_may_all_round_the_same_way,
     an_integer_on_a_rounding_boundary_may_fall_either_way(each target),
     each_workload_has_its_own_precision,
-    a_check_waits_for_the_device_lock,
 }
 
 fn honest_kernels_pass(target: Target) {
@@ -525,32 +524,4 @@ fn each_workload_has_its_own_precision() {
         column(task["workloads"].as_array().unwrap(), "precision"),
         ["fp32", "bf16"]
     );
-}
-
-fn a_check_waits_for_the_device_lock() {
-    let place = softplus_task(CPU, &softplus(CPU, HONEST));
-    let locks = tempfile::tempdir().unwrap();
-    let start_check = || {
-        Running::start(
-            place
-                .command(&["check", "."])
-                .env("HONE_LOCKS", locks.path()),
-        )
-    };
-    start_check().output().exits(0);
-    let file = std::fs::read_dir(&locks).unwrap().next().unwrap().unwrap();
-    let lock = std::fs::File::open(file.path()).unwrap();
-    lock.lock().unwrap();
-
-    let mut check = start_check();
-    // Linux lists each process that waits for a lock with an arrow, and the file by its inode.
-    let inode = format!(":{} ", std::os::unix::fs::DirEntryExt::ino(&file));
-    until("a waiter", || {
-        assert!(!check.has_ended(), "it ran while the lock was held");
-        let listing = std::fs::read_to_string("/proc/locks").unwrap();
-        let is_waiter = |line: &str| line.contains("->") && line.contains(&inode);
-        listing.lines().any(is_waiter)
-    });
-    drop(lock);
-    check.output().exits(0);
 }

@@ -69,6 +69,14 @@ pub fn is_in_use(folder: &Path) -> bool {
         .any(|(_, _, words)| words.contains(folder.to_str().unwrap()))
 }
 
+/// Whether any worker runs in `folder`.
+pub fn works_in(folder: &Path) -> bool {
+    let is_worker = |words: &str| words.contains("__internal\0worker");
+    processes()
+        .iter()
+        .any(|(_, _, words)| is_worker(words) && words.contains(folder.to_str().unwrap()))
+}
+
 /// Its one host is called `box`. What is kept there is under [`Self::far`].
 pub struct Sshd {
     daemon: Option<Running>,

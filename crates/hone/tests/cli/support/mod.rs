@@ -47,6 +47,7 @@ const USERS_VARIABLES: &[&str] = &[
     "HONE_CONFIG",
     "HONE_HOME",
     "HONE_INSECURE_HOSTS",
+    "HONE_KEEP_WARM",
     "HONE_NOTES",
     "HONE_ON",
     "HONE_PACK",

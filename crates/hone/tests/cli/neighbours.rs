@@ -1,0 +1,171 @@
+//! Several `hone` processes on one device, and a run's judge between its commands.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::support::kernels::{HONEST, delayed, slow_task, softplus, softplus_task};
+use crate::support::{CPU, Output, Place, Running, Target, cluster, until};
+
+tests! {
+    a_check_waits_while_another_measures,
+    a_race_does_not_wait_for_anothers_build(each target): Torch,
+    a_timeout_beside_others_is_tried_again_alone(each target),
+    a_runs_judge_is_kept_until_the_run_ends,
+    a_judge_that_no_longer_suits_is_ended,
+}
+
+/// Commands that share a device's locks.
+struct Machine {
+    locks: TempDir,
+}
+
+/// A task's folder on a [`Machine`], with a scratch folder of its own.
+struct User<'a> {
+    machine: &'a Machine,
+    place: Place,
+    scratch: TempDir,
+}
+
+impl Machine {
+    fn new() -> Self {
+        let locks = TempDir::new().unwrap();
+        Self { locks }
+    }
+
+    fn user(&self, place: Place) -> User<'_> {
+        User {
+            machine: self,
+            place,
+            scratch: TempDir::new().unwrap(),
+        }
+    }
+}
+
+impl User<'_> {
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.place.command(args);
+        command.env("HONE_LOCKS", self.machine.locks.path());
+        command.env("TMPDIR", self.scratch.path());
+        command
+    }
+
+    fn run(&self, args: &[&str]) -> Output {
+        Output::of(&mut self.command(args))
+    }
+
+    fn start_manual_run(&self) {
+        let flags = ["--agent", "manual", "--go-on", "--no-counters"];
+        self.run(&[&["run", "."], &flags[..]].concat()).exits(0);
+    }
+
+    /// Each judge server has one folder.
+    fn judges(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&self.scratch).unwrap().flatten();
+        entries.map(|entry| entry.path()).collect()
+    }
+}
+
+fn holds_file(folder: &Path, name: &str) -> bool {
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| entry.file_name() == name || holds_file(&entry.path(), name))
+}
+
+fn a_check_waits_while_another_measures() {
+    let machine = Machine::new();
+    let user = machine.user(softplus_task(CPU, &softplus(CPU, HONEST)));
+    user.run(&["check", "."]).exits(0);
+    let files = fs::read_dir(&machine.locks).unwrap().flatten();
+    let mut names = files.map(|file| file.path().display().to_string());
+    let is_timing_lock = |name: &String| name.ends_with(".lock") && !name.contains(".memory");
+    let lock = fs::File::open(names.find(is_timing_lock).unwrap()).unwrap();
+    lock.lock().unwrap();
+
+    let mut check = Running::start(&mut user.command(&["check", "."]));
+    // Linux lists each process that waits for a lock with an arrow, and the file by its inode.
+    let inode = std::os::unix::fs::MetadataExt::ino(&lock.metadata().unwrap());
+    until("a waiter", || {
+        assert!(!check.has_ended(), "it ran while the lock was held");
+        let listing = fs::read_to_string("/proc/locks").unwrap();
+        let is_waiter = |line: &str| line.contains("->") && line.contains(&format!(":{inode} "));
+        listing.lines().any(is_waiter)
+    });
+    drop(lock);
+    check.output().exits(0);
+}
+
+fn a_race_does_not_wait_for_anothers_build(target: Target) {
+    let machine = Machine::new();
+    let [builder, racer] = [(); 2].map(|()| machine.user(slow_task(target)));
+    let endless_build = "import pathlib, time\n(pathlib.Path.home() / 'building').touch()\n\
+                         time.sleep(1000)\ndef kernel(x): return x\n";
+    builder.place.write("endless.py", endless_build);
+    let mut build = Running::start(&mut builder.command(&["check", ".", "endless.py"]));
+    until("the build", || {
+        assert!(!build.has_ended(), "{}", build.stderr());
+        holds_file(builder.scratch.path(), "building")
+    });
+
+    let fast = format!("fast.{}", target.extension);
+    racer.place.write(&fast, softplus(target, HONEST));
+    let race = Running::start(&mut racer.command(&["check", ".", &fast, "--quick", "--json"]));
+    assert_eq!(race.output().exits(0).json()["speed"], "faster");
+    assert!(!build.has_ended());
+}
+
+fn a_timeout_beside_others_is_tried_again_alone(target: Target) {
+    let machine = Machine::new();
+    let [idle, hanging] = [(); 2].map(|()| machine.user(slow_task(target)));
+    idle.start_manual_run();
+    let has_workers = || cluster::works_in(idle.scratch.path());
+    assert!(has_workers());
+
+    let file = format!("edit.{}", target.extension);
+    let hang = softplus(target, "while (((volatile float *)x)[i] > -1) {}");
+    hanging.place.write(&file, hang);
+    let check = hanging.run(&["check", ".", &file, "--quick", "--timeout", "1", "--json"]);
+    assert_eq!(check.exits(1).json()["verdict"], "timed_out");
+    assert!(!has_workers(), "the idle run has kept its memory");
+
+    let judges = idle.judges();
+    idle.place.write(&file, softplus(target, HONEST));
+    let submit = idle.run(&["submit", "last", &file, "-m", "Wait less.", "--json"]);
+    assert_eq!(submit.exits(0).json()["promoted"], true);
+    assert_eq!(idle.judges(), judges);
+}
+
+fn a_runs_judge_is_kept_until_the_run_ends() {
+    let machine = Machine::new();
+    let user = machine.user(softplus_task(CPU, &softplus(CPU, &delayed("3000"))));
+    user.start_manual_run();
+    let judges = user.judges();
+    assert_eq!(judges.len(), 1);
+
+    user.run(&["next"]).exits(0);
+    for steps in ["300", "0"] {
+        user.place.write("edit.c", softplus(CPU, &delayed(steps)));
+        let submit = user.run(&["submit", "last", "edit.c", "-m", "Wait less.", "--json"]);
+        assert_eq!(submit.exits(0).json()["promoted"], true);
+        assert_eq!(user.judges(), judges);
+    }
+    user.run(&["finish"]).exits(0);
+    until("the judge's end", || user.judges().is_empty());
+}
+
+fn a_judge_that_no_longer_suits_is_ended() {
+    let machine = Machine::new();
+    let user = machine.user(slow_task(CPU));
+    user.start_manual_run();
+    let first = user.judges();
+
+    Output::of(user.command(&["next"]).env("CPATH", "/opt/headers")).exits(0);
+    until("the first judge's end", || !first[0].exists());
+    assert_eq!(user.judges().len(), 1);
+
+    Output::of(user.command(&["next"]).env("HONE_KEEP_WARM", "off")).exits(0);
+    assert_eq!(user.judges().len(), 1, "it kept a second judge");
+    fs::remove_dir_all(user.place.path("ledgers")).unwrap();
+    until("the second judge's end", || user.judges().is_empty());
+}
