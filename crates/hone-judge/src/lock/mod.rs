@@ -1,9 +1,10 @@
-//! How the judge servers of every `hone` on a machine share one device. It has two locks:
+//! How the judge servers of every `hone` on a machine share one device. It has three locks:
 //!
 //! - The [`TimingLock`] is shared by servers that check kernels, and exclusive for one that
 //!   measures. Builds do not hold it.
 //! - The [`MemoryLock`] is shared by servers that hold the device's memory, and exclusive for one
 //!   that repeats a job alone, because its neighbours may have made it fail.
+//! - The [`profiler`] lock is held while Nsight Compute runs.
 
 mod fair;
 mod memory;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 
 use hone_core::DeviceFacts;
 
+use self::fair::{FairLock, Hold};
 pub use self::memory::MemoryLock;
 pub use self::timing::{Held, Running, TimingLock};
 
@@ -21,4 +23,12 @@ pub fn stem(device: &DeviceFacts) -> PathBuf {
     // The default is not TMPDIR, which differs between users and between Slurm jobs.
     let folder = std::env::var_os("HONE_LOCKS").map_or(PathBuf::from("/tmp"), PathBuf::from);
     folder.join(format!("hone-{}", device.id))
+}
+
+/// Waits until no other server has a profiler attached to the device. It lasts until the result is
+/// dropped.
+pub fn profiler(device: &DeviceFacts) -> FairLock {
+    let lock = FairLock::at(&stem(device).with_added_extension("profiler"));
+    lock.take(Hold::Exclusive);
+    lock
 }

@@ -19,8 +19,8 @@ use crate::check::Checker;
 use crate::inputs::Inputs;
 use crate::job::{ProfileRequest, Profiled};
 use crate::pool::KernelRunner;
-use crate::race;
 use crate::worker::{InstrumentedRun, StartingWorker};
+use crate::{lock, race};
 
 const MAX_REPORT_BYTES: u64 = 32 << 20;
 const MAX_REASON_CHARS: usize = 400;
@@ -191,6 +191,9 @@ impl Profiler<'_> {
         let testbed = Rc::clone(&self.checker.testbed);
         let tool = ncu::instrumentation(&ncu);
         let config = &self.checker.config;
+        let released = config.lock.release();
+        let _only_profiler = lock::profiler(testbed.device.facts());
+        drop(released);
         let worker =
             StartingWorker::under(&tool, program.worker_kind(), &testbed.slots, config)?.ready()?;
         self.checker.pool.wait_for_startup()?;

@@ -402,11 +402,12 @@ impl Worker {
 impl Worker {
     pub fn call_instrumented(self, call: ProgramCall, fence: Fence) -> Result<InstrumentedRun> {
         let Limits { call: time, build } = self.config.limits;
-        let deadline = match self.kind {
-            WorkerKind::Native => Deadline::Call(time.saturating_mul(SANITIZER_SLOWDOWN)),
-            WorkerKind::Python => Deadline::Build(build),
+        let timeout = match self.kind {
+            WorkerKind::Native => time.saturating_mul(SANITIZER_SLOWDOWN),
+            WorkerKind::Python => build,
         };
-        self.run_to_exit(call, fence, ToolUse::Checking, deadline)
+        // A sanitized kernel keeps the device busy for long, so its call holds the lock.
+        self.run_to_exit(call, fence, ToolUse::Checking, Deadline::Call(timeout))
     }
 
     pub fn call_profiled(self, call: ProgramCall) -> Result<InstrumentedRun> {
@@ -431,24 +432,27 @@ impl Worker {
         };
         binding.isolated = Some(fence);
         let block = &Block::once(self.add_binding(call.key(), call.program));
-        let mut requests = vec![AnyRequest::common(WorkerRequest::Bind { binding })];
-        requests.extend(self.requests_to_run(block));
+        let bind = AnyRequest::common(WorkerRequest::Bind { binding });
+        let mut requests = vec![(bind, Deadline::Build(deadline.timeout()))];
+        let with_deadline = |request| (request, deadline);
+        requests.extend(self.requests_to_run(block).map(with_deadline));
         let mut measured = Vec::new();
         if tool_use == ToolUse::Profiling {
-            measured.push(AnyRequest::common(WorkerRequest::StartProfiler));
-            measured.extend(self.requests_to_run(block));
+            measured.push((AnyRequest::common(WorkerRequest::StartProfiler), deadline));
+            measured.extend(self.requests_to_run(block).map(with_deadline));
         }
-        InstrumentedRun::of(self.connection, &requests, &measured, deadline)
+        InstrumentedRun::of(self.connection, &requests, &measured)
     }
 
-    fn requests_to_run<'a>(&self, block: &'a Block<BindingId>) -> Vec<AnyRequest<'a>> {
-        let mut requests = Vec::new();
-        if self.kind == WorkerKind::Python {
-            requests.push(AnyRequest::Python(PythonRequest::Prepare { block }));
-        }
+    fn requests_to_run<'a>(
+        &self,
+        block: &'a Block<BindingId>,
+    ) -> impl Iterator<Item = AnyRequest<'a>> + use<'a> {
+        let is_python = self.kind == WorkerKind::Python;
+        let prepare = is_python.then_some(AnyRequest::Python(PythonRequest::Prepare { block }));
         let block = block.clone();
-        requests.push(AnyRequest::common(WorkerRequest::Run { block }));
-        requests
+        let run = AnyRequest::common(WorkerRequest::Run { block });
+        prepare.into_iter().chain([run])
     }
 }
 

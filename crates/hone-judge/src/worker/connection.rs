@@ -49,8 +49,9 @@ pub struct Connection {
     pub last_program: Option<Digest>,
     /// False for a worker on the CPU in a task for the GPU.
     uses_device: bool,
-    /// Its kernels run in its first process, so the compilers that it starts need not be stopped.
-    stops_alone: bool,
+    /// It runs under a tool, which may hang if it is stopped and continued. So while it starts or
+    /// builds, it runs on beside others' measurements.
+    is_instrumented: bool,
     config: WorkerConfig,
     is_dead: bool,
 }
@@ -68,7 +69,7 @@ impl Connection {
             channel,
             last_program: None,
             uses_device: target == config.target,
-            stops_alone: target == Target::Cuda && !is_instrumented,
+            is_instrumented,
             config,
             is_dead: false,
         }
@@ -137,10 +138,8 @@ impl Connection {
 
     pub fn receive(&mut self, deadline: Deadline) -> Result<WorkerReply, ChannelError> {
         let reply = match deadline {
-            _ if !self.uses_device => {
-                let _released = self.config.lock.release();
-                self.channel.receive(Some(deadline.timeout()))
-            }
+            _ if !self.uses_device => self.receive_without_lock(deadline.timeout()),
+            Deadline::Build(timeout) if self.is_instrumented => self.receive_without_lock(timeout),
             Deadline::Call(timeout) => self.channel.receive(Some(timeout)),
             Deadline::Build(timeout) => self.receive_giving_way(timeout),
         };
@@ -148,6 +147,11 @@ impl Connection {
             self.config.shortage.note();
         }
         reply
+    }
+
+    fn receive_without_lock(&mut self, timeout: Duration) -> Result<WorkerReply, ChannelError> {
+        let _released = self.config.lock.release();
+        self.channel.receive(Some(timeout))
     }
 
     fn receive_giving_way(&mut self, timeout: Duration) -> Result<WorkerReply, ChannelError> {
@@ -163,12 +167,15 @@ impl Connection {
         }
     }
 
-    pub fn running(&self) -> Running {
-        let mut processes = self.child.processes();
-        if self.stops_alone {
-            processes = processes.first_only();
-        }
-        self.config.lock.running(processes)
+    /// Has the worker stopped while others measure, if it can be.
+    pub fn running(&self) -> Option<Running> {
+        let processes = match self.config.target {
+            _ if self.is_instrumented => return None,
+            // The compilers that it starts do not use the GPU.
+            Target::Cuda => self.child.processes().first_only(),
+            Target::Cpu => self.child.processes(),
+        };
+        Some(self.config.lock.running(processes))
     }
 
     pub fn lock(&self) -> &TimingLock {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::connection::{Connection, Deadline};
 use super::protocol::WorkerReply;
 
-const MAX_EXIT_TIMEOUT: Duration = Duration::from_secs(20);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_OUTPUT_BYTES: u64 = 1 << 14;
 
 /// The tool that a worker is started under. The default is none.
@@ -46,25 +46,23 @@ impl InstrumentedRun {
     /// other server uses the device from the first of `measured` on.
     pub(super) fn of<R: Serialize>(
         mut connection: Connection,
-        requests: &[R],
-        measured: &[R],
-        deadline: Deadline,
+        requests: &[(R, Deadline)],
+        measured: &[(R, Deadline)],
     ) -> Result<Self> {
-        let timeout = deadline.timeout();
         let mut complaint = None;
         let mut _exclusive = None;
-        for (index, request) in requests.iter().chain(measured).enumerate() {
+        for (index, (request, deadline)) in requests.iter().chain(measured).enumerate() {
             if index == requests.len() {
                 _exclusive = Some(connection.lock().exclude_others());
             }
-            complaint = match connection.send_and_receive(request, deadline) {
+            complaint = match connection.send_and_receive(request, *deadline) {
                 Ok(WorkerReply::Ok(_)) => continue,
                 Ok(WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. }) => {
                     Some(error.message)
                 }
                 Ok(WorkerReply::Rejected(rejection)) => Some(rejection.reason),
                 Err(ChannelError::Late) => {
-                    let why = format!("it did not finish in {timeout:?}");
+                    let why = format!("it did not finish in {:?}", deadline.timeout());
                     return Ok(Self::failed(connection.child, why));
                 }
                 // The exit status and the tool's output will say what happened.
@@ -74,7 +72,7 @@ impl InstrumentedRun {
         }
         drop(connection.channel);
         let mut child = connection.child;
-        let Some(ending) = child.finish(timeout.min(MAX_EXIT_TIMEOUT))? else {
+        let Some(ending) = child.finish(EXIT_TIMEOUT)? else {
             return Ok(Self::failed(child, "its process did not end".into()));
         };
         match complaint {

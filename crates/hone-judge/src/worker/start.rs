@@ -29,7 +29,7 @@ pub const ONE_GPU_QUEUE: (&str, &str) = ("CUDA_DEVICE_MAX_CONNECTIONS", "1");
 /// A worker that is still opening its device, which on a GPU takes a third of a second.
 // `running` comes first, so that it is dropped before the process is gone.
 pub struct StartingWorker {
-    running: Running,
+    running: Option<Running>,
     worker: Worker,
 }
 

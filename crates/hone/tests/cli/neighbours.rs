@@ -99,12 +99,13 @@ fn a_check_waits_while_another_measures() {
 fn a_race_does_not_wait_for_anothers_build(target: Target) {
     let machine = Machine::new();
     let [builder, racer] = [(); 2].map(|()| machine.user(slow_task(target)));
-    let endless_build = "import pathlib, time\n(pathlib.Path.home() / 'building').touch()\n\
-                         time.sleep(1000)\ndef kernel(x): return x\n";
+    let endless_build = "# hone: entry = kernel\nimport pathlib, time\n\
+                         (pathlib.Path.home() / 'building').touch()\ntime.sleep(1000)\n\
+                         def kernel(x): return x\n";
     builder.place.write("endless.py", endless_build);
     let mut build = Running::start(&mut builder.command(&["check", ".", "endless.py"]));
     until("the build", || {
-        assert!(!build.has_ended(), "{}", build.stderr());
+        assert!(!build.has_ended(), "it did not get as far as its build");
         holds_file(builder.scratch.path(), "building")
     });
 
