@@ -63,9 +63,9 @@ pub struct Entry {
     pub key: String,
     pub kind: Kind,
     pub title: String,
-    /// A long page is an entry for each of its sections, which are numbered from 0.
+    /// In a search's result, the heading of the section that matched best.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub section: Option<(u32, String)>,
+    pub section: Option<String>,
     /// The page of its pack that holds a written entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub page: Option<String>,

@@ -4,9 +4,9 @@ use hone_core::mutants;
 
 use crate::index::Query;
 use crate::mine::{FileChange, KernelFilter, defined_in};
-use crate::pack::page::{self, Page};
+use crate::pack::page::Page;
 use crate::pack::tables::Table;
-use crate::pack::{Citation, plain_description};
+use crate::pack::{Citation, blocks, plain_description};
 use crate::{Filter, Key, Kind, LicenceTerms};
 
 #[test]
@@ -20,13 +20,13 @@ fn pages() {
             .for_each(|link| drop((Citation::of(&link), page.resolve(link.target))));
         let _ = (
             page.code(),
-            page::sections(input),
+            blocks::passages(input),
             Table::read(&page),
             plain_description(input),
             Key::parse(input),
         );
         Key::all_in(input).for_each(|key| drop(key.address(None)));
-        Query::new(input, &Filter::default(), &[]).snippet(&page.entry(Kind::Page));
+        Query::new(input, &Filter::default(), &[]).snippet(input);
     });
 }
 
@@ -41,6 +41,6 @@ fn diffs() {
             LicenceTerms::default().for_files([input].into_iter(), false),
             crate::licence::after_header(input),
         );
-        KernelFilter::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, &FileChange::all_in(input));
+        KernelFilter::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, input, &FileChange::all_in(input));
     });
 }

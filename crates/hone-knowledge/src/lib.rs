@@ -35,4 +35,4 @@ pub use library::{KnowledgePaths, Library};
 pub use licence::LicenceTerms;
 pub use pack::page::anchor;
 pub use pack::storage::is_public;
-pub use route::{Route, Subject};
+pub use route::{Evidence, Excerpts, Route, Subject, defining_code};

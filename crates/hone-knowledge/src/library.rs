@@ -79,7 +79,7 @@ impl Library {
         })
     }
 
-    fn query<'a>(&self, words: &str, filter: &'a Filter) -> Query<'a> {
+    pub(crate) fn query<'a>(&self, words: &str, filter: &'a Filter) -> Query<'a> {
         let all_aliases = || [vocabulary::aliases(), self.pack.aliases()].concat();
         Query::new(words, filter, self.aliases.get_or_init(all_aliases))
     }
@@ -94,11 +94,8 @@ impl Library {
         admits: &dyn Fn(&Entry) -> bool,
     ) -> Result<Vec<Hit>> {
         let query = self.query(words, filter);
-        let mut hits = index::search(&self.parts, &query, limit, admits)?;
-        for hit in &mut hits {
-            hit.snippet = query.snippet(&hit.entry);
-        }
-        Ok(hits)
+        let found = index::search(&self.parts, &query, limit, admits)?;
+        Ok(found.into_iter().map(|found| found.hit(&query)).collect())
     }
 
     /// As [`Self::search`], but an entry that is on the filter's topic need have none of the words.
@@ -115,8 +112,8 @@ impl Library {
         } else {
             query.listing_all()
         };
-        let hits = index::search(&self.parts, &query, limit, admits)?;
-        Ok(hits.into_iter().map(|hit| hit.entry).collect())
+        let found = index::search(&self.parts, &query, limit, admits)?;
+        Ok(found.into_iter().map(|found| found.entry).collect())
     }
 
     /// All that the parts know of a key, as one entry. `PAGE#ANCHOR` gives one section.
@@ -126,7 +123,7 @@ impl Library {
         for part in &self.parts {
             found.extend(part.get(&name)?);
         }
-        found.sort_by_key(|entry| (entry.kind, entry.section.clone()));
+        found.sort_by_key(|entry| entry.kind);
         // A diagnosis links our manuals, whichever pack is searched.
         if found.is_empty()
             && name.starts_with("references/manuals/")
@@ -231,19 +228,14 @@ fn name_and_anchor(key: &str) -> (String, String) {
     }
 }
 
-/// Joins the entries of one key: a page's sections, or a written entry and what was mined.
+/// Joins the entries of one key: a written entry, and what was mined.
 fn merged(entries: &[Entry]) -> Option<Entry> {
     let (first, others) = entries.split_first()?;
-    let mut whole = Entry {
-        section: None,
-        ..first.clone()
-    };
+    let mut whole = first.clone();
     for other in others {
         whole.absorb(other);
         let Entry { title, text, .. } = other;
-        if other.section.is_some() {
-            whole.text += text;
-        } else if whole.text.is_empty() && (!text.is_empty() || other.kind == Kind::Pr) {
+        if whole.text.is_empty() && (!text.is_empty() || other.kind == Kind::Pr) {
             whole.title.clone_from(title);
             whole.text.clone_from(text);
         } else if !text.is_empty() && *text != whole.text {

@@ -10,6 +10,11 @@ type Table = [(&'static str, &'static str)];
 
 const TOPICS: &Table = &[
     (
+        "recurrent",
+        "rnn, lstm, gru, recurrence, ssm, ssd, state space, mamba, mamba2, selective scan, \
+         selective state, linear attention, gated delta, delta rule, deltanet, gdn, kda, rwkv",
+    ),
+    (
         "attention",
         "attention, attn, fmha, mha, mla, gqa, sdpa, xqa, prefill, flash fwd, flash bwd",
     ),
@@ -21,7 +26,7 @@ const TOPICS: &Table = &[
     ("rope", "rope, rotary, pos enc, pos encoding, mrope"),
     (
         "sampling",
-        "sampling, sampler, top k, top p, min p, logits, argmax, penalty",
+        "sampling, sampler, top k, top p, min p, penalty",
     ),
     (
         "communication",
@@ -29,9 +34,17 @@ const TOPICS: &Table = &[
          multimem",
     ),
     (
+        "loss",
+        "cross entropy, kl div, kl divergence, jsd, mse, huber, nll",
+    ),
+    (
+        "batch-norm",
+        "batch norm, batch normalization, group norm, group normalization, instance norm, \
+         instance normalization",
+    ),
+    (
         "normalization",
-        "norm, rms norm, layer norm, group norm, batch norm, qk norm, softmax, logsumexp, \
-         reduction, block reduce, warp reduce, device reduce, thread reduce, cross entropy",
+        "norm, rms norm, layer norm, qk norm, softmax, logsumexp",
     ),
     (
         "quantization-fp8",
@@ -41,13 +54,28 @@ const TOPICS: &Table = &[
     (
         "matmul-gemm",
         "gemm, matmul, sgemm, hgemm, gemv, bmm, mma, scaled mm, matrix multiplication, matrix \
-         product, conv, conv2d, convolution",
+         product",
+    ),
+    (
+        "convolution",
+        "conv, conv1d, conv2d, conv3d, depthwise, im2col, winograd, implicit gemm, fprop",
+    ),
+    (
+        "pooling",
+        "max pool, avg pool, average pool, maxpool2d, avgpool2d, pool1d, pool2d, pool3d",
+    ),
+    ("scan", "cumsum, cumprod, prefix sum, lookback"),
+    (
+        "reduction",
+        "reduce, block reduce, warp reduce, device reduce, argmax, argmin",
     ),
     (
         "activation-fusion",
         "activation kernels, activation function, act mul, silu, gelu, relu, swiglu, geglu, \
          sigmoid, tanh, softplus, elementwise, pointwise, epilogue, device transform",
     ),
+    ("backward", "bwd"),
+    ("algebra", "algebraic"),
 ];
 
 const ARCHITECTURES: &Table = &[
@@ -77,6 +105,23 @@ const DTYPES: &Table = &[
     ("int8", "int8, i8"),
     ("int4", "int4, w4a16, w4a8"),
 ];
+
+/// A topic's id, as a sentence would put it.
+pub fn in_a_sentence(topic: &str) -> &str {
+    match topic {
+        "activation-fusion" => "elementwise kernels",
+        "backward" => "a backward pass",
+        "batch-norm" => "batch and group norm",
+        "kv-cache" => "the KV cache",
+        "loss" => "losses",
+        "matmul-gemm" => "GEMM",
+        "moe" => "mixture of experts",
+        "quantization-fp8" => "quantization",
+        "recurrent" => "recurrent kernels",
+        "rope" => "RoPE",
+        _ => topic,
+    }
+}
 
 /// Technical phrases. Those on one line mean the same.
 const PHRASES: &str = include_str!("phrases.txt");
@@ -125,10 +170,12 @@ pub static DTYPE: LazyLock<Labels> = LazyLock::new(|| Labels::of(DTYPES));
 
 impl Labels {
     fn of(table: &Table) -> Self {
+        // `pooling` has the stem of a memory pool.
+        let own = |name: &'static str| Some(name).filter(|name| *name != "pooling");
         Self(
             table
                 .iter()
-                .map(|(name, phrases)| (*name, group(phrases.split(", ").chain([*name]))))
+                .map(|(name, phrases)| (*name, group(phrases.split(", ").chain(own(name)))))
                 .collect(),
         )
     }
@@ -137,13 +184,22 @@ impl Labels {
         self.0.iter().map(|(name, _)| *name)
     }
 
-    /// The labels that a text mentions, the most specific first.
+    /// The labels that a text mentions, the most specific first. A word of a longer phrase does not
+    /// count alone, so `batch norm` is no mention of `norm`.
     pub fn found(&self, term_set: &TermSet) -> Vec<String> {
-        let found = self
-            .0
-            .iter()
-            .filter(|(_, group)| group.iter().any(|phrase| term_set.has(&phrase.key_terms)));
-        found.map(|(name, _)| (*name).to_owned()).collect()
+        let mut said = Vec::new();
+        for (name, group) in &self.0 {
+            let phrases = group.iter().filter(|it| term_set.has(&it.key_terms));
+            said.extend(phrases.map(|phrase| (*name, phrase)));
+        }
+        let stands_alone = |phrase: &Phrase| {
+            let holds = |longer: &Phrase| longer.words.contains(&phrase.key_terms[0]);
+            !said.iter().any(|(_, longer)| holds(longer))
+        };
+        let alone = said.iter().filter(|(_, phrase)| stands_alone(phrase));
+        let mut names = Vec::from_iter(alone.map(|(name, _)| (*name).to_owned()));
+        names.dedup();
+        names
     }
 
     /// The label that a user means by `word`, as `sm90` by `H100`.

@@ -4,3 +4,4 @@ pub mod first_plan;
 pub mod lineage;
 pub mod plan;
 pub mod planner;
+pub mod subject;

@@ -54,7 +54,7 @@ fn filter_of(query: &SearchQuery) -> Result<Filter> {
 
 fn hit_as_text(Hit { entry, snippet, .. }: &Hit) -> String {
     let mut key = entry.key.clone();
-    if let Some((_, heading)) = &entry.section {
+    if let Some(heading) = &entry.section {
         let anchor = hone_knowledge::anchor(heading);
         if !anchor.is_empty() {
             key = format!("{key}#{anchor}");
@@ -70,7 +70,7 @@ fn hit_as_json(hit: &Hit) -> Value {
         fields.retain(|name, _| !["text", "tags", "diff_file"].contains(&name.as_str()));
     }
     listed["url"] = json!(hit.entry.address());
-    listed["section"] = json!(hit.entry.section.as_ref().map(|(_, heading)| heading));
+    listed["section"] = json!(hit.entry.section);
     listed
 }
 

@@ -5,18 +5,16 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use hone_core::{Error, Result, Stack, text};
-use hone_knowledge::{Code, Entry, Filter, Key, Kind, Library, Route, Subject};
+use hone_core::{Error, Result, text};
+use hone_knowledge::{Code, Entry, Excerpts, Key, Kind, Library, Route};
 use hone_ledger::Source;
 
 use super::{copying, lookup, notes};
 use crate::active_run::ActiveRun;
-use crate::redactor::separate_reference;
+use crate::planning::subject;
 use crate::tools::reply::{ToolError, ToolReply};
 use crate::tools::request::{SearchQuery, SourceQuery};
 
-const MAX_PAGE: usize = 7000;
-const MAX_CHANGES: usize = 8;
 const MAX_LEADS: usize = 4;
 const MAX_LESSONS: usize = 2;
 const MAX_LINE: usize = 240;
@@ -56,21 +54,11 @@ impl Researcher {
         if let Some(routed) = self.routed.get() {
             return Ok(routed);
         }
-        let ActiveRun { task, settings, .. } = &*self.run;
-        let library = Library::open(&settings.knowledge, Some(self.run.home.lessons()))?;
+        let library = Library::open(&self.run.settings.knowledge, Some(self.run.home.lessons()))?;
         for warning in library.warnings.iter().take(MAX_WARNINGS) {
             self.run.note(warning);
         }
-        let code = if settings.from_scratch {
-            separate_reference(task).map_or("", |reference| reference.code.source())
-        } else {
-            task.baseline.source()
-        };
-        let stack = settings.language.or_else(|| Stack::of(&task.baseline).ok());
-        let subject = Subject {
-            device: self.run.device().architecture.clone(),
-            ..Subject::of(task, stack, code)
-        };
+        let subject = subject::of(&self.run)?;
         let routed = RoutedLibrary {
             route: library.route(&subject)?,
             words: subject.words(),
@@ -108,34 +96,11 @@ impl Researcher {
         Ok(self.routed()?.route.pages().cloned().collect())
     }
 
-    /// The pages for the first brief. The page of pull requests has only the most relevant rows.
-    pub fn first_pages(&self) -> Result<Vec<String>> {
-        let RoutedLibrary {
-            library,
-            route,
-            words,
-        } = self.routed()?;
-        let mut pages = Vec::new();
-        for key in route.pages() {
-            let Some(mut page) = library.find(key)? else {
-                continue;
-            };
-            if route.pr_page.as_ref() == Some(key) {
-                let filter = Filter {
-                    repositories: Vec::from_iter(route.repository.clone()),
-                    ..route.filter(&[Kind::Pr])
-                };
-                let admits = |entry: &Entry| self.may_show(entry);
-                let changes = library.rank(words, &filter, MAX_CHANGES, &admits)?;
-                let rows = changes.iter().map(|change| format!("- {}", lead(change)));
-                page.text = text::join(rows, "\n");
-            }
-            // The page's headings go one level down, to fit under the brief's.
-            let body = format!("\n{}", text::clip(&page.text, MAX_PAGE)).replace("\n#", "\n##");
-            let section = format!("## {} <{key}>{body}", page.title);
-            pages.push(self.run.redactor.source(&section));
-        }
-        Ok(pages)
+    /// The parts of those pages that bear most on the task and on `about`.
+    pub fn excerpts(&self, about: &str) -> Result<Excerpts> {
+        let routed = self.routed()?;
+        let words = format!("{}\n{about}", routed.words);
+        routed.library.excerpts(&routed.route, &words)
     }
 
     /// A few lines for a brief: the best ideas from the last research, and then lessons and changes
@@ -161,6 +126,8 @@ impl Researcher {
         }
         let words = format!("{}\n{about}", routed.words);
         let admits = |entry: &Entry| self.may_show(entry);
+        // A task that no page fits would only get changes to other operators.
+        let max_entries = routed.route.topic_page.as_ref().map_or(0, |_| max_entries);
         let mut leads = Vec::new();
         for (kind, limit) in [(Kind::Lesson, MAX_LESSONS), (Kind::Entry, max_entries)] {
             let filter = routed.route.filter(&[kind]);

@@ -10,6 +10,7 @@ use hone_core::{Candidate, DeviceFacts, Result, Stack, Target, text};
 use hone_ledger::{Attempt, Ledger, Round, Version};
 use serde_json::{Value, json};
 
+use super::reading::Reading;
 use crate::active_run::ActiveRun;
 use crate::harness::Harness;
 use crate::planning::lineage::Lineages;
@@ -42,11 +43,16 @@ impl Brief {
     pub async fn of(harness: &Harness, round: &Round, via: Via) -> Result<Self> {
         let run = &harness.run;
         let parent = run.parent(round.parent)?;
-        let mut context = round_context(harness, round, &parent).await?;
+        let (mut context, reading) = round_context(harness, round, &parent).await?;
         let system = system(run, &parent.candidate, via)?;
         let instructions = format!("{system}\n\n{}", task(run)?);
         context["via"] = json!(via);
-        let round = run.settings.prompts.render("brief.md", &context)?;
+        let round = reading.fit(instructions.len(), |pages, leads| {
+            let pages = pages.iter().map(|page| run.redactor.source(page));
+            context["first_pass"] = pages.collect();
+            context["reading"] = json!(leads);
+            run.settings.prompts.render("brief.md", &context)
+        })?;
         context["terse"] = json!(true);
         let terse = run.settings.prompts.render("brief.md", &context)?;
         Ok(Self {
@@ -149,7 +155,8 @@ fn device(facts: &DeviceFacts) -> String {
     }
 }
 
-async fn round_context(harness: &Harness, round: &Round, parent: &Version) -> Result<Value> {
+/// The variables of the round's part, and the reading that is yet to be fitted in.
+async fn round_context(harness: &Harness, round: &Round, parent: &Version) -> Result<(Value, Reading)> {
     let Harness {
         run,
         planner,
@@ -174,16 +181,19 @@ async fn round_context(harness: &Harness, round: &Round, parent: &Version) -> Re
     let mut recent = ledger.latest_attempts(MAX_RECENT)?;
     recent.retain(|attempt| !attempt.promoted);
     recent.retain(|attempt| tried.iter().all(|shown| shown.attempt != attempt.attempt));
-    let first_pages = if ledger.is_first_after_tuner(round.number)? {
-        researcher.first_pages()?
-    } else {
-        Vec::new()
-    };
     let next_edit = profile
         .as_ref()
         .map(|report| report.diagnosis.first.next_edit.as_str());
+    let about = title.or(next_edit).unwrap_or_default();
+    let mut reading = Reading {
+        leads: researcher.leads(about)?,
+        ..Reading::default()
+    };
+    if ledger.is_first_after_tuner(round.number)? {
+        reading.excerpts = researcher.excerpts(about)?;
+    }
     let behind = json!({ "attempt": parent.attempt, "best": best.attempt });
-    Ok(json!({
+    let context = json!({
         "terse": false,
         "guidance": text::clip(&plan.guidance, MAX_GUIDANCE),
         "files": files(&parent.candidate),
@@ -196,12 +206,11 @@ async fn round_context(harness: &Harness, round: &Round, parent: &Version) -> Re
         "ladder": latest_optimizations(ledger)?,
         "recent": Value::from_iter(recent.iter().map(attempt_line)),
         "dead": dead_ends(ledger, &lineages)?,
-        "first_pass": first_pages,
-        "reading": researcher.leads(title.or(next_edit).unwrap_or_default())?,
         "direction": title.and_then(|title| plan.find(title)).map(|found| found.clipped()),
         "tried": Value::from_iter(tried.iter().map(attempt_line)),
         "others": other_directions(&plan, &lineages, title),
-    }))
+    });
+    Ok((context, reading))
 }
 
 fn latest_optimizations(ledger: &Ledger) -> Result<Vec<String>> {

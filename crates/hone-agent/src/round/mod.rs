@@ -5,6 +5,7 @@ pub mod brief;
 pub mod folder;
 pub mod in_folder;
 pub mod late_verdicts;
+mod reading;
 mod review;
 pub mod rules;
 pub mod submission;

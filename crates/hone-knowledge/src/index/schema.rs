@@ -9,6 +9,8 @@ use tantivy::schema::{
     Field, IndexRecordOption, STORED, STRING, Schema, TextFieldIndexing, TextOptions,
 };
 
+use super::standing::Standing;
+use crate::pack::blocks;
 use crate::{Entry, Kind, words};
 
 /// The fields, in the order in which [`schema`] adds them.
@@ -18,8 +20,8 @@ pub const NAMES: Field = Field::from_field_id(2);
 pub const LABELS: Field = Field::from_field_id(3);
 pub const WHOLE: Field = Field::from_field_id(4);
 
-/// The label of entries that a person wrote, as opposed to mined ones.
-pub const PROSE: &str = "prose";
+/// The label of a part of a written page. Passages follow their page in the index.
+pub const PASSAGE: &str = "passage";
 
 /// What entries are filtered by.
 #[derive(Clone, Copy, Debug, strum::Display, VariantArray)]
@@ -57,10 +59,45 @@ pub fn label(name: impl std::fmt::Display, value: &str) -> String {
     format!("{name}:{}", value.to_lowercase())
 }
 
-pub fn document(entry: &Entry) -> TantivyDocument {
-    let terms = |text: &str| Vec::from_iter(words::terms(text).into_iter().map(|(term, _)| term));
-    let heading = entry.section.as_ref().map_or("", |(_, heading)| heading);
-    let title = terms(&format!("{}\n{heading}", entry.title));
+/// An entry's document, and after it those of its passages.
+pub fn documents(entry: &Entry) -> Vec<TantivyDocument> {
+    let mut documents = vec![document(entry)];
+    if entry.kind.is_code() {
+        return documents;
+    }
+    let passages = blocks::passages(&entry.text);
+    if passages.len() == 1 {
+        return documents;
+    }
+    for (heading, text) in passages {
+        let mut document = TantivyDocument::new();
+        let title = format!("{}\n{heading}", entry.title);
+        document.add_text(TITLE, terms(&title).join(" "));
+        document.add_text(TEXT, terms(&without_keys(text)).join(" "));
+        document.add_text(LABELS, PASSAGE);
+        let stored = serde_json::json!({
+            "section": Some(heading).filter(|heading| !heading.is_empty()),
+            "text": text,
+        });
+        document.add_bytes(WHOLE, stored.to_string().as_bytes());
+        documents.push(document);
+    }
+    documents
+}
+
+fn terms(text: &str) -> Vec<String> {
+    let terms = words::terms(text).into_iter();
+    terms.map(|(term, _)| term).collect()
+}
+
+/// The words of a link's key, such as `<references/manuals/sm90.md>`, are not the page's own.
+fn without_keys(text: &str) -> String {
+    let is_key = |word: &&str| word.starts_with('<') && word.contains('/');
+    let words = text.split_inclusive([' ', '\n']);
+    words.filter(|word| !is_key(word)).collect()
+}
+
+fn document(entry: &Entry) -> TantivyDocument {
     let names = [
         &entry.paths,
         &entry.symbols,
@@ -73,8 +110,8 @@ pub fn document(entry: &Entry) -> TantivyDocument {
     // A name counts once, however many paths share it.
     let names: HashSet<String> = named_too.flat_map(|name| terms(name)).collect();
     let mut document = TantivyDocument::new();
-    document.add_text(TITLE, title.join(" "));
-    document.add_text(TEXT, terms(&entry.text).join(" "));
+    document.add_text(TITLE, terms(&entry.title).join(" "));
+    document.add_text(TEXT, terms(&without_keys(&entry.text)).join(" "));
     document.add_text(NAMES, text::join(names, " "));
 
     let mut kinds = vec![entry.kind.to_string()];
@@ -101,9 +138,7 @@ pub fn document(entry: &Entry) -> TantivyDocument {
             document.add_text(LABELS, label(name, &value));
         }
     }
-    if entry.kind <= Kind::Entry {
-        document.add_text(LABELS, PROSE);
-    }
+    document.add_text(LABELS, Standing::of(entry).label());
     document.add_bytes(WHOLE, &serde_json::to_vec(entry).unwrap_or_default());
     document
 }

@@ -4,10 +4,14 @@
 //! counts twice, and a rare alias outweighs the word that was typed. Here all mentions of one
 //! concept, in any field and any spelling, are added up first. All parts are one collection, so
 //! that their scores compare.
+//!
+//! A written page is scored whole and by its best passage, so that a long page is found by one row
+//! of a table that holds all the words.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
+use strum::VariantArray;
 use tantivy::fieldnorm::FieldNormReader;
 use tantivy::postings::Postings;
 use tantivy::schema::{Field, IndexRecordOption};
@@ -15,7 +19,8 @@ use tantivy::{DocAddress, DocId, DocSet, Result, SegmentReader, TERMINATED, Term
 
 use super::part::Part;
 use super::query::{Concept, Query};
-use super::schema::{LABELS, NAMES, PROSE, TEXT, TITLE, label};
+use super::schema::{LABELS, NAMES, PASSAGE, TEXT, TITLE, label};
+use super::standing::Standing;
 
 /// Each field with its weight, and its length normalization (BM25's `b`).
 const FIELDS: [(Field, f32, f32); 3] = [(TEXT, 1.0, 0.75), (TITLE, 3.0, 0.5), (NAMES, 2.0, 0.5)];
@@ -23,8 +28,9 @@ const FIELDS: [(Field, f32, f32); 3] = [(TEXT, 1.0, 0.75), (TITLE, 3.0, 0.5), (N
 const SATURATION: f32 = 0.9;
 /// The exponent that favours words found in titles and names over words found only in text.
 const NAMING: f32 = 0.1;
-/// The boost of a written page over a mined change or file.
-const WRITTEN: f32 = 1.1;
+/// The share of a page's score that comes from its best passage.
+const BY_PASSAGE: f32 = 0.6;
+pub fn knob(name: &str, default: f32) -> f32 { std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default) }
 const EXACT_KEY: f32 = 1000.0;
 
 struct Segment<'a> {
@@ -39,6 +45,7 @@ struct Segment<'a> {
 pub struct Collection<'a> {
     segments: Vec<Segment<'a>>,
     size: usize,
+    is_passage: Vec<bool>,
     mean_lengths: [f32; 3],
 }
 
@@ -58,16 +65,26 @@ impl Mention {
 
 /// Entries with their scores, the best first, and among equals the earliest. Few are ever asked
 /// for, so they are not sorted.
-pub struct Ranking(BinaryHeap<(u32, Reverse<u32>)>);
+pub struct Ranking(BinaryHeap<(u32, Reverse<usize>, Option<usize>)>);
+
+/// The numbers of an entry and of its best passage.
+pub struct Ranked {
+    pub entry: usize,
+    pub passage: Option<usize>,
+    pub score: f32,
+}
 
 impl Iterator for Ranking {
-    type Item = (usize, f32);
+    type Item = Ranked;
 
-    fn next(&mut self) -> Option<Self::Item> {
+    fn next(&mut self) -> Option<Ranked> {
         // The bits of floats that are not negative are in the floats' order.
-        self.0
-            .pop()
-            .map(|(score, Reverse(entry))| (entry as usize, f32::from_bits(score)))
+        let (score, Reverse(entry), passage) = self.0.pop()?;
+        Some(Ranked {
+            entry,
+            passage,
+            score: f32::from_bits(score),
+        })
     }
 }
 
@@ -75,29 +92,45 @@ impl<'a> Collection<'a> {
     pub fn of(parts: &'a [Part]) -> Result<Self> {
         let mut segments = Vec::new();
         let mut size = 0;
-        let mut terms = [0; 3];
         for part in parts {
             for (reader, ordinal) in part.0.segment_readers().iter().zip(0..) {
-                let mut lengths = Vec::new();
-                for ((field, ..), terms) in FIELDS.iter().zip(&mut terms) {
-                    *terms += reader.inverted_index(*field)?.total_num_tokens();
-                    lengths.push(reader.get_fieldnorms_reader(*field)?);
-                }
+                let lengths = FIELDS.map(|(field, ..)| reader.get_fieldnorms_reader(field));
                 segments.push(Segment {
                     part,
                     ordinal,
                     reader,
                     first: size,
-                    lengths,
+                    lengths: lengths.into_iter().collect::<Result<_>>()?,
                 });
                 size += reader.max_doc() as usize;
             }
         }
-        Ok(Self {
+        let mut collection = Self {
             segments,
             size,
-            mean_lengths: terms.map(|terms| (terms as f32 / size.max(1) as f32).max(1.0)),
-        })
+            is_passage: Vec::new(),
+            mean_lengths: [1.0; 3],
+        };
+        collection.is_passage = collection.labelled(&[PASSAGE.into()])?;
+        collection.mean_lengths = [0, 1, 2].map(|place| collection.mean_length(place));
+        Ok(collection)
+    }
+
+    /// Of the entries that have the field. Most mined rows have no text, and beside them every
+    /// page would seem too long to be about anything.
+    fn mean_length(&self, place: usize) -> f32 {
+        let mut terms = 0_u64;
+        let mut entries = 0_u64;
+        for segment in &self.segments {
+            for doc in 0..segment.reader.max_doc() {
+                let length = segment.lengths[place].fieldnorm(doc);
+                if length > 0 && !self.is_passage[segment.first + doc as usize] {
+                    terms += u64::from(length);
+                    entries += 1;
+                }
+            }
+        }
+        (terms as f32 / entries.max(1) as f32).max(1.0)
     }
 
     pub fn address(&self, entry: usize) -> (&'a Part, DocAddress) {
@@ -138,11 +171,22 @@ impl<'a> Collection<'a> {
         })
     }
 
+    /// Whether each entry has one of the labels.
+    fn labelled(&self, labels: &[String]) -> Result<Vec<bool>> {
+        let mut has_one = vec![false; self.size];
+        for label in labels {
+            self.each_labelled(label, |entry| has_one[entry] = true)?;
+        }
+        Ok(has_one)
+    }
+
     fn each_mention(&self, term: &str, mut take: impl FnMut(usize, f32, bool)) -> Result<()> {
         for (place, (field, weight, by_length)) in FIELDS.into_iter().enumerate() {
+            let weight = knob(["W0","W1","W2"][place], weight); let by_length = knob(["B0","B1","B2"][place], by_length); let floor = knob("FLOOR", 0.5);
             self.each_posting(field, term, |segment, doc, times| {
-                let length =
+                let mut length =
                     segment.lengths[place].fieldnorm(doc) as f32 / self.mean_lengths[place];
+                if self.is_passage[segment.first + doc as usize] { length = length.max(floor); }
                 let count = weight * times as f32 / (1.0 - by_length + by_length * length);
                 take(segment.first + doc as usize, count, field != TEXT);
             })?;
@@ -177,41 +221,64 @@ impl<'a> Collection<'a> {
         Ok(())
     }
 
-    pub fn ranking(&self, query: &Query) -> Result<Ranking> {
+    /// The score of each entry and of each passage, taken alone.
+    fn scores(&self, query: &Query) -> Result<Vec<f32>> {
+        let entries = self.is_passage.iter().filter(|is| !**is).count() as f32;
         let mut scores = vec![0.0; self.size];
         let mut mentions = vec![Mention::default(); self.size];
+        let sat = knob("SAT", SATURATION); let nam = knob("NAM", NAMING);
         for concept in &query.concepts {
             mentions.fill(Mention::default());
             self.tally(concept, &mut mentions)?;
-            let all = mentions
-                .iter()
-                .filter(|mention| mention.count > 0.0)
-                .count() as f32;
-            let naming = mentions.iter().filter(|mention| mention.is_in_name).count() as f32;
-            let rarity = ((self.size as f32 - all + 0.5) / (all + 0.5)).ln_1p();
-            let worth = concept.weight * rarity * ((naming + 0.5) / (all + 3.0)).powf(NAMING);
+            let mut all = 0.0;
+            let mut naming = 0.0;
+            for (mention, is_passage) in mentions.iter().zip(&self.is_passage) {
+                if mention.count > 0.0 && !is_passage {
+                    all += 1.0;
+                    naming += f32::from(mention.is_in_name);
+                }
+            }
+            let rarity = ((entries - all + 0.5) / (all + 0.5)).ln_1p();
+            let worth = concept.weight * rarity * ((naming + 0.5) / (all + 3.0)).powf(nam);
             for (score, Mention { count, .. }) in scores.iter_mut().zip(&mentions) {
-                *score += worth * count / (count + SATURATION);
+                *score += worth * count / (count + sat);
             }
         }
-        self.each_labelled(PROSE, |entry| scores[entry] *= WRITTEN)?;
+        Ok(scores)
+    }
+
+    pub fn ranking(&self, query: &Query) -> Result<Ranking> {
+        let mut scores = self.scores(query)?;
+        let mut best_passages = vec![None; self.size];
+        let mut page = 0;
+        for number in 0..self.size {
+            if !self.is_passage[number] {
+                page = number;
+            } else if scores[number] > best_passages[page].map_or(0.0, |best| scores[best]) {
+                best_passages[page] = Some(number);
+            }
+        }
+        let by = knob("BY", BY_PASSAGE);
+        for (page, best) in best_passages.iter().enumerate() {
+            if let Some(best) = best {
+                scores[page] += by * (scores[*best] - scores[page]);
+            }
+        }
+        for standing in Standing::VARIANTS {
+            let w = knob(&standing.to_string(), standing.weight());
+            self.each_labelled(&standing.label(), |entry| scores[entry] *= w)?;
+        }
         self.each_labelled(&label("key", &query.key.to_string()), |entry| {
-            scores[entry] += EXACT_KEY
+            scores[entry] += EXACT_KEY;
+            best_passages[entry] = None;
         })?;
-        let hits = scores
-            .into_iter()
-            .zip(0..)
-            .filter(|(score, _)| *score > 0.0 || query.lists_all);
-        let mut hits = Vec::from_iter(
-            hits.map(|(score, entry): (f32, u32)| (score.to_bits(), Reverse(entry))),
-        );
+        let mut hits = Vec::from_iter(0..self.size);
+        hits.retain(|it| !self.is_passage[*it] && (scores[*it] > 0.0 || query.lists_all));
         for labels in query.filter.lists() {
-            let mut has_one = vec![false; self.size];
-            for label in &labels {
-                self.each_labelled(label, |entry| has_one[entry] = true)?;
-            }
-            hits.retain(|(_, Reverse(entry))| has_one[*entry as usize]);
+            let has_one = self.labelled(&labels)?;
+            hits.retain(|entry| has_one[*entry]);
         }
-        Ok(Ranking(hits.into()))
+        let ranked = |entry: usize| (scores[entry].to_bits(), Reverse(entry), best_passages[entry]);
+        Ok(Ranking(hits.into_iter().map(ranked).collect()))
     }
 }

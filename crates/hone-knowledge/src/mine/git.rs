@@ -86,7 +86,7 @@ impl Checkout {
             // A first commit is no change to anything.
             let parent = commit.parent(0).ok()?;
             let files = kernel_changes(repository, filter, &parent, &commit);
-            let entry = filter.change(&key, Kind::Pr, &files)?;
+            let entry = filter.change(&key, Kind::Pr, said(&message).0, &files)?;
             Some(described(entry, &commit, &message))
         })
     }
@@ -118,10 +118,11 @@ impl Checkout {
             let tip = merge.parent(1).ok()?;
             let key = Key::Pull(filter.repository.into(), *number);
             let files = kernel_changes(repository, filter, &base, &merge);
-            let entry = filter.change(&key, Kind::OpenPr, &files)?;
+            let message = message(&tip);
+            let entry = filter.change(&key, Kind::OpenPr, said(&message).0, &files)?;
             Some(Entry {
                 commit: None,
-                ..described(entry, &tip, &message(&tip))
+                ..described(entry, &tip, &message)
             })
         }))
     }
@@ -169,13 +170,18 @@ pub fn message(commit: &Commit) -> String {
     String::from_utf8_lossy(commit.message_bytes()).into_owned()
 }
 
-fn described(entry: Entry, commit: &Commit, message: &str) -> Entry {
+/// A message's subject and body.
+fn said(message: &str) -> (&str, &str) {
     // A merge's subject only names the branch.
     let said = Some(message)
         .filter(|message| message.starts_with("Merge pull request #"))
         .and_then(|merge| merge.split_once("\n\n"));
     let said = said.map_or(message, |(_, said)| said).trim();
-    let (subject, body) = said.split_once('\n').unwrap_or((said, ""));
+    said.split_once('\n').unwrap_or((said, ""))
+}
+
+fn described(entry: Entry, commit: &Commit, message: &str) -> Entry {
+    let (subject, body) = said(message);
     let body = body
         .lines()
         .filter(|line| !line.to_lowercase().contains("-by: "));

@@ -122,6 +122,12 @@ const DEVICE_CODE: &str = "__global__ __device__ threadIdx CUTLASS_DEVICE CUTLAS
 
 /// The mechanisms that `code` mentions, the most frequent first.
 pub fn seen_in(code: &str) -> Vec<String> {
+    gained_by([(code, 1)].into_iter())
+}
+
+/// The mechanisms that a change mentions more often than before, the largest gain first. Each line
+/// comes with how often it is added, less how often it is removed.
+pub fn gained_by<'a>(lines: impl Iterator<Item = (&'a str, i32)>) -> Vec<String> {
     static MARKS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
         let all = MECHANISMS
             .iter()
@@ -135,8 +141,10 @@ pub fn seen_in(code: &str) -> Vec<String> {
     });
     let (matcher, owners) = &*MARKS;
     let mut counts = vec![0; MECHANISMS.len()];
-    for found in matcher.find_iter(code) {
-        counts[owners[found.pattern()]] += 1;
+    for (line, times) in lines {
+        for found in matcher.find_iter(line) {
+            counts[owners[found.pattern()]] += times;
+        }
     }
     let mut seen = Vec::from_iter(
         MECHANISMS

@@ -1,23 +1,26 @@
 //! Telling from its paths and its diff whether a change is worth a kernel engineer's reading, and
 //! what it is about.
 //!
-//! A commit's subject is no guide: most changes to kernels do not say that they are for speed.
+//! Most changes that make a kernel faster do not say so in their subject, so the diff decides. But
+//! fixes and refactorings usually do say what they are.
 
 pub(crate) mod git;
 mod mechanisms;
+mod purpose;
 mod symbols;
 
 use std::collections::HashMap;
 
 use hone_core::text::names_in;
 
+use self::purpose::Purpose;
 pub use self::symbols::defined_in;
-use crate::catalog::{BUILT_IN, Repository};
+use crate::catalog::{BUILT_IN, Repository, own_name};
 use crate::vocabulary::{ARCHITECTURE, DTYPE, TOPIC, TermSet};
 use crate::{Entry, Key, Kind};
 
 /// It goes up when the filter changes, so that histories are mined again.
-pub(crate) const EDITION: u32 = 1;
+pub(crate) const EDITION: u32 = 2;
 pub(crate) const MAX_PATHS: usize = 12;
 const MAX_SYMBOLS: usize = 8;
 const MAX_COMMENTS: usize = 1500;
@@ -180,8 +183,8 @@ impl<'a> KernelFilter<'a> {
     }
 
     /// The facts of a change, if it is to a kernel for an NVIDIA GPU, is more than a move or a new
-    /// layout of the text, and touches a mechanism of speed.
-    pub fn change(&self, key: &Key, kind: Kind, files: &[FileChange]) -> Option<Entry> {
+    /// layout of the text, and has something to teach about a mechanism of speed.
+    pub fn change(&self, key: &Key, kind: Kind, subject: &str, files: &[FileChange]) -> Option<Entry> {
         let kernels = files
             .iter()
             .filter(|file| self.is_kernel(&file.path, file.has_device_code));
@@ -222,7 +225,18 @@ impl<'a> KernelFilter<'a> {
             ))
         });
         let all = String::from_iter(changed.iter().flat_map(|(_, lines)| [lines, "\n"]));
-        let mechanisms = Some(mechanisms::seen_in(&all)).filter(|seen| !seen.is_empty())?;
+        let net = || by_line.iter().map(|(line, count)| (*line, *count));
+        let gained = mechanisms::gained_by(net());
+        let kernels_added: i32 = net().filter(|(line, _)| symbols::marks_a_kernel(line)).map(|(_, count)| count).sum();
+        let mechanisms = match Purpose::of(subject) {
+            // New tile sizes, or a barrier less, gain no mechanism.
+            Purpose::Speed if gained.is_empty() => mechanisms::seen_in(&all),
+            Purpose::Upkeep if kernels_added <= 0 => return None,
+            _ => gained,
+        };
+        if mechanisms.is_empty() {
+            return None;
+        }
         let symbols = first_distinct(
             changed
                 .iter()
@@ -284,8 +298,13 @@ fn labelled(entry: Entry, code: &str) -> Entry {
     let names = hone_core::text::join(paths.chain(symbols), "\n");
     let code = hone_core::text::clip(code, MAX_LOOKED_AT);
     let term_set = TermSet::in_text(&format!("{}\n{code}", entry.paths.join("\n")));
+    let mut topics = TOPIC.found(&TermSet::in_text(&names));
+    // All of DeepGEMM is about GEMM, whatever its files are called.
+    if let Some(repository) = entry.repository.as_ref().filter(|_| topics.iter().all(|it| it == "backward")) {
+        topics.splice(..0, TOPIC.found(&TermSet::in_text(own_name(repository))));
+    }
     Entry {
-        topics: TOPIC.found(&TermSet::in_text(&names)),
+        topics,
         architectures: ARCHITECTURE.found(&term_set),
         dtypes: DTYPE.found(&term_set),
         ..entry
@@ -307,11 +326,33 @@ mod tests {
     use super::*;
 
     fn filtered(path: &str, lines: &str) -> Option<Entry> {
+        titled("Change it", path, lines)
+    }
+
+    fn titled(subject: &str, path: &str, lines: &str) -> Option<Entry> {
         let diff = format!(
             "diff --git a/{path} b/{path}\n--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@ __global__ \
              void rms_norm(float *x) {{\n{lines}\n"
         );
-        KernelFilter::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, &FileChange::all_in(&diff))
+        let files = FileChange::all_in(&diff);
+        KernelFilter::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, subject, &files)
+    }
+
+    #[test]
+    fn a_change_is_kept_only_if_it_can_teach_something() {
+        let gains = "+  sum += __shfl_xor_sync(~0u, sum, 1);";
+        let retunes = "-  int block_m = 64;\n+  int block_m = 128;";
+        let new_kernel = "+__global__ void sum(float *x) {\n+  __shared__ float tile[32];";
+        for (subject, lines, is_kept) in [
+            ("Handle long rows", gains, true),
+            ("[Bugfix] Handle long rows", gains, false),
+            ("Refactor the norms", new_kernel, true),
+            ("Handle long rows", retunes, false),
+            ("Fix a performance regression", retunes, true),
+        ] {
+            let kept = titled(subject, "src/k.cu", lines);
+            assert_eq!(kept.is_some(), is_kept, "{subject}: {lines}");
+        }
     }
 
     #[test]

@@ -12,10 +12,7 @@ pub fn defined_in(source: &str) -> Vec<&str> {
     let mut others = Vec::new();
     let mut follows_a_mark = false;
     for line in source.lines().map(str::trim) {
-        let is_marked = ["__global__", "@triton.jit", "@cute.kernel", "#[kernel]"]
-            .iter()
-            .any(|mark| line.contains(mark));
-        let is_kernel = is_marked || follows_a_mark;
+        let is_kernel = marks_a_kernel(line) || follows_a_mark;
         match name_in(line, is_kernel) {
             Some(name) => {
                 if is_kernel {
@@ -29,6 +26,13 @@ pub fn defined_in(source: &str) -> Vec<&str> {
         }
     }
     [kernels, others].concat()
+}
+
+/// Whether a kernel's definition is on this line or the next.
+pub fn marks_a_kernel(line: &str) -> bool {
+    ["__global__", "@triton.jit", "@cute.kernel", "#[kernel]"]
+        .iter()
+        .any(|mark| line.contains(mark))
 }
 
 /// The names that a patch's lines define, and those that its hunks lie in.

@@ -1,6 +1,7 @@
 //! Reading packs. The built-in pack and kernel-pilot's first have the routing layout. Its second is
 //! a KernelWiki. Notes and lessons are loose pages.
 
+pub mod blocks;
 mod citations;
 pub mod page;
 mod routing;
@@ -164,16 +165,8 @@ impl Pack {
                 })
                 .collect(),
         };
-        let entries = entries.into_par_iter().map(Entry::labelled);
-        let divide = |entry: Entry| {
-            if entry.kind.is_code() {
-                vec![entry]
-            } else {
-                page::divided(entry)
-            }
-        };
         Ok(Contents {
-            entries: entries.flat_map_iter(divide).collect(),
+            entries: entries.into_par_iter().map(Entry::labelled).collect(),
             warnings,
         })
     }

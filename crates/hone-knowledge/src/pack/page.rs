@@ -5,9 +5,6 @@ use serde_json::Value;
 use crate::key::Key;
 use crate::{Entry, Kind};
 
-/// A longer page is searched a section at a time.
-const MAX_UNDIVIDED: usize = 12_000;
-
 pub struct Page {
     /// In its pack.
     pub path: String,
@@ -169,22 +166,6 @@ fn split_front_matter(text: &str) -> Option<(&str, &str)> {
     let (yaml, rest) = text.trim_start().strip_prefix("---")?.split_once("\n---")?;
     let rest_of_fence = yaml.lines().next()?;
     rest_of_fence.trim().is_empty().then_some((yaml, rest))
-}
-
-/// An entry whole, or one for each of its sections if it is long.
-pub fn divided(mut whole: Entry) -> Vec<Entry> {
-    if whole.text.len() <= MAX_UNDIVIDED {
-        return vec![whole];
-    }
-    let text = std::mem::take(&mut whole.text);
-    let numbered = sections(&text).into_iter().zip(0..);
-    numbered
-        .map(|((heading, text), number)| Entry {
-            section: Some((number, heading.into())),
-            text: text.into(),
-            ..whole.clone()
-        })
-        .collect()
 }
 
 /// Each section's heading and text, the heading included. Together they are the whole.

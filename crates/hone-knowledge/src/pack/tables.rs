@@ -9,7 +9,7 @@ use hone_core::text;
 
 use super::page::{Page, links_in, spans, stem};
 use crate::catalog::Catalog;
-use crate::vocabulary::{ARCHITECTURE, TOPIC};
+use crate::vocabulary::{self, ARCHITECTURE, TOPIC};
 use crate::{Entry, Key, Kind};
 
 pub const FOLDER: &str = "references/prs/";
@@ -20,7 +20,7 @@ const COLUMNS: &str = "| Change | Commit | Date | Topics | For | Mechanisms | Pa
                        |\n|---|---|---|---|---|---|---|---|\n";
 const MAX_IN_A_CELL: usize = 4;
 const MINED: &str = "Mined from the diffs by `hone knowledge sync --pages`, newest first. A \
-                     mechanism is one that the changed lines mention.";
+                     mechanism is one that the change adds or tunes.";
 
 const VOLATILE: &str = "**Volatile.** These were open when the repositories were last read. Look \
                         at one again before you trust its code or its figures; `hone knowledge \
@@ -93,11 +93,35 @@ fn read_row(row: &str, kind: Kind) -> Option<Entry> {
         symbols: spans(symbols).map(str::to_owned).collect(),
         ..Entry::new(&Key::of_address(links_in(change).next()?.target)?.0, kind)
     };
-    let mut title = format!("{}: {}", first_file(&entry), main_mechanisms(&entry));
-    if let Some(symbol) = entry.symbols.first() {
-        title = format!("{symbol} in {title}");
+    Some(Entry {
+        title: title(&entry),
+        ..entry
+    })
+}
+
+/// A row has no words of its own, so it tells a reader something only if it says which kind of
+/// kernel gained which mechanism, and in which function.
+pub fn is_telling(row: &Entry) -> bool {
+    !row.topics.is_empty() && !row.mechanisms.is_empty() && !row.symbols.is_empty()
+}
+
+/// As in "TMA and pipelining for attention on sm90, in `load_kv` (mainloop.hpp)".
+fn title(row: &Entry) -> String {
+    let mut title = text::join(row.mechanisms.iter().take(2), " and ");
+    let is_instruction = title.starts_with("wgmma") || title.starts_with("tcgen05");
+    if let Some(first) = title.get_mut(..1).filter(|_| !is_instruction) {
+        first.make_ascii_uppercase();
     }
-    Some(Entry { title, ..entry })
+    if let Some(topic) = row.topics.first() {
+        title += &format!(" for {}", vocabulary::in_a_sentence(topic));
+    }
+    if let [architecture] = &row.architectures[..] {
+        title += &format!(" on {architecture}");
+    }
+    match row.symbols.first() {
+        Some(symbol) => format!("{title}, in `{symbol}` ({})", first_file(row)),
+        None => format!("{title}, in {}", first_file(row)),
+    }
 }
 
 /// The name of the entry's first file, without its folders.

@@ -6,7 +6,7 @@ mod sync;
 
 use hone_agent::{SearchQuery, SourcePart, SourceQuery, ToolRequest, lookup};
 use hone_core::{Error, Result, Stack};
-use hone_knowledge::{Facet, Filter, Subject};
+use hone_knowledge::{Evidence, Facet, Filter, Subject, defining_code};
 use serde_json::json;
 
 use super::{Status, steps};
@@ -85,7 +85,7 @@ struct Route {
     /// A task, or a few words about the kernel
     #[arg(required = true, value_name = "TASK|WORDS")]
     subject: Vec<String>,
-    /// The topic, if not the one that the words tell
+    /// The topic, if not those of its operators
     #[arg(long)]
     topic: Option<String>,
     /// The framework, if not the kernel's own or the topic's best
@@ -176,18 +176,19 @@ fn route(args: &Route, globals: &Globals) -> Result<Status> {
         || hone_tasks::read::built_in_names().contains(&words);
     let mut subject = if is_task {
         let task = globals.task(&words)?;
-        let stack = Stack::of(&task.baseline).ok();
-        Subject::of(&task, stack, task.baseline.source())
+        let evidence = Evidence {
+            code: Some(&defining_code(&task)),
+            stack: Stack::of(&task.baseline).ok(),
+            ..Evidence::default()
+        };
+        Subject::of(&task, evidence)
     } else {
-        Subject {
-            texts: vec![words],
-            ..Subject::default()
-        }
+        Subject::in_words(&words)
     };
     if let Some(topic) = &args.topic {
         let mut named = Filter::default();
         named.add(Facet::Topic, topic)?;
-        subject.topic = named.topics.pop();
+        subject.topics = named.topics;
     }
     if let Some(word) = &args.framework {
         subject.framework = Some(library.framework_meant_by(word)?);
@@ -203,6 +204,11 @@ fn route(args: &Route, globals: &Globals) -> Result<Status> {
         .map(|page| json!({ "key": page.key, "title": page.title }))
         .collect();
     output::result(globals.json, &document, || {
+        if subject.is_for_cpu {
+            return "The pages are about GPUs, and this task is for the CPU. `--target cuda` \
+                    routes it for a GPU."
+                .into();
+        }
         if pages.is_empty() {
             return "This pack has no page for it.".into();
         }
