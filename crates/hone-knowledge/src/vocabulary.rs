@@ -95,7 +95,7 @@ const ARCHITECTURES: &Table = &[
 ];
 
 const DTYPES: &Table = &[
-    ("fp64", "fp64, float64, f64"),
+    ("fp64", "fp64, float64, f64, double precision"),
     ("fp32", "fp32, float32, f32, single precision, sgemm"),
     ("tf32", "tf32"),
     ("fp16", "fp16, float16, f16, half2, half precision, hgemm"),
@@ -125,6 +125,22 @@ pub fn in_a_sentence(topic: &str) -> &str {
 
 /// Technical phrases. Those on one line mean the same.
 const PHRASES: &str = include_str!("phrases.txt");
+
+/// Words with which people ask. Pages seldom have them, so they would count as rare.
+const VAGUE: &str = "actually advice always anyone anything approach bad badly best better cause \
+                     correctly currently doing don efficient efficiently else even far few find \
+                     fix get getting give go good handle happen help idea implement improve isn \
+                     issue keep kill know leave like little look lot make many mean most mostly \
+                     much need only perform poor possible pretty problem properly put quite \
+                     rather reach really recommend right s say see seem set show something \
+                     sometimes still suggest sure surprisingly suspect t take tell thing think \
+                     tip too trick try unexpected up use using usual versus vs want way well whether \
+                     work worth write you your";
+
+pub fn vague_terms() -> Vec<String> {
+    let terms = VAGUE.split(' ').flat_map(words::terms);
+    terms.map(|(term, _)| term).collect()
+}
 
 pub type Group = Vec<Phrase>;
 

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use hone_core::{Result, text};
 use strum::VariantArray;
 
+use super::scoring::knob;
 use super::schema::{Facet, label};
-use crate::vocabulary::{ARCHITECTURE, DTYPE, Group, Labels, TOPIC, TermSet};
+use crate::vocabulary::{self, ARCHITECTURE, DTYPE, Group, Labels, TOPIC, TermSet};
 use crate::words::{self, Form};
 use crate::{Key, Kind};
 
@@ -18,6 +19,8 @@ const PAIR: f32 = 0.3;
 const PHRASE: f32 = 1.4;
 /// The weight of each word of such a phrase, so that a long name does not count several times.
 const WORD_OF_A_PHRASE: f32 = 0.4;
+/// The weight of a bare number, or of a word that questions have whatever they are about.
+const VAGUE: f32 = 0.3;
 /// The weight of a synonym, where the spelling that was typed has 1.
 const ALIAS: f32 = 0.7;
 
@@ -89,10 +92,16 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     pub fn new(typed: &str, filter: &'a Filter, aliases: &[Group]) -> Self {
         let typed = text::clip(typed, 16 * MAX_TERMS);
+        let vague = vocabulary::vague_terms();
         let mut weights = BTreeMap::new();
         for (term, form) in words::terms(&typed).into_iter().take(MAX_TERMS) {
             let weight: &mut f32 = weights.entry(term).or_default();
-            *weight = weight.max(if form == Form::Pair { PAIR } else { 1.0 });
+            let is_vague = vague.contains(&term) || term.bytes().all(|it| it.is_ascii_digit());
+            *weight = weight.max(match form {
+                Form::Pair => knob("PAIR", PAIR),
+                _ if is_vague => knob("VAGUE", VAGUE),
+                _ => 1.0,
+            });
         }
         // An alias adds to the words that were typed, and never takes their place.
         let term_set = TermSet::in_text(&typed);
@@ -107,7 +116,7 @@ impl<'a> Query<'a> {
                 weights.retain(|term, _| !phrase.key_terms.contains(term));
                 for (term, weight) in &mut weights {
                     if phrase.words.contains(term) {
-                        *weight = weight.min(WORD_OF_A_PHRASE);
+                        *weight = weight.min(knob("WOP", WORD_OF_A_PHRASE));
                     }
                 }
             }
@@ -118,7 +127,7 @@ impl<'a> Query<'a> {
                 .position(|concept| concept.spellings.contains(&(first.key_terms.clone(), 1.0)));
             let place = known.unwrap_or_else(|| {
                 concepts.push(Concept {
-                    weight: PHRASE,
+                    weight: knob("PHRASE", PHRASE),
                     spellings: Vec::new(),
                 });
                 concepts.len() - 1
@@ -126,7 +135,7 @@ impl<'a> Query<'a> {
             for key_terms in group.iter().map(|phrase| &phrase.key_terms) {
                 let spellings = &mut concepts[place].spellings;
                 if spellings.iter().all(|(known, _)| known != key_terms) {
-                    let weight = if term_set.has(key_terms) { 1.0 } else { ALIAS };
+                    let weight = if term_set.has(key_terms) { 1.0 } else { knob("ALIAS", ALIAS) };
                     spellings.push((key_terms.clone(), weight));
                 }
             }

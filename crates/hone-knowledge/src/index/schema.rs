@@ -71,8 +71,8 @@ pub fn documents(entry: &Entry) -> Vec<TantivyDocument> {
     }
     for (heading, text) in passages {
         let mut document = TantivyDocument::new();
-        let title = format!("{}\n{heading}", entry.title);
-        document.add_text(TITLE, terms(&title).join(" "));
+        document.add_text(TITLE, terms(heading).join(" "));
+        document.add_text(NAMES, terms(&entry.title).join(" "));
         document.add_text(TEXT, terms(&without_keys(text)).join(" "));
         document.add_text(LABELS, PASSAGE);
         let stored = serde_json::json!({

@@ -223,7 +223,12 @@ impl<'a> Collection<'a> {
 
     /// The score of each entry and of each passage, taken alone.
     fn scores(&self, query: &Query) -> Result<Vec<f32>> {
-        let entries = self.is_passage.iter().filter(|is| !**is).count() as f32;
+        // How rare a word is depends little on mined rows. They are many and have no prose, so
+        // beside them `attention` would seem common, and `slightly` rare.
+        let mut shares = Vec::from_iter(self.is_passage.iter().map(|is| f32::from(!is)));
+        let rho = knob("RHO", 0.1);
+        self.each_labelled(&Standing::Listing.label(), |entry| shares[entry] = rho)?;
+        let entries: f32 = shares.iter().sum();
         let mut scores = vec![0.0; self.size];
         let mut mentions = vec![Mention::default(); self.size];
         let sat = knob("SAT", SATURATION); let nam = knob("NAM", NAMING);
@@ -232,10 +237,10 @@ impl<'a> Collection<'a> {
             self.tally(concept, &mut mentions)?;
             let mut all = 0.0;
             let mut naming = 0.0;
-            for (mention, is_passage) in mentions.iter().zip(&self.is_passage) {
-                if mention.count > 0.0 && !is_passage {
-                    all += 1.0;
-                    naming += f32::from(mention.is_in_name);
+            for (mention, share) in mentions.iter().zip(&shares) {
+                if mention.count > 0.0 {
+                    all += share;
+                    naming += share * f32::from(mention.is_in_name);
                 }
             }
             let rarity = ((entries - all + 0.5) / (all + 0.5)).ln_1p();

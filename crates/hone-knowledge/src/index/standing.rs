@@ -7,8 +7,10 @@ use crate::{Entry, Kind};
 
 #[derive(Clone, Copy, Display, VariantArray)]
 pub enum Standing {
-    /// It says what to do, and why.
+    /// It says in general what to do, and why.
     Advice,
+    /// It says what one change or one run did, and why.
+    Case,
     /// It says what a project or an author has, and where.
     Guide,
     /// A change in its author's words.
@@ -28,13 +30,15 @@ impl Standing {
             Kind::Pr | Kind::OpenPr if entry.text.is_empty() => Self::Listing,
             Kind::Pr | Kind::OpenPr => Self::Described,
             Kind::KernelFile | Kind::Test | Kind::Benchmark => Self::File,
-            _ => Self::Advice,
+            Kind::Topic | Kind::Manual => Self::Advice,
+            Kind::Entry | Kind::Lesson | Kind::Note | Kind::Page => Self::Case,
         }
     }
 
     pub fn weight(self) -> f32 {
         match self {
-            Self::Advice => 1.1,
+            Self::Advice => 1.3,
+            Self::Case => 1.1,
             Self::Guide => 0.95,
             Self::Described => 1.0,
             Self::File => 0.7,

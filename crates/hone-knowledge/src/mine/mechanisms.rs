@@ -122,12 +122,12 @@ const DEVICE_CODE: &str = "__global__ __device__ threadIdx CUTLASS_DEVICE CUTLAS
 
 /// The mechanisms that `code` mentions, the most frequent first.
 pub fn seen_in(code: &str) -> Vec<String> {
-    gained_by([(code, 1)].into_iter())
+    gained_by([(code, 1)].into_iter(), 1)
 }
 
-/// The mechanisms that a change mentions more often than before, the largest gain first. Each line
-/// comes with how often it is added, less how often it is removed.
-pub fn gained_by<'a>(lines: impl Iterator<Item = (&'a str, i32)>) -> Vec<String> {
+/// The mechanisms that a change mentions `min_gain` times more than before, the largest gain
+/// first. Each line comes with how often it is added, less how often it is removed.
+pub fn gained_by<'a>(lines: impl Iterator<Item = (&'a str, i32)>, min_gain: i32) -> Vec<String> {
     static MARKS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
         let all = MECHANISMS
             .iter()
@@ -150,7 +150,7 @@ pub fn gained_by<'a>(lines: impl Iterator<Item = (&'a str, i32)>) -> Vec<String>
         MECHANISMS
             .iter()
             .zip(counts)
-            .filter(|(_, count)| *count > 0),
+            .filter(|(_, count)| *count >= min_gain),
     );
     seen.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     seen.into_iter()

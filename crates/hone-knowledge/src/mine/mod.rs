@@ -24,6 +24,8 @@ pub(crate) const EDITION: u32 = 2;
 pub(crate) const MAX_PATHS: usize = 12;
 const MAX_SYMBOLS: usize = 8;
 const MAX_COMMENTS: usize = 1500;
+const LINES_PER_MENTION: usize = 10;
+const ENOUGH_MENTIONS: usize = 6;
 
 const DEVICE_ONLY: [&str; 3] = ["cu", "cuh", "ptx"];
 const SOURCES: [&str; 11] = [
@@ -225,18 +227,7 @@ impl<'a> KernelFilter<'a> {
             ))
         });
         let all = String::from_iter(changed.iter().flat_map(|(_, lines)| [lines, "\n"]));
-        let net = || by_line.iter().map(|(line, count)| (*line, *count));
-        let gained = mechanisms::gained_by(net());
-        let kernels_added: i32 = net().filter(|(line, _)| symbols::marks_a_kernel(line)).map(|(_, count)| count).sum();
-        let mechanisms = match Purpose::of(subject) {
-            // New tile sizes, or a barrier less, gain no mechanism.
-            Purpose::Speed if gained.is_empty() => mechanisms::seen_in(&all),
-            Purpose::Upkeep if kernels_added <= 0 => return None,
-            _ => gained,
-        };
-        if mechanisms.is_empty() {
-            return None;
-        }
+        let mechanisms = Some(taught(subject, &by_line, &all)).filter(|it| !it.is_empty())?;
         let symbols = first_distinct(
             changed
                 .iter()
@@ -287,6 +278,27 @@ impl<'a> KernelFilter<'a> {
         };
         Some(labelled(entry, source))
             .filter(|entry| kind == Kind::KernelFile || !entry.topics.is_empty())
+    }
+}
+
+/// The mechanisms that a reader can learn from a change. `net` holds how often each line is added,
+/// less how often it is removed, and `changed` the lines that have not only moved.
+fn taught(subject: &str, net: &HashMap<&str, i32>, changed: &str) -> Vec<String> {
+    let lines = || net.iter().map(|(line, count)| (*line, *count));
+    let of_kernels = lines().filter(|(line, _)| symbols::marks_a_kernel(line));
+    let kernels_added: i32 = of_kernels.map(|(_, count)| count).sum();
+    let gained = mechanisms::gained_by(lines(), 1);
+    match Purpose::of(subject) {
+        // New tile sizes, or a barrier less, gain no mechanism.
+        Purpose::Speed if gained.is_empty() => mechanisms::seen_in(changed),
+        Purpose::Speed => gained,
+        _ if kernels_added > 0 => gained,
+        Purpose::Upkeep => Vec::new(),
+        // A long change mentions anything once or twice in passing.
+        Purpose::Unstated => {
+            let min_gain = net.len().div_ceil(LINES_PER_MENTION).min(ENOUGH_MENTIONS);
+            mechanisms::gained_by(lines(), min_gain as i32)
+        }
     }
 }
 
@@ -343,7 +355,10 @@ mod tests {
         let gains = "+  sum += __shfl_xor_sync(~0u, sum, 1);";
         let retunes = "-  int block_m = 64;\n+  int block_m = 128;";
         let new_kernel = "+__global__ void sum(float *x) {\n+  __shared__ float tile[32];";
+        let filler = String::from_iter((0..30).map(|line| format!("\n+  int a{line} = 0;")));
+        let in_passing = &format!("{gains}{filler}")[..];
         for (subject, lines, is_kept) in [
+            ("Handle long rows", in_passing, false),
             ("Handle long rows", gains, true),
             ("[Bugfix] Handle long rows", gains, false),
             ("Refactor the norms", new_kernel, true),

@@ -6,7 +6,7 @@ const SPEED: &str = "perf optimi faster speed accelerat throughput latency bandw
 const UPKEEP: &str = "fix bug hotfix refactor renam clean revert typo lint format style warning \
                       chore doc test bump deprecat remov delet move reorg restructur simplif \
                       unify migrat consolidat dedup nit misc minor compat compil build wrong \
-                      incorrect broken unused";
+                      incorrect broken unused interface binding api wrap expose";
 
 pub enum Purpose {
     Speed,

@@ -4,7 +4,7 @@ use hone_syntax::span_in;
 
 use super::page::sections;
 
-/// A longer section is searched a block at a time.
+/// A longer section is also searched a block at a time.
 const MAX_PASSAGE: usize = 1600;
 /// These sections only lead elsewhere.
 const POINTERS: [&str; 2] = ["Sources", "Read next"];
@@ -23,13 +23,12 @@ pub fn blocks(body: &str) -> Vec<Block<'_>> {
     telling_sections(body).flat_map(of_section).collect()
 }
 
-/// The parts that are searched, each with its heading: short sections, and the blocks of long ones.
+/// The parts that are searched, each with its heading: the sections, and the blocks of long ones.
 pub fn passages(body: &str) -> Vec<(&str, &str)> {
     let mut passages = Vec::new();
     for (heading, text) in telling_sections(body) {
-        if text.len() <= MAX_PASSAGE {
-            passages.push((heading, without_heading(heading, text)));
-        } else {
+        passages.push((heading, without_heading(heading, text)));
+        if text.len() > MAX_PASSAGE {
             let blocks = blocks_of(heading, text).into_iter();
             passages.extend(blocks.map(|block| (heading, block.text)));
         }
