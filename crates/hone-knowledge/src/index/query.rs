@@ -95,8 +95,8 @@ impl<'a> Query<'a> {
         let vague = vocabulary::vague_terms();
         let mut weights = BTreeMap::new();
         for (term, form) in words::terms(&typed).into_iter().take(MAX_TERMS) {
-            let weight: &mut f32 = weights.entry(term).or_default();
             let is_vague = vague.contains(&term) || term.bytes().all(|it| it.is_ascii_digit());
+            let weight: &mut f32 = weights.entry(term).or_default();
             *weight = weight.max(match form {
                 Form::Pair => knob("PAIR", PAIR),
                 _ if is_vague => knob("VAGUE", VAGUE),

@@ -296,7 +296,7 @@ fn taught(subject: &str, net: &HashMap<&str, i32>, changed: &str) -> Vec<String>
         Purpose::Upkeep => Vec::new(),
         // A long change mentions anything once or twice in passing.
         Purpose::Unstated => {
-            let min_gain = net.len().div_ceil(LINES_PER_MENTION).min(ENOUGH_MENTIONS);
+            let min_gain = net.len().div_ceil(LINES_PER_MENTION).clamp(1, ENOUGH_MENTIONS);
             mechanisms::gained_by(lines(), min_gain as i32)
         }
     }
