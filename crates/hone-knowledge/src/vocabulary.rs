@@ -130,11 +130,11 @@ const PHRASES: &str = include_str!("phrases.txt");
 const VAGUE: &str = "actually advice always anyone anything approach bad badly best better cause \
                      correctly currently doing don efficient efficiently else even far few find \
                      fix get getting give go good handle happen help idea implement improve isn \
-                     issue keep kill know leave like little look lot make many mean most mostly \
+                     issue keep kill know leave like little look lot make many most mostly \
                      much need only perform poor possible pretty problem properly put quite \
-                     rather reach really recommend right s say see seem set show something \
+                     rather reach really recommend right s say see seem show something \
                      sometimes still suggest sure surprisingly suspect t take tell thing think \
-                     tip too trick try unexpected up use using usual versus vs want way well whether \
+                     tip too trick try unexpected use using usual versus vs want way well whether \
                      work worth write you your";
 
 pub fn vague_terms() -> Vec<String> {

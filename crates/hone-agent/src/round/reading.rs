@@ -34,3 +34,39 @@ impl Reading {
         Ok(bare)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hone_knowledge::{KnowledgePaths, Library, Subject};
+
+    use super::*;
+
+    #[test]
+    fn reading_takes_at_most_a_quarter_and_is_cut_between_rows() {
+        let library = Library::open(&KnowledgePaths::default(), None).unwrap();
+        let route = library.route(&Subject::in_words("conv2d relu")).unwrap();
+        let pages = route.pages().map(|key| library.get(key).unwrap().text);
+        let pages = Vec::from_iter(pages).join("\n");
+        let reading = Reading {
+            leads: vec!["a lead".into()],
+            excerpts: library.excerpts(&route, "winograd").unwrap(),
+        };
+        let beside = |rest| {
+            let render = |pages: &[String], leads: &[String]| Ok([leads, pages].concat().join("\n"));
+            reading.fit(rest, render).unwrap()
+        };
+        assert_eq!(beside(3), "");
+        assert_eq!(beside(60), "a lead");
+        for rest in [4_000, 8_000, 16_000] {
+            let text = beside(rest);
+            let share = text.len() as f64 / (rest + text.len()) as f64;
+            assert!((0.12..=0.25).contains(&share), "{share} beside {rest}");
+            let (excerpts, pointer) = text.rsplit_once('\n').unwrap();
+            assert!(pointer.contains("<routing/topics/activation-fusion.md>"));
+            for line in excerpts.lines().skip(1).filter(|it| !it.starts_with('#')) {
+                assert!(pages.lines().any(|whole| whole == line), "{line}");
+            }
+        }
+        assert!(beside(8_000).contains("Winograd"));
+    }
+}

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use hone_core::{Result, text};
 use strum::VariantArray;
 
-use super::scoring::knob;
 use super::schema::{Facet, label};
 use crate::vocabulary::{self, ARCHITECTURE, DTYPE, Group, Labels, TOPIC, TermSet};
 use crate::words::{self, Form};
@@ -14,7 +13,7 @@ use crate::{Key, Kind};
 /// Terms after this many are ignored.
 const MAX_TERMS: usize = 256;
 /// The weight of two words side by side, on top of what each counts alone.
-const PAIR: f32 = 0.3;
+const PAIR: f32 = 0.15;
 /// The weight of a known technical phrase, where an ordinary word has 1.
 const PHRASE: f32 = 1.4;
 /// The weight of each word of such a phrase, so that a long name does not count several times.
@@ -98,8 +97,8 @@ impl<'a> Query<'a> {
             let is_vague = vague.contains(&term) || term.bytes().all(|it| it.is_ascii_digit());
             let weight: &mut f32 = weights.entry(term).or_default();
             *weight = weight.max(match form {
-                Form::Pair => knob("PAIR", PAIR),
-                _ if is_vague => knob("VAGUE", VAGUE),
+                Form::Pair => PAIR,
+                _ if is_vague => VAGUE,
                 _ => 1.0,
             });
         }
@@ -116,7 +115,7 @@ impl<'a> Query<'a> {
                 weights.retain(|term, _| !phrase.key_terms.contains(term));
                 for (term, weight) in &mut weights {
                     if phrase.words.contains(term) {
-                        *weight = weight.min(knob("WOP", WORD_OF_A_PHRASE));
+                        *weight = weight.min(WORD_OF_A_PHRASE);
                     }
                 }
             }
@@ -127,7 +126,7 @@ impl<'a> Query<'a> {
                 .position(|concept| concept.spellings.contains(&(first.key_terms.clone(), 1.0)));
             let place = known.unwrap_or_else(|| {
                 concepts.push(Concept {
-                    weight: knob("PHRASE", PHRASE),
+                    weight: PHRASE,
                     spellings: Vec::new(),
                 });
                 concepts.len() - 1
@@ -135,7 +134,7 @@ impl<'a> Query<'a> {
             for key_terms in group.iter().map(|phrase| &phrase.key_terms) {
                 let spellings = &mut concepts[place].spellings;
                 if spellings.iter().all(|(known, _)| known != key_terms) {
-                    let weight = if term_set.has(key_terms) { 1.0 } else { knob("ALIAS", ALIAS) };
+                    let weight = if term_set.has(key_terms) { 1.0 } else { ALIAS };
                     spellings.push((key_terms.clone(), weight));
                 }
             }

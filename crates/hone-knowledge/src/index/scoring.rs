@@ -23,14 +23,18 @@ use super::schema::{LABELS, NAMES, PASSAGE, TEXT, TITLE, label};
 use super::standing::Standing;
 
 /// Each field with its weight, and its length normalization (BM25's `b`).
-const FIELDS: [(Field, f32, f32); 3] = [(TEXT, 1.0, 0.75), (TITLE, 3.0, 0.5), (NAMES, 2.0, 0.5)];
+const FIELDS: [(Field, f32, f32); 3] = [(TEXT, 1.0, 0.75), (TITLE, 4.0, 0.5), (NAMES, 1.5, 0.5)];
 /// BM25's `k1`: this many mentions give half of a concept's full score.
-const SATURATION: f32 = 0.9;
+const SATURATION: f32 = 1.4;
 /// The exponent that favours words found in titles and names over words found only in text.
-const NAMING: f32 = 0.1;
+const NAMING: f32 = 0.25;
 /// The share of a page's score that comes from its best passage.
-const BY_PASSAGE: f32 = 0.6;
-pub fn knob(name: &str, default: f32) -> f32 { std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default) }
+const BY_PASSAGE: f32 = 0.7;
+/// A passage counts as at least this share of an entry's mean length, or a short row would win by
+/// one word.
+const MIN_PASSAGE_LENGTH: f32 = 0.5;
+/// What a listing counts for in a word's rarity, where any other entry counts 1.
+const LISTING_SHARE: f32 = 0.1;
 const EXACT_KEY: f32 = 1000.0;
 
 struct Segment<'a> {
@@ -182,11 +186,10 @@ impl<'a> Collection<'a> {
 
     fn each_mention(&self, term: &str, mut take: impl FnMut(usize, f32, bool)) -> Result<()> {
         for (place, (field, weight, by_length)) in FIELDS.into_iter().enumerate() {
-            let weight = knob(["W0","W1","W2"][place], weight); let by_length = knob(["B0","B1","B2"][place], by_length); let floor = knob("FLOOR", 0.5);
             self.each_posting(field, term, |segment, doc, times| {
                 let mut length =
                     segment.lengths[place].fieldnorm(doc) as f32 / self.mean_lengths[place];
-                if self.is_passage[segment.first + doc as usize] { length = length.max(floor); }
+                if self.is_passage[segment.first + doc as usize] { length = length.max(MIN_PASSAGE_LENGTH); }
                 let count = weight * times as f32 / (1.0 - by_length + by_length * length);
                 take(segment.first + doc as usize, count, field != TEXT);
             })?;
@@ -226,12 +229,10 @@ impl<'a> Collection<'a> {
         // How rare a word is depends little on mined rows. They are many and have no prose, so
         // beside them `attention` would seem common, and `slightly` rare.
         let mut shares = Vec::from_iter(self.is_passage.iter().map(|is| f32::from(!is)));
-        let rho = knob("RHO", 0.1);
-        self.each_labelled(&Standing::Listing.label(), |entry| shares[entry] = rho)?;
+        self.each_labelled(&Standing::Listing.label(), |entry| shares[entry] = LISTING_SHARE)?;
         let entries: f32 = shares.iter().sum();
         let mut scores = vec![0.0; self.size];
         let mut mentions = vec![Mention::default(); self.size];
-        let sat = knob("SAT", SATURATION); let nam = knob("NAM", NAMING);
         for concept in &query.concepts {
             mentions.fill(Mention::default());
             self.tally(concept, &mut mentions)?;
@@ -244,9 +245,9 @@ impl<'a> Collection<'a> {
                 }
             }
             let rarity = ((entries - all + 0.5) / (all + 0.5)).ln_1p();
-            let worth = concept.weight * rarity * ((naming + 0.5) / (all + 3.0)).powf(nam);
+            let worth = concept.weight * rarity * ((naming + 0.5) / (all + 3.0)).powf(NAMING);
             for (score, Mention { count, .. }) in scores.iter_mut().zip(&mentions) {
-                *score += worth * count / (count + sat);
+                *score += worth * count / (count + SATURATION);
             }
         }
         Ok(scores)
@@ -263,15 +264,13 @@ impl<'a> Collection<'a> {
                 best_passages[page] = Some(number);
             }
         }
-        let by = knob("BY", BY_PASSAGE);
         for (page, best) in best_passages.iter().enumerate() {
             if let Some(best) = best {
-                scores[page] += by * (scores[*best] - scores[page]);
+                scores[page] += BY_PASSAGE * (scores[*best] - scores[page]);
             }
         }
         for standing in Standing::VARIANTS {
-            let w = knob(&standing.to_string(), standing.weight());
-            self.each_labelled(&standing.label(), |entry| scores[entry] *= w)?;
+            self.each_labelled(&standing.label(), |entry| scores[entry] *= standing.weight())?;
         }
         self.each_labelled(&label("key", &query.key.to_string()), |entry| {
             scores[entry] += EXACT_KEY;

@@ -30,16 +30,16 @@ impl Standing {
             Kind::Pr | Kind::OpenPr if entry.text.is_empty() => Self::Listing,
             Kind::Pr | Kind::OpenPr => Self::Described,
             Kind::KernelFile | Kind::Test | Kind::Benchmark => Self::File,
-            Kind::Topic | Kind::Manual => Self::Advice,
-            Kind::Entry | Kind::Lesson | Kind::Note | Kind::Page => Self::Case,
+            Kind::Topic | Kind::Manual | Kind::Note => Self::Advice,
+            Kind::Entry | Kind::Lesson | Kind::Page => Self::Case,
         }
     }
 
     pub fn weight(self) -> f32 {
         match self {
-            Self::Advice => 1.3,
+            Self::Advice => 1.5,
             Self::Case => 1.1,
-            Self::Guide => 0.95,
+            Self::Guide => 1.0,
             Self::Described => 1.0,
             Self::File => 0.7,
             Self::Listing => 0.6,

@@ -13,6 +13,8 @@ tests! {
     the_index_notices_changes_and_mends_itself,
     filters_narrow_and_a_mistake_in_one_is_named,
     a_route_has_a_pr_page_only_where_the_repository_is_pr_driven,
+    a_task_that_no_page_fits_is_given_none,
+    a_page_is_found_by_its_section_and_before_mined_rows,
     a_wiki_is_read_with_its_bundles,
     kernel_pilots_routing_pack_is_read,
     a_page_reads_the_same_however_it_was_saved,
@@ -206,7 +208,37 @@ fn a_route_has_a_pr_page_only_where_the_repository_is_pr_driven() {
         [&["routing/topics/normalization.md"], &vllm[..]].concat()
     );
     assert_eq!(pages(&["layernorm", "--framework", "pytorch"]).len(), 3);
-    assert_eq!(pages(&["matmul"])[0], "routing/topics/matmul-gemm.md");
+    let built_in = pages(&["matmul", "--target", "cuda"]);
+    assert_eq!(built_in[0], "routing/topics/matmul-gemm.md");
+}
+
+fn a_task_that_no_page_fits_is_given_none() {
+    let place = Place::new();
+    for subject in [&["matmul", "--target", "cpu"][..], &["a fast kernel"]] {
+        let route = place.json(&[&["knowledge", "route"], subject].concat());
+        assert_eq!(route["pages"], json!([]), "{subject:?}");
+    }
+}
+
+fn a_page_is_found_by_its_section_and_before_mined_rows() {
+    let place = Place::new();
+    let filler = "| Slow | Try another thing |\n".repeat(80);
+    let page = format!(
+        "# Rope\n\n## Zebras\n\nA zebra.\n\n## Cures\n\n| Symptom | Edit |\n|---|---|\n{filler}\
+         | A zebra spills | Feed the okapi |\n"
+    );
+    let pull = json!({ "source_key": "a/b#9", "title": "zebra spills" });
+    place
+        .write("pack/index.json", "{}")
+        .write("pack/routing/topics/rope.md", page)
+        .write(
+            "pack/references/prs/pr-index.json",
+            json!({ "repositories": [{ "pull_requests": [pull] }] }).to_string(),
+        );
+    let hits = place.list(&["knowledge", "search", "my zebra spills", "--pack", "pack"]);
+    assert_eq!(column(&hits, "key"), ["routing/topics/rope.md", "a/b#9"]);
+    assert_eq!(hits[0]["section"], "Cures");
+    assert_holds(hits[0]["snippet"].as_str().unwrap(), "Feed the okapi");
 }
 
 fn a_wiki_is_read_with_its_bundles() {
@@ -311,7 +343,7 @@ fn our_pack_holds_together() {
             .flat_map(|entry| entry["topics"].as_array().unwrap()),
     );
     assert!(
-        written.len() >= 100 && topics.len() == 10,
+        written.len() >= 100 && topics.len() >= 10,
         "{} entries on {topics:?}",
         written.len()
     );

@@ -17,7 +17,7 @@ tests! {
     cited_code_is_fetched_when_it_is_needed,
     the_tuner_leaves_a_reading_list,
     copied_code_is_traced_and_needs_a_licence,
-    the_first_pass_and_earlier_lessons_reach_the_brief,
+    a_cpu_tasks_brief_has_earlier_lessons_and_no_pages,
 }
 
 const STAGES: [&str; 5] = ["repository", "topic", "watchlist", "companion", "prose"];
@@ -307,7 +307,7 @@ fn copied_code_is_traced_and_needs_a_licence() {
     assert_holds(debt("free.cu")["delta"].as_str().unwrap(), "8 of the");
 }
 
-fn the_first_pass_and_earlier_lessons_reach_the_brief() {
+fn a_cpu_tasks_brief_has_earlier_lessons_and_no_pages() {
     let script = vec![
         Line::Call(vec![(
             "search",
@@ -325,14 +325,9 @@ fn the_first_pass_and_earlier_lessons_reach_the_brief() {
     let run = server.run(&place, &["--rounds", "1"]).exits(0).json();
     let said = Vec::from_iter(server.bodies().iter().map(last_turn));
     let plan = place.run(&["plan", "last"]).exits(0).stdout;
-    for page in [
-        "routing/topics/normalization.md",
-        "references/source-guides/flashinfer.md",
-        "references/prs/flashinfer.md",
-    ] {
-        for text in [&said[0], &plan] {
-            assert_holds(text, page);
-        }
+    // The pages are about GPUs.
+    for text in [&said[0], &plan] {
+        assert!(!text.contains("routing/") && !text.contains("flashinfer"), "{text}");
     }
     assert_holds(&said[1], "references/manuals/");
     assert_eq!(column(&sources(&place), "key"), ["routing/topics/rope.md"]);
