@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -24,7 +25,7 @@ from torch.utils.flop_counter import FlopCounterMode
 FLOPS_PER_SECOND = 67e12
 BYTES_PER_SECOND = 3.35e12
 
-# The first pattern that a function's name matches gives its topic. Any other function that makes a new tensor is
+# The first pattern that a function's name matches gives its topic. Any other function that writes a tensor is
 # elementwise.
 TOPICS = {
     "attention": r"attention",
@@ -55,15 +56,16 @@ class Trace(TorchFunctionMode):
         self.seconds: collections.Counter[str] = collections.Counter()
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        inputs = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
+        versions = [tensor._version for tensor in inputs]
         before = self.counter.get_total_flops()
         result = function(*args, **(kwargs or {}))
         outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
-        inputs = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
         name = function.__name__
         topic = next((topic for topic, pattern in TOPICS.items() if re.search(pattern, name)), None)
-        if topic is None and any(output._is_view() or any(output is it for it in inputs) for output in outputs):
-            return result
-        if outputs:
+        is_in_place = versions != [tensor._version for tensor in inputs]
+        is_new = any(not output._is_view() and all(output is not it for it in inputs) for output in outputs)
+        if topic or is_in_place or is_new:
             flops = self.counter.get_total_flops() - before
             moved = sum(tensor.nbytes for tensor in inputs + outputs)
             self.seconds[topic or "activation-fusion"] += max(flops / FLOPS_PER_SECOND, moved / BYTES_PER_SECOND)
@@ -72,7 +74,8 @@ class Trace(TorchFunctionMode):
 
 def traced(task: Path) -> list[str]:
     """The topics of the functions that the task calls, the costliest first."""
-    with torch.device("meta"), torch.no_grad():
+    # A meta tensor has no values. Two tasks ask for one, as a rate of dropout.
+    with torch.device("meta"), torch.no_grad(), mock.patch.object(torch.Tensor, "item", lambda _: 0.0):
         names = runpy.run_path(str(task))
         model = names["Model"](*names["get_init_inputs"]())
         inputs = names["get_inputs"]()
@@ -81,10 +84,10 @@ def traced(task: Path) -> list[str]:
     return [topic for topic, _ in trace.seconds.most_common()]
 
 
-def routed(task: Path, hone: str, is_renamed: bool) -> list[str]:
-    """The topics of the pages that hone names."""
+def routed(task: Path, name: str, hone: str) -> list[str]:
+    """The topics of the pages that hone names for a copy of the task called `name`."""
     with tempfile.TemporaryDirectory() as folder:
-        copy = shutil.copy(task, Path(folder, "problem.py" if is_renamed else task.name))
+        copy = shutil.copy(task, Path(folder, name))
         command = [hone, "knowledge", "route", str(copy), "--target", "cuda", "--json"]
         pages = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["pages"]
     return [Path(page["key"]).stem for page in pages if page["key"].startswith("routing/topics/")]
@@ -94,30 +97,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder that holds level1, level2 and level3")
     parser.add_argument("--hone", default="hone")
-    parser.add_argument("--rename", action="store_true", help="hide each task's file name from hone")
     options = parser.parse_args()
-    tally: collections.Counter[str] = collections.Counter()
+    tallies: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for task in sorted(options.folder.glob("level[123]/*.py")):
         number = f"{task.parent.name[-1]}/{task.name.split('_')[0]}"
-        given = routed(task, options.hone, options.rename)
-        try:
-            called = traced(task)
-        except (ImportError, RuntimeError) as error:
-            print(f"{number} {task.stem}: given {given}, but cannot be traced: {str(error)[:60]}")
-            tally["not traced"] += 1
-            continue
+        called = traced(task)
         spelt = [topic for topic, numbers in SPELT_OUT.items() if number in numbers]
-        # Algebra is a technique, and no operator.
-        operators = [topic for topic in given if topic != "algebra"]
-        is_own = all(topic in called + spelt for topic in operators)
-        tally["traced"] += 1
-        tally["given nothing"] += not given
-        tally["given only its own operators"] += bool(given) and is_own
-        tally["given its costliest operator first"] += bool(given) and given[0] in called[:1] + spelt
-        tally["given its costliest operator"] += any(topic in called[:1] + spelt for topic in given)
-        if not given or not is_own:
-            print(f"{number} {task.stem}: given {given}, but calls {called}")
-    print(json.dumps(tally, indent=2))
+        costliest = called[:1] + spelt
+        for way, name in [("as it is", task.name), ("with its name hidden", "problem.py")]:
+            given = routed(task, name, options.hone)
+            # Algebra is a technique, and no operator.
+            is_own = all(topic in [*called, *spelt, "algebra"] for topic in given)
+            tally = tallies[way]
+            tally["tasks"] += 1
+            tally["given nothing"] += not given
+            tally["given only its own operators"] += bool(given) and is_own
+            tally["given its costliest operator"] += any(topic in costliest for topic in given)
+            tally["given that first"] += any(topic in costliest for topic in given[:1])
+            if not given or not is_own:
+                print(f"{number} {task.stem}, {way}: given {given}, but calls {called}")
+    print(json.dumps(tallies, indent=2))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use hone_core::comparison::Method;
+use hone_core::profile::Counters;
 use hone_core::{CallState, Cost, Task};
 use hone_judge::job::{Audit, Opened, Site};
 use hone_ledger::{Call, CallPurpose, Ending, Home, Proposal};
@@ -14,6 +16,8 @@ use tempfile::TempDir;
 use tokio::sync::watch;
 
 use crate::research::expansion;
+use crate::round::brief::Brief;
+use crate::tools::request::Via;
 use crate::*;
 
 const STORED_RUN: &str = "scale-20261225-160232";
@@ -47,9 +51,17 @@ fn stored_task_and_audit() -> (Task, Opened) {
 
 /// A new run that is driven by hand, and the folder of its home.
 async fn new_run(configure: impl FnOnce(&mut Settings)) -> (Harness, TempDir) {
+    new_run_of(|_| {}, configure).await
+}
+
+async fn new_run_of(
+    edit: impl FnOnce(&mut Task),
+    configure: impl FnOnce(&mut Settings),
+) -> (Harness, TempDir) {
     let folder = TempDir::new().unwrap();
     let home = Home::new(folder.path()).unwrap();
-    let (task, opened) = stored_task_and_audit();
+    let (mut task, opened) = stored_task_and_audit();
+    edit(&mut task);
     let mut settings = Settings {
         agent: Agent::Manual,
         ..Settings::default()
@@ -71,6 +83,43 @@ fn empty_round(harness: &Harness, direction: Option<&str>) {
     let direction = direction.map(Into::into);
     let round = store.open_round("manual", direction, None).unwrap();
     store.close_round(round.number).unwrap();
+}
+
+#[tokio::test]
+async fn the_first_brief_reads_up_on_the_operator_that_the_profile_blames() {
+    let on_a_gpu = |task: &mut Task| {
+        task.name = "conv2d_group_norm".into();
+        task.target = hone_core::Target::Cuda;
+    };
+    let (harness, _folder) = new_run_of(on_a_gpu, |_| {}).await;
+    let run = &harness.run;
+    let counters = Counters {
+        seconds: 1.0,
+        ..Counters::default()
+    };
+    let profile = json!({
+        "seconds": vec![1.0; run.task.workloads.len()], "workload": 0, "missing": [],
+        "method": Method::Graph, "host_seconds": 0.0,
+        "kernels": [{ "name": "group_norm_kernel", "counters": counters }],
+    });
+    let profile = serde_json::from_value(profile).unwrap();
+    let baseline = run.task.baseline.digest();
+    run.store
+        .add_profile(&baseline, 1, true, profile, None)
+        .unwrap();
+    let round = run.store.open_round("manual", None, None).unwrap();
+    let brief = Brief::of(&harness, &round, Via::Tools).await.unwrap();
+
+    let section = |heading| {
+        let (_, rest) = brief.round.split_once(heading).unwrap();
+        rest.split("\n# ").next().unwrap()
+    };
+    let pages = section("# What others have learnt");
+    let first = pages.lines().find(|line| line.starts_with("## ")).unwrap();
+    assert!(first.ends_with("<routing/topics/batch-norm.md>"), "{pages}");
+    assert!(pages.contains("<routing/topics/convolution.md>"));
+    let reading = pages.len() + section("# Reading").len();
+    assert!(4 * reading <= brief.instructions.len() + brief.round.len());
 }
 
 async fn into_step_api(harness: Harness) -> StepApi {

@@ -41,6 +41,11 @@ fn diffs() {
             LicenceTerms::default().for_files([input].into_iter(), false),
             crate::licence::after_header(input),
         );
-        KernelFilter::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, input, &FileChange::all_in(input));
+        KernelFilter::new("a/b").change(
+            &Key::parse("a/b#1"),
+            Kind::Pr,
+            input,
+            &FileChange::all_in(input),
+        );
     });
 }

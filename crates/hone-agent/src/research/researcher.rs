@@ -99,8 +99,7 @@ impl Researcher {
     /// The parts of those pages that bear most on the task and on `about`.
     pub fn excerpts(&self, about: &str) -> Result<Excerpts> {
         let routed = self.routed()?;
-        let words = format!("{}\n{about}", routed.words);
-        routed.library.excerpts(&routed.route, &words)
+        routed.library.excerpts(&routed.route, &routed.words, about)
     }
 
     /// A few lines for a brief: the best ideas from the last research, and then lessons and changes

@@ -156,7 +156,11 @@ fn device(facts: &DeviceFacts) -> String {
 }
 
 /// The variables of the round's part, and the reading that is yet to be fitted in.
-async fn round_context(harness: &Harness, round: &Round, parent: &Version) -> Result<(Value, Reading)> {
+async fn round_context(
+    harness: &Harness,
+    round: &Round,
+    parent: &Version,
+) -> Result<(Value, Reading)> {
     let Harness {
         run,
         planner,

@@ -49,10 +49,11 @@ mod tests {
         let pages = Vec::from_iter(pages).join("\n");
         let reading = Reading {
             leads: vec!["a lead".into()],
-            excerpts: library.excerpts(&route, "winograd").unwrap(),
+            excerpts: library.excerpts(&route, "winograd", "").unwrap(),
         };
         let beside = |rest| {
-            let render = |pages: &[String], leads: &[String]| Ok([leads, pages].concat().join("\n"));
+            let render =
+                |pages: &[String], leads: &[String]| Ok([leads, pages].concat().join("\n"));
             reading.fit(rest, render).unwrap()
         };
         assert_eq!(beside(3), "");

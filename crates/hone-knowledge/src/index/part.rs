@@ -110,7 +110,11 @@ fn write(directory: impl Directory, entries: &[Entry]) -> tantivy::Result<Index>
     let mut writer = index.writer_with_num_threads(1, WRITER_BYTES)?;
     writer.set_merge_policy(Box::new(tantivy::indexer::NoMergePolicy));
     for batch in entries.chunks(BATCH) {
-        for document in batch.par_iter().flat_map_iter(documents).collect::<Vec<_>>() {
+        for document in batch
+            .par_iter()
+            .flat_map_iter(documents)
+            .collect::<Vec<_>>()
+        {
             writer.add_document(document)?;
         }
     }

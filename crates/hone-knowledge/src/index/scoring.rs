@@ -189,7 +189,9 @@ impl<'a> Collection<'a> {
             self.each_posting(field, term, |segment, doc, times| {
                 let mut length =
                     segment.lengths[place].fieldnorm(doc) as f32 / self.mean_lengths[place];
-                if self.is_passage[segment.first + doc as usize] { length = length.max(MIN_PASSAGE_LENGTH); }
+                if self.is_passage[segment.first + doc as usize] {
+                    length = length.max(MIN_PASSAGE_LENGTH);
+                }
                 let count = weight * times as f32 / (1.0 - by_length + by_length * length);
                 take(segment.first + doc as usize, count, field != TEXT);
             })?;
@@ -229,7 +231,9 @@ impl<'a> Collection<'a> {
         // How rare a word is depends little on mined rows. They are many and have no prose, so
         // beside them `attention` would seem common, and `slightly` rare.
         let mut shares = Vec::from_iter(self.is_passage.iter().map(|is| f32::from(!is)));
-        self.each_labelled(&Standing::Listing.label(), |entry| shares[entry] = LISTING_SHARE)?;
+        self.each_labelled(&Standing::Listing.label(), |entry| {
+            shares[entry] = LISTING_SHARE
+        })?;
         let entries: f32 = shares.iter().sum();
         let mut scores = vec![0.0; self.size];
         let mut mentions = vec![Mention::default(); self.size];
@@ -270,7 +274,9 @@ impl<'a> Collection<'a> {
             }
         }
         for standing in Standing::VARIANTS {
-            self.each_labelled(&standing.label(), |entry| scores[entry] *= standing.weight())?;
+            self.each_labelled(&standing.label(), |entry| {
+                scores[entry] *= standing.weight()
+            })?;
         }
         self.each_labelled(&label("key", &query.key.to_string()), |entry| {
             scores[entry] += EXACT_KEY;
@@ -282,7 +288,13 @@ impl<'a> Collection<'a> {
             let has_one = self.labelled(&labels)?;
             hits.retain(|entry| has_one[*entry]);
         }
-        let ranked = |entry: usize| (scores[entry].to_bits(), Reverse(entry), best_passages[entry]);
+        let ranked = |entry: usize| {
+            (
+                scores[entry].to_bits(),
+                Reverse(entry),
+                best_passages[entry],
+            )
+        };
         Ok(Ranking(hits.into_iter().map(ranked).collect()))
     }
 }

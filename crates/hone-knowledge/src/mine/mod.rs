@@ -186,7 +186,13 @@ impl<'a> KernelFilter<'a> {
 
     /// The facts of a change, if it is to a kernel for an NVIDIA GPU, is more than a move or a new
     /// layout of the text, and has something to teach about a mechanism of speed.
-    pub fn change(&self, key: &Key, kind: Kind, subject: &str, files: &[FileChange]) -> Option<Entry> {
+    pub fn change(
+        &self,
+        key: &Key,
+        kind: Kind,
+        subject: &str,
+        files: &[FileChange],
+    ) -> Option<Entry> {
         let kernels = files
             .iter()
             .filter(|file| self.is_kernel(&file.path, file.has_device_code));
@@ -296,7 +302,10 @@ fn taught(subject: &str, net: &HashMap<&str, i32>, changed: &str) -> Vec<String>
         Purpose::Upkeep => Vec::new(),
         // A long change mentions anything once or twice in passing.
         Purpose::Unstated => {
-            let min_gain = net.len().div_ceil(LINES_PER_MENTION).clamp(1, ENOUGH_MENTIONS);
+            let min_gain = net
+                .len()
+                .div_ceil(LINES_PER_MENTION)
+                .clamp(1, ENOUGH_MENTIONS);
             mechanisms::gained_by(lines(), min_gain as i32)
         }
     }
@@ -312,7 +321,11 @@ fn labelled(entry: Entry, code: &str) -> Entry {
     let term_set = TermSet::in_text(&format!("{}\n{code}", entry.paths.join("\n")));
     let mut topics = TOPIC.found(&TermSet::in_text(&names));
     // All of DeepGEMM is about GEMM, whatever its files are called.
-    if let Some(repository) = entry.repository.as_ref().filter(|_| topics.iter().all(|it| it == "backward")) {
+    if let Some(repository) = entry
+        .repository
+        .as_ref()
+        .filter(|_| topics.iter().all(|it| it == "backward"))
+    {
         topics.splice(..0, TOPIC.found(&TermSet::in_text(own_name(repository))));
     }
     Entry {

@@ -19,7 +19,8 @@ impl Purpose {
     pub fn of(subject: &str) -> Self {
         let subject = subject.to_lowercase();
         let says = |beginnings: &str| {
-            let mut words = subject.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+            let mut words =
+                subject.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
             words.any(|word| beginnings.split(' ').any(|it| word.starts_with(it)))
         };
         if says(SPEED) && !says("revert") {

@@ -99,9 +99,19 @@ mod tests {
         let blocks = blocks(body);
         assert_eq!(
             Vec::from_iter(blocks.iter().map(|block| block.text)),
-            ["One\ntwo.", "| 1 |", "| 2 |", "- b\n  c", "- d", "```\ne\n\n- f\n```"]
+            [
+                "One\ntwo.",
+                "| 1 |",
+                "| 2 |",
+                "- b\n  c",
+                "- d",
+                "```\ne\n\n- f\n```"
+            ]
         );
-        assert_eq!((blocks[2].heading, blocks[2].columns), ("A", "| x |\n|---|"));
+        assert_eq!(
+            (blocks[2].heading, blocks[2].columns),
+            ("A", "| x |\n|---|")
+        );
         assert_eq!(blocks[3].columns, "");
     }
 }

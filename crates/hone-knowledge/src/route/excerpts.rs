@@ -3,17 +3,22 @@
 use hone_core::{Result, text};
 
 use super::Route;
+use crate::index::Query;
 use crate::pack::blocks::{self, Block};
 use crate::{Filter, Library};
 
 const MAX_EXCERPTS: usize = 24;
 /// A longer block would crowd out several others.
 const MAX_BYTES: usize = 1500;
-/// What the best block of each page is worth, where that of the page before it is worth 1.
+/// What a page's blocks are worth, where those of the page before it are worth 1.
 const NEXT_PAGE: f32 = 0.6;
-/// What a block is worth that has none of the task's words, where the best has 1. Less is left of
-/// it the further down its page it is, since pages begin with the usual case.
-const UNMATCHED: f32 = 0.5;
+/// What it counts that a block suits the round, where suiting the task counts 1.
+const OF_THE_ROUND: f32 = 0.3;
+/// What it counts that a block is the first of its page. Less is left of it further down, since
+/// pages begin with the usual case.
+const EARLY: f32 = 0.5;
+/// What it counts that a block opens its section, and so needs no other to be understood.
+const OPENING: f32 = 0.2;
 
 /// Paragraphs, items and rows of the pages, the most useful first.
 #[derive(Default)]
@@ -34,10 +39,14 @@ struct Excerpt {
 }
 
 impl Library {
-    /// Only the topics' pages are excerpted. The others are maps of code, and are named.
-    pub fn excerpts(&self, route: &Route, words: &str) -> Result<Excerpts> {
+    /// `task` and `round` are a few words about each. Only the topics' pages are excerpted. The
+    /// others are maps of code, and are only named.
+    pub fn excerpts(&self, route: &Route, task: &str, round: &str) -> Result<Excerpts> {
         let filter = Filter::default();
-        let query = self.query(words, &filter);
+        let queries = [
+            (self.query(task, &filter), 1.0),
+            (self.query(round, &filter), OF_THE_ROUND),
+        ];
         let mut excerpts = Excerpts::default();
         for key in route.pages() {
             let Some(entry) = self.find(key)? else {
@@ -49,22 +58,20 @@ impl Library {
                 continue;
             }
             let mut blocks = blocks::blocks(&entry.text);
-            blocks.retain(|block| block.text.len() <= MAX_BYTES);
-            let matches = query.worths(&Vec::from_iter(blocks.iter().map(|block| block.text)));
-            let best = matches.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
-            for (place, Block { heading, columns, text }) in blocks.into_iter().enumerate() {
-                let mut worth = matches[place] / best + UNMATCHED / (1.0 + 0.1 * place as f32);
-                // The first paragraph of the first page says what bounds such a kernel.
-                if page == 0 && place == 0 {
-                    worth = f32::MAX;
-                }
+            // A paragraph that ends in a colon says nothing without what follows.
+            blocks.retain(|block| block.text.len() <= MAX_BYTES && !block.text.ends_with(':'));
+            let mut places = best_first(&blocks, &queries);
+            // The first paragraph of the first page says what bounds such a kernel.
+            places.sort_by_key(|place| (page, *place) != (0, 0));
+            for (rank, place) in places.into_iter().enumerate() {
                 excerpts.ranked.push(Excerpt {
                     page,
                     place,
-                    worth: worth * NEXT_PAGE.powi(page as i32),
-                    heading: heading.into(),
-                    columns: columns.into(),
-                    text: text.into(),
+                    // So the best of the next page comes before the third best of this one.
+                    worth: NEXT_PAGE.powi(page as i32) / (2 + rank) as f32,
+                    heading: blocks[place].heading.into(),
+                    columns: blocks[place].columns.into(),
+                    text: blocks[place].text.into(),
                 });
             }
         }
@@ -72,6 +79,31 @@ impl Library {
         excerpts.ranked.truncate(MAX_EXCERPTS);
         Ok(excerpts)
     }
+}
+
+/// The places of a page's blocks. Each query comes with its weight.
+fn best_first(blocks: &[Block], queries: &[(Query, f32)]) -> Vec<usize> {
+    let mut worths = Vec::new();
+    for (place, block) in blocks.iter().enumerate() {
+        let opens = place == 0 || blocks[place - 1].heading != block.heading;
+        worths.push(EARLY / (1.0 + 0.1 * place as f32) + OPENING * f32::from(opens));
+    }
+    let texts = Vec::from_iter(
+        blocks
+            .iter()
+            .map(|it| format!("{}\n{}", it.heading, it.text)),
+    );
+    let texts = Vec::from_iter(texts.iter().map(String::as_str));
+    for (query, weight) in queries {
+        let matches = query.worths(&texts);
+        let best = matches.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+        for (worth, own) in worths.iter_mut().zip(matches) {
+            *worth += weight * own / best;
+        }
+    }
+    let mut places = Vec::from_iter(0..blocks.len());
+    places.sort_by(|a, b| worths[*b].total_cmp(&worths[*a]));
+    places
 }
 
 impl Excerpts {
@@ -100,7 +132,9 @@ impl Excerpts {
         let (key, title) = &self.pages[excerpts[0].page];
         let mut lines = vec![format!("## {title} <{key}>")];
         for own in excerpts.chunk_by(|a, b| (&a.heading, &a.columns) == (&b.heading, &b.columns)) {
-            let Excerpt { heading, columns, .. } = own[0];
+            let Excerpt {
+                heading, columns, ..
+            } = own[0];
             if !heading.is_empty() {
                 lines.push(format!("### {heading}"));
             }

@@ -17,7 +17,7 @@ use crate::vocabulary::TermSet;
 use crate::{Filter, Kind, Library, words};
 
 /// The most topics whose pages are named.
-const MAX_TOPICS: usize = 3;
+const MAX_TOPICS: usize = 4;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Route {

@@ -151,6 +151,10 @@ pub fn called(calls: &[Call]) -> Vec<&'static str> {
             continue;
         }
         let plain = plain(name);
+        // It draws random numbers, and only shares a stem with `normalization`.
+        if plain.ends_with("normal") {
+            continue;
+        }
         let is_it = |family: &&Family| family.calls.split(' ').any(|call| call == plain);
         match FAMILIES.iter().find(is_it).filter(|_| !plain.is_empty()) {
             Some(family) => topics.push(family.topic),
@@ -158,7 +162,9 @@ pub fn called(calls: &[Call]) -> Vec<&'static str> {
         }
     }
     let heavy = Vec::from_iter(topics.iter().copied().filter(|it| *it != ELEMENTWISE));
-    if heavy.array_windows().any(|run| *run == [MATMUL, NORMALIZATION, MATMUL])
+    if heavy
+        .array_windows()
+        .any(|run| *run == [MATMUL, NORMALIZATION, MATMUL])
         && calls.iter().any(|call| call.name == "softmax")
     {
         topics.push(ATTENTION);
@@ -169,13 +175,17 @@ pub fn called(calls: &[Call]) -> Vec<&'static str> {
 /// Whether the calls only change how tensors are looked at, or set up a module.
 pub fn are_views(calls: &[Call]) -> bool {
     const VIEWS: &str = "super __init__ view reshape unsqueeze squeeze expand size to float half";
-    calls.iter().all(|call| VIEWS.split(' ').any(|view| view == call.name))
+    calls
+        .iter()
+        .all(|call| VIEWS.split(' ').any(|view| view == call.name))
 }
 
 /// `ConvTranspose2d`, `conv_transpose2d` and `conv_transpose3d_` are all `convtranspose`.
 fn plain(name: &str) -> String {
     let name = name.to_lowercase().replace('_', "");
-    let without_rank = ["1d", "2d", "3d"].iter().find_map(|rank| name.strip_suffix(rank));
+    let without_rank = ["1d", "2d", "3d"]
+        .iter()
+        .find_map(|rank| name.strip_suffix(rank));
     without_rank.unwrap_or(&name).to_owned()
 }
 
@@ -194,10 +204,11 @@ pub fn is_built_from(topic: &str, called: &[&str]) -> bool {
     family(topic).is_some_and(is_part)
 }
 
-/// Whether a linear map is summed or pooled, which algebra can often do before the map.
-pub fn may_cancel(topics: &[&str]) -> bool {
-    let has = |some: [&str; 2]| some.iter().any(|topic| topics.contains(topic));
-    has([MATMUL, CONVOLUTION]) && has([REDUCTION, POOLING])
+/// Whether the one linear map among the calls is summed or pooled, which algebra can often do
+/// before the map.
+pub fn may_cancel(called: &[&str]) -> bool {
+    let count = |some: [&str; 2]| called.iter().filter(|topic| some.contains(topic)).count();
+    count([MATMUL, CONVOLUTION]) == 1 && count([REDUCTION, POOLING]) > 0
 }
 
 /// The operators among `topics`, once each. Those whose kernels take the most time in the profile
@@ -211,7 +222,11 @@ pub fn by_cost(topics: &[&str], profile: Option<&Profile>) -> Vec<&'static str> 
             let mut marks = family.kernels.split_whitespace();
             marks.any(|mark| name.contains(mark))
         };
-        if let Some((place, counters)) = families.iter().position(launches).zip(kernel.counters.as_ref()) {
+        if let Some((place, counters)) = families
+            .iter()
+            .position(launches)
+            .zip(kernel.counters.as_ref())
+        {
             seconds[place] += counters.seconds;
         }
     }

@@ -85,7 +85,12 @@ pub fn defining_code(task: &Task) -> Function {
         Some(reference) if reference.code.is_python() => reference.clone(),
         _ => Function {
             code: task.baseline.clone(),
-            symbol: task.baseline.header().ok().and_then(|it| it.entry).unwrap_or_default(),
+            symbol: task
+                .baseline
+                .header()
+                .ok()
+                .and_then(|it| it.entry)
+                .unwrap_or_default(),
         },
     }
 }
@@ -121,7 +126,10 @@ fn telling_names(calls: &[python::Call]) -> Vec<String> {
     let mut names = Vec::new();
     for call in calls {
         let name = call.name.to_owned();
-        if names.len() < MAX_CALLS && !names.contains(&name) && !operators::called(&[*call]).is_empty() {
+        if names.len() < MAX_CALLS
+            && !names.contains(&name)
+            && !operators::called(&[*call]).is_empty()
+        {
             names.push(name);
         }
     }

@@ -53,14 +53,31 @@ fn a_task_is_about_the_operators_that_it_calls() {
         ("a", "F.max_pool2d(x, 2)", "pooling"),
         ("a", "F.smooth_l1_loss(x, w)", "loss"),
         ("a", "nn.GroupNorm(2, 4)(x @ w)", "matmul-gemm batch-norm"),
-        ("a", "F.conv_transpose3d(x, w).mean()", "convolution algebra reduction"),
-        ("a", "(x @ w).softmax(1) @ w", "attention matmul-gemm normalization"),
+        (
+            "a",
+            "F.conv_transpose3d(x, w).mean()",
+            "convolution algebra reduction",
+        ),
+        (
+            "a",
+            "(x @ w).softmax(1) @ w",
+            "attention matmul-gemm normalization",
+        ),
+        (
+            "a",
+            "F.conv1d(F.conv1d(x, w), w.normal_()).sum()",
+            "convolution reduction",
+        ),
         ("a", "ops.fused_moe(x, w)", "moe"),
         ("a", "x.view(max(x.shape), -1) * w", ""),
         ("a", "torch.fft.fft(x)", ""),
         // A name counts only where the calls could add up to it.
         ("rms_norm", "x / x.mean()", "normalization reduction"),
-        ("rms_norm_bwd", "x / x.mean()", "normalization backward reduction"),
+        (
+            "rms_norm_bwd",
+            "x / x.mean()",
+            "normalization backward reduction",
+        ),
         ("diagonal_matmul", "x.unsqueeze(1) * w", "activation-fusion"),
         ("conv_pool", "F.relu(x)", "activation-fusion"),
     ] {
@@ -72,7 +89,10 @@ fn a_task_is_about_the_operators_that_it_calls() {
 fn cuda_is_about_what_its_functions_are_called() {
     let source = "// Unlike attention.\n__global__ void prefix_sum(float *moe) {}";
     assert_eq!(topics_with("a", "k.cu", source, None), ["scan"]);
-    assert_eq!(topics_with("cumsum_rope", "k.cu", source, None), ["rope", "scan"]);
+    assert_eq!(
+        topics_with("cumsum_rope", "k.cu", source, None),
+        ["rope", "scan"]
+    );
 }
 
 #[test]

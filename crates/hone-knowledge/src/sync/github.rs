@@ -155,7 +155,8 @@ impl GitHub {
             let files = Vec::from_iter(files.into_iter().map(Into::into));
             let text = plain_description(&body.unwrap_or_default());
             let date = Some(format!("{updated_at:.10}"));
-            let entry = KernelFilter::new(repository).change(&key(number), Kind::OpenPr, &title, &files);
+            let entry =
+                KernelFilter::new(repository).change(&key(number), Kind::OpenPr, &title, &files);
             mined.open.retain(|open| open.parsed_key() != key(number));
             mined.open.extend(entry.map(|entry| Entry {
                 title,

@@ -242,7 +242,9 @@ pub fn write_pages(folder: &Path) -> Result<usize> {
     });
     for table in &mut tables {
         let is_written = |row: &Entry| written.iter().any(|entry| entry.key == row.key);
-        table.rows.retain(|row| tables::is_telling(row) || is_written(row));
+        table
+            .rows
+            .retain(|row| tables::is_telling(row) || is_written(row));
     }
     tables.sort_by(|a, b| a.path.cmp(&b.path));
     let mut changed = 0;

@@ -35,16 +35,23 @@ pub fn calls<'a>(source: &'a str, entry: &str) -> Vec<Call<'a>> {
     let mut nodes = Vec::new();
     for statement in tree::children(tree.root_node()) {
         let start = statement.start_byte();
-        if spans.binary_search_by_key(&start, |span| span.start).is_ok() {
+        if spans
+            .binary_search_by_key(&start, |span| span.start)
+            .is_ok()
+        {
             nodes.extend(descendants(statement, |_| true));
         }
     }
     nodes.sort_by_key(|node| (node.end_byte(), std::cmp::Reverse(node.start_byte())));
-    nodes.into_iter().filter_map(|it| call(it, source)).collect()
+    nodes
+        .into_iter()
+        .filter_map(|it| call(it, source))
+        .collect()
 }
 
 fn call<'a>(node: Node, source: &'a str) -> Option<Call<'a>> {
-    let field = |node: Node, name| Some(slice(source, node.child_by_field_name(name)?.byte_range()));
+    let field =
+        |node: Node, name| Some(slice(source, node.child_by_field_name(name)?.byte_range()));
     let bare = |name| Call { owner: "", name };
     if matches!(field(node, "operator"), Some("@" | "@=")) {
         return Some(bare("matmul"));

@@ -327,7 +327,10 @@ fn a_cpu_tasks_brief_has_earlier_lessons_and_no_pages() {
     let plan = place.run(&["plan", "last"]).exits(0).stdout;
     // The pages are about GPUs.
     for text in [&said[0], &plan] {
-        assert!(!text.contains("routing/") && !text.contains("flashinfer"), "{text}");
+        assert!(
+            !text.contains("routing/") && !text.contains("flashinfer"),
+            "{text}"
+        );
     }
     assert_holds(&said[1], "references/manuals/");
     assert_eq!(column(&sources(&place), "key"), ["routing/topics/rope.md"]);
