@@ -12,13 +12,14 @@ const MAX_EXCERPTS: usize = 24;
 const MAX_BYTES: usize = 1500;
 /// What a page's blocks are worth, where those of the page before it are worth 1.
 const NEXT_PAGE: f32 = 0.6;
-/// What it counts that a block suits the round, where suiting the task counts 1.
+/// What it counts that a block suits the round, where suiting the task counts 1, in its heading
+/// and again in its text.
 const OF_THE_ROUND: f32 = 0.3;
 /// What it counts that a block is the first of its page. Less is left of it further down, since
 /// pages begin with the usual case.
-const EARLY: f32 = 0.5;
+const EARLY: f32 = 1.0;
 /// What it counts that a block opens its section, and so needs no other to be understood.
-const OPENING: f32 = 0.2;
+const OPENING: f32 = 0.4;
 
 /// Paragraphs, items and rows of the pages, the most useful first.
 #[derive(Default)]
@@ -88,17 +89,14 @@ fn best_first(blocks: &[Block], queries: &[(Query, f32)]) -> Vec<usize> {
         let opens = place == 0 || blocks[place - 1].heading != block.heading;
         worths.push(EARLY / (1.0 + 0.1 * place as f32) + OPENING * f32::from(opens));
     }
-    let texts = Vec::from_iter(
-        blocks
-            .iter()
-            .map(|it| format!("{}\n{}", it.heading, it.text)),
-    );
-    let texts = Vec::from_iter(texts.iter().map(String::as_str));
+    let headings = Vec::from_iter(blocks.iter().map(|block| block.heading));
+    let texts = Vec::from_iter(blocks.iter().map(|block| block.text));
     for (query, weight) in queries {
-        let matches = query.worths(&texts);
-        let best = matches.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
-        for (worth, own) in worths.iter_mut().zip(matches) {
-            *worth += weight * own / best;
+        for matches in [query.worths(&headings), query.worths(&texts)] {
+            let best = matches.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+            for (worth, own) in worths.iter_mut().zip(matches) {
+                *worth += weight * own / best;
+            }
         }
     }
     let mut places = Vec::from_iter(0..blocks.len());
