@@ -378,11 +378,15 @@ impl Checker<'_> {
                 );
             }
         }
-        for Table { path, rows, .. } in tables
+        for Table {
+            path,
+            rows,
+            through,
+        } in tables
             .iter()
             .filter(|table| table.path != tables::WATCHLIST)
         {
-            if rows.len() < tables::MIN_ROWS {
+            if through.is_some() && rows.len() < tables::MIN_ROWS {
                 self.findings.add(
                     path,
                     format!(

@@ -14,7 +14,7 @@ use crate::{Entry, Key, Kind};
 
 pub const FOLDER: &str = "references/prs/";
 pub const WATCHLIST: &str = "references/prs/open-watchlist.md";
-/// A repository with fewer selected changes is source-only.
+/// A repository with fewer selected changes in its whole history is source-only.
 pub const MIN_ROWS: usize = 10;
 const COLUMNS: &str = "| Change | Commit | Date | Topics | For | Mechanisms | Paths | Symbols \
                        |\n|---|---|---|---|---|---|---|---|\n";
@@ -159,7 +159,9 @@ pub fn pages(tables: &[Table], written: &[Entry], catalog: &Catalog) -> BTreeMap
         };
         let state = match through {
             _ if path == WATCHLIST => VOLATILE.into(),
-            Some(commit) => format!("Every change that passes the filter, up to `{commit}`."),
+            Some(commit) => {
+                format!("The changes that pass the filter or are written up, up to `{commit}`.")
+            }
             None => format!(
                 "**Partial.** Only some of its history was at hand; `hone knowledge sync \
                  {repository}` mines the rest."
@@ -298,4 +300,25 @@ fn topic_page(topic: &str, written: &[&Entry], rows: &[&Entry]) -> String {
         String::from_iter(written),
         String::from_iter(rows)
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_reads_as_a_phrase_and_is_telling_only_with_a_topic() {
+        let row = |topics: &str| {
+            let row = format!(
+                "| [a/b#1](https://github.com/a/b/pull/1) | | | {topics} | sm90, fp8 | \
+                 warp shuffles, TMA, tiling | `src/k.cu` | `load` |"
+            );
+            read_row(&row, Kind::Pr).unwrap()
+        };
+        assert_eq!(
+            row("moe").title,
+            "Warp shuffles and TMA for mixture of experts on sm90, in `load` (k.cu)"
+        );
+        assert!(is_telling(&row("moe")) && !is_telling(&row("")));
+    }
 }

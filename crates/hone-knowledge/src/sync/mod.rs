@@ -210,6 +210,7 @@ pub fn write_pages(folder: &Path) -> Result<usize> {
                 .hint("its `index.json` must list `repositories`"),
         );
     }
+    let is_written = |row: &Entry| written.iter().any(|entry| entry.key == row.key);
     let mut open = tables
         .extract_if(.., |table| table.path == tables::WATCHLIST)
         .flat_map(|table| table.rows)
@@ -221,19 +222,25 @@ pub fn write_pages(folder: &Path) -> Result<usize> {
         let Some((header, mined)) = store.load(&listed.repo) else {
             continue;
         };
-        let (rows, now_open) = mined
+        let (mut rows, now_open): (Vec<_>, Vec<_>) = mined
             .entries(&header.head)
             .into_iter()
             .filter(|entry| !Kind::FILES.contains(&entry.kind))
             .partition(|entry| entry.kind == Kind::Pr);
-        tables.retain(|table| table.path != path);
+        // Somebody found these worth writing up, whatever the filter makes of them.
+        let before = tables.extract_if(.., |table| table.path == path);
+        for row in before.flat_map(|table| table.rows).filter(is_written) {
+            if rows.iter().all(|mined| mined.key != row.key) {
+                rows.push(row);
+            }
+        }
         tables.push(Table {
             path: path.into(),
             through: crate::key::short_commit(&header.head),
             rows,
         });
         open.retain(|entry| entry.repository.as_ref() != Some(&listed.repo));
-        open.extend::<Vec<_>>(now_open);
+        open.extend(now_open);
     }
     tables.push(Table {
         path: tables::WATCHLIST.into(),
@@ -241,7 +248,6 @@ pub fn write_pages(folder: &Path) -> Result<usize> {
         rows: open,
     });
     for table in &mut tables {
-        let is_written = |row: &Entry| written.iter().any(|entry| entry.key == row.key);
         table
             .rows
             .retain(|row| tables::is_telling(row) || is_written(row));
