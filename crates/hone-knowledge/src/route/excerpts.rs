@@ -129,17 +129,19 @@ impl Excerpts {
     fn section(&self, excerpts: &[&Excerpt]) -> String {
         let (key, title) = &self.pages[excerpts[0].page];
         let mut lines = vec![format!("## {title} <{key}>")];
-        for own in excerpts.chunk_by(|a, b| (&a.heading, &a.columns) == (&b.heading, &b.columns)) {
-            let Excerpt {
-                heading, columns, ..
-            } = own[0];
-            if !heading.is_empty() {
-                lines.push(format!("### {heading}"));
+        let mut heading = "";
+        let mut columns = "";
+        for excerpt in excerpts {
+            let begins_a_section = excerpt.heading != heading;
+            if begins_a_section {
+                lines.push(format!("### {}", excerpt.heading));
             }
-            if !columns.is_empty() {
-                lines.push(columns.clone());
+            if !excerpt.columns.is_empty() && (begins_a_section || excerpt.columns != columns) {
+                lines.push(excerpt.columns.clone());
             }
-            lines.extend(own.iter().map(|excerpt| excerpt.text.clone()));
+            lines.push(excerpt.text.clone());
+            heading = &excerpt.heading;
+            columns = &excerpt.columns;
         }
         lines.join("\n")
     }
