@@ -55,7 +55,9 @@ class Trace(TorchFunctionMode):
         self.counter = counter
         self.seconds: collections.Counter[str] = collections.Counter()
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         inputs = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
         versions = [tensor._version for tensor in inputs]
         before = self.counter.get_total_flops()
@@ -64,18 +66,26 @@ class Trace(TorchFunctionMode):
         name = function.__name__
         topic = next((topic for topic, pattern in TOPICS.items() if re.search(pattern, name)), None)
         is_in_place = versions != [tensor._version for tensor in inputs]
-        is_new = any(not output._is_view() and all(output is not it for it in inputs) for output in outputs)
+        is_new = any(
+            not output._is_view() and all(output is not it for it in inputs) for output in outputs
+        )
         if topic or is_in_place or is_new:
             flops = self.counter.get_total_flops() - before
             moved = sum(tensor.nbytes for tensor in inputs + outputs)
-            self.seconds[topic or "activation-fusion"] += max(flops / FLOPS_PER_SECOND, moved / BYTES_PER_SECOND)
+            self.seconds[topic or "activation-fusion"] += max(
+                flops / FLOPS_PER_SECOND, moved / BYTES_PER_SECOND
+            )
         return result
 
 
 def traced(task: Path) -> list[str]:
     """The topics of the functions that the task calls, the costliest first."""
     # A meta tensor has no values. Two tasks ask for one, as a rate of dropout.
-    with torch.device("meta"), torch.no_grad(), mock.patch.object(torch.Tensor, "item", lambda _: 0.0):
+    with (
+        torch.device("meta"),
+        torch.no_grad(),
+        mock.patch.object(torch.Tensor, "item", lambda _: 0.0),
+    ):
         names = runpy.run_path(str(task))
         model = names["Model"](*names["get_init_inputs"]())
         inputs = names["get_inputs"]()
