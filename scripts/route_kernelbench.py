@@ -53,7 +53,7 @@ class Trace(TorchFunctionMode):
     def __init__(self, counter: FlopCounterMode) -> None:
         super().__init__()
         self.counter = counter
-        self.seconds: collections.Counter[str] = collections.Counter()
+        self.seconds: dict[str, float] = collections.defaultdict(float)
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -91,7 +91,7 @@ def traced(task: Path) -> list[str]:
         inputs = names["get_inputs"]()
         with FlopCounterMode(display=False) as counter, Trace(counter) as trace:
             model(*inputs)
-    return [topic for topic, _ in trace.seconds.most_common()]
+    return sorted(trace.seconds, key=lambda topic: -trace.seconds[topic])
 
 
 def routed(task: Path, name: str, hone: str) -> list[str]:
