@@ -6,18 +6,20 @@ use hone_core::{Result, text};
 use strum::VariantArray;
 
 use super::schema::{Facet, label};
-use crate::vocabulary::{ARCHITECTURE, DTYPE, Group, Labels, TOPIC, TermSet};
+use crate::vocabulary::{self, ARCHITECTURE, DTYPE, Group, Labels, TOPIC, TermSet};
 use crate::words::{self, Form};
 use crate::{Key, Kind};
 
 /// Terms after this many are ignored.
 const MAX_TERMS: usize = 256;
 /// The weight of two words side by side, on top of what each counts alone.
-const PAIR: f32 = 0.3;
+const PAIR: f32 = 0.15;
 /// The weight of a known technical phrase, where an ordinary word has 1.
 const PHRASE: f32 = 1.4;
 /// The weight of each word of such a phrase, so that a long name does not count several times.
 const WORD_OF_A_PHRASE: f32 = 0.4;
+/// The weight of a bare number, or of a word that questions have whatever they are about.
+const VAGUE: f32 = 0.3;
 /// The weight of a synonym, where the spelling that was typed has 1.
 const ALIAS: f32 = 0.7;
 
@@ -89,10 +91,16 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     pub fn new(typed: &str, filter: &'a Filter, aliases: &[Group]) -> Self {
         let typed = text::clip(typed, 16 * MAX_TERMS);
+        let vague = vocabulary::vague_terms();
         let mut weights = BTreeMap::new();
         for (term, form) in words::terms(&typed).into_iter().take(MAX_TERMS) {
+            let is_vague = vague.contains(&term) || term.bytes().all(|it| it.is_ascii_digit());
             let weight: &mut f32 = weights.entry(term).or_default();
-            *weight = weight.max(if form == Form::Pair { PAIR } else { 1.0 });
+            *weight = weight.max(match form {
+                Form::Pair => PAIR,
+                _ if is_vague => VAGUE,
+                _ => 1.0,
+            });
         }
         // An alias adds to the words that were typed, and never takes their place.
         let term_set = TermSet::in_text(&typed);

@@ -1,26 +1,31 @@
 //! Telling from its paths and its diff whether a change is worth a kernel engineer's reading, and
 //! what it is about.
 //!
-//! A commit's subject is no guide: most changes to kernels do not say that they are for speed.
+//! Most changes that make a kernel faster do not say so in their subject, so the diff decides. But
+//! fixes and refactorings usually do say what they are.
 
 pub(crate) mod git;
 mod mechanisms;
+mod purpose;
 mod symbols;
 
 use std::collections::HashMap;
 
 use hone_core::text::names_in;
 
+use self::purpose::Purpose;
 pub use self::symbols::defined_in;
-use crate::catalog::{BUILT_IN, Repository};
+use crate::catalog::{BUILT_IN, Repository, own_name};
 use crate::vocabulary::{ARCHITECTURE, DTYPE, TOPIC, TermSet};
 use crate::{Entry, Key, Kind};
 
 /// It goes up when the filter changes, so that histories are mined again.
-pub(crate) const EDITION: u32 = 1;
+pub(crate) const EDITION: u32 = 2;
 pub(crate) const MAX_PATHS: usize = 12;
 const MAX_SYMBOLS: usize = 8;
 const MAX_COMMENTS: usize = 1500;
+const LINES_PER_MENTION: usize = 10;
+const ENOUGH_MENTIONS: usize = 6;
 
 const DEVICE_ONLY: [&str; 3] = ["cu", "cuh", "ptx"];
 const SOURCES: [&str; 11] = [
@@ -180,8 +185,14 @@ impl<'a> KernelFilter<'a> {
     }
 
     /// The facts of a change, if it is to a kernel for an NVIDIA GPU, is more than a move or a new
-    /// layout of the text, and touches a mechanism of speed.
-    pub fn change(&self, key: &Key, kind: Kind, files: &[FileChange]) -> Option<Entry> {
+    /// layout of the text, and has something to teach about a mechanism of speed.
+    pub fn change(
+        &self,
+        key: &Key,
+        kind: Kind,
+        subject: &str,
+        files: &[FileChange],
+    ) -> Option<Entry> {
         let kernels = files
             .iter()
             .filter(|file| self.is_kernel(&file.path, file.has_device_code));
@@ -222,7 +233,7 @@ impl<'a> KernelFilter<'a> {
             ))
         });
         let all = String::from_iter(changed.iter().flat_map(|(_, lines)| [lines, "\n"]));
-        let mechanisms = Some(mechanisms::seen_in(&all)).filter(|seen| !seen.is_empty())?;
+        let mechanisms = Some(taught(subject, &by_line, &all)).filter(|it| !it.is_empty())?;
         let symbols = first_distinct(
             changed
                 .iter()
@@ -276,6 +287,30 @@ impl<'a> KernelFilter<'a> {
     }
 }
 
+/// The mechanisms that a reader can learn from a change. `net` holds how often each line is added,
+/// less how often it is removed, and `changed` the lines that have not only moved.
+fn taught(subject: &str, net: &HashMap<&str, i32>, changed: &str) -> Vec<String> {
+    let lines = || net.iter().map(|(line, count)| (*line, *count));
+    let of_kernels = lines().filter(|(line, _)| symbols::marks_a_kernel(line));
+    let kernels_added: i32 = of_kernels.map(|(_, count)| count).sum();
+    let gained = mechanisms::gained_by(lines(), 1);
+    match Purpose::of(subject) {
+        // New tile sizes, or a barrier less, gain no mechanism.
+        Purpose::Speed if gained.is_empty() => mechanisms::seen_in(changed),
+        Purpose::Speed => gained,
+        _ if kernels_added > 0 => gained,
+        Purpose::Upkeep => Vec::new(),
+        // A long change mentions anything once or twice in passing.
+        Purpose::Unstated => {
+            let min_gain = net
+                .len()
+                .div_ceil(LINES_PER_MENTION)
+                .clamp(1, ENOUGH_MENTIONS);
+            mechanisms::gained_by(lines(), min_gain as i32)
+        }
+    }
+}
+
 /// Topics come from names alone, since code mentions much in passing.
 fn labelled(entry: Entry, code: &str) -> Entry {
     const MAX_LOOKED_AT: usize = 20_000;
@@ -284,8 +319,17 @@ fn labelled(entry: Entry, code: &str) -> Entry {
     let names = hone_core::text::join(paths.chain(symbols), "\n");
     let code = hone_core::text::clip(code, MAX_LOOKED_AT);
     let term_set = TermSet::in_text(&format!("{}\n{code}", entry.paths.join("\n")));
+    let mut topics = TOPIC.found(&TermSet::in_text(&names));
+    // All of DeepGEMM is about GEMM, whatever its files are called.
+    if let Some(repository) = entry
+        .repository
+        .as_ref()
+        .filter(|_| topics.iter().all(|it| it == "backward"))
+    {
+        topics.splice(..0, TOPIC.found(&TermSet::in_text(own_name(repository))));
+    }
     Entry {
-        topics: TOPIC.found(&TermSet::in_text(&names)),
+        topics,
         architectures: ARCHITECTURE.found(&term_set),
         dtypes: DTYPE.found(&term_set),
         ..entry
@@ -307,11 +351,36 @@ mod tests {
     use super::*;
 
     fn filtered(path: &str, lines: &str) -> Option<Entry> {
+        titled("Change it", path, lines)
+    }
+
+    fn titled(subject: &str, path: &str, lines: &str) -> Option<Entry> {
         let diff = format!(
             "diff --git a/{path} b/{path}\n--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@ __global__ \
              void rms_norm(float *x) {{\n{lines}\n"
         );
-        KernelFilter::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, &FileChange::all_in(&diff))
+        let files = FileChange::all_in(&diff);
+        KernelFilter::new("a/b").change(&Key::parse("a/b#1"), Kind::Pr, subject, &files)
+    }
+
+    #[test]
+    fn a_change_is_kept_only_if_it_can_teach_something() {
+        let gains = "+  sum += __shfl_xor_sync(~0u, sum, 1);";
+        let retunes = "-  int block_m = 64;\n+  int block_m = 128;";
+        let new_kernel = "+__global__ void sum(float *x) {\n+  __shared__ float tile[32];";
+        let filler = String::from_iter((0..30).map(|line| format!("\n+  int a{line} = 0;")));
+        let in_passing = &format!("{gains}{filler}")[..];
+        for (subject, lines, is_kept) in [
+            ("Handle long rows", in_passing, false),
+            ("Handle long rows", gains, true),
+            ("[Bugfix] Handle long rows", gains, false),
+            ("Refactor the norms", new_kernel, true),
+            ("Handle long rows", retunes, false),
+            ("Fix a performance regression", retunes, true),
+        ] {
+            let kept = titled(subject, "src/k.cu", lines);
+            assert_eq!(kept.is_some(), is_kept, "{subject}: {lines}");
+        }
     }
 
     #[test]

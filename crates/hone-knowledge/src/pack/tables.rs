@@ -9,18 +9,18 @@ use hone_core::text;
 
 use super::page::{Page, links_in, spans, stem};
 use crate::catalog::Catalog;
-use crate::vocabulary::{ARCHITECTURE, TOPIC};
+use crate::vocabulary::{self, ARCHITECTURE, TOPIC};
 use crate::{Entry, Key, Kind};
 
 pub const FOLDER: &str = "references/prs/";
 pub const WATCHLIST: &str = "references/prs/open-watchlist.md";
-/// A repository with fewer selected changes is source-only.
+/// A repository with fewer selected changes in its whole history is source-only.
 pub const MIN_ROWS: usize = 10;
 const COLUMNS: &str = "| Change | Commit | Date | Topics | For | Mechanisms | Paths | Symbols \
                        |\n|---|---|---|---|---|---|---|---|\n";
 const MAX_IN_A_CELL: usize = 4;
 const MINED: &str = "Mined from the diffs by `hone knowledge sync --pages`, newest first. A \
-                     mechanism is one that the changed lines mention.";
+                     mechanism is one that the change adds or tunes.";
 
 const VOLATILE: &str = "**Volatile.** These were open when the repositories were last read. Look \
                         at one again before you trust its code or its figures; `hone knowledge \
@@ -93,11 +93,35 @@ fn read_row(row: &str, kind: Kind) -> Option<Entry> {
         symbols: spans(symbols).map(str::to_owned).collect(),
         ..Entry::new(&Key::of_address(links_in(change).next()?.target)?.0, kind)
     };
-    let mut title = format!("{}: {}", first_file(&entry), main_mechanisms(&entry));
-    if let Some(symbol) = entry.symbols.first() {
-        title = format!("{symbol} in {title}");
+    Some(Entry {
+        title: title(&entry),
+        ..entry
+    })
+}
+
+/// A row has no words of its own, so it tells a reader something only if it says which kind of
+/// kernel gained which mechanism, and in which function.
+pub fn is_telling(row: &Entry) -> bool {
+    !row.topics.is_empty() && !row.mechanisms.is_empty() && !row.symbols.is_empty()
+}
+
+/// As in "TMA and pipelining for attention on sm90, in `load_kv` (mainloop.hpp)".
+fn title(row: &Entry) -> String {
+    let mut title = text::join(row.mechanisms.iter().take(2), " and ");
+    let is_instruction = title.starts_with("wgmma") || title.starts_with("tcgen05");
+    if let Some(first) = title.get_mut(..1).filter(|_| !is_instruction) {
+        first.make_ascii_uppercase();
     }
-    Some(Entry { title, ..entry })
+    if let Some(topic) = row.topics.first() {
+        title += &format!(" for {}", vocabulary::in_a_sentence(topic));
+    }
+    if let [architecture] = &row.architectures[..] {
+        title += &format!(" on {architecture}");
+    }
+    match row.symbols.first() {
+        Some(symbol) => format!("{title}, in `{symbol}` ({})", first_file(row)),
+        None => format!("{title}, in {}", first_file(row)),
+    }
 }
 
 /// The name of the entry's first file, without its folders.
@@ -135,7 +159,9 @@ pub fn pages(tables: &[Table], written: &[Entry], catalog: &Catalog) -> BTreeMap
         };
         let state = match through {
             _ if path == WATCHLIST => VOLATILE.into(),
-            Some(commit) => format!("Every change that passes the filter, up to `{commit}`."),
+            Some(commit) => {
+                format!("The changes that pass the filter or are written up, up to `{commit}`.")
+            }
             None => format!(
                 "**Partial.** Only some of its history was at hand; `hone knowledge sync \
                  {repository}` mines the rest."
@@ -274,4 +300,25 @@ fn topic_page(topic: &str, written: &[&Entry], rows: &[&Entry]) -> String {
         String::from_iter(written),
         String::from_iter(rows)
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_reads_as_a_phrase_and_is_telling_only_with_a_topic() {
+        let row = |topics: &str| {
+            let row = format!(
+                "| [a/b#1](https://github.com/a/b/pull/1) | | | {topics} | sm90, fp8 | \
+                 warp shuffles, TMA, tiling | `src/k.cu` | `load` |"
+            );
+            read_row(&row, Kind::Pr).unwrap()
+        };
+        assert_eq!(
+            row("moe").title,
+            "Warp shuffles and TMA for mixture of experts on sm90, in `load` (k.cu)"
+        );
+        assert!(is_telling(&row("moe")) && !is_telling(&row("")));
+    }
 }
