@@ -16,7 +16,7 @@ use crate::pack::tables::{self, Table};
 use crate::pack::{Citation, Layout, Pack, storage};
 use crate::sync::{Store, SyncTarget, tables_of};
 use crate::vocabulary::{ARCHITECTURE, DTYPE, TOPIC};
-use crate::{Entry, Key, KnowledgePaths};
+use crate::{Entry, Key, KnowledgePaths, fixes};
 
 /// What every written entry must say.
 const PARTS: [&str; 7] = [
@@ -139,6 +139,11 @@ impl Checker<'_> {
         }
         if !self.is_ours() {
             return;
+        }
+        if page.path == fixes::PAGE {
+            for problem in fixes::problems(&page.body) {
+                self.findings.add(&page.path, problem);
+            }
         }
         for (label, code) in page.code() {
             let architecture = match label.strip_prefix("cuda").map(str::trim) {

@@ -11,6 +11,7 @@ mod catalog;
 pub mod check;
 mod code;
 mod entry;
+pub mod fixes;
 #[cfg(test)]
 mod fuzzing;
 mod http;

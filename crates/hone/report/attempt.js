@@ -84,7 +84,7 @@ function samplesChart({ samples, unit }) {
 }
 
 function attemptDetail(attempt, run) {
-  const { workloads = [], remarks, diagnosis, sources = [], diff } = attempt.detail ?? {};
+  const { workloads = [], remarks, fixes, diagnosis, sources = [], diff } = attempt.detail ?? {};
   const part = (title, content) => content && [html("h3", {}, title), content];
   const source = ({ key, title, url, licence }) => [
     url?.startsWith("https://") ? html("a", { href: url, rel: "noreferrer" }, key) : key,
@@ -100,6 +100,7 @@ function attemptDetail(attempt, run) {
       `${attempt.proposer}, from ${attempt.parent ? `attempt ${attempt.parent}` : "the baseline"}; commit ${attempt.commit.slice(0, 8)}`,
     ),
     part(`Verdict: ${attempt.verdict}`, html("pre", {}, attempt.reason)),
+    part("Known fix", fixes?.length > 0 && fixes.map((fix) => html("p", {}, fix))),
     part("The reviewer objects", attempt.objection && html("p", {}, attempt.objection)),
     remarks?.length > 0 && soft(list(remarks)),
     part("Samples", workloads.length > 0 && workloads.map(raced)),

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use hone_core::verdict::Verdict;
 use hone_core::{Candidate, Environment, Result, Task};
 use hone_judge::job::Audit;
+use hone_knowledge::fixes::Fixes;
 use hone_ledger::{Attempt, Home, Ledger, Source, Versions};
 use serde::Serialize;
 
@@ -19,6 +20,7 @@ pub struct AttemptReport {
     pub diff: String,
     /// Its latest verdict, not counting the run's final races.
     pub judgement: Option<Verdict>,
+    pub fixes: Fixes,
     pub diagnosis: Option<ProfileReport>,
     pub sources: Vec<Source>,
 }
@@ -75,7 +77,9 @@ impl<'l> AttemptReader<'l> {
             .into_iter()
             .rfind(|judgement| !judgement.purpose.is_last_race());
         let sources = self.sources_by_attempt.get(&number);
+        let reason = attempt.reason.as_deref().unwrap_or_default();
         Ok(AttemptReport {
+            fixes: Fixes::of(reason, self.task.target),
             diff: hone_ledger::diff::of(&self.kernel(parent)?.files, &kernel.files)?,
             judgement: latest.map(|judgement| judgement.verdict),
             diagnosis: self.profile_of(&kernel)?,

@@ -7,6 +7,7 @@
 use hone_core::task::Workload;
 use hone_core::verdict::Verdict;
 use hone_core::{Candidate, DeviceFacts, Result, Stack, Target, text};
+use hone_knowledge::fixes::Fixes;
 use hone_ledger::{Attempt, Ledger, Round, Version};
 use serde_json::{Value, json};
 
@@ -157,6 +158,7 @@ async fn round_context(harness: &Harness, round: &Round, parent: &Version) -> Re
         ..
     } = harness;
     let ledger = run.ledger();
+    let attempt_line = |attempt| attempt_line(attempt, run.task.target);
     let best = run.store.best()?;
     let is_blank = parent.candidate.source().is_empty();
     let profiled = if is_blank { &best } else { parent };
@@ -271,10 +273,12 @@ fn outcome(attempt: &Attempt) -> String {
     }
 }
 
-fn attempt_line(attempt: &Attempt) -> String {
+fn attempt_line(attempt: &Attempt, target: Target) -> String {
     let hypothesis = gist(&attempt.hypothesis);
     let number = attempt.attempt;
-    format!("attempt {number}, {hypothesis} → {}", outcome(attempt))
+    let reason = attempt.reason.as_deref().unwrap_or_default();
+    let fix = Fixes::of(reason, target).in_brief();
+    format!("attempt {number}, {hypothesis} → {}{fix}", outcome(attempt))
 }
 
 /// The reviewer's question. Its instructions are the [`task`].
@@ -310,6 +314,7 @@ pub async fn for_readers(harness: &Harness) -> Result<String> {
     let profile = harness.evaluator.diagnose(&best).await?;
     let evidence = profile.map(|report| report.diagnosis.first.evidence);
     let recent = run.ledger().latest_attempts(MAX_RECENT)?;
+    let attempt_line = |attempt| attempt_line(attempt, run.task.target);
     let context = json!({
         "kernel": text::clip(leader.source().trim_end(), MAX_REFERENCE),
         "diagnosis": evidence.map(|evidence| format!("Its profile: {evidence}.")),

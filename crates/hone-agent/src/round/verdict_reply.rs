@@ -1,7 +1,8 @@
 //! How a verdict is told to its proposer.
 
 use hone_core::verdict::{Rejection, Verdict};
-use hone_core::{Error, Result, text};
+use hone_core::{Error, Result, Target, text};
+use hone_knowledge::fixes::Fixes;
 use hone_ledger::{Attempt, AttemptStatus};
 use serde_json::{Value, json};
 
@@ -11,18 +12,20 @@ use crate::tools::reply::{Acceptance, ReplyKind, ToolReply};
 
 const MAX_WORKLOADS: usize = 16;
 
-pub fn for_rejection(Rejection { failure, reason }: Rejection) -> ToolReply {
+pub fn for_rejection(Rejection { failure, reason }: Rejection, target: Target) -> ToolReply {
+    let fixes = Fixes::of(&reason, target);
     ToolReply {
-        text: format!("Verdict: {failure}\n{reason}"),
-        json: json!({ "verdict": failure, "reason": reason }),
+        text: format!("Verdict: {failure}\n{reason}{fixes}"),
+        json: json!({ "verdict": failure, "reason": reason, "fixes": fixes }),
         kind: ReplyKind::Verdict(Acceptance::of(AttemptStatus::Rejected(failure))),
     }
 }
 
-pub fn for_verdict(verdict: &Verdict, reason: &str) -> ToolReply {
+pub fn for_verdict(verdict: &Verdict, reason: &str, target: Target) -> ToolReply {
     let word = verdict.word();
     let workloads = verdict.race().map_or(&[][..], |race| &race.workloads);
-    let mut text = format!("Verdict: {word}\n{reason}");
+    let fixes = Fixes::of(reason, target);
+    let mut text = format!("Verdict: {word}\n{reason}{fixes}");
     for workload in workloads.iter().take(MAX_WORKLOADS) {
         text += &format!(
             "\n- {}: {}, where the best takes {}",
@@ -48,6 +51,7 @@ pub fn for_verdict(verdict: &Verdict, reason: &str) -> ToolReply {
     let json = json!({
         "verdict": word,
         "reason": reason,
+        "fixes": fixes,
         "speed": verdict.speed(),
         "speedup": ratio.map(|ratio| ratio.speedup),
         "interval": ratio.map(|ratio| ratio.interval),
@@ -69,20 +73,22 @@ pub fn for_attempt(run: &ActiveRun, round: u32, attempt: &Attempt) -> Result<Too
         .ok_or_else(|| Error::machine(format!("attempt {number} has no verdict")))?;
     // Unlike the verdict's reason, the row's also tells of a race against the baseline.
     let reason = attempt.reason.as_deref().unwrap_or_default();
-    with_attempt(for_verdict(&judgement.verdict, reason), run, round, attempt)
+    let reply = for_verdict(&judgement.verdict, reason, run.task.target);
+    with_attempt(reply, run, round, attempt)
 }
 
 /// For files that have been judged before. They cost no time on the device, and are no new attempt.
 pub fn for_duplicate(run: &ActiveRun, round: u32, mut earlier: Attempt) -> Result<ToolReply> {
+    let reason = earlier.reason.as_deref().unwrap_or_default();
+    let fixes = Fixes::of(reason, run.task.target);
     let text = format!(
-        "Change something: these files are the same as attempt {}.\nVerdict: {}\n{}",
-        earlier.attempt,
-        earlier.verdict,
-        earlier.reason.as_deref().unwrap_or_default()
+        "Change something: these files are the same as attempt {}.\nVerdict: {}\n{reason}{fixes}",
+        earlier.attempt, earlier.verdict
     );
     let json = json!({
         "verdict": earlier.verdict,
         "reason": earlier.reason,
+        "fixes": fixes,
         "speed": earlier.speed,
         "speedup": earlier.speedup,
         "interval": earlier.interval,

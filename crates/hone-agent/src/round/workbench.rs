@@ -75,7 +75,12 @@ impl<'h> Workbench<'h> {
             ToolRequest::Build => self.build().await,
             ToolRequest::Check => {
                 let verdict = harness.evaluator.check(&self.launchable()).await?;
-                Ok(verdict_reply::for_verdict(&verdict, &verdict.reason()))
+                let reason = verdict.reason();
+                Ok(verdict_reply::for_verdict(
+                    &verdict,
+                    &reason,
+                    harness.run.task.target,
+                ))
             }
             ToolRequest::Tune => self.tune().await,
             ToolRequest::Profile {
@@ -150,9 +155,10 @@ impl<'h> Workbench<'h> {
     }
 
     async fn build(&self) -> ToolResult {
+        let target = self.harness.run.task.target;
         Ok(
             match self.harness.evaluator.build(&self.launchable()).await? {
-                Some(rejection) => verdict_reply::for_rejection(rejection),
+                Some(rejection) => verdict_reply::for_rejection(rejection, target),
                 None => ToolReply {
                     text: "It builds.".into(),
                     json: json!({ "built": true }),
@@ -204,7 +210,9 @@ impl<'h> Workbench<'h> {
             None => self.launchable(),
         };
         Ok(match evaluator.profile(&kernel, options).await? {
-            ProfileOutcome::Rejected(rejection) => verdict_reply::for_rejection(rejection),
+            ProfileOutcome::Rejected(rejection) => {
+                verdict_reply::for_rejection(rejection, run.task.target)
+            }
             ProfileOutcome::Report(report) => ToolReply {
                 text: report.to_string(),
                 json: json!(report),

@@ -9,6 +9,7 @@ use hone_core::knobs::Setting;
 use hone_core::verdict::Rejection;
 use hone_core::{Candidate, Result, Target, text};
 use hone_judge::job::{SweepRequest, Trial};
+use hone_knowledge::fixes::Fixes;
 use hone_ledger::Proposal;
 
 use super::space::Space;
@@ -38,6 +39,7 @@ pub struct SweepResult {
     /// The last stage's settings with their seconds, the fastest first.
     leaders: Vec<(f64, Setting)>,
     failures: Vec<(Setting, Rejection)>,
+    target: Target,
 }
 
 /// Sweeps one batch on each device. The batches' winners then meet on one device, so that times
@@ -83,7 +85,7 @@ pub async fn sweep(
         timed.push(time(Vec::from_iter(winners), FINAL_BLOCKS, Gate::None).await?);
     }
 
-    let result = SweepResult::of(&timed);
+    let result = SweepResult::of(&timed, run.task.target);
     if result.swept > 0 || gate == Gate::None {
         run.emit(Event::Swept {
             settings: result.swept,
@@ -161,7 +163,7 @@ fn leaders(trials: &[Trial]) -> Vec<(f64, Setting)> {
 }
 
 impl SweepResult {
-    fn of(batches: &[Vec<Trial>]) -> Self {
+    fn of(batches: &[Vec<Trial>], target: Target) -> Self {
         let trials = || batches.iter().flatten();
         let settings: HashSet<&Setting> = trials().map(|trial| &trial.setting).collect();
         let mut latest_first = batches.iter().rev().map(|batch| leaders(batch));
@@ -172,6 +174,7 @@ impl SweepResult {
             failures: trials()
                 .filter_map(|trial| Some((trial.setting.clone(), trial.outcome.clone().err()?)))
                 .collect(),
+            target,
         }
     }
 
@@ -182,7 +185,8 @@ impl SweepResult {
     fn first_failure(&self) -> Option<String> {
         let (setting, rejection) = self.failures.first()?;
         let reason = text::first_line(&rejection.reason);
-        Some(format!("{setting}: {}, {reason}", rejection.failure))
+        let fix = Fixes::of(&rejection.reason, self.target).in_brief();
+        Some(format!("{setting}: {}, {reason}{fix}", rejection.failure))
     }
 }
 

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use hone_build::stacks;
 use hone_build::toolchain::Toolchain;
 use hone_core::{JudgeResultExt, Result};
+use hone_knowledge::fixes::Fixes;
 use serde_json::json;
 
 use super::Status;
@@ -43,9 +44,10 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let built = hone_build::compile_only(&task, &candidate, architecture, args.deadlines.limits());
     let rejection = built.rejection()?;
     let reason = rejection.as_ref().map(|rejection| &rejection.reason);
-    let document = json!({ "built": rejection.is_none(), "reason": reason });
+    let fixes = Fixes::of(reason.map_or("", String::as_str), task.target);
+    let document = json!({ "built": rejection.is_none(), "reason": reason, "fixes": fixes });
     output::result(globals.json, &document, || match reason {
-        Some(reason) => format!("build_failed: {reason}"),
+        Some(reason) => format!("build_failed: {reason}{fixes}"),
         None => format!("{} builds; nothing was run", candidate.main),
     })?;
     Ok(if rejection.is_none() {

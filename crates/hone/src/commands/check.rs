@@ -7,6 +7,7 @@ use hone_core::task::Workload;
 use hone_core::verdict::{Depth, Evidence, Failure, Verdict};
 use hone_core::{Ceilings, Environment, Result, Task, text};
 use hone_judge::job::{Audit, Evaluation, Job, Terms, Timing, fresh_seed};
+use hone_knowledge::fixes::Fixes;
 use hone_remote::bundle;
 use serde::Serialize;
 
@@ -50,6 +51,7 @@ enum When {
 struct Report<'a> {
     verdict: String,
     reason: String,
+    fixes: Fixes,
     speed: Option<Speed>,
     speedup: Option<f64>,
     interval: Option<[f64; 2]>,
@@ -200,12 +202,14 @@ impl<'a> Report<'a> {
             result,
             rates: Rates::of(workload, result.candidate_seconds, audit.ceilings),
         };
+        let reason = verdict.map_or(
+            "the task is sound: its baseline passes, and zeros do not".into(),
+            Verdict::reason,
+        );
         Self {
             verdict: verdict.map_or("correct".into(), Verdict::word),
-            reason: verdict.map_or(
-                "the task is sound: its baseline passes, and zeros do not".into(),
-                Verdict::reason,
-            ),
+            fixes: Fixes::of(&reason, task.target),
+            reason,
             speed: verdict.and_then(Verdict::speed),
             speedup: ratio.map(|ratio| ratio.speedup),
             interval: ratio.map(|ratio| ratio.interval),
@@ -221,7 +225,7 @@ impl<'a> Report<'a> {
     }
 
     fn for_people(&self, task: &Task) -> String {
-        let mut shown = format!("{}: {}\n", self.verdict, self.reason);
+        let mut shown = format!("{}: {}{}\n", self.verdict, self.reason, self.fixes);
         if self.verdict == "correct" {
             shown += &format!("\n{}\n{}", self.times(task), self.fields());
         } else if self.verdict != "build_failed" {

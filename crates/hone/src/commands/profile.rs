@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use hone_agent::{Event, Halt, ProfileReport, ToolRequest, VersionName, done_or_deferred};
 use hone_core::{Error, Result, Task};
 use hone_judge::job::{Audit, Job, ProfileRequest, Profiled, Terms, fresh_seed};
+use hone_knowledge::fixes::Fixes;
 use hone_remote::{Completed, bundle};
 use serde_json::json;
 
@@ -148,8 +149,11 @@ async fn of_task(args: &Args, globals: &Globals) -> Result<Status, Halt> {
         Err(rejection) => {
             let verdict = rejection.failure;
             let reason = rejection.reason;
-            let document = json!({ "verdict": verdict, "reason": reason });
-            output::result(globals.json, &document, || format!("{verdict}: {reason}"))?;
+            let fixes = Fixes::of(&reason, judge.task().target);
+            let document = json!({ "verdict": verdict, "reason": reason, "fixes": fixes });
+            output::result(globals.json, &document, || {
+                format!("{verdict}: {reason}{fixes}")
+            })?;
             return Ok(Status::Rejected);
         }
     };

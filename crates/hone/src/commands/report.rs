@@ -215,6 +215,7 @@ fn detail(report: &AttemptReport, max_diff_characters: usize) -> Value {
         "diff": text::clip(&report.diff, max_diff_characters),
         "workloads": Value::from_iter(workloads.take(MAX_SAMPLED_WORKLOADS).map(samples_data)),
         "remarks": verdict.map(|verdict| verdict.evidence.remarks()),
+        "fixes": Value::from_iter(report.fixes.iter().map(|fix| fix.advice.as_str())),
         "diagnosis": report.diagnosis.as_ref().map(|profile| &profile.diagnosis.first),
         "sources": Value::from_iter(sources),
     })

@@ -37,6 +37,7 @@ mod crashes;
 mod cuda;
 mod edits;
 mod exports;
+mod fixes;
 mod formats;
 mod init;
 mod knowledge;
@@ -81,6 +82,7 @@ fn main() -> std::process::ExitCode {
         cuda::all,
         edits::all,
         exports::all,
+        fixes::all,
         formats::all,
         init::all,
         knowledge::all,

@@ -52,12 +52,14 @@ fn for_people(report: &AttemptReport) -> String {
         format!("{}: {}", first.bottleneck, first.evidence)
     });
     let sources = report.sources.iter().map(|source| &source.key);
+    let fixes = report.fixes.iter().map(|fix| &fix.advice);
     let usd = attempt.cost.usd.filter(|usd| *usd > 0.0);
     let fields = [
         ("attempt", origin),
         ("hypothesis", attempt.hypothesis.clone()),
         ("verdict", verdict),
         ("reason", attempt.reason.clone().unwrap_or_default()),
+        ("fix", text::join(fixes, "\n")),
         ("objection", attempt.objection.clone().unwrap_or_default()),
         ("workloads", text::join(workloads.map(workload_line), "\n")),
         ("diagnosis", diagnosis.unwrap_or_default()),
