@@ -2,7 +2,7 @@
 //! or GitHub.
 
 use git2::{Commit, Repository};
-use hone_core::{Error, Result, text};
+use hone_core::{Error, Result};
 
 use crate::key::short_commit;
 use crate::mine::git::{self, Checkout};
@@ -37,22 +37,6 @@ impl Code {
             (named(file), !is_kernel)
         });
         files.into_iter().map(|file| file.patch).collect()
-    }
-
-    /// At most `limit` characters of that, beginning near the entry's first symbol if that lies
-    /// further on.
-    pub fn excerpt(&self, entry: &Entry, limit: usize) -> String {
-        let whole = self.for_reading(entry);
-        let first_symbol = entry.symbols.iter().find_map(|symbol| whole.find(symbol));
-        let Some(place) = first_symbol.filter(|place| *place > limit / 2 && whole.len() > limit)
-        else {
-            return text::clip(&whole, limit).into_owned();
-        };
-        // A few whole lines before the symbol are kept as context.
-        let line_starts = whole[..place].rmatch_indices('\n').map(|(end, _)| end + 1);
-        let nearby = line_starts.take_while(|start| place - start < limit / 8);
-        let start = nearby.last().unwrap_or(place);
-        format!("…\n{}", text::clip(&whole[start..], limit))
     }
 }
 
@@ -123,6 +107,11 @@ impl Library {
     /// Why GitHub cannot be asked for code, once that is known.
     pub fn offline(&self) -> Option<Error> {
         self.upstream.offline()
+    }
+
+    /// Has `log` tell the user before the first download.
+    pub fn announce_downloads(&self, log: fn(&str)) {
+        self.upstream.announce_with(log);
     }
 
     /// A test of whether an entry's code can be had without GitHub, unless no entry's can.

@@ -15,13 +15,16 @@ pub mod fixes;
 #[cfg(test)]
 mod fuzzing;
 mod http;
+pub mod hunks;
 mod index;
 mod key;
 mod library;
 mod licence;
 pub mod mine;
 mod pack;
+mod prose;
 pub mod reading;
+mod relevance;
 mod route;
 pub mod sync;
 mod upstream;

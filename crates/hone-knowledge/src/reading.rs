@@ -1,11 +1,11 @@
 //! What a research expansion reads, and in which order.
 
-use hone_core::Result;
+use hone_core::{Result, Stack};
 use strum::{Display, EnumString};
 
 use crate::{Entry, Kind, Library, Route};
 
-/// In the order of reading. All but the last are code.
+/// In the order of reading. All but the last two are code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum Stage {
@@ -17,6 +17,8 @@ pub enum Stage {
     Watchlist,
     /// The code that goes with blogs.
     Companion,
+    /// Write-ups of changes whose code cannot be fetched.
+    WriteUp,
     Prose,
 }
 
@@ -30,26 +32,44 @@ impl Stage {
     ];
 }
 
+/// The kernel that research is for.
+#[derive(Default)]
+pub struct Focus {
+    /// Words for its task, and for what limits it.
+    pub task: String,
+    pub bottleneck: String,
+    /// The key of the manual's section on that bottleneck.
+    pub diagnosis_page: Option<String>,
+    pub stack: Option<Stack>,
+    /// That of its GPU. A CPU has none.
+    pub capability: Option<u32>,
+}
+
+impl Focus {
+    pub fn words(&self) -> String {
+        format!("{}\n{}", self.task, self.bottleneck)
+    }
+}
+
 /// What is being looked for.
 pub struct Search<'a> {
     pub route: &'a Route,
-    pub words: &'a str,
+    pub focus: &'a Focus,
     /// Whether an entry is new, and may be shown.
     pub admits: &'a dyn Fn(&Entry) -> bool,
 }
 
 impl Library {
-    /// Up to `limit` of a stage's sources, the most promising first. Two changes come for each
+    /// Up to `limit` of a stage's code sources, the most promising first. Two changes come for each
     /// file, since a change says why, and a file only shows the present state.
     pub fn sources(&self, stage: Stage, search: &Search, limit: usize) -> Result<Vec<Entry>> {
         let Search {
             route,
-            words,
+            focus,
             admits,
         } = search;
         let listed = |entry: &Entry| self.catalog.repository(entry.repository.as_deref()?);
         let stage_of = |entry: &Entry| match entry.kind {
-            kind if !kind.is_code() => Stage::Prose,
             _ if listed(entry).is_some_and(|repository| repository.companion) => Stage::Companion,
             Kind::OpenPr | Kind::Test | Kind::Benchmark => Stage::Watchlist,
             _ if entry.repository == route.repository => Stage::Repository,
@@ -57,13 +77,11 @@ impl Library {
         };
         let best = |kinds: &[Kind]| {
             let mut filter = route.filter(kinds);
-            match stage {
-                Stage::Repository => filter.repositories.extend(route.repository.clone()),
-                Stage::Prose => filter.topics.clear(),
-                _ => {}
+            if stage == Stage::Repository {
+                filter.repositories.extend(route.repository.clone());
             }
             let is_wanted = |entry: &Entry| stage_of(entry) == stage && admits(entry);
-            self.rank(words, &filter, limit, &is_wanted)
+            self.rank(&focus.words(), &filter, limit, &is_wanted)
         };
         let (changes, files) = match stage {
             Stage::Repository if route.repository.is_none() => return Ok(Vec::new()),
@@ -79,7 +97,7 @@ impl Library {
                 best(&[Kind::Test, Kind::Benchmark])?,
             ),
             Stage::Companion => (Vec::new(), best(&Kind::FILES)?),
-            Stage::Prose => (best(&[Kind::Blog])?, best(&[Kind::Manual, Kind::Note])?),
+            Stage::WriteUp | Stage::Prose => return Ok(Vec::new()),
         };
         let mut changes = changes.into_iter();
         let mut files = files.into_iter();

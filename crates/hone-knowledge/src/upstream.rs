@@ -1,7 +1,7 @@
 //! Fetching a diff or a file from GitHub, through a cache on disk.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 use std::time::Duration;
 
 use hone_core::{Context, Digest, Error, Result, text};
@@ -17,9 +17,14 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Upstream {
     /// Set once GitHub is unreachable or refuses requests, after which it is not asked again.
     down: OnceLock<Error>,
+    announcer: OnceLock<(fn(&str), Once)>,
 }
 
 impl Upstream {
+    pub fn announce_with(&self, log: fn(&str)) {
+        self.announcer.get_or_init(|| (log, Once::new()));
+    }
+
     /// Why GitHub cannot be asked, once that is known.
     pub fn offline(&self) -> Option<Error> {
         let server = http::server("GITHUB_SERVER_URL", GITHUB);
@@ -49,6 +54,14 @@ impl Upstream {
 
     async fn download(&self, server: &Url, address: Url) -> Result<String> {
         let host = server.host_str().unwrap_or_default();
+        if let Some((log, once)) = self.announcer.get() {
+            once.call_once(|| {
+                log(&format!(
+                    "fetching code from {host}, since it is in no synced clone; HONE_OFFLINE=1 \
+                     prevents this"
+                ));
+            });
+        }
         let give_up = |why: String| {
             let error = Error::machine(format!("{host} {why}"));
             self.down.get_or_init(|| error).clone()

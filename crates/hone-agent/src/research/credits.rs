@@ -84,17 +84,18 @@ fn keys(list: &str) -> impl Iterator<Item = &str> {
 /// licence.
 async fn cite(researcher: &Researcher, key: &str) -> Result<Source> {
     let library = researcher.library()?;
-    let entry = library.get(key).unwrap_or_else(|_| Entry {
+    let entry = library.part(key).unwrap_or_else(|_| Entry {
         title: text::gist(key, 200),
         ..Entry::new(&Key::Page(text::gist(key, 500)), Kind::Page)
     });
     if let Some(known) = researcher.run.ledger().source(&entry.key)?
         && known.read
+        && (known.code || !entry.kind.is_code())
     {
         return Ok(known);
     }
     let code = library.code(&entry).await.ok();
-    researcher.mark_read(&entry, code.as_ref())
+    researcher.mark_read(&entry, code.as_ref(), "")
 }
 
 fn may_not_copy(source: &Source) -> Error {

@@ -82,7 +82,7 @@ pub struct OpenedSource {
 }
 
 pub async fn open(library: &Library, query: &SourceQuery) -> Result<OpenedSource> {
-    let entry = library.get(&query.key)?;
+    let entry = library.part(&query.key)?;
     // The library has no notes on a source that it does not list.
     let needs_code = query.part == Some(SourcePart::Code) || library.find(&query.key)?.is_none();
     let mut whole = entry.to_string();

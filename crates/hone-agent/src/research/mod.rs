@@ -4,8 +4,11 @@
 mod copying;
 pub mod credits;
 pub mod expansion;
+mod focus;
+mod history;
 pub mod lessons;
 pub mod lookup;
 pub mod notes;
 pub mod passages;
+mod reading_list;
 pub mod researcher;

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
-use hone_core::text;
+use hone_core::{Result, text};
+use hone_knowledge::{Entry, Kind, Library};
 use hone_ledger::Source;
 
 use crate::planning::plan::Direction;
 
 pub const MAX_NOTE: usize = 600;
+const MAX_EXPERIMENTS: usize = 3;
 
 /// `source` with what a reader's `answer` says of it. If the reader was given only this source, the
 /// answer need not name its key.
@@ -66,6 +68,30 @@ pub fn ranked_ideas(sources: &[Source]) -> Vec<Direction> {
     ideas
 }
 
+/// The first experiments of the leading write-ups on which no reader has left a note, as when
+/// `hone next` handed them over. They predict no gain, so they go last in the plan.
+pub fn experiments(library: &Library, sources: &[Source]) -> Result<Vec<Direction>> {
+    let is_unassessed = |source: &&Source| {
+        source.read && source.note.is_none() && source.kind == Kind::Entry.to_string()
+    };
+    let mut directions = Vec::new();
+    for source in sources.iter().filter(is_unassessed).take(MAX_EXPERIMENTS) {
+        directions.extend(library.find(&source.key)?.as_ref().and_then(experiment));
+    }
+    Ok(directions)
+}
+
+fn experiment(write_up: &Entry) -> Option<Direction> {
+    let (_, rest) = write_up.text.split_once("**First experiment.**")?;
+    let paragraph = rest.split("\n\n").next()?;
+    let words = text::join(paragraph.split_whitespace(), " ");
+    Some(Direction {
+        title: write_up.title.clone(),
+        gain: None,
+        why: format!("From {}: {words}", write_up.key),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -94,6 +120,19 @@ mod tests {
         let idea = noted("a/b#1", "Well.\nKEY: Fuse (2x): one pass", true);
         assert_eq!(idea.hypothesis.as_deref(), Some("Fuse"));
         assert_eq!(noted("a/b#1", "Fuse (0.9x): no", true).hypothesis, None);
+    }
+
+    #[test]
+    fn a_write_up_gives_its_first_experiment() {
+        let write_up = Entry {
+            key: "a/b#1".into(),
+            title: "Prefetch".into(),
+            text: "**Code.** k\n\n**First experiment.** Add a\nbuffer.\n\n## More".into(),
+            ..Entry::default()
+        };
+        let direction = experiment(&write_up).unwrap();
+        assert_eq!(direction.title, "Prefetch");
+        assert_eq!(direction.why, "From a/b#1: Add a buffer.");
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use hone_core::{Error, Result, Stack, text};
+use hone_knowledge::hunks::Hunks;
 use hone_knowledge::{Code, Entry, Filter, Key, Kind, Library, Route, Subject};
 use hone_ledger::Source;
 
@@ -76,10 +77,11 @@ impl Researcher {
             words: subject.words(),
             library,
         };
+        routed.library.announce_downloads(self.run.watcher.log);
         Ok(self.routed.get_or_init(|| routed))
     }
 
-    pub(super) fn library(&self) -> Result<&Library> {
+    pub fn library(&self) -> Result<&Library> {
         Ok(&self.routed()?.library)
     }
 
@@ -192,14 +194,23 @@ impl Researcher {
         }
         // Reading the notes on a change leaves its code unread, for research to pick later.
         if code.is_some() || !entry.kind.is_code() {
-            self.mark_read(&entry, code.as_ref())?;
+            self.mark_read(&entry, code.as_ref(), &text)?;
         }
         Ok(ToolReply::plain(self.run.redactor.source(&text)))
     }
 
     /// Records that a source has been read, and returns its row, which is added if it has none.
-    pub(super) fn mark_read(&self, entry: &Entry, code: Option<&Code>) -> Result<Source> {
-        let source = match self.run.ledger().source(&entry.key)? {
+    /// The hunks of `code` that are in `shown` are not offered again.
+    pub(super) fn mark_read(
+        &self,
+        entry: &Entry,
+        code: Option<&Code>,
+        shown: &str,
+    ) -> Result<Source> {
+        let ledger = self.run.ledger();
+        // The row of a write-up that was read alone does not have the licence of its code.
+        let known = ledger.source(&entry.key)?;
+        let source = match known.filter(|known| known.code || code.is_none()) {
             Some(known) => known,
             None => {
                 let mut source = self.describe(entry, code)?;
@@ -207,7 +218,15 @@ impl Researcher {
                 source
             }
         };
-        let marks = copying::marks(content(entry, code));
+        let mut marks = copying::marks(content(entry, code));
+        if let Some(code) = code {
+            marks.extend(Hunks::of(entry, &code.text).within(shown));
+        }
+        let earlier = ledger.marks()?.into_iter();
+        let earlier = earlier.filter(|(key, _)| *key == source.key);
+        marks.extend(earlier.flat_map(|(_, marks)| marks));
+        marks.sort_unstable();
+        marks.dedup();
         self.run.store.mark_read(&source, &marks)?;
         Ok(source)
     }

@@ -32,7 +32,7 @@ pub struct Source {
     /// Identifies the source, so that it is not read twice.
     pub key: String,
     pub kind: String,
-    /// It is a diff or a source file, and not prose.
+    /// It is a diff or a source file, and not a page, or a write-up without its code.
     pub code: bool,
     pub title: String,
     /// `None` if a proposer looked it up or cited it.
@@ -131,15 +131,18 @@ impl Run {
         self.db().insert(sql, row)
     }
 
-    /// `marks` are the fingerprints by which a copy of its code is recognised.
+    /// `marks` are the fingerprints by which a copy of its code is recognised, and those of the
+    /// hunks that were shown. The title is stored again, since it says if a part was left out.
     pub fn mark_read(&self, source: &Source, marks: &[u32]) -> Result<()> {
         let marks = Vec::from_iter(marks.iter().flat_map(|mark| mark.to_le_bytes()));
         let sql = "
             UPDATE sources
-            SET read_at = coalesce(read_at, ?), hypothesis = ?, gain = ?, note = ?, marks = ?
+            SET read_at = coalesce(read_at, ?), title = ?, hypothesis = ?, gain = ?, note = ?,
+                marks = ?
             WHERE id = ?";
         let row = (
             now(),
+            &source.title,
             &source.hypothesis,
             source.gain,
             &source.note,
@@ -209,11 +212,6 @@ impl Ledger {
         let condition = "key = ? COLLATE NOCASE AND (read_at NOT NULL OR expansion IS NULL)";
         let sources = self.sources_where(condition, [key])?;
         Ok(sources.into_iter().max_by_key(|source| source.read))
-    }
-
-    pub fn keys_read(&self) -> Result<Vec<String>> {
-        let sql = "SELECT key FROM sources WHERE read_at NOT NULL";
-        self.db.rows(sql, [], |row| row.get(0))
     }
 
     /// The key and the fingerprints of each source whose code has been read.

@@ -48,6 +48,7 @@ mod models;
 mod other_gpus;
 mod outside;
 mod patches;
+mod plateaus;
 mod primitives;
 mod profiles;
 mod published;
@@ -93,6 +94,7 @@ fn main() -> std::process::ExitCode {
         other_gpus::all,
         outside::all,
         patches::all,
+        plateaus::all,
         primitives::all,
         profiles::all,
         published::all,

@@ -20,10 +20,17 @@ tests! {
     the_first_pass_and_earlier_lessons_reach_the_brief,
 }
 
-const STAGES: [&str; 5] = ["repository", "topic", "watchlist", "companion", "prose"];
+const STAGES: [&str; 6] = [
+    "repository",
+    "topic",
+    "watchlist",
+    "companion",
+    "write_up",
+    "prose",
+];
 
 /// A task that is routed to normalization and FlashInfer.
-fn norm_task() -> Place {
+pub fn norm_task() -> Place {
     let place = slow_task(CPU);
     place.write(
         "task.toml",
@@ -55,7 +62,7 @@ fn stocked(each: usize) -> Place {
     place
 }
 
-fn sources(place: &Place) -> Vec<Value> {
+pub fn sources(place: &Place) -> Vec<Value> {
     place.list(&["ledger", "sources", "last"])
 }
 
@@ -82,15 +89,9 @@ fn two_plateaus_each_take_fifty_new_sources_before_an_edit() {
             let Some(keys) = next["research"]["sources"].as_array() else {
                 break;
             };
-            assert!(
-                delivered.len() >= 50
-                    || next["brief"]
-                        .as_str()
-                        .unwrap()
-                        .matches("__shfl_xor_sync")
-                        .count()
-                        >= keys.len()
-            );
+            let code_sources = keys.len().min(50_usize.saturating_sub(delivered.len()));
+            let brief = next["brief"].as_str().unwrap();
+            assert!(brief.matches("__shfl_xor_sync").count() >= code_sources);
             delivered.extend(keys.clone());
         }
         let logged = Vec::from_iter(
@@ -100,13 +101,13 @@ fn two_plateaus_each_take_fifty_new_sources_before_an_edit() {
         );
         assert_eq!(column(&logged, "key"), delivered);
         assert!(logged.iter().all(|source| source["read"] == true));
-        assert_eq!(
-            logged.iter().position(|source| source["code"] == false),
-            Some(50)
-        );
+        let code = logged.iter().take_while(|source| source["code"] == true);
+        assert_eq!(code.count(), 50);
         let mut stages = column(&logged, "stage");
         stages.dedup();
-        assert_eq!(stages, STAGES);
+        // The first plateau may have read all the prose that fits.
+        let count = if expansion == 1 { STAGES.len() } else { 4 };
+        assert_eq!(stages[..count], STAGES[..count]);
         all.extend(delivered);
     }
     assert_eq!(HashSet::<&Value>::from_iter(&all).len(), all.len());
@@ -185,11 +186,9 @@ fn a_shortfall_is_recorded_and_the_run_goes_on() {
     let output = server
         .run(&place, &["--rounds", "2", "--plateau-rounds", "1"])
         .exits(0);
-    let read = sources(&place);
-    assert!(
-        output.json()["rounds"] == 2 && read.iter().all(|source| source["code"] == true),
-        "it is not padded with prose"
-    );
+    assert_eq!(output.json()["rounds"], 2);
+    let mut read = sources(&place);
+    read.retain(|source| source["code"] == true);
     let told = format!("only {} of 50", read.len());
     assert_holds_all(&output.stderr, &[&*told, "hone knowledge sync"]);
     assert_holds(
@@ -217,7 +216,8 @@ fn cited_code_is_fetched_when_it_is_needed() {
             "10",
         ],
     );
-    Output::of(github.serving(&mut command)).exits(0);
+    let stderr = Output::of(github.serving(&mut command)).exits(0).stderr;
+    assert_eq!(stderr.matches("fetching code from 127.0.0.1").count(), 1);
     assert_eq!(
         server
             .bodies()
