@@ -1,7 +1,7 @@
 //! Fetching a diff or a file from GitHub, through a cache on disk.
 
 use std::path::PathBuf;
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use hone_core::{Context, Digest, Error, Result, text};
@@ -17,12 +17,14 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Upstream {
     /// Set once GitHub is unreachable or refuses requests, after which it is not asked again.
     down: OnceLock<Error>,
-    announcer: OnceLock<(fn(&str), Once)>,
+    /// Tells the user of the first download.
+    log: OnceLock<fn(&str)>,
+    announced: OnceLock<()>,
 }
 
 impl Upstream {
     pub fn announce_with(&self, log: fn(&str)) {
-        self.announcer.get_or_init(|| (log, Once::new()));
+        self.log.get_or_init(|| log);
     }
 
     /// Why GitHub cannot be asked, once that is known.
@@ -54,8 +56,8 @@ impl Upstream {
 
     async fn download(&self, server: &Url, address: Url) -> Result<String> {
         let host = server.host_str().unwrap_or_default();
-        if let Some((log, once)) = self.announcer.get() {
-            once.call_once(|| {
+        if let Some(log) = self.log.get() {
+            self.announced.get_or_init(|| {
                 log(&format!(
                     "fetching code from {host}, since it is in no synced clone; HONE_OFFLINE=1 \
                      prevents this"

@@ -117,7 +117,7 @@ impl<'e> Hunks<'e> {
     /// A kernel's lines come before its host code's, and those before tests and documents.
     fn weight_of(&self, hunk: &Hunk) -> f32 {
         let of_file = match &hunk.path {
-            Some(path) if kind_of_file(path) != Some(Kind::KernelFile) => 0.1,
+            Some(path) if kind_of_file(path) != Some(Kind::KernelFile) => 0.05,
             Some(path) if !self.entry.paths.contains(path) => 0.6,
             _ => 1.0,
         };
