@@ -35,6 +35,8 @@ fn a_user_edits_the_plan_first_and_a_model_adds_to_it() {
                 "No intrinsics.",
                 "--parallel",
                 "1",
+                "--research-sources",
+                "0",
             ],
         )
         .exits(0)
