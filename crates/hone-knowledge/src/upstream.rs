@@ -17,9 +17,16 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Upstream {
     /// Set once GitHub is unreachable or refuses requests, after which it is not asked again.
     down: OnceLock<Error>,
+    /// Tells the user of the first download.
+    log: OnceLock<fn(&str)>,
+    announced: OnceLock<()>,
 }
 
 impl Upstream {
+    pub fn announce_with(&self, log: fn(&str)) {
+        self.log.get_or_init(|| log);
+    }
+
     /// Why GitHub cannot be asked, once that is known.
     pub fn offline(&self) -> Option<Error> {
         let server = http::server("GITHUB_SERVER_URL", GITHUB);
@@ -49,6 +56,14 @@ impl Upstream {
 
     async fn download(&self, server: &Url, address: Url) -> Result<String> {
         let host = server.host_str().unwrap_or_default();
+        if let Some(log) = self.log.get() {
+            self.announced.get_or_init(|| {
+                log(&format!(
+                    "fetching code from {host}, since it is in no synced clone; HONE_OFFLINE=1 \
+                     prevents this"
+                ));
+            });
+        }
         let give_up = |why: String| {
             let error = Error::machine(format!("{host} {why}"));
             self.down.get_or_init(|| error).clone()

@@ -37,6 +37,7 @@ mod crashes;
 mod cuda;
 mod edits;
 mod exports;
+mod fixes;
 mod formats;
 mod init;
 mod knowledge;
@@ -48,6 +49,7 @@ mod neighbours;
 mod other_gpus;
 mod outside;
 mod patches;
+mod plateaus;
 mod primitives;
 mod profiles;
 mod published;
@@ -82,6 +84,7 @@ fn main() -> std::process::ExitCode {
         cuda::all,
         edits::all,
         exports::all,
+        fixes::all,
         formats::all,
         init::all,
         knowledge::all,
@@ -93,6 +96,7 @@ fn main() -> std::process::ExitCode {
         other_gpus::all,
         outside::all,
         patches::all,
+        plateaus::all,
         primitives::all,
         profiles::all,
         published::all,
