@@ -51,6 +51,18 @@ class ReplyTest(unittest.TestCase):
         self.assertEqual([reply["available"], reply["total"]], [8, 100])
         self.assertIn("CUBLAS_STATUS_ALLOC_FAILED", reply["error"]["message"])
 
+    def test_running_out_of_gpu_memory_inside_a_compiler_is_no_failed_build(self) -> None:
+        error = type("InductorError", (Exception,), {})()
+        self.assertEqual(faults.reply(error)["Rejected"]["failure"], "build_failed")
+        error.__context__ = RuntimeError("CUDA error: out of memory")
+        with mock.patch.multiple(
+            torch.cuda,
+            is_initialized=lambda: True,
+            mem_get_info=lambda: (1 << 30, 1 << 36),
+            memory_reserved=lambda: 0,
+        ):
+            self.assertIn("OutOfMemory", faults.reply(error))
+
 
 class TamperingTest(unittest.TestCase):
     def test_a_replaced_function_or_method_is_named(self) -> None:

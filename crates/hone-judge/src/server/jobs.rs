@@ -8,7 +8,7 @@ use hone_core::{Blame, Result, Target, Task};
 use hone_device::cuda;
 
 use super::session::Session;
-use super::startup::OpenDevice;
+use super::startup::device_facts;
 use crate::archive::TaskArchive;
 use crate::job::{Job, Opened, Outcome, Terms};
 use crate::lock::{self, MemoryLock};
@@ -38,17 +38,17 @@ impl JudgeServer {
     ) -> Result<(Self, Opened)> {
         let mut task = Task::clone(&archive.task);
         task.include = archive.include(unpacked)?;
-        let device = OpenDevice::of(task.target)?;
+        let device = device_facts(task.target)?;
         let mut server = Self {
             session: None,
-            memory_lock: MemoryLock::at(&lock::stem(&device.facts)),
+            memory_lock: MemoryLock::at(&lock::stem(&device)),
             shortage: Shortage::default(),
             task,
             terms: terms.clone(),
             scratch: scratch.into(),
             idle_since: Instant::now(),
         };
-        let (site, described) = server.beside_others(Some(device), |session| {
+        let (site, described) = server.beside_others(|session| {
             let site = session.audit(terms.seed)?;
             Ok((site, session.task().clone()))
         })?;
@@ -71,7 +71,7 @@ impl JudgeServer {
     }
 
     pub fn run(&mut self, job: &Job) -> Result<Outcome> {
-        self.beside_others(None, |session| session.run(job))
+        self.beside_others(|session| session.run(job))
     }
 
     pub fn prestart_next_worker(&mut self) -> Result<()> {
@@ -90,20 +90,16 @@ impl JudgeServer {
 
     /// Does `work`. If it runs short of time or memory, or the machine fails it, that may be the
     /// fault of other servers on the device. It is then done again with the device to itself.
-    fn beside_others<T>(
-        &mut self,
-        device: Option<OpenDevice>,
-        work: impl Fn(&mut Session) -> Result<T>,
-    ) -> Result<T> {
+    fn beside_others<T>(&mut self, work: impl Fn(&mut Session) -> Result<T>) -> Result<T> {
         if self.session.is_none() {
             self.memory_lock.share();
         }
-        let mut attempt = self.attempt(device, &work);
+        let mut attempt = self.attempt(&work);
         if attempt.is_suspect {
             if !self.memory_lock.try_take_alone() {
                 self.free_memory();
                 self.memory_lock.take_alone();
-                attempt = self.attempt(None, &work);
+                attempt = self.attempt(&work);
             }
             if !self.memory_lock.try_share() {
                 self.free_memory();
@@ -113,13 +109,9 @@ impl JudgeServer {
         attempt.result
     }
 
-    fn attempt<T>(
-        &mut self,
-        device: Option<OpenDevice>,
-        work: impl Fn(&mut Session) -> Result<T>,
-    ) -> Attempt<T> {
+    fn attempt<T>(&mut self, work: impl Fn(&mut Session) -> Result<T>) -> Attempt<T> {
         self.shortage.forget();
-        let result = self.session(device).and_then(work);
+        let result = self.session().and_then(work);
         let is_machines_fault = result
             .as_ref()
             .is_err_and(|error| error.blame == Blame::Machine);
@@ -129,13 +121,12 @@ impl JudgeServer {
         }
     }
 
-    fn session(&mut self, device: Option<OpenDevice>) -> Result<&mut Session> {
+    fn session(&mut self) -> Result<&mut Session> {
         let session = match self.session.take() {
             Some(session) => session,
             None => {
-                let device = device.map_or_else(|| OpenDevice::of(self.task.target), Ok)?;
                 let task = self.task.clone();
-                Session::start(task, device, &self.terms, &self.scratch, &self.shortage)?
+                Session::start(task, &self.terms, &self.scratch, &self.shortage)?
             }
         };
         Ok(self.session.insert(session))

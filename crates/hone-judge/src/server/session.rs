@@ -6,9 +6,8 @@ use std::rc::Rc;
 use hone_build::{BuildPlan, Builder, WorkerKind};
 use hone_core::{Candidate, JudgeResult, JudgeResultExt, Result, Stack, Task};
 
-use super::audit;
 use super::evaluate::{EvaluationCache, Evaluator};
-use super::startup::{self, OpenDevice};
+use super::{audit, startup};
 use crate::check::Checker;
 use crate::job::{Job, Outcome, Site, Terms};
 use crate::profile::Profiler;
@@ -26,14 +25,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn start(
-        task: Task,
-        device: OpenDevice,
-        terms: &Terms,
-        scratch: &Path,
-        shortage: &Shortage,
-    ) -> Result<Self> {
-        let (checker, builder) = startup::start(task, device, terms, scratch, shortage)?;
+    pub fn start(task: Task, terms: &Terms, scratch: &Path, shortage: &Shortage) -> Result<Self> {
+        let (checker, builder) = startup::start(task, terms, scratch, shortage)?;
         Ok(Self {
             evaluation_cache: EvaluationCache::default(),
             sweep_cache: None,

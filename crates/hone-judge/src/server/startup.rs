@@ -17,35 +17,27 @@ use crate::python;
 use crate::testbed::{self, Testbed, TestbedUse};
 use crate::worker::{ForkServer, Shortage, WorkerConfig};
 
-/// A device on which nothing is loaded or allocated yet.
-pub struct OpenDevice {
-    context: Option<cuda::Context>,
-    pub facts: DeviceFacts,
-}
-
-impl OpenDevice {
-    pub fn of(target: Target) -> Result<Self> {
-        let context = match target {
-            Target::Cuda => Some(cuda::Context::open()?),
-            Target::Cpu => None,
-        };
-        let facts = match &context {
-            Some(context) => context.facts().clone(),
-            None => hone_device::cpu_facts(),
-        };
-        Ok(Self { context, facts })
+/// This takes none of the device's memory.
+pub fn device_facts(target: Target) -> Result<DeviceFacts> {
+    match target {
+        Target::Cuda => cuda::probe(),
+        Target::Cpu => Ok(hone_device::cpu_facts()),
     }
 }
 
 pub fn start(
     mut task: Task,
-    OpenDevice { context, facts }: OpenDevice,
     terms: &Terms,
     scratch: &Path,
     shortage: &Shortage,
 ) -> Result<(Checker, Builder)> {
     let toolchain = Arc::new(Toolchain::new(terms.python.clone()));
     stacks::equip_all(&toolchain, &mut task, terms.stack)?;
+    let facts = device_facts(task.target)?;
+    let context = match task.target {
+        Target::Cuda => Some(cuda::Context::open()?),
+        Target::Cpu => None,
+    };
     let config = WorkerConfig {
         scratch: scratch.into(),
         python: Arc::new(ForkServer::new(

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::config::WorkerConfig;
 use super::crash::WorkerCrash;
-use super::protocol::WorkerReply;
+use super::protocol::{WorkerMessage, WorkerReply};
 use crate::lock::{Running, TimingLock};
 
 /// How much of a worker's own text, and of its output, goes into a verdict.
@@ -137,11 +137,10 @@ impl Connection {
     }
 
     pub fn receive(&mut self, deadline: Deadline) -> Result<WorkerReply, ChannelError> {
-        let reply = match deadline {
-            _ if !self.uses_device => self.receive_without_lock(deadline.timeout()),
-            Deadline::Build(timeout) if self.is_instrumented => self.receive_without_lock(timeout),
-            Deadline::Call(timeout) => self.channel.receive(Some(timeout)),
-            Deadline::Build(timeout) => self.receive_giving_way(timeout),
+        let reply = match self.next_message(deadline) {
+            Ok(WorkerMessage::Reply(reply)) => Ok(reply),
+            Ok(WorkerMessage::Autotuning) => self.receive_after_autotuning(deadline.timeout()),
+            Err(silence) => Err(silence),
         };
         if let Ok(WorkerReply::OutOfMemory { .. }) | Err(ChannelError::Late) = reply {
             self.config.shortage.note();
@@ -149,22 +148,31 @@ impl Connection {
         reply
     }
 
-    fn receive_without_lock(&mut self, timeout: Duration) -> Result<WorkerReply, ChannelError> {
-        let _released = self.config.lock.release();
-        self.channel.receive(Some(timeout))
-    }
-
-    fn receive_giving_way(&mut self, timeout: Duration) -> Result<WorkerReply, ChannelError> {
+    fn next_message(&mut self, deadline: Deadline) -> Result<WorkerMessage, ChannelError> {
+        let may_build = matches!(deadline, Deadline::Build(_));
+        if !self.uses_device || (may_build && self.is_instrumented) {
+            let _released = self.config.lock.release();
+            return self.channel.receive(Some(deadline.timeout()));
+        }
+        if !may_build {
+            return self.channel.receive(Some(deadline.timeout()));
+        }
         let _running = self.running();
         let stopwatch = self.config.lock.stopwatch();
         loop {
             match self.channel.receive(Some(GIVE_WAY_INTERVAL)) {
-                Err(ChannelError::Late) if stopwatch.elapsed() < timeout => {
+                Err(ChannelError::Late) if stopwatch.elapsed() < deadline.timeout() => {
                     self.config.lock.give_way();
                 }
-                reply => return reply,
+                message => return message,
             }
         }
+    }
+
+    fn receive_after_autotuning(&mut self, timeout: Duration) -> Result<WorkerReply, ChannelError> {
+        let _exclusive = self.config.lock.exclude_others();
+        self.channel.send(&(), None)?;
+        self.channel.receive(Some(timeout))
     }
 
     /// Has the worker stopped while others measure, if it can be.
@@ -265,11 +273,21 @@ mod tests {
     }
 
     #[test]
+    fn a_request_to_autotune_is_told_from_a_reply() {
+        let read = |text| serde_json::from_str(text).unwrap();
+        assert!(matches!(read(r#""Autotuning""#), WorkerMessage::Autotuning));
+        let reply = read(r#"{"Ok": {"seconds": 1.5e-6}}"#);
+        assert!(matches!(reply, WorkerMessage::Reply(WorkerReply::Ok(_))));
+    }
+
+    #[test]
     fn the_python_hosts_out_of_memory_reply_is_understood() {
         let error = r#"{"blame": "input", "message": "out of memory", "hint": null}"#;
         let fields = format!(r#""error": {error}, "available": 1, "total": 8"#);
         let reply = format!(r#"{{"OutOfMemory": {{{fields}}}}}"#);
-        let Ok(WorkerReply::OutOfMemory { headroom, .. }) = serde_json::from_str(&reply) else {
+        let Ok(WorkerMessage::Reply(WorkerReply::OutOfMemory { headroom, .. })) =
+            serde_json::from_str(&reply)
+        else {
             panic!("it was misread");
         };
         assert_eq!([headroom.available, headroom.total], [1, 8]);

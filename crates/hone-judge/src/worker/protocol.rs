@@ -141,6 +141,15 @@ pub struct Behavior {
     pub operators: Vec<String>,
 }
 
+/// What a worker sends while it has a request.
+#[derive(Deserialize)]
+pub enum WorkerMessage {
+    /// Its kernel is about to time its own configurations. It waits for an empty message.
+    Autotuning,
+    #[serde(untagged)]
+    Reply(WorkerReply),
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum WorkerReply {
     /// The value's type depends on the request.

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import traceback
 
 import torch
@@ -21,6 +22,7 @@ MAX_FRAMES = 4
 MAX_CHARACTERS = 1800
 # With less GPU memory free than this, libraries fail with errors that do not mention memory.
 MIN_FREE_BYTES = 256 << 20
+DRIVER_OUT_OF_MEMORY = re.compile(r"(CUDA error|Triton Error \[CUDA\]): out of memory")
 
 
 class Wrong(Exception):
@@ -46,13 +48,23 @@ def explain(error: BaseException) -> str:
     return text
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch.compile wraps such an error in one of its own, and the driver's has no class."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, torch.cuda.OutOfMemoryError) or DRIVER_OUT_OF_MEMORY.match(str(cause)):
+            return True
+        cause = cause.__context__
+    return False
+
+
 def memory_headroom(error: BaseException) -> Json | None:
     """If the GPU's memory has run out, how much of it there was for this process."""
     # After a kernel has faulted, this query fails too.
     with contextlib.suppress(RuntimeError):
         if torch.cuda.is_initialized():
             free, total = torch.cuda.mem_get_info()
-            if free < MIN_FREE_BYTES or isinstance(error, torch.cuda.OutOfMemoryError):
+            if free < MIN_FREE_BYTES or is_out_of_memory(error):
                 return {"available": free + torch.cuda.memory_reserved(), "total": total}
     return None
 
@@ -61,7 +73,8 @@ def reply(error: BaseException) -> Json:
     """The `WorkerReply` for an exception. `hone-judge`'s `worker/protocol.rs` defines it."""
     if isinstance(error, Wrong):
         return {"Rejected": {"failure": "wrong", "reason": str(error)}}
-    if BUILD_ERRORS & {kind.__name__ for kind in type(error).__mro__}:
+    is_build_error = BUILD_ERRORS & {kind.__name__ for kind in type(error).__mro__}
+    if is_build_error and not is_out_of_memory(error):
         return {"Rejected": {"failure": "build_failed", "reason": explain(error)}}
     hint = None
     if isinstance(error, ModuleNotFoundError) and error.name:

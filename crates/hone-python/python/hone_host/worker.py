@@ -14,6 +14,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from . import faults
+from .autotuning import AutotunerWatch
 from .behavior import Behavior, observe, operators
 from .channel import Channel, Json
 from .clocks import BlockJson, CpuClock, GpuClock, ReportedTime, Returned, Step
@@ -40,6 +41,7 @@ class Worker:
         self.channel = channel
         # Indexed by the number that requests call `program`.
         self.kernels: list[Kernel] = []
+        self.autotuners = AutotunerWatch(channel)
         self.clock = CpuClock()
         self.returned: Returned = {}
 
@@ -55,6 +57,7 @@ class Worker:
 
     def bind(self, binding: Json) -> None:
         self.kernels.append(Kernel(binding, snapshot_at(binding["path"]), self.slots))
+        self.autotuners.expect()
 
     def prepare(self, block: BlockJson) -> None:
         self.clock.prepare(block, self.kernels)

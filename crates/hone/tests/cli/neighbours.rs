@@ -12,6 +12,7 @@ use crate::support::{CPU, Output, Place, Running, Target, cluster, until};
 tests! {
     a_check_waits_while_another_measures,
     a_race_does_not_wait_for_anothers_build(each target): Torch,
+    an_autotuner_has_the_device_to_itself(each target): Torch,
     a_timeout_beside_others_is_tried_again_alone(each target),
     a_runs_judge_is_kept_until_the_run_ends,
     a_judge_that_no_longer_suits_is_ended,
@@ -33,6 +34,15 @@ impl Machine {
     fn new() -> Self {
         let locks = TempDir::new().unwrap();
         Self { locks }
+    }
+
+    fn timing_lock(&self) -> fs::File {
+        let files = fs::read_dir(&self.locks).unwrap().flatten();
+        let mut paths = files.map(|file| file.path());
+        // The other locks have a further extension.
+        let is_timing_lock = |path: &PathBuf| path.with_extension("").extension().is_none();
+        let path = paths.find(is_timing_lock).unwrap().with_extension("lock");
+        fs::File::open(path).unwrap()
     }
 
     fn user(&self, place: Place) -> User<'_> {
@@ -77,10 +87,7 @@ fn a_check_waits_while_another_measures() {
     let machine = Machine::new();
     let user = machine.user(softplus_task(CPU, &softplus(CPU, HONEST)));
     user.run(&["check", "."]).exits(0);
-    let files = fs::read_dir(&machine.locks).unwrap().flatten();
-    let mut names = files.map(|file| file.path().display().to_string());
-    let is_timing_lock = |name: &String| name.ends_with(".lock") && !name.contains(".memory");
-    let lock = fs::File::open(names.find(is_timing_lock).unwrap()).unwrap();
+    let lock = machine.timing_lock();
     lock.lock().unwrap();
 
     let mut check = Running::start(&mut user.command(&["check", "."]));
@@ -114,6 +121,27 @@ fn a_race_does_not_wait_for_anothers_build(target: Target) {
     let race = Running::start(&mut racer.command(&["check", ".", &fast, "--quick", "--json"]));
     assert_eq!(race.output().exits(0).json()["speed"], "faster");
     assert!(!build.has_ended());
+}
+
+fn an_autotuner_has_the_device_to_itself(target: Target) {
+    let machine = Machine::new();
+    let user = machine.user(slow_task(target));
+    let endless_tuning = "\
+# hone: entry = kernel
+import contextlib, pathlib, time, torch
+def kernel(x):
+    with contextlib.suppress(RuntimeError):  # There may be no GPU.
+        torch.cuda.Event(enable_timing=True)
+    (pathlib.Path.home() / 'tuning').touch()
+    time.sleep(1000)
+";
+    user.place.write("endless.py", endless_tuning);
+    let mut check = Running::start(&mut user.command(&["check", ".", "endless.py", "--quick"]));
+    until("the tuning", || {
+        assert!(!check.has_ended(), "it did not get as far as its tuning");
+        holds_file(user.scratch.path(), "tuning")
+    });
+    assert!(machine.timing_lock().try_lock_shared().is_err());
 }
 
 fn a_timeout_beside_others_is_tried_again_alone(target: Target) {
