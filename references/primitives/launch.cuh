@@ -5,7 +5,8 @@
 namespace hone {
 
 // Waits until the previous kernel has ended. Call it before writing anything, and before reading
-// anything that another kernel may have written.
+// anything that another kernel may have written. Do not read that through a `const __restrict__`
+// pointer or __ldg, because the compiler may move such a load above the wait.
 __device__ inline void wait_for_previous() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -8,6 +8,10 @@ use libtest_mimic::{Arguments, Trial};
 
 use crate::support::{CPU, CUDA, Need, Sharing, Target};
 
+/// The driver opens one context at a time, so more tests at once only cause timeouts and fill the
+/// GPU's memory.
+const GPU_TEST_THREADS: usize = 6;
+
 #[derive(Parser)]
 struct Options {
     #[command(flatten)]
@@ -124,6 +128,7 @@ impl Options {
     fn for_libtest(&self, sharing: Sharing) -> Arguments {
         let test_threads = match sharing {
             Sharing::Alone => Some(1),
+            _ if self.gpu => self.libtest.test_threads.or(Some(GPU_TEST_THREADS)),
             _ => self.libtest.test_threads,
         };
         Arguments {
