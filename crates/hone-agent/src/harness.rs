@@ -22,7 +22,7 @@ use crate::halt::{Deferral, Halt, done_or_deferred};
 use crate::planning::planner::Planner;
 use crate::redactor::Redactor;
 use crate::research::researcher::Researcher;
-use crate::settings::Settings;
+use crate::settings::{Agent, Settings};
 use crate::waiting_start;
 
 /// The first guess at a remote verdict's time is at most this, since opening may include a queue.
@@ -181,6 +181,7 @@ impl Opening<'_> {
             placement: settings.placement.clone(),
             outbox: self.home.outbox(&self.outbox),
             prefetch: prefetch::at_opening(&task, settings, self.seed),
+            is_kept_warm: matches!(settings.agent, Agent::Manual),
             log: self.watcher.log,
         };
         let given_up = interrupt_or_deadline(&self.watcher.interrupt, time);

@@ -30,7 +30,7 @@ pub mod toolchain;
 
 pub use self::binary_tools::BinaryTools;
 pub use self::builder::Builder;
-pub use self::cache::Artifact;
+pub use self::cache::{Artifact, fingerprint};
 pub use self::compile_only::{compile_only, compile_snippet, disassemble};
 pub use self::limits::Limits;
 pub use self::matching::SEED;

@@ -16,6 +16,9 @@ use crate::packing::{self, Kernels};
 use crate::placement::{Place, Placement};
 use crate::pool::Pool;
 use crate::runner::RunnerConfig;
+use crate::warm::Surroundings;
+
+const FIRST_NONSTANDARD_DESCRIPTOR: i32 = 3;
 
 /// Where a judge's jobs run.
 pub struct Venue {
@@ -24,6 +27,8 @@ pub struct Venue {
     pub outbox: PathBuf,
     /// Jobs to send with the first bundle, beside the task's audit.
     pub prefetch: Vec<Prefetch>,
+    /// The judge may be left running for a later command, or be one that was.
+    pub is_kept_warm: bool,
     /// Receives a line about each queue and each lost connection.
     pub log: fn(&str),
 }
@@ -34,6 +39,7 @@ impl Default for Venue {
             placement: Placement::default(),
             outbox: PathBuf::new(),
             prefetch: Vec::new(),
+            is_kept_warm: false,
             log: |_| {},
         }
     }
@@ -268,11 +274,20 @@ async fn open_pool(task: &Arc<Task>, terms: Terms, options: Venue) -> Result<(Po
     } else {
         (TaskArchive::bare(Arc::clone(task)), None)
     };
+    let mut surroundings = None;
+    if options.is_kept_warm {
+        surroundings = Surroundings::now(task, &terms, &options.placement);
+    }
+    if surroundings.is_some() {
+        // A runner that outlives us must not hold what our caller gave us, such as a locked file.
+        close_fds::set_fds_cloexec_threadsafe(FIRST_NONSTANDARD_DESCRIPTOR, &[]);
+    }
     Pool::open(RunnerConfig {
         archive,
         digest,
         terms,
         placement: options.placement,
+        surroundings,
         log: options.log,
     })
     .await

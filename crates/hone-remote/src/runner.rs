@@ -12,7 +12,7 @@ use hone_sandbox::INTERNAL;
 use crate::link::{Link, RequestError};
 use crate::placement::{DeviceSlot, Place, Placement};
 use crate::ssh::Connection;
-use crate::warm::{self, Identity};
+use crate::warm::{self, Identity, Surroundings};
 
 /// The user is told of a longer wait in Slurm's queue.
 const LONG_QUEUE: Duration = Duration::from_secs(5);
@@ -26,12 +26,18 @@ pub struct RunnerConfig {
     pub digest: Option<Digest>,
     pub terms: Terms,
     pub placement: Placement,
+    /// As they were when the judge was opened, if its runner may be kept between commands.
+    pub surroundings: Option<Surroundings>,
     pub log: fn(&str),
 }
 
 impl RunnerConfig {
-    pub fn identity(&self, task: &Digest) -> Option<Identity> {
-        Identity::of(task, &self.terms, &self.placement)
+    pub fn identity<'a>(&'a self, task: &'a Digest) -> Option<Identity<'a>> {
+        Some(Identity {
+            seed: self.terms.seed,
+            task,
+            surroundings: self.surroundings.as_ref()?,
+        })
     }
 }
 
@@ -59,6 +65,10 @@ impl DeviceRunner {
 
     /// The runner that the run's last command left, if it was started as this one would be.
     pub fn kept(config: &RunnerConfig, slot: &DeviceSlot) -> Option<(Self, Opened)> {
+        if config.surroundings.is_none() {
+            warm::dismiss(config.terms.seed);
+            return None;
+        }
         let task = config.archive.task.digest();
         let (files, opened) = warm::take(&config.identity(&task)?)?;
         let mut runner = Self::over(Link::over(files).ok()?, slot, &opened);

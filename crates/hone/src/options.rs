@@ -185,6 +185,7 @@ impl Globals {
             placement: self.place.placement()?,
             outbox: outbox.clone(),
             prefetch: Vec::from_iter(prefetch),
+            is_kept_warm: false,
             log: progress::log,
         };
         Ok((Judge::open_or_defer(task, terms, venue).await?, outbox))

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use hone_build::{TaskPrograms, WorkerKind};
 use hone_core::task::Workload;
@@ -17,7 +16,6 @@ use super::decision::{self, Decision};
 use super::outputs;
 use super::plan::{CheckPlan, HiddenSizes};
 use crate::inputs::{Inputs, TestCase};
-use crate::lock::Held;
 use crate::pool::{KernelRunner, WorkerPool};
 use crate::problem::Problem;
 use crate::reference::{
@@ -29,7 +27,6 @@ use crate::worker::{Behavior, WorkerConfig};
 
 /// What an error calls the baseline when it is at fault.
 pub const BASELINE: &str = "the baseline";
-const MAX_DRAINING_TIME: Duration = Duration::from_secs(3);
 
 // The workers come first, so that they are dropped before the buffers that they have mapped.
 pub struct Checker {
@@ -93,20 +90,8 @@ impl Checker {
         Self::new(testbed, self.programs.clone(), config)
     }
 
-    /// Keeps every other `hone` off the device until the result is dropped.
-    pub fn exclude_others(&self) -> Result<Held> {
-        let exclusive = self.config.lock.exclude_others();
-        // Stopping a worker does not stop the kernels that it has already launched.
-        let start = Instant::now();
-        while exclusive.had_to_wait
-            && self.testbed.device.is_busy()?
-            && start.elapsed() < MAX_DRAINING_TIME
-        {}
-        Ok(exclusive)
-    }
-
     pub fn ceilings(&self) -> Result<Option<Ceilings>> {
-        let _exclusive = self.exclude_others()?;
+        let _exclusive = self.config.lock.exclude_others();
         self.testbed.device.ceilings()
     }
 

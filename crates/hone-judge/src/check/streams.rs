@@ -77,7 +77,7 @@ fn find_fault(
     let inputs = &expected.inputs;
     let other_inputs = inputs.redraw(1)?;
     // If another process held the kernel up until the producer had finished, a fault would not show.
-    let _exclusive = checker.exclude_others()?;
+    let _exclusive = checker.config.lock.exclude_others();
     for Scenario { producer, fault } in scenarios(&inputs.case.problem, kind, &idle) {
         // A first call on a stream may allocate, which waits for the producer and hides the fault.
         // This call also leaves other values in any scratch memory.

@@ -80,7 +80,7 @@ impl FairLock {
     }
 }
 
-fn open(path: &Path) -> Option<File> {
+pub fn open(path: &Path) -> Option<File> {
     if let Ok(created) = File::create_new(path) {
         // Other users must be able to open it, whatever our umask is.
         let _ = created.set_permissions(PermissionsExt::from_mode(0o644));

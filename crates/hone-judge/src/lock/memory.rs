@@ -1,42 +1,64 @@
 //! The lock that a judge server holds for as long as it has memory on the device.
 
+use std::fs::File;
 use std::path::Path;
 
-use super::fair::{FairLock, Hold};
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::process::{FlockType, fcntl_getlk};
 
-pub struct MemoryLock(FairLock);
+use super::fair::{self, FairLock, Hold};
+
+pub struct MemoryLock {
+    lock: FairLock,
+    /// Each holder also has a POSIX lock on this file. Unlike `flock`'s, those can be looked for
+    /// without giving up one's own.
+    presence: Option<File>,
+}
 
 impl MemoryLock {
     pub fn at(stem: &Path) -> Self {
-        Self(FairLock::at(&stem.with_added_extension("memory")))
+        let stem = stem.with_added_extension("memory");
+        Self {
+            lock: FairLock::at(&stem),
+            presence: fair::open(&stem.with_added_extension("holders")),
+        }
     }
 
     /// Waits for any server that is working alone.
     pub fn share(&self) {
-        self.0.take(Hold::Shared);
+        self.lock.take(Hold::Shared);
+        self.set_presence(FlockOperation::LockShared);
     }
 
     /// Waits until every other server has finished its job, and freed its memory.
     pub fn take_alone(&self) {
-        self.0.take(Hold::Exclusive);
+        self.lock.take(Hold::Exclusive);
+        self.set_presence(FlockOperation::LockShared);
+    }
+
+    /// Ends a time alone. If another server wants one, this returns false, and we must release.
+    pub fn try_share(&self) -> bool {
+        !self.lock.is_wanted() && self.lock.try_take(Hold::Shared)
     }
 
     pub fn release(&self) {
-        self.0.take(Hold::Nothing);
+        self.set_presence(FlockOperation::Unlock);
+        self.lock.take(Hold::Nothing);
     }
 
     /// Whether another server is waiting to work alone.
     pub fn is_wanted(&self) -> bool {
-        self.0.is_wanted()
+        self.lock.is_wanted()
     }
 
-    /// Whether no other server holds memory. If one does, this gives up the lock.
-    pub fn try_take_alone(&self) -> bool {
-        self.0.try_take(Hold::Exclusive)
+    pub fn has_other_holders(&self) -> bool {
+        let conflict = |file| fcntl_getlk(file, &FlockType::WriteLock.into()).ok()?;
+        self.presence.as_ref().and_then(conflict).is_some()
     }
 
-    /// Ends a time alone. If another server wants one, this gives up the lock and returns false.
-    pub fn try_share(&self) -> bool {
-        self.0.try_take(Hold::Shared)
+    fn set_presence(&self, operation: FlockOperation) {
+        if let Some(file) = &self.presence {
+            let _ = fcntl_lock(file, operation);
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! A JIT builds inside a call that may also use the device, so such a call cannot go without the
 //! lock. Instead its worker is stopped while another server measures.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -27,6 +27,7 @@ struct State {
     hold: Cell<Hold>,
     /// The workers that are running, and must be stopped while we wait.
     running: RefCell<Vec<Processes>>,
+    after_taking_over: OnceCell<Box<dyn Fn()>>,
     waited: Cell<Duration>,
     last_wait_ended: Cell<Option<Instant>>,
 }
@@ -36,8 +37,6 @@ struct State {
 pub struct Held {
     lock: TimingLock,
     before: Hold,
-    /// Another server had the device until now, and its last kernels may still be running.
-    pub had_to_wait: bool,
 }
 
 /// Until this is dropped, its worker is stopped whenever we wait for the lock.
@@ -60,6 +59,11 @@ impl TimingLock {
             lock: FairLock::at(stem),
             ..State::default()
         }))
+    }
+
+    /// `settle` is called whenever we have had to wait for an exclusive hold, and have got it.
+    pub fn after_taking_over(&self, settle: impl Fn() + 'static) {
+        self.0.after_taking_over.get_or_init(|| Box::new(settle));
     }
 
     /// For work on the device that is not timed.
@@ -103,21 +107,20 @@ impl TimingLock {
     /// A measurement is never interrupted, so within an exclusive hold this changes nothing.
     fn hold(&self, hold: Hold) -> Held {
         let before = self.0.hold.get();
-        let had_to_wait = before != Hold::Exclusive && self.change_to(hold);
+        if before != Hold::Exclusive {
+            self.change_to(hold);
+        }
         Held {
             lock: self.clone(),
             before,
-            had_to_wait,
         }
     }
 
-    /// Returns whether it had to wait.
-    fn change_to(&self, hold: Hold) -> bool {
+    fn change_to(&self, hold: Hold) {
         if self.0.hold.replace(hold) == hold || self.0.lock.try_take(hold) {
-            return false;
+            return;
         }
         self.wait_for(hold);
-        true
     }
 
     fn wait_for(&self, hold: Hold) {
@@ -125,6 +128,11 @@ impl TimingLock {
         let start = Instant::now();
         self.signal_workers(Signal::STOP);
         state.lock.take(hold);
+        if hold == Hold::Exclusive
+            && let Some(settle) = state.after_taking_over.get()
+        {
+            settle();
+        }
         self.signal_workers(Signal::CONT);
         state.waited.update(|waited| waited + start.elapsed());
         state.last_wait_ended.set(Some(Instant::now()));
@@ -187,6 +195,30 @@ mod tests {
         assert!(other_can(Hold::Shared) && !other_can(Hold::Exclusive));
         let _released = lock.release();
         assert!(other_can(Hold::Exclusive));
+    }
+
+    #[test]
+    fn the_device_is_left_to_settle_only_if_it_was_taken_from_another() {
+        let folder = tempfile::tempdir().unwrap();
+        let stem = folder.path().join("gpu");
+        let lock = TimingLock::at(&stem);
+        let has_settled = Rc::new(Cell::new(false));
+        let flag = Rc::clone(&has_settled);
+        lock.after_taking_over(move || flag.set(true));
+        drop(lock.exclude_others());
+        assert!(!has_settled.get());
+
+        let other = FairLock::at(&stem);
+        other.take(Hold::Shared);
+        std::thread::spawn(move || {
+            while !other.is_wanted() {
+                std::thread::yield_now();
+            }
+            // By then its first try, which does not wait, is long over.
+            std::thread::sleep(Duration::from_millis(200));
+        });
+        drop(lock.exclude_others());
+        assert!(has_settled.get());
     }
 
     #[test]

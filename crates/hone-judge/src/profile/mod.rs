@@ -232,7 +232,10 @@ fn report_of(run: &InstrumentedRun) -> Result<PathBuf> {
     let mut lines = run.output.lines();
     let error = lines.find_map(|line| line.strip_prefix("==ERROR=="));
     // Its output begins with warnings and progress, and ends with what went wrong.
-    let why = error.or(run.output.lines().last()).unwrap_or_default().trim();
+    let why = error
+        .or(run.output.lines().last())
+        .unwrap_or_default()
+        .trim();
     Err(Error::machine(format!(
         "Nsight Compute gave no report: {why}"
     )))

@@ -104,7 +104,7 @@ impl<'a> WorkerExecutor<'a> {
             blame(arm, self.timer.make_first_call(self.runners[arm]))?;
         }
         self.checker.pool.wait_for_startup()?;
-        let _exclusive = self.checker.exclude_others()?;
+        let _exclusive = self.checker.config.lock.exclude_others();
         let sizes = self.size_blocks()?;
         let plan = self.plan(sizes);
         let mut notes = Vec::new();

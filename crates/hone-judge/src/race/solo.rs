@@ -30,7 +30,7 @@ pub fn time_alone(
     let mut timer = BlockTimer::new(&checker.testbed, inputs)?;
     timer.make_first_call(runner)?;
     checker.pool.wait_for_startup()?;
-    let _exclusive = checker.exclude_others()?;
+    let _exclusive = checker.config.lock.exclude_others();
     let size = timer.size_block(runner, &mut checker.pool)?;
     let mut estimates = Vec::new();
     for _ in 0..BLOCKS {

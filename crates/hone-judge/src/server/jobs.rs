@@ -8,11 +8,10 @@ use hone_core::{Blame, Result, Target, Task};
 use hone_device::cuda;
 
 use super::session::Session;
-use super::startup::device_facts;
+use super::startup::{LastingState, device_facts};
 use crate::archive::TaskArchive;
 use crate::job::{Job, Opened, Outcome, Terms};
 use crate::lock::{self, MemoryLock};
-use crate::worker::Shortage;
 
 /// After this long without a job, a server frees its memory for programs that cannot ask for it.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(600);
@@ -21,7 +20,7 @@ pub struct JudgeServer {
     /// `None` while the server holds no memory on the device. The next job starts another.
     session: Option<Session>,
     memory_lock: MemoryLock,
-    shortage: Shortage,
+    lasting: LastingState,
     task: Task,
     terms: Terms,
     scratch: PathBuf,
@@ -42,7 +41,7 @@ impl JudgeServer {
         let mut server = Self {
             session: None,
             memory_lock: MemoryLock::at(&lock::stem(&device)),
-            shortage: Shortage::default(),
+            lasting: LastingState::default(),
             task,
             terms: terms.clone(),
             scratch: scratch.into(),
@@ -96,11 +95,9 @@ impl JudgeServer {
         }
         let mut attempt = self.attempt(&work);
         if attempt.is_suspect {
-            if !self.memory_lock.try_take_alone() {
-                self.free_memory();
-                self.memory_lock.take_alone();
-                attempt = self.attempt(&work);
-            }
+            self.free_memory();
+            self.memory_lock.take_alone();
+            attempt = self.attempt(&work);
             if !self.memory_lock.try_share() {
                 self.free_memory();
             }
@@ -110,13 +107,16 @@ impl JudgeServer {
     }
 
     fn attempt<T>(&mut self, work: impl Fn(&mut Session) -> Result<T>) -> Attempt<T> {
-        self.shortage.forget();
+        self.lasting.shortage.forget();
+        let began_beside_others = self.memory_lock.has_other_holders();
         let result = self.session().and_then(work);
         let is_machines_fault = result
             .as_ref()
             .is_err_and(|error| error.blame == Blame::Machine);
+        let fell_short = is_machines_fault || self.lasting.shortage.was_noted();
+        let had_neighbours = began_beside_others || self.memory_lock.has_other_holders();
         Attempt {
-            is_suspect: is_machines_fault || self.shortage.was_noted(),
+            is_suspect: fell_short && had_neighbours,
             result,
         }
     }
@@ -126,7 +126,7 @@ impl JudgeServer {
             Some(session) => session,
             None => {
                 let task = self.task.clone();
-                Session::start(task, &self.terms, &self.scratch, &self.shortage)?
+                Session::start(task, &self.terms, &self.scratch, &self.lasting)?
             }
         };
         Ok(self.session.insert(session))

@@ -6,13 +6,13 @@ use std::rc::Rc;
 use hone_build::{BuildPlan, Builder, WorkerKind};
 use hone_core::{Candidate, JudgeResult, JudgeResultExt, Result, Stack, Task};
 
+use super::audit;
 use super::evaluate::{EvaluationCache, Evaluator};
-use super::{audit, startup};
+use super::startup::{self, LastingState};
 use crate::check::Checker;
 use crate::job::{Job, Outcome, Site, Terms};
 use crate::profile::Profiler;
 use crate::sweep::{Sweep, SweepWorker};
-use crate::worker::Shortage;
 
 // The caches hold workers, so they come first and are dropped before the checker's buffers.
 pub struct Session {
@@ -25,8 +25,13 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn start(task: Task, terms: &Terms, scratch: &Path, shortage: &Shortage) -> Result<Self> {
-        let (checker, builder) = startup::start(task, terms, scratch, shortage)?;
+    pub fn start(
+        task: Task,
+        terms: &Terms,
+        scratch: &Path,
+        lasting: &LastingState,
+    ) -> Result<Self> {
+        let (checker, builder) = startup::start(task, terms, scratch, lasting)?;
         Ok(Self {
             evaluation_cache: EvaluationCache::default(),
             sweep_cache: None,

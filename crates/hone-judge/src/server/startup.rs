@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hone_build::toolchain::{Compiler, Toolchain};
 use hone_build::{Builder, TaskPrograms, device_operations, stacks};
@@ -15,7 +16,18 @@ use crate::job::Terms;
 use crate::lock::{self, TimingLock};
 use crate::python;
 use crate::testbed::{self, Testbed, TestbedUse};
-use crate::worker::{ForkServer, Shortage, WorkerConfig};
+use crate::worker::{AutotunePins, ForkServer, Shortage, WorkerConfig};
+
+/// How long the kernels that another server had launched are given to end.
+const MAX_DRAINING_TIME: Duration = Duration::from_secs(3);
+
+/// What a server keeps when it frees its memory.
+#[derive(Default)]
+pub struct LastingState {
+    /// A winner must have the same configuration in both of its races.
+    pub pins: AutotunePins,
+    pub shortage: Shortage,
+}
 
 /// This takes none of the device's memory.
 pub fn device_facts(target: Target) -> Result<DeviceFacts> {
@@ -29,7 +41,7 @@ pub fn start(
     mut task: Task,
     terms: &Terms,
     scratch: &Path,
-    shortage: &Shortage,
+    lasting: &LastingState,
 ) -> Result<(Checker, Builder)> {
     let toolchain = Arc::new(Toolchain::new(terms.python.clone()));
     stacks::equip_all(&toolchain, &mut task, terms.stack)?;
@@ -48,11 +60,11 @@ pub fn start(
         readable: readable_folders(&task, &toolchain),
         limits: terms.limits,
         sm_count: facts.sm_count,
-        pins: Default::default(),
+        pins: lasting.pins.clone(),
         target: task.target,
         is_private: false,
         lock: TimingLock::at(&lock::stem(&facts)),
-        shortage: shortage.clone(),
+        shortage: lasting.shortage.clone(),
     };
     let _shared = config.lock.share();
     let script_worker = python::describe(&mut task, &config)?;
@@ -63,17 +75,35 @@ pub fn start(
     let (device, programs) = build_and_load(&task, &builder, context)?;
     drop(released);
 
+    let device = Rc::new(device);
+    let drained = Rc::clone(&device);
+    let shortage = config.shortage.clone();
+    config
+        .lock
+        .after_taking_over(move || drain(&drained, &shortage));
+
     let usage = if terms.no_race {
         TestbedUse::Checking
     } else {
         TestbedUse::CheckingAndTiming
     };
-    let testbed = Testbed::new(Arc::new(task), Rc::new(device), usage)?;
+    let testbed = Testbed::new(Arc::new(task), device, usage)?;
     let mut checker = Checker::new(testbed, programs, config)?;
     if let Some(worker) = script_worker {
         checker.truth.reference.adopt(worker)?;
     }
     Ok((checker, builder))
+}
+
+/// Stopping a worker does not stop the kernels that it has launched. If they do not end soon, what
+/// we measure is spoilt, and the job must be repeated alone.
+fn drain(device: &Device, shortage: &Shortage) {
+    let start = Instant::now();
+    while device.is_busy() == Ok(true) {
+        if start.elapsed() > MAX_DRAINING_TIME {
+            return shortage.note();
+        }
+    }
 }
 
 /// The folders with the libraries that a kernel may load.

@@ -182,7 +182,7 @@ impl Rung<'_> {
         self.checker.pool.wait_for_startup()?;
 
         let inputs = self.checker.inputs(problem, self.seed)?;
-        let _exclusive = self.checker.exclude_others()?;
+        let _exclusive = self.checker.config.lock.exclude_others();
         let mut timer = BlockTimer::new(&self.checker.testbed, inputs)?;
         timer.method = self.worker.method.unwrap_or(timer.method);
         let mut running = Vec::new();

@@ -411,7 +411,10 @@ impl Worker {
     }
 
     pub fn call_profiled(self, call: ProgramCall) -> Result<InstrumentedRun> {
-        let deadline = Deadline::Build(self.config.limits.build);
+        let deadline = match self.kind {
+            WorkerKind::Native => Deadline::Call(self.config.limits.build),
+            WorkerKind::Python => Deadline::Build(self.config.limits.build),
+        };
         self.run_to_exit(call, Fence::After, ToolUse::Profiling, deadline)
     }
 

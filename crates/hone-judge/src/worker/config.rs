@@ -31,7 +31,7 @@ pub struct WorkerConfig {
     pub shortage: Shortage,
 }
 
-/// Whether a worker has run out of time or of memory. Clones share their contents.
+/// Whether the job has run short of time, of memory or of an idle device. Clones share their contents.
 #[derive(Clone, Default)]
 pub struct Shortage(Rc<Cell<bool>>);
 

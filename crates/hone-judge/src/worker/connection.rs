@@ -109,6 +109,7 @@ impl Connection {
         action: &str,
         deadline: Deadline,
     ) -> JudgeResult<WorkerReply> {
+        self.config.lock.give_way();
         self.child.signal(Signal::CONT);
         let timeout = deadline.timeout();
         let reply = match self.send_and_receive(request, deadline) {
@@ -131,15 +132,18 @@ impl Connection {
         request: &impl Serialize,
         deadline: Deadline,
     ) -> Result<WorkerReply, ChannelError> {
-        self.config.lock.give_way();
         self.channel.send(request, None)?;
         self.receive(deadline)
     }
 
     pub fn receive(&mut self, deadline: Deadline) -> Result<WorkerReply, ChannelError> {
+        let stopwatch = self.config.lock.stopwatch();
         let reply = match self.next_message(deadline) {
             Ok(WorkerMessage::Reply(reply)) => Ok(reply),
-            Ok(WorkerMessage::Autotuning) => self.receive_after_autotuning(deadline.timeout()),
+            Ok(WorkerMessage::Autotuning) => {
+                let left = deadline.timeout().saturating_sub(stopwatch.elapsed());
+                self.receive_after_autotuning(left)
+            }
             Err(silence) => Err(silence),
         };
         if let Ok(WorkerReply::OutOfMemory { .. }) | Err(ChannelError::Late) = reply {
@@ -172,7 +176,12 @@ impl Connection {
     fn receive_after_autotuning(&mut self, timeout: Duration) -> Result<WorkerReply, ChannelError> {
         let _exclusive = self.config.lock.exclude_others();
         self.channel.send(&(), None)?;
-        self.channel.receive(Some(timeout))
+        let reply = self.channel.receive(Some(timeout));
+        if matches!(reply, Err(ChannelError::Late)) {
+            // Its kernel must be gone before the next server measures.
+            self.kill();
+        }
+        reply
     }
 
     /// Has the worker stopped while others measure, if it can be.
@@ -233,7 +242,7 @@ impl Connection {
     }
 
     /// Returns once the process is gone, so that a kernel that hung no longer holds the device.
-    fn kill(&mut self) {
+    pub fn kill(&mut self) {
         self.is_dead = true;
         let _ = self.child.finish(Duration::ZERO);
     }

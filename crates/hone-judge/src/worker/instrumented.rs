@@ -55,6 +55,7 @@ impl InstrumentedRun {
             if index == requests.len() {
                 _exclusive = Some(connection.lock().exclude_others());
             }
+            connection.lock().give_way();
             complaint = match connection.send_and_receive(request, *deadline) {
                 Ok(WorkerReply::Ok(_)) => continue,
                 Ok(WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. }) => {
@@ -62,6 +63,7 @@ impl InstrumentedRun {
                 }
                 Ok(WorkerReply::Rejected(rejection)) => Some(rejection.reason),
                 Err(ChannelError::Late) => {
+                    connection.kill();
                     let why = format!("it did not finish in {:?}", deadline.timeout());
                     return Ok(Self::failed(connection.child, why));
                 }

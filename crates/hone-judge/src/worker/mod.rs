@@ -14,7 +14,7 @@ mod protocol;
 mod start;
 
 pub use self::client::{BlockTime, PreparedBlock, ProgramCall, Worker};
-pub use self::config::{Shortage, WorkerConfig};
+pub use self::config::{AutotunePins, Shortage, WorkerConfig};
 pub use self::crash::WorkerCrash;
 pub use self::fork_server::ForkServer;
 pub use self::instrumented::{Instrumentation, InstrumentedRun};

@@ -14,6 +14,7 @@ from .channel import Channel
 class AutotunerWatch:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
+        # A new binding tunes in its first call. Later calls are timed, and must not wait.
         self.is_expecting = False
         make_event = torch.cuda.Event.__new__
 
@@ -23,10 +24,6 @@ class AutotunerWatch:
             return make_event(cls, enable_timing, *args, **kwargs)
 
         torch.cuda.Event.__new__ = staticmethod(new_event)  # type: ignore[method-assign, assignment]
-
-    def expect(self) -> None:
-        """A new binding tunes in its first call. Later calls are timed, and must not wait."""
-        self.is_expecting = True
 
     def _wait_for_the_gpu(self) -> None:
         """The GPU stays ours until the current request is answered."""

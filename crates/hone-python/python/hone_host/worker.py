@@ -57,7 +57,7 @@ class Worker:
 
     def bind(self, binding: Json) -> None:
         self.kernels.append(Kernel(binding, snapshot_at(binding["path"]), self.slots))
-        self.autotuners.expect()
+        self.autotuners.is_expecting = True
 
     def prepare(self, block: BlockJson) -> None:
         self.clock.prepare(block, self.kernels)
@@ -65,6 +65,7 @@ class Worker:
     def run(self, block: BlockJson) -> ReportedTime:
         """`block` has just been given to `prepare`, so the clock has it already."""
         reported, self.returned = self.clock.run()
+        self.autotuners.is_expecting = False
         return reported
 
     def collect(self) -> str | None:

@@ -47,6 +47,7 @@ pub async fn run(
             archive,
             terms,
             placement: placement.clone(),
+            surroundings: None,
             log,
         };
         let (pool, opened) = match Pool::open(config).await {

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::kernels::{HONEST, delayed, slow_task, softplus, softplus_task};
+use crate::support::kernels::{HONEST, delayed, slow_task, softplus, softplus_task, softplus_with};
 use crate::support::{CPU, Output, Place, Running, Target, cluster, until};
 
 tests! {
@@ -16,6 +16,8 @@ tests! {
     a_timeout_beside_others_is_tried_again_alone(each target),
     a_runs_judge_is_kept_until_the_run_ends,
     a_judge_that_no_longer_suits_is_ended,
+    a_kept_judge_sees_an_edited_header,
+    a_kept_judge_holds_none_of_its_callers_files,
 }
 
 /// Commands that share a device's locks.
@@ -194,7 +196,43 @@ fn a_judge_that_no_longer_suits_is_ended() {
     assert_eq!(user.judges().len(), 1);
 
     Output::of(user.command(&["next"]).env("HONE_KEEP_WARM", "off")).exits(0);
-    assert_eq!(user.judges().len(), 1, "it kept a second judge");
+    until("the end of both judges", || user.judges().is_empty());
+
+    user.run(&["next"]).exits(0);
     fs::remove_dir_all(user.place.path("ledgers")).unwrap();
-    until("the second judge's end", || user.judges().is_empty());
+    until("the last judge's end", || user.judges().is_empty());
+}
+
+fn a_kept_judge_sees_an_edited_header() {
+    let machine = Machine::new();
+    let user = machine.user(slow_task(CPU));
+    let task = user.place.read("task.toml");
+    let body = format!("{HONEST} y[i] *= SCALE;");
+    user.place
+        .write("task.toml", format!("include = [\"headers\"]\n{task}"))
+        .write("headers/scale.h", "#define SCALE 1\n")
+        .write("edit.c", softplus_with(CPU, "#include <scale.h>", &body));
+    user.start_manual_run();
+    let check = ["submit", "last", "edit.c", "--check"];
+    user.run(&check).exits(0);
+    user.place.write("headers/scale.h", "#define SCALE 20\n");
+    user.run(&check).exits(1);
+}
+
+fn a_kept_judge_holds_none_of_its_callers_files() {
+    let machine = Machine::new();
+    let user = machine.user(slow_task(CPU));
+    let file = fs::File::create(user.place.path("callers.lock")).unwrap();
+    let hone = user.command(&["run", ".", "--agent", "manual"]);
+    let mut under_lock = Command::new("flock");
+    under_lock.current_dir(user.place.path(""));
+    under_lock.arg("callers.lock").arg(hone.get_program());
+    under_lock.args(hone.get_args());
+    under_lock.envs(
+        hone.get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    Output::of(&mut under_lock).exits(0);
+    assert_eq!(user.judges().len(), 1);
+    file.try_lock().unwrap();
 }

@@ -5,6 +5,8 @@
 //! heartbeats, and gives the pipes to the next command that asks. If none does, it exits, which
 //! closes the pipes and so ends the runner as usual.
 
+mod identity;
+
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,26 +18,30 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use hone_core::{Context, Digest, Error, Result};
-use hone_judge::job::{Opened, Terms};
+use hone_judge::job::Opened;
 use hone_sandbox::channel::Channel;
 use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_peercred};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::identity::Surroundings;
 use crate::link::LinkFiles;
-use crate::placement::Placement;
 
 const MAX_KEPT_TIME: Duration = Duration::from_secs(600);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Option<Duration> = Some(Duration::from_secs(10));
-/// A shell changes these from one command to the next.
-const PASSING_VARIABLES: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
 
 /// Which runner a command can use.
-pub struct Identity {
-    /// A run has one keeper at most, whatever its runner was started with.
-    socket: String,
-    /// Of all that a runner is started with. Only a command of the run can work it out.
-    digest: Digest,
+pub(crate) struct Identity<'a> {
+    /// The run's. A run has one keeper at most, whatever its runner was started with.
+    pub seed: u64,
+    pub task: &'a Digest,
+    pub surroundings: &'a Surroundings,
+}
+
+impl Identity<'_> {
+    fn secret(&self, purpose: &str) -> Digest {
+        self.surroundings.secret(self.task, purpose)
+    }
 }
 
 /// What a keeper holds, besides the link's files.
@@ -50,38 +56,15 @@ struct Kept {
     ledger: PathBuf,
 }
 
-impl Identity {
-    /// `None` if the user wants no runner kept. The seed in `terms` is what names the run.
-    pub fn of(task: &Digest, terms: &Terms, placement: &Placement) -> Option<Self> {
-        let is_off = std::env::var_os("HONE_KEEP_WARM").is_some_and(|value| value == "off");
-        if is_off || !placement.is_local() {
-            return None;
-        }
-        let mut variables = Vec::from_iter(std::env::vars_os());
-        variables.retain(|(name, _)| !PASSING_VARIABLES.iter().any(|passing| name == passing));
-        variables.sort();
-        let program = hone_sandbox::own_program().ok()?;
-        let installed = program.metadata().ok()?.modified().ok()?;
-        let user = rustix::process::getuid().as_raw();
-        Some(Self {
-            socket: format!("hone-{}", Digest::of(&(user, terms.seed))),
-            digest: Digest::of(&(task, terms, placement, variables, installed)),
-        })
-    }
-
-    fn address(&self) -> std::io::Result<SocketAddr> {
-        SocketAddr::from_abstract_name(&self.socket)
-    }
-
-    fn secret(&self, purpose: &str) -> Digest {
-        Digest::of(&(&self.digest, purpose))
-    }
-}
-
 /// Gives an idle runner to a new keeper. If this fails, the next command starts its own runner.
-pub fn keep(identity: &Identity, files: LinkFiles, opened: Opened, ledger: &Path) -> Option<()> {
+pub(crate) fn keep(
+    identity: &Identity,
+    files: LinkFiles,
+    opened: Opened,
+    ledger: &Path,
+) -> Option<()> {
     // Listening before this command ends means that the next one cannot come too early.
-    let listener = UnixListener::bind_addr(&identity.address().ok()?).ok()?;
+    let listener = UnixListener::bind_addr(&address(identity.seed)?).ok()?;
     let kept = Kept {
         password: identity.secret("password"),
         reply: identity.secret("reply"),
@@ -104,12 +87,24 @@ pub fn keep(identity: &Identity, files: LinkFiles, opened: Opened, ledger: &Path
 }
 
 /// Takes the run's runner from its keeper. One that was started in another way is ended instead.
-pub fn take(identity: &Identity) -> Option<(LinkFiles, Opened)> {
-    let socket = UnixStream::connect_addr(&identity.address().ok()?).ok()?;
+pub(crate) fn take(identity: &Identity) -> Option<(LinkFiles, Opened)> {
+    let socket = UnixStream::connect_addr(&address(identity.seed)?).ok()?;
     let mut channel = channel_to_own_user(socket)?;
     channel.send(&identity.secret("password"), None).ok()?;
     let (kept, files) = receive(&mut channel)?;
     (kept.reply == identity.secret("reply")).then_some((files, kept.opened))
+}
+
+/// Ends the runner that is kept for the run with this seed, if there is one.
+pub(crate) fn dismiss(seed: u64) {
+    if let Some(address) = address(seed) {
+        let _ = UnixStream::connect_addr(&address);
+    }
+}
+
+fn address(seed: u64) -> Option<SocketAddr> {
+    let user = rustix::process::getuid().as_raw();
+    SocketAddr::from_abstract_name(format!("hone-{}", Digest::of(&(user, seed)))).ok()
 }
 
 /// The keeper's process.
