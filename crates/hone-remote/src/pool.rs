@@ -80,7 +80,12 @@ impl Pool {
             return Err(Error::input("no place is named").hint("give `--on`"));
         };
         let started = match DeviceRunner::kept(&config, &slot) {
-            Some(kept) => Ok(kept),
+            Some(kept) => {
+                // A command begins to handle signals when it first waits, which must be before it
+                // writes to a ledger.
+                tokio::task::yield_now().await;
+                Ok(kept)
+            }
             None => DeviceRunner::start(&config, &slot).await,
         };
         let (runner, opened) = match started {
