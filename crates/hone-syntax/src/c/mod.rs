@@ -8,10 +8,12 @@
 mod declaration;
 mod includes;
 mod items;
+mod needs;
 mod preamble;
 
 pub use self::declaration::{Function, Parameter};
 pub use self::includes::{HeaderSearch, Include, includes};
 pub use self::items::{Item, ItemKind, definitions, function_names, items, without_empty_blocks};
+pub use self::needs::{names_of, needed_by};
 pub use self::preamble::{licence, preamble_end, without_include_guard};
 pub use crate::lexer::c_tokens as tokens;

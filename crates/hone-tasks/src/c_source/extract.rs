@@ -57,12 +57,12 @@ pub fn for_the_cpu(function: Function, flags: &[String]) -> Result<Function> {
         return Ok(function);
     }
 
-    let mut kept = needed_by(name, &items);
+    let mut kept = c::needed_by(&[name], &items, |item| !needs_gpu(item));
     if is_cuda {
         kept.retain(|item| item.kind != ItemKind::Include || includes_standard_header(item));
     }
     let kept = c::without_empty_blocks(kept, |item| item.kind);
-    let declared = kept.iter().flat_map(|item| names_of(item)).collect();
+    let declared = kept.iter().flat_map(|item| c::names_of(item)).collect();
     let mut extracted = String::new();
     if is_cuda {
         extracted += &cuda_prelude(&kept, &declared);
@@ -133,47 +133,6 @@ fn is_cuda_api(name: &str) -> bool {
     let libraries = ["cuda", "cublas", "cudnn"];
     let rest = libraries.iter().find_map(|it| name.strip_prefix(it));
     rest.is_some_and(|rest| rest.starts_with(|letter: char| letter.is_ascii_uppercase()))
-}
-
-/// The function `name` and the types, constants, macros and functions that it needs, in their
-/// order. All includes, conditionals and scopes are kept around them.
-fn needed_by<'i, 'a>(name: &str, items: &'i [Item<'a>]) -> Vec<&'i Item<'a>> {
-    let is_always_kept = |item: &Item| {
-        item.is_block_boundary()
-            || item.kind == ItemKind::Include
-            || item.tokens == ["using", "namespace", "std", ";"]
-    };
-    let mut is_kept: Vec<bool> = items.iter().map(is_always_kept).collect();
-    let mut available: Vec<usize> = (0..items.len()).collect();
-    available.retain(|index| !needs_gpu(&items[*index]));
-
-    let mut pending = vec![name];
-    for item in items {
-        if matches!(item.kind, ItemKind::If | ItemKind::Else) {
-            pending.extend(&item.tokens);
-        }
-    }
-    let mut seen = HashSet::new();
-    while let Some(token) = pending.pop() {
-        // A member can be a macro, or a method that is defined outside its class.
-        let used = token.trim_start_matches('.');
-        if !seen.insert(used) {
-            continue;
-        }
-        let declares_it = |index: &mut usize| names_of(&items[*index]).any(|name| name == used);
-        for index in available.extract_if(.., declares_it) {
-            is_kept[index] = true;
-            pending.extend(&items[index].tokens);
-        }
-    }
-    let kept = items.iter().zip(is_kept).filter(|(_, is_kept)| *is_kept);
-    kept.map(|(item, _)| item).collect()
-}
-
-/// A function is needed wherever its own name appears, or an operator's symbol.
-fn names_of<'a>(item: &Item<'a>) -> impl Iterator<Item = &'a str> {
-    let others = item.names.iter().filter(|_| item.function.is_none());
-    others.copied().chain(item.function_name())
 }
 
 fn includes_standard_header(include: &Item) -> bool {
