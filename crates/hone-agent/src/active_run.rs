@@ -80,6 +80,14 @@ impl ActiveRun {
         attempt.ok_or_else(|| Error::machine(format!("attempt {number} has left the ledger")))
     }
 
+    /// How many times as fast as the baseline a version has raced.
+    pub fn speedup_of(&self, version: &Version) -> Result<f64> {
+        match version.attempt {
+            Some(attempt) => Ok(self.attempt(attempt)?.over_baseline.unwrap_or(1.0)),
+            None => Ok(1.0),
+        }
+    }
+
     /// The round in which an attempt was made, if any.
     pub fn round_of(&self, attempt: &Attempt) -> Result<Option<Round>> {
         match attempt.round {

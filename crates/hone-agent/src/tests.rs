@@ -30,7 +30,7 @@ fn watcher() -> Watcher {
     }
 }
 
-fn stored_task_and_audit() -> (Task, Opened) {
+pub fn stored_task_and_audit() -> (Task, Opened) {
     let folder = TempDir::new().unwrap();
     let home = Home::new(folder.path()).unwrap();
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!(

@@ -3,7 +3,7 @@
 use hone_core::{Candidate, DeviceFacts, Task};
 
 use super::plan::{Direction, FROM_A_RIVAL, FROM_THE_PROFILE};
-use crate::report::headroom::Headroom;
+use crate::report::headroom::{Headroom, WorkloadHeadroom};
 use crate::report::profile::ProfileReport;
 
 /// What PDL (programmatic dependent launch) saved a call on an H100.
@@ -11,26 +11,26 @@ const PDL_SAVING_SECONDS: f64 = 0.7e-6;
 /// A kernel that has one of these uses PDL already.
 const PDL_WAITS: [&str; 3] = ["wait_for_previous", "gdc_wait", "griddepcontrol"];
 
-/// `profile` is that of `kernel`, the best so far.
+/// `kernel` is the best so far, which has raced at `speedup` over the baseline. `profile` is its own.
 pub fn first_directions(
     task: &Task,
     device: &DeviceFacts,
     kernel: &Candidate,
+    speedup: f64,
     profile: Option<&ProfileReport>,
     headroom: &Headroom,
 ) -> Vec<Direction> {
     let weights = Vec::from_iter(task.workloads.iter().map(|workload| workload.weight));
     let mut directions = Vec::new();
-    let mut seconds = headroom.weighted_total(&weights, |_| None);
     if let Some(report) = profile {
         let diagnosis = &report.diagnosis;
         for suspect in std::iter::once(&diagnosis.first).chain(&diagnosis.others) {
             let why = format!("{FROM_THE_PROFILE} {}.", suspect.evidence);
             directions.push(Direction::new(&suspect.next_edit, suspect.gain, &why));
         }
-        let times = report.profile.seconds.iter().zip(&weights);
-        seconds = times.map(|(time, weight)| time * weight).sum();
     }
+    // A profile's times are rough, so they are never divided by a rival's raced ones.
+    let seconds = headroom.weighted_total(&weights, |_| None) / speedup;
     directions.extend(match_the_rival(seconds, headroom, &weights));
     directions.push(rewrite(seconds, headroom, &weights));
     let knobs = "Make its tile sizes and unrolling knobs, for the tuner to sweep";
@@ -39,13 +39,20 @@ pub fn first_directions(
     directions
 }
 
-/// `seconds` is the weighted total of the kernel's times.
+/// `seconds` is the weighted total of the kernel's times. Rivals that are slower in total promise
+/// nothing. The rival that is named is the one that saves the most on some workload.
 fn match_the_rival(seconds: f64, headroom: &Headroom, weights: &[f64]) -> Option<Direction> {
-    let mut workloads = headroom.workloads.iter();
-    let rival = workloads.find_map(|workload| workload.best_rival.as_ref())?;
-    let rival_seconds = headroom.weighted_total(weights, |workload| {
-        Some(workload.best_rival.as_ref()?.seconds)
+    let rival_time = |workload: &WorkloadHeadroom| {
+        let rival = workload.best_rival.as_ref();
+        rival.map_or(workload.baseline, |rival| rival.seconds)
+    };
+    let weighted = || headroom.workloads.iter().zip(weights);
+    let savings = weighted().filter_map(|(workload, weight)| {
+        let rival = workload.best_rival.as_ref()?;
+        Some((rival, weight * (workload.baseline - rival.seconds)))
     });
+    let (rival, _) = savings.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let rival_seconds: f64 = weighted().map(|(it, weight)| weight * rival_time(it)).sum();
     let gain = seconds / rival_seconds;
     let title = format!("Fuse and tile it at least as well as {} does", rival.name);
     (gain > 1.05).then(|| Direction::new(&title, gain, FROM_A_RIVAL))
@@ -91,7 +98,41 @@ fn pdl(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::headroom::WorkloadHeadroom;
+    use crate::report::headroom::RivalTime;
+
+    #[test]
+    fn a_rival_promises_only_what_it_has_raced_faster_than_the_best() {
+        let (task, opened) = crate::tests::stored_task_and_audit();
+        let device = &opened.site.environment.device;
+        // The profile's time is far from the raced one, which is 1 for the baseline.
+        let profile = serde_json::json!({
+            "seconds": vec![13.0; task.workloads.len()], "workload": 0, "missing": [],
+            "method": "graph", "host_seconds": 0.0, "kernels": [],
+        });
+        let profile = serde_json::from_value(profile).unwrap();
+        let profile = ProfileReport::of(profile, &task, device, None);
+        let promised = |seconds: f64, speedup: f64| {
+            let name = "rival".into();
+            let workload = WorkloadHeadroom {
+                name: String::new(),
+                baseline: 1.0,
+                best_rival: Some(RivalTime { name, seconds }),
+                floor: None,
+                headroom: None,
+            };
+            let headroom = Headroom {
+                workloads: vec![workload; task.workloads.len()],
+                out: Vec::new(),
+            };
+            let best = &task.baseline;
+            let all = first_directions(&task, device, best, speedup, Some(&profile), &headroom);
+            all.iter().find(|it| it.why == FROM_A_RIVAL)?.gain
+        };
+        assert_eq!(promised(0.25, 1.0), Some(4.0));
+        assert_eq!(promised(0.25, 2.0), Some(2.0));
+        assert_eq!(promised(0.25, 5.0), None);
+        assert_eq!(promised(1.2, 1.0), None);
+    }
 
     #[test]
     fn pdl_is_suggested_for_short_calls_on_hopper_and_later() {

@@ -89,10 +89,7 @@ impl Planner {
         let Some(head) = direction.and_then(|title| lineages.get(title).head) else {
             return Ok(leader.attempt);
         };
-        let leader_speedup = match leader.attempt {
-            Some(attempt) => self.run.attempt(attempt)?.over_baseline.unwrap_or(1.0),
-            None => 1.0,
-        };
+        let leader_speedup = self.run.speedup_of(&leader)?;
         let kernel = self.run.store.version(head.attempt)?.candidate;
         let is_new_structure = shared_lines(&kernel, &leader.candidate) <= MAX_SHARED_LINES;
         if is_new_structure && MAX_SLOWDOWN * head.over_baseline >= leader_speedup {

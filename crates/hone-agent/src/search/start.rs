@@ -184,10 +184,16 @@ pub async fn ensure_plan(harness: &Harness) -> Result<()> {
     if !planner.plan()?.directions.is_empty() || harness.stop.ending().is_some() {
         return Ok(());
     }
-    let best = run.store.best()?.candidate;
-    let profile = harness.evaluator.diagnose(&best).await?;
-    let headroom = run.headroom()?;
-    let directions = first_directions(&run.task, run.device(), &best, profile.as_ref(), &headroom);
+    let best = run.store.best()?;
+    let profile = harness.evaluator.diagnose(&best.candidate).await?;
+    let directions = first_directions(
+        &run.task,
+        run.device(),
+        &best.candidate,
+        run.speedup_of(&best)?,
+        profile.as_ref(),
+        &run.headroom()?,
+    );
     let pages = harness.researcher.first_page_keys()?;
     planner.revise("Plan from the profile and the headroom", |plan| {
         plan.reading = text::join(pages.iter().map(|key| format!("- {key}")), "\n");
