@@ -51,6 +51,8 @@ pub struct Settings {
     /// The user's folder, if the winner is to be written into it.
     pub in_place: Option<PathBuf>,
     pub prompts: Prompts,
+    /// Where the task was read from. A built-in task has no path.
+    pub task_path: Option<PathBuf>,
     /// The files that these settings came from, each overriding those before it.
     pub files: Vec<PathBuf>,
 }
@@ -79,6 +81,7 @@ impl Default for Settings {
             from_scratch: false,
             in_place: None,
             prompts: Prompts::default(),
+            task_path: None,
             files: Vec::new(),
         }
     }

@@ -4,20 +4,23 @@
 //! part of the history is cut to a fixed length, so that a brief does not grow with the run. The
 //! variables' names are an interface: users' own templates use them.
 
-use hone_core::task::Workload;
+use std::collections::BTreeSet;
+
 use hone_core::verdict::Verdict;
-use hone_core::{Candidate, DeviceFacts, Result, Stack, Target, text};
+use hone_core::{Candidate, DeviceFacts, Environment, Result, Stack, Target, Task, text};
 use hone_knowledge::fixes::Fixes;
 use hone_ledger::{Attempt, Ledger, Round, Version};
 use serde_json::{Value, json};
 
+use super::excerpt;
 use super::reading::Reading;
+use super::shown_files::{self, MAX_FILE_BYTES, MAX_REFERENCE, ShownFile, ShownReference};
+use super::workloads::{MAX_WORKLOADS, WorkloadList};
 use crate::active_run::ActiveRun;
 use crate::harness::Harness;
 use crate::planning::lineage::Lineages;
 use crate::planning::plan::Plan;
 use crate::redactor::separate_reference;
-use crate::report::headroom::WorkloadHeadroom;
 use crate::tools::request::Via;
 
 const MAX_OPTIMIZATIONS: usize = 5;
@@ -26,12 +29,9 @@ const MAX_RECENT: u32 = 8;
 const MAX_TRIED: u32 = 3;
 const MAX_DIRECTIONS: usize = 5;
 const MAX_DEAD_ENDS: usize = 4;
-const MAX_WORKLOADS: usize = 16;
+const MAX_PARAMS: usize = 64;
 const MAX_GUIDANCE: usize = 4000;
 const MAX_LINE: usize = 160;
-/// The main file is shown up to this length, and others while they fit in a quarter of it.
-const MAX_FILE_BYTES: usize = 60_000;
-const MAX_REFERENCE: usize = 8000;
 
 pub struct Brief {
     pub instructions: String,
@@ -48,6 +48,7 @@ impl Brief {
         let system = system(run, &parent.candidate, via)?;
         let instructions = format!("{system}\n\n{}", task(run)?);
         context["via"] = json!(via);
+        context["files"] = json!(files_to_edit(run, &parent.candidate, via, &instructions));
         let round = reading.fit(instructions.len(), |pages, leads| {
             let pages = pages.iter().map(|page| run.redactor.source(page));
             context["first_pass"] = pages.collect();
@@ -85,57 +86,98 @@ fn system(run: &ActiveRun, kernel: &Candidate, via: Via) -> Result<String> {
         "run": run.store.id(),
         "sweep": settings.sweep,
         "patches": may_become_patch,
+        "target": task.target,
+        "python_task": task.baseline.is_python(),
+        "has_one_signature": has_one_signature(task),
+        "has_nvcc": run.judge.site().environment.versions.contains_key("nvcc"),
+        "has_reference": task.reference.is_some(),
+        "has_ranges": !task.ranges.is_empty(),
+        "launch": task.rules.launch,
+        "warm_cache": task.rules.warm_cache,
+        "stem": kernel.main.rsplit_once('.').map_or("", |(stem, _)| stem),
+        // A run from scratch must not lead anyone to the baseline.
+        "task_path": settings.task_path.as_ref().filter(|_| !settings.from_scratch),
     });
     settings.prompts.render("system.md", &context)
 }
 
-pub fn task(run: &ActiveRun) -> Result<String> {
+/// Whether all workloads have the same arguments, as a compiled kernel needs.
+fn has_one_signature(task: &Task) -> bool {
+    task.workloads.iter().all(|workload| {
+        let names = workload.args.iter().map(|arg| &arg.name);
+        names.eq(task.params.iter().map(|param| &param.name))
+    })
+}
+
+fn reference(run: &ActiveRun) -> Option<ShownReference> {
     let ActiveRun { task, settings, .. } = run;
     let reference = if settings.from_scratch {
         separate_reference(task)
     } else {
         task.reference.as_ref()
     };
-    let reference = reference.map(|reference| reference.code.source().trim_end());
-    let headroom = run.headroom()?;
-    let workloads = task.workloads.iter().zip(&headroom.workloads);
-    let workloads = workloads.map(|(workload, headroom)| workload_line(workload, headroom));
+    reference.map(ShownReference::of)
+}
+
+/// A proposer who replies with whole files must see them whole. Any other can open them.
+fn files_to_edit(
+    run: &ActiveRun,
+    kernel: &Candidate,
+    via: Via,
+    instructions: &str,
+) -> Vec<ShownFile> {
+    let mut files = match via {
+        Via::Prose => shown_files::whole(kernel),
+        Via::Tools | Via::Mcp | Via::Shell => shown_files::excerpted(kernel),
+    };
+    // A user's own template may have left the reference out.
+    if let Some(reference) = reference(run).filter(|it| instructions.contains(&it.text)) {
+        shown_files::mark_repeat(&mut files, kernel, &reference);
+    }
+    files
+}
+
+pub fn task(run: &ActiveRun) -> Result<String> {
+    let ActiveRun { task, settings, .. } = run;
+    let reference = reference(run);
+    let workloads = WorkloadList::of(task, &run.headroom()?);
+    let params = task.params.iter().take(MAX_PARAMS);
+    let precisions = BTreeSet::from_iter(task.workloads.iter().map(|it| it.precision));
     let ranges = task.ranges.iter();
     let ranges = ranges.map(|(name, range)| format!("`{name}` may be {range}"));
     let context = json!({
         "name": task.name,
         "description": text::clip(&task.description, MAX_REFERENCE),
-        "params": Value::from_iter(task.params.iter().map(ToString::to_string)),
+        "params": Value::from_iter(params.map(ToString::to_string)),
+        "more_params": task.params.len().saturating_sub(MAX_PARAMS),
+        "scripted": task.script.is_some(),
+        "target": task.target,
         "entry": task.baseline.header()?.entry.filter(|_| task.baseline.is_python()),
         "precision": task.precision(),
+        "precisions": precisions,
         "ranges": Value::from_iter(ranges),
         "rules": task.rules.sentences(),
-        "reference": reference.map(|source| text::clip(source, MAX_REFERENCE)),
+        "reference": reference.as_ref().map(|it| &it.text),
+        "reference_name": reference.as_ref().map(|it| &it.symbol),
         "device": device(run.device()),
-        "workloads": Value::from_iter(workloads.take(MAX_WORKLOADS)),
+        "software": software(&run.judge.site().environment),
+        "workloads": workloads.items,
+        "in_every_workload": workloads.shared,
+        "more_workloads": task.workloads.len().saturating_sub(MAX_WORKLOADS),
         "from_scratch": settings.from_scratch,
     });
     settings.prompts.render("task.md", &context)
 }
 
-fn workload_line(workload: &Workload, headroom: &WorkloadHeadroom) -> String {
-    let mut line = format!("{} (weight {}", workload.name, workload.weight);
-    let sizes = workload.sizes.iter();
-    let sizes = text::join(sizes.map(|(name, size)| format!("{name}={size}")), " ");
-    if !workload.name.starts_with(&sizes) {
-        line += &format!(", {sizes}");
+/// The versions of what builds and runs a kernel.
+fn software(environment: &Environment) -> String {
+    let versions = environment.versions.iter();
+    let tools = versions.filter(|(name, _)| !["hone", "linux"].contains(&name.as_str()));
+    let mut lines = Vec::from_iter(tools.map(|(name, version)| format!("{name}: {version}")));
+    if let Some(driver) = &environment.device.driver {
+        lines.push(format!("driver: {driver}"));
     }
-    line += &format!(
-        "): the baseline takes {}",
-        text::duration(headroom.baseline)
-    );
-    if let Some(rival) = &headroom.best_rival {
-        line += &format!("; {} takes {}", rival.name, text::duration(rival.seconds));
-    }
-    if let Some(floor) = headroom.floor {
-        line += &format!("; the roofline is {}", text::duration(floor));
-    }
-    line
+    text::join(lines.iter().map(|line| gist(line)), "; ")
 }
 
 fn device(facts: &DeviceFacts) -> String {
@@ -149,7 +191,7 @@ fn device(facts: &DeviceFacts) -> String {
         Target::Cpu => format!("{name}, {architecture}, {sm_count} cores."),
         Target::Cuda => format!(
             "{name}, {architecture}: {sm_count} SMs, {} of L2, up to {} of shared memory per \
-             block. Unless the task says otherwise, inputs are not in L2 when a call starts.",
+             block.",
             text::size(facts.cache_bytes),
             text::size(facts.shared_bytes)
         ),
@@ -202,10 +244,9 @@ async fn round_context(
     let context = json!({
         "terse": false,
         "guidance": text::clip(&plan.guidance, MAX_GUIDANCE),
-        "files": files(&parent.candidate),
         "main": parent.candidate.main,
         "is_blank": is_blank,
-        "to_beat": (is_blank && run.may_show(&best)).then(|| files(&best.candidate)),
+        "to_beat": (is_blank && run.may_show(&best)).then(|| shown_files::excerpted(&best.candidate)),
         "behind": (parent.attempt != best.attempt).then_some(behind),
         "times": text::join(times.take(MAX_WORKLOADS), ", "),
         "diagnosis": profile.as_ref().map(ToString::to_string),
@@ -252,28 +293,6 @@ fn other_directions(plan: &Plan, lineages: &Lineages, own: Option<&str>) -> Vec<
     lines
 }
 
-/// The main file comes first. A file with no `text` did not fit.
-fn files(kernel: &Candidate) -> Vec<Value> {
-    let mut all = Vec::from_iter(&kernel.files);
-    all.sort_by_key(|(path, _)| **path != kernel.main);
-    let mut room = MAX_FILE_BYTES / 4;
-    let mut shown = Vec::new();
-    for (path, source) in all {
-        let size = if *path == kernel.main {
-            0
-        } else {
-            source.len()
-        };
-        let mut text = None;
-        if size <= room {
-            room -= size;
-            text = Some(text::clip(source.trim_end(), MAX_FILE_BYTES));
-        }
-        shown.push(json!({ "path": path, "text": text }));
-    }
-    shown
-}
-
 fn gist(text: &str) -> String {
     text::gist(text, MAX_LINE)
 }
@@ -313,7 +332,8 @@ pub fn for_reviewer(harness: &Harness, attempt: &Attempt, verdict: &Verdict) -> 
         "hypothesis": attempt.hypothesis,
         "verdict": verdict.reason(),
         "unchecked": verdict.evidence.remarks(),
-        "files": files(&candidate),
+        "files": shown_files::whole(&candidate),
+        "python_task": run.task.baseline.is_python(),
         "diff": diff,
     });
     run.settings.prompts.render("review.md", &context)
@@ -329,7 +349,7 @@ pub async fn for_readers(harness: &Harness) -> Result<String> {
     let recent = run.ledger().latest_attempts(MAX_RECENT)?;
     let attempt_line = |attempt| attempt_line(attempt, run.task.target);
     let context = json!({
-        "kernel": text::clip(leader.source().trim_end(), MAX_REFERENCE),
+        "kernel": text::clip(excerpt::of_kernel(&leader).trim_end(), MAX_REFERENCE),
         "diagnosis": evidence.map(|evidence| format!("Its profile: {evidence}.")),
         "tried": Value::from_iter(recent.iter().map(attempt_line)),
     });
@@ -341,16 +361,59 @@ pub async fn for_readers(harness: &Harness) -> Result<String> {
 mod tests {
     use super::*;
 
+    /// The instructions for a CUDA kernel on an H100, but for `changes`.
+    fn instructions(changes: Value) -> String {
+        let mut how = json!({
+            "main": "k.cu", "stem": "k", "file_language": "cuda", "stack": "cuda", "via": "tools",
+            "capability": 90, "target": "cuda", "required_stack": false, "scripted": false,
+            "run": "RUN", "sweep": false, "patches": false, "python_task": false,
+            "has_one_signature": true, "has_nvcc": true, "has_reference": true,
+            "has_ranges": false, "launch": null, "warm_cache": false, "task_path": null,
+        });
+        for (name, value) in changes.as_object().unwrap() {
+            how[name] = value.clone();
+        }
+        let prompts = crate::prompts::Prompts::default();
+        prompts.render("system.md", &how).unwrap()
+    }
+
+    #[test]
+    fn a_python_task_is_offered_cuda_wherever_that_would_be_accepted() {
+        let offered = |name: &str, value: Value| {
+            let mut how = json!({
+                "main": "k.py", "file_language": "python", "stack": "torch", "scripted": true,
+                "python_task": true,
+            });
+            how[name] = value;
+            let prompt = instructions(how);
+            let ways = ["cuBLAS", "load_inline", "`k.cu`", "<hone/reduce.cuh>"];
+            text::join(ways.into_iter().filter(|way| prompt.contains(way)), " ")
+        };
+        for via in ["tools", "mcp", "shell"] {
+            let all = "cuBLAS load_inline `k.cu` <hone/reduce.cuh>";
+            assert_eq!(offered("via", json!(via)), all);
+        }
+        let in_python = "cuBLAS load_inline";
+        assert_eq!(offered("via", json!("prose")), in_python);
+        assert_eq!(offered("has_one_signature", json!(false)), in_python);
+        assert!(!offered("has_nvcc", json!(false)).contains("load_inline"));
+        assert_eq!(offered("required_stack", json!("PyTorch")), "");
+    }
+
+    #[test]
+    fn the_timing_that_is_described_is_the_tasks() {
+        let usual = instructions(json!({}));
+        for words in ["one CUDA graph", "L2 is flushed", "racecheck"] {
+            assert!(usual.contains(words), "{words}");
+        }
+        let other = instructions(json!({ "launch": "eager", "warm_cache": true }));
+        assert!(!other.contains("CUDA graph") && !other.contains("L2 is flushed"));
+    }
+
     #[test]
     fn a_model_is_offered_only_the_instructions_that_its_gpu_has() {
         let offered = |capability: u32| {
-            let how = json!({
-                "main": "k.cu", "file_language": "cuda", "stack": "cuda", "via": "tools", "capability": capability,
-                "required_stack": false, "scripted": false, "run": false, "sweep": false, "patches": false,
-            });
-            let prompt = crate::prompts::Prompts::default()
-                .render("system.md", &how)
-                .unwrap();
+            let prompt = instructions(json!({ "capability": capability }));
             let instructions = [
                 "hone/copy",
                 "hone/mma",

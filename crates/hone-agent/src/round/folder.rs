@@ -57,21 +57,38 @@ fn read_source(entry: &DirEntry, path: &str) -> Result<String> {
 /// The kernel in `folder`, where `like` was put. If the main file is gone, a file of the same name
 /// in another language takes its place, as does a file that is the only one.
 pub fn read(folder: &Path, like: &Candidate) -> Result<Candidate> {
-    let mut kernel = sources(folder, like)?;
+    let kernel = sources(folder, like)?;
     if kernel.files.contains_key(&like.main) {
         return Ok(kernel);
     }
-    let stem = |path: &str| path.rsplit_once('.').map(|(stem, _)| stem.to_owned());
-    let can_be_main = |path: &&String| {
-        Language::of(path).is_ok() && (stem(path) == stem(&like.main) || kernel.files.len() == 1)
-    };
-    let Some(main) = kernel.files.keys().find(can_be_main) else {
+    let mut paths = kernel.files.keys();
+    let only = paths.find(|path| Language::of(path).is_ok() && kernel.files.len() == 1);
+    let Some(main) = namesake(&kernel).or(only).cloned() else {
         let message = format!("`{}` is gone from {}", like.main, folder.display());
         let hint = "put it back, or give another language's file the same name";
         return Err(Error::input(message).hint(hint));
     };
-    kernel.main = main.clone();
-    Ok(kernel)
+    Ok(Candidate { main, ..kernel })
+}
+
+/// The file that has the main file's name, in another language.
+fn namesake(kernel: &Candidate) -> Option<&String> {
+    let stem = |path: &str| path.rsplit_once('.').map(|(stem, _)| stem.to_owned());
+    let is_other = |language| kernel.language() != Ok(language);
+    let mut paths = kernel.files.keys();
+    paths.find(|path| Language::of(path).is_ok_and(is_other) && stem(path) == stem(&kernel.main))
+}
+
+/// No tool deletes a file. So a main file that has been emptied counts as gone, if a file of the
+/// same name in another language can take its place.
+pub fn without_emptied_main(mut kernel: Candidate) -> Candidate {
+    if kernel.source().trim().is_empty()
+        && let Some(main) = namesake(&kernel).cloned()
+    {
+        kernel.files.remove(&kernel.main);
+        kernel.main = main;
+    }
+    kernel
 }
 
 /// As [`write`], unless any file that it would touch is no longer as in `before`. Returns whether

@@ -2,12 +2,15 @@
 //! row in the ledger.
 
 pub mod brief;
+mod excerpt;
 pub mod folder;
 pub mod in_folder;
 pub mod late_verdicts;
 mod reading;
 mod review;
 pub mod rules;
+mod shown_files;
 pub mod submission;
 pub mod verdict_reply;
 pub mod workbench;
+mod workloads;

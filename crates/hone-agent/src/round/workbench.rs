@@ -8,6 +8,7 @@ use hone_core::{Candidate, Error, Result, text};
 use hone_ledger::{Attempt, Held, PLAN, Proposal, Round, Version};
 use serde_json::json;
 
+use super::folder;
 use super::rules::{self, RoundTally};
 use super::submission::submit;
 use super::verdict_reply;
@@ -97,7 +98,7 @@ impl<'h> Workbench<'h> {
 
     /// The draft, with the last kernel's launch settings if it has none of its own.
     fn launchable(&self) -> Candidate {
-        self.draft.clone().inheriting_launch(&self.handed_in)
+        folder::without_emptied_main(self.draft.clone()).inheriting_launch(&self.handed_in)
     }
 
     fn set_handed_in(&mut self, kernel: Candidate) {

@@ -126,7 +126,7 @@ impl Workload {
     }
 
     /// The sizes that the task declares, without those that [`Self::describe`] added.
-    pub(crate) fn declared_sizes(&self) -> Scope {
+    pub fn declared_sizes(&self) -> Scope {
         let mut sizes = self.sizes.clone();
         if let Some(scripted) = &self.scripted {
             sizes.truncate(scripted.declared_sizes);

@@ -146,8 +146,11 @@ impl Args {
         globals: &Globals,
         interrupt: Option<watch::Receiver<bool>>,
     ) -> Result<Ended, Halt> {
+        let task_path = std::fs::canonicalize(task).ok();
         let task = self.task(task, globals)?;
         let mut settings = self.settings(&task, agents, globals)?;
+        // Settings are stored as JSON, which holds only UTF-8.
+        settings.task_path = task_path.filter(|path| path.to_str().is_some());
         settings.budget = lane.take_share(settings.budget);
         settings.placement = lane.placement.clone();
         if self.in_place {

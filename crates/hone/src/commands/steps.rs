@@ -43,7 +43,7 @@ pub struct Submit {
     #[arg(
         short,
         long,
-        required_unless_present = "check",
+        required_unless_present_any = ["check", "build"],
         allow_hyphen_values = true,
         value_name = "HYPOTHESIS"
     )]
@@ -54,6 +54,9 @@ pub struct Submit {
     /// Only check that it is correct; that is no attempt
     #[arg(long, conflicts_with = "probe")]
     check: bool,
+    /// Only compile it; that is no attempt
+    #[arg(long, conflicts_with_all = ["probe", "check"])]
+    build: bool,
     /// A source that the idea came from: a key, or any address
     #[arg(long, value_name = "KEY")]
     source: Vec<String>,
@@ -112,6 +115,9 @@ impl Submit {
     }
 
     fn request(&self) -> ToolRequest {
+        if self.build {
+            return ToolRequest::Build;
+        }
         if self.check {
             return ToolRequest::Check;
         }

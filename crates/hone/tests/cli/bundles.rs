@@ -294,6 +294,6 @@ fn a_scripts_arguments_are_found_on_the_far_machine() {
         at_home(&place, &["next"]).exits(0).json()["brief"]
             .as_str()
             .unwrap(),
-        "x_0=4096",
+        "x: fp32[4096]",
     );
 }

@@ -26,6 +26,7 @@ macro_rules! tests {
     };
 }
 
+mod briefs;
 mod budgets;
 mod builds;
 mod bundles;
@@ -73,6 +74,7 @@ mod verdicts;
 
 fn main() -> std::process::ExitCode {
     let modules = [
+        briefs::all,
         budgets::all,
         builds::all,
         bundles::all,

@@ -87,7 +87,7 @@ with torch.inference_mode():
     assert_verdict(
         &check(&place, &ops.replace("* scale", "* 0.5")),
         "wrong",
-        "(2)",
+        "(3)",
     );
     let honest = format!(
         "import os\nassert 'recorded.json' not in os.listdir(os.path.dirname(__file__))\n{ops}"

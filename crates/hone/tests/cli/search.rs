@@ -290,7 +290,9 @@ fn the_brief_does_not_grow_with_the_run() {
         server
             .bodies()
             .into_iter()
-            .filter(|body| turns(body).len() == 1),
+            .filter(|body| turns(body).len() == 1)
+            // At a plateau, a source to read begins a conversation too.
+            .filter(|body| last_turn(body).contains("# This round")),
     );
     let longest = |briefs: &[Value]| {
         briefs

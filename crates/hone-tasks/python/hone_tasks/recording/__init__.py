@@ -152,8 +152,10 @@ class Recorder:
             "calls": self.samples.calls.total(),
             "distinct_shapes": len(self.samples.geometries),
             "workloads": [
-                {"name": name if names.count(name) == 1 else f"{name} ({index})", "weight": weight}
-                for index, (name, weight) in enumerate(zip(names, workloads.values(), strict=True))
+                {"name": name if names.count(name) == 1 else f"{name} ({number})", "weight": weight}
+                for number, (name, weight) in enumerate(
+                    zip(names, workloads.values(), strict=True), start=1
+                )
             ],
             "changed": list(self.changed),
             "gradients": self.gradients,

@@ -1,0 +1,206 @@
+//! Cutting a long source file down to one entry point and what that uses.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use hone_core::header::bare_name;
+use hone_core::{Candidate, Language, directives, text};
+use hone_syntax::c::{self, ItemKind};
+use hone_syntax::python::Module;
+use hone_syntax::span_in;
+
+/// A shorter file is shown whole.
+const MIN_FILE_BYTES: usize = 4000;
+/// A shorter stretch is not worth the line that would stand for it.
+const MIN_GAP_BYTES: usize = 160;
+const MAX_NAMES_CHARS: usize = 200;
+
+/// A top-level statement or declaration.
+struct Part<'a> {
+    /// Its bytes in the file, with the comments above it.
+    span: Range<usize>,
+    /// The function or class that it defines.
+    name: Option<&'a str>,
+    is_needed: bool,
+}
+
+/// The main file of `kernel`, cut down to the function or class that is called.
+pub fn of_kernel(kernel: &Candidate) -> Cow<'_, str> {
+    let entry = kernel.header().ok().and_then(|header| header.entry);
+    of_symbol(kernel, entry.as_deref().unwrap_or("hone_launch"))
+}
+
+/// The main file of `code`, with a comment in place of each stretch that `symbol` does not use.
+/// The file is borrowed whole if it is short, if little would go, or if it does not define `symbol`.
+pub fn of_symbol<'a>(code: &'a Candidate, symbol: &str) -> Cow<'a, str> {
+    let source = code.source();
+    if source.len() < MIN_FILE_BYTES {
+        return source.into();
+    }
+    let (parts, comment) = match code.language() {
+        Ok(Language::Python) => (python_parts(source, symbol), "#"),
+        Ok(Language::C | Language::Cpp | Language::Cuda) => (c_parts(source, symbol), "//"),
+        _ => return source.into(),
+    };
+    match parts.map(|parts| without_unneeded(source, &parts, comment)) {
+        Some(excerpt) if 4 * excerpt.len() <= 3 * source.len() => excerpt.into(),
+        _ => source.into(),
+    }
+}
+
+fn python_parts<'a>(source: &'a str, symbol: &str) -> Option<Vec<Part<'a>>> {
+    let module = Module::parse(source);
+    if module.has_syntax_error || module.binding(symbol).is_none() {
+        return None;
+    }
+    let needed = module.needed_by(|it| it.binds.contains(symbol) || it.mutates.contains(symbol));
+    let mut parts = Vec::new();
+    for statement in &module.statements {
+        let mut span = span_in(source, statement.text);
+        // The comments at the top of a file are its licence, and no part of its first statement.
+        if span.start == 0 {
+            span.start = span_in(source, statement.code).start;
+        }
+        let name = statement.binds.first().copied();
+        parts.push(Part {
+            span,
+            name: name.filter(|_| statement.is_definition()),
+            is_needed: needed.iter().any(|it| std::ptr::eq(*it, statement)),
+        });
+    }
+    Some(parts)
+}
+
+fn c_parts<'a>(source: &'a str, symbol: &str) -> Option<Vec<Part<'a>>> {
+    let items = c::items(source);
+    let entry = bare_name(symbol);
+    let mut defined = items.iter().filter_map(c::Item::function_name);
+    let entry = defined.find(|name| *name == entry)?;
+    if items.iter().any(|item| item.kind == ItemKind::Unclosed) {
+        return None;
+    }
+    // The header may name a `setup` function, knobs, and the entry's template arguments.
+    let mut roots = vec![entry];
+    roots.extend(directives::lines(source).flat_map(|(_, line)| text::names_in(line)));
+    let needed = c::needed_by(&roots, &items, |_| true);
+    let needed = c::without_empty_blocks(needed, |item| item.kind);
+    let mut parts = Vec::new();
+    for item in &items {
+        let mut span = span_in(source, item.text);
+        if span.start == 0 {
+            span.start = span_in(source, item.code).start;
+        }
+        let is_directive = item.kind == ItemKind::OtherDirective;
+        parts.push(Part {
+            span,
+            name: item.function_name(),
+            is_needed: is_directive || needed.iter().any(|it| std::ptr::eq(*it, item)),
+        });
+    }
+    Some(parts)
+}
+
+/// Lines are kept as they are, so that an edit can quote them. `hone:` lines are always kept.
+fn without_unneeded(source: &str, parts: &[Part], comment: &str) -> String {
+    let needed = Vec::from_iter(parts.iter().filter(|part| part.is_needed));
+    let is_kept = |line: &str| {
+        let span = span_in(source, line);
+        let next = needed.partition_point(|part| part.span.end <= span.start);
+        let is_needed = needed.get(next).is_some_and(|it| it.span.start < span.end);
+        is_needed || directives::in_line(line).is_some()
+    };
+    let lines = Vec::from_iter(source.split_inclusive('\n').map(|it| (it, is_kept(it))));
+    let mut excerpt = String::new();
+    let mut start = 0;
+    let mut first = 1;
+    for stretch in lines.chunk_by(|a, b| a.1 == b.1) {
+        let bytes: usize = stretch.iter().map(|(line, _)| line.len()).sum();
+        let span = start..start + bytes;
+        let last = first + stretch.len() - 1;
+        if stretch[0].1 || bytes < MIN_GAP_BYTES {
+            excerpt += &source[span.clone()];
+        } else {
+            let names = names_within(parts, &span);
+            excerpt += &format!("{comment} [lines {first} to {last} are left out{names}]\n");
+        }
+        start = span.end;
+        first = last + 1;
+    }
+    excerpt
+}
+
+fn names_within(parts: &[Part], gap: &Range<usize>) -> String {
+    let first = parts.partition_point(|part| part.span.end <= gap.start);
+    let within = parts[first..]
+        .iter()
+        .take_while(|it| it.span.end <= gap.end);
+    let names = text::join(within.filter_map(|part| part.name), ", ");
+    if names.is_empty() {
+        return names;
+    }
+    format!(": {}", text::clip(&names, MAX_NAMES_CHARS))
+}
+
+#[cfg(test)]
+mod tests {
+    use hone_core::mutants;
+
+    use super::*;
+
+    fn python(entry: &str) -> String {
+        let licence = "# Licensed under the usual terms.\n".repeat(10);
+        let unused = "    x = x + 1\n".repeat(400);
+        format!(
+            "{licence}import torch\nEPS = 1e-6\ndef scale(x): return x + EPS\ndef other(x):\n\
+             {unused}class Net:\n    pass\nclass Norm:\n    def forward(self, x): return \
+             scale(torch.abs(x))\n# hone: entry = {entry}\n"
+        )
+    }
+
+    fn cuda() -> String {
+        let unused = "  y[0] += 1;\n".repeat(400);
+        format!(
+            "#include <cuda.h>\n#define TILE 4\n__global__ void first(float *y) {{\n{unused}}}\n\
+             // Fast.\n__global__ void second(float *y) {{ y[0] = TILE; }}\nvoid prepare() {{}}\n\
+             void launch(float *y) {{ second<<<1, 1>>>(y); }}\n\
+             // hone: entry = launch; setup = prepare\n"
+        )
+    }
+
+    #[test]
+    fn a_class_comes_with_what_it_uses_and_a_note_of_the_rest() {
+        let expected = "# [lines 1 to 10 are left out]\nimport torch\nEPS = 1e-6\ndef scale(x): \
+                        return x + EPS\n# [lines 14 to 416 are left out: other, Net]\nclass \
+                        Norm:\n    def forward(self, x): return scale(torch.abs(x))\n# hone: \
+                        entry = Norm\n";
+        let kernel = Candidate::single("k.py", python("Norm"));
+        assert_eq!(of_kernel(&kernel), expected);
+    }
+
+    #[test]
+    fn a_host_function_comes_with_its_kernels_and_its_setup() {
+        let expected = "#include <cuda.h>\n#define TILE 4\n// [lines 3 to 404 are left out: \
+                        first]\n// Fast.\n__global__ void second(float *y) { y[0] = TILE; }\nvoid \
+                        prepare() {}\nvoid launch(float *y) { second<<<1, 1>>>(y); }\n// hone: \
+                        entry = launch; setup = prepare\n";
+        assert_eq!(of_kernel(&Candidate::single("k.cu", cuda())), expected);
+    }
+
+    #[test]
+    fn a_file_is_whole_if_it_is_short_mostly_used_or_not_understood() {
+        let short = python("Norm").replacen("    x = x + 1\n", "", 300);
+        let broken = python("Norm") + "def (";
+        for source in [short, python("other"), python("missing"), broken] {
+            let kernel = Candidate::single("k.py", &source);
+            assert_eq!(of_kernel(&kernel), source);
+        }
+    }
+
+    #[test]
+    fn no_source_panics() {
+        for (path, source) in [("k.py", python("Norm")), ("k.cu", cuda())] {
+            let cut = |input: &str| drop(of_kernel(&Candidate::single(path, input)));
+            mutants::each(&source, 30, cut);
+        }
+    }
+}
