@@ -160,10 +160,10 @@ mod tests {
     fn cuda() -> String {
         let unused = "  y[0] += 1;\n".repeat(400);
         format!(
-            "#include <cuda.h>\n#define TILE 4\n__global__ void first(float *y) {{\n{unused}}}\n\
-             // Fast.\n__global__ void second(float *y) {{ y[0] = TILE; }}\nvoid prepare() {{}}\n\
-             void launch(float *y) {{ second<<<1, 1>>>(y); }}\n\
-             // hone: entry = launch; setup = prepare\n"
+            "#include <cuda.h>\n#define TILE 4\n// hone: entry = launch; setup = prepare\n\
+             __global__ void first(float *y) {{\n{unused}}}\nvoid prepare() {{}}\n\
+             // Fast.\n__global__ void second(float *y) {{ y[0] = TILE; }}\n\
+             void launch(float *y) {{ second<<<1, 1>>>(y); }}\n"
         )
     }
 
@@ -179,10 +179,10 @@ mod tests {
 
     #[test]
     fn a_host_function_comes_with_its_kernels_and_its_setup() {
-        let expected = "#include <cuda.h>\n#define TILE 4\n// [lines 3 to 404 are left out: \
-                        first]\n// Fast.\n__global__ void second(float *y) { y[0] = TILE; }\nvoid \
-                        prepare() {}\nvoid launch(float *y) { second<<<1, 1>>>(y); }\n// hone: \
-                        entry = launch; setup = prepare\n";
+        let expected = "#include <cuda.h>\n#define TILE 4\n// hone: entry = launch; setup = \
+                        prepare\n// [lines 4 to 405 are left out: first]\nvoid prepare() {}\n// \
+                        Fast.\n__global__ void second(float *y) { y[0] = TILE; }\nvoid \
+                        launch(float *y) { second<<<1, 1>>>(y); }\n";
         assert_eq!(of_kernel(&Candidate::single("k.cu", cuda())), expected);
     }
 
