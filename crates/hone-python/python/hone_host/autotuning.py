@@ -23,7 +23,7 @@ class AutotunerWatch:
                 self._wait_for_the_gpu()
             return make_event(cls, enable_timing, *args, **kwargs)
 
-        torch.cuda.Event.__new__ = staticmethod(new_event)  # type: ignore[method-assign, assignment]
+        torch.cuda.Event.__new__ = staticmethod(new_event)  # type: ignore[method-assign]
 
     def _wait_for_the_gpu(self) -> None:
         """The GPU stays ours until the current request is answered."""
