@@ -101,6 +101,8 @@ impl Daemon {
         ProcessTree::adopt_orphans();
         let mut command = tethered(&program)?;
         command.arg("-f").envs(variables.clone()).process_group(0);
+        // The judge server limits its own hardware queues. The daemon serves timed workers too.
+        command.env_remove("CUDA_DEVICE_MAX_CONNECTIONS");
         let process = command
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
