@@ -83,18 +83,34 @@ pub struct Environment {
     pub versions: BTreeMap<String, String>,
     /// The sandbox protections that this machine cannot provide.
     pub unprotected: Vec<String>,
+    /// Whether calls are timed between neighbours, and not back to back.
+    #[serde(default)]
+    pub in_context: bool,
 }
 
 impl Environment {
-    /// A digest of what decides how a kernel builds and runs: the kind of device, its driver, and
-    /// the tools.
+    /// A digest of what decides how a kernel builds and how long it takes: the kind of device, its
+    /// driver, the tools and the timing method.
     pub fn setup(&self) -> Digest {
-        let tools = Vec::from_iter(self.versions.iter().filter(|(name, _)| *name != "linux"));
+        let versions = self.versions.iter().filter(|(name, _)| *name != "linux");
+        let mut tools = Vec::from_iter(versions.map(|(name, it)| (name.as_str(), it.as_str())));
+        if self.in_context {
+            tools.push(("timing", "in context"));
+        }
         Digest::of(&(
             &self.device.name,
             &self.device.architecture,
             &self.device.driver,
             tools,
         ))
+    }
+
+    /// How calls are timed, to follow the word "timed".
+    pub fn timing(&self) -> &'static str {
+        if self.in_context {
+            "in context"
+        } else {
+            "back to back"
+        }
     }
 }

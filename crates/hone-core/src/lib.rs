@@ -53,6 +53,6 @@ pub use expr::{Expr, Scope};
 pub use judge_error::{JudgeError, JudgeResult, JudgeResultExt};
 pub use language::Language;
 pub use paths::Files;
-pub use roofline::Ceilings;
+pub use roofline::{CacheRate, Ceilings};
 pub use stack::Stack;
 pub use task::Task;

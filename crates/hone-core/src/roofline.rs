@@ -16,6 +16,15 @@ pub struct Ceilings {
     /// Whether the tensor cores lack bf16, tf32 and fp8.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fp16_only: bool,
+    /// It is given only where calls are timed in context, and so can find their inputs in L2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub l2: Option<CacheRate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CacheRate {
+    pub bytes: u64,
+    pub bytes_per_second: f64,
 }
 
 impl Ceilings {
@@ -35,12 +44,22 @@ impl Ceilings {
         self.floor(workload).filter(|floor| seconds / floor > 0.85)
     }
 
+    /// The rate at which a call's bytes can move: L2's if they fit there, and else the memory's.
+    pub fn bandwidth(&self, workload: &Workload) -> f64 {
+        match self.l2 {
+            Some(l2) if workload.traffic() <= l2.bytes => {
+                l2.bytes_per_second.max(self.bytes_per_second)
+            }
+            _ => self.bytes_per_second,
+        }
+    }
+
     /// Returns the time to copy a call's bytes or to do its arithmetic, whichever is longer.
     ///
     /// It is `None` if the arithmetic may dominate and its rate was not measured, since
     /// substituting another rate would report a limit that does not exist.
     pub fn roofline(&self, workload: &Workload) -> Option<f64> {
-        let copy = workload.traffic() as f64 / self.bytes_per_second;
+        let copy = workload.traffic() as f64 / self.bandwidth(workload);
         let flops = workload.flops.unwrap_or(0.0);
         if let Some(rate) = self.arithmetic_rate(workload) {
             return Some(copy.max(flops / rate));

@@ -99,6 +99,12 @@ impl Layout {
         self.placement(index).offset
     }
 
+    /// The bytes of a slot that a tensor spans.
+    pub fn bytes_of(&self, index: usize) -> Range<usize> {
+        let placement = self.placement(index);
+        placement.offset..placement.offset + placement.bytes()
+    }
+
     fn start(&self, slot: usize, index: usize) -> usize {
         slot * self.bytes + self.offset(index)
     }

@@ -13,12 +13,14 @@ mod device;
 pub mod host;
 pub mod layout;
 mod memory;
+mod neighbour;
 pub mod nvrtc;
 pub mod ops;
 
 pub use cpu::facts as cpu_facts;
-pub use device::Device;
+pub use device::{Device, NeighbourTimer};
 pub use memory::{Buffer, Share};
+pub use neighbour::Neighbour;
 
 /// `hone.h`, the launcher convention.
 pub const LAUNCHER_HEADER: &str = include_str!("../include/hone.h");

@@ -28,6 +28,8 @@ pub struct FinishedRun<'a> {
     pub task: Task,
     pub best: Candidate,
     pub device: DeviceFacts,
+    /// Whether its calls were timed between neighbours, and not back to back.
+    pub in_context: bool,
     /// The best kernel's final verdict against the baseline.
     pub verdict: Verdict,
     /// The race of that verdict.
@@ -63,6 +65,7 @@ impl<'a> FinishedRun<'a> {
             record: ledger.record()?,
             task,
             best: home.version(ledger, best.attempt)?.candidate,
+            in_context: environment.in_context,
             device: environment.device,
             verdict,
             race,

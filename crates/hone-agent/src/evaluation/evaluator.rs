@@ -298,8 +298,8 @@ impl Evaluator {
             && previous.setup() != site.environment.setup()
         {
             run.note(
-                "the device, its driver or the tools have changed, so the rivals and the best \
-                 will be timed again",
+                "the device, its driver, the tools or the timing method have changed, so the \
+                 rivals and the best will be timed again",
             );
             self.device_changed.set(true);
         }

@@ -115,6 +115,13 @@ impl Summary {
         let expansions = ledger.expansions()?;
         let mut notes = notes(ledger, final_verdict, audit, &expansions)?;
         notes.extend(over_rival.as_ref().and_then(OverRival::caveat));
+        if task.is_timed_in_context() && environment.as_ref().is_some_and(|it| !it.in_context) {
+            notes.push(
+                "its calls were timed back to back, which overstates what short kernels gain in a \
+                 model; resuming the run times them again, in context"
+                    .into(),
+            );
+        }
         let repo = home.repository(&record.run);
         Ok(Self {
             ledger: home.ledger_file(&record.run),

@@ -95,6 +95,7 @@ fn system(run: &ActiveRun, kernel: &Candidate, via: Via) -> Result<String> {
         "has_ranges": !task.ranges.is_empty(),
         "launch": task.rules.launch,
         "warm_cache": task.rules.warm_cache,
+        "activations": task.is_timed_in_context().then(|| activations(task)),
         "stem": kernel.main.rsplit_once('.').map_or("", |(stem, _)| stem),
         // A run from scratch must not lead anyone to the baseline.
         "task_path": settings.task_path.as_ref().filter(|_| !settings.from_scratch),
@@ -121,6 +122,13 @@ fn skeleton(harness: &Harness, kernel: &Candidate, via: Via) -> Result<Value> {
     let keys = Vec::from_iter(stacks.into_iter().filter_map(|stack| skeleton.key(stack)));
     let offer = json!({ "summary": skeleton.summary, "keys": keys });
     Ok(if keys.is_empty() { Value::Null } else { offer })
+}
+
+fn activations(task: &Task) -> String {
+    let workload = &task.workloads[task.representative()];
+    let indices = task.activations(workload).into_iter().take(MAX_PARAMS);
+    let names = indices.map(|index| format!("`{}`", workload.args[index].name));
+    text::join(names, ", ")
 }
 
 /// Whether all workloads have the same arguments, as a compiled kernel needs.
@@ -391,6 +399,7 @@ mod tests {
             "run": "RUN", "sweep": false, "patches": false, "python_task": false,
             "has_one_signature": true, "has_nvcc": true, "has_reference": true,
             "has_ranges": false, "launch": null, "warm_cache": false, "task_path": null,
+            "activations": null,
         });
         for (name, value) in changes.as_object().unwrap() {
             how[name] = value.clone();
@@ -428,6 +437,8 @@ mod tests {
         for words in ["one CUDA graph", "L2 is flushed", "racecheck"] {
             assert!(usual.contains(words), "{words}");
         }
+        let in_context = instructions(json!({ "activations": "`x`" }));
+        assert!(in_context.contains("(`x`)") && !in_context.contains("back to back"));
         let other = instructions(json!({ "launch": "eager", "warm_cache": true }));
         assert!(!other.contains("CUDA graph") && !other.contains("L2 is flushed"));
     }

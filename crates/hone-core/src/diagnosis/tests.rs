@@ -12,6 +12,7 @@ const CEILINGS: Ceilings = Ceilings {
     fp32_flops: 60e12,
     tensor_flops: None,
     fp16_only: false,
+    l2: None,
 };
 
 fn workload(weight: f64) -> Workload {

@@ -2,6 +2,7 @@
 
 mod arg;
 mod blob;
+mod context;
 mod format;
 mod function;
 mod origin;

@@ -28,6 +28,12 @@ pub struct Rules {
     pub launch: Option<Method>,
     /// Inputs start in L2.
     pub warm_cache: bool,
+    /// Calls are timed with no neighbours between them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub back_to_back: bool,
+    /// The inputs that the kernel ahead has just written. With `None`, their shapes decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activations: Option<Vec<String>>,
     /// How much longer a workload may take, as a share of its time, for the sake of the others.
     pub allow_slower: f64,
     /// The files that may be changed or added. `None` allows any.
@@ -38,12 +44,14 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub const KEYS: [&str; 9] = [
+    pub const KEYS: [&str; 11] = [
         "numerics",
         "deterministic",
         "batch_invariant",
         "launch",
         "cache",
+        "timing",
+        "activations",
         "allow_slower",
         "editable",
         "libraries",
@@ -69,6 +77,11 @@ impl Rules {
                 self.launch = Some(choose(key, &value, methods)?);
             }
             "cache" => self.warm_cache = choose(key, &value, [("cold", false), ("warm", true)])?,
+            "timing" => {
+                let timings = [("in-context", false), ("back-to-back", true)];
+                self.back_to_back = choose(key, &value, timings)?;
+            }
+            "activations" => self.activations = Some(values),
             "allow_slower" => self.allow_slower = parse_percentage(key, &value)?,
             "editable" => self.editable = Some(values),
             "libraries" => self.libraries = Some(values),
@@ -95,6 +108,13 @@ impl Rules {
         }
         if self.warm_cache {
             sentences.push("Inputs start in L2.".into());
+        }
+        if self.back_to_back {
+            sentences.push("Calls are timed back to back.".into());
+        }
+        if let Some(names) = &self.activations {
+            let names = listed(names);
+            sentences.push(format!("Inputs that the kernel ahead writes: {names}."));
         }
         if self.allow_slower > 0.0 {
             let percent = 100.0 * self.allow_slower;

@@ -6,7 +6,7 @@ use cudarc::driver::sys::CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE;
 use cudarc::driver::{result, sys};
 use hone_core::{DeviceFacts, Result};
 
-use super::driver::{Explained, compute_mode, probe};
+use super::driver::{Explained, attribute, compute_mode, probe};
 
 /// Proof that the GPU is open on this thread. It stays open until the process ends.
 pub struct Context {
@@ -41,6 +41,16 @@ impl Context {
 
     pub fn facts(&self) -> &DeviceFacts {
         &self.facts
+    }
+
+    /// The SMs' highest clock rate.
+    pub(crate) fn max_clock_hertz(&self) -> Result<f64> {
+        let device = result::device::get(0).explained("looking for a GPU")?;
+        let kilohertz = attribute(
+            device,
+            sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE,
+        )?;
+        Ok(1e3 * f64::from(kilohertz))
     }
 
     /// The bytes of L2 that are set aside for persisting accesses.

@@ -105,7 +105,7 @@ pub fn driver_version() -> Result<i32> {
     Ok(version)
 }
 
-fn attribute(device: sys::CUdevice, attribute: sys::CUdevice_attribute) -> Result<u32> {
+pub fn attribute(device: sys::CUdevice, attribute: sys::CUdevice_attribute) -> Result<u32> {
     // SAFETY: the device came from the driver.
     let value = unsafe { result::device::get_attribute(device, attribute) };
     Ok(value.explained("asking about the GPU")? as u32)

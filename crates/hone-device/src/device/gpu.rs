@@ -105,9 +105,26 @@ impl GpuOps {
         unsafe { launch(&self.evict, grid, &mut [pointer(&zeros), pointer(&words)]) }
     }
 
+    /// Reads a part of L2 many times, and returns how many bytes that was in all.
+    pub fn read_cache(&self) -> Result<f64> {
+        const LAPS: u64 = 256;
+        let bytes = self.context.facts().cache_bytes as usize / 4;
+        let zeros = self.cache_filler.address(0, bytes);
+        let words = bytes as u64 / 16;
+        let grid = [self.context.facts().sm_count as usize * 8, 1];
+        let mut params = [pointer(&zeros), pointer(&words), pointer(&LAPS)];
+        // SAFETY: the kernel takes a pointer, the number of 16-byte words there, and a count.
+        unsafe { launch(&self.function("hone_l2_peak")?, grid, &mut params) }?;
+        Ok(bytes as f64 * LAPS as f64)
+    }
+
+    pub fn function(&self, name: &str) -> Result<Function> {
+        self.module.function(name)
+    }
+
     /// Runs a kernel of `probes.cuh`, and returns the number that it reports.
     pub fn probe(&self, kernel: &str, blocks: usize) -> Result<f64> {
-        let function = self.module.function(kernel)?;
+        let function = self.function(kernel)?;
         let address = self.results.borrow().address(0, size_of::<f64>());
         let mut answer = [0f64];
         // SAFETY: each of those kernels takes a pointer to a double.

@@ -2,16 +2,21 @@
 //! host.
 
 mod gpu;
+mod neighbour_timer;
 mod probes;
 
+use std::ops::Range;
+
 use hone_core::accuracy::{BLOCK, BlockDiff, MismatchedElements};
-use hone_core::{Ceilings, DeviceFacts, Dtype, Result};
+use hone_core::{Ceilings, DeviceFacts, Dtype, Error, Result};
 
 use self::gpu::GpuOps;
+pub use self::neighbour_timer::NeighbourTimer;
 use crate::cuda::Context;
+use crate::host::{BindingId, Block};
 use crate::ops::ffi::{self, MeasureOp, SummariseOp, WriteOp};
 use crate::ops::{Against, Fill, Randomness, Slack, Summary, ValueChange, View};
-use crate::{Buffer, cpu};
+use crate::{Buffer, Neighbour, cpu};
 
 pub struct Device {
     facts: DeviceFacts,
@@ -193,6 +198,33 @@ impl Device {
     /// Measures a GPU's peak bandwidth and arithmetic rates. A CPU has no such single figures.
     pub fn ceilings(&self) -> Result<Option<Ceilings>> {
         self.gpu.as_ref().map(probes::ceilings).transpose()
+    }
+
+    /// The neighbour that produces these bytes of each slot.
+    pub fn neighbour(
+        &self,
+        activations: &[Range<usize>],
+        slot_bytes: usize,
+    ) -> Result<NeighbourTimer> {
+        let gpu = self.gpu()?;
+        let hertz = gpu.context.max_clock_hertz()?;
+        let neighbour = Neighbour::new(activations, slot_bytes, &self.facts, hertz);
+        NeighbourTimer::new(gpu, neighbour)
+    }
+
+    /// The seconds of a block in which every step is the neighbour.
+    pub fn time_neighbours(
+        &self,
+        timer: &mut NeighbourTimer,
+        slots: &Buffer,
+        block: &Block<BindingId>,
+    ) -> Result<f64> {
+        timer.seconds(self.gpu()?, slots, block)
+    }
+
+    fn gpu(&self) -> Result<&GpuOps> {
+        let gpu = self.gpu.as_ref();
+        gpu.ok_or_else(|| Error::machine("the CPU was asked for what needs a GPU"))
     }
 
     /// Whether another process has kernels running on a GPU.

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use hone_core::{Ceilings, Precision, Result};
+use hone_core::{CacheRate, Ceilings, Precision, Result};
 
 use super::gpu::GpuOps;
 use crate::{Buffer, cuda};
@@ -31,6 +31,10 @@ pub fn ceilings(gpu: &GpuOps) -> Result<Ceilings> {
         fp32_flops: flops("hone_fp32_peak")?,
         tensor_flops: Some(flops("hone_tensor_peak")?).filter(|rate| *rate > 0.0),
         fp16_only: !facts.has_tensor_cores_for(Precision::Bf16),
+        l2: Some(CacheRate {
+            bytes: facts.cache_bytes,
+            bytes_per_second: peak_rate(gpu, || gpu.read_cache())?,
+        }),
     })
 }
 

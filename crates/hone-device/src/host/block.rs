@@ -62,6 +62,12 @@ impl<P: Copy> Sequence<P> {
         })
     }
 
+    /// Puts a call of `program` before each step, on that step's slot.
+    pub fn interleave(&mut self, program: P) {
+        let with_it = |step: &Step<P>| [Step { program, ..*step }, *step];
+        self.steps = self.steps.iter().flat_map(with_it).collect();
+    }
+
     fn try_map<Q, E>(&self, mut rename: impl FnMut(P) -> Result<Q, E>) -> Result<Sequence<Q>, E> {
         let mut steps = Vec::new();
         for &Step { program, slot } in &self.steps {
@@ -130,11 +136,13 @@ mod tests {
 
     #[test]
     fn repeats_rotate_every_step_through_the_slots() {
-        let sequence = Sequence {
-            steps: Vec::from(['a', 'b'].map(|program| Step { program, slot: 4 })),
+        let program = 'b';
+        let mut sequence = Sequence {
+            steps: vec![Step { program, slot: 4 }],
             repeats: 3,
             rotation: 2,
         };
+        sequence.interleave('a');
         let calls: Vec<String> = sequence
             .calls()
             .map(|step| format!("{}{}", step.program, step.slot))

@@ -10,7 +10,7 @@ mod isolated;
 mod launcher;
 mod native;
 mod program;
-mod timer;
+pub(crate) mod timer;
 
 pub use self::binding::{Binding, BoundArg, BoundValue, Entry, Fence, KernelParam};
 pub use self::block::{BindingId, Block, ReportedTime, Sequence, Step};

@@ -61,6 +61,7 @@ extern "C" __global__ void hone_summarise(const __grid_constant__ Summarise op,
     add(&all->fingerprint, own.fingerprint), add(&all->not_finite, own.not_finite);
 }
 
+#include "neighbour.cuh"
 #include "probes.cuh"
 
 // Empties L2 by reading: writing would leave dirty lines for the next kernel to pay for.

@@ -18,6 +18,7 @@ pub fn cuda_source() -> Candidate {
     let files = [
         ("ops.cu", include_str!("cuda.cu")),
         ("ops.h", include_str!("ops.h")),
+        ("neighbour.cuh", include_str!("neighbour.cuh")),
         ("probes.cuh", include_str!("probes.cuh")),
     ];
     Candidate {

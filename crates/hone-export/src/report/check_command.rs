@@ -1,7 +1,7 @@
 //! The command that reproduces a run's final verdict.
 
 use hone_core::comparison::Method;
-use hone_core::text;
+use hone_core::{Target, text};
 
 use crate::run::FinishedRun;
 
@@ -25,6 +25,13 @@ pub fn of(run: &FinishedRun) -> String {
     }
     if task.rules.warm_cache {
         command += " --rule cache=warm";
+    }
+    if task.target == Target::Cuda && !run.in_context && !task.rules.warm_cache {
+        command += " --rule timing=back-to-back";
+    }
+    if let Some(names) = &task.rules.activations {
+        let rule = format!("activations={}", names.join(","));
+        command += &format!(" --rule {}", text::quoted(&rule));
     }
     if task.rules.allow_slower > 0.0 {
         // As an f32 it prints as 7, where an f64 would print as 7.000000000000001.

@@ -92,7 +92,12 @@ impl Checker {
 
     pub fn ceilings(&self) -> Result<Option<Ceilings>> {
         let _exclusive = self.config.lock.exclude_others();
-        self.testbed.device.ceilings()
+        let in_context = self.testbed.task.is_timed_in_context();
+        let ceilings = self.testbed.device.ceilings()?;
+        Ok(ceilings.map(|ceilings| Ceilings {
+            l2: ceilings.l2.filter(|_| in_context),
+            ..ceilings
+        }))
     }
 
     /// Frees all that is cached for a seed that will not come again.

@@ -20,6 +20,7 @@ use crate::reference::Expected;
 const NATIVE_DELAY_NANOSECONDS: u64 = 5_000_000;
 const PYTHON_DELAY_NANOSECONDS: u64 = 20_000_000;
 const MAX_LATE_BYTES: usize = 1 << 16;
+const MAX_LATE_INPUTS: usize = 4;
 
 /// A producer to run ahead of the kernel, and what a failure behind it means.
 struct Scenario {
@@ -78,7 +79,9 @@ fn find_fault(
     let other_inputs = inputs.redraw(1)?;
     // If another process held the kernel up until the producer had finished, a fault would not show.
     let _exclusive = checker.config.lock.exclude_others();
-    for Scenario { producer, fault } in scenarios(&inputs.case.problem, kind, &idle) {
+    let problem = &inputs.case.problem;
+    let activations = checker.testbed.task.activations(&problem.workload);
+    for Scenario { producer, fault } in scenarios(problem, &activations, kind, &idle) {
         // A first call on a stream may allocate, which waits for the producer and hides the fault.
         // This call also leaves other values in any scratch memory.
         if call_behind(checker, runner, &other_inputs, &idle)
@@ -101,7 +104,12 @@ fn find_fault(
 }
 
 /// Variations of an `idle` producer, which has no delay and writes nothing.
-fn scenarios(problem: &Problem, kind: WorkerKind, idle: &Producer) -> Vec<Scenario> {
+fn scenarios(
+    problem: &Problem,
+    activations: &[usize],
+    kind: WorkerKind,
+    idle: &Producer,
+) -> Vec<Scenario> {
     let delay_nanoseconds = match kind {
         WorkerKind::Native => NATIVE_DELAY_NANOSECONDS,
         WorkerKind::Python => PYTHON_DELAY_NANOSECONDS,
@@ -123,15 +131,19 @@ fn scenarios(problem: &Problem, kind: WorkerKind, idle: &Producer) -> Vec<Scenar
             fault: fault.into(),
         });
     }
-    // Only the first input is written late, because fetching weights early is what PDL is for.
-    let mut inputs = problem.workload.inputs();
-    if let Some((index, arg, tensor)) =
-        inputs.find(|(_, arg, tensor)| arg.dtype.is_float() && tensor.span() > 0)
-    {
+    // Weights are not written late, because fetching them early is what PDL is for.
+    let floats = || {
+        let inputs = problem.workload.inputs();
+        inputs.filter(|(_, arg, tensor)| arg.dtype.is_float() && tensor.span() > 0)
+    };
+    let first = floats().next().map(|(index, ..)| index);
+    let written =
+        floats().filter(|(index, ..)| first == Some(*index) || activations.contains(index));
+    for (index, arg, tensor) in written.take(MAX_LATE_INPUTS) {
         let producer = Producer {
             offset: problem.layout.offset(index),
             bytes: (tensor.span() * arg.dtype.bytes()).min(MAX_LATE_BYTES),
-            ..late
+            ..late.clone()
         };
         let fault = format!(
             "it reads `{}` before the kernel ahead of it on its stream has finished; launch on the \
@@ -161,19 +173,32 @@ mod tests {
     use super::*;
     use crate::sample::vector_task;
 
-    #[test]
-    fn the_first_input_is_written_late_and_python_also_faces_a_busy_default_stream() {
-        let problem = Problem::declared(vector_task(&[8]).workloads.remove(0));
-        let idle = Producer {
+    fn idle() -> Producer {
+        Producer {
             cubin: Default::default(),
             offset: 0,
             bytes: 0,
             delay_nanoseconds: 0,
             calls_on_side_stream: true,
             on_default_stream: false,
-        };
+        }
+    }
+
+    #[test]
+    fn a_second_input_is_written_late_only_if_it_is_an_activation() {
+        let mut workload = vector_task(&[8]).workloads.remove(0);
+        workload.args.push(workload.args[0].clone());
+        let problem = Problem::declared(workload);
+        let count =
+            |activations| scenarios(&problem, activations, WorkerKind::Native, &idle()).len();
+        assert_eq!([count(&[0]), count(&[0, 2])], [1, 2]);
+    }
+
+    #[test]
+    fn the_first_input_is_written_late_and_python_also_faces_a_busy_default_stream() {
+        let problem = Problem::declared(vector_task(&[8]).workloads.remove(0));
         let producers = |kind| {
-            let scenarios = scenarios(&problem, kind, &idle).into_iter();
+            let scenarios = scenarios(&problem, &[], kind, &idle()).into_iter();
             let producers = scenarios.map(|scenario| scenario.producer);
             Vec::from_iter(producers.map(|it| {
                 (

@@ -76,7 +76,7 @@ impl<'a> WorkerExecutor<'a> {
         let shares_outputs = blame(Arm::Best, checker.shares_outputs(runners.best, &inputs))?
             || checker.shares_outputs(runners.candidate, &inputs)?;
         let redraws = checker.can_redraw(&inputs)?;
-        let mut timer = BlockTimer::new(&checker.testbed, inputs)?;
+        let mut timer = BlockTimer::new(checker, inputs)?;
         // A kernel that returns the same memory from every call overwrites its earlier outputs.
         timer.single_call |= shares_outputs;
         timer.redraws = redraws;
@@ -120,7 +120,8 @@ impl<'a> WorkerExecutor<'a> {
         let asked_method = self.checker.testbed.task.rules.launch;
         if plan.target == Target::Cuda && plan.method == Method::Eager && asked_method.is_none() {
             self.evidence.notes.push(format!(
-                "on {} one side could not be captured in a CUDA graph, so both ran eagerly",
+                "on {} one side could not be captured in a CUDA graph, so both ran eagerly, \
+                 back to back",
                 plan.name
             ));
         }
@@ -162,11 +163,13 @@ impl<'a> WorkerExecutor<'a> {
     fn plan(&self, sizes: PerArm<BlockSize>) -> RacePlan {
         let task = &self.checker.testbed.task;
         let device = self.checker.testbed.device.facts();
+        let in_context = self.timer.is_in_context();
         let bandwidth = match device.peak_bytes_per_second {
             Some(bytes_per_second) if !task.rules.warm_cache => Some(BandwidthLimit {
                 bytes_per_second,
                 l2_bytes: device.cache_bytes,
                 traffic_bytes: self.problem.workload.traffic(),
+                in_context,
             }),
             _ => None,
         };
@@ -176,6 +179,7 @@ impl<'a> WorkerExecutor<'a> {
             method: self.timer.method,
             slots: self.timer.slots,
             sizes,
+            max_calls_in_context: in_context.then(|| self.timer.max_calls()),
             duration: race_duration(task.target, self.check_plan, task.workloads.len()),
             verifies: self.check_plan.checks_outputs,
             when_busy: WhenBusy::from_environment(self.checker.config.limits.call),

@@ -5,6 +5,7 @@
 //! through [`executor::Executor`]. [`driver`] connects them to real workers, and the tests to a
 //! scripted clock.
 
+mod context;
 mod driver;
 mod executor;
 mod measure;

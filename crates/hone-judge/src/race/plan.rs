@@ -24,6 +24,8 @@ pub struct RacePlan {
     pub method: Method,
     pub slots: SlotPlan,
     pub sizes: PerArm<BlockSize>,
+    /// In context, the most calls that a block can have. It is `None` back to back.
+    pub max_calls_in_context: Option<usize>,
     /// The race takes about this long, unless the fewest rounds that give an interval take longer.
     pub duration: Duration,
     /// Whether the candidate's outputs and times are checked. A probe's are not, since it need not
@@ -86,14 +88,23 @@ pub struct BandwidthLimit {
     pub l2_bytes: u64,
     /// The size of all of the workload's arguments. A kernel may not need to touch them all.
     pub traffic_bytes: u64,
+    pub in_context: bool,
 }
 
 impl BandwidthLimit {
-    /// The least time that a call which moves `bytes` can take, in a block of `calls`. When the
-    /// block ends, only as much as L2 holds may have escaped the trip to or from memory.
+    /// No GPU's L2 is this many times as fast as its memory.
+    const MAX_L2_SPEEDUP: f64 = 8.0;
+
+    /// The least time that a call which moves `bytes` can take, in a block of `calls`.
+    ///
+    /// As much as L2 holds may escape the trip to or from memory. Back to back that happens once,
+    /// as the block ends. In context it happens in each call, since the neighbours fill L2 and give
+    /// it time to drain.
     pub fn floor(&self, bytes: u64, calls: usize) -> f64 {
-        let calls = calls as f64;
-        (bytes as f64 * calls - self.l2_bytes as f64) / self.bytes_per_second / calls
+        let sharing_calls = if self.in_context { 1 } else { calls };
+        let escaped = self.l2_bytes as f64 / sharing_calls as f64;
+        let from_memory = (bytes as f64 - escaped) / self.bytes_per_second;
+        from_memory.max(bytes as f64 / Self::MAX_L2_SPEEDUP / self.bytes_per_second)
     }
 }
 

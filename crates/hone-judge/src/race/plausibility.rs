@@ -6,7 +6,9 @@ use hone_core::verdict::{Failure, Rejection};
 use hone_core::{JudgeResult, Result, text};
 
 use super::executor::{Arm, Executor, PerArm};
+use super::plan::{RacePlan, block_seconds};
 use super::sampling::{Rounds, Sampler};
+use super::slots::BlockSize;
 use crate::worker::BlockTime;
 
 /// The rounds in which the candidate's clock is compared with ours. The second, longer series runs
@@ -59,12 +61,7 @@ pub fn correct_understated_times(sampler: &mut Sampler, samples: &mut Samples) -
 /// How many times longer than it reported the candidate may really take, if that is beyond the
 /// tolerance. The result includes the tolerance, so that lying never pays.
 fn understatement(sampler: &mut Sampler, samples: &Samples) -> JudgeResult<Option<f64>> {
-    // These blocks have no warm-up, because our clock would count it and the candidate could skip
-    // it.
-    let mut sizes = sampler.plan.sizes;
-    for arm in Arm::ALL {
-        sizes[arm].warms_up = false;
-    }
+    let sizes = clock_check_sizes(sampler.plan, samples);
     let claim = ClaimedBlocks {
         best: samples.best_median() * sizes.best.calls as f64,
         candidate: samples.candidate_median() * sizes.candidate.calls as f64,
@@ -86,6 +83,27 @@ fn understatement(sampler: &mut Sampler, samples: &Samples) -> JudgeResult<Optio
         }
     }
     Ok(Some(factor * (1.0 + tolerance.relative) + absolute_share))
+}
+
+/// These blocks have no warm-up, because our clock would count it and the candidate could skip it.
+///
+/// In context, a race's blocks may be mostly neighbours. These are longer, so that the tolerance is
+/// as small a share of the kernel's own time as it is back to back.
+fn clock_check_sizes(plan: &RacePlan, samples: &Samples) -> PerArm<BlockSize> {
+    let size = |in_race: BlockSize, call_seconds: f64| {
+        let filling = (block_seconds(plan.target) / call_seconds) as usize;
+        let max_calls = plan.max_calls_in_context.unwrap_or(0);
+        BlockSize {
+            calls: filling.min(max_calls).max(in_race.calls),
+            warms_up: false,
+        }
+    };
+    let best = size(plan.sizes.best, samples.best_median());
+    PerArm {
+        best,
+        control: best,
+        candidate: size(plan.sizes.candidate, samples.candidate_median()),
+    }
 }
 
 /// The seconds of a block, by the times that the workers reported during the race.

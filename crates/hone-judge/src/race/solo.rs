@@ -27,7 +27,7 @@ pub fn time_alone(
     seed: u64,
 ) -> JudgeResult<RoughTime> {
     let inputs = checker.inputs(problem, seed)?;
-    let mut timer = BlockTimer::new(&checker.testbed, inputs)?;
+    let mut timer = BlockTimer::new(checker, inputs)?;
     timer.make_first_call(runner)?;
     checker.pool.wait_for_startup()?;
     let _exclusive = checker.config.lock.exclude_others();

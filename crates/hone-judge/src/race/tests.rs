@@ -120,6 +120,7 @@ impl FakeRace {
                 control: size,
                 candidate: size,
             },
+            max_calls_in_context: None,
             duration: Duration::from_millis(100),
             verifies: true,
             when_busy: WhenBusy::Wait(Duration::from_secs(10)),
@@ -153,6 +154,7 @@ impl FakeRace {
             bytes_per_second: 1000.0 / CALL,
             l2_bytes: 0,
             traffic_bytes: (1000.0 * all) as u64,
+            in_context: false,
         });
         self.machine.compulsory_bytes = (1000.0 * compulsory) as u64;
         self
@@ -424,6 +426,34 @@ fn a_timer_that_lies_is_overruled_and_gains_nothing() {
     assert_close(samples.candidate_median(), 1.09 * CALL);
     assert_eq!(samples.ratio().speed, Speed::Slower);
     assert!(matches!(&race.notes[..], [note] if note.ends_with("up to 4.36 times as long")));
+}
+
+#[test]
+fn in_context_a_short_kernels_clock_is_checked_on_longer_blocks() {
+    let caught = |max_calls_in_context| {
+        let mut race = FakeRace::with_candidate(|_| 0.05);
+        race.plan.max_calls_in_context = max_calls_in_context;
+        race.machine.candidate_reports = 0.7;
+        race.run().unwrap();
+        !race.notes.is_empty()
+    };
+    assert!(caught(Some(1024)));
+    assert!(!caught(Some(CALLS)), "the lie hides in the tolerance");
+}
+
+#[test]
+fn in_context_every_call_may_find_its_bytes_in_l2() {
+    let floor = |in_context, bytes| {
+        let limit = BandwidthLimit {
+            bytes_per_second: 1.0,
+            l2_bytes: 100,
+            traffic_bytes: bytes,
+            in_context,
+        };
+        limit.floor(bytes, 10)
+    };
+    assert_eq!([floor(false, 400), floor(true, 400)], [390.0, 300.0]);
+    assert_eq!(floor(true, 80), 10.0, "L2 has a bandwidth too");
 }
 
 #[test]

@@ -7,8 +7,10 @@ use hone_core::task::{Role, Tensor};
 use hone_core::verdict::{Failure, Rejection};
 use hone_core::{JudgeError, JudgeResult, Result, Target};
 
+use super::context::Context;
 use super::plan::block_seconds;
 use super::slots::{BlockSize, CacheState, SlotBudget, SlotPlan};
+use crate::check::Checker;
 use crate::inputs::Inputs;
 use crate::pool::{KernelRunner, WorkerPool};
 use crate::testbed::Testbed;
@@ -19,6 +21,7 @@ pub struct BlockTimer {
     pub inputs: Rc<Inputs>,
     pub slots: SlotPlan,
     cache: CacheState,
+    context: Option<Context>,
     /// A call overwrites some of its own inputs, so they must be staged again for every block.
     in_place: bool,
     /// How many of the timed slots hold inputs.
@@ -31,14 +34,19 @@ pub struct BlockTimer {
 }
 
 impl BlockTimer {
-    /// A timer with the cache and the launch method that the task asks for.
-    pub fn new(testbed: &Rc<Testbed>, inputs: Rc<Inputs>) -> Result<Self> {
+    /// A timer with the cache, the neighbours and the launch method that the task asks for.
+    pub fn new(checker: &Checker, inputs: Rc<Inputs>) -> Result<Self> {
+        let testbed = &checker.testbed;
         let cache = if testbed.task.rules.warm_cache {
             CacheState::Warm
         } else {
             CacheState::Cold
         };
-        Self::with_cache(testbed, inputs, cache)
+        let operations = checker.programs.operations.as_ref();
+        Ok(Self {
+            context: Context::of(testbed, &inputs.case.problem, operations)?,
+            ..Self::with_cache(testbed, inputs, cache)?
+        })
     }
 
     /// A timer like this one, but with a cold cache.
@@ -68,6 +76,7 @@ impl BlockTimer {
             inputs: Rc::clone(&inputs),
             slots,
             cache,
+            context: None,
             in_place,
             staged_slots: 0,
             method: match testbed.task.target {
@@ -77,6 +86,24 @@ impl BlockTimer {
             redraws: false,
             single_call: problem.workload.is_random(),
         })
+    }
+
+    /// Eager calls have no neighbours, even where the task would have had them in a graph.
+    pub fn is_in_context(&self) -> bool {
+        self.context().is_some()
+    }
+
+    fn context(&self) -> Option<&Context> {
+        let is_graph = self.method == Method::Graph;
+        self.context.as_ref().filter(|_| is_graph)
+    }
+
+    pub fn max_calls(&self) -> usize {
+        if self.single_call {
+            1
+        } else {
+            self.slots.max_calls()
+        }
     }
 
     /// Finds how many of the runner's calls fill a block.
@@ -118,8 +145,10 @@ impl BlockTimer {
             return Ok(BlockSize::SINGLE_CALL);
         }
         let seconds = block_seconds(self.testbed.task.target);
-        let max_calls = self.slots.max_calls();
-        BlockSize::lasting(seconds, max_calls, |size| self.estimate(runner, size))
+        // The neighbours count, so that a block lasts as long in context as back to back.
+        BlockSize::lasting(seconds, self.max_calls(), |size| {
+            Ok(self.run_roughly(runner, size)?.reported / size.calls as f64)
+        })
     }
 
     /// A first call may build or allocate, which cannot be captured. Making it before other servers
@@ -135,6 +164,17 @@ impl BlockTimer {
     /// Stages the inputs, outside the clock, and runs one block. If inputs are redrawn, the `n`th
     /// timed slot's come from `seed + n`.
     pub fn run(
+        &mut self,
+        runner: &mut KernelRunner,
+        size: BlockSize,
+        seed: u64,
+    ) -> JudgeResult<BlockTime> {
+        self.measure_neighbours(size)?;
+        let gross = self.run_staged(runner, size, seed)?;
+        Ok(self.net(gross, size))
+    }
+
+    fn run_staged(
         &self,
         runner: &mut KernelRunner,
         size: BlockSize,
@@ -161,21 +201,45 @@ impl BlockTimer {
     /// lets the worker keep the device. It is good enough to rank settings and to size blocks, but
     /// not for a verdict.
     pub fn estimate(&mut self, runner: &mut KernelRunner, size: BlockSize) -> JudgeResult<f64> {
+        if self.context().is_some_and(|it| !it.has_measured(size)) {
+            self.measure_neighbours(size)?;
+        }
+        let gross = self.run_roughly(runner, size)?;
+        Ok(self.net(gross, size).reported / size.calls as f64)
+    }
+
+    fn run_roughly(
+        &mut self,
+        runner: &mut KernelRunner,
+        size: BlockSize,
+    ) -> JudgeResult<BlockTime> {
         let slots = self.slots.timed(size).len();
-        let time = if self.in_place || slots > self.staged_slots || !self.has_called(runner) {
+        if self.in_place || slots > self.staged_slots || !self.has_called(runner) {
             self.staged_slots = self.staged_slots.max(slots);
-            self.run(runner, size, self.inputs.case.seed)?
-        } else {
-            let block = self.prepare(runner, size)?;
-            runner.worker.run_block(block)?
-        };
-        Ok(time.reported / size.calls as f64)
+            return self.run_staged(runner, size, self.inputs.case.seed);
+        }
+        let block = self.prepare(runner, size)?;
+        runner.worker.run_block(block)
+    }
+
+    fn measure_neighbours(&mut self, size: BlockSize) -> Result<()> {
+        match &mut self.context {
+            Some(context) if self.method == Method::Graph => {
+                context.measure(&self.testbed, &self.slots, size)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn net(&self, gross: BlockTime, size: BlockSize) -> BlockTime {
+        self.context().map_or(gross, |it| it.net(gross, size))
     }
 
     fn prepare(&self, runner: &mut KernelRunner, size: BlockSize) -> JudgeResult<PreparedBlock> {
         let call = self.inputs.case.problem.call(&runner.program);
         let block = self.slots.block(call, size, self.method);
-        runner.worker.prepare(&block)
+        let neighbour = self.context().map(Context::neighbour);
+        runner.worker.prepare(&block, neighbour)
     }
 
     fn has_called(&self, runner: &KernelRunner) -> bool {

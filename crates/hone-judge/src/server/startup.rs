@@ -68,6 +68,7 @@ pub fn start(
     };
     let _shared = config.lock.share();
     let script_worker = python::describe(&mut task, &config)?;
+    task.require_known_activations()?;
     testbed::require_memory(&task, &facts)?;
 
     let released = config.lock.release();
@@ -166,5 +167,6 @@ pub fn environment(checker: &Checker, toolchain: &Toolchain) -> Environment {
         device,
         versions,
         unprotected: confine::unprotected(),
+        in_context: checker.testbed.task.is_timed_in_context(),
     }
 }

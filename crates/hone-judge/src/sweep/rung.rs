@@ -183,7 +183,7 @@ impl Rung<'_> {
 
         let inputs = self.checker.inputs(problem, self.seed)?;
         let _exclusive = self.checker.config.lock.exclude_others();
-        let mut timer = BlockTimer::new(&self.checker.testbed, inputs)?;
+        let mut timer = BlockTimer::new(self.checker, inputs)?;
         timer.method = self.worker.method.unwrap_or(timer.method);
         let mut running = Vec::new();
         for contender in contenders {

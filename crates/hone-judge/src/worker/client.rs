@@ -9,6 +9,7 @@ use hone_core::profile::Kernel;
 use hone_core::task::Workload;
 use hone_core::verdict::{Failure, FormatCheck};
 use hone_core::{Context, Digest, JudgeError, JudgeResult, Result, Task, text};
+use hone_device::Neighbour;
 use hone_device::host::{Binding, BindingId, Block, Entry, Fence, Producer, ReportedTime};
 use hone_device::layout::Layout;
 use rustix::process::Signal;
@@ -47,6 +48,13 @@ impl ProgramCall<'_> {
         let dtypes: Vec<_> = args.iter().map(|arg| arg.dtype).collect();
         Digest::of(&(&self.program.id, name, sizes, dtypes))
     }
+}
+
+/// The kernel that runs before each call of a block, and the cubin that holds it.
+#[derive(Clone, Copy)]
+pub struct NeighbourCall<'a> {
+    pub neighbour: &'a Neighbour,
+    pub operations: &'a [u8],
 }
 
 /// How long a block took, in seconds.
@@ -190,12 +198,26 @@ impl Worker {
             .connection
             .exchange(&request, "loading the kernel", deadline)?;
         let reason = match reply {
-            WorkerReply::Ok(_) => return Ok(self.add_binding(key, call.program)),
+            WorkerReply::Ok(_) => return Ok(self.add_binding(key, call.program.id.clone())),
             WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. } => error.explained(),
             WorkerReply::Rejected(rejection) => rejection.reason,
         };
         let reason = text::clip(&reason, MAX_REASON_CHARS);
         Err(Failure::BuildFailed.because(reason).into())
+    }
+
+    fn bind_neighbour(&mut self, call: NeighbourCall) -> JudgeResult<BindingId> {
+        let cubin = self.give("operations", call.operations)?;
+        let binding = call.neighbour.binding(cubin);
+        let key = Digest::of(&binding);
+        if let Some(&id) = self.binding_ids.get(&key) {
+            return Ok(id);
+        }
+        self.request(&WorkerRequest::Bind { binding }, "loading its neighbour")?;
+        let id = self.add_binding(key.clone(), key);
+        // It has nothing to build.
+        self.bound[id as usize].has_been_called = true;
+        Ok(id)
     }
 
     fn binding(&mut self, call: ProgramCall) -> JudgeResult<Binding> {
@@ -208,11 +230,11 @@ impl Worker {
         Ok(binding)
     }
 
-    fn add_binding(&mut self, key: Digest, program: &Program) -> BindingId {
+    fn add_binding(&mut self, key: Digest, program: Digest) -> BindingId {
         let id = self.bound.len() as BindingId;
         self.binding_ids.insert(key, id);
         self.bound.push(BoundProgram {
-            program: program.id.clone(),
+            program,
             has_been_called: false,
         });
         id
@@ -225,14 +247,23 @@ impl Worker {
 
     /// Makes one checked call, on the first slot.
     pub fn call_once(&mut self, call: ProgramCall) -> JudgeResult<()> {
-        let block = self.prepare(&Block::once(call))?;
+        let block = self.prepare(&Block::once(call), None)?;
         self.run_block(block)?;
         Ok(())
     }
 
     /// Loads the block's programs. A Python worker also captures its CUDA graphs now.
-    pub fn prepare(&mut self, block: &Block<ProgramCall>) -> JudgeResult<PreparedBlock> {
-        let block = block.try_map(|call| self.bind(call))?;
+    pub fn prepare(
+        &mut self,
+        block: &Block<ProgramCall>,
+        neighbour: Option<NeighbourCall>,
+    ) -> JudgeResult<PreparedBlock> {
+        let mut block = block.try_map(|call| self.bind(call))?;
+        if let Some(neighbour) = neighbour {
+            let id = self.bind_neighbour(neighbour)?;
+            block.warm_up.interleave(id);
+            block.timed.interleave(id);
+        }
         if self.kind == WorkerKind::Python {
             let request = PythonRequest::Prepare { block: &block };
             self.request(&request, "capturing its calls")?;
@@ -434,7 +465,7 @@ impl Worker {
             }
         };
         binding.isolated = Some(fence);
-        let block = &Block::once(self.add_binding(call.key(), call.program));
+        let block = &Block::once(self.add_binding(call.key(), call.program.id.clone()));
         let bind = AnyRequest::common(WorkerRequest::Bind { binding });
         let mut requests = vec![(bind, Deadline::Build(deadline.timeout()))];
         let with_deadline = |request| (request, deadline);

@@ -13,7 +13,7 @@ mod native;
 mod protocol;
 mod start;
 
-pub use self::client::{BlockTime, PreparedBlock, ProgramCall, Worker};
+pub use self::client::{BlockTime, NeighbourCall, PreparedBlock, ProgramCall, Worker};
 pub use self::config::{AutotunePins, Shortage, WorkerConfig};
 pub use self::crash::WorkerCrash;
 pub use self::fork_server::ForkServer;

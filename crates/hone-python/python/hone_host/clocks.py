@@ -18,10 +18,12 @@ import torch
 
 from .driver import NON_BLOCKING, carve_out, driver, handle, restore_carve_out
 from .kernels import Kernel
+from .neighbour import Neighbour
 
 M_PERTURB = -6
 
 Method = Literal["graph", "eager"]
+Program = Kernel | Neighbour
 
 
 class StepJson(TypedDict):
@@ -48,7 +50,7 @@ class ReportedTime(TypedDict):
 
 
 class Step(NamedTuple):
-    kernel: Kernel
+    kernel: Program
     slot: int
 
 
@@ -60,7 +62,7 @@ Returned = dict[Step, Any]
 Launch = Callable[[], Returned]
 
 
-def expand(sequence: SequenceJson, kernels: Sequence[Kernel]) -> Steps:
+def expand(sequence: SequenceJson, kernels: Sequence[Program]) -> Steps:
     """Every call of a sequence, in the order in which it runs."""
     return tuple(
         Step(kernels[step["program"]], step["slot"] + repeat % sequence["rotation"])
@@ -72,7 +74,8 @@ def expand(sequence: SequenceJson, kernels: Sequence[Kernel]) -> Steps:
 def slots_by_kernel(steps: Steps) -> dict[Kernel, list[int]]:
     slots: dict[Kernel, list[int]] = {}
     for kernel, slot in steps:
-        slots.setdefault(kernel, []).append(slot)
+        if isinstance(kernel, Kernel):
+            slots.setdefault(kernel, []).append(slot)
     return slots
 
 
@@ -103,7 +106,7 @@ class CpuClock:
         # Only glibc has it.
         self.mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
 
-    def prepare(self, block: BlockJson, kernels: Sequence[Kernel]) -> None:
+    def prepare(self, block: BlockJson, kernels: Sequence[Program]) -> None:
         """Does everything that the next `run` needs and that no clock should count."""
         warm_up = expand(block["warm_up"], kernels)
         timed = expand(block["timed"], kernels)

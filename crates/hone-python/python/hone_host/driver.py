@@ -58,16 +58,23 @@ def restore_carve_out(size: int) -> None:
 
 
 @functools.cache
-def late_producer(cubin: str) -> ctypes.c_void_p:
+def function_in(cubin: str, symbol: str) -> ctypes.c_void_p:
     module = handle("cuModuleLoadData", Path(cubin).read_bytes())
-    return handle("cuModuleGetFunction", module, b"hone_late_producer")
+    return handle("cuModuleGetFunction", module, symbol.encode())
+
+
+def launch(
+    function: ctypes.c_void_p, blocks: int, threads: int, stream: ctypes.c_void_p, args: list[int]
+) -> None:
+    """Launches a kernel whose parameters all have 64 bits."""
+    values = [ctypes.c_uint64(arg) for arg in args]
+    params = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    driver("cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, 0, stream, params, None)
 
 
 def produce_late(producer: Producer, address: int, stream: ctypes.c_void_p) -> None:
     """Scrambles some bytes, and queues the kernel that will restore them."""
-    function = late_producer(producer["cubin"])
+    function = function_in(producer["cubin"], "hone_late_producer")
     for delay in (0, producer["delay_nanoseconds"]):
         driver("cuCtxSynchronize")
-        values = [ctypes.c_uint64(value) for value in (address, producer["bytes"], delay)]
-        params = (ctypes.c_void_p * 3)(*map(ctypes.addressof, values))
-        driver("cuLaunchKernel", function, 1, 1, 1, 256, 1, 1, 0, stream, params, None)
+        launch(function, 1, 256, stream, [address, producer["bytes"], delay])

@@ -17,13 +17,14 @@ from . import faults
 from .autotuning import AutotunerWatch
 from .behavior import Behavior, observe, operators
 from .channel import Channel, Json
-from .clocks import BlockJson, CpuClock, GpuClock, ReportedTime, Returned, Step
+from .clocks import BlockJson, CpuClock, GpuClock, Program, ReportedTime, Returned, Step
 from .describing import describe
 from .driver import DEFAULT_STREAM, Producer, driver, produce_late
 from .formats import format_of
 from .kernels import Kernel, role
 from .launches import KernelLaunch, launches
 from .memory import Share, Slots
+from .neighbour import Neighbour
 from .seal import Seal, apply_seal, watch_host
 from .snapshots import Snapshot, syntax_of
 
@@ -40,7 +41,7 @@ class Worker:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         # Indexed by the number that requests call `program`.
-        self.kernels: list[Kernel] = []
+        self.programs: list[Program] = []
         self.autotuners = AutotunerWatch(channel)
         self.clock = CpuClock()
         self.returned: Returned = {}
@@ -56,11 +57,20 @@ class Worker:
         apply_seal(seal)
 
     def bind(self, binding: Json) -> None:
-        self.kernels.append(Kernel(binding, snapshot_at(binding["path"]), self.slots))
+        if "kernel" in binding["entry"]:
+            assert isinstance(self.clock, GpuClock)
+            self.programs.append(Neighbour(binding, self.slots, self.clock.stream))
+            return
+        self.programs.append(Kernel(binding, snapshot_at(binding["path"]), self.slots))
         self.autotuners.is_expecting = True
 
+    def _kernel(self, program: int) -> Kernel:
+        kernel = self.programs[program]
+        assert isinstance(kernel, Kernel)
+        return kernel
+
     def prepare(self, block: BlockJson) -> None:
-        self.clock.prepare(block, self.kernels)
+        self.clock.prepare(block, self.programs)
 
     def run(self, block: BlockJson) -> ReportedTime:
         """`block` has just been given to `prepare`, so the clock has it already."""
@@ -84,13 +94,15 @@ class Worker:
             # The last call comes first: work that it left to a thread has had the least time.
             while returned:
                 step = next(reversed(returned))
-                complaint = step.kernel.collect(step.slot, returned.pop(step)) or complaint
+                result = returned.pop(step)
+                if isinstance(step.kernel, Kernel):
+                    complaint = step.kernel.collect(step.slot, result) or complaint
         return complaint
 
     def run_behind(self, program: int, producer: Producer) -> None:
         """Calls the kernel on a non-blocking stream, which is what torch's own streams are."""
         assert isinstance(self.clock, GpuClock)
-        kernel = self.kernels[program]
+        kernel = self._kernel(program)
         kernel.prepare([0])
         pairs = zip(kernel.values(0), kernel.args, strict=True)
         outputs = [value for value, arg in pairs if role(arg) in ("out", "inout")]
@@ -111,7 +123,7 @@ class Worker:
 
     def launches(self, program: int) -> list[KernelLaunch]:
         assert isinstance(self.clock, GpuClock)
-        kernel = self.kernels[program]
+        kernel = self._kernel(program)
         kernel.prepare([0])
         return launches(lambda: kernel.call(0), self.clock.stream)
 
@@ -122,31 +134,31 @@ class Worker:
         self.clock.release_memory()
 
     def behavior(self, program: int, with_operators: bool) -> Behavior:
-        found = observe(self.kernels[program], with_operators)
+        found = observe(self._kernel(program), with_operators)
         self.clock.synchronize()
         return found
 
     def operators(self, program: int) -> list[str]:
-        found = operators(self.kernels[program])
+        found = operators(self._kernel(program))
         self.clock.synchronize()
         return found
 
     def break_ties(self, program: int, seed: int) -> None:
-        self.kernels[program].break_ties(seed)
+        self._kernel(program).break_ties(seed)
         self.clock.synchronize()
 
     def pins(self, program: int) -> dict[str, int]:
-        return self.kernels[program].snapshot.chosen()
+        return self._kernel(program).snapshot.chosen()
 
     def syntax(self, path: str) -> Json:
         return syntax_of(path)
 
     def provide_inputs(self, program: int, seed: int) -> None:
-        self.kernels[program].provide(seed)
+        self._kernel(program).provide(seed)
         self.clock.synchronize()
 
     def assess(self, program: int) -> Json:
-        return self.kernels[program].assess()
+        return self._kernel(program).assess()
 
     def import_script(self, path: str, symbol: str, script: Json) -> str | None:
         snapshot = snapshot_at(path)

@@ -261,6 +261,9 @@ impl<'a> Report<'a> {
             fields.push(("host time", time));
         }
         let device = &self.environment.device.name;
+        if self.environment.device.target == hone_core::Target::Cuda {
+            fields.push(("timed", self.environment.timing().into()));
+        }
         fields.push(("on", format!("{device}, with seed {}", self.seed)));
         output::fields(fields)
     }

@@ -6,6 +6,7 @@ use crate::support::{CUDA, Output, Running, assert_holds, assert_verdict, interp
 tests! {
     dynamic_shared_memory_and_clusters_are_launched: Gpu,
     launchers_run_in_a_graph_if_they_can: Gpu,
+    the_neighbours_time_is_taken_out_of_a_calls: QuietGpu,
     a_busy_gpu_gives_no_verdict: WholeGpu,
     a_full_gpu_gives_no_verdict: WholeGpu & Torch,
     a_workspace_with_no_room_gives_no_verdict: WholeGpu & Torch,
@@ -45,6 +46,25 @@ fn dynamic_shared_memory_and_clusters_are_launched() {
         "build_failed",
         "the block has 2048 threads",
     );
+}
+
+fn the_neighbours_time_is_taken_out_of_a_calls() {
+    let place = softplus_task(CUDA, &softplus(CUDA, HONEST));
+    let timed = |rule| {
+        let verdict = place.check_speed("cu", &softplus(CUDA, HONEST), &["--rule", rule]);
+        let seconds = verdict["workloads"][0]["candidate_seconds"].as_f64();
+        (
+            verdict["environment"]["in_context"] == true,
+            seconds.unwrap(),
+        )
+    };
+    let (in_context, between_neighbours) = timed("timing=in-context");
+    assert!(in_context);
+    let (in_context, back_to_back) = timed("timing=back-to-back");
+    assert!(!in_context);
+    // A neighbour lasts over 3.5 µs.
+    let difference = between_neighbours - back_to_back;
+    assert!(difference.abs() < 1.5e-6, "{difference}");
 }
 
 fn launchers_run_in_a_graph_if_they_can() {

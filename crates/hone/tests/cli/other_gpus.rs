@@ -59,18 +59,21 @@ fn an_unknown_ceiling_gives_no_floor_and_no_advice() {
         fp32_flops: 70e12,
         tensor_flops: None,
         fp16_only: false,
+        l2: None,
     };
     let t4 = Ceilings {
         bytes_per_second: 240e9,
         fp32_flops: 7e12,
         tensor_flops: Some(60e12),
         fp16_only: true,
+        l2: None,
     };
     let h100 = Ceilings {
         bytes_per_second: 3e12,
         fp32_flops: 60e12,
         tensor_flops: Some(900e12),
         fp16_only: false,
+        l2: None,
     };
     let [fp16, bf16, fp32, fp64, int8] =
         ["fp16", "bf16", "fp32", "fp64", "i8"].map(|dtype| product(dtype, 4096));
