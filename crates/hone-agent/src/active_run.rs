@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use hone_core::rivals::to_beat_on;
+use hone_core::task::Rival;
 use hone_core::{Candidate, DeviceFacts, Error, Language, Result, Stack, Task};
 use hone_judge::job::Audit;
 use hone_ledger::{Attempt, Ending, Home, Ledger, Round, Run, Version};
@@ -55,6 +57,17 @@ impl ActiveRun {
     pub fn headroom(&self) -> Result<Headroom> {
         let rivals = self.ledger().rivals()?;
         Ok(Headroom::of(&self.task, self.audit(), &rivals))
+    }
+
+    /// The rivals that are the fastest on some workload, where they have beaten the baseline too.
+    pub fn rivals_to_beat(&self) -> Result<Vec<&Rival>> {
+        let raced = self.ledger().rivals()?;
+        let workloads = 0..self.task.workloads.len();
+        let names =
+            Vec::from_iter(workloads.filter_map(|index| Some(to_beat_on(&raced, index)?.0)));
+        let mut rivals = Vec::from_iter(&self.task.rivals);
+        rivals.retain(|rival| names.contains(&rival.name.as_str()));
+        Ok(rivals)
     }
 
     /// How many rounds may be open at once.

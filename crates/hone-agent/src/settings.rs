@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hone_build::Limits;
 use hone_core::plateau::Plateau;
+use hone_core::rivals::Chosen;
 use hone_core::{Candidate, Stack, Target, Task, secrets};
 use hone_knowledge::KnowledgePaths;
 use hone_llm::{ModelSettings, Price};
@@ -35,6 +36,8 @@ pub struct Settings {
     pub start: bool,
     /// Whether the task's rivals are raced before the first round.
     pub rivals: bool,
+    /// The only rivals to race. With none named, all are raced.
+    pub named_rivals: Vec<String>,
     /// Whether to go on where there seems to be nothing to win.
     pub go_on: bool,
     /// What every proposal must be written in.
@@ -72,6 +75,7 @@ impl Default for Settings {
             python: None,
             start: true,
             rivals: true,
+            named_rivals: Vec::new(),
             go_on: false,
             language: None,
             parallel: None,
@@ -163,6 +167,14 @@ impl Settings {
         task.start
             .as_ref()
             .filter(|start| self.start && self.admits(start))
+    }
+
+    pub fn chosen_rivals(&self) -> Chosen<'_> {
+        if self.rivals {
+            Chosen::by_name(&self.named_rivals)
+        } else {
+            Chosen::None
+        }
     }
 
     /// Whether `kernel` is in the run's language.

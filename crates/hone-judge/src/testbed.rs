@@ -1,5 +1,6 @@
 //! The testbed: the task, its device, and the one buffer that candidates can reach.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -32,6 +33,8 @@ pub struct Testbed {
     pub slots: Buffer,
     pub guards: GuardPatterns,
     pub device: Rc<Device>,
+    /// Set while a rival that overwrites its inputs is checked or raced.
+    pub has_in_place_rival: Cell<bool>,
 }
 
 impl Testbed {
@@ -59,6 +62,7 @@ impl Testbed {
             slots,
             guards,
             device,
+            has_in_place_rival: Cell::new(false),
         })
     }
 

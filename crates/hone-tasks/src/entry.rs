@@ -11,6 +11,16 @@ use crate::c_source::signature::{self, CParamKind, CSignature};
 /// The header keys that mean something only for a `__global__` function.
 const KERNEL_KEYS: [&str; 5] = ["grid", "block", "cluster", "shared", "dependent"];
 
+/// Returns `code` with a header that names `symbol` in place of any other entry.
+pub fn with_entry(code: &Candidate, symbol: &str) -> Candidate {
+    let lines = code
+        .source()
+        .lines()
+        .filter(|line| !line.contains("hone: entry"));
+    code.with_source(lines.flat_map(|line| [line, "\n"]).collect())
+        .with_header_lines(&format!("// hone: entry = {symbol}\n"))
+}
+
 /// Makes `symbol` the entry of `kernel`. The rest of its header stays, as far as it suits that
 /// function.
 pub fn select(kernel: &Candidate, symbol: &str, workload: &Workload) -> Result<Candidate> {

@@ -17,7 +17,9 @@ function workloadsOf({ summary, workloads }) {
     if (raced.seconds) {
       const ratio = result ?? raced.ratio;
       const colour = result?.loses ? "fail" : colourOfSpeed(ratio?.speed);
-      sides.push({ colour, label: "best kernel", seconds: raced.seconds, ratio, isKernel: true });
+      // The kernel's time is from the same race as the rival's.
+      const seconds = result?.seconds ?? raced.seconds;
+      sides.push({ colour, label: "best kernel", seconds, ratio, isKernel: true });
     }
     return {
       ...raced,
@@ -49,11 +51,11 @@ function workloadBars({ sides, floor }) {
   const close = sides.map((side) => side.seconds).filter((seconds) => seconds <= 6 * shortest);
   const limit = Math.min(longest, 1.5 * Math.max(...close));
   return chart((width) => {
-    const scale = linear([0, limit], [0, width - 150], 1);
+    const scale = linear([0, limit], [0, width - 170], 1);
     const x = (seconds) => scale(Math.min(seconds, limit));
     const bar = ({ colour, label, seconds, ratio, isKernel }, n) => {
       const top = 3 + 18 * n;
-      const more = isKernel ? ratio && times(ratio.speedup) : label.slice(0, 14);
+      const more = isKernel ? ratio && times(ratio.speedup) : label.slice(0, 17);
       const text = [duration(seconds), more].filter(Boolean).join(", ");
       return [
         svg("rect", { class: colour, y: top, width: Math.max(x(seconds), 1), height: 14, rx: 2 }),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hone_core::task::Rival;
 use hone_core::verdict::{Depth, Finding, Rejection, Verdict};
 use hone_core::{Candidate, Digest, Result};
 use hone_judge::job::{
@@ -86,6 +87,29 @@ impl Evaluator {
         candidate: &Candidate,
         opponent: &Version,
     ) -> Result<Judgement, Halt> {
+        self.evaluate_against(purpose, candidate, &opponent.candidate, &opponent.commit)
+            .await
+    }
+
+    /// Races `candidate` directly against `rival`. The caller records the judgement.
+    pub async fn race_against(
+        &self,
+        candidate: &Candidate,
+        rival: &Rival,
+    ) -> Result<Judgement, Halt> {
+        let purpose = Purpose::FinalOverRival;
+        self.evaluate_against(purpose, candidate, &rival.kernel, &rival.name)
+            .await
+    }
+
+    /// The ledger will know `opponent` by `label`.
+    async fn evaluate_against(
+        &self,
+        purpose: Purpose,
+        candidate: &Candidate,
+        opponent: &Candidate,
+        label: &str,
+    ) -> Result<Judgement, Halt> {
         let request = self.request(purpose, candidate, opponent)?;
         let done = self.wait_for(self.run.judge.evaluate(request)).await?;
         let verdict = done.outcome;
@@ -97,7 +121,7 @@ impl Evaluator {
         }
         Ok(Judgement {
             purpose,
-            against_commit: opponent.commit.clone(),
+            against_commit: label.into(),
             job: done.address,
             environment: self.environment_row(&done.site)?,
             verdict: self.redacted(verdict, candidate),
@@ -108,9 +132,9 @@ impl Evaluator {
     pub async fn race_rivals(&self) -> Result<(), Halt> {
         let run = &self.run;
         let raced = run.ledger().rivals()?;
-        for rival in &run.task.rivals {
+        for rival in run.settings.chosen_rivals().of(&run.task) {
             let has_raced = raced.iter().any(|(name, _)| *name == rival.name);
-            if has_raced || !run.settings.rivals || self.stop.ending().is_some() {
+            if has_raced || self.stop.ending().is_some() {
                 continue;
             }
             run.working(format!("racing {}", rival.name));
@@ -243,13 +267,17 @@ impl Evaluator {
 
     fn jobs_of_a_win(&self, kernel: &Candidate, best: &Version) -> Result<Vec<Job>> {
         let run = &self.run;
-        let verdict = self.request(Purpose::Verdict, kernel, best)?;
-        let promotion = self.request(Purpose::Promotion, kernel, best)?;
+        let verdict = self.request(Purpose::Verdict, kernel, &best.candidate)?;
+        let promotion = self.request(Purpose::Promotion, kernel, &best.candidate)?;
         let mut jobs = prefetch::jobs_of_a_win(verdict, promotion, &run.task, &run.settings);
         if let Some(start) = &run.task.start
             && start_attempt(run.ledger(), &run.task)?.is_some()
         {
             let race = evaluation_for(Purpose::FinalOverStart, kernel, start, run.seed);
+            jobs.push(Job::Judge(race));
+        }
+        for rival in run.rivals_to_beat()? {
+            let race = evaluation_for(Purpose::FinalOverRival, kernel, &rival.kernel, run.seed);
             jobs.push(Job::Judge(race));
         }
         Ok(jobs)
@@ -259,9 +287,9 @@ impl Evaluator {
         &self,
         purpose: Purpose,
         candidate: &Candidate,
-        opponent: &Version,
+        opponent: &Candidate,
     ) -> Result<Evaluation> {
-        let mut request = evaluation_for(purpose, candidate, &opponent.candidate, self.run.seed);
+        let mut request = evaluation_for(purpose, candidate, opponent, self.run.seed);
         let best = self.run.store.best()?;
         if let Some(pins) = self.pins(&best)? {
             request.pins.push((best.candidate.digest(), pins));

@@ -16,11 +16,9 @@ pub fn at_opening(task: &Task, settings: &Settings, seed: u64) -> Vec<Prefetch> 
         return prefetches;
     }
     let against_baseline = |purpose, kernel| evaluation_for(purpose, kernel, &task.baseline, seed);
-    if settings.rivals {
-        for rival in &task.rivals {
-            let race = Job::Judge(against_baseline(Purpose::Rival, &rival.kernel));
-            prefetches.push(labelled("rival", &rival.kernel, vec![race]));
-        }
+    for rival in settings.chosen_rivals().of(task) {
+        let race = Job::Judge(against_baseline(Purpose::Rival, &rival.kernel));
+        prefetches.push(labelled("rival", &rival.kernel, vec![race]));
     }
     if let Some(start) = settings.start_of(task) {
         let verdict = against_baseline(Purpose::Verdict, start);

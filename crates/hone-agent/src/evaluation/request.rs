@@ -13,7 +13,7 @@ pub fn evaluation_for(
 ) -> Evaluation {
     let (depth, seed, timing) = match purpose {
         Purpose::Probe => (Depth::Probe, run_seed, Timing::Always),
-        Purpose::Rival => (Depth::Rival, run_seed, Timing::Always),
+        Purpose::Rival | Purpose::FinalOverRival => (Depth::Rival, run_seed, Timing::Always),
         Purpose::Verdict => (Depth::Verdict, run_seed, Timing::UnlessRefactor),
         Purpose::FinalOverStart => (Depth::Verdict, run_seed, Timing::Always),
         Purpose::Promotion | Purpose::Final => (Depth::Promotion, fresh_seed(), Timing::Always),

@@ -1,6 +1,7 @@
 //! Racing a kernel directly against the baseline and each rival, outside any run.
 
 use hone_core::comparison::{Ratio, WorkloadResult};
+use hone_core::rivals::{Chosen, why_out};
 use hone_core::verdict::{Depth, Verdict};
 use hone_core::{Candidate, Result, text};
 use hone_judge::job::{Evaluation, Timing};
@@ -37,15 +38,20 @@ impl RivalComparison {
         judge: &Judge,
         kernel: &Candidate,
         pins: Option<serde_json::Value>,
+        chosen: Chosen<'_>,
         seed: u64,
         on_event: impl Fn(Event),
     ) -> Result<Self> {
         let task = judge.task();
         let mut opponents = vec![("baseline", &task.baseline, Depth::Verdict)];
-        for rival in &task.rivals {
+        for rival in chosen.of(task) {
             opponents.push((&rival.name, &rival.kernel, Depth::Rival));
         }
         let mut comparison = Self::default();
+        for rival in task.rivals.iter().filter(|it| !chosen.includes(&it.name)) {
+            let line = format!("{} is out (it was not named)", rival.name);
+            comparison.out.push(line);
+        }
         for (name, opponent, depth) in opponents {
             if depth == Depth::Rival {
                 on_event(Event::Working(format!("{}: checking {name}", task.name)));
@@ -53,7 +59,8 @@ impl RivalComparison {
                     succeeds: true,
                     ..Evaluation::new(opponent, &task.baseline, depth, seed, Timing::Never)
                 };
-                if let Some(why) = why_rejected(&judge.judge(check).await?.outcome) {
+                if let Some(rejection) = judge.judge(check).await?.outcome.rejection() {
+                    let why = why_out(rejection);
                     comparison.out.push(format!("{name} is out ({why})"));
                     continue;
                 }

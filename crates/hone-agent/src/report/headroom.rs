@@ -1,8 +1,8 @@
 //! Headroom: how far the fastest code that the user already has is from the device's roofline.
 
-use hone_core::rivals::fastest_on;
+use hone_core::Task;
+use hone_core::rivals::{fastest_on, why_out};
 use hone_core::verdict::Verdict;
-use hone_core::{Task, text};
 use hone_judge::job::Audit;
 use serde::Serialize;
 
@@ -42,10 +42,8 @@ impl Headroom {
             .collect();
         let mut out = Vec::new();
         for (name, verdict) in rivals {
-            if verdict.rejection().is_some() {
-                let reason = verdict.reason();
-                let reason = text::first_line(&reason);
-                out.push(format!("{name} is out ({}): {reason}", verdict.word()));
+            if let Some(rejection) = verdict.rejection() {
+                out.push(format!("{name} is out ({})", why_out(rejection)));
             }
         }
         Self { workloads, out }

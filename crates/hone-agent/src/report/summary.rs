@@ -91,6 +91,11 @@ impl Summary {
         let race = final_verdict.and_then(Verdict::comparison);
         let ratio = final_verdict.and_then(Verdict::ratio);
 
+        let direct = match &top {
+            Some(top) => ledger.races_with_rivals(top.attempt)?,
+            None => Vec::new(),
+        };
+
         let audited_seconds = audit.map(|audit| task.weighted_mean(&audit.baseline_seconds));
         let baseline = KernelResult {
             commit: record.baseline_commit.clone(),
@@ -108,13 +113,19 @@ impl Summary {
         let rivals = ledger.rivals()?;
         let mut over_rival = None;
         if race.is_some() || is_unbeaten {
-            over_rival = OverRival::of(race, &rivals);
+            over_rival = OverRival::of(race, &rivals, &direct);
         }
         let settings: Settings = ledger.settings()?;
         let rival_names = task.rivals.iter().map(|rival| rival.name.as_str());
         let expansions = ledger.expansions()?;
         let mut notes = notes(ledger, final_verdict, audit, &expansions)?;
         notes.extend(over_rival.as_ref().and_then(OverRival::caveat));
+        for (rival, verdict) in &direct {
+            if let Some(rejection) = verdict.rejection() {
+                let why = text::first_line(&rejection.reason);
+                notes.push(format!("the best kernel failed against {rival}: {why}"));
+            }
+        }
         let repo = home.repository(&record.run);
         Ok(Self {
             ledger: home.ledger_file(&record.run),
@@ -136,7 +147,7 @@ impl Summary {
             reading_list: reading_list(ledger, &expansions)?,
             notes,
             over_rival,
-            rivals_not_raced: NotRaced::among(rival_names, &rivals, settings.rivals),
+            rivals_not_raced: NotRaced::among(rival_names, &rivals, settings.chosen_rivals()),
             expansions,
             cost: ledger.cost()?,
             environment,

@@ -1,9 +1,12 @@
-//! Racing the best kernel against the baseline. Each optimization was measured against another
-//! kernel at another time, so a run's result is not their product, but a race of its own.
+//! Racing the best kernel against the baseline and the best rivals. Each optimization was measured
+//! against another kernel at another time, so a run's result is not their product, but a race of
+//! its own.
+
+use std::time::Duration;
 
 use hone_core::comparison::Comparison;
 use hone_core::verdict::{Failure, Verdict};
-use hone_core::{Error, Result};
+use hone_core::{Error, Result, text};
 use hone_ledger::{AttemptStatus, Purpose};
 
 use crate::active_run::ActiveRun;
@@ -44,6 +47,38 @@ pub async fn race_best(harness: &Harness, reuse: Reuse) -> Result<(), Halt> {
         }
     }
     Ok(())
+}
+
+/// Races the best against each rival that is the fastest on some workload. The run's result stands
+/// without these races, so none begins once the time is up, and a rival that fails gets only a note.
+pub async fn race_best_rivals(harness: &Harness) -> Result<(), Halt> {
+    let Harness { run, evaluator, .. } = harness;
+    let best = run.store.best()?;
+    let Some(attempt) = best.attempt else {
+        return Ok(());
+    };
+    let mut earlier = run.ledger().races_with_rivals(attempt)?;
+    earlier.retain(|(_, verdict)| verdict.race().is_some_and(|race| !race.was_disturbed()));
+    let mut outcome = Ok(());
+    for rival in run.rivals_to_beat()? {
+        let has_raced = earlier.iter().any(|(name, _)| *name == rival.name);
+        let is_stopped =
+            *run.watcher.interrupt.borrow() || harness.stop.time.left() == Some(Duration::ZERO);
+        if has_raced || is_stopped {
+            continue;
+        }
+        run.working(format!("racing the result against {}", rival.name));
+        match evaluator.race_against(&best.candidate, rival).await {
+            Ok(judgement) => run.store.add_judgement(attempt, &judgement)?,
+            Err(Halt::Fault(fault)) => {
+                let why = text::first_line(&fault.message);
+                run.note(format!("the race against {} failed: {why}", rival.name));
+            }
+            // The other races still go into the same bundle.
+            Err(deferral) => outcome = Err(deferral),
+        }
+    }
+    outcome
 }
 
 /// After a change of device, driver or tools, this times the rivals again, and the best, which may

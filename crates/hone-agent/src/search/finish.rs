@@ -4,7 +4,9 @@ use hone_core::{Error, Result, text};
 use hone_ledger::Ending;
 
 use super::dispatcher::try_dispatching;
-use super::final_race::{Reuse, Withdrawal, grounds_to_withdraw, race_best, withdraw_best};
+use super::final_race::{
+    Reuse, Withdrawal, grounds_to_withdraw, race_best, race_best_rivals, withdraw_best,
+};
 use crate::active_run::ActiveRun;
 use crate::halt::{Deferral, Halt};
 use crate::harness::Harness;
@@ -135,6 +137,7 @@ async fn measure_result(harness: &Harness, is_complete: bool) -> Result<(), Halt
     if run.settings.placement.is_bundle() && late_verdicts::count_waiting(run)? > 0 {
         return Err(Deferral::bundle().into());
     }
+    race_best_rivals(harness).await?;
     // The folder may hold an attempt that lost.
     let best = run.store.best()?;
     if run.may_show(&best) {

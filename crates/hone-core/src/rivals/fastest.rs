@@ -19,3 +19,11 @@ pub fn fastest_on(
         })
         .max_by(|(_, a), (_, b)| a.ratio.speedup.total_cmp(&b.ratio.speedup))
 }
+
+/// As [`fastest_on`], but none where the baseline is faster still.
+pub fn to_beat_on(
+    rivals: &[(String, Verdict)],
+    workload: usize,
+) -> Option<(&str, &WorkloadResult)> {
+    fastest_on(rivals, workload).filter(|(_, race)| race.ratio.speedup > 1.0)
+}

@@ -1,11 +1,12 @@
 //! A kernel's speed-up over the best rival.
 //!
-//! The kernel and each rival have raced the baseline, at different times. Dividing the two paired
-//! speed-ups cancels the baseline, and the errors of both races go into the interval.
+//! Each rival has raced the baseline, which shows the best one on each workload. A run ends by
+//! racing its kernel against that one. Where it has not, dividing the two speed-ups over the
+//! baseline cancels the baseline, and the errors of both races go into the interval.
 
 use serde::Serialize;
 
-use super::fastest::fastest_on;
+use super::fastest::to_beat_on;
 use crate::comparison::{Comparison, RISK, Ratio, Speed, WorkloadResult};
 use crate::stats::Estimate;
 use crate::text;
@@ -30,12 +31,14 @@ pub struct WorkloadOverRival {
     pub weight: f64,
     pub seconds: f64,
     pub rival: String,
-    /// What the rival would have taken in the kernel's race, given its speed-up over the baseline.
+    /// If it is `derived`, what the rival would have taken in the kernel's race.
     pub rival_seconds: f64,
     #[serde(flatten)]
     pub ratio: Ratio,
     /// It is slower beyond doubt, or by more than noise can excuse.
     pub loses: bool,
+    /// The two have not raced each other, but each has raced the baseline.
+    pub derived: bool,
     /// One race was in a CUDA graph and the other was not, so the baseline does not cancel.
     pub methods_differ: bool,
 }
@@ -43,16 +46,33 @@ pub struct WorkloadOverRival {
 impl OverRival {
     /// `kernel` is the kernel's race against the baseline, or `None` if the kernel is the baseline.
     /// `rivals` holds each rival's verdict against the baseline. At least one must have raced.
-    pub fn of(kernel: Option<&Comparison>, rivals: &[(String, Verdict)]) -> Option<Self> {
+    /// `direct` holds the kernel's verdict against any rival that it has raced.
+    pub fn of(
+        kernel: Option<&Comparison>,
+        rivals: &[(String, Verdict)],
+        direct: &[(String, Verdict)],
+    ) -> Option<Self> {
         let first_rival = rivals
             .iter()
             .find_map(|(_, verdict)| verdict.comparison())?;
         let mut pairings = Vec::new();
         for (index, anchor) in kernel.unwrap_or(first_rival).workloads.iter().enumerate() {
-            pairings.push(Pairing {
-                anchor,
-                kernel: kernel.map(|_| anchor),
-                rival: fastest_on(rivals, index).filter(|(_, race)| race.ratio.speedup > 1.0),
+            let (rival, rival_race) = to_beat_on(rivals, index).unzip();
+            let met = direct.iter().find(|(name, _)| Some(name.as_str()) == rival);
+            let met = met.and_then(|(_, verdict)| verdict.comparison()?.workloads.get(index));
+            pairings.push(match met {
+                Some(race) => Pairing {
+                    rival,
+                    anchor: race,
+                    kernel_race: Some(race),
+                    rival_race: None,
+                },
+                None => Pairing {
+                    rival,
+                    anchor,
+                    kernel_race: kernel.map(|_| anchor),
+                    rival_race,
+                },
             });
         }
         // Each workload gets a chance to look slower by luck, so each is tested more strictly.
@@ -99,6 +119,11 @@ impl OverRival {
         losing.map(describe).collect()
     }
 
+    /// Whether any workload's figure comes from two races against the baseline.
+    pub fn is_derived(&self) -> bool {
+        self.workloads.iter().any(|workload| workload.derived)
+    }
+
     /// Why the figure is only a rough one, if it is.
     pub fn caveat(&self) -> Option<String> {
         let mixed = self.workloads.iter().filter(|it| it.methods_differ);
@@ -123,19 +148,18 @@ impl WorkloadOverRival {
     }
 }
 
-/// The two races against the baseline on one workload. A side that has none is the baseline.
+/// Both sides' races against a common opponent, on one workload. A side that has none is that
+/// opponent itself.
 struct Pairing<'a> {
-    /// The race whose time for the baseline sets the scale of both sides' times.
+    /// None if it is the baseline.
+    rival: Option<&'a str>,
+    /// The race whose time for the opponent sets the scale of both sides' times.
     anchor: &'a WorkloadResult,
-    kernel: Option<&'a WorkloadResult>,
-    rival: Option<(&'a str, &'a WorkloadResult)>,
+    kernel_race: Option<&'a WorkloadResult>,
+    rival_race: Option<&'a WorkloadResult>,
 }
 
 impl Pairing<'_> {
-    fn rival_race(&self) -> Option<&WorkloadResult> {
-        self.rival.map(|(_, race)| race)
-    }
-
     fn seconds_of(&self, side: Option<&WorkloadResult>) -> f64 {
         self.anchor.best_seconds / side.map_or(1.0, |race| race.ratio.speedup)
     }
@@ -147,7 +171,7 @@ impl Pairing<'_> {
     /// How far the baseline's time moved between the two races, as a logarithm. Whatever moved it
     /// may not have moved the other sides alike, so it counts as bias, as a race's control does.
     fn drift(&self) -> f64 {
-        match (self.kernel, self.rival_race()) {
+        match (self.kernel_race, self.rival_race) {
             (Some(kernel), Some(rival)) => (kernel.best_seconds / rival.best_seconds).ln().abs(),
             _ => 0.0,
         }
@@ -155,15 +179,16 @@ impl Pairing<'_> {
 
     fn result(&self, risk: f64) -> WorkloadOverRival {
         let ratio = ratio_of(std::slice::from_ref(self), risk);
-        let both = self.kernel.zip(self.rival_race());
+        let both = self.kernel_race.zip(self.rival_race);
         WorkloadOverRival {
             name: self.anchor.race.name.clone(),
             weight: self.anchor.race.weight,
-            seconds: self.seconds_of(self.kernel),
-            rival: self.rival.map_or(BASELINE, |(name, _)| name).into(),
-            rival_seconds: self.seconds_of(self.rival_race()),
+            seconds: self.seconds_of(self.kernel_race),
+            rival: self.rival.unwrap_or(BASELINE).into(),
+            rival_seconds: self.seconds_of(self.rival_race),
             ratio,
             loses: ratio.is_slower_than_allowed(0.0),
+            derived: both.is_some(),
             methods_differ: both.is_some_and(|(a, b)| a.race.method != b.race.method),
         }
     }
@@ -174,17 +199,17 @@ fn ratio_of(pairings: &[Pairing], risk: f64) -> Ratio {
     let mut kernel_total = 0.0;
     let mut rival_total = 0.0;
     for pairing in pairings {
-        kernel_total += pairing.weighted_seconds_of(pairing.kernel);
-        rival_total += pairing.weighted_seconds_of(pairing.rival_race());
+        kernel_total += pairing.weighted_seconds_of(pairing.kernel_race);
+        rival_total += pairing.weighted_seconds_of(pairing.rival_race);
     }
     let mut parts = Vec::new();
     let mut bias = 0.0;
     for pairing in pairings {
-        let kernel_share = pairing.weighted_seconds_of(pairing.kernel) / kernel_total;
-        let rival_share = pairing.weighted_seconds_of(pairing.rival_race()) / rival_total;
+        let kernel_share = pairing.weighted_seconds_of(pairing.kernel_race) / kernel_total;
+        let rival_share = pairing.weighted_seconds_of(pairing.rival_race) / rival_total;
         let sides = [
-            (kernel_share, pairing.kernel),
-            (rival_share, pairing.rival_race()),
+            (kernel_share, pairing.kernel_race),
+            (rival_share, pairing.rival_race),
         ];
         for (share, side) in sides {
             if let Some(result) = side {

@@ -1,6 +1,6 @@
 use rand::prelude::*;
 
-use super::{NotRaced, OverRival};
+use super::{Chosen, NotRaced, OverRival};
 use crate::comparison::{Comparison, Method, Race, Samples, Speed};
 use crate::verdict::{Depth, Evidence, Failure, Finding, SameCodeAs, Verdict};
 
@@ -45,7 +45,7 @@ fn raced(name: &str, races: Vec<Race>) -> (String, Verdict) {
 }
 
 fn over(kernel: Vec<Race>, rivals: &[(String, Verdict)]) -> OverRival {
-    OverRival::of(Some(&Comparison::of(kernel, 0.0)), rivals).unwrap()
+    OverRival::of(Some(&Comparison::of(kernel, 0.0)), rivals, &[]).unwrap()
 }
 
 #[track_caller]
@@ -65,6 +65,30 @@ fn each_workload_meets_its_own_best_rival_and_counts_by_its_weight() {
     assert_eq!(result.losses(), ["w1, to b: 0.80x (0.80 to 0.80)"]);
     assert_eq!(result.warning(), None);
     assert_eq!(result.caveat(), None);
+}
+
+#[test]
+fn a_direct_race_counts_only_where_its_rival_is_the_best() {
+    let rivals = [
+        raced("a", exact(&[[3.0, 100.0, 4.0], [1.0, 200.0, 50.0]])),
+        raced("b", exact(&[[3.0, 100.0, 9.0], [1.0, 200.0, 8.0]])),
+    ];
+    // The baseline has drifted, which would widen the interval of a derived figure.
+    let kernel = Comparison::of(exact(&[[3.0, 110.0, 2.2], [1.0, 200.0, 10.0]]), 0.0);
+    let crash = Finding::Rejected(Failure::Crashed.because("it faulted"));
+    let direct = [
+        raced("a", exact(&[[3.0, 4.5, 3.0], [1.0, 50.0, 10.0]])),
+        judged("b", crash),
+    ];
+    let result = OverRival::of(Some(&kernel), &rivals, &direct).unwrap();
+    assert_near(result.ratio.speedup, (3.0 * 4.5 + 8.0) / (3.0 * 3.0 + 10.0));
+    let [met, derived] = &result.workloads[..] else {
+        panic!("{result:?}")
+    };
+    assert_eq!((met.rival.as_str(), met.derived), ("a", false));
+    assert_near(met.rival_seconds, 4.5);
+    assert_near(met.ratio.interval[0], 1.5);
+    assert_eq!((derived.rival.as_str(), derived.derived), ("b", true));
 }
 
 #[test]
@@ -93,7 +117,7 @@ fn where_no_rival_beats_the_baseline_the_figure_is_the_kernels_own_race() {
 #[test]
 fn a_run_that_found_nothing_still_learns_of_a_faster_rival() {
     let rivals = [raced("a", exact(&[[1.0, 8.0, 2.0], [1.0, 4.0, 5.0]]))];
-    let result = OverRival::of(None, &rivals).unwrap();
+    let result = OverRival::of(None, &rivals, &[]).unwrap();
     assert_near(result.ratio.speedup, (2.0 + 4.0) / (8.0 + 4.0));
     assert_eq!(result.workloads[1].ratio.speed, Speed::Same);
     assert_eq!(
@@ -174,10 +198,10 @@ fn rivals_without_a_race_give_no_figure_and_are_listed_with_the_reason() {
         judged("out", Finding::Rejected(rejection)),
         judged("copy", Finding::Refactor(SameCodeAs::Opponent)),
     ];
-    assert_eq!(OverRival::of(None, &verdicts), None);
+    assert_eq!(OverRival::of(None, &verdicts, &[]), None);
 
     verdicts.push(raced("raced", exact(&[[1.0, 2.0, 1.0]])));
-    let listed = NotRaced::among(["raced", "out", "copy", "late"], &verdicts, true);
+    let listed = NotRaced::among(["raced", "out", "copy", "late"], &verdicts, Chosen::All);
     assert_eq!(
         Vec::from_iter(listed.iter().map(NotRaced::to_string)),
         [
@@ -186,6 +210,11 @@ fn rivals_without_a_race_give_no_figure_and_are_listed_with_the_reason() {
             "late (the run has not raced it on this device yet)",
         ]
     );
-    let skipped = NotRaced::among(["a"], &[], false);
+    let skipped = NotRaced::among(["a"], &[], Chosen::None);
     assert_eq!(skipped[0].reason, "the run was started without rivals");
+    let passed_over = NotRaced::among(["a"], &[], Chosen::Named(&["b".into()]));
+    assert_eq!(
+        passed_over[0].reason,
+        "the run was started with other rivals"
+    );
 }

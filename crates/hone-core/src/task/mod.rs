@@ -147,6 +147,16 @@ impl Task {
         self
     }
 
+    pub fn rival(&self, name: &str) -> Result<&Rival> {
+        let found = self.rivals.iter().find(|rival| rival.name == name);
+        found.ok_or_else(|| text::unknown("rival", name, self.rivals.iter().map(|it| &it.name)))
+    }
+
+    pub fn is_in_place_rival(&self, kernel: &Candidate) -> bool {
+        let mut rivals = self.rivals.iter();
+        rivals.any(|rival| rival.in_place && rival.kernel == *kernel)
+    }
+
     pub fn is_random(&self) -> bool {
         self.workloads.iter().any(Workload::is_random)
     }
@@ -300,4 +310,17 @@ impl Task {
 pub struct Rival {
     pub name: String,
     pub kernel: Candidate,
+    /// Whether it overwrites its inputs, which no candidate may do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_place: bool,
+}
+
+impl Rival {
+    pub fn new(name: &str, kernel: Candidate) -> Self {
+        Self {
+            name: name.into(),
+            kernel,
+            in_place: false,
+        }
+    }
 }

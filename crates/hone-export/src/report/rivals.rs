@@ -23,6 +23,7 @@ fn best(over_rival: &OverRival) -> Value {
         "speed": over_rival.ratio.speed,
         "speedup": format!("{:.2}x", over_rival.ratio.speedup),
         "ratio": over_rival.ratio.to_string(),
+        "derived": over_rival.is_derived(),
         "losses": Vec::from_iter(over_rival.losses().iter().map(|loss| cell(loss))),
         "workloads": Vec::from_iter(over_rival.workloads.iter().map(row)),
     })

@@ -14,7 +14,7 @@ pub fn find(testbed: &Testbed, slot: usize, inputs: &Inputs) -> Result<Option<St
     let layout = &inputs.case.problem.layout;
     for (index, arg, tensor) in inputs.workload().tensors() {
         let name = &arg.name;
-        if tensor.role == Role::In {
+        if tensor.role == Role::In && !testbed.has_in_place_rival.get() {
             let storage = layout.storage(&testbed.slots, slot, index);
             if let Some(changed) =
                 device.mismatches(storage, Against::Bits(inputs.storage(index)))?

@@ -54,7 +54,8 @@ impl BlockTimer {
     fn with_cache(testbed: &Rc<Testbed>, inputs: Rc<Inputs>, cache: CacheState) -> Result<Self> {
         let problem = &inputs.case.problem;
         let mut tensors = problem.workload.tensors();
-        let in_place = tensors.any(|(_, _, tensor)| is_updated_in_place(tensor));
+        let in_place = testbed.has_in_place_rival.get()
+            || tensors.any(|(_, _, tensor)| is_updated_in_place(tensor));
         let slots = SlotPlan::new(SlotBudget {
             buffer_bytes: testbed.slots.bytes(),
             slot_bytes: problem.layout.bytes(),

@@ -46,7 +46,10 @@ impl Evaluator<'_> {
             .config
             .pins
             .extend(evaluation.pins.iter().cloned());
+        let is_in_place = self.has_in_place_rival(&plan);
+        self.checker.testbed.has_in_place_rival.set(is_in_place);
         let finding = self.evaluate(&plan, &mut evidence);
+        self.checker.testbed.has_in_place_rival.set(false);
         if plan.is_confirmation {
             self.checker.forget(evaluation.seed);
         }
@@ -222,6 +225,13 @@ impl Evaluator<'_> {
             self.cache.opponents = Some([winner, control]);
         }
         Ok(())
+    }
+
+    /// A candidate that is a copy of such a rival gets no allowance, since it is held to the rules.
+    fn has_in_place_rival(&self, plan: &CheckPlan) -> bool {
+        let task = &self.checker.testbed.task;
+        let sides = [&self.evaluation.candidate, &self.evaluation.best];
+        !plan.enforces_rules && sides.into_iter().any(|side| task.is_in_place_rival(side))
     }
 
     fn kill_opponents(&mut self) {

@@ -22,17 +22,23 @@ pub enum Purpose {
     Final,
     /// At the end of a run, the best against the task's `start`.
     FinalOverStart,
+    /// At the end of a run, the best against a rival that is the fastest on some workload.
+    FinalOverRival,
 }
 
 impl Purpose {
     pub fn is_last_race(self) -> bool {
-        matches!(self, Self::Final | Self::FinalOverStart)
+        matches!(
+            self,
+            Self::Final | Self::FinalOverStart | Self::FinalOverRival
+        )
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Judgement {
     pub purpose: Purpose,
+    /// A rival has no commit, so its name stands here.
     pub against_commit: String,
     pub job: Digest,
     /// The row that [`Run::add_environment`] returned.
@@ -43,7 +49,11 @@ pub struct Judgement {
 impl Judgement {
     /// Whether it can be the attempt's own verdict. A last race can only reject, because an
     /// attempt's speed is against the best and not against the baseline.
+    /// A race against a rival only measures.
     pub fn decides(&self) -> bool {
+        if self.purpose == Purpose::FinalOverRival {
+            return false;
+        }
         !self.purpose.is_last_race() || self.verdict.rejection().is_some()
     }
 
@@ -115,6 +125,17 @@ impl Ledger {
             ORDER BY id DESC LIMIT 1";
         self.db
             .last(sql, (attempt, purpose.to_string()), |row| json(row, 0))
+    }
+
+    /// Each rival that `attempt` has raced in the current environment, with the latest verdict.
+    pub fn races_with_rivals(&self, attempt: u32) -> Result<Vec<(String, Verdict)>> {
+        let sql = "
+            SELECT against_commit, verdict, max(id) FROM judgements
+            WHERE attempt = ? AND purpose = ? AND environment IN current_environments
+            GROUP BY against_commit";
+        let wanted = (attempt, Purpose::FinalOverRival.to_string());
+        self.db
+            .rows(sql, wanted, |row| Ok((row.get(0)?, json(row, 1)?)))
     }
 
     /// What `triton.autotune` chose when `attempt` was promoted.

@@ -28,7 +28,7 @@ SYS_LANDLOCK_RESTRICT_SELF = 446
 PRELOADED = ("torch._dynamo", "triton", "triton.language", "triton.compiler")
 # It is imported before any task's code, which could otherwise supply a package of that name.
 FORMAT_ADAPTERS = "hone_tasks.formats"
-VERSIONED = ("triton", "tilelang", "nvidia-cutlass-dsl")
+VERSIONED = ("triton", "tilelang", "nvidia-cutlass-dsl", "liger-kernel", "flashinfer-python")
 
 
 def serve() -> None:

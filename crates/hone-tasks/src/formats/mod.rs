@@ -9,6 +9,7 @@ mod gpu_mode;
 mod kernelbench;
 mod python_task;
 mod task_toml;
+mod torch_rivals;
 mod trace;
 
 use hone_core::task::Script;

@@ -93,13 +93,7 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
         Depth::Promotion
     };
     if let Some(name) = &args.rival {
-        let unknown = || text::unknown("rival", name, task.rivals.iter().map(|rival| &rival.name));
-        let rival = task
-            .rivals
-            .iter()
-            .find(|rival| rival.name == *name)
-            .ok_or_else(unknown)?;
-        candidate = Some(rival.kernel.clone());
+        candidate = Some(task.rival(name)?.kernel.clone());
         depth = Depth::Rival;
     }
     let timing = match args.race {

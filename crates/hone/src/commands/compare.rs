@@ -1,4 +1,7 @@
+use std::collections::BTreeSet;
+
 use hone_agent::{Event, Matchup, RivalComparison};
+use hone_core::rivals::Chosen;
 use hone_core::{Environment, Error, Result, text};
 use hone_judge::job::{Terms, fresh_seed};
 use hone_ledger::{Home, Ledger};
@@ -17,6 +20,9 @@ pub struct Args {
     /// Runs' ids, or their starts [default: the latest run with an optimization, of each task that
     /// has rivals]
     runs: Vec<String>,
+    /// Race only these rivals, of those that each run's task has [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    rivals: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -54,10 +60,12 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         .iter()
         .map(best_attempt)
         .collect::<Result<Vec<_>>>()?;
+    check_names(&args.rivals, &ledgers)?;
+    let chosen = Chosen::by_name(&args.rivals);
     let progress = Progress::new();
     let mut runs = Vec::new();
     for (ledger, attempt) in ledgers.iter().zip(bests) {
-        runs.push(compare(globals, &home, ledger, attempt, &progress).await?);
+        runs.push(compare(globals, &home, ledger, attempt, chosen, &progress).await?);
     }
     drop(progress);
 
@@ -98,6 +106,18 @@ fn latest_with_rivals(home: &Home) -> Result<Vec<Ledger>> {
     Ok(by_task.into_values().collect())
 }
 
+/// Refuses a rival that none of the runs has.
+fn check_names(names: &[String], ledgers: &[Ledger]) -> Result<()> {
+    let mut known = BTreeSet::new();
+    for ledger in ledgers {
+        known.extend(ledger.task()?.rivals.into_iter().map(|rival| rival.name));
+    }
+    match names.iter().find(|name| !known.contains(*name)) {
+        Some(name) => Err(text::unknown("rival", name, known)),
+        None => Ok(()),
+    }
+}
+
 fn best_attempt(ledger: &Ledger) -> Result<u32> {
     let run = ledger.record()?.run;
     let none = || {
@@ -116,6 +136,7 @@ async fn compare(
     home: &Home,
     ledger: &Ledger,
     attempt: u32,
+    chosen: Chosen<'_>,
     progress: &Progress,
 ) -> Result<Compared> {
     let record = ledger.record()?;
@@ -136,7 +157,8 @@ async fn compare(
     let judge = judge.required()?;
     let pins = ledger.pins(attempt)?;
     let on_event = |event: Event| progress.show(event);
-    let comparison = RivalComparison::measure(&judge, &kernel, pins, seed, on_event).await?;
+    let comparison =
+        RivalComparison::measure(&judge, &kernel, pins, chosen, seed, on_event).await?;
     Ok(Compared {
         run: record.run,
         task: record.task,

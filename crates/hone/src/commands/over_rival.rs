@@ -16,6 +16,9 @@ pub fn in_full(over_rival: &OverRival, kernel: &str) -> String {
         over_rival.rival_names()
     ));
     lines.extend(loss_lines(over_rival));
+    if over_rival.is_derived() {
+        lines.push("This is derived from races against the baseline.".into());
+    }
     let header = [
         "workload",
         "weight",

@@ -141,7 +141,7 @@ fn run_data(home: &Home, ledger: &Ledger, attempts: Vec<Value>) -> Result<Value>
         }));
     }
     // It places the rival in the chart of a run that has no result yet.
-    let baseline_over_rival = OverRival::of(None, &ledger.rivals()?);
+    let baseline_over_rival = OverRival::of(None, &ledger.rivals()?, &[]);
     let evidence = verdict.as_ref().map(|verdict| &verdict.evidence);
     let checks = evidence.map(|it| json!({ "sets": it.checks.len(), "passed": it.passed }));
     Ok(json!({

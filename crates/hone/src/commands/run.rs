@@ -40,6 +40,14 @@ pub struct Args {
     /// Do not race torch.compile and the task's other rivals first
     #[arg(long)]
     no_rivals: bool,
+    /// Race only these rivals, of those that `hone task` lists [default: all]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        value_name = "NAMES",
+        conflicts_with = "no_rivals"
+    )]
+    rivals: Vec<String>,
     /// Go on even where there seems to be nothing to win, or the task is random
     #[arg(long)]
     go_on: bool,
@@ -188,6 +196,12 @@ impl Args {
             // The task's own start may well be made from its baseline, which from scratch is hidden.
             task.start = None;
         }
+        // Each task of a folder races those of the named rivals that it has.
+        if name == self.task && !self.no_rivals {
+            for rival in &self.rivals {
+                task.rival(rival)?;
+            }
+        }
         if let Some(description) = &self.describe {
             task.description.clone_from(description);
         }
@@ -211,6 +225,7 @@ impl Args {
             python: globals.python.clone(),
             start: !self.no_start || self.start.is_some(),
             rivals: !self.no_rivals,
+            named_rivals: self.rivals.clone(),
             go_on: self.go_on,
             language: self.language,
             parallel: search.parallel,

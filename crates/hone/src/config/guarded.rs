@@ -14,7 +14,7 @@ use crate::trust::{self, Line};
 const SAFE_FLAGS: &str = "api api-version build-timeout describe effort from-scratch go-on gpus \
                         guidance language max-tokens no-counters no-rivals no-start no-stream \
                         no-sweep no-tools parallel patience plateau-gain plateau-rounds precision \
-                        research-sources retries round-time rounds rule slurm-account \
+                        research-sources retries rivals round-time rounds rule slurm-account \
                         slurm-allocations slurm-cpus slurm-gres slurm-idle slurm-partition \
                         slurm-time target time timeout tries";
 /// These can be lowered without approval.

@@ -13,6 +13,7 @@ tests! {
     several_kernels_travel_together,
     a_trip_that_is_cut_off_keeps_its_results,
     a_person_needs_one_trip_an_attempt,
+    the_race_against_the_best_rival_travels_with_the_attempt,
     a_model_is_not_paid_again_after_a_trip,
     results_that_do_not_belong_are_turned_away,
     a_scripts_arguments_are_found_on_the_far_machine: Torch,
@@ -171,6 +172,25 @@ fn a_person_needs_one_trip_an_attempt() {
         true
     );
     place.run(&["bundle", "write"]).refuses("no job is waiting");
+}
+
+fn the_race_against_the_best_rival_travels_with_the_attempt() {
+    let place = slow_task(CPU);
+    let task = place.read("task.toml") + "[rivals]\nquick = 'quick.c'\n";
+    place
+        .write("task.toml", task)
+        .write("quick.c", softplus(CPU, &delayed("20")))
+        .write("best.c", softplus(CPU, HONEST));
+    let run = ["run", ".", "--on", "bundle", "--agent", "manual"];
+    at_home(&place, &run).exits(4);
+    trip(&place);
+    at_home(&place, &run).exits(0);
+    at_home(&place, &["submit", "last", "best.c", "-m", "Wait less"]).exits(4);
+    trip(&place);
+    let summary = at_home(&place, &["finish", "last"]).exits(0).json();
+    let workload = &summary["over_rival"]["workloads"][0];
+    assert_eq!(workload["rival"], "quick");
+    assert_eq!(workload["derived"], false);
 }
 
 fn a_model_is_not_paid_again_after_a_trip() {

@@ -58,6 +58,7 @@ mod python;
 mod recording;
 mod research;
 mod reviews;
+mod rivals;
 mod rules;
 mod search;
 mod services;
@@ -106,6 +107,7 @@ fn main() -> std::process::ExitCode {
         recording::all,
         research::all,
         reviews::all,
+        rivals::all,
         rules::all,
         search::all,
         services::all,

@@ -339,6 +339,9 @@ fn the_manuals_walk_through_works(target: Target) {
         let mut command = place.command(&Vec::from_iter(
             ["--json", "--target", target.name].into_iter().chain(words),
         ));
+        if line.starts_with("hone run") {
+            command.args(["--rivals", "torch.compile"]);
+        }
         if target == CPU {
             command
                 .env("TRITON_INTERPRET", "1")

@@ -12,7 +12,7 @@ use super::keys::{TaskKeys, file_and_symbol};
 use crate::c_source::for_the_cpu;
 use crate::entry;
 use crate::folder::SourceFolder;
-use crate::formats::python_task::torch_compile_rival;
+use crate::formats::torch_rivals;
 use crate::sources::SourceGatherer;
 use crate::toml_document::Node;
 
@@ -158,21 +158,36 @@ impl<'a> CodeReader<'a> {
             .renamed_like(&self.baseline))
     }
 
-    /// Reads `rivals`. A task in Python also gets torch.compile.
+    /// Reads `rivals`. A task in Python also gets torch's, but for any whose name it has taken.
     pub fn rivals(&mut self, workload: &Workload) -> Result<Vec<Rival>> {
-        let mut rivals = Vec::from_iter(self.python_function()?.as_ref().map(torch_compile_rival));
-        for node in self
-            .keys
-            .fields
-            .read("rivals", Node::entries)?
-            .unwrap_or_default()
-        {
-            rivals.push(Rival {
-                name: node.key.to_owned(),
-                kernel: self.other_kernel(node, workload)?,
-            });
+        let mut rivals = match self.python_function()? {
+            Some(reference) => torch_rivals::of(&reference, self.keys.target),
+            None => Vec::new(),
+        };
+        let listed = self.keys.fields.read("rivals", Node::entries)?;
+        for node in listed.unwrap_or_default() {
+            rivals.retain(|rival| rival.name != node.key);
+            rivals.push(self.rival(node, workload)?);
         }
         Ok(rivals)
+    }
+
+    /// Reads one of `rivals`, which names a kernel or is a table.
+    fn rival(&mut self, node: Node, workload: &Workload) -> Result<Rival> {
+        if !node.is_table() {
+            return Ok(Rival::new(node.key, self.other_kernel(node, workload)?));
+        }
+        let fields = node.fields(&["kernel", "in_place"])?;
+        let named = fields.get("kernel").ok_or_else(|| {
+            node.mistake(
+                format!("the rival `{}` has no `kernel`", node.key),
+                "add `kernel = \"rival.py::NAME\"`, and put a name with a dot in quotes",
+            )
+        })?;
+        Ok(Rival {
+            in_place: fields.read("in_place", Node::boolean)?.unwrap_or(false),
+            ..Rival::new(node.key, self.other_kernel(named, workload)?)
+        })
     }
 
     /// Returns the reference if it is in Python, or else the baseline if that is.

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::json::parse;
+use crate::entry::with_entry;
 use crate::folder::SourceFile;
-use crate::formats::python_task::with_entry;
 
 const LOADER_FILE: &str = "load_extension.py";
 
