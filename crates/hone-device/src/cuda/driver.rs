@@ -1,5 +1,7 @@
 //! Finding the CUDA driver, and asking it about the first visible GPU without opening a context.
 
+use std::sync::OnceLock;
+
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::{DriverError, result, sys};
 use hone_core::{DeviceFacts, Error, Result, Target};
@@ -23,8 +25,18 @@ impl<T> Explained<T> for Result<T, DriverError> {
     }
 }
 
-/// Describes the first visible GPU, without the cost of opening it.
+/// Describes the first visible GPU, without the cost of opening it. The driver fixes which GPUs a
+/// process sees when it is first asked, so one answer lasts.
 pub fn probe() -> Result<DeviceFacts> {
+    static FOUND: OnceLock<DeviceFacts> = OnceLock::new();
+    if let Some(facts) = FOUND.get() {
+        return Ok(facts.clone());
+    }
+    let facts = ask_driver()?;
+    Ok(FOUND.get_or_init(|| facts).clone())
+}
+
+fn ask_driver() -> Result<DeviceFacts> {
     // SAFETY: loading the driver's library runs only its own initialisers.
     if !unsafe { sys::is_culib_present() } {
         let hint = "install NVIDIA's driver, or name a machine that has it with `--on`; a task \

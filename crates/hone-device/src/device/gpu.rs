@@ -34,6 +34,7 @@ pub struct GpuOps {
 
 impl GpuOps {
     pub fn load(context: Context, cubin: &[u8]) -> Result<Self> {
+        keep_freed_host_memory();
         let module = Module::load(&context, cubin)?;
         let cache_filler = Buffer::cuda(&context, 2 * context.facts().cache_bytes as usize)?;
         cache_filler.fill(0, cache_filler.bytes(), 0)?;
@@ -62,7 +63,7 @@ impl GpuOps {
 
     /// # Safety
     /// The views of `op` must be alive and on this GPU, and `blocks` must have an entry for each
-    /// block of its tensor.
+    /// span of its tensor.
     pub unsafe fn measure(&self, op: &MeasureOp, blocks: &mut [BlockDiff]) -> Result<()> {
         let bytes = size_of_val(blocks);
         if self.results.borrow().bytes() < bytes {
@@ -116,6 +117,17 @@ impl GpuOps {
             result::memcpy_dtoh_sync(&mut answer, address).explained("probing the GPU")?;
         }
         Ok(answer[0])
+    }
+}
+
+/// The sums for the blocks of a 6 GiB tensor are 72 MiB. glibc would map such a vector afresh for
+/// each comparison, and fault in every page of it.
+fn keep_freed_host_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these settings change only where `malloc` finds its memory.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_MAX, 0);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 30);
     }
 }
 

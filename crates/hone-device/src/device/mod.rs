@@ -13,6 +13,17 @@ use crate::ops::ffi::{self, MeasureOp, SummariseOp, WriteOp};
 use crate::ops::{Against, Fill, Randomness, Slack, Summary, ValueChange, View};
 use crate::{Buffer, cpu};
 
+/// A total is summed from at most this many parts: enough warps to fill a GPU several times over.
+const MAX_PARTS: usize = 1 << 15;
+
+/// How a whole tensor differs from another.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TotalDiff {
+    pub sum: f64,
+    pub sum_of_squares: f64,
+    pub mismatched: Option<MismatchedElements>,
+}
+
 pub struct Device {
     facts: DeviceFacts,
     gpu: Option<GpuOps>,
@@ -36,6 +47,12 @@ impl Device {
 
     pub fn facts(&self) -> &DeviceFacts {
         &self.facts
+    }
+
+    /// The bytes of a GPU's memory that no process holds.
+    pub fn free_bytes(&self) -> Result<Option<usize>> {
+        let free_bytes = |gpu: &GpuOps| Ok(gpu.context.free_and_total_bytes()?.0);
+        self.gpu.as_ref().map(free_bytes).transpose()
     }
 
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
@@ -90,7 +107,25 @@ impl Device {
 
     /// The elements of `actual` that do not match what they are compared `against`, if any.
     pub fn mismatches(&self, actual: View, against: Against) -> Result<Option<MismatchedElements>> {
-        Ok(MismatchedElements::among(&self.measure(actual, against)?))
+        Ok(self.total(actual, against)?.mismatched)
+    }
+
+    /// How `actual` differs as a whole. On a large tensor this is much cheaper than
+    /// [`Self::measure`], because far less comes back from the device.
+    pub fn total(&self, actual: View, against: Against) -> Result<TotalDiff> {
+        let span = actual.count().div_ceil(MAX_PARTS * BLOCK).max(1) * BLOCK;
+        let parts = self.measure_spans(actual, against, None, span)?;
+        let mut mismatched = MismatchedElements::among(&parts);
+        if let Some(found) = &mut mismatched
+            && let Some(nth) = parts.iter().position(|part| part.mismatches > 0)
+        {
+            found.first = nth * span + parts[nth].first_mismatch as usize;
+        }
+        Ok(TotalDiff {
+            sum: parts.iter().map(|part| part.sum).sum(),
+            sum_of_squares: parts.iter().map(|part| part.sum_of_squares).sum(),
+            mismatched,
+        })
     }
 
     /// Like [`Self::measure`], with `slack` taken off each distance.
@@ -100,13 +135,23 @@ impl Device {
         against: Against,
         slack: Option<Slack>,
     ) -> Result<Vec<BlockDiff>> {
+        self.measure_spans(actual, against, slack, BLOCK)
+    }
+
+    fn measure_spans(
+        &self,
+        actual: View,
+        against: Against,
+        slack: Option<Slack>,
+        span: usize,
+    ) -> Result<Vec<BlockDiff>> {
         assert_eq!(actual.target(), self.facts.target);
-        let op = MeasureOp::new(actual, against, slack);
-        let mut blocks = vec![BlockDiff::default(); actual.count().div_ceil(BLOCK)];
+        let op = MeasureOp::new(actual, against, slack, span);
+        let mut blocks = vec![BlockDiff::default(); actual.count().div_ceil(span)];
         if blocks.is_empty() {
             return Ok(blocks);
         }
-        // SAFETY: the views are in bounds and on this device, and each block has an entry.
+        // SAFETY: the views are in bounds and on this device, and each span has an entry.
         unsafe {
             match &self.gpu {
                 Some(gpu) => gpu.measure(&op, &mut blocks)?,
@@ -338,6 +383,30 @@ mod tests {
         let beyond = device.measure_beyond(other, against, Some(slack)).unwrap()[0];
         assert_eq!((beyond.sum, beyond.mismatches), (0.25, 0));
         assert_eq!(device.measure(other, against).unwrap()[0].mismatches, 1);
+    }
+
+    #[test]
+    fn a_total_over_long_spans_counts_every_element_and_finds_the_first_mismatch() {
+        const COUNT: usize = MAX_PARTS * BLOCK + 5;
+        const FIRST: usize = 7 * BLOCK + 3;
+        let device = Device::cpu();
+        let buffer = device.allocate(2 * COUNT).unwrap();
+        let view = View::flat(&buffer, 0, Dtype::Bf16, COUNT);
+        device.write(view, Fill::Constant(2.0)).unwrap();
+        let infinity = Fill::Constant(f64::INFINITY);
+        device.write(view.element(FIRST), infinity).unwrap();
+        device.write(view.element(COUNT - 1), Fill::Poison).unwrap();
+        let finite = (COUNT - 2) as f64;
+        let expected = TotalDiff {
+            sum: 2.0 * finite,
+            sum_of_squares: 4.0 * finite,
+            mismatched: Some(MismatchedElements {
+                count: 2,
+                unwritten: 1,
+                first: FIRST,
+            }),
+        };
+        assert_eq!(device.total(view, Against::Zero).unwrap(), expected);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#define ROLLED
 #include "ops.h"
 
 #define BIT_CAST(name, From, To) \
@@ -32,7 +33,9 @@ INLINE float standard_normal(float u, float v) {
 INLINE void write_each(const Write *op) {
     for (u64 slot = 0; slot < (u64)op->slots; slot++) {
         u64 key = slot_key(op, slot);
-        for (u64 index = 0; index < op->to.count; index++) write_element(op, slot, key, index);
+        for (u64 index = 0; index < op->to.count; index++) {
+            write_element(op, nothing_known(), slot, key, index);
+        }
     }
 }
 
@@ -79,12 +82,11 @@ void hone_write(const Write *op) {
 }
 
 void hone_measure(const Measure *op, BlockDiff *blocks) {
-    for (u64 first = 0; first < op->actual.count; first += BLOCK) {
+    for (u64 first = 0; first < op->actual.count; first += op->span) {
         BlockDiff block = no_difference();
-        for (u64 index = first; index < first + BLOCK && index < op->actual.count; index++) {
-            measure_element(op, index, &block);
-        }
-        blocks[first / BLOCK] = block;
+        u32 length = span_length(op, first);
+        for (u32 at = 0; at < length; at++) measure_element(op, nothing_known(), first, at, &block);
+        blocks[first / op->span] = block;
     }
 }
 

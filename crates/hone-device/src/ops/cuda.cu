@@ -1,4 +1,6 @@
 #define INLINE static __device__ __forceinline__
+// Unrolled, `hone_measure` takes so many registers that too few warps are left to hide its loads.
+#define ROLLED _Pragma("unroll 1")
 #include "ops.h"
 
 INLINE double from_bits64(u64 bits) { return __longlong_as_double(bits); }
@@ -14,21 +16,62 @@ INLINE float standard_normal(float u, float v) {
 INLINE u64 thread_number() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }
 INLINE u64 thread_count() { return (u64)gridDim.x * blockDim.x; }
 
-extern "C" __global__ void hone_write(const __grid_constant__ Write op) {
+// An operand that is not used is all zeros, which reads as contiguous FP64.
+INLINE bool is_case(Known known, int kind, const View &main, const View &operand) {
+    return kind == known.kind && main.dtype == known.dtype && operand.dtype == known.operand &&
+           !main.rank && !operand.rank;
+}
+
+INLINE void write_each(const Write &op, Known known) {
     u64 key = slot_key(&op, blockIdx.y);
-    for (u64 index = thread_number(); index < op.to.count; index += thread_count()) {
-        write_element(&op, blockIdx.y, key, index);
+    ROLLED for (u64 index = thread_number(); index < op.to.count; index += thread_count()) {
+        write_element(&op, known, blockIdx.y, key, index);
     }
 }
 
-// Each warp measures one block of elements.
-extern "C" __global__ void hone_measure(const __grid_constant__ Measure op, BlockDiff *blocks) {
-    u64 block = thread_number() / 32, lane = threadIdx.x % 32, first = block * BLOCK;
-    if (first >= op.actual.count) return;
-    BlockDiff diff = no_difference();
-    for (u64 index = first + lane; index < first + BLOCK && index < op.actual.count; index += 32) {
-        measure_element(&op, index, &diff);
+INLINE bool write_if(const Write &op, Known known) {
+    if (!is_case(known, op.source, op.to, op.from)) return false;
+    write_each(op, known);
+    return true;
+}
+
+extern "C" __global__ void hone_write(const __grid_constant__ Write op) {
+    if (write_if(op, {COPY_BITS, FP32, FP32}) || write_if(op, {COPY_BITS, FP64, FP64})) return;
+    if (write_if(op, {CONVERT, FP32, FP32}) || write_if(op, {CONVERT, FP64, FP32})) return;
+    write_each(op, nothing_known());
+}
+
+// Adds one lane's part of the span that starts at `first`.
+template <int UNROLL>
+INLINE void measure_each(const Measure &op, Known known, u64 first, BlockDiff *diff) {
+    u32 length = span_length(&op, first);
+#pragma unroll UNROLL
+    for (u32 at = threadIdx.x % 32; at < length; at += 32) {
+        measure_element(&op, known, first, at, diff);
     }
+}
+
+INLINE bool measure_if(const Measure &op, Known known, u64 first, BlockDiff *diff) {
+    if (op.slack.count || !is_case(known, op.mode, op.actual, op.expected)) return false;
+    measure_each<4>(op, known, first, diff);
+    return true;
+}
+
+INLINE BlockDiff measure_any(const Measure &op, u64 first) {
+    BlockDiff diff = no_difference();
+    if (measure_if(op, {VALUES, FP32, FP64}, first, &diff)) return diff;
+    if (measure_if(op, {VALUES, FP64, FP64}, first, &diff)) return diff;
+    if (measure_if(op, {BITS, FP32, FP32}, first, &diff)) return diff;
+    if (measure_if(op, {FROM_ZERO, FP32, FP64}, first, &diff)) return diff;
+    measure_each<1>(op, nothing_known(), first, &diff);
+    return diff;
+}
+
+// Each warp measures one span of elements.
+extern "C" __global__ void __launch_bounds__(256, 4) hone_measure(const __grid_constant__ Measure op, BlockDiff *blocks) {
+    u64 block = thread_number() / 32, lane = threadIdx.x % 32, first = block * op.span;
+    if (first >= op.actual.count) return;
+    BlockDiff diff = measure_any(op, first);
     for (int distance = 16; distance; distance /= 2) {
         auto other = [distance](auto field) { return __shfl_xor_sync(~0u, field, distance); };
         diff.sum += other(diff.sum);

@@ -101,13 +101,15 @@ pub(crate) struct MeasureOp {
     slack: RawView,
     slack_factor: f64,
     slack_threshold: f64,
+    span: u64,
     mode: i32,
     rounded_to: i32,
     alternatives: i32,
 }
 
 impl MeasureOp {
-    pub fn new(actual: View, against: Against, slack: Option<Slack>) -> Self {
+    /// Each `span` of elements gets a [`BlockDiff`].
+    pub fn new(actual: View, against: Against, slack: Option<Slack>, span: usize) -> Self {
         let (mode, expected) = match against {
             Against::Values(expected) => (0, Some(expected)),
             Against::Bits(expected) => (1, Some(expected)),
@@ -125,6 +127,7 @@ impl MeasureOp {
             slack: RawView::default(),
             slack_factor: 0.0,
             slack_threshold: 0.0,
+            span: span as u64,
             mode,
             rounded_to: 0,
             alternatives: 0,

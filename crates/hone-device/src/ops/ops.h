@@ -1,8 +1,8 @@
 /* The judge server's three operations on tensors, an element at a time: write, measure, summarise.
  *
  * This is compiled for the CPU (cpu.c) and for the GPU (cuda.cu), so that tests without a GPU
- * exercise the same code that makes inputs and compares outputs on one. The includer defines INLINE
- * and the bit casts. The structs are mirrored in ffi.rs and view.rs. */
+ * exercise the same code that makes inputs and compares outputs on one. The includer defines INLINE,
+ * ROLLED and the bit casts. The structs are mirrored in ffi.rs and view.rs. */
 
 typedef unsigned long long u64;
 typedef long long i64;
@@ -33,7 +33,7 @@ enum {
     BEYOND_ROUNDING,
     STEPS
 };
-enum { BLOCK = 1024, MAX_RANK = 8 };
+enum { MAX_RANK = 8 };
 
 typedef struct {
     u64 base, slot_bytes, count;
@@ -51,6 +51,7 @@ typedef struct {
 typedef struct {
     View actual, expected, slack; /* An empty `slack` means no slack. */
     double slack_factor, slack_threshold;
+    u64 span; /* How many elements each BlockDiff sums up. */
     int mode, rounded_to, alternatives;
 } Measure;
 
@@ -68,6 +69,21 @@ typedef struct {
     double sum, sum_outwards, sum_of_squares, largest;
     u32 largest_at, mismatches, first_mismatch, unwritten;
 } BlockDiff;
+
+/* Deciding for each element how to read it takes longer than reading it. So a loop over a common
+ * case restates as constants what its caller has tested, and the compiler drops the branches.
+ * `kind` is the source or the mode. `dtype` is that of `to` or `actual`, and `operand` that of
+ * `from` or `expected`. In a known case these views are contiguous, and there is no slack. */
+typedef struct {
+    int kind, dtype, operand;
+} Known;
+
+enum { ANY = -1 };
+
+INLINE Known nothing_known(void) {
+    Known nothing = {ANY, ANY, ANY};
+    return nothing;
+}
 
 INLINE double from_bits64(u64 bits);
 INLINE u64 to_bits64(double value);
@@ -157,27 +173,31 @@ INLINE double decode(u64 bits, int dtype) {
     return dtype <= I8 ? (double)((i64)(bits << spare) >> spare) : (double)bits;
 }
 
-INLINE u64 address(const View *view, u64 slot, u64 index) {
-    u64 offset = view->rank ? 0 : index;
-    for (int axis = view->rank - 1; axis >= 0; axis--) {
+INLINE int known_or(int known, int given) { return known == ANY ? given : known; }
+
+/* A `known` dtype also says that the view is contiguous. */
+INLINE u64 address(const View *view, int known, u64 slot, u64 index) {
+    int rank = known == ANY ? view->rank : 0;
+    u64 offset = rank ? 0 : index;
+    ROLLED for (int axis = rank - 1; axis >= 0; axis--) {
         offset += index % view->shape[axis] * view->strides[axis];
         index /= view->shape[axis];
     }
-    return view->base + slot * view->slot_bytes + offset * width(view->dtype);
+    return view->base + slot * view->slot_bytes + offset * width(known_or(known, view->dtype));
 }
 
-INLINE u64 load(const View *view, u64 slot, u64 index) {
-    u64 at = address(view, slot, index);
-    int bytes = width(view->dtype);
+INLINE u64 load(const View *view, int known, u64 slot, u64 index) {
+    u64 at = address(view, known, slot, index);
+    int bytes = width(known_or(known, view->dtype));
     return bytes == 4   ? *(const u32 *)at
            : bytes == 8 ? *(const u64 *)at
            : bytes == 2 ? *(const u16 *)at
                         : *(const u8 *)at;
 }
 
-INLINE void store(const View *view, u64 slot, u64 index, u64 bits) {
-    u64 at = address(view, slot, index);
-    int bytes = width(view->dtype);
+INLINE void store(const View *view, int known, u64 slot, u64 index, u64 bits) {
+    u64 at = address(view, known, slot, index);
+    int bytes = width(known_or(known, view->dtype));
     if (bytes == 4) *(u32 *)at = (u32)bits;
     else if (bytes == 8) *(u64 *)at = bits;
     else if (bytes == 2) *(u16 *)at = (u16)bits;
@@ -195,90 +215,101 @@ INLINE u64 mix(u64 x) {
  */
 INLINE u64 slot_key(const Write *op, u64 slot) { return mix(mix(op->seed + slot) ^ op->stream); }
 
-INLINE double value_at(const View *view, u64 slot, u64 index) {
-    return decode(load(view, slot, index), view->dtype);
+INLINE double value_at(const View *view, int known, u64 slot, u64 index) {
+    return decode(load(view, known, slot, index), known_or(known, view->dtype));
 }
 
 /* Equal infinities do not differ, and a NaN adds nothing. */
 INLINE double accumulated(const Write *op, u64 slot, u64 index) {
-    double so_far = value_at(&op->to, slot, index), x = value_at(&op->from, slot, index);
+    double so_far = value_at(&op->to, ANY, slot, index);
+    double x = value_at(&op->from, ANY, slot, index);
     if (op->source == KEEP_LARGER) return fmax(so_far, fabs(x));
-    double difference = x - value_at(&op->base, slot, index);
+    double difference = x - value_at(&op->base, ANY, slot, index);
     return difference == difference ? so_far + difference : so_far;
 }
 
-INLINE void write_element(const Write *op, u64 slot, u64 key, u64 index) {
-    if (op->source == COPY_BITS || op->source == POISON) {
-        store(&op->to, slot, index,
-              op->source == POISON ? poison(op->to.dtype) : load(&op->from, slot, index));
+INLINE void write_element(const Write *op, Known known, u64 slot, u64 key, u64 index) {
+    int source = known_or(known.kind, op->source), dtype = known_or(known.dtype, op->to.dtype);
+    if (source == COPY_BITS || source == POISON) {
+        store(&op->to, known.dtype, slot, index,
+              source == POISON ? poison(dtype) : load(&op->from, known.operand, slot, index));
         return;
     }
-    if (op->source == ADD_DIFFERENCE || op->source == KEEP_LARGER) {
-        store(&op->to, slot, index, encode(accumulated(op, slot, index), op->to.dtype));
+    if (source == ADD_DIFFERENCE || source == KEEP_LARGER) {
+        store(&op->to, known.dtype, slot, index, encode(accumulated(op, slot, index), dtype));
         return;
     }
     u64 random = mix(key + index * 0x9e3779b97f4a7c15ull);
     double x = op->a;
-    if (op->source == NORMAL) {
+    if (source == NORMAL) {
         const float step = 1.0f / 16777216.0f;
         x += op->b * standard_normal(((u32)(random >> 40) + 1) * step, ((u32)random >> 8) * step);
-    } else if (op->source == CONVERT) {
-        x = value_at(&op->from, slot, index);
+    } else if (source == CONVERT) {
+        x = value_at(&op->from, known.operand, slot, index);
         /* An infinity or a NaN among the inputs is a mask, and stays what it is. */
         if (!is_finite(x)) {
-            store(&op->to, slot, index, encode(x, op->to.dtype));
+            store(&op->to, known.dtype, slot, index, encode(x, dtype));
             return;
         }
         x = x * op->scale + op->shift;
         if (op->by_value) random = mix(key + mix(to_bits64(x)));
     }
-    if (op->source == UNIFORM || op->source == INTEGERS || op->jitter != 0 ||
-        op->spike_share != 0) {
+    if (source == UNIFORM || source == INTEGERS || op->jitter != 0 || op->spike_share != 0) {
         double uniform = (double)(i64)(random >> 11) * power_of_two(-53);
-        if (op->source == UNIFORM) x += (op->b - op->a) * uniform;
-        if (op->source == INTEGERS) x += floor((op->b - op->a) * uniform);
+        if (source == UNIFORM) x += (op->b - op->a) * uniform;
+        if (source == INTEGERS) x += floor((op->b - op->a) * uniform);
         x *= 1 + op->jitter * (2 * uniform - 1);
         if (uniform < op->spike_share) x = random & 1 ? op->spike : -op->spike;
     }
-    store(&op->to, slot, index, encode(x, op->to.dtype));
+    store(&op->to, known.dtype, slot, index, encode(x, dtype));
+}
+
+INLINE u32 span_length(const Measure *op, u64 first) {
+    return (u32)(op->actual.count - first < op->span ? op->actual.count - first : op->span);
 }
 
 INLINE BlockDiff no_difference(void) {
-    BlockDiff none = {0, 0, 0, 0, 0, 0, BLOCK, 0};
+    BlockDiff none = {0, 0, 0, 0, 0, 0, ~0u, 0};
     return none;
 }
 
-INLINE void measure_element(const Measure *op, u64 index, BlockDiff *into) {
-    int dtype = op->actual.dtype, matches = 1;
-    u64 bits = load(&op->actual, 0, index);
+/* Adds the element `at` of the span that starts at `first`. */
+INLINE void measure_element(const Measure *op, Known known, u64 first, u32 at, BlockDiff *into) {
+    u64 index = first + at;
+    int mode = known_or(known.kind, op->mode), dtype = known_or(known.dtype, op->actual.dtype);
+    int matches = 1;
+    u64 bits = load(&op->actual, known.dtype, 0, index);
     double distance = 0, expected = 0;
-    if (op->mode == FROM_GUARD) {
+    if (mode == FROM_GUARD) {
         matches = bits == 0xff;
-    } else if (op->mode == FROM_POISON) {
+    } else if (mode == FROM_POISON) {
         matches = bits == poison(dtype);
-    } else if (op->mode == ANY_OF || op->mode == BITS) {
+    } else if (mode == BITS) {
+        matches = bits == load(&op->expected, known.operand, 0, index);
+    } else if (mode == ANY_OF) {
         matches = 0;
-        for (int nth = 0; nth < op->alternatives && !matches; nth++)
-            matches = bits == load(&op->expected, nth, index);
-    } else if (op->mode == VALUES || op->mode == BEYOND_ROUNDING || op->mode == STEPS) {
+        ROLLED for (int nth = 0; nth < op->alternatives && !matches; nth++)
+            matches = bits == load(&op->expected, known.operand, nth, index);
+    } else if (mode == VALUES || mode == BEYOND_ROUNDING || mode == STEPS) {
         double actual = decode(bits, dtype);
-        expected = value_at(&op->expected, 0, index);
-        if (op->mode == STEPS) expected = decode(encode(expected, dtype), dtype);
+        expected = value_at(&op->expected, known.operand, 0, index);
+        if (mode == STEPS) expected = decode(encode(expected, dtype), dtype);
         if (is_finite(actual) && is_finite(expected)) distance = actual - expected;
         else
             matches = actual == expected ||
                       (actual != actual && expected != expected && bits != poison(dtype));
-        if (op->mode == STEPS) distance = (distance > 0) - (distance < 0);
-        if (op->mode == BEYOND_ROUNDING && distance != 0)
+        if (mode == STEPS) distance = (distance > 0) - (distance < 0);
+        if (mode == BEYOND_ROUNDING && distance != 0)
             distance = fmax(fabs(distance) - half_ulp(expected, dtype), 0.0);
-        double slack = op->slack.count ? value_at(&op->slack, 0, index) : 0;
-        if (slack > op->slack_threshold) {
+        int has_slack = known.kind == ANY && op->slack.count;
+        double slack = has_slack ? value_at(&op->slack, ANY, 0, index) : 0;
+        if (has_slack && slack > op->slack_threshold) {
             distance = fmax(fabs(distance) - op->slack_factor * slack, 0.0);
             matches |= !is_finite(slack) && actual == actual;
         }
     } else {
         double x = decode(bits, dtype);
-        if (op->mode == FROM_ZERO) {
+        if (mode == FROM_ZERO) {
             matches = is_finite(x);
             distance = matches ? x : 0;
         } else if (is_finite(x)) { /* HALF_ULPS. What does not fit, or is NaN, is a mismatch. */
@@ -288,7 +319,6 @@ INLINE void measure_element(const Measure *op, u64 index, BlockDiff *into) {
             matches = x == x;
         }
     }
-    u32 at = (u32)(index % BLOCK);
     if (!matches) {
         into->mismatches++;
         into->unwritten += bits == poison(dtype);
@@ -305,7 +335,7 @@ INLINE void measure_element(const Measure *op, u64 index, BlockDiff *into) {
 
 INLINE void summarise_sample(const Summarise *op, u64 slot, u64 sample, Summary *into) {
     u64 random = mix(op->seed + sample * 0x9e3779b97f4a7c15ull);
-    u64 bits = load(&op->view, slot,
+    u64 bits = load(&op->view, ANY, slot,
                     op->samples == op->view.count ? sample : (random >> 1) % op->view.count);
     double x = decode(bits, op->view.dtype);
     into->fingerprint += mix(bits ^ random);

@@ -19,8 +19,8 @@ use crate::inputs::{Inputs, TestCase};
 use crate::pool::{KernelRunner, WorkerPool};
 use crate::problem::Problem;
 use crate::reference::{
-    Expected, GroundTruth, ReferenceAnswer, ReferenceRunner, custom_check, sensitivity,
-    task_failure, unless_task_fails,
+    AnswerCache, Expected, GroundTruth, ReferenceAnswer, ReferenceRunner, custom_check,
+    sensitivity, task_failure, unless_task_fails,
 };
 use crate::testbed::{self, Testbed, TestbedUse};
 use crate::worker::{Behavior, WorkerConfig};
@@ -63,7 +63,7 @@ impl Checker {
         Ok(Self {
             baseline: None,
             pool,
-            truth: GroundTruth::new(reference, testbed.device.facts()),
+            truth: GroundTruth::new(reference, AnswerCache::new(&testbed.device)),
             testbed,
             programs,
             config,

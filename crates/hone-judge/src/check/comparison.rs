@@ -9,7 +9,7 @@ pub struct OutputComparison {
     /// What the verdict records. It has the score that is nearest its limit.
     pub check: Check,
     scores: Vec<OutputScore>,
-    /// A hash of each output's bits.
+    /// A hash of each output's bits, if the task declares the case.
     pub fingerprints: Vec<u64>,
     /// The sum over the outputs of their squared RMS errors, each in its own noise floors.
     pub squared_error: f64,

@@ -40,8 +40,10 @@ pub fn compare(
 
     let mut comparison = OutputComparison::new(case, expected.outputs[0].limit);
     for (nth, &actual) in actual.iter().enumerate() {
-        let summary = testbed.device.summarise(actual, usize::MAX, 0)?[0];
-        comparison.fingerprints.push(summary.fingerprint);
+        if case.is_declared() {
+            let summary = testbed.device.summarise(actual, usize::MAX, 0)?[0];
+            comparison.fingerprints.push(summary.fingerprint);
+        }
         if expected.is_compared(&expected.outputs[nth]) {
             let mut output = ActualOutput {
                 truth,

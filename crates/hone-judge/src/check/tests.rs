@@ -15,7 +15,9 @@ use super::comparison::OutputComparison;
 use super::outputs;
 use crate::inputs::{Family, InputDraw, Inputs, TestCase};
 use crate::reference::perturbation::Perturbation;
-use crate::reference::{Expected, GroundTruth, ReferenceAnswer, RunReference, sensitivity};
+use crate::reference::{
+    AnswerCache, Expected, GroundTruth, ReferenceAnswer, RunReference, sensitivity,
+};
 use crate::sample::vector_task;
 use crate::testbed::{Testbed, TestbedUse};
 
@@ -83,7 +85,7 @@ impl Fixture {
             memory: Buffer::cpu(1 << 20).unwrap(),
             runs: 0,
         };
-        let truth = GroundTruth::new(reference, testbed.device.facts());
+        let truth = GroundTruth::new(reference, AnswerCache::new(&testbed.device));
         Self { truth, testbed }
     }
 
@@ -416,9 +418,9 @@ fn answers_are_cached_until_their_seed_is_forgotten() {
     assert_eq!(fixture.truth.reference.runs, runs);
 
     fixture.truth.forget(SEED + 1);
-    assert!(fixture.truth.cached_bytes() > 0);
+    assert!(fixture.truth.cache.bytes() > 0);
     fixture.truth.forget(SEED);
-    assert_eq!(fixture.truth.cached_bytes(), 0);
+    assert_eq!(fixture.truth.cache.bytes(), 0);
 }
 
 #[test]

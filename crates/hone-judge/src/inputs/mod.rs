@@ -102,6 +102,18 @@ impl Inputs {
         self.buffer.bytes()
     }
 
+    /// A hash of each tensor's bits.
+    pub fn fingerprints(&self) -> Result<Vec<u64>> {
+        let mut fingerprints = Vec::new();
+        for (index, _, tensor) in self.workload().tensors() {
+            if tensor.values.is_some() {
+                let summaries = self.device.summarise(self.storage(index), usize::MAX, 0)?;
+                fingerprints.push(summaries[0].fingerprint);
+            }
+        }
+        Ok(fingerprints)
+    }
+
     pub fn has_floats(&self) -> bool {
         self.workload()
             .inputs()
@@ -198,15 +210,13 @@ impl Inputs {
 
     fn stats(&self, index: usize, transformed_before: usize) -> Result<TensorStats> {
         let view = self.storage(index);
-        let blocks = self.device.measure(view, Against::Zero)?;
-        let masked: usize = blocks.iter().map(|block| block.mismatches as usize).sum();
-        let sum: f64 = blocks.iter().map(|block| block.sum).sum();
-        let squares: f64 = blocks.iter().map(|block| block.sum_of_squares).sum();
+        let total = self.device.total(view, Against::Zero)?;
+        let masked = total.mismatched.map_or(0, |masked| masked.count);
         let count = (view.count() - masked).max(1) as f64;
         Ok(TensorStats {
             count,
-            mean: sum / count,
-            rms: (squares / count).sqrt(),
+            mean: total.sum / count,
+            rms: (total.sum_of_squares / count).sqrt(),
             is_masked: masked > 0,
             is_first: transformed_before == 0,
             has_fp16_range: view.dtype() == Dtype::Fp16

@@ -25,11 +25,11 @@ pub struct Expected {
 }
 
 #[derive(Clone)]
-pub struct ExpectedOutput {
+pub struct ExpectedOutput<Truth = Snapshot> {
     /// Its index among the arguments.
     pub index: usize,
     /// The reference's output, in float64 if it can run so.
-    pub truth: Snapshot,
+    pub truth: Truth,
     /// The RMS of the truth's finite elements.
     pub rms: f64,
     pub has_infinities: bool,
@@ -81,6 +81,24 @@ impl Expected {
             .map(Snapshot::bytes)
             .chain([self.inputs.bytes()]);
         buffers.map(|bytes| bytes.max(GPU_PAGE_BYTES)).sum()
+    }
+}
+
+impl<Truth> ExpectedOutput<Truth> {
+    /// The same output with another copy of its truth, or with `()` for none.
+    pub(super) fn with_truth<Other>(&self, truth: Other) -> ExpectedOutput<Other> {
+        ExpectedOutput {
+            index: self.index,
+            truth,
+            rms: self.rms,
+            has_infinities: self.has_infinities,
+            criterion: self.criterion,
+            noise_floors: self.noise_floors.clone(),
+            limit: self.limit,
+            one_rounding: self.one_rounding,
+            jumps: self.jumps.clone(),
+            alternatives: self.alternatives.clone(),
+        }
     }
 }
 

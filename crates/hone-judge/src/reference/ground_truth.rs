@@ -1,36 +1,25 @@
 //! Works out what is expected on each test case, and caches it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use hone_core::accuracy::{self, Criterion, TinyOutput};
-use hone_core::{DeviceFacts, Dtype, Error, Result};
-use hone_device::layout::Layout;
+use hone_core::{Dtype, Error, Result};
 
+use super::cache::{AnswerCache, ReferenceAnswer};
 use super::expected::{Expected, ExpectedOutput};
 use super::failure::{task_failure, unless_task_fails};
 use super::noise::{self, NoiseDraws};
+use super::perturbation::Perturbation;
 use super::runner::RunReference;
 use super::truth::{self, Truths};
 use super::{jumps, sensitivity, ties};
 use crate::inputs::{Inputs, TestCase, TieChoice, Tolerance};
 use crate::problem::Problem;
 
-/// What the reference makes of a test case.
-#[derive(Clone)]
-pub enum ReferenceAnswer {
-    Expected(Rc<Expected>),
-    /// The case's family does not apply to this task.
-    NotApplicable,
-    /// The task's code fails on the case, for this reason.
-    Failed(String),
-}
-
 pub struct GroundTruth<R> {
     pub reference: R,
-    /// The most recently used is last.
-    cache: VecDeque<(TestCase, ReferenceAnswer)>,
-    max_cache_bytes: usize,
+    pub cache: AnswerCache,
     /// The RMS of each output of a problem, on the task's own inputs.
     usual_rms: HashMap<Rc<Problem>, Vec<f64>>,
     /// The number of terms in the longest sum found so far, by problem and output.
@@ -38,11 +27,10 @@ pub struct GroundTruth<R> {
 }
 
 impl<R: RunReference> GroundTruth<R> {
-    pub fn new(reference: R, device: &DeviceFacts) -> Self {
+    pub fn new(reference: R, cache: AnswerCache) -> Self {
         Self {
             reference,
-            cache: VecDeque::new(),
-            max_cache_bytes: device.memory_bytes as usize / 4,
+            cache,
             usual_rms: HashMap::new(),
             longest_sums: HashMap::new(),
         }
@@ -50,16 +38,15 @@ impl<R: RunReference> GroundTruth<R> {
 
     /// The task's code must not fail on a case that the task declares, so that is an error.
     pub fn answer(&mut self, case: &TestCase) -> Result<ReferenceAnswer> {
-        let position = self.cache.iter().position(|(cached, _)| cached == case);
-        let answer = match position.and_then(|position| self.cache.remove(position)) {
-            Some((_, answer)) => answer,
+        let answer = match self.cache.take(case) {
+            Some(answer) => answer,
             None => match self.compute_case(case) {
                 Ok(answer) => answer,
                 Err(error) if case.is_declared() => return Err(error),
                 Err(error) => ReferenceAnswer::Failed(task_failure(error)?),
             },
         };
-        self.cache.push_back((case.clone(), answer.clone()));
+        self.cache.put(case.clone(), answer.clone());
         Ok(answer)
     }
 
@@ -74,7 +61,7 @@ impl<R: RunReference> GroundTruth<R> {
     /// What is expected of a timed call whose slot was staged from `inputs` with the redraw
     /// `seed`. It is not cached.
     pub fn redrawn(&mut self, inputs: &Inputs, seed: u64) -> Result<Expected> {
-        self.make_room(&inputs.case);
+        self.cache.make_room(&inputs.case)?;
         let redrawn = Rc::new(inputs.redraw(seed)?);
         self.compute(redrawn, NoiseDraws::default_for(&inputs.case))
     }
@@ -88,7 +75,7 @@ impl<R: RunReference> GroundTruth<R> {
         if NoiseDraws::default_for(&inputs.case) == NoiseDraws::Several {
             return Ok(None);
         }
-        self.make_room(&inputs.case);
+        self.cache.make_room(&inputs.case)?;
         unless_task_fails(self.compute(Rc::clone(inputs), NoiseDraws::Several))
     }
 
@@ -115,32 +102,31 @@ impl<R: RunReference> GroundTruth<R> {
 
     /// Frees the answers for a seed that will not come again.
     pub fn forget(&mut self, seed: u64) {
-        self.cache.retain(|(case, _)| case.seed != seed);
-    }
-
-    pub fn cached_bytes(&self) -> usize {
-        let bytes = self.cache.iter().map(|(_, answer)| match answer {
-            ReferenceAnswer::Expected(expected) => expected.bytes(),
-            _ => 0,
-        });
-        bytes.sum()
-    }
-
-    /// Evicts the least recently used answers until one for `case` fits.
-    fn make_room(&mut self, case: &TestCase) {
-        let needed = Layout::widened(&case.problem.workload, Dtype::Fp64).bytes();
-        while !self.cache.is_empty() && needed + self.cached_bytes() > self.max_cache_bytes {
-            self.cache.pop_front();
-        }
+        self.cache.forget(seed);
     }
 
     fn compute_case(&mut self, case: &TestCase) -> Result<ReferenceAnswer> {
-        self.make_room(case);
+        self.cache.make_room(case)?;
         let Some(inputs) = self.reference.make_inputs(case)? else {
             return Ok(ReferenceAnswer::NotApplicable);
         };
-        let expected = self.compute(Rc::new(inputs), NoiseDraws::default_for(case))?;
+        let inputs = Rc::new(inputs);
+        let expected = match self.cache.take_evicted(&inputs)? {
+            Some(outputs) => self.restore(inputs, &outputs)?,
+            None => self.compute(inputs, NoiseDraws::default_for(case))?,
+        };
         Ok(ReferenceAnswer::Expected(Rc::new(expected)))
+    }
+
+    fn restore(&mut self, inputs: Rc<Inputs>, outputs: &[ExpectedOutput<()>]) -> Result<Expected> {
+        let truths = self
+            .reference
+            .snapshots(&inputs, Dtype::Fp64, Perturbation::None)?;
+        let pairs = outputs.iter().zip(truths);
+        let outputs = pairs
+            .map(|(output, truth)| output.with_truth(truth))
+            .collect();
+        Ok(Expected { inputs, outputs })
     }
 
     fn compute(&mut self, inputs: Rc<Inputs>, draws: NoiseDraws) -> Result<Expected> {

@@ -7,8 +7,9 @@
 
 use std::ops::Range;
 
-use hone_core::accuracy::{self, BLOCK, BlockDiff, Criterion};
+use hone_core::accuracy::{BLOCK, BlockDiff, Criterion};
 use hone_core::{Dtype, Precision, Result};
+use hone_device::Device;
 use hone_device::ops::{Against, Fill};
 
 use super::expected::{Expected, ExpectedOutput, Jumps};
@@ -199,8 +200,7 @@ impl<'a> JumpSearch<'a> {
         self.add_run(reference, Perturbation::Jitter { jitter, draw })?;
         if draw == 0 {
             for output in &mut self.tracked {
-                let moved = device.measure(output.sum.view(), Against::Zero)?;
-                output.first_move = accuracy::total_rms(&moved, output.sum.count());
+                output.first_move = rms(&output.sum, device)?;
             }
         }
         self.add_run(
@@ -230,13 +230,17 @@ impl<'a> JumpSearch<'a> {
     /// Whether jumps make up most of how some output moves.
     fn jumps_dominate(&self) -> Result<bool> {
         for output in &self.tracked {
-            let sizes = output.size_by_block(self.inputs)?;
-            if accuracy::total_rms(&sizes, output.sizes.count()) > output.first_move / 2.0 {
+            if rms(&output.sizes, &self.inputs.device)? > output.first_move / 2.0 {
                 return Ok(true);
             }
         }
         Ok(false)
     }
+}
+
+fn rms(tensor: &Snapshot, device: &Device) -> Result<f64> {
+    let total = device.total(tensor.view(), Against::Zero)?;
+    Ok((total.sum_of_squares / tensor.count().max(1) as f64).sqrt())
 }
 
 impl TrackedOutput {

@@ -40,11 +40,11 @@ pub fn compute(reference: &mut impl RunReference, inputs: &Inputs) -> Result<Tru
             Criterion::Codes if !inputs.has_floats() => Criterion::Exact,
             criterion => criterion,
         };
-        let magnitudes = inputs.device.measure(truth.view(), Against::Zero)?;
+        let magnitudes = inputs.device.total(truth.view(), Against::Zero)?;
         truths.outputs.push(ExpectedOutput {
             index,
-            rms: accuracy::total_rms(&magnitudes, truth.count()),
-            has_infinities: MismatchedElements::among(&magnitudes).is_some(),
+            rms: (magnitudes.sum_of_squares / truth.count().max(1) as f64).sqrt(),
+            has_infinities: magnitudes.mismatched.is_some(),
             criterion,
             noise_floors: NoiseFloors::default(),
             limit: accuracy::limit(workload.precision, arg.dtype),

@@ -1,0 +1,148 @@
+//! Keeps what is expected on each test case, in a limited share of the device's memory.
+//!
+//! A case that does not fit gives up its inputs and its truth, and keeps its noise floors on the
+//! host. It then takes one run of the reference to restore, where it took three or more to make.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use hone_core::{Dtype, Result};
+use hone_device::Device;
+use hone_device::layout::Layout;
+
+use super::expected::{Expected, ExpectedOutput};
+use crate::inputs::{Inputs, TestCase};
+
+/// What the reference makes of a test case.
+#[derive(Clone)]
+pub enum ReferenceAnswer {
+    Expected(Rc<Expected>),
+    /// The case's family does not apply to this task.
+    NotApplicable,
+    /// The task's code fails on the case, for this reason.
+    Failed(String),
+}
+
+pub struct AnswerCache {
+    device: Rc<Device>,
+    max_bytes: usize,
+    /// The most recently used is last.
+    answers: Vec<(TestCase, ReferenceAnswer)>,
+    evicted: HashMap<TestCase, Evicted>,
+}
+
+struct Evicted {
+    /// A task's script may not give the same inputs again, as when it draws them with NumPy.
+    input_fingerprints: Vec<u64>,
+    outputs: Vec<ExpectedOutput<()>>,
+}
+
+impl AnswerCache {
+    pub fn new(device: &Rc<Device>) -> Self {
+        Self::holding(device.facts().memory_bytes as usize / 4, device)
+    }
+
+    pub fn holding(max_bytes: usize, device: &Rc<Device>) -> Self {
+        Self {
+            device: Rc::clone(device),
+            max_bytes,
+            answers: Vec::new(),
+            evicted: HashMap::new(),
+        }
+    }
+
+    pub fn take(&mut self, case: &TestCase) -> Option<ReferenceAnswer> {
+        let position = self.answers.iter().position(|(cached, _)| cached == case)?;
+        Some(self.answers.remove(position).1)
+    }
+
+    pub fn put(&mut self, case: TestCase, answer: ReferenceAnswer) {
+        self.answers.push((case, answer));
+    }
+
+    /// All but the truth of what was expected on these very inputs, if it was evicted.
+    pub fn take_evicted(&mut self, inputs: &Inputs) -> Result<Option<Vec<ExpectedOutput<()>>>> {
+        let Some(evicted) = self.evicted.remove(&inputs.case) else {
+            return Ok(None);
+        };
+        let are_the_same = inputs.fingerprints()? == evicted.input_fingerprints;
+        Ok(are_the_same.then_some(evicted.outputs))
+    }
+
+    pub fn forget(&mut self, seed: u64) {
+        self.answers.retain(|(case, _)| case.seed != seed);
+        self.evicted.retain(|case, _| case.seed != seed);
+    }
+
+    /// Roughly how much device memory it holds.
+    pub fn bytes(&self) -> usize {
+        let bytes = self.answers.iter().map(|(_, answer)| match answer {
+            ReferenceAnswer::Expected(expected) => expected.bytes(),
+            _ => 0,
+        });
+        bytes.sum()
+    }
+
+    /// Evicts answers until one for `case` fits.
+    pub fn make_room(&mut self, case: &TestCase) -> Result<()> {
+        let needed = Layout::widened(&case.problem.workload, Dtype::Fp64).bytes();
+        let mut budget = self.max_bytes;
+        if let Some(free) = self.device.free_bytes()? {
+            let total = self.device.facts().memory_bytes as usize;
+            budget = budget.min(share_of_gpu(self.bytes() + free, total));
+        }
+        while needed + self.bytes() > budget
+            && let Some(position) = self.least_useful(case.seed)
+        {
+            // A failure may have been for lack of memory, so it is forgotten and tried again.
+            if let (case, ReferenceAnswer::Expected(expected)) = self.answers.remove(position) {
+                self.keep_floors(case, &expected)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every verdict goes through its cases in the same order, so the one that was used last is
+    /// needed latest. The task's own inputs are used several times, and go last.
+    fn least_useful(&self, current_seed: u64) -> Option<usize> {
+        let answers = self.answers.iter().enumerate();
+        let evictable =
+            answers.filter(|(_, (_, answer))| !matches!(answer, ReferenceAnswer::NotApplicable));
+        let (position, _) = evictable.max_by_key(|(position, (case, _))| {
+            (case.seed != current_seed, !case.is_declared(), *position)
+        })?;
+        Some(position)
+    }
+
+    fn keep_floors(&mut self, case: TestCase, expected: &Expected) -> Result<()> {
+        let needs_the_device =
+            |output: &ExpectedOutput| output.jumps.is_some() || output.alternatives.is_some();
+        if expected.outputs.iter().any(needs_the_device) {
+            return Ok(());
+        }
+        let outputs = expected.outputs.iter();
+        let evicted = Evicted {
+            input_fingerprints: expected.inputs.fingerprints()?,
+            outputs: outputs.map(|output| output.with_truth(())).collect(),
+        };
+        self.evicted.insert(case, evicted);
+        Ok(())
+    }
+}
+
+/// How much a cache may hold of a GPU on which `available` bytes are free or its own. It leaves half
+/// of the GPU free, so that several servers' caches do not crowd out their work.
+fn share_of_gpu(available: usize, total: usize) -> usize {
+    available.saturating_sub(total / 2).max(total / 64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cache_leaves_half_of_the_gpu_free_but_always_has_room_for_a_small_task() {
+        assert_eq!(share_of_gpu(100, 128), 36);
+        assert_eq!(share_of_gpu(10, 128), 2);
+    }
+}
