@@ -34,11 +34,17 @@ struct FakeReference {
     testbed: Rc<Testbed>,
     memory: Buffer,
     runs: usize,
+    /// Replaces the first input, as a script does that ignores its seed.
+    first_input: Option<f64>,
 }
 
 impl RunReference for FakeReference {
     fn make_inputs(&mut self, case: &TestCase) -> Result<Option<Inputs>> {
         let inputs = Inputs::draw(&self.testbed.task, &self.testbed.device, case.clone())?;
+        if let Some(value) = self.first_input {
+            let first = inputs.elements(X).first(1);
+            inputs.device.write(first, Fill::Constant(value))?;
+        }
         Ok(inputs.apply_family()?.then_some(inputs))
     }
 
@@ -84,6 +90,7 @@ impl Fixture {
             testbed: Rc::clone(&testbed),
             memory: Buffer::cpu(1 << 20).unwrap(),
             runs: 0,
+            first_input: None,
         };
         let truth = GroundTruth::new(reference, AnswerCache::new(&testbed.device));
         Self { truth, testbed }
@@ -103,6 +110,15 @@ impl Fixture {
             ReferenceAnswer::Expected(expected) => expected,
             _ => panic!("nothing is expected on {family}"),
         }
+    }
+
+    /// How many runs of the reference it takes to answer for these families, in order.
+    fn runs_for(&mut self, families: &[&str]) -> usize {
+        let before = self.truth.reference.runs;
+        for family in families {
+            self.expected(family);
+        }
+        self.truth.reference.runs - before
     }
 
     /// Stages the first slot, and writes what `kernel` gives to the start of `y`.
@@ -421,6 +437,45 @@ fn answers_are_cached_until_their_seed_is_forgotten() {
     assert!(fixture.truth.cache.bytes() > 0);
     fixture.truth.forget(SEED);
     assert_eq!(fixture.truth.cache.bytes(), 0);
+}
+
+/// A fixture whose cache evicts once it holds more than so many `answers`, and another is to come.
+fn with_cache_for(answers: usize) -> Fixture {
+    let mut fixture = scaling();
+    fixture.expected("own");
+    let each = fixture.truth.cache.bytes();
+    fixture.truth.cache = AnswerCache::holding(answers * each + each / 2, &fixture.testbed.device);
+    fixture
+}
+
+#[test]
+fn an_evicted_answer_is_restored_in_one_run_and_judges_as_before() {
+    let mut fixture = with_cache_for(0);
+    let floors = fixture.expected("small").outputs[0].noise_floors.clone();
+    assert!(fixture.runs_for(&["large"]) >= 3);
+    assert_eq!(fixture.runs_for(&["small"]), 1);
+    assert_eq!(fixture.expected("small").outputs[0].noise_floors, floors);
+    assert!(fixture.judge("large", scale).is_clean());
+    assert!(!fixture.judge("small", |x| x.to_vec()).is_clean());
+}
+
+#[test]
+fn noise_floors_are_not_kept_for_other_inputs_nor_for_a_forgotten_seed() {
+    let mut fixture = with_cache_for(0);
+    let from_scratch = fixture.runs_for(&["own", "small"]);
+    fixture.truth.reference.first_input = Some(0.5);
+    assert_eq!(fixture.runs_for(&["own", "small"]), from_scratch);
+    assert_eq!(fixture.runs_for(&["own", "small"]), 2);
+    fixture.truth.forget(SEED);
+    assert_eq!(fixture.runs_for(&["own", "small"]), from_scratch);
+}
+
+#[test]
+fn a_cache_that_is_too_small_for_a_verdict_still_answers_its_first_cases() {
+    let mut fixture = with_cache_for(2);
+    fixture.runs_for(&["own", "centred", "small", "large", "shifted"]);
+    assert_eq!(fixture.runs_for(&["own", "centred"]), 0);
+    assert_eq!(fixture.runs_for(&["small", "large"]), 2);
 }
 
 #[test]

@@ -103,15 +103,20 @@ impl AnswerCache {
     }
 
     /// Every verdict goes through its cases in the same order, so the one that was used last is
-    /// needed latest. The task's own inputs are used several times, and go last.
+    /// needed latest. The task's own inputs are used several times, so they stay longer, and
+    /// evicting an answer that is in use would free nothing.
     fn least_useful(&self, current_seed: u64) -> Option<usize> {
-        let answers = self.answers.iter().enumerate();
-        let evictable =
-            answers.filter(|(_, (_, answer))| !matches!(answer, ReferenceAnswer::NotApplicable));
-        let (position, _) = evictable.max_by_key(|(position, (case, _))| {
-            (case.seed != current_seed, !case.is_declared(), *position)
-        })?;
-        Some(position)
+        let ranks = self.answers.iter().enumerate();
+        let ranks = ranks.filter_map(|(position, (case, answer))| {
+            let is_idle = match answer {
+                ReferenceAnswer::Expected(expected) => Rc::strong_count(expected) == 1,
+                ReferenceAnswer::Failed(_) => true,
+                ReferenceAnswer::NotApplicable => return None,
+            };
+            let is_stale = case.seed != current_seed;
+            Some((is_idle, is_stale, !case.is_declared(), position))
+        });
+        ranks.max().map(|(.., position)| position)
     }
 
     fn keep_floors(&mut self, case: TestCase, expected: &Expected) -> Result<()> {
