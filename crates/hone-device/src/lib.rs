@@ -17,7 +17,7 @@ pub mod nvrtc;
 pub mod ops;
 
 pub use cpu::facts as cpu_facts;
-pub use device::{Device, TotalDiff};
+pub use device::{Device, Recycling, TotalDiff};
 pub use memory::{Buffer, Share};
 
 /// `hone.h`, the launcher convention.

@@ -44,6 +44,11 @@ impl Snapshot {
         })
     }
 
+    /// Its memory, unless a clone still shares it.
+    pub fn into_buffer(self) -> Option<Buffer> {
+        Rc::into_inner(self.buffer)
+    }
+
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }

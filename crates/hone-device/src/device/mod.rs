@@ -4,6 +4,9 @@
 mod gpu;
 mod probes;
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use hone_core::accuracy::{BLOCK, BlockDiff, MismatchedElements};
 use hone_core::{Ceilings, DeviceFacts, Dtype, Result};
 
@@ -26,13 +29,25 @@ pub struct TotalDiff {
 
 pub struct Device {
     facts: DeviceFacts,
+    spares: RefCell<Vec<Buffer>>,
     gpu: Option<GpuOps>,
+}
+
+/// Dropping it frees the buffers given to [`Device::recycle`] that were not used again.
+#[must_use]
+pub struct Recycling(Rc<Device>);
+
+impl Drop for Recycling {
+    fn drop(&mut self) {
+        self.0.spares.take();
+    }
 }
 
 impl Device {
     pub fn cpu() -> Self {
         Self {
             facts: cpu::facts(),
+            spares: RefCell::default(),
             gpu: None,
         }
     }
@@ -41,6 +56,7 @@ impl Device {
     pub fn cuda(context: Context, operations: &[u8]) -> Result<Self> {
         Ok(Self {
             facts: context.facts().clone(),
+            spares: RefCell::default(),
             gpu: Some(GpuOps::load(context, operations)?),
         })
     }
@@ -55,7 +71,21 @@ impl Device {
         self.gpu.as_ref().map(free_bytes).transpose()
     }
 
+    /// For now, an allocation takes one of `buffers` if it has that very size. A GPU's driver takes
+    /// about as long to free and allocate gigabytes as a kernel takes to fill them.
+    ///
+    /// Their contents stay, so nothing that is allocated meanwhile may be shared with a candidate.
+    pub fn recycle(self: &Rc<Self>, buffers: Vec<Buffer>) -> Recycling {
+        self.spares.replace(buffers);
+        Recycling(Rc::clone(self))
+    }
+
+    /// The buffer is not initialised.
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        let mut spares = self.spares.borrow_mut();
+        if let Some(nth) = spares.iter().position(|spare| spare.bytes() == bytes) {
+            return Ok(spares.swap_remove(nth));
+        }
         match &self.gpu {
             Some(gpu) => Buffer::cuda(&gpu.context, bytes),
             None => Buffer::cpu(bytes),
@@ -407,6 +437,20 @@ mod tests {
             }),
         };
         assert_eq!(device.total(view, Against::Zero).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_recycled_buffer_is_given_only_for_its_own_size_and_only_for_a_time() {
+        let device = Rc::new(Device::cpu());
+        let first_byte = |bytes| {
+            let buffer = device.allocate(bytes).unwrap();
+            device.values(View::flat(&buffer, 0, Dtype::U8, 1)).unwrap()[0]
+        };
+        let marked = || device.upload(&[7; 3]).unwrap();
+        let recycling = device.recycle(vec![marked(), marked()]);
+        assert_eq!([first_byte(2), first_byte(3)], [0.0, 7.0]);
+        drop(recycling);
+        assert_eq!(first_byte(3), 0.0);
     }
 
     #[test]

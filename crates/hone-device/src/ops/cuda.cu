@@ -1,5 +1,5 @@
 #define INLINE static __device__ __forceinline__
-// Unrolled, `hone_measure` takes so many registers that too few warps are left to hide its loads.
+// Unrolling the loops that handle every case would only cost registers, and time to compile.
 #define ROLLED _Pragma("unroll 1")
 #include "ops.h"
 
@@ -63,12 +63,14 @@ INLINE BlockDiff measure_any(const Measure &op, u64 first) {
     if (measure_if(op, {VALUES, FP64, FP64}, first, &diff)) return diff;
     if (measure_if(op, {BITS, FP32, FP32}, first, &diff)) return diff;
     if (measure_if(op, {FROM_ZERO, FP32, FP64}, first, &diff)) return diff;
+    if (measure_if(op, {FROM_ZERO, FP64, FP64}, first, &diff)) return diff;
     measure_each<1>(op, nothing_known(), first, &diff);
     return diff;
 }
 
-// Each warp measures one span of elements.
-extern "C" __global__ void __launch_bounds__(256, 4) hone_measure(const __grid_constant__ Measure op, BlockDiff *blocks) {
+// Each warp measures one span of elements. The bounds keep enough warps on an SM to hide the loads.
+extern "C" __global__ void __launch_bounds__(256, 4)
+    hone_measure(const __grid_constant__ Measure op, BlockDiff *blocks) {
     u64 block = thread_number() / 32, lane = threadIdx.x % 32, first = block * op.span;
     if (first >= op.actual.count) return;
     BlockDiff diff = measure_any(op, first);

@@ -1,8 +1,8 @@
 /* The judge server's three operations on tensors, an element at a time: write, measure, summarise.
  *
  * This is compiled for the CPU (cpu.c) and for the GPU (cuda.cu), so that tests without a GPU
- * exercise the same code that makes inputs and compares outputs on one. The includer defines INLINE,
- * ROLLED and the bit casts. The structs are mirrored in ffi.rs and view.rs. */
+ * exercise the same code that makes inputs and compares outputs on one. The includer defines
+ * INLINE, ROLLED and the bit casts. The structs are mirrored in ffi.rs and view.rs. */
 
 typedef unsigned long long u64;
 typedef long long i64;

@@ -262,6 +262,17 @@ impl Checker {
         result
     }
 
+    /// Stops the baseline's worker if the GPU is nearly full. Few verdicts need it, and the next
+    /// that does starts another.
+    pub fn stop_baseline_if_crowded(&mut self) {
+        let device = &self.testbed.device;
+        let min_free_bytes = device.facts().memory_bytes as usize / 4;
+        let is_crowded = || matches!(device.free_bytes(), Ok(Some(free)) if free < min_free_bytes);
+        if let Some(baseline) = self.baseline.take_if(|_| is_crowded()) {
+            baseline.worker.kill_in_background();
+        }
+    }
+
     /// How the baseline does on a case, or `None` if it fails there. If the task itself declares
     /// the case, a failure is an error instead.
     pub fn baseline_comparison(&mut self, expected: &Expected) -> Result<Option<OutputComparison>> {

@@ -102,6 +102,11 @@ impl Inputs {
         self.buffer.bytes()
     }
 
+    /// Their memory, unless a clone still shares it.
+    pub fn into_buffer(self) -> Option<Buffer> {
+        Rc::into_inner(self.buffer)
+    }
+
     /// A hash of each tensor's bits.
     pub fn fingerprints(&self) -> Result<Vec<u64>> {
         let mut fingerprints = Vec::new();

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use hone_core::{Dtype, Result};
-use hone_device::Device;
 use hone_device::layout::Layout;
+use hone_device::{Device, Recycling};
 
 use super::expected::{Expected, ExpectedOutput};
 use crate::inputs::{Inputs, TestCase};
@@ -61,12 +61,14 @@ impl AnswerCache {
     }
 
     /// All but the truth of what was expected on these very inputs, if it was evicted.
-    pub fn take_evicted(&mut self, inputs: &Inputs) -> Result<Option<Vec<ExpectedOutput<()>>>> {
-        let Some(evicted) = self.evicted.remove(&inputs.case) else {
-            return Ok(None);
-        };
-        let are_the_same = inputs.fingerprints()? == evicted.input_fingerprints;
-        Ok(are_the_same.then_some(evicted.outputs))
+    pub fn evicted(&mut self, inputs: &Inputs) -> Result<Option<&[ExpectedOutput<()>]>> {
+        if let Some(evicted) = self.evicted.get(&inputs.case)
+            && inputs.fingerprints()? != evicted.input_fingerprints
+        {
+            self.evicted.remove(&inputs.case);
+        }
+        let evicted = self.evicted.get(&inputs.case);
+        Ok(evicted.map(|evicted| &evicted.outputs[..]))
     }
 
     pub fn forget(&mut self, seed: u64) {
@@ -83,23 +85,41 @@ impl AnswerCache {
         bytes.sum()
     }
 
-    /// Evicts answers until one for `case` fits.
-    pub fn make_room(&mut self, case: &TestCase) -> Result<()> {
+    /// Evicts answers until one for `case` fits. While the result is held, that one can take over
+    /// the memory of an answer of the same sizes.
+    pub fn make_room(&mut self, case: &TestCase) -> Result<Recycling> {
         let needed = Layout::widened(&case.problem.workload, Dtype::Fp64).bytes();
-        let mut budget = self.max_bytes;
-        if let Some(free) = self.device.free_bytes()? {
-            let total = self.device.facts().memory_bytes as usize;
-            budget = budget.min(share_of_gpu(self.bytes() + free, total));
-        }
+        let budget = self.budget(needed)?;
+        let mut spares = Vec::new();
         while needed + self.bytes() > budget
             && let Some(position) = self.least_useful(case.seed)
         {
             // A failure may have been for lack of memory, so it is forgotten and tried again.
-            if let (case, ReferenceAnswer::Expected(expected)) = self.answers.remove(position) {
-                self.keep_floors(case, &expected)?;
+            let (old_case, ReferenceAnswer::Expected(expected)) = self.answers.remove(position)
+            else {
+                continue;
+            };
+            self.keep_floors(&old_case, &expected)?;
+            if old_case.problem == case.problem
+                && let Some(expected) = Rc::into_inner(expected)
+            {
+                spares = expected.into_buffers();
             }
         }
-        Ok(())
+        Ok(self.device.recycle(spares))
+    }
+
+    /// The most that it may hold, with an answer of `needed` bytes to come.
+    fn budget(&self, needed: usize) -> Result<usize> {
+        let total = self.device.facts().memory_bytes as usize;
+        let held = self.bytes();
+        // Asking waits for the driver, which another process may keep busy.
+        if held + needed > share_of_gpu(0, total)
+            && let Some(free) = self.device.free_bytes()?
+        {
+            return Ok(self.max_bytes.min(share_of_gpu(held + free, total)));
+        }
+        Ok(self.max_bytes)
     }
 
     /// Every verdict goes through its cases in the same order, so the one that was used last is
@@ -119,10 +139,10 @@ impl AnswerCache {
         ranks.max().map(|(.., position)| position)
     }
 
-    fn keep_floors(&mut self, case: TestCase, expected: &Expected) -> Result<()> {
+    fn keep_floors(&mut self, case: &TestCase, expected: &Expected) -> Result<()> {
         let needs_the_device =
             |output: &ExpectedOutput| output.jumps.is_some() || output.alternatives.is_some();
-        if expected.outputs.iter().any(needs_the_device) {
+        if self.evicted.contains_key(case) || expected.outputs.iter().any(needs_the_device) {
             return Ok(());
         }
         let outputs = expected.outputs.iter();
@@ -130,7 +150,7 @@ impl AnswerCache {
             input_fingerprints: expected.inputs.fingerprints()?,
             outputs: outputs.map(|output| output.with_truth(())).collect(),
         };
-        self.evicted.insert(case, evicted);
+        self.evicted.insert(case.clone(), evicted);
         Ok(())
     }
 }

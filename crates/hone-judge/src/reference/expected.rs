@@ -5,8 +5,8 @@ use std::rc::Rc;
 use hone_core::accuracy::{self, BlockDiff, Criterion, NoiseFloors, Violation};
 use hone_core::task::{Arg, Tensor};
 use hone_core::{Dtype, Result};
-use hone_device::Device;
 use hone_device::ops::{Against, Slack, View};
+use hone_device::{Buffer, Device};
 
 use crate::inputs::Inputs;
 use crate::snapshot::Snapshot;
@@ -66,6 +66,14 @@ impl Expected {
     /// Whether the error rule applies to `output`. If not, the task's custom checker judges it.
     pub fn is_compared(&self, output: &ExpectedOutput) -> bool {
         !self.inputs.task.leaves_to_checker(self.arg(output))
+    }
+
+    /// The memory of its inputs and its truths, where nothing else uses it.
+    pub(super) fn into_buffers(self) -> Vec<Buffer> {
+        let inputs = Rc::into_inner(self.inputs).and_then(Inputs::into_buffer);
+        let outputs = self.outputs.into_iter();
+        let truths = outputs.filter_map(|output| output.truth.into_buffer());
+        truths.chain(inputs).collect()
     }
 
     /// Roughly how much device memory it holds.

@@ -61,7 +61,7 @@ impl<R: RunReference> GroundTruth<R> {
     /// What is expected of a timed call whose slot was staged from `inputs` with the redraw
     /// `seed`. It is not cached.
     pub fn redrawn(&mut self, inputs: &Inputs, seed: u64) -> Result<Expected> {
-        self.cache.make_room(&inputs.case)?;
+        let _recycling = self.cache.make_room(&inputs.case)?;
         let redrawn = Rc::new(inputs.redraw(seed)?);
         self.compute(redrawn, NoiseDraws::default_for(&inputs.case))
     }
@@ -75,7 +75,7 @@ impl<R: RunReference> GroundTruth<R> {
         if NoiseDraws::default_for(&inputs.case) == NoiseDraws::Several {
             return Ok(None);
         }
-        self.cache.make_room(&inputs.case)?;
+        drop(self.cache.make_room(&inputs.case)?);
         unless_task_fails(self.compute(Rc::clone(inputs), NoiseDraws::Several))
     }
 
@@ -106,27 +106,16 @@ impl<R: RunReference> GroundTruth<R> {
     }
 
     fn compute_case(&mut self, case: &TestCase) -> Result<ReferenceAnswer> {
-        self.cache.make_room(case)?;
+        let _recycling = self.cache.make_room(case)?;
         let Some(inputs) = self.reference.make_inputs(case)? else {
             return Ok(ReferenceAnswer::NotApplicable);
         };
         let inputs = Rc::new(inputs);
-        let expected = match self.cache.take_evicted(&inputs)? {
-            Some(outputs) => self.restore(inputs, &outputs)?,
+        let expected = match self.cache.evicted(&inputs)? {
+            Some(outputs) => restore(&mut self.reference, inputs, outputs)?,
             None => self.compute(inputs, NoiseDraws::default_for(case))?,
         };
         Ok(ReferenceAnswer::Expected(Rc::new(expected)))
-    }
-
-    fn restore(&mut self, inputs: Rc<Inputs>, outputs: &[ExpectedOutput<()>]) -> Result<Expected> {
-        let truths = self
-            .reference
-            .snapshots(&inputs, Dtype::Fp64, Perturbation::None)?;
-        let pairs = outputs.iter().zip(truths);
-        let outputs = pairs
-            .map(|(output, truth)| output.with_truth(truth))
-            .collect();
-        Ok(Expected { inputs, outputs })
     }
 
     fn compute(&mut self, inputs: Rc<Inputs>, draws: NoiseDraws) -> Result<Expected> {
@@ -189,4 +178,18 @@ impl<R: RunReference> GroundTruth<R> {
         }
         Ok(())
     }
+}
+
+/// Gives evicted `outputs` their truths again.
+fn restore(
+    reference: &mut impl RunReference,
+    inputs: Rc<Inputs>,
+    outputs: &[ExpectedOutput<()>],
+) -> Result<Expected> {
+    let truths = reference.snapshots(&inputs, Dtype::Fp64, Perturbation::None)?;
+    let pairs = outputs.iter().zip(truths);
+    let outputs = pairs
+        .map(|(output, truth)| output.with_truth(truth))
+        .collect();
+    Ok(Expected { inputs, outputs })
 }

@@ -102,6 +102,11 @@ impl JudgeServer {
                 self.free_memory();
             }
         }
+        if let Some(session) = &mut self.session
+            && self.memory_lock.has_other_holders()
+        {
+            session.leave_room_for_others();
+        }
         self.idle_since = Instant::now();
         attempt.result
     }

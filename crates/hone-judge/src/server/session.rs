@@ -53,6 +53,10 @@ impl Session {
         })
     }
 
+    pub fn leave_room_for_others(&mut self) {
+        self.checker.stop_baseline_if_crowded();
+    }
+
     pub fn prestart_next_worker(&mut self) -> Result<()> {
         self.checker.pool.prestart(&[self.next_worker])
     }

@@ -23,6 +23,9 @@ def seeded(make: Callable[[], Made], device: str, seed: int) -> Made:
         torch.manual_seed(seed)
         with torch.device(device):
             return make()
+    except torch.cuda.OutOfMemoryError:
+        # The CPU would draw other values from this seed, and they would not fit either.
+        raise
     except (RuntimeError, TypeError):
         if device != "cuda":
             raise
