@@ -18,7 +18,7 @@ pub mod nvrtc;
 pub mod ops;
 
 pub use cpu::facts as cpu_facts;
-pub use device::{Device, NeighbourTimer};
+pub use device::{Device, NeighbourTimer, Recycling, TotalDiff};
 pub use memory::{Buffer, Share};
 pub use neighbour::Neighbour;
 

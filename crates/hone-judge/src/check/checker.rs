@@ -19,8 +19,8 @@ use crate::inputs::{Inputs, TestCase};
 use crate::pool::{KernelRunner, WorkerPool};
 use crate::problem::Problem;
 use crate::reference::{
-    Expected, GroundTruth, ReferenceAnswer, ReferenceRunner, custom_check, sensitivity,
-    task_failure, unless_task_fails,
+    AnswerCache, Expected, GroundTruth, ReferenceAnswer, ReferenceRunner, custom_check,
+    sensitivity, task_failure, unless_task_fails,
 };
 use crate::testbed::{self, Testbed, TestbedUse};
 use crate::worker::{Behavior, WorkerConfig};
@@ -63,7 +63,7 @@ impl Checker {
         Ok(Self {
             baseline: None,
             pool,
-            truth: GroundTruth::new(reference, testbed.device.facts()),
+            truth: GroundTruth::new(reference, AnswerCache::new(&testbed.device)),
             testbed,
             programs,
             config,
@@ -265,6 +265,17 @@ impl Checker {
         let result = work(self, &mut baseline);
         self.baseline = (!baseline.worker.is_dead()).then_some(baseline);
         result
+    }
+
+    /// Stops the baseline's worker if the GPU is nearly full. Few verdicts need it, and the next
+    /// that does starts another.
+    pub fn stop_baseline_if_crowded(&mut self) {
+        let device = &self.testbed.device;
+        let min_free_bytes = device.facts().memory_bytes as usize / 4;
+        let is_crowded = || matches!(device.free_bytes(), Ok(Some(free)) if free < min_free_bytes);
+        if let Some(baseline) = self.baseline.take_if(|_| is_crowded()) {
+            baseline.worker.kill_in_background();
+        }
     }
 
     /// How the baseline does on a case, or `None` if it fails there. If the task itself declares
