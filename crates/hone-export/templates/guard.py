@@ -9,12 +9,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from operator import is_
 from typing import Any, NamedTuple
 
 import torch
 
 MAX_REMEMBERED_CALLS = 1024
-PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TENSORS = {torch.Tensor, torch.nn.Parameter}
+SCALARS = {type(None), bool, int, float, str}
 
 
 class Tensor(NamedTuple):
@@ -69,6 +71,8 @@ def matches(value: Any, wanted: Any, tensors: list[tuple[torch.Tensor, Tensor]])
     """Adds the tensors that it meets to `tensors`."""
     if value is wanted:
         return True
+    if type(wanted) in SCALARS:
+        return type(value) is type(wanted) and bool(value == wanted)
     if isinstance(wanted, Tensor):
         tensors.append((value, wanted))
         return (
@@ -83,7 +87,12 @@ def matches(value: Any, wanted: Any, tensors: list[tuple[torch.Tensor, Tensor]])
             )
             and is_verified_device(value.device)
         )
-    if type(value) is not type(wanted) or isinstance(value, torch.Tensor):
+    if type(value) is not type(wanted):
+        return False
+    # A convolution's sizes are tuples of small integers, of which Python keeps one object each.
+    if type(wanted) is tuple and len(value) == len(wanted) and all(map(is_, value, wanted)):
+        return True
+    if isinstance(value, torch.Tensor):
         return False
     if isinstance(wanted, dict):
         return value.keys() == wanted.keys() and all(
@@ -118,29 +127,32 @@ def lie_as_verified(tensors: list[tuple[torch.Tensor, Tensor]]) -> bool:
     return len({storage for storage, _ in starts.values()}) == len(starts)
 
 
-def summary(values: tuple[Any, ...]) -> list[Any] | None:
-    """All that `matches` and `lie_as_verified` look at, if the values are only tensors and scalars."""
+def summary(values: tuple[Any, ...], found: list[Any]) -> tuple[Any, ...] | None:
+    """Adds all that `matches` and `lie_as_verified` look at, if there are only tensors and scalars."""
     storages: dict[int, int] = {}
-    found: list[Any] = []
     for value in values:
         kind = type(value)
-        if (
-            kind in PLAIN_TENSORS
-            and value.layout is torch.strided
-            and not (value.is_nested or value.is_neg())
-        ):
+        if kind in SCALARS:
+            found += (kind, value)
+            continue
+        if kind not in PLAIN_TENSORS or value.is_neg():
+            return None
+        try:
             storage = value.untyped_storage().data_ptr()
-            found += (value.dtype, value.shape, value.stride(), value.device, value.requires_grad)
             found += (
+                value.dtype,
+                value.shape,
+                value.stride(),
+                value.device,
+                value.requires_grad,
                 storages.setdefault(storage, len(storages)),
                 storage % 16,
                 value.storage_offset(),
             )
-        elif value is None or kind in (bool, int, float, str):
-            found += (kind, value)
-        else:
+        except RuntimeError:
+            # It is sparse or nested.
             return None
-    return found
+    return tuple(found)
 
 
 def is_plain_call() -> bool:
@@ -156,7 +168,7 @@ class Guard:
     def __init__(self, function: Callable[..., Any], namespace: dict[str, Any]) -> None:
         self.signature = inspect.signature(function)
         self.namespace = namespace
-        self.remembered: dict[tuple[Any, ...], list[Call]] = {}
+        self.remembered: dict[Any, list[Call]] = {}
 
     def bound(self, args: Any, kwargs: dict[str, Any]) -> inspect.BoundArguments:
         bound = self.signature.bind(*args, **kwargs)
@@ -209,32 +221,26 @@ class Guard:
     ) -> list[Call]:
         """The verified calls that this one is like. Comparing takes longer than a small kernel, so it is remembered."""
         autocast = torch.get_autocast_dtype(DEVICE) if torch.is_autocast_enabled(DEVICE) else None
-        values = summary((*args, *kwargs.values(), *weights.values()))
-        if values is None:
+        is_on_a_gpu = DEVICE == "cuda" and torch.cuda.is_initialized()
+        gpu = torch._C._cuda_getDevice() if is_on_a_gpu else None
+        context = [
+            gpu,
+            autocast,
+            torch.is_grad_enabled(),
+            torch.get_default_dtype(),
+            *kwargs,
+            0,
+            *weights,
+            0,
+        ]
+        key = summary((*args, *kwargs.values(), *weights.values()), context)
+        found = self.remembered.get(key)
+        if found is None:
             found = self.compare(args, kwargs, weights, autocast)
-        else:
-            gpu = (
-                torch.cuda.current_device()
-                if DEVICE == "cuda" and torch.cuda.is_initialized()
-                else None
-            )
-            key = (
-                gpu,
-                autocast,
-                torch.is_grad_enabled(),
-                torch.get_default_dtype(),
-                *kwargs,
-                0,
-                *weights,
-                0,
-                *values,
-            )
-            remembered = self.remembered.get(key)
-            if remembered is None:
-                if len(self.remembered) == MAX_REMEMBERED_CALLS:
-                    self.remembered.clear()
-                remembered = self.remembered[key] = self.compare(args, kwargs, weights, autocast)
-            found = remembered
+            if len(self.remembered) >= MAX_REMEMBERED_CALLS:
+                self.remembered.clear()
+            if key:
+                self.remembered[key] = found
         return found if found and self.allows_kernel() else []
 
     def compare(
@@ -350,37 +356,41 @@ def is_configured(
         if type(parts[path]) is not kind or is_patched:
             return False
         for name, value in attributes.items():
-            if name not in own or not matches(own[name], value, []):
+            if name not in own or not (own[name] is value or matches(own[name], value, [])):
                 return False
     return True
 
 
-def with_weights(twin: Any, parts: dict[str, torch.nn.Module], path: str = "") -> Any:
+def with_weights(twin: Any, parts: dict[str, torch.nn.Module]) -> Any:
     """A shallow copy of the kernel's module that holds the very tensors of the user's."""
     copy = object.__new__(type(twin))
-    state = vars(copy)
-    state.update(vars(twin))
+    state = twin.__dict__.copy()
+    path, names = state["_counterpart"]
     if path in parts:
-        for name in state["_tensor_names"]:
-            state[name] = vars(parts[path])[name]
-    if twin._modules:
+        users = parts[path].__dict__
+        for name in names:
+            state[name] = users[name]
+    if children := state["_modules"]:
         state["_modules"] = {
-            name: None
-            if child is None
-            else with_weights(child, parts, f"{path}.{name}".lstrip("."))
-            for name, child in twin._modules.items()
+            name: None if child is None else with_weights(child, parts)
+            for name, child in children.items()
         }
+    object.__setattr__(copy, "__dict__", state)
     return copy
 
 
 def weights_of(parts: dict[str, torch.nn.Module]) -> dict[str, torch.Tensor]:
     """As `named_parameters` and `named_buffers` give them, and far sooner."""
-    weights: dict[int, tuple[str, torch.Tensor]] = {}
+    weights = {}
+    seen = {id(None)}
     for path, part in parts.items():
-        for name, tensor in (*part._parameters.items(), *part._buffers.items()):
-            if tensor is not None:
-                weights.setdefault(id(tensor), (f"{path}.{name}".lstrip("."), tensor))
-    return dict(weights.values())
+        state = part.__dict__
+        for tensors in state["_parameters"], state["_buffers"]:
+            for name, tensor in tensors.items():
+                if id(tensor) not in seen:
+                    seen.add(id(tensor))
+                    weights[f"{path}.{name}" if path else name] = tensor
+    return weights
 
 
 def guard_module(original: Any, namespace: dict[str, Any]) -> Any:
@@ -402,7 +412,7 @@ def guard_module(original: Any, namespace: dict[str, Any]) -> Any:
             plain = [name for name, value in vars(part).items() if isinstance(value, torch.Tensor)]
             if plain and not (path in parts and set(plain) <= vars(parts[path]).keys()):
                 return None
-            part._tensor_names = ["_parameters", "_buffers", *plain]
+            part._counterpart = (path, ["_parameters", "_buffers", *plain])
         return configuration(verified), twin
 
     @functools.wraps(forward)

@@ -11,9 +11,9 @@ use super::spec::PackageSpec;
 use super::{entry, from_scratch, samples};
 use crate::runtime::{self, templates};
 
-const RUNTIME: [(&str, &str); 6] = templates!(
-    "package": "_library.py", "_python.py", "_runtime.py", "_settings.py", "_sources.py",
-    "_variant.py"
+const RUNTIME: [(&str, &str); 8] = templates!(
+    "package": "_launch.py", "_library.py", "_python.py", "_runtime.py", "_settings.py",
+    "_signature.py", "_sources.py", "_variant.py"
 );
 /// These compare the kernel with the baseline.
 const SCRIPTS: [(&str, &str); 3] =

@@ -19,17 +19,22 @@ def made(layout: Any, device: torch.device) -> torch.Tensor:
     return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
+def with_strides(layout: Any) -> Any:
+    """The same layout. torch makes a tensor sooner if it is told the strides."""
+    return (layout[0], layout[1], made(layout, torch.device("meta")).stride())
+
+
 def has_strides(tensor: torch.Tensor, strides: Sequence[int] | None) -> bool:
     if strides is None:
         return tensor.is_contiguous()
-    return all(
+    return tensor.stride() == strides or all(
         extent == 1 or tensor.stride(axis) == strides[axis]
         for axis, extent in enumerate(tensor.shape)
     )
 
 
 def is_aligned(tensor: torch.Tensor) -> bool:
-    return tensor.data_ptr() % ALIGNMENTS[tensor.device.type] == 0
+    return tensor.data_ptr() % ALIGNMENTS["cuda" if tensor.is_cuda else "cpu"] == 0
 
 
 def span(tensor: torch.Tensor) -> int:
@@ -58,9 +63,17 @@ def are_apart(written: Sequence[torch.Tensor], others: Sequence[torch.Tensor]) -
     """Whether no tensor that is written shares memory with any other."""
     if not written:
         return True
-    ends = [
-        (one.data_ptr(), one.data_ptr() + span(one) * one.element_size())
-        for one in (*written, *others)
-    ]
-    pairs = ((ends[index], other) for index in range(len(written)) for other in ends[index + 1 :])
-    return not any(one[0] < other[1] and other[0] < one[1] for one, other in pairs)
+    tensors = (*written, *others)
+    lengths = [span(one) * one.element_size() for one in tensors]
+    return do_not_overlap([one.data_ptr() for one in tensors], lengths, len(written))
+
+
+def do_not_overlap(starts: Sequence[int], lengths: Sequence[int], written: int) -> bool:
+    """Whether each of the first `written` ranges of bytes is apart from all the others."""
+    for one in range(written):
+        start = starts[one]
+        end = start + lengths[one]
+        for other in range(one + 1, len(starts)):
+            if starts[other] < end and start < starts[other] + lengths[other]:
+                return False
+    return True

@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +18,13 @@ from ._sources import HERE, Sources
 from ._weighted import WeightedModule, without_side_effects
 
 MAX_INSTANCES = 64
+# The outline of a result that is a tensor.
+TENSOR = {"result": "tensor"}
+
+
+def is_tuple_of_tensors(value: Any, count: int) -> bool:
+    is_tuple = type(value) is tuple and len(value) == count
+    return is_tuple and all(isinstance(one, torch.Tensor) for one in value)
 
 
 class Code:
@@ -67,7 +74,14 @@ class PythonKernel:
         self.plan = plan
         self.args = self.decoded({"list": plan["args"]})
         self.kwargs = self.decoded({"dict": plan["kwargs"]})
+        # Most kernels take only flat arguments, and return one tensor or a tuple of them.
+        leaves = [arg.get("leaf") for arg in plan["args"]]
+        self.leaves = None if None in leaves or plan["kwargs"] else leaves
         self.results: list[int | None] = plan["results"]
+        self.has_results = any(index is not None for index in self.results)
+        outline = plan.get("returns")
+        self.may_return_a_tensor = len(self.results) == 1 and outline in (None, TENSOR)
+        self.may_return_a_tuple = outline in (None, {"items": [TENSOR] * len(self.results)})
         self.specs: list[Any] = spec["args"]
         # The outputs that it is given to write into.
         self.written = [index for index in returned if index not in self.results]
@@ -79,21 +93,32 @@ class PythonKernel:
         return {name: values[index] for name, index in self.state.items()}
 
     def serves(self, values: dict[int, Any]) -> bool:
-        return self.weighted is None or self.weighted.serves(self.weights(values))
+        if self.weighted is None or self.weighted.serves_any():
+            return True
+        return self.weighted.serves(self.weights(values))
 
     def __call__(self, values: list[Any]) -> None:
         """Puts what it returns among `values`."""
-        args = rebuild(self.args, values, {})
-        kwargs = rebuild(self.kwargs, values, {})
+        if self.leaves is None:
+            args = rebuild(self.args, values, {})
+            kwargs = rebuild(self.kwargs, values, {})
+        else:
+            args = [values[index] for index in self.leaves]
+            kwargs = {}
         if self.weighted:
             self.collect(self.weighted(self.weights(values), args, kwargs), values)
         else:
             self.collect(self.function(*args, **kwargs), values)
 
     def collect(self, returned: Any, values: list[Any]) -> None:
-        if all(index is None for index in self.results):
+        if not self.has_results:
             return
-        results = calls.listed_results(self.plan, returned, self.flat_args, values)
+        if self.may_return_a_tensor and isinstance(returned, torch.Tensor):
+            results: Sequence[Any] = (returned,)
+        elif self.may_return_a_tuple and is_tuple_of_tensors(returned, len(self.results)):
+            results = returned
+        else:
+            results = calls.listed_results(self.plan, returned, self.flat_args, values)
         for result, index in zip(results, self.results, strict=True):
             if index is None:
                 continue

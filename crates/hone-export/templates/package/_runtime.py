@@ -7,40 +7,60 @@ from typing import Any
 
 import torch
 
+from ._launch import Launch
 from ._library import HERE, Library
+from ._memory import ALIGNMENTS
 from ._plans import is_same
 from ._python import Code, PythonBaseline, PythonKernel
 from ._rules import Rules
+from ._signature import is_observed, remember, signature_of
 from ._variant import Variant, autocast_dtype
 
 CONTRACT = json.loads((HERE / "contract.json").read_text(encoding="utf-8"))
+DEVICE = CONTRACT["device"]
 
 
 class Kernel:
     def __init__(self, name: str, rules: Sequence[Rules]) -> None:
         self.name = name
-        device = CONTRACT["device"]
         from_scratch = CONTRACT["from_scratch"]
-        codes = [Code(spec, device, from_scratch) if spec else None for spec in CONTRACT["kernels"]]
+        codes = [Code(spec, DEVICE, from_scratch) if spec else None for spec in CONTRACT["kernels"]]
         # Last, so that whatever both register under one name is left as the baseline has it.
         baseline_code = (
-            Code(CONTRACT["baseline"], device, from_scratch) if CONTRACT["baseline"] else None
+            Code(CONTRACT["baseline"], DEVICE, from_scratch) if CONTRACT["baseline"] else None
         )
-        library = functools.cache(lambda: Library(device))
+        library = functools.cache(lambda: Library(DEVICE))
         taken = {name for spec in CONTRACT["signatures"] for name in spec["names"]}
         self.variants: list[Variant] = []
         for spec, own_rules in zip(CONTRACT["signatures"], rules, strict=True):
             baseline = PythonBaseline(baseline_code, spec, taken) if baseline_code else None
             parts = [PythonKernel(code, spec, baseline) if code else None for code in codes]
             self.variants.append(
-                Variant(name, spec, own_rules, parts, baseline, library, from_scratch)
+                Variant(name, spec, own_rules, parts, baseline, library, from_scratch, DEVICE)
             )
+        self.routes: dict[Any, tuple[Variant, Launch | None]] = {}
 
     def call(self, named: Mapping[str, Any], is_baseline: bool = False) -> Any:
-        variant = self.variants[0] if len(self.variants) == 1 else self.choose(named)
-        return variant.call(named, is_baseline)
+        """The dispatcher takes longer than a small kernel, so a call that nothing watches skips it."""
+        signature = None
+        if not torch.compiler.is_compiling() and not is_observed():
+            context = [is_baseline, torch.is_grad_enabled(), autocast_dtype(DEVICE), *named]
+            signature = signature_of(named.values(), ALIGNMENTS[DEVICE], context)
+        if signature is None:
+            return self.choose(named).call(named, is_baseline)
+        route = self.routes.get(signature)
+        if route is None:
+            variant = self.choose(named)
+            route = (variant, variant.shortcut(named, is_baseline))
+            remember(self.routes, signature, route)
+        variant, shortcut = route
+        if shortcut is None:
+            return self.choose(named).call(named, is_baseline)
+        return shortcut([named[name] for name in variant.names])
 
     def choose(self, named: Mapping[str, Any]) -> Variant:
+        if len(self.variants) == 1:
+            return self.variants[0]
         variants = [
             one for one in self.variants if all(named.get(name) is not None for name in one.names)
         ]
@@ -54,9 +74,7 @@ class Kernel:
         variants = narrowed(variants, lambda one: has_its_weights(one, named))
         variants = narrowed(variants, lambda one: not one.changed(named))
         self.require(named, variants, lambda one: one.settings)
-        variants = narrowed(
-            variants, lambda one: one.autocast == autocast_dtype(CONTRACT["device"])
-        )
+        variants = narrowed(variants, lambda one: one.autocast == autocast_dtype(DEVICE))
         if len(variants) == 1:
             return variants[0]
         known = [(one, one.rules.read(*[named[name] for name in one.names])) for one in variants]

@@ -1,17 +1,21 @@
 """One signature of the function: its custom ops, and the choice of kernel or baseline."""
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
+from ._launch import Choice, Launch, compiled_launch, on_copies, packed, python_launch
 from ._library import HERE, Library
-from ._memory import are_apart, conformed, has_strides, made
+from ._memory import ALIGNMENTS, has_strides, is_aligned, made
 from ._plans import is_same
 from ._python import PythonBaseline, PythonKernel
 from ._rules import Rules
 from ._shared.returns import Mismatch  # type: ignore[import-not-found]
 from ._shared.tensors import tensors_in  # type: ignore[import-not-found]
+from ._signature import remember, signature_of
 
 
 class Variant:
@@ -26,6 +30,7 @@ class Variant:
         baseline: PythonBaseline | None,
         library: Callable[[], Library],
         from_scratch: bool,
+        device: str,
     ) -> None:
         # Then `baseline` only shows which settings there are, and is never called.
         self.from_scratch = from_scratch
@@ -35,6 +40,7 @@ class Variant:
         self.parts = parts
         self.baseline = baseline
         self.library = library
+        self.alignment = ALIGNMENTS[device]
         self.args: list[Any] = spec["args"]
         # Of the flat arguments that a caller gives, and then of the sizes that no shape tells.
         self.names: list[str] = spec["names"]
@@ -49,6 +55,7 @@ class Variant:
             for index in self.given
             if self.args[index]["role"] in ("out", "inout", "workspace")
         ]
+        self.updated_places = [self.given.index(index) for index in self.updated]
         # The scalars that the task fixes or derives from sizes. A caller may give them by keyword.
         scalars = [
             index for index, arg in enumerate(self.args) if arg["role"] in ("integer", "real")
@@ -63,10 +70,16 @@ class Variant:
         self.baseline_op = self.register(f"{name}{spec['suffix']}_baseline", is_baseline=True)
 
     def register(self, name: str, is_baseline: bool) -> Any:
+        choices: dict[Any, Choice] = {}
+
         def run(*given: Any) -> Any:
-            device = next(tensors_in(given)).device
-            with torch.cuda.device(device.index if device.type == "cuda" else -1):
-                return self.run(given, device, is_baseline)
+            signature = signature_of(given, self.alignment, [])
+            choice = choices.get(signature)
+            if choice is None:
+                choice = self.choice(given, is_baseline)
+                if signature:
+                    remember(choices, signature, choice)
+            return choice.run(given)
 
         def fake(*given: Any) -> Any:
             layouts = self.rules.layouts(*self.known(given))
@@ -74,7 +87,7 @@ class Variant:
                 [made(layouts[index], next(tensors_in(given)).device) for index in self.returned]
             )
 
-        mutated = [self.names[self.given.index(index)] for index in self.updated]
+        mutated = [self.names[place] for place in self.updated_places]
         op = torch.library.custom_op(
             f"{HERE.name}::{name}", run, mutates_args=mutated, schema=self.spec["schema"]
         )
@@ -99,21 +112,46 @@ class Variant:
         }
 
     def call(self, named: Mapping[str, Any], is_baseline: bool) -> Any:
+        """Through the op, so that whatever traces or watches the call sees it."""
         given = [named[name] for name in self.names]
         changed = self.changed(named)
-        needs_gradients = torch.is_grad_enabled() and any(
-            tensor.requires_grad for tensor in tensors_in(given)
-        )
-        if self.baseline is None:
-            if changed:
-                raise TypeError(f"{self.name} cannot take {changed}; its README says what it takes")
-            # Backward through the op's result raises an error, but an argument that it has updated
-            # would silently get wrong gradients.
-            if needs_gradients and self.updated:
-                raise RuntimeError(f"{self.name} has no backward; call it under torch.no_grad()")
-        elif changed or needs_gradients or not self.suits_the_op(given):
-            return self.call_baseline(self.baseline, given, changed)
+        if baseline := self.baseline_for(given, changed):
+            return self.call_baseline(baseline, given, changed)
         return self.baseline_op(*given) if is_baseline else self.op(*given)
+
+    def shortcut(self, named: Mapping[str, Any], is_baseline: bool) -> Launch | None:
+        """What `call` comes to for every call of this signature, without the dispatcher."""
+        given = [named[name] for name in self.names]
+        # A setting that is a tensor is compared by its values, which no signature holds.
+        if any(isinstance(named[name], torch.Tensor) for name in named.keys() - self.names):
+            return None
+        changed = self.changed(named)
+        if baseline := self.baseline_for(given, changed):
+            return functools.partial(self.call_baseline, baseline, changed=changed)
+        # The op records that it has no backward, and converts or refuses the other scalars.
+        if needs_gradients(given) or not self.has_plain_integers(given):
+            return None
+        return self.choice(given, is_baseline).run
+
+    def has_plain_integers(self, given: Sequence[Any]) -> bool:
+        roles = [self.args[index]["role"] for index in self.given]
+        pairs = itertools.zip_longest(given, roles, fillvalue="integer")
+        return all(type(value) is int for value, role in pairs if role == "integer")
+
+    def baseline_for(
+        self, given: Sequence[Any], changed: Mapping[str, Any]
+    ) -> PythonBaseline | None:
+        """The Python baseline, if the call is not for the op."""
+        if self.baseline is not None:
+            suits = not changed and not needs_gradients(given) and self.suits_the_op(given)
+            return None if suits else self.baseline
+        if changed:
+            raise TypeError(f"{self.name} cannot take {changed}; its README says what it takes")
+        # Backward through the op's result raises an error, but an argument that it has updated
+        # would silently get wrong gradients.
+        if self.updated and needs_gradients(given):
+            raise RuntimeError(f"{self.name} has no backward; call it under torch.no_grad()")
+        return None
 
     def suits_the_op(self, given: Sequence[Any]) -> bool:
         """Whether the op can say beforehand what the baseline would return."""
@@ -184,77 +222,73 @@ class Variant:
         ]
 
     def values(
-        self, given: Sequence[Any], layouts: Sequence[Any], kernel: PythonKernel | None
+        self, given: Sequence[Any], layouts: Sequence[Any], kernel: PythonKernel
     ) -> list[Any]:
-        """Every argument. An output that a Python kernel returns is left to it."""
+        """Every argument. An output that the kernel returns is left to it."""
         values = list(layouts)
         for index, arg in enumerate(self.args):
             if arg["given"]:
                 values[index] = given[self.given.index(index)]
             elif arg["role"] == "workspace":
                 values[index] = made(layouts[index], next(tensors_in(given)).device).zero_()
-            elif arg["role"] == "out" and (kernel is None or index in kernel.written):
+            elif index in kernel.written:
                 values[index] = made(layouts[index], next(tensors_in(given)).device)
         return values
 
-    def run(self, given: Sequence[Any], device: torch.device, is_baseline: bool) -> Any:
+    def choice(self, given: Sequence[Any], is_baseline: bool) -> Choice:
         known = self.known(given)
-        layouts = self.rules.layouts(*known)
-        tensors = self.tensors(given)
-        is_apart = are_apart(
-            [tensor for index, tensor in tensors if index in self.updated],
-            [tensor for index, tensor in tensors if index not in self.updated],
-        )
-        is_baseline = is_baseline or not is_apart or not self.rules.is_verified(*known)
-        kernel = self.baseline if is_baseline else self.parts[self.rules.part(*known)]
-        if kernel and not is_baseline and not kernel.serves(dict(tensors)):
-            is_baseline = True
-            kernel = self.baseline
+        is_baseline = is_baseline or not self.rules.is_verified(*known)
+        part = None if is_baseline else self.parts[self.rules.part(*known)]
+        serves = functools.partial(self.serves, part) if part and part.weighted else None
+        prepare = functools.partial(self.launch, known, part)
+        return Choice(given, self.updated_places, is_baseline, serves, prepare)
+
+    def serves(self, kernel: PythonKernel, given: Sequence[Any]) -> bool:
+        return kernel.serves(dict(zip(self.given, given, strict=False)))
+
+    def launch(
+        self,
+        known: list[Any],
+        part: PythonKernel | None,
+        given: Sequence[Any],
+        is_baseline: bool,
+        is_apart: bool,
+    ) -> Launch:
         if is_baseline:
             self.require_baseline(given)
-        values = self.values(given, layouts, kernel)
-        for index, tensor in tensors:
+        kernel = self.baseline if is_baseline else part
+        layouts = self.rules.layouts(*known)
+        copied = {}
+        for index, tensor in self.tensors(given):
+            is_laid_out = has_strides(tensor, layouts[index][2])
             # Copying would separate arguments that share memory. Nor can arbitrary values be copied
             # into strides that repeat elements.
-            if is_apart and (
-                not self.args[index]["repeats"] or has_strides(tensor, layouts[index][2])
-            ):
-                values[index] = conformed(tensor, layouts[index])
-            elif (kernel is None or not is_baseline) and not has_strides(tensor, layouts[index][2]):
+            if is_apart and (is_laid_out or not self.args[index]["repeats"]):
+                if not is_laid_out or not is_aligned(tensor):
+                    copied[self.given.index(index)] = layouts[index]
+            elif (kernel is None or not is_baseline) and not is_laid_out:
                 raise self.refusal(given, " with these strides")
+        device = next(tensors_in(given)).device
         if kernel is None:
             name = HERE.name + self.spec["suffix"] + ("_baseline" if is_baseline else "")
-            self.library()(name, known[: self.spec["size_count"]], self.args, values, device)
-        elif is_baseline and not kernel.serves(dict(tensors)):
-            raise RuntimeError("the baseline cannot be given these weights here")
+            sizes = known[: self.spec["size_count"]]
+            function = self.library().function(name, sizes, self.args, device)
+            launch = compiled_launch(function, self.args, layouts, device)
         else:
-            kernel(values)
-        for index, tensor in tensors:
-            if index in self.updated and values[index] is not tensor:
-                tensor.copy_(values[index])
-        return packed(self.results(values, layouts, [tensor for _, tensor in tensors]))
+            launch = python_launch(kernel, self.args, layouts, device)
+            if is_baseline and kernel.weighted:
+                launch = functools.partial(self.launch_if_served, kernel, launch)
+        return on_copies(launch, copied, self.updated_places)
 
-    def results(
-        self, values: list[Any], layouts: list[Any], arguments: list[torch.Tensor]
-    ) -> list[torch.Tensor]:
-        """An op's results may share no memory with its arguments, or with each other."""
-        taken = {tensor.untyped_storage().data_ptr() for tensor in arguments}
-        results = []
-        for index in self.returned:
-            result = values[index]
-            # Outside the verified sizes, the baseline's result may not have the inferred shape.
-            if result.shape == layouts[index][1]:
-                result = conformed(result, layouts[index])
-            results.append(
-                result.clone() if result.untyped_storage().data_ptr() in taken else result
-            )
-            taken.add(results[-1].untyped_storage().data_ptr())
-        return results
+    def launch_if_served(self, baseline: PythonKernel, launch: Launch, given: Sequence[Any]) -> Any:
+        if not self.serves(baseline, given):
+            raise RuntimeError("the baseline cannot be given these weights here")
+        return launch(given)
+
+
+def needs_gradients(given: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_in(given))
 
 
 def autocast_dtype(device: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-
-
-def packed(results: list[torch.Tensor]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results) or None

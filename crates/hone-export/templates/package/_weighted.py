@@ -64,6 +64,7 @@ class WeightedModule:
         # It holds something that was made from these, so it is built again for other values.
         self.watched = sorted(self.weights.folded | self.viewed())
         self.has_been_called = False
+        self.own_data = {name: tensor.data for name, tensor in self.held.items()}
         self.built: dict[Any, tuple[Any, dict[str, torch.Tensor], list[Any]]] = {}
         self.lock = threading.RLock()
 
@@ -80,6 +81,10 @@ class WeightedModule:
             for name, tensor in self.held.items()
             if tensor.untyped_storage().data_ptr() in views
         }
+
+    def serves_any(self) -> bool:
+        """Whether it takes any weights, whatever their values."""
+        return bool(self.covers_all_weights and not self.assumed and not self.watched)
 
     def serves(self, given: Given) -> bool:
         if not self.assumed and not self.watched:
@@ -111,8 +116,12 @@ class WeightedModule:
         """For inference."""
         with self.lock:
             module = self.module_for(given) if self.watched else self.module
-            held = self.held if module is self.module else self.weights.held_by(module)
-            before = {name: tensor.data for name, tensor in held.items()}
+            if module is self.module:
+                held = self.held
+                before = self.own_data
+            else:
+                held = self.weights.held_by(module)
+                before = {name: tensor.data for name, tensor in held.items()}
             try:
                 for name, tensor in held.items():
                     tensor.data = given[name]

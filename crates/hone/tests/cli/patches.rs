@@ -276,6 +276,12 @@ with torch.no_grad():
     assert not is_fast(Norm(64, 0.5), x) and not is_fast(Norm(32), x[:, :32].clone())
     assert not is_fast(Norm(64), x[:3]) and not is_fast(Norm(64), x.T.contiguous().T)
     assert not is_fast(Norm(64).double(), x.double())
+    assert not is_fast(Norm(64), torch.randn(257)[1:].view(4, 64))
+    assert not is_fast(Norm(64), torch._neg_view(x))
+    norm = Norm(64)
+    for eps, expected in (norm.eps, True), (0.5, False), (norm.eps, True):
+        norm.eps = eps
+        assert is_fast(norm, x) == expected
 "#;
 
 fn a_python_module_keeps_its_code_for_gradients_and_other_calls() {

@@ -14,6 +14,8 @@ tests! {
     a_kernel_inside_a_package_is_guarded_and_brings_the_package: Torch,
     packed_weights_follow_those_that_are_passed: Torch,
     each_instance_of_a_module_has_its_own_plan: Torch,
+    a_remembered_call_of_c_is_guarded_like_the_first: Torch,
+    a_remembered_call_of_python_is_guarded_like_the_first: Torch,
     a_solution_guards_scalars_and_serves_its_ranges: Torch,
     a_full_disk_is_the_machines_fault_and_is_left_as_it_was: Namespaces,
 }
@@ -128,6 +130,21 @@ fn each_instance_of_a_module_has_its_own_plan() {
     win(&place, "edit.py");
     export(&place);
     python(&place, "out", &["calls.py"]);
+}
+
+fn assert_remembered_calls_are_guarded(kernel: &str) {
+    let place = started("repeated", ".");
+    win(&place, kernel);
+    export(&place);
+    python(&place, "out", &["calls.py"]);
+}
+
+fn a_remembered_call_of_c_is_guarded_like_the_first() {
+    assert_remembered_calls_are_guarded("edit.c");
+}
+
+fn a_remembered_call_of_python_is_guarded_like_the_first() {
+    assert_remembered_calls_are_guarded("edit.py");
 }
 
 fn a_solution_guards_scalars_and_serves_its_ranges() {

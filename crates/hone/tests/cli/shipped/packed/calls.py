@@ -14,6 +14,8 @@ def agrees(is_fast, model, x, **init):
     solution.load_state_dict(model.state_dict())
     expected = model(x)
     for call in lambda: gated_kernel.gated(x, *model.parameters(), **init), lambda: solution(x):
+        # Under the profiler the call goes through the op, and here it does not.
+        torch.testing.assert_close(call(), expected)
         with torch.profiler.profile() as profile:
             torch.testing.assert_close(call(), expected)
         assert is_fast is None or is_fast == (
