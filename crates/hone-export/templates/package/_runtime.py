@@ -41,7 +41,7 @@ class Kernel:
         self.routes: dict[Any, tuple[Variant, Launch | None]] = {}
 
     def call(self, named: Mapping[str, Any], is_baseline: bool = False) -> Any:
-        """The dispatcher takes longer than a small kernel, so a call that nothing watches skips it."""
+        """A call that nothing watches skips the dispatcher, which is slower than a small kernel."""
         signature = None
         if not torch.compiler.is_compiling() and not is_observed():
             context = [is_baseline, torch.is_grad_enabled(), autocast_dtype(DEVICE), *named]

@@ -16,6 +16,7 @@ tests! {
     each_instance_of_a_module_has_its_own_plan: Torch,
     a_remembered_call_of_c_is_guarded_like_the_first: Torch,
     a_remembered_call_of_python_is_guarded_like_the_first: Torch,
+    a_patched_module_follows_changes_to_its_submodules: Torch,
     a_solution_guards_scalars_and_serves_its_ranges: Torch,
     a_full_disk_is_the_machines_fault_and_is_left_as_it_was: Namespaces,
 }
@@ -145,6 +146,21 @@ fn a_remembered_call_of_c_is_guarded_like_the_first() {
 
 fn a_remembered_call_of_python_is_guarded_like_the_first() {
     assert_remembered_calls_are_guarded("edit.py");
+}
+
+fn a_patched_module_follows_changes_to_its_submodules() {
+    let place = started("nested", ".");
+    let edited = place.read("net.py").replace("time.sleep(0.002)", "pass");
+    place.write("edit/net.py", edited);
+    win(&place, "edit/net.py");
+    export(&place);
+    Output::of(
+        Command::new("git")
+            .args(["apply", "out/change.patch"])
+            .current_dir(place.path("")),
+    )
+    .exits(0);
+    python(&place, "", &["calls.py"]);
 }
 
 fn a_solution_guards_scalars_and_serves_its_ranges() {
