@@ -100,6 +100,10 @@ pub struct Evaluation {
     pub earlier: Vec<(u32, Digest)>,
     /// What `triton.autotune` has chosen before, by the digest of a candidate.
     pub pins: Vec<(Digest, serde_json::Value)>,
+    /// The names of the task's rivals that later jobs will ask about. They are built now, side by
+    /// side.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rivals_to_build: Vec<String>,
 }
 
 /// When a correct candidate is raced.
@@ -129,6 +133,7 @@ impl Evaluation {
             succeeds: false,
             earlier: Vec::new(),
             pins: Vec::new(),
+            rivals_to_build: Vec::new(),
         }
     }
 }

@@ -12,6 +12,7 @@ mod inputs;
 pub mod job;
 mod lock;
 mod pool;
+mod prebuild;
 mod problem;
 mod profile;
 mod python;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use hone_build::{Program, WorkerKind};
 use hone_core::{JudgeResult, Result};
@@ -29,6 +30,7 @@ impl KernelRunner {
 pub struct WorkerPool {
     starting: Vec<(WorkerKind, StartingWorker)>,
     ready: Vec<(WorkerKind, Worker)>,
+    retiring: Vec<JoinHandle<()>>,
     config: WorkerConfig,
     testbed: Rc<Testbed>,
 }
@@ -38,6 +40,7 @@ impl WorkerPool {
         Self {
             starting: Vec::new(),
             ready: Vec::new(),
+            retiring: Vec::new(),
             config,
             testbed,
         }
@@ -54,9 +57,17 @@ impl WorkerPool {
         Ok(())
     }
 
-    /// Waits for the workers that are starting. This must come before any timing, because a GPU
-    /// that is opening a context is not idle.
+    /// Kills a worker. The next [`Self::wait_for_startup`] waits until it has gone.
+    pub fn retire(&mut self, worker: Worker) {
+        self.retiring.push(worker.kill_in_background());
+    }
+
+    /// Waits for the workers that are starting or retiring. This must come before any timing,
+    /// because a GPU that is opening or closing a context is not idle.
     pub fn wait_for_startup(&mut self) -> Result<()> {
+        for worker in self.retiring.drain(..) {
+            worker.join().expect("ending a worker does not panic");
+        }
         for (kind, worker) in self.starting.drain(..) {
             self.ready.push((kind, worker.ready()?));
         }
@@ -66,13 +77,14 @@ impl WorkerPool {
     /// A runner whose worker has run nothing yet.
     pub fn runner(&mut self, program: &Arc<Program>) -> Result<KernelRunner> {
         let kind = program.worker_kind();
-        let worker = if let Some(worker) = take_oldest(&mut self.ready, kind) {
+        let mut worker = if let Some(worker) = take_oldest(&mut self.ready, kind) {
             worker
         } else if let Some(worker) = take_oldest(&mut self.starting, kind) {
             worker.ready()?
         } else {
             self.start(kind)?.ready()?
         };
+        worker.keep_glue();
         Ok(KernelRunner {
             program: Arc::clone(program),
             worker,

@@ -77,6 +77,7 @@ impl Inspector {
             sm_count: 1,
             python: Arc::clone(&self.python),
             pins: Default::default(),
+            jit_builds: Default::default(),
             target: task.target,
             is_private: true,
             lock: Default::default(),

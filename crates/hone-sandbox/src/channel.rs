@@ -119,6 +119,13 @@ impl Channel {
         }
     }
 
+    /// Whether something has arrived, or the other end has gone. It never waits.
+    pub fn has_news(&self) -> bool {
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+        self.searched < self.unread.len()
+            || rustix::net::recv(&self.socket, &mut [0; 1], flags) != Err(rustix::io::Errno::AGAIN)
+    }
+
     /// The descriptor that came with the last message.
     pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
         self.descriptor.take()

@@ -267,6 +267,9 @@ impl Evaluator {
             request.pins.push((best.candidate.digest(), pins));
         }
         request.earlier = self.run.ledger().timed_codes()?;
+        if purpose == Purpose::Rival {
+            request.rivals_to_build = prefetch::rivals_to_build(&self.run.task, &self.run.settings);
+        }
         Ok(request)
     }
 

@@ -34,6 +34,12 @@ pub fn at_opening(task: &Task, settings: &Settings, seed: u64) -> Vec<Prefetch> 
     prefetches
 }
 
+/// The rivals that a run races. The judge builds them all, side by side, when it meets the first.
+pub fn rivals_to_build(task: &Task, settings: &Settings) -> Vec<String> {
+    let raced = task.rivals.iter().filter(|_| settings.rivals);
+    raced.map(|rival| rival.name.clone()).collect()
+}
+
 pub fn for_attempt(kernel: &Candidate, jobs: Vec<Job>) -> Prefetch {
     labelled("attempt", kernel, jobs)
 }

@@ -5,9 +5,12 @@
 //! - The [`MemoryLock`] is shared by servers that hold the device's memory, and exclusive for one
 //!   that repeats a job alone, because its neighbours may have made it fail.
 //! - The [`profiler`] lock is held while Nsight Compute runs.
+//!
+//! It also has [`Permits`], which bound how many workers build at once.
 
 mod fair;
 mod memory;
+mod permits;
 mod timing;
 
 use std::path::PathBuf;
@@ -16,7 +19,8 @@ use hone_core::DeviceFacts;
 
 use self::fair::{FairLock, Hold};
 pub use self::memory::MemoryLock;
-pub use self::timing::{Running, TimingLock};
+pub use self::permits::{Permit, Permits};
+pub use self::timing::{Running, Stopwatch, TimingLock};
 
 /// The start of the path of each of a device's lock files.
 pub fn stem(device: &DeviceFacts) -> PathBuf {

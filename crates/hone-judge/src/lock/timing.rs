@@ -66,6 +66,13 @@ impl TimingLock {
         self.0.after_taking_over.get_or_init(|| Box::new(settle));
     }
 
+    /// Waits for the kernels of workers that have just been stopped.
+    pub fn settle(&self) {
+        if let Some(settle) = self.0.after_taking_over.get() {
+            settle();
+        }
+    }
+
     /// For work on the device that is not timed.
     pub fn share(&self) -> Held {
         self.hold(Hold::Shared)
@@ -128,10 +135,8 @@ impl TimingLock {
         let start = Instant::now();
         self.signal_workers(Signal::STOP);
         state.lock.take(hold);
-        if hold == Hold::Exclusive
-            && let Some(settle) = state.after_taking_over.get()
-        {
-            settle();
+        if hold == Hold::Exclusive {
+            self.settle();
         }
         self.signal_workers(Signal::CONT);
         state.waited.update(|waited| waited + start.elapsed());
@@ -148,6 +153,12 @@ impl TimingLock {
 impl Drop for Held {
     fn drop(&mut self) {
         self.lock.change_to(self.before);
+    }
+}
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        self.worker.signal(signal);
     }
 }
 

@@ -51,6 +51,8 @@ impl Profiler<'_> {
 
         let _lock = self.checker.config.lock.share();
         let mut runner = self.checker.pool.runner(&program)?;
+        // Its cubins are found by their kernels' names, so it must have none for other sizes.
+        runner.worker.packs.is_apart = true;
         let mut profile = self.time(&mut runner, request)?;
         let mut report = None;
         if testbed.task.target == Target::Cuda {
@@ -194,8 +196,10 @@ impl Profiler<'_> {
         let released = config.lock.release();
         let _only_profiler = lock::profiler(testbed.device.facts());
         drop(released);
-        let worker =
+        let mut worker =
             StartingWorker::under(&tool, program.worker_kind(), &testbed.slots, config)?.ready()?;
+        // The report has the source only if the cubin names a file that this worker can read.
+        worker.packs.is_apart = true;
         self.checker.pool.wait_for_startup()?;
         testbed.stage(inputs, 0..1, None)?;
         testbed.device.finish()?;

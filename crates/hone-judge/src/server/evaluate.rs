@@ -1,6 +1,7 @@
 //! Evaluates one candidate: it is built, checked, and raced against the best kernel so far.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,6 +13,7 @@ use hone_core::{Digest, JudgeResult, JudgeResultExt, Result, Target};
 use crate::check::{self, CheckPlan, Checker, generality};
 use crate::job::{Evaluation, Timing};
 use crate::pool::KernelRunner;
+use crate::prebuild::{self, Prebuild, Sharing};
 use crate::race;
 
 /// What one evaluation leaves for the next.
@@ -21,6 +23,8 @@ pub struct EvaluationCache {
     opponents: Option<[KernelRunner; 2]>,
     /// By program. A run's final race would otherwise test its winner again.
     generalities: HashMap<Digest, Generality>,
+    /// The rivals that have been given to build workers, whatever came of it.
+    prebuilt_rivals: HashSet<String>,
 }
 
 /// Runs one evaluation request.
@@ -77,6 +81,7 @@ impl Evaluator<'_> {
             .build_each(sources.map(|source| BuildPlan::candidate(task, source)));
         let best = best.map_err(|error| error.into_task_error("the kernel to beat"))?;
         let candidate = candidate?;
+        self.prebuild_rivals()?;
 
         let _lock = self.checker.config.lock.share();
         *self.next_worker = candidate.worker_kind();
@@ -92,6 +97,34 @@ impl Evaluator<'_> {
             self.record_generality(&candidate, evidence);
         }
         finding
+    }
+
+    /// Builds the rivals of this job and of later ones. One that fails is left to its own verdict.
+    fn prebuild_rivals(&mut self) -> Result<()> {
+        let evaluation = self.evaluation;
+        let testbed = Rc::clone(&self.checker.testbed);
+        let task = &testbed.task;
+        let mut programs = Vec::new();
+        for rival in &task.rivals {
+            let is_wanted = evaluation.rivals_to_build.contains(&rival.name)
+                || [&evaluation.candidate, &evaluation.best].contains(&&rival.kernel);
+            if is_wanted
+                && prebuild::suits(&rival.kernel, task.target)
+                && self.cache.prebuilt_rivals.insert(rival.name.clone())
+            {
+                programs.extend(
+                    self.builder
+                        .build(BuildPlan::candidate(task, &rival.kernel)),
+                );
+            }
+        }
+        let prebuild = Prebuild {
+            programs: &programs,
+            problems: &testbed.problems,
+            seed: evaluation.seed,
+            sharing: Sharing::Never,
+        };
+        prebuild.run(self.checker).map(drop)
     }
 
     fn check_and_race(

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use hone_build::toolchain::{Compiler, Toolchain};
 use hone_build::{Builder, TaskPrograms, device_operations, stacks};
-use hone_core::{DeviceFacts, Environment, Result, Target, Task};
+use hone_core::{DeviceFacts, Digest, Environment, Result, Target, Task};
 use hone_device::{Device, cuda};
 use hone_sandbox::confine;
 
@@ -16,7 +16,7 @@ use crate::job::Terms;
 use crate::lock::{self, TimingLock};
 use crate::python;
 use crate::testbed::{self, Testbed, TestbedUse};
-use crate::worker::{AutotunePins, ForkServer, Shortage, WorkerConfig};
+use crate::worker::{AutotunePins, ForkServer, JitBuilds, JitStore, Shortage, WorkerConfig};
 
 /// How long the kernels that another server had launched are given to end.
 const MAX_DRAINING_TIME: Duration = Duration::from_secs(3);
@@ -50,13 +50,14 @@ pub fn start(
         Target::Cuda => Some(cuda::Context::open()?),
         Target::Cpu => None,
     };
-    let config = WorkerConfig {
+    let mut config = WorkerConfig {
         scratch: scratch.into(),
         python: Arc::new(ForkServer::new(
             Arc::clone(&toolchain),
             task.target,
             scratch,
         )),
+        jit_builds: JitBuilds::default(),
         readable: readable_folders(&task, &toolchain),
         limits: terms.limits,
         sm_count: facts.sm_count,
@@ -69,6 +70,7 @@ pub fn start(
     let _shared = config.lock.share();
     let script_worker = python::describe(&mut task, &config)?;
     testbed::require_memory(&task, &facts)?;
+    config.jit_builds = JitBuilds::new(jit_store(&task, &facts, &config.python));
 
     let released = config.lock.release();
     let builder = Builder::new(&task, toolchain, &facts.architecture, terms.limits, scratch)?;
@@ -93,6 +95,18 @@ pub fn start(
         checker.truth.reference.adopt(worker)?;
     }
     Ok((checker, builder))
+}
+
+/// `task` must be described. A tuned build suits one model of device, with one driver.
+fn jit_store(task: &Task, device: &DeviceFacts, python: &Arc<ForkServer>) -> Option<JitStore> {
+    let folder = hone_fs::folders::cache()?.join("jit");
+    let device = Digest::of(&DeviceFacts {
+        id: String::new(),
+        ..device.clone()
+    });
+    let python = Arc::clone(python);
+    let setup = move || Digest::of(&(&device, python.versions(), env!("CARGO_PKG_VERSION")));
+    Some(JitStore::new(folder, task, setup))
 }
 
 /// Stopping a worker does not stop the kernels that it has launched. If they do not end soon, what

@@ -15,8 +15,14 @@ use super::halving::successive_halving;
 use crate::check::Checker;
 use crate::job::{SweepRequest, Trial};
 use crate::pool::KernelRunner;
+use crate::prebuild::{self, Prebuild, Prebuilt, Sharing};
 use crate::problem::Problem;
 use crate::race::{BlockSize, BlockTimer};
+use crate::worker::Pack;
+
+/// A Python worker captures its CUDA graphs again whenever the setting changes, which takes far
+/// longer than a block. So each setting's blocks are run in at most this many groups.
+const MAX_PYTHON_ROUNDS: usize = 6;
 
 /// Runs one sweep request.
 pub struct Sweep<'a> {
@@ -33,6 +39,8 @@ pub struct SweepWorker {
     /// check on that workload.
     block_sizes: HashMap<(Digest, usize), BlockSize>,
     method: Option<Method>,
+    /// What was built for several settings at once. A restarted worker needs it again.
+    shared_packs: Vec<Pack>,
 }
 
 /// One setting of the kernel, built.
@@ -63,7 +71,7 @@ impl Sweep<'_> {
 
         let testbed = Rc::clone(&self.checker.testbed);
         let _lock = self.checker.config.lock.share();
-        if let Some(mut worker) = self.worker_for(&contenders)? {
+        if let Some(mut worker) = self.worker_for(request, &mut contenders)? {
             let mut rung = Rung {
                 checker: self.checker,
                 worker: &mut worker,
@@ -114,10 +122,15 @@ impl Sweep<'_> {
     }
 
     /// Returns `None` if no setting has built.
-    fn worker_for(&mut self, contenders: &[Contender]) -> Result<Option<SweepWorker>> {
+    fn worker_for(
+        &mut self,
+        request: &SweepRequest,
+        contenders: &mut [Contender],
+    ) -> Result<Option<SweepWorker>> {
         let Some(first) = contenders.iter().flatten().next() else {
             return Ok(None);
         };
+        let first = Arc::clone(&first.program);
         // Only a later rung of the same sweep may have the last worker. Any other kernel would
         // share a process with code that is not its own.
         if let Some(worker) = self.cache.take()
@@ -128,11 +141,48 @@ impl Sweep<'_> {
         {
             return Ok(Some(worker));
         }
+        let shared_packs = self.prebuild(request, contenders)?;
         Ok(Some(SweepWorker {
-            runner: self.checker.pool.runner(&first.program)?,
+            runner: self.checker.pool.runner(&first)?,
             block_sizes: HashMap::new(),
             method: None,
+            shared_packs,
         }))
+    }
+
+    /// Has the settings' JITs build side by side. Returns the packs that belong to no one setting.
+    fn prebuild(
+        &mut self,
+        request: &SweepRequest,
+        contenders: &mut [Contender],
+    ) -> Result<Vec<Pack>> {
+        if !prebuild::suits(&request.candidate, self.checker.testbed.task.target) {
+            return Ok(Vec::new());
+        }
+        let mut problems = Vec::from_iter(self.checker.tail_problem(request.seed)?);
+        problems.extend_from_slice(&self.checker.testbed.problems);
+        let variants = contenders.iter().flatten();
+        let prebuild = Prebuild {
+            programs: &Vec::from_iter(variants.map(|variant| Arc::clone(&variant.program))),
+            problems: &problems,
+            seed: request.seed,
+            sharing: Sharing::AmongSettings,
+        };
+        let Prebuilt {
+            shared_packs,
+            timeouts,
+        } = prebuild.run(self.checker)?;
+
+        // A setting that has hung is not waited for a second time.
+        for (program, rejection) in timeouts {
+            self.checker.config.shortage.note();
+            let has_hung =
+                |it: &&mut Contender| it.as_ref().is_ok_and(|it| it.program.id == program);
+            if let Some(contender) = contenders.iter_mut().find(has_hung) {
+                *contender = Err(rejection);
+            }
+        }
+        Ok(shared_packs)
     }
 }
 
@@ -195,11 +245,17 @@ impl Rung<'_> {
         self.worker.method = Some(timer.method);
 
         // The settings' blocks are interleaved, so that drift falls on all of them alike.
-        for _ in 0..self.blocks {
+        let rounds = match self.worker.runner.program.worker_kind() {
+            WorkerKind::Native => self.blocks,
+            WorkerKind::Python => self.blocks.min(MAX_PYTHON_ROUNDS),
+        };
+        for round in 0..rounds {
             running.shuffle(&mut rand::rng());
             for (contender, size, samples) in &mut running {
-                let estimate = |rung: &mut Self| timer.estimate(&mut rung.worker.runner, *size);
-                samples.extend(self.with_variant(contender, estimate)?);
+                for _ in (round..self.blocks).step_by(rounds) {
+                    let estimate = |rung: &mut Self| timer.estimate(&mut rung.worker.runner, *size);
+                    samples.extend(self.with_variant(contender, estimate)?);
+                }
             }
         }
         for (contender, _, samples) in running {
@@ -244,6 +300,8 @@ impl Rung<'_> {
         };
         self.worker.runner.program = Arc::clone(&variant.program);
         self.checker.pool.restart_if_dead(&mut self.worker.runner)?;
+        let packs = &mut self.worker.runner.worker.packs;
+        packs.offer(&self.worker.shared_packs);
         match step(self) {
             Ok(value) => Ok(Some(value)),
             Err(error) => {

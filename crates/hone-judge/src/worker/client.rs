@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::rc::Rc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use hone_build::{Limits, Program, WorkerKind};
@@ -13,11 +15,13 @@ use hone_device::host::{Binding, BindingId, Block, Entry, Fence, Producer, Repor
 use hone_device::layout::Layout;
 use rustix::process::Signal;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::config::WorkerConfig;
 use super::connection::{Connection, Deadline, MAX_REASON_CHARS};
 use super::instrumented::InstrumentedRun;
+use super::jit_builds::Pack;
+use super::packs::{self, Packs};
 use super::protocol::{
     Behavior, DescribeRequest, Description, PythonRequest, ScriptRef, WorkerReply, WorkerRequest,
 };
@@ -79,6 +83,8 @@ pub struct PreparedBlock(Block<BindingId>);
 
 struct BoundProgram {
     program: Digest,
+    /// What the pack of its first call is to be filed under, if anything.
+    origin: Option<(Program, Workload)>,
     /// A JIT builds during the first call.
     has_been_called: bool,
 }
@@ -86,7 +92,8 @@ struct BoundProgram {
 pub struct Worker {
     pub(super) connection: Connection,
     kind: WorkerKind,
-    config: WorkerConfig,
+    pub(super) config: WorkerConfig,
+    pub packs: Packs,
     /// Indexed by [`BindingId`].
     bound: Vec<BoundProgram>,
     /// By [`ProgramCall::key`].
@@ -98,10 +105,13 @@ pub struct Worker {
 // The process and its files.
 impl Worker {
     pub(super) fn new(connection: Connection, kind: WorkerKind, config: WorkerConfig) -> Self {
+        let mut packs = Packs::default();
+        packs.is_apart = config.is_private;
         Self {
             connection,
             kind,
             config,
+            packs,
             bound: Vec::new(),
             binding_ids: HashMap::new(),
             layout_complaint: None,
@@ -146,14 +156,14 @@ impl Worker {
     }
 
     /// Kills the worker without waiting for it, because a GPU context takes a while to go.
-    pub fn kill_in_background(self) {
+    pub fn kill_in_background(self) -> JoinHandle<()> {
         let child = self.connection.child;
         child.signal(Signal::KILL);
-        std::thread::spawn(move || drop(child));
+        std::thread::spawn(move || drop(child))
     }
 
     /// Sends a request that has the usual deadline of a call.
-    fn request(&mut self, request: &impl Serialize, action: &str) -> JudgeResult<Value> {
+    pub(super) fn request(&mut self, request: &impl Serialize, action: &str) -> JudgeResult<Value> {
         let deadline = Deadline::Call(self.config.limits.call);
         self.connection.request(request, action, deadline)
     }
@@ -190,7 +200,7 @@ impl Worker {
             .connection
             .exchange(&request, "loading the kernel", deadline)?;
         let reason = match reply {
-            WorkerReply::Ok(_) => return Ok(self.add_binding(key, call.program)),
+            WorkerReply::Ok(_) => return Ok(self.add_binding(key, call)),
             WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. } => error.explained(),
             WorkerReply::Rejected(rejection) => rejection.reason,
         };
@@ -198,21 +208,25 @@ impl Worker {
         Err(Failure::BuildFailed.because(reason).into())
     }
 
-    fn binding(&mut self, call: ProgramCall) -> JudgeResult<Binding> {
+    pub(super) fn binding(&mut self, call: ProgramCall) -> JudgeResult<Binding> {
         let program = call.program;
         let mut binding = program.binding(call.workload, call.layout, self.config.sm_count)?;
         binding.path = self.give_code(program)?;
         if let Entry::Python(entry) = &mut binding.entry {
             entry["pins"] = self.config.pins.of(&program.id).unwrap_or_default();
+            let folders = &self.connection.child.folders;
+            entry["builds"] = json!(self.packs.give(program, folders, &self.config));
         }
         Ok(binding)
     }
 
-    fn add_binding(&mut self, key: Digest, program: &Program) -> BindingId {
+    fn add_binding(&mut self, key: Digest, call: ProgramCall) -> BindingId {
         let id = self.bound.len() as BindingId;
         self.binding_ids.insert(key, id);
         self.bound.push(BoundProgram {
-            program: program.id.clone(),
+            program: call.program.id.clone(),
+            origin: (self.packs.are_one_programs())
+                .then(|| (call.program.clone(), call.workload.clone())),
             has_been_called: false,
         });
         id
@@ -261,6 +275,7 @@ impl Worker {
             self.collect_outputs()?;
             for id in first_calls {
                 self.pin_autotuned(id)?;
+                self.keep_builds(id)?;
             }
         }
         Ok(BlockTime::new(
@@ -280,6 +295,31 @@ impl Worker {
         let choices = self.request(&PythonRequest::Pins { program }, "asking what was tuned")?;
         let digest = self.bound[program as usize].program.clone();
         self.config.pins.extend([(digest, choices)]);
+        Ok(())
+    }
+
+    /// Keeps what a new Python worker has built as it opened the device, if no other's is kept.
+    pub fn keep_glue(&mut self) {
+        let glue = Rc::clone(&self.config.jit_builds.glue);
+        if self.kind == WorkerKind::Python
+            && glue.get().is_none()
+            && self.packs.is_untouched()
+            && self.request(&PythonRequest::PackBuilds, "starting").is_ok()
+            && let Some(content) = packs::read(&self.own_folder())
+            && let Some(pack) = Pack::new(&self.config.scratch, &content)
+        {
+            glue.get_or_init(|| pack);
+        }
+    }
+
+    fn keep_builds(&mut self, program: BindingId) -> JudgeResult<()> {
+        if let Some((program, workload)) = self.bound[program as usize].origin.take()
+            && self.packs.are_one_programs()
+            && self.request_first_call(&PythonRequest::PackBuilds)? == true
+            && let Some(content) = packs::read(&self.own_folder())
+        {
+            self.packs.file(&program, &workload, &content, &self.config);
+        }
         Ok(())
     }
 
@@ -434,7 +474,7 @@ impl Worker {
             }
         };
         binding.isolated = Some(fence);
-        let block = &Block::once(self.add_binding(call.key(), call.program));
+        let block = &Block::once(self.add_binding(call.key(), call));
         let bind = AnyRequest::common(WorkerRequest::Bind { binding });
         let mut requests = vec![(bind, Deadline::Build(deadline.timeout()))];
         let with_deadline = |request| (request, deadline);

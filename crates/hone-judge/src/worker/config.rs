@@ -11,6 +11,7 @@ use hone_core::{Digest, Target};
 use serde_json::Value;
 
 use super::fork_server::ForkServer;
+use super::jit_builds::JitBuilds;
 use crate::lock::TimingLock;
 
 #[derive(Clone)]
@@ -23,9 +24,10 @@ pub struct WorkerConfig {
     pub sm_count: u32,
     pub python: Arc<ForkServer>,
     pub pins: AutotunePins,
+    pub jit_builds: JitBuilds,
     /// The task's target. On a GPU, the task's own code may still run in workers on the CPU.
     pub target: Target,
-    /// The worker runs only the task's own code, and is never timed.
+    /// The worker is never raced: it runs only the task's own code, or only builds.
     pub is_private: bool,
     pub lock: TimingLock,
     pub shortage: Shortage,

@@ -1,6 +1,6 @@
 //! One request to a worker's process, with a deadline. A crash or a hang becomes a rejection here.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hone_core::verdict::{Failure, Rejection};
 use hone_core::{Digest, Error, JudgeResult, Target, text};
@@ -25,6 +25,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How often a server that is waiting for a build looks whether another wants to measure.
 const GIVE_WAY_INTERVAL: Duration = Duration::from_millis(20);
+/// An autotuner that measures again within this time keeps the device. Otherwise it is compiling.
+const NEXT_MEASUREMENT_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// How long a worker may take over a request, apart from any time for which it is stopped.
 #[derive(Clone, Copy)]
@@ -138,13 +140,20 @@ impl Connection {
 
     pub fn receive(&mut self, deadline: Deadline) -> Result<WorkerReply, ChannelError> {
         let stopwatch = self.config.lock.stopwatch();
-        let reply = match self.next_message(deadline) {
-            Ok(WorkerMessage::Reply(reply)) => Ok(reply),
-            Ok(WorkerMessage::Autotuning) => {
-                let left = deadline.timeout().saturating_sub(stopwatch.elapsed());
-                self.receive_after_autotuning(left)
+        let left = || deadline.timeout().saturating_sub(stopwatch.elapsed());
+        let mut next = deadline;
+        let reply = loop {
+            let reply = match self.next_message(next) {
+                Ok(WorkerMessage::Reply(reply)) => Ok(Some(reply)),
+                Ok(WorkerMessage::Autotuning) => self.lend_device(left()),
+                Ok(WorkerMessage::Measured) => Ok(None),
+                Err(silence) => Err(silence),
+            };
+            match reply.transpose() {
+                Some(reply) => break reply,
+                None if left().is_zero() => break Err(ChannelError::Late),
+                None => next = Deadline::Build(left()),
             }
-            Err(silence) => Err(silence),
         };
         if let Ok(WorkerReply::OutOfMemory { .. }) | Err(ChannelError::Late) = reply {
             self.config.shortage.note();
@@ -173,15 +182,34 @@ impl Connection {
         }
     }
 
-    fn receive_after_autotuning(&mut self, timeout: Duration) -> Result<WorkerReply, ChannelError> {
+    /// Keeps other servers off the device while the worker's autotuner measures. Returns the reply
+    /// to its request, if that comes first.
+    pub fn lend_device(&mut self, timeout: Duration) -> Result<Option<WorkerReply>, ChannelError> {
         let _exclusive = self.config.lock.exclude_others();
-        self.channel.send(&(), None)?;
-        let reply = self.channel.receive(Some(timeout));
-        if matches!(reply, Err(ChannelError::Late)) {
-            // Its kernel must be gone before the next server measures.
-            self.kill();
+        let start = Instant::now();
+        let mut message = Ok(WorkerMessage::Autotuning);
+        loop {
+            let left = timeout.saturating_sub(start.elapsed());
+            message = match message {
+                Ok(WorkerMessage::Reply(reply)) => return Ok(Some(reply)),
+                Ok(WorkerMessage::Autotuning) if !left.is_zero() => {
+                    self.channel.send(&(), None)?;
+                    self.channel.receive(Some(left))
+                }
+                Ok(WorkerMessage::Measured) if !left.is_zero() => {
+                    match self.channel.receive(Some(NEXT_MEASUREMENT_TIMEOUT)) {
+                        Err(ChannelError::Late) => return Ok(None),
+                        next => next,
+                    }
+                }
+                Ok(_) | Err(ChannelError::Late) => {
+                    // Its kernel must be gone before the next server measures.
+                    self.kill();
+                    return Err(ChannelError::Late);
+                }
+                Err(silence) => return Err(silence),
+            };
         }
-        reply
     }
 
     /// Has the worker stopped while others measure, if it can be.
@@ -285,6 +313,7 @@ mod tests {
     fn a_request_to_autotune_is_told_from_a_reply() {
         let read = |text| serde_json::from_str(text).unwrap();
         assert!(matches!(read(r#""Autotuning""#), WorkerMessage::Autotuning));
+        assert!(matches!(read(r#""Measured""#), WorkerMessage::Measured));
         let reply = read(r#"{"Ok": {"seconds": 1.5e-6}}"#);
         assert!(matches!(reply, WorkerMessage::Reply(WorkerReply::Ok(_))));
     }

@@ -34,6 +34,7 @@ fn open(request: WorkerRequest, channel: &mut Channel) -> Result<NativeHost> {
         target,
         slots,
         seal,
+        ..
     } = request
     else {
         return Err(Error::machine("a worker has not opened its device"));

@@ -23,6 +23,8 @@ pub enum WorkerRequest {
         target: Target,
         slots: Share,
         seal: Seal,
+        /// Packs of JIT builds that a Python worker starts with.
+        builds: Vec<PathBuf>,
     },
     /// Load a program, under the next [`BindingId`].
     Bind { binding: Binding },
@@ -69,6 +71,17 @@ pub enum PythonRequest<'a> {
     /// Reply with the configurations that `triton.autotune` has chosen.
     Pins {
         program: BindingId,
+    },
+    /// Write a pack of what its JITs have built since the last. Reply whether there was anything.
+    PackBuilds,
+    /// Copy so many bytes of the first slot, for the next `Build`.
+    CopySlot {
+        bytes: usize,
+    },
+    /// Load a program, call it once on that copy, and drop both. Reply with the answers to `Pins`
+    /// and `PackBuilds`, as `pins` and `has_pack`.
+    Build {
+        binding: &'a Binding,
     },
     /// Reply with the syntax trees of a bundle's files, without running them.
     Syntax {
@@ -146,6 +159,8 @@ pub struct Behavior {
 pub enum WorkerMessage {
     /// Its kernel is about to time its own configurations. It waits for an empty message.
     Autotuning,
+    /// It has timed them, and may now compile more.
+    Measured,
     #[serde(untagged)]
     Reply(WorkerReply),
 }

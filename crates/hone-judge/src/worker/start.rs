@@ -15,11 +15,12 @@ use super::client::Worker;
 use super::config::WorkerConfig;
 use super::connection::{Connection, Deadline};
 use super::instrumented::Instrumentation;
+use super::packs;
 use super::protocol::{WorkerReply, WorkerRequest};
 use crate::lock::Running;
 
 /// Opening a GPU can take long on a busy machine, or on one with many GPUs.
-const OPEN_TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const OPEN_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The driver opens and closes one context at a time, which is what limits a shared GPU. With this
 /// variable that takes 0.06 s on an H100, and not 0.17 s. But streams then cannot overlap, so it is
@@ -29,8 +30,8 @@ pub const ONE_GPU_QUEUE: (&str, &str) = ("CUDA_DEVICE_MAX_CONNECTIONS", "1");
 /// A worker that is still opening its device, which on a GPU takes a third of a second.
 // `running` comes first, so that it is dropped before the process is gone.
 pub struct StartingWorker {
-    running: Option<Running>,
-    worker: Worker,
+    pub(super) running: Option<Running>,
+    pub(super) worker: Worker,
 }
 
 impl StartingWorker {
@@ -50,12 +51,14 @@ impl StartingWorker {
     /// Has a worker from [`script_worker`] open the device and map `slots`.
     pub fn opening(mut worker: Worker, slots: &Buffer) -> Result<Self> {
         let Connection { child, channel, .. } = &mut worker.connection;
+        let builds = Vec::from_iter(packs::give_glue(&child.folders, &worker.config));
         child.signal(Signal::CONT);
         let (share, descriptor) = slots.share()?;
         let open = WorkerRequest::Open {
             target: slots.target(),
             slots: share,
             seal: Seal::new()?,
+            builds,
         };
         channel
             .send(&open, descriptor)

@@ -1,9 +1,11 @@
-"""Getting the GPU to ourselves before a kernel's own autotuner times anything.
+"""Having the GPU to ourselves while a kernel's own autotuner times something, and no longer.
 
 Timed beside other processes' work, Inductor or `triton.autotune` may choose a slow configuration.
-Every autotuner makes events for timing, so that is when the judge server is told.
+Each compiles a configuration, makes events to time it, and drops them before it compiles the next.
+So the GPU is ours for as long as any such event lives.
 """
 
+import weakref
 from typing import Any
 
 import torch
@@ -11,22 +13,35 @@ import torch
 from .channel import Channel
 
 
+class Turn:
+    """One time with the GPU. Each event that is made during it holds a reference to it."""
+
+
 class AutotunerWatch:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         # A new binding tunes in its first call. Later calls are timed, and must not wait.
         self.is_expecting = False
+        self._turn: weakref.ref[Turn] | None = None
         make_event = torch.cuda.Event.__new__
 
         def new_event(cls: Any, enable_timing: bool = False, *args: Any, **kwargs: Any) -> Any:
-            if enable_timing and self.is_expecting:
-                self._wait_for_the_gpu()
-            return make_event(cls, enable_timing, *args, **kwargs)
+            turn = self._take_turn() if enable_timing and self.is_expecting else None
+            event = make_event(cls, enable_timing, *args, **kwargs)
+            vars(event)["_hone_turn"] = turn
+            return event
 
         torch.cuda.Event.__new__ = staticmethod(new_event)  # type: ignore[method-assign]
 
-    def _wait_for_the_gpu(self) -> None:
-        """The GPU stays ours until the current request is answered."""
-        self.is_expecting = False
-        self.channel.send("Autotuning")
-        self.channel.receive()
+    def forget_turn(self) -> None:
+        """To be called before each reply, which ends a turn even if its events live on."""
+        self._turn = None
+
+    def _take_turn(self) -> Turn:
+        turn = self._turn() if self._turn else None
+        if turn is None:
+            self.channel.send("Autotuning")
+            self.channel.receive()
+            turn = Turn()
+            self._turn = weakref.ref(turn, lambda _: self.channel.send("Measured"))
+        return turn

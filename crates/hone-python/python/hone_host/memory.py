@@ -94,6 +94,20 @@ class Slots:
         )
 
 
+class SlotCopy(Slots):
+    """The first `count` bytes of the slots, in memory of this process's own."""
+
+    def __init__(self, slots: Slots, count: int) -> None:
+        self.device = slots.device
+        if self.device == "cuda":
+            self._memory = torch.empty(count, dtype=torch.uint8, device="cuda")
+            self.address = self._memory.data_ptr()
+        else:
+            self._mapping = mmap.mmap(-1, count)
+        source = slots.tensor(0, torch.uint8, [count], [1])
+        self.tensor(0, torch.uint8, [count], [1]).copy_(source)
+
+
 def isolated(tensor: torch.Tensor, fence: str) -> torch.Tensor:
     """A copy in memory of its own. On the CPU, its `fence` end touches an inaccessible page."""
     count = tensor.untyped_storage().nbytes()

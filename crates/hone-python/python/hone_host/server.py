@@ -19,7 +19,7 @@ import time
 import traceback
 from typing import NoReturn
 
-from . import bytecode
+from . import bytecode, jit_caches
 from .channel import Channel, Json
 
 PR_SET_PDEATHSIG = 1
@@ -52,6 +52,7 @@ def serve_alone() -> None:
     """Serves as one worker, already confined, in an interpreter that a tool has started."""
     channel = Channel(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    jit_caches.keep_in(os.environ["HOME"])
     with bytecode.kept():
         importlib.import_module("torch")
     importlib.import_module(FORMAT_ADAPTERS)
@@ -134,6 +135,5 @@ def settle_in(surroundings: Json, output: int) -> None:
     own = surroundings["own"]
     os.chdir(own)
     os.environ.update(surroundings["variables"], HOME=own, TMPDIR=own)
-    for cache in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"):
-        os.environ[cache] = os.path.join(own, cache.lower())
+    jit_caches.keep_in(own)
     tempfile.tempdir = own

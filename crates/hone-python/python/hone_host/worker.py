@@ -7,6 +7,7 @@ Each public method of `Worker` answers the request of the same name in `hone-jud
 import contextlib
 import functools
 import importlib
+import os
 import sys
 import warnings
 
@@ -21,9 +22,10 @@ from .clocks import BlockJson, CpuClock, GpuClock, ReportedTime, Returned, Step
 from .describing import describe
 from .driver import DEFAULT_STREAM, Producer, driver, produce_late
 from .formats import format_of
+from .jit_caches import JitCaches
 from .kernels import Kernel, role
 from .launches import KernelLaunch, launches
-from .memory import Share, Slots
+from .memory import Share, SlotCopy, Slots
 from .seal import Seal, apply_seal, watch_host
 from .snapshots import Snapshot, syntax_of
 
@@ -42,10 +44,12 @@ class Worker:
         # Indexed by the number that requests call `program`.
         self.kernels: list[Kernel] = []
         self.autotuners = AutotunerWatch(channel)
+        self.jit_caches = JitCaches(os.environ["HOME"])
         self.clock = CpuClock()
         self.returned: Returned = {}
 
-    def open(self, target: str, slots: Share, seal: Seal) -> None:
+    def open(self, target: str, slots: Share, seal: Seal, builds: list[str]) -> None:
+        self.jit_caches.restore(builds)
         if target == "cuda":
             self.clock = GpuClock()
             # Triton builds its driver's glue on first use. Nobody waits for this worker yet, so
@@ -56,8 +60,30 @@ class Worker:
         apply_seal(seal)
 
     def bind(self, binding: Json) -> None:
-        self.kernels.append(Kernel(binding, snapshot_at(binding["path"]), self.slots))
+        self.kernels.append(self._load(binding, self.slots))
+
+    def _load(self, binding: Json, slots: Slots) -> Kernel:
+        self.jit_caches.restore(binding["entry"]["python"]["builds"])
+        kernel = Kernel(binding, snapshot_at(binding["path"]), slots)
         self.autotuners.is_expecting = True
+        return kernel
+
+    def copy_slot(self, bytes: int) -> None:
+        self.slot_copy = SlotCopy(self.slots, bytes)
+        self.clock.synchronize()
+
+    def build(self, binding: Json) -> Json:
+        kernel = self._load(binding, self.slot_copy)
+        kernel.prepare([0], checked=True)
+        kernel.call(0)
+        self.clock.synchronize()
+        pins = kernel.snapshot.chosen()
+        del kernel, self.slot_copy
+        self.clock.release_memory()
+        return {"pins": pins, "has_pack": self.pack_builds()}
+
+    def pack_builds(self) -> bool:
+        return self.jit_caches.save()
 
     def prepare(self, block: BlockJson) -> None:
         self.clock.prepare(block, self.kernels)
@@ -190,5 +216,6 @@ def serve(channel: Channel) -> None:
             reply = {"Ok": getattr(worker, method)(**request)}
         except (Exception, SystemExit) as error:
             reply = faults.reply(error)
+        worker.autotuners.forget_turn()
         sys.stdout.flush()
         channel.send(reply)

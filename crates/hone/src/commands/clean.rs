@@ -12,8 +12,8 @@ use crate::{output, value_parsers};
 
 /// The cache's folders. Nothing else in it is touched, since `HONE_CACHE` may name a folder that
 /// holds more.
-const CACHES: [&str; 6] = [
-    "builds", "bytecode", "indexes", "upstream", "tasks", "programs",
+const CACHES: [&str; 7] = [
+    "builds", "jit", "bytecode", "indexes", "upstream", "tasks", "programs",
 ];
 
 /// Free the caches: builds, bytecode, indexes, fetched code, and what other machines have sent.

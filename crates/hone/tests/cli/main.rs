@@ -41,6 +41,7 @@ mod exports;
 mod fixes;
 mod formats;
 mod init;
+mod jit;
 mod knowledge;
 mod languages;
 mod ledgers;
@@ -89,6 +90,7 @@ fn main() -> std::process::ExitCode {
         fixes::all,
         formats::all,
         init::all,
+        jit::all,
         knowledge::all,
         languages::all,
         ledgers::all,

@@ -12,7 +12,7 @@ use crate::support::{CPU, Output, Place, Running, Target, cluster, until};
 tests! {
     a_check_waits_while_another_measures,
     a_race_does_not_wait_for_anothers_build(each target): Torch,
-    an_autotuner_has_the_device_to_itself(each target): Torch,
+    an_autotuner_has_the_device_to_itself_until_it_has_measured(each target): Torch,
     a_timeout_beside_others_is_tried_again_alone(each target),
     a_runs_judge_is_kept_until_the_run_ends,
     a_judge_that_no_longer_suits_is_ended,
@@ -80,9 +80,14 @@ impl User<'_> {
     }
 }
 
-fn holds_file(folder: &Path, name: &str) -> bool {
-    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.any(|entry| entry.file_name() == name || holds_file(&entry.path(), name))
+fn find_file(folder: &Path, name: &str) -> Option<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).find_map(|path| {
+        if path.ends_with(name) {
+            return Some(path);
+        }
+        find_file(&path, name)
+    })
 }
 
 fn a_check_waits_while_another_measures() {
@@ -115,7 +120,7 @@ fn a_race_does_not_wait_for_anothers_build(target: Target) {
     let mut build = Running::start(&mut builder.command(&["check", ".", "endless.py"]));
     until("the build", || {
         assert!(!build.has_ended(), "it did not get as far as its build");
-        holds_file(builder.scratch.path(), "building")
+        find_file(builder.scratch.path(), "building").is_some()
     });
 
     let fast = format!("fast.{}", target.extension);
@@ -125,25 +130,41 @@ fn a_race_does_not_wait_for_anothers_build(target: Target) {
     assert!(!build.has_ended());
 }
 
-fn an_autotuner_has_the_device_to_itself(target: Target) {
+fn an_autotuner_has_the_device_to_itself_until_it_has_measured(target: Target) {
     let machine = Machine::new();
     let user = machine.user(slow_task(target));
-    let endless_tuning = "\
+    let tuning = "\
 # hone: entry = kernel
-import contextlib, pathlib, time, torch
+import pathlib, time, torch
+def measure(marker):
+    marker.touch()
+    while marker.exists(): time.sleep(0.01)
 def kernel(x):
-    with contextlib.suppress(RuntimeError):  # There may be no GPU.
-        torch.cuda.Event(enable_timing=True)
-    (pathlib.Path.home() / 'tuning').touch()
-    time.sleep(1000)
+    for name in ['tuning', 'tuning again']:
+        try:
+            event = torch.cuda.Event(enable_timing=True)
+            measure(pathlib.Path.home() / name)
+            del event
+        except RuntimeError:  # There is no GPU, and the traceback stands in for the event.
+            measure(pathlib.Path.home() / name)
+        measure(pathlib.Path.home() / 'compiling')
 ";
-    user.place.write("endless.py", endless_tuning);
-    let mut check = Running::start(&mut user.command(&["check", ".", "endless.py", "--quick"]));
-    until("the tuning", || {
-        assert!(!check.has_ended(), "it did not get as far as its tuning");
-        holds_file(user.scratch.path(), "tuning")
-    });
-    assert!(machine.timing_lock().try_lock_shared().is_err());
+    user.place.write("tuning.py", tuning);
+    let mut check = Running::start(&mut user.command(&["check", ".", "tuning.py", "--quick"]));
+    for step in ["tuning", "compiling", "tuning again"] {
+        let marker = || find_file(user.scratch.path(), step);
+        until(step, || {
+            assert!(!check.has_ended(), "it did not get as far as {step}");
+            marker().is_some()
+        });
+        let is_shared = || machine.timing_lock().try_lock_shared().is_ok();
+        if step == "compiling" {
+            until("the end of its turn", is_shared);
+        } else {
+            assert!(!is_shared());
+        }
+        fs::remove_file(marker().unwrap()).unwrap();
+    }
 }
 
 fn a_timeout_beside_others_is_tried_again_alone(target: Target) {

@@ -1,0 +1,260 @@
+//! Keeping a crew of build workers busy.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hone_build::Program;
+use hone_core::verdict::{Evidence, Rejection};
+use hone_core::{Digest, Result};
+use hone_sandbox::mps;
+
+use super::capacity::Capacity;
+use super::queue::{FirstCall, Queue};
+use crate::check::Checker;
+use crate::inputs::{Inputs, TestCase};
+use crate::lock::{self, Permit, Permits};
+use crate::problem::Problem;
+use crate::worker::{BuildWorker, Pack, Progress};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// After a program that took this long, a new worker costs little by comparison. It keeps the next
+/// program's packs to itself, so that its verdict can use them.
+const SLOW_BUILD: Duration = Duration::from_secs(4);
+/// Every problem's inputs are held at once, in at most one part in this many of the device's memory.
+const MEMORY_DIVISOR: u64 = 8;
+
+/// Whether one worker may build several of the programs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    Never,
+    /// They are one kernel's settings, which will share a worker in their sweep too.
+    AmongSettings,
+}
+
+pub struct Prebuild<'a> {
+    pub programs: &'a [Arc<Program>],
+    pub problems: &'a [Rc<Problem>],
+    pub seed: u64,
+    pub sharing: Sharing,
+}
+
+/// What is left over, once each program's own packs have been filed under it.
+#[derive(Default)]
+pub struct Prebuilt {
+    /// From workers that had run several programs.
+    pub shared_packs: Vec<Pack>,
+    /// By program.
+    pub timeouts: Vec<(Digest, Rejection)>,
+}
+
+impl Prebuild<'_> {
+    pub fn run(&self, checker: &mut Checker) -> Result<Prebuilt> {
+        let mut calls = self.calls_to_make(checker);
+        // Fewer take about as long one by one as workers take to start.
+        let min_calls = match self.sharing {
+            Sharing::Never => 2,
+            Sharing::AmongSettings => 6,
+        };
+        let testbed = Rc::clone(&checker.testbed);
+        let device = &testbed.device;
+        let slot_bytes = self.problems.iter().map(|it| it.layout.bytes() as u64);
+        // Under MPS one worker's fault ends all, and could not be blamed on its program.
+        if calls.len() < min_calls
+            || slot_bytes.clone().sum::<u64>() > device.facts().memory_bytes / MEMORY_DIVISOR
+            || mps::pipes().is_some()
+        {
+            return Ok(Prebuilt::default());
+        }
+
+        let _lock = checker.config.lock.share();
+        let mut inputs = Vec::new();
+        for problem in self.problems {
+            let case = TestCase::own(problem, self.seed);
+            let expected = checker.expected(&case, &mut Evidence::default())?;
+            inputs.push(expected.map(|expected| Rc::clone(&expected.inputs)));
+        }
+        calls.retain(|call| inputs[call.problem].is_some());
+        let capacity = Capacity::of(
+            &hone_device::cpu_facts(),
+            device.facts(),
+            device.free_bytes()?,
+            slot_bytes.max().unwrap_or(0),
+        );
+        if capacity.workers < 2 {
+            return Ok(Prebuilt::default());
+        }
+        let crew = Crew {
+            order: self,
+            checker,
+            inputs,
+            queue: Queue(calls),
+            permits: Permits::at(&lock::stem(device.facts()), capacity.permits),
+            capacity,
+            members: VecDeque::new(),
+            staged: None,
+            prebuilt: Prebuilt::default(),
+        };
+        crew.work()
+    }
+
+    fn calls_to_make(&self, checker: &Checker) -> Vec<FirstCall> {
+        let mut calls = Vec::new();
+        for (program, built) in self.programs.iter().enumerate() {
+            for (problem, sizes) in self.problems.iter().enumerate() {
+                let call = sizes.call(built);
+                if !checker.config.jit_builds.has(call.program, call.workload) {
+                    calls.push(FirstCall { program, problem });
+                }
+            }
+        }
+        calls
+    }
+}
+
+struct Crew<'a> {
+    order: &'a Prebuild<'a>,
+    checker: &'a mut Checker,
+    /// By problem.
+    inputs: Vec<Option<Rc<Inputs>>>,
+    queue: Queue,
+    capacity: Capacity,
+    permits: Permits,
+    /// All but the one that is being attended to.
+    members: VecDeque<Member>,
+    /// The problem whose inputs are in the first slot.
+    staged: Option<usize>,
+    prebuilt: Prebuilt,
+}
+
+struct Member {
+    worker: BuildWorker,
+    call: FirstCall,
+    /// How long its earlier calls of the same program took.
+    time_on_program: Duration,
+    _permit: Permit,
+}
+
+impl Crew<'_> {
+    fn work(mut self) -> Result<Prebuilt> {
+        loop {
+            self.checker.config.lock.give_way();
+            self.hire()?;
+            if self.members.is_empty() {
+                return Ok(self.prebuilt);
+            }
+            for _ in 0..self.members.len() {
+                let mut member = self.members.pop_front().expect("each is taken once");
+                let progress = member.worker.poll();
+                if self.attend_to(&mut member, progress)? {
+                    self.members.push_back(member);
+                } else {
+                    self.checker.pool.retire(member.worker.into_worker());
+                }
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+
+    /// Starts one more worker, if there is room and work for it.
+    fn hire(&mut self) -> Result<()> {
+        if self.members.len() < self.capacity.workers
+            && !self.queue.0.is_empty()
+            && let Some(permit) = self.permits.try_take(self.capacity.permits_per_worker)
+            && let Some(call) = self.least_served()
+        {
+            self.members.push_back(Member {
+                worker: BuildWorker::start(&self.checker.testbed.slots, &self.checker.config)?,
+                call,
+                time_on_program: Duration::ZERO,
+                _permit: permit,
+            });
+        }
+        Ok(())
+    }
+
+    /// Returns whether the member goes on working.
+    fn attend_to(&mut self, member: &mut Member, progress: Progress) -> Result<bool> {
+        let FirstCall { program, problem } = member.call;
+        let built = &self.order.programs[program];
+        match progress {
+            Progress::Working => Ok(true),
+            Progress::Opened => self.begin(member),
+            Progress::Autotuning => {
+                let progress = self.lend_device(member)?;
+                self.attend_to(member, progress)
+            }
+            Progress::Built(reply) => {
+                let call = self.order.problems[problem].call(built);
+                let pack = member.worker.collect(call, reply);
+                self.prebuilt.shared_packs.extend(pack);
+                self.begin_next(member)
+            }
+            Progress::Refused => {
+                self.queue.give_up(program);
+                self.begin_next(member)
+            }
+            Progress::Failed => {
+                self.queue.give_up(program);
+                Ok(false)
+            }
+            Progress::TimedOut(rejection) => {
+                self.queue.give_up(program);
+                self.prebuilt.timeouts.push((built.id.clone(), rejection));
+                Ok(false)
+            }
+        }
+    }
+
+    fn begin_next(&mut self, member: &mut Member) -> Result<bool> {
+        member.time_on_program += member.worker.time_taken();
+        let mut next = self.queue.next_of(member.call.program);
+        if next.is_none()
+            && self.order.sharing == Sharing::AmongSettings
+            && member.time_on_program < SLOW_BUILD
+        {
+            member.time_on_program = Duration::ZERO;
+            next = self.least_served();
+        }
+        let Some(call) = next else {
+            return Ok(false);
+        };
+        member.call = call;
+        self.begin(member)
+    }
+
+    fn begin(&mut self, member: &mut Member) -> Result<bool> {
+        let FirstCall { program, problem } = member.call;
+        if self.staged.replace(problem) != Some(problem)
+            && let Some(inputs) = &self.inputs[problem]
+        {
+            self.checker.testbed.stage_one_call(inputs)?;
+        }
+        let call = self.order.problems[problem].call(&self.order.programs[program]);
+        Ok(member.worker.begin(call).is_ok())
+    }
+
+    /// Our own workers must leave the device to an autotuner, just as other servers' must.
+    fn lend_device(&mut self, member: &mut Member) -> Result<Progress> {
+        self.checker.pool.wait_for_startup()?;
+        let lock = self.checker.config.lock.clone();
+        let pause = lock.stopwatch();
+        for other in &mut self.members {
+            other.worker.pause();
+        }
+        let exclusive = lock.exclude_others();
+        lock.settle();
+        let progress = member.worker.lend_device();
+        drop(exclusive);
+        for other in &mut self.members {
+            other.worker.resume(pause.elapsed());
+        }
+        Ok(progress)
+    }
+
+    fn least_served(&mut self) -> Option<FirstCall> {
+        let busy = Vec::from_iter(self.members.iter().map(|member| member.call.program));
+        self.queue.least_served(&busy)
+    }
+}
