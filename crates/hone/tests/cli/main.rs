@@ -59,6 +59,7 @@ mod python;
 mod recording;
 mod research;
 mod reviews;
+mod rivals;
 mod rules;
 mod search;
 mod services;
@@ -108,6 +109,7 @@ fn main() -> std::process::ExitCode {
         recording::all,
         research::all,
         reviews::all,
+        rivals::all,
         rules::all,
         search::all,
         services::all,
