@@ -296,7 +296,7 @@ impl Evaluator {
         }
         request.earlier = self.run.ledger().timed_codes()?;
         if purpose == Purpose::Rival {
-            request.rivals_to_build = prefetch::rivals_to_build(&self.run.task, &self.run.settings);
+            request.rivals_to_build = self.run.settings.chosen_rivals().names_in(&self.run.task);
         }
         Ok(request)
     }

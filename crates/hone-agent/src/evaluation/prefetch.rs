@@ -17,7 +17,10 @@ pub fn at_opening(task: &Task, settings: &Settings, seed: u64) -> Vec<Prefetch> 
     }
     let against_baseline = |purpose, kernel| evaluation_for(purpose, kernel, &task.baseline, seed);
     for rival in settings.chosen_rivals().of(task) {
-        let race = Job::Judge(against_baseline(Purpose::Rival, &rival.kernel));
+        let race = Job::Judge(Evaluation {
+            rivals_to_build: settings.chosen_rivals().names_in(task),
+            ..against_baseline(Purpose::Rival, &rival.kernel)
+        });
         prefetches.push(labelled("rival", &rival.kernel, vec![race]));
     }
     if let Some(start) = settings.start_of(task) {
@@ -30,12 +33,6 @@ pub fn at_opening(task: &Task, settings: &Settings, seed: u64) -> Vec<Prefetch> 
         prefetches.push(labelled("profile", &task.baseline, vec![profile]));
     }
     prefetches
-}
-
-/// The rivals that a run races. The judge builds them all, side by side, when it meets the first.
-pub fn rivals_to_build(task: &Task, settings: &Settings) -> Vec<String> {
-    let raced = task.rivals.iter().filter(|_| settings.rivals);
-    raced.map(|rival| rival.name.clone()).collect()
 }
 
 pub fn for_attempt(kernel: &Candidate, jobs: Vec<Job>) -> Prefetch {

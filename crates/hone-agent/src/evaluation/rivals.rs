@@ -57,6 +57,7 @@ impl RivalComparison {
                 on_event(Event::Working(format!("{}: checking {name}", task.name)));
                 let check = Evaluation {
                     succeeds: true,
+                    rivals_to_build: chosen.names_in(task),
                     ..Evaluation::new(opponent, &task.baseline, depth, seed, Timing::Never)
                 };
                 if let Some(rejection) = judge.judge(check).await?.outcome.rejection() {

@@ -27,6 +27,11 @@ impl<'a> Chosen<'a> {
         }
     }
 
+    pub fn names_in(self, task: &Task) -> Vec<String> {
+        let rivals = self.of(task).into_iter();
+        rivals.map(|rival| rival.name.clone()).collect()
+    }
+
     pub fn of(self, task: &Task) -> Vec<&Rival> {
         let rivals = task.rivals.iter();
         rivals.filter(|rival| self.includes(&rival.name)).collect()

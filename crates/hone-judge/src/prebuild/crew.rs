@@ -16,6 +16,7 @@ use crate::check::Checker;
 use crate::inputs::{Inputs, TestCase};
 use crate::lock::{self, Permit, Permits};
 use crate::problem::Problem;
+use crate::race::BUSY_GPU_VARIABLE;
 use crate::worker::{BuildWorker, Pack, Progress};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -244,7 +245,12 @@ impl Crew<'_> {
             other.worker.pause();
         }
         let exclusive = lock.exclude_others();
-        lock.settle();
+        // On a device that never falls idle, each of hundreds of measurements would wait in vain.
+        let may_fall_idle = std::env::var_os(BUSY_GPU_VARIABLE).is_none()
+            && !self.checker.config.shortage.was_noted();
+        if may_fall_idle && !self.members.is_empty() {
+            lock.settle();
+        }
         let progress = member.worker.lend_device();
         drop(exclusive);
         for other in &mut self.members {

@@ -19,6 +19,7 @@ mod tests;
 mod timer;
 
 pub use self::driver::all;
+pub use self::plan::BUSY_GPU_VARIABLE;
 pub use self::slots::BlockSize;
 pub use self::solo::time_alone;
 pub use self::timer::BlockTimer;

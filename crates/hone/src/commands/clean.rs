@@ -13,7 +13,7 @@ use crate::{output, value_parsers};
 /// The cache's folders. Nothing else in it is touched, since `HONE_CACHE` may name a folder that
 /// holds more.
 const CACHES: [&str; 7] = [
-    "builds", "jit", "bytecode", "indexes", "upstream", "tasks", "programs",
+    "builds", "bytecode", "jit", "indexes", "upstream", "tasks", "programs",
 ];
 
 /// Free the caches: builds, bytecode, indexes, fetched code, and what other machines have sent.

@@ -79,7 +79,7 @@ def double(x):
     assert_ne!(builds_with("Edited."), first);
 
     let spy = "def double(x):\n    assert not any(CACHE.iterdir())\n    return 2 * x\n";
-    let flags = ["--quick", "--race", "never", "--target", target.name];
+    let flags = ["--race", "never", "--target", target.name];
     let verdict = place.check("py", &format!("{STAND_IN}{spy}"), &flags);
     assert_verdict(&verdict, "correct", "");
     assert!(place.json(&["clean"])["each"]["jit"].as_u64() > Some(0));
