@@ -9,6 +9,7 @@ use crate::support::{Place, Target, assert_holds, assert_verdict};
 tests! {
     rivals_build_side_by_side_and_later_runs_reuse_their_builds(each target): Torch,
     a_sweep_builds_ahead_and_its_winner_gets_no_other_settings_builds(each target): Torch,
+    a_setting_that_crashes_or_hangs_its_build_worker_fails_alone: Torch,
     a_promotion_gets_its_verdicts_builds_and_another_kernel_does_not: Torch,
     a_triton_kernel_is_loaded_from_its_sweeps_builds: Torch & Gpu,
 }
@@ -106,6 +107,26 @@ def double(x):
     assert_eq!(attempt["promoted"], true, "{attempt:#}");
     assert_eq!(place.count("SELECT count(DISTINCT setting) FROM trials"), 5);
     assert_eq!(place.count("SELECT count(failure) FROM trials"), 0);
+}
+
+fn a_setting_that_crashes_or_hangs_its_build_worker_fails_alone() {
+    let kernel = "\
+# hone: knob FAULT = 0 in 0, 1, 2, 3
+FAULT = 0
+def double(x):
+    if FAULT == 1: os.abort()
+    if FAULT == 2 and ONLY_BUILDS: time.sleep(1000)
+    return 2 * x
+";
+    let place = slow_doubling("");
+    place.write("kernel.py", format!("{STAND_IN}{kernel}"));
+    let limits = ["--timeout", "5", "--build-timeout", "5"];
+    place.start_manual_run(&[&[".", "--target", "cpu"], &limits[..]].concat());
+    assert_eq!(submit(&place, "kernel.py")["promoted"], true);
+    for (failure, settings) in [("= 'crashed'", 1), ("= 'timed_out'", 1), ("IS NULL", 2)] {
+        let sql = format!("SELECT count(DISTINCT setting) FROM trials WHERE failure {failure}");
+        assert_eq!(place.count(&sql), settings, "{failure}");
+    }
 }
 
 fn a_promotion_gets_its_verdicts_builds_and_another_kernel_does_not() {
