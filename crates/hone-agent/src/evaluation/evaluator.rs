@@ -295,6 +295,9 @@ impl Evaluator {
             request.pins.push((best.candidate.digest(), pins));
         }
         request.earlier = self.run.ledger().timed_codes()?;
+        if purpose == Purpose::Rival {
+            request.rivals_to_build = self.run.settings.chosen_rivals().names_in(&self.run.task);
+        }
         Ok(request)
     }
 
