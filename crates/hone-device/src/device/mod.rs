@@ -96,14 +96,6 @@ impl Device {
         }
     }
 
-    /// How much more could be allocated now. A CPU is taken to have all of its memory.
-    pub fn free_bytes(&self) -> Result<u64> {
-        match &self.gpu {
-            Some(gpu) => Ok(gpu.context.free_and_total_bytes()?.0 as u64),
-            None => Ok(self.facts.memory_bytes),
-        }
-    }
-
     /// A new buffer that holds `bytes`.
     pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
         let buffer = self.allocate(bytes.len())?;

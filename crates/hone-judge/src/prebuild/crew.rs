@@ -80,7 +80,9 @@ impl Prebuild<'_> {
         let capacity = Capacity::of(
             &hone_device::cpu_facts(),
             device.facts(),
-            device.free_bytes()?,
+            device
+                .free_bytes()?
+                .map_or(device.facts().memory_bytes, |free| free as u64),
             slot_bytes.max().unwrap_or(0),
         );
         if capacity.workers < 2 {
