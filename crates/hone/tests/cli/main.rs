@@ -66,6 +66,7 @@ mod services;
 mod settings;
 mod several_files;
 mod shipped;
+mod skeletons;
 mod solutions;
 mod stored;
 mod syncing;
@@ -116,6 +117,7 @@ fn main() -> std::process::ExitCode {
         settings::all,
         several_files::all,
         shipped::all,
+        skeletons::all,
         solutions::all,
         stored::all,
         syncing::all,

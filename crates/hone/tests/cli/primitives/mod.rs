@@ -16,7 +16,7 @@ static HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../references/primiti
 static TASKS: Dir = include_dir!("$CARGO_MANIFEST_DIR/tests/cli/primitives/tasks");
 
 /// A kernel among `tasks/`, then the header, the text in it and the error that replaces that.
-const CASES: [(&str, [&str; 3]); 12] = [
+const CASES: [(&str, [&str; 3]); 15] = [
     (
         "triple/vector.cu",
         [
@@ -70,6 +70,18 @@ const CASES: [(&str, [&str; 3]); 12] = [
     (
         "product/wgmma.cu",
         ["wgmma", "bytes_of_8_rows = 1024", "bytes_of_8_rows = 0"],
+    ),
+    (
+        "tf32/identity.cu",
+        ["tma", "DATA_TYPE_TFLOAT32", "DATA_TYPE_FLOAT32"],
+    ),
+    (
+        "tf32/identity.cu",
+        ["wgmma", "tf32\", \"1, 1\"", "tf32\", \"1, -1\""],
+    ),
+    (
+        "gather/im2col.cu",
+        ["im2col", "\"h\"(dx), \"h\"(dy)", "\"h\"(dy), \"h\"(dx)"],
     ),
 ];
 

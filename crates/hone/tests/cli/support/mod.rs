@@ -17,7 +17,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::needs::Need;
-use self::sharing::SHORT_RACES;
+pub use self::sharing::SHORT_RACES;
 pub use self::sharing::Sharing;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
-pub(super) const SHORT_RACES: &str = "HONE_SHORT_RACES";
+pub const SHORT_RACES: &str = "HONE_SHORT_RACES";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
