@@ -83,8 +83,6 @@ pub struct PreparedBlock(Block<BindingId>);
 
 struct BoundProgram {
     program: Digest,
-    /// What the pack of its first call is to be filed under, if anything.
-    origin: Option<(Program, Workload)>,
     /// A JIT builds during the first call.
     has_been_called: bool,
 }
@@ -94,6 +92,8 @@ pub struct Worker {
     kind: WorkerKind,
     pub(super) config: WorkerConfig,
     pub packs: Packs,
+    /// What the pack of each binding's first call is to be filed under.
+    to_pack: HashMap<BindingId, (Program, Workload)>,
     /// Indexed by [`BindingId`].
     bound: Vec<BoundProgram>,
     /// By [`ProgramCall::key`].
@@ -112,6 +112,7 @@ impl Worker {
             kind,
             config,
             packs,
+            to_pack: HashMap::new(),
             bound: Vec::new(),
             binding_ids: HashMap::new(),
             layout_complaint: None,
@@ -190,6 +191,10 @@ impl Worker {
             return Ok(id);
         }
         let binding = self.binding(call)?;
+        if self.packs.are_one_programs() {
+            let origin = (call.program.clone(), call.workload.clone());
+            self.to_pack.insert(self.bound.len() as BindingId, origin);
+        }
         let deadline = match self.kind {
             WorkerKind::Native => Deadline::Call(self.config.limits.call),
             // Python may build an extension as it is imported.
@@ -200,7 +205,7 @@ impl Worker {
             .connection
             .exchange(&request, "loading the kernel", deadline)?;
         let reason = match reply {
-            WorkerReply::Ok(_) => return Ok(self.add_binding(key, call)),
+            WorkerReply::Ok(_) => return Ok(self.add_binding(key, call.program)),
             WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. } => error.explained(),
             WorkerReply::Rejected(rejection) => rejection.reason,
         };
@@ -220,13 +225,11 @@ impl Worker {
         Ok(binding)
     }
 
-    fn add_binding(&mut self, key: Digest, call: ProgramCall) -> BindingId {
+    fn add_binding(&mut self, key: Digest, program: &Program) -> BindingId {
         let id = self.bound.len() as BindingId;
         self.binding_ids.insert(key, id);
         self.bound.push(BoundProgram {
-            program: call.program.id.clone(),
-            origin: (self.packs.are_one_programs())
-                .then(|| (call.program.clone(), call.workload.clone())),
+            program: program.id.clone(),
             has_been_called: false,
         });
         id
@@ -313,7 +316,7 @@ impl Worker {
     }
 
     fn keep_builds(&mut self, program: BindingId) -> JudgeResult<()> {
-        if let Some((program, workload)) = self.bound[program as usize].origin.take()
+        if let Some((program, workload)) = self.to_pack.remove(&program)
             && self.packs.are_one_programs()
             && self.request_first_call(&PythonRequest::PackBuilds)? == true
             && let Some(content) = packs::read(&self.own_folder())
@@ -474,7 +477,7 @@ impl Worker {
             }
         };
         binding.isolated = Some(fence);
-        let block = &Block::once(self.add_binding(call.key(), call));
+        let block = &Block::once(self.add_binding(call.key(), call.program));
         let bind = AnyRequest::common(WorkerRequest::Bind { binding });
         let mut requests = vec![(bind, Deadline::Build(deadline.timeout()))];
         let with_deadline = |request| (request, deadline);
