@@ -104,13 +104,4 @@ impl Environment {
             tools,
         ))
     }
-
-    /// How calls are timed, to follow the word "timed".
-    pub fn timing(&self) -> &'static str {
-        if self.in_context {
-            "in context"
-        } else {
-            "back to back"
-        }
-    }
 }

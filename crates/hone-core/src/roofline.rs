@@ -32,6 +32,8 @@ impl Ceilings {
     pub(crate) const MIN_CALL_SECONDS: f64 = 1e-6;
     /// How many times slower than fp32 a GPU may be at fp64.
     const MAX_FP64_SLOWDOWN: f64 = 64.0;
+    /// A call that moves this many times L2's size evicts its own inputs before it reads them.
+    const MAX_HELPED_BY_L2: f64 = 1.5;
 
     /// Returns the shortest possible time of a call, if it is known.
     pub fn floor(&self, workload: &Workload) -> Option<f64> {
@@ -44,14 +46,18 @@ impl Ceilings {
         self.floor(workload).filter(|floor| seconds / floor > 0.85)
     }
 
-    /// The rate at which a call's bytes can move: L2's if they fit there, and else the memory's.
-    pub fn bandwidth(&self, workload: &Workload) -> f64 {
-        match self.l2 {
-            Some(l2) if workload.traffic() <= l2.bytes => {
-                l2.bytes_per_second.max(self.bytes_per_second)
-            }
-            _ => self.bytes_per_second,
-        }
+    /// The time to move a call's bytes. In context, its activations and outputs need go no further
+    /// than L2.
+    pub fn copy_seconds(&self, workload: &Workload) -> f64 {
+        let traffic = workload.traffic() as f64;
+        let from_memory = traffic / self.bytes_per_second;
+        let helps = |l2: &CacheRate| traffic <= Self::MAX_HELPED_BY_L2 * l2.bytes as f64;
+        let Some(l2) = self.l2.filter(helps) else {
+            return from_memory;
+        };
+        let cached = (workload.traffic() - workload.likely_cold_bytes()).min(l2.bytes) as f64;
+        let uncached = (traffic - cached) / self.bytes_per_second;
+        uncached.max(traffic / l2.bytes_per_second).min(from_memory)
     }
 
     /// Returns the time to copy a call's bytes or to do its arithmetic, whichever is longer.
@@ -59,7 +65,7 @@ impl Ceilings {
     /// It is `None` if the arithmetic may dominate and its rate was not measured, since
     /// substituting another rate would report a limit that does not exist.
     pub fn roofline(&self, workload: &Workload) -> Option<f64> {
-        let copy = workload.traffic() as f64 / self.bandwidth(workload);
+        let copy = self.copy_seconds(workload);
         let flops = workload.flops.unwrap_or(0.0);
         if let Some(rate) = self.arithmetic_rate(workload) {
             return Some(copy.max(flops / rate));

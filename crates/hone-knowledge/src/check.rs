@@ -307,8 +307,8 @@ impl Checker<'_> {
             }
         }
         let repository = key.repository().unwrap_or_default();
-        if self.catalog.pr_page(repository).is_none() {
-            problems.push(format!("{repository} is source-only"));
+        if self.catalog.repository(repository).is_none() {
+            problems.push(format!("{repository} is not in the catalog"));
         }
         if let Some(commit) = page.field("commit") {
             let problem = self.in_clone(repository, &commit, |_, found| match key {

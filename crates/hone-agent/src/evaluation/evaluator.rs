@@ -116,7 +116,8 @@ impl Evaluator {
         let took = Duration::try_from_secs_f64(verdict.seconds).unwrap_or_default();
         if verdict.depth == Depth::Promotion {
             self.stop.time.record_promotion(took);
-        } else {
+        } else if purpose != Purpose::Rival {
+            // A rival's time is mostly its build, which says nothing of how long a verdict takes.
             self.stop.time.record_verdict(took);
         }
         Ok(Judgement {

@@ -132,6 +132,9 @@ impl Summary {
                 let why = text::first_line(&rejection.reason);
                 notes.push(format!("the best kernel failed against {rival}: {why}"));
             }
+            let fresh = verdict.evidence.notes.iter();
+            let fresh = Vec::from_iter(fresh.filter(|note| !notes.contains(note)));
+            notes.extend(fresh.iter().map(|note| format!("against {rival}, {note}")));
         }
         let repo = home.repository(&record.run);
         Ok(Self {

@@ -119,7 +119,7 @@ pub enum Withdrawal {
     Failed(Box<Verdict>),
 }
 
-/// What the best kernel's final race holds against it, if anything.
+/// What the best kernel's final races hold against it, if anything.
 pub fn grounds_to_withdraw(run: &ActiveRun) -> Result<Option<Withdrawal>> {
     let Some(best) = run.store.best()?.attempt else {
         return Ok(None);
@@ -133,12 +133,18 @@ pub fn grounds_to_withdraw(run: &ActiveRun) -> Result<Option<Withdrawal>> {
     {
         return Ok(Some(Withdrawal::TooSlow(workloads)));
     }
-    let failure = last.rejection().map(|rejection| rejection.failure);
     // A kernel that fails only after the run has moved is still the best for its own device.
-    if matches!(failure, Some(Failure::Wrong | Failure::Crashed)) && was_promoted_here(run, best)? {
-        return Ok(Some(Withdrawal::Failed(Box::new(last))));
+    if !was_promoted_here(run, best)? {
+        return Ok(None);
     }
-    Ok(None)
+    let has_failed = |verdict: &Verdict| {
+        let failure = verdict.rejection().map(|rejection| rejection.failure);
+        matches!(failure, Some(Failure::Wrong | Failure::Crashed))
+    };
+    let with_rivals = run.ledger().races_with_rivals(best)?.into_iter();
+    let mut races = std::iter::once(last).chain(with_rivals.map(|(_, verdict)| verdict));
+    let failed = races.find(has_failed);
+    Ok(failed.map(|verdict| Withdrawal::Failed(Box::new(verdict))))
 }
 
 pub fn withdraw_best(run: &ActiveRun, grounds: Withdrawal) -> Result<()> {

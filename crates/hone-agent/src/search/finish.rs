@@ -108,8 +108,7 @@ pub fn ending_for_deferral(harness: &Harness) -> Ending {
     }
 }
 
-/// Leaves as the best a kernel that was correct, and within `allow_slower`, in a final race against
-/// the baseline.
+/// Leaves as the best a kernel that was correct, and within `allow_slower`, in its final races.
 async fn measure_result(harness: &Harness, is_complete: bool) -> Result<(), Halt> {
     let run = &harness.run;
     loop {
@@ -124,6 +123,12 @@ async fn measure_result(harness: &Harness, is_complete: bool) -> Result<(), Halt
         if let Some(Withdrawal::TooSlow(_)) = grounds_to_withdraw(run)? {
             race_best(harness, Reuse::Undisturbed).await?;
         }
+        if is_complete && grounds_to_withdraw(run)?.is_none() {
+            if run.settings.placement.is_bundle() && late_verdicts::count_waiting(run)? > 0 {
+                return Err(Deferral::bundle().into());
+            }
+            race_best_rivals(harness).await?;
+        }
         let Some(grounds) = grounds_to_withdraw(run)? else {
             break;
         };
@@ -134,10 +139,6 @@ async fn measure_result(harness: &Harness, is_complete: bool) -> Result<(), Halt
     if !is_complete {
         return Ok(());
     }
-    if run.settings.placement.is_bundle() && late_verdicts::count_waiting(run)? > 0 {
-        return Err(Deferral::bundle().into());
-    }
-    race_best_rivals(harness).await?;
     // The folder may hold an attempt that lost.
     let best = run.store.best()?;
     if run.may_show(&best) {

@@ -52,7 +52,7 @@ impl<'a> Observations<'a> {
     ) -> Self {
         let roofline = ceilings.and_then(|ceilings| ceilings.roofline(workload));
         let is_compute_bound = ceilings.is_some_and(|ceilings| {
-            let copy_seconds = workload.traffic() as f64 / ceilings.bandwidth(workload);
+            let copy_seconds = ceilings.copy_seconds(workload);
             // On a GPU the roofline is unknown only if the arithmetic may outlast the copy.
             roofline.is_none_or(|roofline| roofline > copy_seconds)
         });

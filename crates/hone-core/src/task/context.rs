@@ -50,6 +50,17 @@ impl Task {
     }
 }
 
+impl Workload {
+    /// The bytes of the inputs that this workload alone shows to be no activations.
+    pub(crate) fn likely_cold_bytes(&self) -> u64 {
+        let cold = self.inputs().filter(|(index, arg, _)| {
+            self.is_weight(*index) || !is_like_first_input(self, &arg.name)
+        });
+        let bytes = cold.map(|(_, arg, it)| it.elements().min(it.span()) * arg.dtype.bytes());
+        bytes.sum::<usize>() as u64
+    }
+}
+
 /// It is true of a workload that lacks the input.
 fn is_like_first_input(workload: &Workload, name: &str) -> bool {
     let inputs = || {
@@ -67,7 +78,7 @@ fn is_like_first_input(workload: &Workload, name: &str) -> bool {
 mod tests {
     use super::*;
     use crate::task::{Arg, ArgKind, Role, Tensor};
-    use crate::{Candidate, Dtype, Scope};
+    use crate::{CacheRate, Candidate, Ceilings, Dtype, Scope};
 
     /// Each workload has the inputs `a`, `b` and `c`, with these shapes.
     fn task(workloads: &[[&[usize]; 3]]) -> Task {
@@ -101,6 +112,26 @@ mod tests {
         assert_eq!(activations(&task(&[[&[4, 8], &[4, 8], &[8]]])), [0, 1]);
         let gemm = task(&[[&[8, 8], &[8, 8], &[8]], [&[2, 8], &[8, 8], &[8]]]);
         assert_eq!(activations(&gemm), [0]);
+    }
+
+    #[test]
+    fn the_floor_takes_only_activations_to_be_in_l2() {
+        let seconds = |shapes, l2_bytes| {
+            let ceilings = Ceilings {
+                bytes_per_second: 1.0,
+                fp32_flops: 1.0,
+                tensor_flops: None,
+                fp16_only: false,
+                l2: Some(CacheRate {
+                    bytes: l2_bytes,
+                    bytes_per_second: 2.0,
+                }),
+            };
+            ceilings.copy_seconds(&task(&[shapes]).workloads[0])
+        };
+        assert_eq!(seconds([&[10], &[10], &[10]], 100), 30.0);
+        assert_eq!(seconds([&[2], &[14], &[14]], 100), 56.0, "two are weights");
+        assert_eq!(seconds([&[10], &[10], &[10]], 30), 60.0, "they outgrow L2");
     }
 
     #[test]

@@ -129,14 +129,15 @@ class Variant:
         if baseline := self.baseline_for(given, changed):
             return functools.partial(self.call_baseline, baseline, changed=changed)
         # The op records that it has no backward, and converts or refuses the other scalars.
-        if needs_gradients(given) or not self.has_plain_integers(given):
+        if needs_gradients(given) or not self.has_plain_scalars(given):
             return None
         return self.choice(given, is_baseline).run
 
-    def has_plain_integers(self, given: Sequence[Any]) -> bool:
+    def has_plain_scalars(self, given: Sequence[Any]) -> bool:
         roles = [self.args[index]["role"] for index in self.given]
         pairs = itertools.zip_longest(given, roles, fillvalue="integer")
-        return all(type(value) is int for value, role in pairs if role == "integer")
+        plain = {"integer": (int,), "real": (int, float)}
+        return all(type(value) in plain[role] for value, role in pairs if role in plain)
 
     def baseline_for(
         self, given: Sequence[Any], changed: Mapping[str, Any]

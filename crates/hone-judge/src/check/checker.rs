@@ -274,7 +274,7 @@ impl Checker {
         let min_free_bytes = device.facts().memory_bytes as usize / 4;
         let is_crowded = || matches!(device.free_bytes(), Ok(Some(free)) if free < min_free_bytes);
         if let Some(baseline) = self.baseline.take_if(|_| is_crowded()) {
-            baseline.worker.kill_in_background();
+            self.pool.retire(baseline.worker);
         }
     }
 
@@ -305,7 +305,8 @@ impl Checker {
             Err(JudgeError::Rejected(_)) if !case.is_declared() => None,
             Err(error) => return Err(error.into_task_error(BASELINE)),
         };
-        if !case.is_redrawn() {
+        // Beside an in-place rival, an overwritten input goes unnoticed.
+        if !case.is_redrawn() && !self.testbed.has_in_place_rival.get() {
             self.baseline_results.insert(case.clone(), result.clone());
         }
         Ok(result)
@@ -377,7 +378,7 @@ impl Checker {
     ) -> JudgeResult<()> {
         let case = &inputs.case;
         let expected = match redraw {
-            None => self.truth.declared(&case.problem, case.seed)?,
+            None => self.truth.declared_on(inputs)?,
             Some(seed) => match self.truth.redrawn(inputs, seed) {
                 Ok(expected) => Rc::new(expected),
                 Err(error) => {

@@ -28,6 +28,12 @@ struct Scenario {
     fault: String,
 }
 
+struct Fault {
+    /// The offset of the input that was written late, if one was.
+    input: Option<usize>,
+    reason: String,
+}
+
 pub fn check(
     checker: &mut Checker,
     runner: &mut KernelRunner,
@@ -40,15 +46,18 @@ pub fn check(
         return Ok(());
     }
     let expected = checker.expected_on_representative(seed)?;
-    let Some(fault) = find_fault(checker, runner, source, &expected)? else {
+    let faults = find_faults(checker, runner, source, &expected)?;
+    if faults.is_empty() {
         evidence.passed.push("a late producer".into());
         return Ok(());
-    };
-    let baselines_fault = checker
-        .with_baseline(|checker, baseline| find_fault(checker, baseline, &task.baseline, &expected))
+    }
+    let baselines_faults = checker
+        .with_baseline(|checker, baseline| {
+            find_faults(checker, baseline, &task.baseline, &expected)
+        })
         .map_err(|error| error.into_task_error(BASELINE))?;
-    if baselines_fault.is_none() {
-        return Err(Failure::Wrong.because(fault).into());
+    if let Some(fault) = unexcused(faults, &baselines_faults) {
+        return Err(Failure::Wrong.because(fault.reason).into());
     }
     evidence
         .unchecked
@@ -56,12 +65,26 @@ pub fn check(
     Ok(())
 }
 
-fn find_fault(
+/// A baseline that reads one input early excuses no other input. One that works on the default
+/// stream excuses everything.
+fn unexcused(faults: Vec<Fault>, baselines: &[Fault]) -> Option<Fault> {
+    let is_excused = |fault: &Fault| {
+        let excuses = |it: &Fault| {
+            it.input
+                .zip(fault.input)
+                .is_none_or(|(one, other)| one == other)
+        };
+        baselines.iter().any(excuses)
+    };
+    faults.into_iter().find(|fault| !is_excused(fault))
+}
+
+fn find_faults(
     checker: &mut Checker,
     runner: &mut KernelRunner,
     source: &Candidate,
     expected: &Expected,
-) -> JudgeResult<Option<String>> {
+) -> JudgeResult<Vec<Fault>> {
     let kind = runner.program.worker_kind();
     let cubin = checker.programs.operations.as_deref().unwrap_or_default();
     // Host code that is not given a stream is joined to its caller's when it is exported.
@@ -81,6 +104,7 @@ fn find_fault(
     let _exclusive = checker.config.lock.exclude_others();
     let problem = &inputs.case.problem;
     let activations = checker.testbed.task.activations(&problem.workload);
+    let mut faults = Vec::new();
     for Scenario { producer, fault } in scenarios(problem, &activations, kind, &idle) {
         // A first call on a stream may allocate, which waits for the producer and hides the fault.
         // This call also leaves other values in any scratch memory.
@@ -94,13 +118,14 @@ fn find_fault(
             .and_then(|()| Ok(checker.compare(0, expected)?));
         let decision = checker.decide(call, expected, &mut Evidence::default());
         if let Some(rejection) = decision.rejection()? {
-            return Ok(Some(format!(
-                "{fault}: {}",
-                text::first_line(&rejection.reason)
-            )));
+            faults.push(Fault {
+                input: (producer.bytes > 0).then_some(producer.offset),
+                reason: format!("{fault}: {}", text::first_line(&rejection.reason)),
+            });
+            checker.pool.restart_if_dead(runner)?;
         }
     }
-    Ok(None)
+    Ok(faults)
 }
 
 /// Variations of an `idle` producer, which has no delay and writes nothing.
@@ -182,6 +207,17 @@ mod tests {
             calls_on_side_stream: true,
             on_default_stream: false,
         }
+    }
+
+    #[test]
+    fn a_baseline_that_reads_a_weight_early_does_not_excuse_reading_an_activation() {
+        let fault = |input| Fault {
+            input,
+            reason: String::new(),
+        };
+        let left = |baselines| unexcused(vec![fault(Some(1)), fault(Some(2))], &[fault(baselines)]);
+        assert_eq!(left(Some(2)).unwrap().input, Some(1));
+        assert!(left(None).is_none());
     }
 
     #[test]

@@ -46,6 +46,10 @@ pub struct TieChoice {
 }
 
 impl Inputs {
+    pub fn shares_values_with(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.buffer, &other.buffer)
+    }
+
     /// Draws the values that the task declares. Those that the task's own code makes are left zero.
     pub fn draw(task: &Arc<Task>, device: &Rc<Device>, case: TestCase) -> Result<Self> {
         let inputs = Self::allocate(task, device, case)?;

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hone_core::Result;
 use hone_core::comparison::Method;
@@ -18,6 +19,8 @@ const WARM_UP_CALLS: usize = 8;
 /// How many of the latest times of the neighbours alone are kept, and how many are needed.
 const MAX_READINGS: usize = 5;
 const MIN_READINGS: usize = 2;
+/// A rough time may use readings that are this old.
+const MAX_AGE: Duration = Duration::from_millis(30);
 /// No launch costs less. It keeps a call's time positive when noise exceeds it.
 const MIN_CALL_SECONDS: f64 = 50e-9;
 
@@ -25,7 +28,12 @@ pub struct Context {
     timer: NeighbourTimer,
     operations: Arc<[u8]>,
     /// By the number of calls in a block.
-    readings: HashMap<usize, VecDeque<f64>>,
+    readings: HashMap<usize, Readings>,
+}
+
+struct Readings {
+    seconds: VecDeque<f64>,
+    taken: Instant,
 }
 
 impl Context {
@@ -55,8 +63,9 @@ impl Context {
         }
     }
 
-    pub fn has_measured(&self, size: BlockSize) -> bool {
-        self.readings.contains_key(&size.calls)
+    pub fn is_fresh(&self, size: BlockSize) -> bool {
+        let readings = self.readings.get(&size.calls);
+        readings.is_some_and(|readings| readings.taken.elapsed() < MAX_AGE)
     }
 
     /// Times a block's neighbours alone. That changes no input, but leaves activations in L2.
@@ -70,19 +79,23 @@ impl Context {
         block.warm_up.repeats = WARM_UP_CALLS;
 
         let device = &testbed.device;
-        let readings = self.readings.entry(size.calls).or_default();
-        if readings.len() == MAX_READINGS {
-            readings.pop_front();
+        let earlier = self.readings.remove(&size.calls);
+        let mut seconds = earlier.map(|it| it.seconds).unwrap_or_default();
+        if seconds.len() == MAX_READINGS {
+            seconds.pop_front();
         }
-        for _ in 0..MIN_READINGS.saturating_sub(readings.len()).max(1) {
-            readings.push_back(device.time_neighbours(&mut self.timer, &testbed.slots, &block)?);
+        for _ in 0..MIN_READINGS.saturating_sub(seconds.len()).max(1) {
+            seconds.push_back(device.time_neighbours(&mut self.timer, &testbed.slots, &block)?);
         }
+        let taken = Instant::now();
+        self.readings
+            .insert(size.calls, Readings { seconds, taken });
         Ok(())
     }
 
     /// A block's time without that of its neighbours, which must have been measured.
     pub fn net(&self, gross: BlockTime, size: BlockSize) -> BlockTime {
-        net(gross, &self.readings[&size.calls], size.calls)
+        net(gross, &self.readings[&size.calls].seconds, size.calls)
     }
 }
 

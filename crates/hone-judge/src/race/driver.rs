@@ -12,7 +12,7 @@ use super::measure::measure;
 use super::outputs::{OutputMonitor, Summaries};
 use super::plan::{BandwidthLimit, ClockTolerance, RacePlan, WhenBusy, race_duration};
 use super::sampling::Sampler;
-use super::slots::BlockSize;
+use super::slots::{BlockSize, CacheState};
 use super::timer::BlockTimer;
 use crate::check::{CheckPlan, Checker};
 use crate::pool::KernelRunner;
@@ -181,6 +181,7 @@ impl<'a> WorkerExecutor<'a> {
             sizes,
             max_calls_in_context: in_context.then(|| self.timer.max_calls()),
             duration: race_duration(task.target, self.check_plan, task.workloads.len()),
+            is_confirmation: self.check_plan.is_confirmation,
             verifies: self.check_plan.checks_outputs,
             when_busy: WhenBusy::from_environment(self.checker.config.limits.call),
             bandwidth,
@@ -244,7 +245,9 @@ impl Executor for WorkerExecutor<'_> {
     fn cold_seconds(&mut self, arm: Arm) -> JudgeResult<f64> {
         let timer = match &mut self.cold_timer {
             Some(timer) => timer,
-            None => self.cold_timer.insert(self.timer.cold()?),
+            None => self
+                .cold_timer
+                .insert(self.timer.alone_with(CacheState::Cold)?),
         };
         let runner = &mut self.runners[arm];
         let size = blame(arm, timer.size_block(runner, &mut self.checker.pool))?;
@@ -254,6 +257,16 @@ impl Executor for WorkerExecutor<'_> {
             seconds.push(time.reported / size.calls as f64);
         }
         Ok(stats::median(seconds))
+    }
+
+    fn run_warm(&mut self, calls: usize) -> JudgeResult<(BlockTime, usize)> {
+        let mut timer = self.timer.alone_with(CacheState::Warm)?;
+        let size = BlockSize {
+            calls: calls.min(timer.max_calls()),
+            warms_up: false,
+        };
+        let time = timer.run(self.runners.candidate, size, rand::random())?;
+        Ok((time, size.calls))
     }
 
     fn compulsory_bytes(&mut self) -> Result<u64> {

@@ -15,6 +15,10 @@ pub trait Executor {
     /// The seconds of one call on inputs that are not in L2.
     fn cold_seconds(&mut self, arm: Arm) -> JudgeResult<f64>;
 
+    /// Runs up to `calls` of the candidate back to back, on inputs that are in L2, with no warm-up.
+    /// Returns the block's time, and how many calls it had.
+    fn run_warm(&mut self, calls: usize) -> JudgeResult<(BlockTime, usize)>;
+
     /// The bytes that any correct kernel must move. This is slow to work out.
     fn compulsory_bytes(&mut self) -> Result<u64>;
 

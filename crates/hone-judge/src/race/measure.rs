@@ -31,6 +31,9 @@ pub fn measure(sampler: &mut Sampler) -> JudgeResult<Samples> {
     }
     if samples.ratio().speed == Speed::Faster {
         plausibility::correct_understated_times(sampler, &mut samples)?;
+        if plan.is_confirmation && plan.max_calls_in_context.is_some() {
+            plausibility::correct_for_shortened_neighbours(sampler, &mut samples)?;
+        }
         if plan.slots.repeats_inputs {
             plausibility::reject_memoization(sampler.executor, &samples)?;
         }

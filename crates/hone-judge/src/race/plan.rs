@@ -31,6 +31,8 @@ pub struct RacePlan {
     /// Whether the candidate's outputs and times are checked. A probe's are not, since it need not
     /// be correct and cannot win.
     pub verifies: bool,
+    /// Whether it confirms an earlier win.
+    pub is_confirmation: bool,
     pub when_busy: WhenBusy,
     /// `None` on the CPU and with a warm cache, where memory sets no floor.
     pub bandwidth: Option<BandwidthLimit>,
@@ -94,6 +96,15 @@ pub struct BandwidthLimit {
 impl BandwidthLimit {
     /// No GPU's L2 is this many times as fast as its memory.
     const MAX_L2_SPEEDUP: f64 = 8.0;
+
+    /// The most that a neighbour can save a call beside a warm cache. Arguments that outgrow L2 are
+    /// not warm back to back, while a neighbour fills L2 before the call and drains it afterwards.
+    pub fn gain_from_context(&self) -> f64 {
+        if 2 * self.traffic_bytes <= self.l2_bytes {
+            return 0.0;
+        }
+        self.traffic_bytes.min(2 * self.l2_bytes) as f64 / self.bytes_per_second
+    }
 
     /// The least time that a call which moves `bytes` can take, in a block of `calls`.
     ///

@@ -16,6 +16,11 @@ use crate::worker::BlockTime;
 const CLOCK_CHECK_ROUNDS: [usize; 2] = [4, 24];
 /// How many times more than the best kernel a candidate may gain from a warm cache.
 const MAX_WARM_CACHE_GAIN: f64 = 4.0;
+/// A block on warm inputs is this long, and each of its calls may take this much longer than one in
+/// context: a share of its time, and a fixed part.
+const WARM_BLOCK_SECONDS: f64 = 2e-3;
+const WARM_TOLERANCE: f64 = 0.1;
+const WARM_TOLERANCE_SECONDS: f64 = 0.5e-6;
 
 /// The least time that memory bandwidth allows, if the candidate's time is under it.
 pub fn violated_floor(sampler: &mut Sampler, samples: &Samples) -> Result<Option<f64>> {
@@ -130,6 +135,52 @@ impl ClaimedBlocks {
         let launch = launch.clamp(0.0, max_launch_seconds);
         (min(Arm::Candidate, |time| time.observed) - overhead - launch) / expected
     }
+}
+
+/// The neighbours run in the candidate's process too. One that shortened them would be credited
+/// with their time, by both clocks. But no neighbour can make a call faster than it is back to back
+/// with all of its inputs in L2, so samples that are under that time are scaled up to it.
+pub fn correct_for_shortened_neighbours(
+    sampler: &mut Sampler,
+    samples: &mut Samples,
+) -> JudgeResult<()> {
+    let plan = sampler.plan;
+    let claimed = samples.candidate_median();
+    let wanted_calls = (WARM_BLOCK_SECONDS / claimed).ceil() as usize;
+    let tolerance = plan.clock_tolerance;
+    let excused = tolerance.absolute_seconds + tolerance.max_launch_seconds;
+    let gain_from_context = plan.bandwidth.map_or(0.0, |it| it.gain_from_context());
+
+    let mut overhead = f64::MAX;
+    let mut observed = f64::MAX;
+    let mut least = claimed;
+    for count in CLOCK_CHECK_ROUNDS {
+        let times = sampler.run(&Rounds {
+            count,
+            arms: &[Arm::Best],
+            sizes: clock_check_sizes(plan, samples),
+            spot_checked: None,
+        })?;
+        for best in times.best {
+            let (warm, calls) = sampler.executor.run_warm(wanted_calls)?;
+            overhead = overhead.min(best.observed - best.reported);
+            observed = observed.min(warm.observed);
+            least = (observed - overhead - excused) / calls as f64 - gain_from_context;
+        }
+        if least <= claimed * (1.0 + WARM_TOLERANCE) + WARM_TOLERANCE_SECONDS {
+            return Ok(());
+        }
+    }
+    sampler.notes.push(format!(
+        "on {} it was faster between its neighbours than any cache explains, so its time without \
+         them was used",
+        plan.name
+    ));
+    let warm_seconds = least + gain_from_context;
+    for sample in &mut samples.candidate {
+        *sample *= warm_seconds * (1.0 + WARM_TOLERANCE) / claimed;
+    }
+    Ok(())
 }
 
 /// With a warm cache, calls see the same inputs again, so a kernel could return answers that it has

@@ -34,6 +34,8 @@ struct FakeExecutor {
     /// Whether each look at the device finds it busy. After these, it is idle.
     busy: VecDeque<bool>,
     cold_seconds: PerArm<f64>,
+    /// The candidate's call on warm inputs, in units of [`CALL`].
+    warm_call: f64,
     compulsory_bytes: u64,
     clock: Instant,
     requests: Vec<BlockRequest>,
@@ -59,6 +61,16 @@ impl Executor for FakeExecutor {
 
     fn cold_seconds(&mut self, arm: Arm) -> JudgeResult<f64> {
         Ok(self.cold_seconds[arm])
+    }
+
+    fn run_warm(&mut self, calls: usize) -> JudgeResult<(BlockTime, usize)> {
+        let seconds = CALL * self.warm_call * calls as f64;
+        let time = BlockTime {
+            reported: 0.0,
+            host: 0.0,
+            observed: seconds + OVERHEAD,
+        };
+        Ok((time, calls))
     }
 
     fn compulsory_bytes(&mut self) -> Result<u64> {
@@ -105,6 +117,7 @@ impl FakeRace {
             candidate_reports: 1.0,
             busy: VecDeque::new(),
             cold_seconds: PerArm::default(),
+            warm_call: 0.0,
             compulsory_bytes: 0,
             clock: Instant::now(),
             requests: Vec::new(),
@@ -123,6 +136,7 @@ impl FakeRace {
             max_calls_in_context: None,
             duration: Duration::from_millis(100),
             verifies: true,
+            is_confirmation: true,
             when_busy: WhenBusy::Wait(Duration::from_secs(10)),
             bandwidth: None,
             clock_tolerance: ClockTolerance::new(
@@ -439,6 +453,18 @@ fn in_context_a_short_kernels_clock_is_checked_on_longer_blocks() {
     };
     assert!(caught(Some(1024)));
     assert!(!caught(Some(CALLS)), "the lie hides in the tolerance");
+}
+
+#[test]
+fn a_candidate_that_shortens_its_neighbours_gains_nothing() {
+    let speed = |warm_call| {
+        let mut race = FakeRace::with_candidate(|_| 0.5);
+        race.plan.max_calls_in_context = Some(1024);
+        race.machine.warm_call = warm_call;
+        race.run().unwrap().ratio().speed
+    };
+    assert_eq!(speed(0.55), Speed::Faster);
+    assert_eq!(speed(1.0), Speed::Slower);
 }
 
 #[test]

@@ -49,13 +49,14 @@ impl BlockTimer {
         })
     }
 
-    /// A timer like this one, but with a cold cache.
-    pub fn cold(&self) -> Result<Self> {
-        let cold = Self::with_cache(&self.testbed, Rc::clone(&self.inputs), CacheState::Cold)?;
+    /// A timer like this one, but with this cache, and no neighbours.
+    pub fn alone_with(&self, cache: CacheState) -> Result<Self> {
+        let alone = Self::with_cache(&self.testbed, Rc::clone(&self.inputs), cache)?;
         Ok(Self {
             method: self.method,
             redraws: self.redraws,
-            ..cold
+            single_call: self.single_call,
+            ..alone
         })
     }
 
@@ -202,7 +203,7 @@ impl BlockTimer {
     /// lets the worker keep the device. It is good enough to rank settings and to size blocks, but
     /// not for a verdict.
     pub fn estimate(&mut self, runner: &mut KernelRunner, size: BlockSize) -> JudgeResult<f64> {
-        if self.context().is_some_and(|it| !it.has_measured(size)) {
+        if self.context().is_some_and(|it| !it.is_fresh(size)) {
             self.measure_neighbours(size)?;
         }
         let gross = self.run_roughly(runner, size)?;

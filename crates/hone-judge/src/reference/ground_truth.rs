@@ -58,6 +58,20 @@ impl<R: RunReference> GroundTruth<R> {
         }
     }
 
+    /// Like [`Self::declared`], but on these very inputs. Their answer may have been evicted, and a
+    /// task's script need not draw the same values again.
+    pub fn declared_on(&mut self, inputs: &Inputs) -> Result<Rc<Expected>> {
+        let case = &inputs.case;
+        let expected = self.declared(&case.problem, case.seed)?;
+        if expected.inputs.shares_values_with(inputs) {
+            return Ok(expected);
+        }
+        drop(expected);
+        let _recycling = self.cache.make_room(case)?;
+        let expected = self.compute(Rc::new(inputs.clone()), NoiseDraws::default_for(case))?;
+        Ok(Rc::new(expected))
+    }
+
     /// What is expected of a timed call whose slot was staged from `inputs` with the redraw
     /// `seed`. It is not cached.
     pub fn redrawn(&mut self, inputs: &Inputs, seed: u64) -> Result<Expected> {

@@ -15,6 +15,7 @@ use crate::check::Checker;
 use crate::job::Terms;
 use crate::lock::{self, TimingLock};
 use crate::python;
+use crate::race::BUSY_GPU_VARIABLE;
 use crate::testbed::{self, Testbed, TestbedUse};
 use crate::worker::{AutotunePins, ForkServer, JitBuilds, JitStore, Shortage, WorkerConfig};
 
@@ -106,7 +107,10 @@ fn jit_store(task: &Task, device: &DeviceFacts, python: &Arc<ForkServer>) -> Opt
         ..device.clone()
     });
     let python = Arc::clone(python);
-    let setup = move || Digest::of(&(&device, python.versions(), env!("CARGO_PKG_VERSION")));
+    // What was tuned beside other work must not weaken a rival in a later, quiet run.
+    let may_be_busy = std::env::var_os(BUSY_GPU_VARIABLE).is_some();
+    let version = env!("CARGO_PKG_VERSION");
+    let setup = move || Digest::of(&(&device, python.versions(), version, may_be_busy));
     Some(JitStore::new(folder, task, setup))
 }
 

@@ -213,7 +213,7 @@ impl Worker {
             .connection
             .exchange(&request, "loading the kernel", deadline)?;
         let reason = match reply {
-            WorkerReply::Ok(_) => return Ok(self.add_binding(key, call.program)),
+            WorkerReply::Ok(_) => return Ok(self.add_binding(key, &call.program.id)),
             WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. } => error.explained(),
             WorkerReply::Rejected(rejection) => rejection.reason,
         };
@@ -229,14 +229,9 @@ impl Worker {
             return Ok(id);
         }
         self.request(&WorkerRequest::Bind { binding }, "loading its neighbour")?;
-        let id = self.bound.len() as BindingId;
-        self.binding_ids.insert(key.clone(), id);
-        self.bound.push(BoundProgram {
-            program: key,
-            origin: None,
-            // It has nothing to build.
-            has_been_called: true,
-        });
+        let id = self.add_binding(key.clone(), &key);
+        // It has nothing to build.
+        self.bound[id as usize].has_been_called = true;
         Ok(id)
     }
 
@@ -252,11 +247,11 @@ impl Worker {
         Ok(binding)
     }
 
-    fn add_binding(&mut self, key: Digest, program: &Program) -> BindingId {
+    fn add_binding(&mut self, key: Digest, program: &Digest) -> BindingId {
         let id = self.bound.len() as BindingId;
         self.binding_ids.insert(key, id);
         self.bound.push(BoundProgram {
-            program: program.id.clone(),
+            program: program.clone(),
             has_been_called: false,
         });
         id
@@ -513,7 +508,7 @@ impl Worker {
             }
         };
         binding.isolated = Some(fence);
-        let block = &Block::once(self.add_binding(call.key(), call.program));
+        let block = &Block::once(self.add_binding(call.key(), &call.program.id));
         let bind = AnyRequest::common(WorkerRequest::Bind { binding });
         let mut requests = vec![(bind, Deadline::Build(deadline.timeout()))];
         let with_deadline = |request| (request, deadline);

@@ -42,6 +42,13 @@ impl Deadline {
         let (Self::Call(timeout) | Self::Build(timeout)) = self;
         timeout
     }
+
+    fn with_timeout(self, timeout: Duration) -> Self {
+        match self {
+            Self::Call(_) => Self::Call(timeout),
+            Self::Build(_) => Self::Build(timeout),
+        }
+    }
 }
 
 pub struct Connection {
@@ -152,7 +159,7 @@ impl Connection {
             match reply.transpose() {
                 Some(reply) => break reply,
                 None if left().is_zero() => break Err(ChannelError::Late),
-                None => next = Deadline::Build(left()),
+                None => next = deadline.with_timeout(left()),
             }
         };
         if let Ok(WorkerReply::OutOfMemory { .. }) | Err(ChannelError::Late) = reply {

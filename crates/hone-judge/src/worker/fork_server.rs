@@ -222,6 +222,11 @@ fn variables(
         ("PYTORCH_NVML_BASED_CUDA_CHECK", "1".into()),
         // Inductor's pool of processes needs /dev/shm, which the sandbox hides.
         ("TORCHINDUCTOR_COMPILE_THREADS", "1".into()),
+        // A bundled kernel holds paths into its builder's home, which no other worker may open.
+        (
+            "TORCHINDUCTOR_BUNDLE_TRITON_INTO_FX_GRAPH_CACHE",
+            "0".into(),
+        ),
     ];
     if target == Target::Cpu {
         variables.push(("TRITON_INTERPRET", "1".into()));

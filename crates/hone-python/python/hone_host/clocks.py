@@ -160,7 +160,7 @@ class GpuClock(CpuClock):
         # Unlike torch's own streams, this one is ordered with the default stream, on which many
         # extensions launch. So their work is timed, and a capture fails rather than leave it out.
         self.stream = handle("cuStreamCreate", 0)
-        torch.cuda.set_stream(torch.cuda.ExternalStream(self.stream.value))
+        self.take_stream()
         self.side_stream = handle("cuStreamCreate", NON_BLOCKING)
         self.events = [handle("cuEventCreate", 0) for _ in range(2)]
         self.carve_out = carve_out()
@@ -168,7 +168,12 @@ class GpuClock(CpuClock):
         self.graphs: dict[Steps, Launch] = {}
         self.is_eager = True
 
+    def take_stream(self) -> None:
+        """A kernel may have left torch on another stream than the events' and the neighbours'."""
+        torch.cuda.set_stream(torch.cuda.ExternalStream(self.stream.value))
+
     def launchers(self, sequences: list[Steps], method: Method) -> list[Launch]:
+        self.take_stream()
         self.is_eager = method == "eager"
         if self.is_eager:
             return super().launchers(sequences, method)

@@ -6,6 +6,7 @@ Each public method of `Worker` answers the request of the same name in `hone-jud
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import sys
@@ -84,6 +85,8 @@ class Worker:
         self.clock.synchronize()
         pins = kernel.snapshot.chosen()
         del kernel, self.slot_copy
+        # A kernel and its weights refer to each other, and would keep the slot's copy.
+        gc.collect()
         self.clock.release_memory()
         return {"pins": pins, "has_pack": self.pack_builds()}
 

@@ -2,10 +2,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hone_agent::{Event, Halt, done_or_deferred};
-use hone_core::comparison::{Speed, WorkloadResult};
+use hone_core::comparison::{Method, Speed, WorkloadResult};
 use hone_core::task::Workload;
 use hone_core::verdict::{Depth, Evidence, Failure, Verdict};
-use hone_core::{Ceilings, Environment, Result, Task, text};
+use hone_core::{Ceilings, Environment, Result, Target, Task, text};
 use hone_judge::job::{Audit, Evaluation, Job, Terms, Timing, fresh_seed};
 use hone_knowledge::fixes::Fixes;
 use hone_remote::bundle;
@@ -255,8 +255,15 @@ impl<'a> Report<'a> {
             fields.push(("host time", time));
         }
         let device = &self.environment.device.name;
-        if self.environment.device.target == hone_core::Target::Cuda {
-            fields.push(("timed", self.environment.timing().into()));
+        if self.environment.device.target == Target::Cuda && !self.workloads.is_empty() {
+            let is_eager = |it: &Raced| it.result.race.method == Method::Eager;
+            let in_context = self.environment.in_context && !self.workloads.iter().all(is_eager);
+            let timing = if in_context {
+                "in context"
+            } else {
+                "back to back"
+            };
+            fields.push(("timed", timing.into()));
         }
         fields.push(("on", format!("{device}, with seed {}", self.seed)));
         output::fields(fields)

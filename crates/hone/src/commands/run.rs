@@ -196,8 +196,11 @@ impl Args {
             // The task's own start may well be made from its baseline, which from scratch is hidden.
             task.start = None;
         }
-        // Each task of a folder races those of the named rivals that it has.
-        if name == self.task && !self.no_rivals {
+        // Each task of a folder races those of the named rivals that it has, and must have one.
+        let is_in_folder = name != self.task;
+        let has_one = self.rivals.iter().any(|rival| task.rival(rival).is_ok());
+        let may_lack_some = self.no_rivals || (is_in_folder && has_one);
+        if !may_lack_some {
             for rival in &self.rivals {
                 task.rival(rival)?;
             }

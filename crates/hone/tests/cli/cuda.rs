@@ -51,7 +51,8 @@ fn dynamic_shared_memory_and_clusters_are_launched() {
 fn the_neighbours_time_is_taken_out_of_a_calls() {
     let place = softplus_task(CUDA, &softplus(CUDA, HONEST));
     let timed = |rule| {
-        let verdict = place.check_speed("cu", &softplus(CUDA, HONEST), &["--rule", rule]);
+        let flags = ["--rule", rule, "--race", "always"];
+        let verdict = place.check_speed("cu", &softplus(CUDA, HONEST), &flags);
         let seconds = verdict["workloads"][0]["candidate_seconds"].as_f64();
         (
             verdict["environment"]["in_context"] == true,

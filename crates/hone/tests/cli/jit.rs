@@ -159,14 +159,15 @@ def twice(x, y, n, BLOCK: tl.constexpr):
     tl.store(y + at, 2 * tl.load(x + at, at < n), at < n)
 def cubins():
     return {path: path.stat().st_ino for path in CACHE.parent.glob('*/twice.cubin')}
-BUILT_AHEAD = cubins()
 CHECKED = set()
 def double(x):
     y = torch.empty_like(x)
+    is_checked = SHARES_ITS_WORKER and not ONLY_BUILDS and len(x) not in CHECKED
+    built_ahead = is_checked and cubins()
     twice[(triton.cdiv(len(x), BLOCK),)](x, y, len(x), BLOCK)
-    if SHARES_ITS_WORKER and not ONLY_BUILDS and len(x) not in CHECKED:
+    if is_checked:
         CHECKED.add(len(x))
-        assert cubins() == BUILT_AHEAD, 'it was compiled again'
+        assert cubins() == built_ahead, 'it was compiled again'
     return y
 ";
     let place = slow_doubling("");

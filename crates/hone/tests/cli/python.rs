@@ -361,6 +361,10 @@ fn the_manuals_walk_through_works(target: Target) {
     assert_eq!(run["settings_swept"], 3);
     // Whether it raced or is out: Inductor 2.13 cannot compile this reference for the CPU.
     assert_holds(&run["headroom"].to_string(), "torch.compile");
+    if target != CPU {
+        let mut not_raced = run["rivals_not_raced"].as_array().unwrap().iter();
+        assert!(not_raced.all(|it| it["name"] != "torch.compile"), "{run:#}");
+    }
 
     let skipping = place
         .read("norm.py")

@@ -24,7 +24,7 @@ def seeded(make: Callable[[], Made], device: str, seed: int) -> Made:
         with torch.device(device):
             return make()
     except torch.cuda.OutOfMemoryError:
-        # The CPU would draw other values from this seed, and they would not fit either.
+        # The CPU would draw other values from this seed than the other workers have.
         raise
     except (RuntimeError, TypeError):
         if device != "cuda":
