@@ -74,7 +74,7 @@ def expand(sequence: SequenceJson, kernels: Sequence[Program]) -> Steps:
 def slots_by_kernel(steps: Steps) -> dict[Kernel, list[int]]:
     slots: dict[Kernel, list[int]] = {}
     for kernel, slot in steps:
-        if isinstance(kernel, Kernel):
+        if not isinstance(kernel, Neighbour):
             slots.setdefault(kernel, []).append(slot)
     return slots
 
