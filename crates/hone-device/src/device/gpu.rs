@@ -106,17 +106,17 @@ impl GpuOps {
         unsafe { launch(&self.evict, grid, &mut [pointer(&zeros), pointer(&words)]) }
     }
 
-    /// Reads a part of L2 many times, and returns how many bytes that was in all.
-    pub fn read_cache(&self) -> Result<f64> {
+    /// Copies within L2 many times, and returns how many bytes it read and wrote.
+    pub fn copy_within_cache(&self) -> Result<f64> {
         const LAPS: u64 = 256;
-        let bytes = self.context.facts().cache_bytes as usize / 4;
-        let zeros = self.cache_filler.address(0, bytes);
+        let bytes = self.context.facts().cache_bytes as usize / 6;
+        let zeros = self.cache_filler.address(0, 2 * bytes);
         let words = bytes as u64 / 16;
         let grid = [self.context.facts().sm_count as usize * 8, 1];
         let mut params = [pointer(&zeros), pointer(&words), pointer(&LAPS)];
-        // SAFETY: the kernel takes a pointer, the number of 16-byte words there, and a count.
-        unsafe { launch(&self.function("hone_l2_peak")?, grid, &mut params) }?;
-        Ok(bytes as f64 * LAPS as f64)
+        // SAFETY: the kernel takes a pointer, half the number of 16-byte words there, and a count.
+        unsafe { launch(&self.function("hone_l2_copy")?, grid, &mut params) }?;
+        Ok(2.0 * bytes as f64 * LAPS as f64)
     }
 
     pub fn function(&self, name: &str) -> Result<Function> {

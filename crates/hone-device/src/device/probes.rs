@@ -33,7 +33,7 @@ pub fn ceilings(gpu: &GpuOps) -> Result<Ceilings> {
         fp16_only: !facts.has_tensor_cores_for(Precision::Bf16),
         l2: Some(CacheRate {
             bytes: facts.cache_bytes,
-            bytes_per_second: peak_rate(gpu, || gpu.read_cache())?,
+            bytes_per_second: peak_rate(gpu, || gpu.copy_within_cache())?,
         }),
     })
 }

@@ -30,17 +30,13 @@ extern "C" __global__ void hone_late_producer(u8 *bytes, u64 count, u64 delay) {
     for (u64 index = thread_number(); index < count; index += thread_count()) bytes[index] ^= 0x55;
 }
 
-// Reads `count` words, which fit in L2, over and over, bypassing L1. They are all zeros.
-extern "C" __global__ void hone_l2_peak(uint4 *zeros, u64 count, u64 laps) {
-    u32 seen = 0;
+// Copies `count` words to the `count` after them, over and over, bypassing L1. Both fit in L2.
+extern "C" __global__ void hone_l2_copy(uint4 *words, u64 count, u64 laps) {
     for (u64 lap = 0; lap < laps; lap++) {
-#pragma unroll 4
         for (u64 index = thread_number(); index < count; index += thread_count()) {
-            uint4 words = __ldcg(zeros + index);
-            seen |= words.x | words.y | words.z | words.w;
+            __stcg(words + count + index, __ldcg(words + index));
         }
     }
-    if (seen) zeros[0].x = 0;
 }
 
 // The next two kernels do arithmetic at its peak rate, and report how many operations a block did.

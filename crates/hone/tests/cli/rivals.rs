@@ -8,6 +8,7 @@ use crate::support::{CPU, Place, assert_holds, assert_holds_all, column};
 tests! {
     the_result_races_each_workloads_best_rival_directly,
     a_rival_that_fails_its_last_race_leaves_the_derived_figure,
+    a_kernel_that_crashes_in_its_race_with_a_rival_is_withdrawn,
     only_a_rival_that_says_so_may_overwrite_its_inputs,
     a_rival_that_is_not_installed_is_listed: Torch,
 }
@@ -76,18 +77,41 @@ fn the_result_races_each_workloads_best_rival_directly() {
     assert_eq!(compared["runs"][0]["workloads"][0]["rival"], "beaten");
 }
 
-fn a_rival_that_fails_its_last_race_leaves_the_derived_figure() {
-    let place = task_with(&[("flaky", HONEST)]);
+/// A kernel that crashes once the file `switch` exists.
+fn breakable(place: &Place, switch: &str, delay: &str) -> String {
     let body = format!(
         "extern int access(const char *, int); if (i == 0 && access({:?}, 0) == 0) \
          __builtin_trap(); {}",
-        place.path("broken"),
-        delayed("800")
+        place.path(switch),
+        delayed(delay)
     );
-    place.write("flaky.c", softplus(CPU, &body));
+    softplus(CPU, &body)
+}
+
+/// A manual run whose rival raced the baseline, and crashes from now on.
+fn with_a_broken_rival() -> Place {
+    let place = task_with(&[("flaky", HONEST)]);
+    place.write("flaky.c", breakable(&place, "broken", "800"));
     place.json(&["run", ".", "--agent", "manual"]);
     place.write("broken", "");
+    place
+}
 
+fn a_kernel_that_crashes_in_its_race_with_a_rival_is_withdrawn() {
+    let place = with_a_broken_rival();
+    place.write("best.c", breakable(&place, "crashes", "200"));
+    place.json(&["submit", "last", "best.c", "-m", "Wait less"]);
+    assert_eq!(place.json(&["finish", "last"])["confirmed"], true);
+
+    // The race with the baseline stands, so only that with the rival is run now.
+    std::fs::remove_file(place.path("broken")).unwrap();
+    place.write("crashes", "");
+    let summary = place.run(&["finish", "last", "--json"]).json();
+    assert!(summary["best"].is_null(), "{summary:#}");
+}
+
+fn a_rival_that_fails_its_last_race_leaves_the_derived_figure() {
+    let place = with_a_broken_rival();
     let summary = finished(&place);
     assert_eq!(summary["confirmed"], true);
     assert_eq!(over_rival(&summary, "derived"), [true, true]);

@@ -1,18 +1,21 @@
 //! The judge server's handle on a worker, with one method for each thing that a worker can do.
 
+mod python;
+mod under_tools;
+
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hone_build::{Limits, Program, WorkerKind};
 use hone_core::profile::Kernel;
 use hone_core::task::Workload;
-use hone_core::verdict::{Failure, FormatCheck};
-use hone_core::{Context, Digest, JudgeError, JudgeResult, Result, Task, text};
+use hone_core::verdict::Failure;
+use hone_core::{Digest, JudgeResult, Result, Task, text};
 use hone_device::Neighbour;
-use hone_device::host::{Binding, BindingId, Block, Entry, Fence, Producer, ReportedTime};
+use hone_device::host::{Binding, BindingId, Block, Entry, Producer, ReportedTime};
 use hone_device::layout::Layout;
 use rustix::process::Signal;
 use serde::Serialize;
@@ -20,15 +23,10 @@ use serde_json::{Value, json};
 
 use super::config::WorkerConfig;
 use super::connection::{Connection, Deadline, MAX_REASON_CHARS};
-use super::instrumented::InstrumentedRun;
 use super::jit_builds::Pack;
 use super::packs::{self, Packs};
-use super::protocol::{
-    Behavior, DescribeRequest, Description, PythonRequest, ScriptRef, WorkerReply, WorkerRequest,
-};
+use super::protocol::{PythonRequest, WorkerReply, WorkerRequest};
 
-/// compute-sanitizer slows a kernel by about this factor.
-const SANITIZER_SLOWDOWN: u32 = 6;
 /// The shortest time that a block is taken to have had. It keeps ratios finite, whatever a worker
 /// claims.
 const MIN_BLOCK_SECONDS: f64 = 1e-9;
@@ -392,164 +390,6 @@ impl Worker {
             }
         };
         program.identity(task, self.config.sm_count, &syntax)
-    }
-}
-
-// What only a Python worker can do.
-impl Worker {
-    /// The result's `operators` is left empty.
-    pub fn behavior(&mut self, call: ProgramCall) -> JudgeResult<Behavior> {
-        self.observe(call, false)
-    }
-
-    pub fn behavior_with_operators(&mut self, call: ProgramCall) -> JudgeResult<Behavior> {
-        self.observe(call, true)
-    }
-
-    fn observe(&mut self, call: ProgramCall, with_operators: bool) -> JudgeResult<Behavior> {
-        let request = PythonRequest::Behavior {
-            program: self.bind(call)?,
-            with_operators,
-        };
-        let behavior = serde_json::from_value(self.request_first_call(&request)?);
-        let garbled = |_| Failure::Crashed.because("the kernel garbled its worker's answer");
-        Ok(behavior.map_err(garbled)?)
-    }
-
-    /// The torch operators that one call runs.
-    pub fn operators(&mut self, call: ProgramCall) -> JudgeResult<Vec<String>> {
-        let program = self.bind(call)?;
-        let operators = self.request(&PythonRequest::Operators { program }, CALL)?;
-        Ok(serde_json::from_value(operators).unwrap_or_default())
-    }
-
-    /// Makes the next call break its ties as the first slot's outputs now say, and otherwise at
-    /// random.
-    pub fn break_ties(&mut self, call: ProgramCall, seed: u64) -> JudgeResult<()> {
-        let program = self.bind(call)?;
-        self.request(&PythonRequest::BreakTies { program, seed }, CALL)?;
-        Ok(())
-    }
-
-    /// Has the task's script write its own inputs into the first slot.
-    pub fn provide_inputs(&mut self, call: ProgramCall, seed: u64) -> JudgeResult<()> {
-        let program = self.bind(call)?;
-        self.request(&PythonRequest::ProvideInputs { program, seed }, CALL)?;
-        Ok(())
-    }
-
-    /// A checker's verdict on the outputs in the second slot, given the inputs in the first.
-    pub fn assess(&mut self, call: ProgramCall) -> JudgeResult<Option<FormatCheck>> {
-        let program = self.bind(call)?;
-        let verdict = self.request(&PythonRequest::Assess { program }, CALL)?;
-        Ok(serde_json::from_value(verdict).doing("reading a checker's answer")?)
-    }
-
-    /// Returns the name of a package that the script needs and that is missing, if there is one.
-    pub fn import_script(
-        &mut self,
-        script: &ScriptRef,
-        timeout: Duration,
-    ) -> JudgeResult<Option<String>> {
-        let request = PythonRequest::ImportScript(script);
-        let missing =
-            self.connection
-                .request(&request, "importing it", Deadline::Build(timeout))?;
-        Ok(missing.as_str().map(str::to_owned))
-    }
-
-    pub fn describe(
-        &mut self,
-        case: &DescribeRequest,
-        timeout: Duration,
-    ) -> JudgeResult<Description> {
-        let request = PythonRequest::Describe(case);
-        let action = "making its inputs and calling it";
-        let description = self
-            .connection
-            .request(&request, action, Deadline::Build(timeout))?;
-        Ok(serde_json::from_value(description).doing("reading a description")?)
-    }
-}
-
-// A new worker's only call, under a tool. Each tensor is isolated, and the worker then exits.
-impl Worker {
-    pub fn call_instrumented(self, call: ProgramCall, fence: Fence) -> Result<InstrumentedRun> {
-        let Limits { call: time, build } = self.config.limits;
-        let timeout = match self.kind {
-            WorkerKind::Native => time.saturating_mul(SANITIZER_SLOWDOWN),
-            WorkerKind::Python => build,
-        };
-        // A sanitized kernel keeps the device busy for long, so its call holds the lock.
-        self.run_to_exit(call, fence, ToolUse::Checking, Deadline::Call(timeout))
-    }
-
-    pub fn call_profiled(self, call: ProgramCall) -> Result<InstrumentedRun> {
-        let deadline = match self.kind {
-            WorkerKind::Native => Deadline::Call(self.config.limits.build),
-            WorkerKind::Python => Deadline::Build(self.config.limits.build),
-        };
-        self.run_to_exit(call, Fence::After, ToolUse::Profiling, deadline)
-    }
-
-    fn run_to_exit(
-        mut self,
-        call: ProgramCall,
-        fence: Fence,
-        tool_use: ToolUse,
-        deadline: Deadline,
-    ) -> Result<InstrumentedRun> {
-        let mut binding = match self.binding(call) {
-            Ok(binding) => binding,
-            Err(JudgeError::Error(error)) => return Err(error),
-            Err(JudgeError::Rejected(rejection)) => {
-                let child = self.connection.child;
-                return Ok(InstrumentedRun::failed(child, rejection.reason));
-            }
-        };
-        binding.isolated = Some(fence);
-        let block = &Block::once(self.add_binding(call.key(), &call.program.id));
-        let bind = AnyRequest::common(WorkerRequest::Bind { binding });
-        let mut requests = vec![(bind, Deadline::Build(deadline.timeout()))];
-        let with_deadline = |request| (request, deadline);
-        requests.extend(self.requests_to_run(block).map(with_deadline));
-        let mut measured = Vec::new();
-        if tool_use == ToolUse::Profiling {
-            measured.push((AnyRequest::common(WorkerRequest::StartProfiler), deadline));
-            measured.extend(self.requests_to_run(block).map(with_deadline));
-        }
-        InstrumentedRun::of(self.connection, &requests, &measured)
-    }
-
-    fn requests_to_run<'a>(
-        &self,
-        block: &'a Block<BindingId>,
-    ) -> impl Iterator<Item = AnyRequest<'a>> + use<'a> {
-        let is_python = self.kind == WorkerKind::Python;
-        let prepare = is_python.then_some(AnyRequest::Python(PythonRequest::Prepare { block }));
-        let block = block.clone();
-        let run = AnyRequest::common(WorkerRequest::Run { block });
-        prepare.into_iter().chain([run])
-    }
-}
-
-#[derive(PartialEq)]
-enum ToolUse {
-    Checking,
-    /// The profiler sees a second call, and not the first, in which a JIT builds.
-    Profiling,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum AnyRequest<'a> {
-    Common(Box<WorkerRequest>),
-    Python(PythonRequest<'a>),
-}
-
-impl AnyRequest<'_> {
-    fn common(request: WorkerRequest) -> Self {
-        Self::Common(Box::new(request))
     }
 }
 
