@@ -33,7 +33,7 @@ impl Ceilings {
     /// How many times slower than fp32 a GPU may be at fp64.
     const MAX_FP64_SLOWDOWN: f64 = 64.0;
     /// A call that moves this many times L2's size evicts its own inputs before it reads them.
-    const MAX_HELPED_BY_L2: f64 = 1.2;
+    const MAX_HELPED_BY_L2: f64 = 1.5;
 
     /// Returns the shortest possible time of a call, if it is known.
     pub fn floor(&self, workload: &Workload) -> Option<f64> {
