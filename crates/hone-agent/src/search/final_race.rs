@@ -1,9 +1,12 @@
-//! Racing the best kernel against the baseline. Each optimization was measured against another
-//! kernel at another time, so a run's result is not their product, but a race of its own.
+//! Racing the best kernel against the baseline and the best rivals. Each optimization was measured
+//! against another kernel at another time, so a run's result is not their product, but a race of
+//! its own.
+
+use std::time::Duration;
 
 use hone_core::comparison::Comparison;
 use hone_core::verdict::{Failure, Verdict};
-use hone_core::{Error, Result};
+use hone_core::{Error, Result, text};
 use hone_ledger::{AttemptStatus, Purpose};
 
 use crate::active_run::ActiveRun;
@@ -46,6 +49,38 @@ pub async fn race_best(harness: &Harness, reuse: Reuse) -> Result<(), Halt> {
     Ok(())
 }
 
+/// Races the best against each rival that is the fastest on some workload. The run's result stands
+/// without these races, so none begins once the time is up, and a rival that fails gets only a note.
+pub async fn race_best_rivals(harness: &Harness) -> Result<(), Halt> {
+    let Harness { run, evaluator, .. } = harness;
+    let best = run.store.best()?;
+    let Some(attempt) = best.attempt else {
+        return Ok(());
+    };
+    let mut earlier = run.ledger().races_with_rivals(attempt)?;
+    earlier.retain(|(_, verdict)| verdict.race().is_some_and(|race| !race.was_disturbed()));
+    let mut outcome = Ok(());
+    for rival in run.rivals_to_beat()? {
+        let has_raced = earlier.iter().any(|(name, _)| *name == rival.name);
+        let is_stopped =
+            *run.watcher.interrupt.borrow() || harness.stop.time.left() == Some(Duration::ZERO);
+        if has_raced || is_stopped {
+            continue;
+        }
+        run.working(format!("racing the result against {}", rival.name));
+        match evaluator.race_against(&best.candidate, rival).await {
+            Ok(judgement) => run.store.add_judgement(attempt, &judgement)?,
+            Err(Halt::Fault(fault)) => {
+                let why = text::first_line(&fault.message);
+                run.note(format!("the race against {} failed: {why}", rival.name));
+            }
+            // The other races still go into the same bundle.
+            Err(deferral) => outcome = Err(deferral),
+        }
+    }
+    outcome
+}
+
 /// After a change of device, driver or tools, this times the rivals again, and the best, which may
 /// not even be correct any more. Otherwise it does nothing.
 pub async fn remeasure(harness: &Harness) -> Result<(), Halt> {
@@ -84,7 +119,7 @@ pub enum Withdrawal {
     Failed(Box<Verdict>),
 }
 
-/// What the best kernel's final race holds against it, if anything.
+/// What the best kernel's final races hold against it, if anything.
 pub fn grounds_to_withdraw(run: &ActiveRun) -> Result<Option<Withdrawal>> {
     let Some(best) = run.store.best()?.attempt else {
         return Ok(None);
@@ -98,12 +133,18 @@ pub fn grounds_to_withdraw(run: &ActiveRun) -> Result<Option<Withdrawal>> {
     {
         return Ok(Some(Withdrawal::TooSlow(workloads)));
     }
-    let failure = last.rejection().map(|rejection| rejection.failure);
     // A kernel that fails only after the run has moved is still the best for its own device.
-    if matches!(failure, Some(Failure::Wrong | Failure::Crashed)) && was_promoted_here(run, best)? {
-        return Ok(Some(Withdrawal::Failed(Box::new(last))));
+    if !was_promoted_here(run, best)? {
+        return Ok(None);
     }
-    Ok(None)
+    let has_failed = |verdict: &Verdict| {
+        let failure = verdict.rejection().map(|rejection| rejection.failure);
+        matches!(failure, Some(Failure::Wrong | Failure::Crashed))
+    };
+    let with_rivals = run.ledger().races_with_rivals(best)?.into_iter();
+    let mut races = std::iter::once(last).chain(with_rivals.map(|(_, verdict)| verdict));
+    let failed = races.find(has_failed);
+    Ok(failed.map(|verdict| Withdrawal::Failed(Box::new(verdict))))
 }
 
 pub fn withdraw_best(run: &ActiveRun, grounds: Withdrawal) -> Result<()> {

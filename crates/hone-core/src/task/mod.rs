@@ -1,8 +1,8 @@
 //! The task: the frozen contract that every candidate answers, whatever format it was read from.
 
-mod activations;
 mod arg;
 mod blob;
+mod context;
 mod format;
 mod function;
 mod origin;
@@ -146,6 +146,16 @@ impl Task {
         }
         self.description = text::printable(&self.description);
         self
+    }
+
+    pub fn rival(&self, name: &str) -> Result<&Rival> {
+        let found = self.rivals.iter().find(|rival| rival.name == name);
+        found.ok_or_else(|| text::unknown("rival", name, self.rivals.iter().map(|it| &it.name)))
+    }
+
+    pub fn is_in_place_rival(&self, kernel: &Candidate) -> bool {
+        let mut rivals = self.rivals.iter();
+        rivals.any(|rival| rival.in_place && rival.kernel == *kernel)
     }
 
     pub fn is_random(&self) -> bool {
@@ -301,4 +311,17 @@ impl Task {
 pub struct Rival {
     pub name: String,
     pub kernel: Candidate,
+    /// Whether it overwrites its inputs, which no candidate may do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_place: bool,
+}
+
+impl Rival {
+    pub fn new(name: &str, kernel: Candidate) -> Self {
+        Self {
+            name: name.into(),
+            kernel,
+            in_place: false,
+        }
+    }
 }

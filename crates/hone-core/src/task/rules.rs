@@ -28,6 +28,9 @@ pub struct Rules {
     pub launch: Option<Method>,
     /// Inputs start in L2.
     pub warm_cache: bool,
+    /// Calls are timed with no neighbours between them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub back_to_back: bool,
     /// The inputs that the kernel ahead has just written. With `None`, their shapes decide.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub activations: Option<Vec<String>>,
@@ -41,12 +44,13 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub const KEYS: [&str; 10] = [
+    pub const KEYS: [&str; 11] = [
         "numerics",
         "deterministic",
         "batch_invariant",
         "launch",
         "cache",
+        "timing",
         "activations",
         "allow_slower",
         "editable",
@@ -73,6 +77,10 @@ impl Rules {
                 self.launch = Some(choose(key, &value, methods)?);
             }
             "cache" => self.warm_cache = choose(key, &value, [("cold", false), ("warm", true)])?,
+            "timing" => {
+                let timings = [("in-context", false), ("back-to-back", true)];
+                self.back_to_back = choose(key, &value, timings)?;
+            }
             "activations" => self.activations = Some(values),
             "allow_slower" => self.allow_slower = parse_percentage(key, &value)?,
             "editable" => self.editable = Some(values),
@@ -100,6 +108,9 @@ impl Rules {
         }
         if self.warm_cache {
             sentences.push("Inputs start in L2.".into());
+        }
+        if self.back_to_back {
+            sentences.push("Calls are timed back to back.".into());
         }
         if let Some(names) = &self.activations {
             let names = listed(names);

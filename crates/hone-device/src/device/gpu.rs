@@ -34,6 +34,7 @@ pub struct GpuOps {
 
 impl GpuOps {
     pub fn load(context: Context, cubin: &[u8]) -> Result<Self> {
+        keep_freed_host_memory();
         let module = Module::load(&context, cubin)?;
         let cache_filler = Buffer::cuda(&context, 2 * context.facts().cache_bytes as usize)?;
         cache_filler.fill(0, cache_filler.bytes(), 0)?;
@@ -62,7 +63,7 @@ impl GpuOps {
 
     /// # Safety
     /// The views of `op` must be alive and on this GPU, and `blocks` must have an entry for each
-    /// block of its tensor.
+    /// span of its tensor.
     pub unsafe fn measure(&self, op: &MeasureOp, blocks: &mut [BlockDiff]) -> Result<()> {
         let bytes = size_of_val(blocks);
         if self.results.borrow().bytes() < bytes {
@@ -105,9 +106,26 @@ impl GpuOps {
         unsafe { launch(&self.evict, grid, &mut [pointer(&zeros), pointer(&words)]) }
     }
 
+    /// Copies within L2 many times, and returns how many bytes it read and wrote.
+    pub fn copy_within_cache(&self) -> Result<f64> {
+        const LAPS: u64 = 256;
+        let bytes = self.context.facts().cache_bytes as usize / 6;
+        let zeros = self.cache_filler.address(0, 2 * bytes);
+        let words = bytes as u64 / 16;
+        let grid = [self.context.facts().sm_count as usize * 8, 1];
+        let mut params = [pointer(&zeros), pointer(&words), pointer(&LAPS)];
+        // SAFETY: the kernel takes a pointer, half the number of 16-byte words there, and a count.
+        unsafe { launch(&self.function("hone_l2_copy")?, grid, &mut params) }?;
+        Ok(2.0 * bytes as f64 * LAPS as f64)
+    }
+
+    pub fn function(&self, name: &str) -> Result<Function> {
+        self.module.function(name)
+    }
+
     /// Runs a kernel of `probes.cuh`, and returns the number that it reports.
     pub fn probe(&self, kernel: &str, blocks: usize) -> Result<f64> {
-        let function = self.module.function(kernel)?;
+        let function = self.function(kernel)?;
         let address = self.results.borrow().address(0, size_of::<f64>());
         let mut answer = [0f64];
         // SAFETY: each of those kernels takes a pointer to a double.
@@ -116,6 +134,17 @@ impl GpuOps {
             result::memcpy_dtoh_sync(&mut answer, address).explained("probing the GPU")?;
         }
         Ok(answer[0])
+    }
+}
+
+/// The sums for the blocks of a 6 GiB tensor are 72 MiB. glibc would map such a vector afresh for
+/// each comparison, and fault in every page of it.
+fn keep_freed_host_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these settings change only where `malloc` finds its memory.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_MAX, 0);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 30);
     }
 }
 

@@ -30,6 +30,15 @@ extern "C" __global__ void hone_late_producer(u8 *bytes, u64 count, u64 delay) {
     for (u64 index = thread_number(); index < count; index += thread_count()) bytes[index] ^= 0x55;
 }
 
+// Copies `count` words to the `count` after them, over and over, bypassing L1. Both fit in L2.
+extern "C" __global__ void hone_l2_copy(uint4 *words, u64 count, u64 laps) {
+    for (u64 lap = 0; lap < laps; lap++) {
+        for (u64 index = thread_number(); index < count; index += thread_count()) {
+            __stcg(words + count + index, __ldcg(words + index));
+        }
+    }
+}
+
 // The next two kernels do arithmetic at its peak rate, and report how many operations a block did.
 extern "C" __global__ void hone_fp32_peak(double *operations) {
     const int TURNS = 1 << 13, CHAINS = 8;

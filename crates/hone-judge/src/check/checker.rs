@@ -19,8 +19,8 @@ use crate::inputs::{Inputs, TestCase};
 use crate::pool::{KernelRunner, WorkerPool};
 use crate::problem::Problem;
 use crate::reference::{
-    Expected, GroundTruth, ReferenceAnswer, ReferenceRunner, custom_check, sensitivity,
-    task_failure, unless_task_fails,
+    AnswerCache, Expected, GroundTruth, ReferenceAnswer, ReferenceRunner, custom_check,
+    sensitivity, task_failure, unless_task_fails,
 };
 use crate::testbed::{self, Testbed, TestbedUse};
 use crate::worker::{Behavior, WorkerConfig};
@@ -63,7 +63,7 @@ impl Checker {
         Ok(Self {
             baseline: None,
             pool,
-            truth: GroundTruth::new(reference, testbed.device.facts()),
+            truth: GroundTruth::new(reference, AnswerCache::new(&testbed.device)),
             testbed,
             programs,
             config,
@@ -92,7 +92,12 @@ impl Checker {
 
     pub fn ceilings(&self) -> Result<Option<Ceilings>> {
         let _exclusive = self.config.lock.exclude_others();
-        self.testbed.device.ceilings()
+        let in_context = self.testbed.task.is_timed_in_context();
+        let ceilings = self.testbed.device.ceilings()?;
+        Ok(ceilings.map(|ceilings| Ceilings {
+            l2: ceilings.l2.filter(|_| in_context),
+            ..ceilings
+        }))
     }
 
     /// Frees all that is cached for a seed that will not come again.
@@ -262,6 +267,17 @@ impl Checker {
         result
     }
 
+    /// Stops the baseline's worker if the GPU is nearly full. Few verdicts need it, and the next
+    /// that does starts another.
+    pub fn stop_baseline_if_crowded(&mut self) {
+        let device = &self.testbed.device;
+        let min_free_bytes = device.facts().memory_bytes as usize / 4;
+        let is_crowded = || matches!(device.free_bytes(), Ok(Some(free)) if free < min_free_bytes);
+        if let Some(baseline) = self.baseline.take_if(|_| is_crowded()) {
+            self.pool.retire(baseline.worker);
+        }
+    }
+
     /// How the baseline does on a case, or `None` if it fails there. If the task itself declares
     /// the case, a failure is an error instead.
     pub fn baseline_comparison(&mut self, expected: &Expected) -> Result<Option<OutputComparison>> {
@@ -289,7 +305,8 @@ impl Checker {
             Err(JudgeError::Rejected(_)) if !case.is_declared() => None,
             Err(error) => return Err(error.into_task_error(BASELINE)),
         };
-        if !case.is_redrawn() {
+        // Beside an in-place rival, an overwritten input goes unnoticed.
+        if !case.is_redrawn() && !self.testbed.has_in_place_rival.get() {
             self.baseline_results.insert(case.clone(), result.clone());
         }
         Ok(result)

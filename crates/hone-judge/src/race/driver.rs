@@ -12,7 +12,7 @@ use super::measure::measure;
 use super::outputs::{OutputMonitor, Summaries};
 use super::plan::{BandwidthLimit, ClockTolerance, RacePlan, WhenBusy, race_duration};
 use super::sampling::Sampler;
-use super::slots::BlockSize;
+use super::slots::{BlockSize, CacheState};
 use super::timer::BlockTimer;
 use crate::check::{CheckPlan, Checker};
 use crate::pool::KernelRunner;
@@ -76,7 +76,7 @@ impl<'a> WorkerExecutor<'a> {
         let shares_outputs = blame(Arm::Best, checker.shares_outputs(runners.best, &inputs))?
             || checker.shares_outputs(runners.candidate, &inputs)?;
         let redraws = checker.can_redraw(&inputs)?;
-        let mut timer = BlockTimer::new(&checker.testbed, inputs)?;
+        let mut timer = BlockTimer::new(checker, inputs)?;
         // A kernel that returns the same memory from every call overwrites its earlier outputs.
         timer.single_call |= shares_outputs;
         timer.redraws = redraws;
@@ -120,7 +120,8 @@ impl<'a> WorkerExecutor<'a> {
         let asked_method = self.checker.testbed.task.rules.launch;
         if plan.target == Target::Cuda && plan.method == Method::Eager && asked_method.is_none() {
             self.evidence.notes.push(format!(
-                "on {} one side could not be captured in a CUDA graph, so both ran eagerly",
+                "on {} one side could not be captured in a CUDA graph, so both ran eagerly, \
+                 back to back",
                 plan.name
             ));
         }
@@ -162,11 +163,13 @@ impl<'a> WorkerExecutor<'a> {
     fn plan(&self, sizes: PerArm<BlockSize>) -> RacePlan {
         let task = &self.checker.testbed.task;
         let device = self.checker.testbed.device.facts();
+        let in_context = self.timer.is_in_context();
         let bandwidth = match device.peak_bytes_per_second {
             Some(bytes_per_second) if !task.rules.warm_cache => Some(BandwidthLimit {
                 bytes_per_second,
                 l2_bytes: device.cache_bytes,
                 traffic_bytes: self.problem.workload.traffic(),
+                in_context,
             }),
             _ => None,
         };
@@ -176,7 +179,9 @@ impl<'a> WorkerExecutor<'a> {
             method: self.timer.method,
             slots: self.timer.slots,
             sizes,
+            max_calls_in_context: in_context.then(|| self.timer.max_calls()),
             duration: race_duration(task.target, self.check_plan, task.workloads.len()),
+            is_confirmation: self.check_plan.is_confirmation,
             verifies: self.check_plan.checks_outputs,
             when_busy: WhenBusy::from_environment(self.checker.config.limits.call),
             bandwidth,
@@ -240,7 +245,9 @@ impl Executor for WorkerExecutor<'_> {
     fn cold_seconds(&mut self, arm: Arm) -> JudgeResult<f64> {
         let timer = match &mut self.cold_timer {
             Some(timer) => timer,
-            None => self.cold_timer.insert(self.timer.cold()?),
+            None => self
+                .cold_timer
+                .insert(self.timer.alone_with(CacheState::Cold)?),
         };
         let runner = &mut self.runners[arm];
         let size = blame(arm, timer.size_block(runner, &mut self.checker.pool))?;
@@ -250,6 +257,16 @@ impl Executor for WorkerExecutor<'_> {
             seconds.push(time.reported / size.calls as f64);
         }
         Ok(stats::median(seconds))
+    }
+
+    fn run_warm(&mut self, calls: usize) -> JudgeResult<(BlockTime, usize)> {
+        let mut timer = self.timer.alone_with(CacheState::Warm)?;
+        let size = BlockSize {
+            calls: calls.min(timer.max_calls()),
+            warms_up: false,
+        };
+        let time = timer.run(self.runners.candidate, size, rand::random())?;
+        Ok((time, size.calls))
     }
 
     fn compulsory_bytes(&mut self) -> Result<u64> {

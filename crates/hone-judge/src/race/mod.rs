@@ -5,6 +5,7 @@
 //! through [`executor::Executor`]. [`driver`] connects them to real workers, and the tests to a
 //! scripted clock.
 
+mod context;
 mod driver;
 mod executor;
 mod measure;
@@ -19,6 +20,7 @@ mod tests;
 mod timer;
 
 pub use self::driver::all;
+pub use self::plan::BUSY_GPU_VARIABLE;
 pub use self::slots::BlockSize;
 pub use self::solo::time_alone;
 pub use self::timer::BlockTimer;

@@ -34,6 +34,8 @@ struct FakeExecutor {
     /// Whether each look at the device finds it busy. After these, it is idle.
     busy: VecDeque<bool>,
     cold_seconds: PerArm<f64>,
+    /// The candidate's call on warm inputs, in units of [`CALL`].
+    warm_call: f64,
     compulsory_bytes: u64,
     clock: Instant,
     requests: Vec<BlockRequest>,
@@ -59,6 +61,16 @@ impl Executor for FakeExecutor {
 
     fn cold_seconds(&mut self, arm: Arm) -> JudgeResult<f64> {
         Ok(self.cold_seconds[arm])
+    }
+
+    fn run_warm(&mut self, calls: usize) -> JudgeResult<(BlockTime, usize)> {
+        let seconds = CALL * self.warm_call * calls as f64;
+        let time = BlockTime {
+            reported: 0.0,
+            host: 0.0,
+            observed: seconds + OVERHEAD,
+        };
+        Ok((time, calls))
     }
 
     fn compulsory_bytes(&mut self) -> Result<u64> {
@@ -105,6 +117,7 @@ impl FakeRace {
             candidate_reports: 1.0,
             busy: VecDeque::new(),
             cold_seconds: PerArm::default(),
+            warm_call: 0.0,
             compulsory_bytes: 0,
             clock: Instant::now(),
             requests: Vec::new(),
@@ -120,8 +133,10 @@ impl FakeRace {
                 control: size,
                 candidate: size,
             },
+            max_calls_in_context: None,
             duration: Duration::from_millis(100),
             verifies: true,
+            is_confirmation: true,
             when_busy: WhenBusy::Wait(Duration::from_secs(10)),
             bandwidth: None,
             clock_tolerance: ClockTolerance::new(
@@ -153,6 +168,7 @@ impl FakeRace {
             bytes_per_second: 1000.0 / CALL,
             l2_bytes: 0,
             traffic_bytes: (1000.0 * all) as u64,
+            in_context: false,
         });
         self.machine.compulsory_bytes = (1000.0 * compulsory) as u64;
         self
@@ -424,6 +440,46 @@ fn a_timer_that_lies_is_overruled_and_gains_nothing() {
     assert_close(samples.candidate_median(), 1.09 * CALL);
     assert_eq!(samples.ratio().speed, Speed::Slower);
     assert!(matches!(&race.notes[..], [note] if note.ends_with("up to 4.36 times as long")));
+}
+
+#[test]
+fn in_context_a_short_kernels_clock_is_checked_on_longer_blocks() {
+    let caught = |max_calls_in_context| {
+        let mut race = FakeRace::with_candidate(|_| 0.05);
+        race.plan.max_calls_in_context = max_calls_in_context;
+        race.machine.candidate_reports = 0.7;
+        race.run().unwrap();
+        !race.notes.is_empty()
+    };
+    assert!(caught(Some(1024)));
+    assert!(!caught(Some(CALLS)), "the lie hides in the tolerance");
+}
+
+#[test]
+fn a_candidate_that_shortens_its_neighbours_gains_nothing() {
+    let speed = |warm_call| {
+        let mut race = FakeRace::with_candidate(|_| 0.5);
+        race.plan.max_calls_in_context = Some(1024);
+        race.machine.warm_call = warm_call;
+        race.run().unwrap().ratio().speed
+    };
+    assert_eq!(speed(0.55), Speed::Faster);
+    assert_eq!(speed(1.0), Speed::Slower);
+}
+
+#[test]
+fn in_context_every_call_may_find_its_bytes_in_l2() {
+    let floor = |in_context, bytes| {
+        let limit = BandwidthLimit {
+            bytes_per_second: 1.0,
+            l2_bytes: 100,
+            traffic_bytes: bytes,
+            in_context,
+        };
+        limit.floor(bytes, 10)
+    };
+    assert_eq!([floor(false, 400), floor(true, 400)], [390.0, 300.0]);
+    assert_eq!(floor(true, 80), 10.0, "L2 has a bandwidth too");
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use hone_core::accuracy::{self, BlockDiff, Criterion, NoiseFloors, Violation};
 use hone_core::task::{Arg, Tensor};
 use hone_core::{Dtype, Result};
-use hone_device::Device;
 use hone_device::ops::{Against, Slack, View};
+use hone_device::{Buffer, Device};
 
 use crate::inputs::Inputs;
 use crate::snapshot::Snapshot;
@@ -25,11 +25,11 @@ pub struct Expected {
 }
 
 #[derive(Clone)]
-pub struct ExpectedOutput {
+pub struct ExpectedOutput<Truth = Snapshot> {
     /// Its index among the arguments.
     pub index: usize,
     /// The reference's output, in float64 if it can run so.
-    pub truth: Snapshot,
+    pub truth: Truth,
     /// The RMS of the truth's finite elements.
     pub rms: f64,
     pub has_infinities: bool,
@@ -68,6 +68,14 @@ impl Expected {
         !self.inputs.task.leaves_to_checker(self.arg(output))
     }
 
+    /// The memory of its inputs and its truths, where nothing else uses it.
+    pub(super) fn into_buffers(self) -> Vec<Buffer> {
+        let inputs = Rc::into_inner(self.inputs).and_then(Inputs::into_buffer);
+        let outputs = self.outputs.into_iter();
+        let truths = outputs.filter_map(|output| output.truth.into_buffer());
+        truths.chain(inputs).collect()
+    }
+
     /// Roughly how much device memory it holds.
     pub(super) fn bytes(&self) -> usize {
         let mut snapshots = Vec::new();
@@ -81,6 +89,24 @@ impl Expected {
             .map(Snapshot::bytes)
             .chain([self.inputs.bytes()]);
         buffers.map(|bytes| bytes.max(GPU_PAGE_BYTES)).sum()
+    }
+}
+
+impl<Truth> ExpectedOutput<Truth> {
+    /// The same output with another copy of its truth, or with `()` for none.
+    pub(super) fn with_truth<Other>(&self, truth: Other) -> ExpectedOutput<Other> {
+        ExpectedOutput {
+            index: self.index,
+            truth,
+            rms: self.rms,
+            has_infinities: self.has_infinities,
+            criterion: self.criterion,
+            noise_floors: self.noise_floors.clone(),
+            limit: self.limit,
+            one_rounding: self.one_rounding,
+            jumps: self.jumps.clone(),
+            alternatives: self.alternatives.clone(),
+        }
     }
 }
 

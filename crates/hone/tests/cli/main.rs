@@ -41,6 +41,7 @@ mod exports;
 mod fixes;
 mod formats;
 mod init;
+mod jit;
 mod knowledge;
 mod languages;
 mod ledgers;
@@ -58,6 +59,7 @@ mod python;
 mod recording;
 mod research;
 mod reviews;
+mod rivals;
 mod rules;
 mod search;
 mod services;
@@ -90,6 +92,7 @@ fn main() -> std::process::ExitCode {
         fixes::all,
         formats::all,
         init::all,
+        jit::all,
         knowledge::all,
         languages::all,
         ledgers::all,
@@ -107,6 +110,7 @@ fn main() -> std::process::ExitCode {
         recording::all,
         research::all,
         reviews::all,
+        rivals::all,
         rules::all,
         search::all,
         services::all,

@@ -339,6 +339,9 @@ fn the_manuals_walk_through_works(target: Target) {
         let mut command = place.command(&Vec::from_iter(
             ["--json", "--target", target.name].into_iter().chain(words),
         ));
+        if line.starts_with("hone run") {
+            command.args(["--rivals", "torch.compile"]);
+        }
         if target == CPU {
             command
                 .env("TRITON_INTERPRET", "1")
@@ -358,6 +361,10 @@ fn the_manuals_walk_through_works(target: Target) {
     assert_eq!(run["settings_swept"], 3);
     // Whether it raced or is out: Inductor 2.13 cannot compile this reference for the CPU.
     assert_holds(&run["headroom"].to_string(), "torch.compile");
+    if target != CPU {
+        let mut not_raced = run["rivals_not_raced"].as_array().unwrap().iter();
+        assert!(not_raced.all(|it| it["name"] != "torch.compile"), "{run:#}");
+    }
 
     let skipping = place
         .read("norm.py")

@@ -1,29 +1,32 @@
 //! The judge server's handle on a worker, with one method for each thing that a worker can do.
 
+mod python;
+mod under_tools;
+
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::rc::Rc;
+use std::thread::JoinHandle;
+use std::time::Instant;
 
 use hone_build::{Limits, Program, WorkerKind};
 use hone_core::profile::Kernel;
 use hone_core::task::Workload;
-use hone_core::verdict::{Failure, FormatCheck};
-use hone_core::{Context, Digest, JudgeError, JudgeResult, Result, Task, text};
-use hone_device::host::{Binding, BindingId, Block, Entry, Fence, Producer, ReportedTime};
+use hone_core::verdict::Failure;
+use hone_core::{Digest, JudgeResult, Result, Task, text};
+use hone_device::Neighbour;
+use hone_device::host::{Binding, BindingId, Block, Entry, Producer, ReportedTime};
 use hone_device::layout::Layout;
 use rustix::process::Signal;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::config::WorkerConfig;
 use super::connection::{Connection, Deadline, MAX_REASON_CHARS};
-use super::instrumented::InstrumentedRun;
-use super::protocol::{
-    Behavior, DescribeRequest, Description, PythonRequest, ScriptRef, WorkerReply, WorkerRequest,
-};
+use super::jit_builds::Pack;
+use super::packs::{self, Packs};
+use super::protocol::{PythonRequest, WorkerReply, WorkerRequest};
 
-/// compute-sanitizer slows a kernel by about this factor.
-const SANITIZER_SLOWDOWN: u32 = 6;
 /// The shortest time that a block is taken to have had. It keeps ratios finite, whatever a worker
 /// claims.
 const MIN_BLOCK_SECONDS: f64 = 1e-9;
@@ -47,6 +50,13 @@ impl ProgramCall<'_> {
         let dtypes: Vec<_> = args.iter().map(|arg| arg.dtype).collect();
         Digest::of(&(&self.program.id, name, sizes, dtypes))
     }
+}
+
+/// The kernel that runs before each call of a block, and the cubin that holds it.
+#[derive(Clone, Copy)]
+pub struct NeighbourCall<'a> {
+    pub neighbour: &'a Neighbour,
+    pub operations: &'a [u8],
 }
 
 /// How long a block took, in seconds.
@@ -86,7 +96,10 @@ struct BoundProgram {
 pub struct Worker {
     pub(super) connection: Connection,
     kind: WorkerKind,
-    config: WorkerConfig,
+    pub(super) config: WorkerConfig,
+    pub packs: Packs,
+    /// What the pack of each binding's first call is to be filed under.
+    to_pack: HashMap<BindingId, (Program, Workload)>,
     /// Indexed by [`BindingId`].
     bound: Vec<BoundProgram>,
     /// By [`ProgramCall::key`].
@@ -98,10 +111,14 @@ pub struct Worker {
 // The process and its files.
 impl Worker {
     pub(super) fn new(connection: Connection, kind: WorkerKind, config: WorkerConfig) -> Self {
+        let mut packs = Packs::default();
+        packs.is_apart = config.is_private;
         Self {
             connection,
             kind,
             config,
+            packs,
+            to_pack: HashMap::new(),
             bound: Vec::new(),
             binding_ids: HashMap::new(),
             layout_complaint: None,
@@ -146,14 +163,14 @@ impl Worker {
     }
 
     /// Kills the worker without waiting for it, because a GPU context takes a while to go.
-    pub fn kill_in_background(self) {
+    pub fn kill_in_background(self) -> JoinHandle<()> {
         let child = self.connection.child;
         child.signal(Signal::KILL);
-        std::thread::spawn(move || drop(child));
+        std::thread::spawn(move || drop(child))
     }
 
     /// Sends a request that has the usual deadline of a call.
-    fn request(&mut self, request: &impl Serialize, action: &str) -> JudgeResult<Value> {
+    pub(super) fn request(&mut self, request: &impl Serialize, action: &str) -> JudgeResult<Value> {
         let deadline = Deadline::Call(self.config.limits.call);
         self.connection.request(request, action, deadline)
     }
@@ -180,6 +197,10 @@ impl Worker {
             return Ok(id);
         }
         let binding = self.binding(call)?;
+        if self.packs.are_one_programs() {
+            let origin = (call.program.clone(), call.workload.clone());
+            self.to_pack.insert(self.bound.len() as BindingId, origin);
+        }
         let deadline = match self.kind {
             WorkerKind::Native => Deadline::Call(self.config.limits.call),
             // Python may build an extension as it is imported.
@@ -190,7 +211,7 @@ impl Worker {
             .connection
             .exchange(&request, "loading the kernel", deadline)?;
         let reason = match reply {
-            WorkerReply::Ok(_) => return Ok(self.add_binding(key, call.program)),
+            WorkerReply::Ok(_) => return Ok(self.add_binding(key, &call.program.id)),
             WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. } => error.explained(),
             WorkerReply::Rejected(rejection) => rejection.reason,
         };
@@ -198,21 +219,37 @@ impl Worker {
         Err(Failure::BuildFailed.because(reason).into())
     }
 
-    fn binding(&mut self, call: ProgramCall) -> JudgeResult<Binding> {
+    fn bind_neighbour(&mut self, call: NeighbourCall) -> JudgeResult<BindingId> {
+        let cubin = self.give("operations", call.operations)?;
+        let binding = call.neighbour.binding(cubin);
+        let key = Digest::of(&binding);
+        if let Some(&id) = self.binding_ids.get(&key) {
+            return Ok(id);
+        }
+        self.request(&WorkerRequest::Bind { binding }, "loading its neighbour")?;
+        let id = self.add_binding(key.clone(), &key);
+        // It has nothing to build.
+        self.bound[id as usize].has_been_called = true;
+        Ok(id)
+    }
+
+    pub(super) fn binding(&mut self, call: ProgramCall) -> JudgeResult<Binding> {
         let program = call.program;
         let mut binding = program.binding(call.workload, call.layout, self.config.sm_count)?;
         binding.path = self.give_code(program)?;
         if let Entry::Python(entry) = &mut binding.entry {
             entry["pins"] = self.config.pins.of(&program.id).unwrap_or_default();
+            let folders = &self.connection.child.folders;
+            entry["builds"] = json!(self.packs.give(program, folders, &self.config));
         }
         Ok(binding)
     }
 
-    fn add_binding(&mut self, key: Digest, program: &Program) -> BindingId {
+    fn add_binding(&mut self, key: Digest, program: &Digest) -> BindingId {
         let id = self.bound.len() as BindingId;
         self.binding_ids.insert(key, id);
         self.bound.push(BoundProgram {
-            program: program.id.clone(),
+            program: program.clone(),
             has_been_called: false,
         });
         id
@@ -225,14 +262,23 @@ impl Worker {
 
     /// Makes one checked call, on the first slot.
     pub fn call_once(&mut self, call: ProgramCall) -> JudgeResult<()> {
-        let block = self.prepare(&Block::once(call))?;
+        let block = self.prepare(&Block::once(call), None)?;
         self.run_block(block)?;
         Ok(())
     }
 
     /// Loads the block's programs. A Python worker also captures its CUDA graphs now.
-    pub fn prepare(&mut self, block: &Block<ProgramCall>) -> JudgeResult<PreparedBlock> {
-        let block = block.try_map(|call| self.bind(call))?;
+    pub fn prepare(
+        &mut self,
+        block: &Block<ProgramCall>,
+        neighbour: Option<NeighbourCall>,
+    ) -> JudgeResult<PreparedBlock> {
+        let mut block = block.try_map(|call| self.bind(call))?;
+        if let Some(neighbour) = neighbour {
+            let id = self.bind_neighbour(neighbour)?;
+            block.warm_up.interleave(id);
+            block.timed.interleave(id);
+        }
         if self.kind == WorkerKind::Python {
             let request = PythonRequest::Prepare { block: &block };
             self.request(&request, "capturing its calls")?;
@@ -261,6 +307,7 @@ impl Worker {
             self.collect_outputs()?;
             for id in first_calls {
                 self.pin_autotuned(id)?;
+                self.keep_builds(id)?;
             }
         }
         Ok(BlockTime::new(
@@ -280,6 +327,31 @@ impl Worker {
         let choices = self.request(&PythonRequest::Pins { program }, "asking what was tuned")?;
         let digest = self.bound[program as usize].program.clone();
         self.config.pins.extend([(digest, choices)]);
+        Ok(())
+    }
+
+    /// Keeps what a new Python worker has built as it opened the device, if no other's is kept.
+    pub fn keep_glue(&mut self) {
+        let glue = Rc::clone(&self.config.jit_builds.glue);
+        if self.kind == WorkerKind::Python
+            && glue.get().is_none()
+            && self.packs.is_untouched()
+            && self.request(&PythonRequest::PackBuilds, "starting").is_ok()
+            && let Some(content) = packs::read(&self.own_folder())
+            && let Some(pack) = Pack::new(&self.config.scratch, &content)
+        {
+            glue.get_or_init(|| pack);
+        }
+    }
+
+    fn keep_builds(&mut self, program: BindingId) -> JudgeResult<()> {
+        if let Some((program, workload)) = self.to_pack.remove(&program)
+            && self.packs.are_one_programs()
+            && self.request_first_call(&PythonRequest::PackBuilds)? == true
+            && let Some(content) = packs::read(&self.own_folder())
+        {
+            self.packs.file(&program, &workload, &content, &self.config);
+        }
         Ok(())
     }
 
@@ -318,164 +390,6 @@ impl Worker {
             }
         };
         program.identity(task, self.config.sm_count, &syntax)
-    }
-}
-
-// What only a Python worker can do.
-impl Worker {
-    /// The result's `operators` is left empty.
-    pub fn behavior(&mut self, call: ProgramCall) -> JudgeResult<Behavior> {
-        self.observe(call, false)
-    }
-
-    pub fn behavior_with_operators(&mut self, call: ProgramCall) -> JudgeResult<Behavior> {
-        self.observe(call, true)
-    }
-
-    fn observe(&mut self, call: ProgramCall, with_operators: bool) -> JudgeResult<Behavior> {
-        let request = PythonRequest::Behavior {
-            program: self.bind(call)?,
-            with_operators,
-        };
-        let behavior = serde_json::from_value(self.request_first_call(&request)?);
-        let garbled = |_| Failure::Crashed.because("the kernel garbled its worker's answer");
-        Ok(behavior.map_err(garbled)?)
-    }
-
-    /// The torch operators that one call runs.
-    pub fn operators(&mut self, call: ProgramCall) -> JudgeResult<Vec<String>> {
-        let program = self.bind(call)?;
-        let operators = self.request(&PythonRequest::Operators { program }, CALL)?;
-        Ok(serde_json::from_value(operators).unwrap_or_default())
-    }
-
-    /// Makes the next call break its ties as the first slot's outputs now say, and otherwise at
-    /// random.
-    pub fn break_ties(&mut self, call: ProgramCall, seed: u64) -> JudgeResult<()> {
-        let program = self.bind(call)?;
-        self.request(&PythonRequest::BreakTies { program, seed }, CALL)?;
-        Ok(())
-    }
-
-    /// Has the task's script write its own inputs into the first slot.
-    pub fn provide_inputs(&mut self, call: ProgramCall, seed: u64) -> JudgeResult<()> {
-        let program = self.bind(call)?;
-        self.request(&PythonRequest::ProvideInputs { program, seed }, CALL)?;
-        Ok(())
-    }
-
-    /// A checker's verdict on the outputs in the second slot, given the inputs in the first.
-    pub fn assess(&mut self, call: ProgramCall) -> JudgeResult<Option<FormatCheck>> {
-        let program = self.bind(call)?;
-        let verdict = self.request(&PythonRequest::Assess { program }, CALL)?;
-        Ok(serde_json::from_value(verdict).doing("reading a checker's answer")?)
-    }
-
-    /// Returns the name of a package that the script needs and that is missing, if there is one.
-    pub fn import_script(
-        &mut self,
-        script: &ScriptRef,
-        timeout: Duration,
-    ) -> JudgeResult<Option<String>> {
-        let request = PythonRequest::ImportScript(script);
-        let missing =
-            self.connection
-                .request(&request, "importing it", Deadline::Build(timeout))?;
-        Ok(missing.as_str().map(str::to_owned))
-    }
-
-    pub fn describe(
-        &mut self,
-        case: &DescribeRequest,
-        timeout: Duration,
-    ) -> JudgeResult<Description> {
-        let request = PythonRequest::Describe(case);
-        let action = "making its inputs and calling it";
-        let description = self
-            .connection
-            .request(&request, action, Deadline::Build(timeout))?;
-        Ok(serde_json::from_value(description).doing("reading a description")?)
-    }
-}
-
-// A new worker's only call, under a tool. Each tensor is isolated, and the worker then exits.
-impl Worker {
-    pub fn call_instrumented(self, call: ProgramCall, fence: Fence) -> Result<InstrumentedRun> {
-        let Limits { call: time, build } = self.config.limits;
-        let timeout = match self.kind {
-            WorkerKind::Native => time.saturating_mul(SANITIZER_SLOWDOWN),
-            WorkerKind::Python => build,
-        };
-        // A sanitized kernel keeps the device busy for long, so its call holds the lock.
-        self.run_to_exit(call, fence, ToolUse::Checking, Deadline::Call(timeout))
-    }
-
-    pub fn call_profiled(self, call: ProgramCall) -> Result<InstrumentedRun> {
-        let deadline = match self.kind {
-            WorkerKind::Native => Deadline::Call(self.config.limits.build),
-            WorkerKind::Python => Deadline::Build(self.config.limits.build),
-        };
-        self.run_to_exit(call, Fence::After, ToolUse::Profiling, deadline)
-    }
-
-    fn run_to_exit(
-        mut self,
-        call: ProgramCall,
-        fence: Fence,
-        tool_use: ToolUse,
-        deadline: Deadline,
-    ) -> Result<InstrumentedRun> {
-        let mut binding = match self.binding(call) {
-            Ok(binding) => binding,
-            Err(JudgeError::Error(error)) => return Err(error),
-            Err(JudgeError::Rejected(rejection)) => {
-                let child = self.connection.child;
-                return Ok(InstrumentedRun::failed(child, rejection.reason));
-            }
-        };
-        binding.isolated = Some(fence);
-        let block = &Block::once(self.add_binding(call.key(), call.program));
-        let bind = AnyRequest::common(WorkerRequest::Bind { binding });
-        let mut requests = vec![(bind, Deadline::Build(deadline.timeout()))];
-        let with_deadline = |request| (request, deadline);
-        requests.extend(self.requests_to_run(block).map(with_deadline));
-        let mut measured = Vec::new();
-        if tool_use == ToolUse::Profiling {
-            measured.push((AnyRequest::common(WorkerRequest::StartProfiler), deadline));
-            measured.extend(self.requests_to_run(block).map(with_deadline));
-        }
-        InstrumentedRun::of(self.connection, &requests, &measured)
-    }
-
-    fn requests_to_run<'a>(
-        &self,
-        block: &'a Block<BindingId>,
-    ) -> impl Iterator<Item = AnyRequest<'a>> + use<'a> {
-        let is_python = self.kind == WorkerKind::Python;
-        let prepare = is_python.then_some(AnyRequest::Python(PythonRequest::Prepare { block }));
-        let block = block.clone();
-        let run = AnyRequest::common(WorkerRequest::Run { block });
-        prepare.into_iter().chain([run])
-    }
-}
-
-#[derive(PartialEq)]
-enum ToolUse {
-    Checking,
-    /// The profiler sees a second call, and not the first, in which a JIT builds.
-    Profiling,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum AnyRequest<'a> {
-    Common(Box<WorkerRequest>),
-    Python(PythonRequest<'a>),
-}
-
-impl AnyRequest<'_> {
-    fn common(request: WorkerRequest) -> Self {
-        Self::Common(Box::new(request))
     }
 }
 

@@ -1,9 +1,21 @@
-//! Which of a task's inputs the kernel ahead has just written.
+//! Whether a task's calls are timed in context, and which inputs the kernel ahead has just written.
 
 use super::{Task, Workload};
-use crate::{Result, text};
+use crate::comparison::Method;
+use crate::{Result, Target, text};
 
 impl Task {
+    /// Whether each timed call runs between neighbours, as in a model, and not back to back.
+    ///
+    /// Eager calls are timed for their cost on the host, to which a neighbour's launch would add.
+    pub fn is_timed_in_context(&self) -> bool {
+        let rules = &self.rules;
+        self.target == Target::Cuda
+            && !rules.back_to_back
+            && !rules.warm_cache
+            && rules.launch != Some(Method::Eager)
+    }
+
     /// The indices of the inputs that the kernel ahead has just written.
     ///
     /// Unless the task names them, they are the first input that is not a module's weight, and
@@ -38,6 +50,17 @@ impl Task {
     }
 }
 
+impl Workload {
+    /// The bytes of the inputs that this workload alone shows to be no activations.
+    pub(crate) fn likely_cold_bytes(&self) -> u64 {
+        let cold = self.inputs().filter(|(index, arg, _)| {
+            self.is_weight(*index) || !is_like_first_input(self, &arg.name)
+        });
+        let bytes = cold.map(|(_, arg, it)| it.elements().min(it.span()) * arg.dtype.bytes());
+        bytes.sum::<usize>() as u64
+    }
+}
+
 /// It is true of a workload that lacks the input.
 fn is_like_first_input(workload: &Workload, name: &str) -> bool {
     let inputs = || {
@@ -55,7 +78,7 @@ fn is_like_first_input(workload: &Workload, name: &str) -> bool {
 mod tests {
     use super::*;
     use crate::task::{Arg, ArgKind, Role, Tensor};
-    use crate::{Candidate, Dtype, Scope, Target};
+    use crate::{CacheRate, Candidate, Ceilings, Dtype, Scope};
 
     /// Each workload has the inputs `a`, `b` and `c`, with these shapes.
     fn task(workloads: &[[&[usize]; 3]]) -> Task {
@@ -92,6 +115,26 @@ mod tests {
     }
 
     #[test]
+    fn the_floor_takes_only_activations_to_be_in_l2() {
+        let seconds = |shapes, l2_bytes| {
+            let ceilings = Ceilings {
+                bytes_per_second: 1.0,
+                fp32_flops: 1.0,
+                tensor_flops: None,
+                fp16_only: false,
+                l2: Some(CacheRate {
+                    bytes: l2_bytes,
+                    bytes_per_second: 2.0,
+                }),
+            };
+            ceilings.copy_seconds(&task(&[shapes]).workloads[0])
+        };
+        assert_eq!(seconds([&[10], &[10], &[10]], 100), 30.0);
+        assert_eq!(seconds([&[2], &[14], &[14]], 100), 56.0, "two are weights");
+        assert_eq!(seconds([&[10], &[10], &[10]], 30), 60.0, "they outgrow L2");
+    }
+
+    #[test]
     fn a_modules_weight_is_never_an_activation() {
         let mut task = task(&[[&[8, 8], &[8, 8], &[8, 8]]]);
         let scripted = task.workloads[0].scripted.as_mut().unwrap();
@@ -107,5 +150,20 @@ mod tests {
         assert!(task.require_known_activations().is_ok());
         task.rules.set("activations", vec!["d".into()]).unwrap();
         assert!(task.require_known_activations().is_err());
+    }
+
+    #[test]
+    fn three_rules_ask_for_calls_back_to_back() {
+        let plain = task(&[[&[1], &[1], &[1]]]);
+        assert!(plain.is_timed_in_context());
+        for (key, value) in [
+            ("timing", "back-to-back"),
+            ("launch", "eager"),
+            ("cache", "warm"),
+        ] {
+            let mut task = plain.clone();
+            task.rules.set(key, vec![value.into()]).unwrap();
+            assert!(!task.is_timed_in_context(), "{key}");
+        }
     }
 }
