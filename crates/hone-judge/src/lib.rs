@@ -7,6 +7,7 @@
 
 pub mod archive;
 mod check;
+mod footprint;
 mod guards;
 mod inputs;
 pub mod job;

@@ -81,6 +81,7 @@ impl Inspector {
             target: task.target,
             is_private: true,
             lock: Default::default(),
+            memory: Default::default(),
             shortage: Default::default(),
         };
         let mut worker = script_worker(task.target, &config)?;
@@ -166,6 +167,7 @@ impl<'a> ImportedScript<'a> {
         scripted.plan = Some(description.plan);
         scripted.narrow_because = description.narrow_because;
         scripted.random = description.random;
+        scripted.peak_gib = description.peak_gib;
         workload.flops = workload.flops.or(description.flops);
         workload.describe(description.args, &description.weights, self.precision);
         require_judgeable(workload)

@@ -5,12 +5,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use hone_core::task::Workload;
-use hone_core::{DeviceFacts, Dtype, Error, Result, Target, Task, text};
-use hone_device::layout::Layout;
+use hone_core::{Result, Target, Task};
 use hone_device::ops::{Fill, GUARD_BYTE, Randomness, View};
 use hone_device::{Buffer, Device};
 
+use crate::footprint;
 use crate::guards::GuardPatterns;
 use crate::inputs::Inputs;
 use crate::problem::Problem;
@@ -40,12 +39,10 @@ pub struct Testbed {
 impl Testbed {
     pub fn new(task: Arc<Task>, device: Rc<Device>, usage: TestbedUse) -> Result<Self> {
         let problems = Vec::from_iter(task.workloads.iter().cloned().map(Problem::declared));
-        // Half a millisecond of an H100's bandwidth is 1.5 GB, and each call of a block gets its
-        // own slot. Hidden sizes need the room too, and must fit whether or not anything is timed.
+        // Hidden sizes need the room too, and must fit whether or not anything is timed.
         let max_bytes = match task.target {
             Target::Cuda if usage == TestbedUse::Checking && task.ranges.is_empty() => 256 << 20,
-            Target::Cuda => 2 << 30,
-            Target::Cpu => 128 << 20,
+            target => footprint::slot_budget(target),
         };
         let budget = max_bytes.min(device.facts().memory_bytes as usize / 8);
         let wanted_bytes = |problem: &Rc<Problem>| {
@@ -135,41 +132,6 @@ pub fn with_room_for_hidden_sizes(task: &Task, bytes: usize) -> usize {
     }
     let extra = bytes.min(CHEAP_BYTES).max(bytes / 8);
     (bytes + extra).max(64 << 20)
-}
-
-/// Refuses a task that is sure to run the device out of memory.
-pub fn require_memory(task: &Task, device: &DeviceFacts) -> Result<()> {
-    for workload in &task.workloads {
-        let needed = min_bytes_to_judge(workload) as u64;
-        if needed > device.memory_bytes {
-            let message = format!(
-                "judging {} takes {}, and {} has {}",
-                workload.name,
-                text::size(needed),
-                device.name,
-                text::size(device.memory_bytes),
-            );
-            let hint = "the reference needs its own float64 copy of each tensor: use smaller sizes";
-            return Err(Error::input(message).hint(hint));
-        }
-    }
-    Ok(())
-}
-
-/// One slot, the master copy of the inputs, the reference's memory, and the expected outputs.
-fn min_bytes_to_judge(workload: &Workload) -> usize {
-    let expected_outputs = workload.outputs().map(|(_, arg, tensor)| {
-        let dtype = if arg.dtype.is_float() {
-            Dtype::Fp64
-        } else {
-            arg.dtype
-        };
-        tensor.elements() * dtype.bytes()
-    });
-    Layout::native(workload).bytes()
-        + Layout::initial(workload).bytes()
-        + Layout::widened(workload, Dtype::Fp64).bytes()
-        + expected_outputs.sum::<usize>()
 }
 
 #[cfg(test)]

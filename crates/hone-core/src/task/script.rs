@@ -51,8 +51,15 @@ pub struct Scripted {
     pub narrow_because: Option<String>,
     /// Whether the reference draws from torch's random generator.
     pub random: bool,
+    /// The most GPU memory that describing it took, in whole GiB. That shows its intermediates.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub peak_gib: u32,
     /// How many of the workload's sizes were there before it was described.
     pub(super) declared_sizes: usize,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 impl Scripted {

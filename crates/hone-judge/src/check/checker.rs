@@ -15,6 +15,7 @@ use super::comparison::{Mismatch, OutputComparison};
 use super::decision::{self, Decision};
 use super::outputs;
 use super::plan::{CheckPlan, HiddenSizes};
+use crate::footprint;
 use crate::inputs::{Inputs, TestCase};
 use crate::pool::{KernelRunner, WorkerPool};
 use crate::problem::Problem;
@@ -22,7 +23,7 @@ use crate::reference::{
     AnswerCache, Expected, GroundTruth, ReferenceAnswer, ReferenceRunner, custom_check,
     sensitivity, task_failure, unless_task_fails,
 };
-use crate::testbed::{self, Testbed, TestbedUse};
+use crate::testbed::{Testbed, TestbedUse};
 use crate::worker::{Behavior, WorkerConfig};
 
 /// What an error calls the baseline when it is at fault.
@@ -85,7 +86,7 @@ impl Checker {
             ..Task::clone(&self.testbed.task)
         };
         let device = Rc::clone(&self.testbed.device);
-        testbed::require_memory(&task, device.facts())?;
+        footprint::require_memory(&task, device.facts())?;
         let testbed = Testbed::new(Arc::new(task), device, TestbedUse::Checking)?;
         Self::new(testbed, self.programs.clone(), config)
     }

@@ -71,13 +71,15 @@ impl FairLock {
 
     /// Whether another process is waiting for an exclusive hold.
     pub fn is_wanted(&self) -> bool {
-        let Some(LockFiles { queue, .. }) = &self.0 else {
-            return false;
-        };
-        let passed = queue.try_lock_shared();
-        let _ = queue.unlock();
-        matches!(passed, Err(std::fs::TryLockError::WouldBlock))
+        self.0.as_ref().is_some_and(|it| has_waiter(&it.queue))
     }
+}
+
+/// Whether another process holds `queue` exclusively.
+pub fn has_waiter(queue: &File) -> bool {
+    let passed = queue.try_lock_shared();
+    let _ = queue.unlock();
+    matches!(passed, Err(std::fs::TryLockError::WouldBlock))
 }
 
 pub fn open(path: &Path) -> Option<File> {

@@ -1,5 +1,5 @@
-//! Permits to run a build worker. They bound the cores and the memory that JIT builds take, however
-//! many judge servers share the device.
+//! A semaphore between processes. Each permit is a lock on a file, so a process that dies gives its
+//! permits back.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -8,22 +8,27 @@ use super::fair;
 
 pub struct Permits(Vec<PathBuf>);
 
-/// Dropping it gives its permits back.
+/// Dropping it gives it back.
 pub struct Permit {
-    _files: Vec<File>,
+    _file: File,
 }
 
 impl Permits {
-    pub fn at(stem: &Path, count: usize) -> Self {
-        let path = |number| stem.with_added_extension(format!("build-{number}.lock"));
-        Self((0..count).map(path).collect())
+    /// `None` if their files cannot be had.
+    pub fn at(stem: &Path, count: usize) -> Option<Self> {
+        let path = |number| {
+            let path = stem.with_added_extension(format!("{number}.lock"));
+            fair::open(&path).map(|_| path)
+        };
+        (0..count).map(path).collect::<Option<_>>().map(Self)
     }
 
     /// Takes `count` permits, or none. It never waits.
-    pub fn try_take(&self, count: usize) -> Option<Permit> {
+    pub fn try_take(&self, count: usize) -> Option<Vec<Permit>> {
         let files = self.0.iter().filter_map(|path| fair::open(path));
-        let taken = Vec::from_iter(files.filter(|file| file.try_lock().is_ok()).take(count));
-        (taken.len() == count).then_some(Permit { _files: taken })
+        let free = files.filter(|file| file.try_lock().is_ok());
+        let taken = Vec::from_iter(free.take(count).map(|file| Permit { _file: file }));
+        (taken.len() == count).then_some(taken)
     }
 }
 
@@ -34,7 +39,7 @@ mod tests {
     #[test]
     fn servers_share_the_permits_and_take_all_that_they_ask_for_or_none() {
         let folder = tempfile::tempdir().unwrap();
-        let [ours, theirs] = [(); 2].map(|()| Permits::at(&folder.path().join("gpu"), 3));
+        let [ours, theirs] = [(); 2].map(|()| Permits::at(&folder.path().join("gpu"), 3).unwrap());
         let _two = ours.try_take(2).unwrap();
         assert!(theirs.try_take(2).is_none());
         let last = theirs.try_take(1);

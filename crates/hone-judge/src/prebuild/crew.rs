@@ -13,6 +13,7 @@ use hone_sandbox::mps;
 use super::capacity::Capacity;
 use super::queue::{FirstCall, Queue};
 use crate::check::Checker;
+use crate::footprint;
 use crate::inputs::{Inputs, TestCase};
 use crate::lock::{self, Permit, Permits};
 use crate::problem::Problem;
@@ -25,6 +26,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const SLOW_BUILD: Duration = Duration::from_secs(4);
 /// Every problem's inputs are held at once, in at most one part in this many of the device's memory.
 const MEMORY_DIVISOR: u64 = 8;
+/// So many workers use the memory that the server has reserved for a race. Any more must borrow.
+const RESERVED_WORKERS: usize = 2;
 
 /// Whether one worker may build several of the programs.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +66,7 @@ impl Prebuild<'_> {
         let slot_bytes = self.problems.iter().map(|it| it.layout.bytes() as u64);
         // Under MPS one worker's fault ends all, and could not be blamed on its program.
         if calls.len() < min_calls
-            || slot_bytes.clone().sum::<u64>() > device.facts().memory_bytes / MEMORY_DIVISOR
+            || slot_bytes.sum::<u64>() > device.facts().memory_bytes / MEMORY_DIVISOR
             || mps::pipes().is_some()
         {
             return Ok(Prebuilt::default());
@@ -77,23 +80,25 @@ impl Prebuild<'_> {
             inputs.push(expected.map(|expected| Rc::clone(&expected.inputs)));
         }
         calls.retain(|call| inputs[call.problem].is_some());
+        let workloads = self.problems.iter().map(|problem| &problem.workload);
+        let call_bytes = workloads.map(footprint::float64_call_bytes).max();
         let capacity = Capacity::of(
             &hone_device::cpu_facts(),
-            device.facts(),
             device
                 .free_bytes()?
                 .map_or(device.facts().memory_bytes, |free| free as u64),
-            slot_bytes.max().unwrap_or(0),
+            call_bytes.unwrap_or(0),
         );
-        if capacity.workers < 2 {
+        let permits = lock::build_permits(device.facts(), capacity.permits);
+        let Some(permits) = permits.filter(|_| capacity.workers >= 2) else {
             return Ok(Prebuilt::default());
-        }
+        };
         let crew = Crew {
             order: self,
             checker,
             inputs,
             queue: Queue(calls),
-            permits: Permits::at(&lock::stem(device.facts()), capacity.permits),
+            permits,
             capacity,
             members: VecDeque::new(),
             staged: None,
@@ -136,7 +141,8 @@ struct Member {
     call: FirstCall,
     /// How long its earlier calls of the same program took.
     time_on_program: Duration,
-    _permit: Permit,
+    _core: Vec<Permit>,
+    borrowed_memory: Vec<Permit>,
 }
 
 impl Crew<'_> {
@@ -164,17 +170,28 @@ impl Crew<'_> {
     fn hire(&mut self) -> Result<()> {
         if self.members.len() < self.capacity.workers
             && !self.queue.0.is_empty()
-            && let Some(permit) = self.permits.try_take(self.capacity.permits_per_worker)
+            && let Some(core) = self.permits.try_take(1)
+            && let Some(borrowed_memory) = self.memory_for_another()
             && let Some(call) = self.least_served()
         {
             self.members.push_back(Member {
                 worker: BuildWorker::start(&self.checker.testbed.slots, &self.checker.config)?,
                 call,
                 time_on_program: Duration::ZERO,
-                _permit: permit,
+                _core: core,
+                borrowed_memory,
             });
         }
         Ok(())
+    }
+
+    fn memory_for_another(&self) -> Option<Vec<Permit>> {
+        let borrows_nothing = |member: &&Member| member.borrowed_memory.is_empty();
+        if self.members.iter().filter(borrows_nothing).count() < RESERVED_WORKERS {
+            return Some(Vec::new());
+        }
+        let memory = &self.checker.config.memory;
+        memory.try_borrow(self.capacity.worker_bytes)
     }
 
     /// Returns whether the member goes on working.

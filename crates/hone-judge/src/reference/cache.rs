@@ -11,6 +11,7 @@ use hone_device::layout::Layout;
 use hone_device::{Device, Recycling};
 
 use super::expected::{Expected, ExpectedOutput};
+use crate::footprint;
 use crate::inputs::{Inputs, TestCase};
 
 /// What the reference makes of a test case.
@@ -39,7 +40,8 @@ struct Evicted {
 
 impl AnswerCache {
     pub fn new(device: &Rc<Device>) -> Self {
-        Self::holding(device.facts().memory_bytes as usize / 4, device)
+        let max_bytes = footprint::cache_bytes(device.facts(), false);
+        Self::holding(max_bytes as usize, device)
     }
 
     pub fn holding(max_bytes: usize, device: &Rc<Device>) -> Self {
@@ -49,6 +51,19 @@ impl AnswerCache {
             answers: Vec::new(),
             evicted: HashMap::new(),
         }
+    }
+
+    /// Changes how much it may hold. If that is less than before, it evicts answers now.
+    pub fn resize(&mut self, max_bytes: usize) -> Result<()> {
+        let shrinks = max_bytes < self.max_bytes;
+        self.max_bytes = max_bytes;
+        while shrinks
+            && self.bytes() > max_bytes
+            && let Some(position) = self.least_useful(None)
+        {
+            self.evict(position)?;
+        }
+        Ok(())
     }
 
     pub fn take(&mut self, case: &TestCase) -> Option<ReferenceAnswer> {
@@ -92,21 +107,25 @@ impl AnswerCache {
         let budget = self.budget(needed)?;
         let mut spares = Vec::new();
         while needed + self.bytes() > budget
-            && let Some(position) = self.least_useful(case.seed)
+            && let Some(position) = self.least_useful(Some(case.seed))
         {
-            // A failure may have been for lack of memory, so it is forgotten and tried again.
-            let (old_case, ReferenceAnswer::Expected(expected)) = self.answers.remove(position)
-            else {
-                continue;
-            };
-            self.keep_floors(&old_case, &expected)?;
-            if old_case.problem == case.problem
+            if let Some(expected) = self.evict(position)?
+                && expected.inputs.case.problem == case.problem
                 && let Some(expected) = Rc::into_inner(expected)
             {
                 spares = expected.into_buffers();
             }
         }
         Ok(self.device.recycle(spares))
+    }
+
+    fn evict(&mut self, position: usize) -> Result<Option<Rc<Expected>>> {
+        // A failure may have been for lack of memory, so it is forgotten and tried again.
+        let (case, ReferenceAnswer::Expected(expected)) = self.answers.remove(position) else {
+            return Ok(None);
+        };
+        self.keep_floors(&case, &expected)?;
+        Ok(Some(expected))
     }
 
     /// The most that it may hold, with an answer of `needed` bytes to come.
@@ -125,7 +144,7 @@ impl AnswerCache {
     /// Every verdict goes through its cases in the same order, so the one that was used last is
     /// needed latest. The task's own inputs are used several times, so they stay longer, and
     /// evicting an answer that is in use would free nothing.
-    fn least_useful(&self, current_seed: u64) -> Option<usize> {
+    fn least_useful(&self, current_seed: Option<u64>) -> Option<usize> {
         let ranks = self.answers.iter().enumerate();
         let ranks = ranks.filter_map(|(position, (case, answer))| {
             let is_idle = match answer {
@@ -133,7 +152,7 @@ impl AnswerCache {
                 ReferenceAnswer::Failed(_) => true,
                 ReferenceAnswer::NotApplicable => return None,
             };
-            let is_stale = case.seed != current_seed;
+            let is_stale = Some(case.seed) != current_seed;
             Some((is_idle, is_stale, !case.is_declared(), position))
         });
         ranks.max().map(|(.., position)| position)
@@ -156,7 +175,7 @@ impl AnswerCache {
 }
 
 /// How much a cache may hold of a GPU on which `available` bytes are free or its own. It leaves half
-/// of the GPU free, so that several servers' caches do not crowd out their work.
+/// of the GPU free, for programs that do not reserve their memory.
 fn share_of_gpu(available: usize, total: usize) -> usize {
     available.saturating_sub(total / 2).max(total / 64)
 }

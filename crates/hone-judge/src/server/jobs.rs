@@ -8,23 +8,28 @@ use hone_core::{Blame, Result, Target, Task};
 use hone_device::cuda;
 
 use super::session::Session;
-use super::startup::{LastingState, device_facts};
+use super::startup::LastingState;
 use crate::archive::TaskArchive;
+use crate::footprint;
 use crate::job::{Job, Opened, Outcome, Terms};
-use crate::lock::{self, MemoryLock};
 
 /// After this long without a job, a server frees its memory for programs that cannot ask for it.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(600);
+/// While another server waits for memory: the longest that ours is kept without a job, and in all.
+const MAX_PAUSE: Duration = Duration::from_millis(500);
+const TURN: Duration = Duration::from_secs(90);
 
 pub struct JudgeServer {
     /// `None` while the server holds no memory on the device. The next job starts another.
     session: Option<Session>,
-    memory_lock: MemoryLock,
+    /// In bytes. It is 0 until the usual reservation has proved too small.
+    min_reservation: u64,
     lasting: LastingState,
     task: Task,
     terms: Terms,
     scratch: PathBuf,
     idle_since: Instant,
+    holding_since: Instant,
 }
 
 impl JudgeServer {
@@ -37,15 +42,15 @@ impl JudgeServer {
     ) -> Result<(Self, Opened)> {
         let mut task = Task::clone(&archive.task);
         task.include = archive.include(unpacked)?;
-        let device = device_facts(task.target)?;
         let mut server = Self {
             session: None,
-            memory_lock: MemoryLock::at(&lock::stem(&device)),
-            lasting: LastingState::default(),
+            min_reservation: 0,
+            lasting: LastingState::new(task.target, terms, scratch)?,
             task,
             terms: terms.clone(),
             scratch: scratch.into(),
             idle_since: Instant::now(),
+            holding_since: Instant::now(),
         };
         let (site, described) = server.beside_others(|session| {
             let site = session.audit(terms.seed)?;
@@ -82,7 +87,10 @@ impl JudgeServer {
 
     /// To be called between jobs.
     pub fn free_memory_if_due(&mut self) {
-        if self.memory_lock.is_wanted() || self.idle_since.elapsed() > MAX_IDLE_TIME {
+        let is_wanted = self.lasting.memory.is_wanted();
+        let idle_for = self.idle_since.elapsed();
+        let is_due = is_due_to_free(is_wanted, idle_for, self.holding_since.elapsed());
+        if is_due || (is_wanted && self.fit_cache().is_err()) {
             self.free_memory();
         }
     }
@@ -90,20 +98,25 @@ impl JudgeServer {
     /// Does `work`. If it runs short of time or memory, or the machine fails it, that may be the
     /// fault of other servers on the device. It is then done again with the device to itself.
     fn beside_others<T>(&mut self, work: impl Fn(&mut Session) -> Result<T>) -> Result<T> {
-        if self.session.is_none() {
-            self.memory_lock.share();
-        }
         let mut attempt = self.attempt(&work);
-        if attempt.is_suspect {
+        if attempt.fell_short && attempt.had_neighbours {
+            let too_little = self.reservation();
             self.free_memory();
-            self.memory_lock.take_alone();
+            self.lasting.distrust_python(&self.scratch);
+            let before = std::mem::replace(&mut self.min_reservation, u64::MAX);
             attempt = self.attempt(&work);
-            if !self.memory_lock.try_share() {
-                self.free_memory();
-            }
+            // If being alone has helped, the server needs more room than it had.
+            self.min_reservation = if attempt.fell_short {
+                before
+            } else {
+                too_little.saturating_mul(2)
+            };
+        }
+        if self.fit_cache().is_err() {
+            self.free_memory();
         }
         if let Some(session) = &mut self.session
-            && self.memory_lock.has_other_holders()
+            && self.lasting.memory.has_other_holders()
         {
             session.leave_room_for_others();
         }
@@ -113,38 +126,93 @@ impl JudgeServer {
 
     fn attempt<T>(&mut self, work: impl Fn(&mut Session) -> Result<T>) -> Attempt<T> {
         self.lasting.shortage.forget();
-        let began_beside_others = self.memory_lock.has_other_holders();
+        let began_beside_others = self.lasting.memory.has_other_holders();
         let result = self.session().and_then(work);
         let is_machines_fault = result
             .as_ref()
             .is_err_and(|error| error.blame == Blame::Machine);
-        let fell_short = is_machines_fault || self.lasting.shortage.was_noted();
-        let had_neighbours = began_beside_others || self.memory_lock.has_other_holders();
         Attempt {
-            is_suspect: fell_short && had_neighbours,
+            fell_short: is_machines_fault || self.lasting.shortage.was_noted(),
+            had_neighbours: began_beside_others || self.lasting.memory.has_other_holders(),
             result,
         }
     }
 
     fn session(&mut self) -> Result<&mut Session> {
-        let session = match self.session.take() {
-            Some(session) => session,
-            None => {
-                let task = self.task.clone();
-                Session::start(task, &self.terms, &self.scratch, &self.lasting)?
-            }
+        if self.session.is_none() {
+            let started = Session::start(
+                self.task.clone(),
+                self.min_reservation,
+                &self.terms,
+                &self.scratch,
+                &self.lasting,
+            );
+            self.session = Some(started.inspect_err(|_| self.lasting.memory.release())?);
+            self.holding_since = Instant::now();
+        }
+        self.fit_cache()?;
+        Ok(self.session.as_mut().expect("it has just been started"))
+    }
+
+    /// In bytes. It is for a server that has neighbours, and so a small cache.
+    fn reservation(&self) -> u64 {
+        let task = self.session.as_ref().map_or(&self.task, Session::task);
+        let usual = self.lasting.usual_reservation(task);
+        usual.max(self.min_reservation)
+    }
+
+    /// Gives a server that is alone a large cache, and takes it back when others come.
+    fn fit_cache(&mut self) -> Result<()> {
+        let reservation = self.reservation();
+        let Some(session) = &mut self.session else {
+            return Ok(());
         };
-        Ok(self.session.insert(session))
+        let LastingState { memory, device, .. } = &self.lasting;
+        let large_cache = footprint::cache_bytes(device, true);
+        let is_alone = !memory.has_other_holders()
+            && !memory.is_wanted()
+            && memory.try_reserve(reservation.saturating_add(large_cache));
+        session.resize_cache(footprint::cache_bytes(device, is_alone))?;
+        if !is_alone {
+            memory.try_reserve(reservation);
+        }
+        Ok(())
     }
 
     fn free_memory(&mut self) {
         self.session = None;
-        self.memory_lock.release();
+        self.lasting.memory.release();
     }
+}
+
+/// Starting again takes seconds, so a server that others wait for still keeps its memory between
+/// jobs that follow closely, until its turn is over.
+fn is_due_to_free(is_wanted: bool, idle_for: Duration, holding_for: Duration) -> bool {
+    let should_yield = idle_for > MAX_PAUSE || holding_for > TURN;
+    (is_wanted && should_yield) || idle_for > MAX_IDLE_TIME
 }
 
 struct Attempt<T> {
     result: Result<T>,
-    /// Other servers on the device could have caused this result.
-    is_suspect: bool,
+    /// It ran short of time or memory, or the machine failed it.
+    fell_short: bool,
+    had_neighbours: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_is_kept_through_a_short_pause_but_not_beyond_a_turn() {
+        let frees = |is_wanted, idle, holding| {
+            let seconds = Duration::from_secs_f64;
+            is_due_to_free(is_wanted, seconds(idle), seconds(holding))
+        };
+        assert!(!frees(true, 0.1, 10.0));
+        assert!(frees(true, 2.0, 10.0));
+        assert!(frees(true, 0.1, 100.0));
+        assert!(!frees(false, 100.0, 1000.0));
+        assert!(frees(false, 1000.0, 1000.0));
+    }
 }

@@ -27,11 +27,12 @@ pub struct Session {
 impl Session {
     pub fn start(
         task: Task,
+        min_reservation: u64,
         terms: &Terms,
         scratch: &Path,
         lasting: &LastingState,
     ) -> Result<Self> {
-        let (checker, builder) = startup::start(task, terms, scratch, lasting)?;
+        let (checker, builder) = startup::start(task, min_reservation, terms, scratch, lasting)?;
         Ok(Self {
             evaluation_cache: EvaluationCache::default(),
             sweep_cache: None,
@@ -51,6 +52,10 @@ impl Session {
             environment: startup::environment(&self.checker, &self.builder.toolchain),
             audit: audit::audit(&mut self.checker, &self.builder, seed)?,
         })
+    }
+
+    pub fn resize_cache(&mut self, bytes: u64) -> Result<()> {
+        self.checker.truth.cache.resize(bytes as usize)
     }
 
     pub fn leave_room_for_others(&mut self) {

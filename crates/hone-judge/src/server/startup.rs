@@ -1,5 +1,6 @@
 //! Opens the device, builds the task's own code, and sets up a checker for it.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,52 +13,79 @@ use hone_device::{Device, cuda};
 use hone_sandbox::confine;
 
 use crate::check::Checker;
+use crate::footprint;
 use crate::job::Terms;
-use crate::lock::{self, TimingLock};
+use crate::lock::{self, MemoryLock, TimingLock};
 use crate::python;
 use crate::race::BUSY_GPU_VARIABLE;
-use crate::testbed::{self, Testbed, TestbedUse};
+use crate::testbed::{Testbed, TestbedUse};
 use crate::worker::{AutotunePins, ForkServer, JitBuilds, JitStore, Shortage, WorkerConfig};
 
 /// How long the kernels that another server had launched are given to end.
 const MAX_DRAINING_TIME: Duration = Duration::from_secs(3);
 
 /// What a server keeps when it frees its memory.
-#[derive(Default)]
 pub struct LastingState {
-    /// A winner must have the same configuration in both of its races.
-    pub pins: AutotunePins,
+    pub device: DeviceFacts,
+    pub memory: MemoryLock,
     pub shortage: Shortage,
+    toolchain: Arc<Toolchain>,
+    python: Arc<ForkServer>,
+    /// A winner must have the same configuration in both of its races.
+    pins: AutotunePins,
+    /// Made once the task is described.
+    jit_builds: OnceCell<JitBuilds>,
 }
 
-/// This takes none of the device's memory.
-pub fn device_facts(target: Target) -> Result<DeviceFacts> {
-    match target {
-        Target::Cuda => cuda::probe(),
-        Target::Cpu => Ok(hone_device::cpu_facts()),
+impl LastingState {
+    /// This takes none of the device's memory.
+    pub fn new(target: Target, terms: &Terms, scratch: &Path) -> Result<Self> {
+        let device = match target {
+            Target::Cuda => cuda::probe()?,
+            Target::Cpu => hone_device::cpu_facts(),
+        };
+        let toolchain = Arc::new(Toolchain::new(terms.python.clone()));
+        Ok(Self {
+            memory: MemoryLock::at(&lock::stem(&device), device.memory_bytes),
+            device,
+            shortage: Shortage::default(),
+            python: Arc::new(ForkServer::new(Arc::clone(&toolchain), target, scratch)),
+            toolchain,
+            pins: AutotunePins::default(),
+            jit_builds: OnceCell::new(),
+        })
+    }
+
+    /// For a job that is repeated: Python may have been killed, and what was tuned beside other work
+    /// may be tuned badly.
+    pub fn distrust_python(&mut self, scratch: &Path) {
+        let toolchain = Arc::clone(&self.toolchain);
+        self.python = Arc::new(ForkServer::new(toolchain, self.device.target, scratch));
+        self.jit_builds.take();
+    }
+
+    /// What a server for `task` reserves beside others.
+    pub fn usual_reservation(&self, task: &Task) -> u64 {
+        footprint::expected_bytes(task) + footprint::cache_bytes(&self.device, false)
     }
 }
 
+/// `min_reservation` is for a server that has found its usual reservation too small.
 pub fn start(
     mut task: Task,
+    min_reservation: u64,
     terms: &Terms,
     scratch: &Path,
     lasting: &LastingState,
 ) -> Result<(Checker, Builder)> {
-    let toolchain = Arc::new(Toolchain::new(terms.python.clone()));
+    let toolchain = Arc::clone(&lasting.toolchain);
     stacks::equip_all(&toolchain, &mut task, terms.stack)?;
-    let facts = device_facts(task.target)?;
-    let context = match task.target {
-        Target::Cuda => Some(cuda::Context::open()?),
-        Target::Cpu => None,
-    };
+    let facts = &lasting.device;
+    let reservation = |task: &Task| lasting.usual_reservation(task).max(min_reservation);
+    lasting.memory.reserve(reservation(&task));
     let mut config = WorkerConfig {
         scratch: scratch.into(),
-        python: Arc::new(ForkServer::new(
-            Arc::clone(&toolchain),
-            task.target,
-            scratch,
-        )),
+        python: Arc::clone(&lasting.python),
         jit_builds: JitBuilds::default(),
         readable: readable_folders(&task, &toolchain),
         limits: terms.limits,
@@ -65,14 +93,27 @@ pub fn start(
         pins: lasting.pins.clone(),
         target: task.target,
         is_private: false,
-        lock: TimingLock::at(&lock::stem(&facts)),
+        lock: TimingLock::at(&lock::stem(facts)),
+        memory: lasting.memory.clone(),
         shortage: lasting.shortage.clone(),
     };
     let _shared = config.lock.share();
-    let script_worker = python::describe(&mut task, &config)?;
+    let context = match task.target {
+        Target::Cuda => Some(cuda::Context::open()?),
+        Target::Cpu => None,
+    };
+    let mut script_worker = python::describe(&mut task, &config)?;
     task.require_known_activations()?;
-    testbed::require_memory(&task, &facts)?;
-    config.jit_builds = JitBuilds::new(jit_store(&task, &facts, &config.python));
+    footprint::require_memory(&task, facts)?;
+    let new_builds = || JitBuilds::new(jit_store(&task, facts, &config.python));
+    config.jit_builds = lasting.jit_builds.get_or_init(new_builds).clone();
+
+    // Only now are a script's sizes known. A server that waits for memory keeps only its context.
+    if !lasting.memory.try_reserve(reservation(&task)) {
+        script_worker = None;
+        let _released = config.lock.release();
+        lasting.memory.reserve(reservation(&task));
+    }
 
     let released = config.lock.release();
     let builder = Builder::new(&task, toolchain, &facts.architecture, terms.limits, scratch)?;

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::fork_server::ForkServer;
 use super::jit_builds::JitBuilds;
-use crate::lock::TimingLock;
+use crate::lock::{MemoryLock, TimingLock};
 
 #[derive(Clone)]
 pub struct WorkerConfig {
@@ -30,6 +30,7 @@ pub struct WorkerConfig {
     /// The worker is never raced: it runs only the task's own code, or only builds.
     pub is_private: bool,
     pub lock: TimingLock,
+    pub memory: MemoryLock,
     pub shortage: Shortage,
 }
 

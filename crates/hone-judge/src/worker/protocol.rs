@@ -141,6 +141,7 @@ pub struct Description {
     /// The function draws from torch's random generator.
     pub random: bool,
     pub flops: Option<f64>,
+    pub peak_gib: u32,
 }
 
 /// What a Python kernel does that the values of its results cannot show.

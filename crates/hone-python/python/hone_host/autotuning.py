@@ -5,12 +5,27 @@ Each compiles a configuration, makes events to time it, and drops them before it
 So the GPU is ours for as long as any such event lives.
 """
 
+import importlib
+import os
 import weakref
 from typing import Any
 
 import torch
 
 from .channel import Channel
+
+MAX_BUILD_THREADS = 8
+
+
+def build_templates_in_threads() -> None:
+    """Lets max-autotune build a GEMM's twenty or so configurations side by side.
+
+    A worker starts with this variable at 1, because Inductor's pool of processes cannot run in the
+    sandbox. Inductor's settings read it only once, but its pool of threads does so at each use.
+    """
+    importlib.import_module("torch._inductor.config")
+    threads = min(len(os.sched_getaffinity(0)), MAX_BUILD_THREADS)
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(threads)
 
 
 class Turn:

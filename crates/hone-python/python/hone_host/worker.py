@@ -16,7 +16,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from . import faults
-from .autotuning import AutotunerWatch
+from .autotuning import AutotunerWatch, build_templates_in_threads
 from .behavior import Behavior, observe, operators
 from .channel import Channel, Json
 from .clocks import BlockJson, CpuClock, GpuClock, Program, ReportedTime, Returned, Step
@@ -205,10 +205,14 @@ class Worker:
     ) -> Json:
         snapshot = snapshot_at(path)
         task = format_of(script, snapshot)
+        if device == "cuda":
+            torch.cuda.init()
+            torch.cuda.reset_peak_memory_stats()
         description = describe(task, case, snapshot.symbol(symbol), device, precision)
+        peak_bytes = torch.cuda.max_memory_allocated() if device == "cuda" else 0
         # The judge server allocates its buffers next, and needs the memory.
         torch.cuda.empty_cache()
-        return description
+        return {**description, "peak_gib": peak_bytes >> 30}
 
 
 def serve(channel: Channel) -> None:
@@ -218,6 +222,7 @@ def serve(channel: Channel) -> None:
     torch.set_grad_enabled(False)
     config = importlib.import_module("torch._dynamo").config
     config.cache_size_limit = config.accumulated_cache_size_limit = MAX_RECOMPILES
+    build_templates_in_threads()
     Snapshot.adopt_autotuners()
     worker = Worker(channel)
     replaced_function = watch_host()
