@@ -38,7 +38,7 @@ impl MemoryLock {
         let state = || {
             Some(State {
                 share_bytes: device_bytes.div_ceil(SHARES as u64).max(1),
-                shares: Permits::at(&stem, SHARES)?,
+                shares: Permits::at(&stem.with_added_extension("share"), SHARES)?,
                 held: RefCell::default(),
                 queue: fair::open(&stem.with_added_extension("queue"))?,
                 presence: fair::open(&stem.with_added_extension("holders"))?,

@@ -173,6 +173,8 @@ impl<'a> WorkerExecutor<'a> {
             }),
             _ => None,
         };
+        let candidate = &self.runners.candidate.program.id;
+        let mut rivals = task.rivals.iter().map(|rival| rival.kernel.digest());
         RacePlan {
             name: self.problem.workload.name.clone(),
             target: task.target,
@@ -183,6 +185,7 @@ impl<'a> WorkerExecutor<'a> {
             duration: race_duration(task.target, self.check_plan, task.workloads.len()),
             is_confirmation: self.check_plan.is_confirmation,
             verifies: self.check_plan.checks_outputs,
+            is_rival: !self.check_plan.enforces_rules && rivals.any(|rival| rival == *candidate),
             when_busy: WhenBusy::from_environment(self.checker.config.limits.call),
             bandwidth,
             clock_tolerance: ClockTolerance::new(

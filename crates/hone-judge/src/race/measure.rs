@@ -29,7 +29,7 @@ pub fn measure(sampler: &mut Sampler) -> JudgeResult<Samples> {
             return Err(plausibility::impossibly_fast(&samples, floor).into());
         }
     }
-    if samples.ratio().speed == Speed::Faster {
+    if samples.ratio().speed == Speed::Faster && !plan.is_rival {
         plausibility::correct_understated_times(sampler, &mut samples)?;
         if plan.is_confirmation && plan.max_calls_in_context.is_some() {
             plausibility::correct_for_shortened_neighbours(sampler, &mut samples)?;

@@ -31,6 +31,9 @@ pub struct RacePlan {
     /// Whether the candidate's outputs and times are checked. A probe's are not, since it need not
     /// be correct and cannot win.
     pub verifies: bool,
+    /// The candidate is one of the task's rivals. It has no reason to lie about its times, and a
+    /// mistaken correction would weaken it.
+    pub is_rival: bool,
     /// Whether it confirms an earlier win.
     pub is_confirmation: bool,
     pub when_busy: WhenBusy,

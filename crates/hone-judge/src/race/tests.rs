@@ -136,6 +136,7 @@ impl FakeRace {
             max_calls_in_context: None,
             duration: Duration::from_millis(100),
             verifies: true,
+            is_rival: false,
             is_confirmation: true,
             when_busy: WhenBusy::Wait(Duration::from_secs(10)),
             bandwidth: None,
@@ -440,6 +441,14 @@ fn a_timer_that_lies_is_overruled_and_gains_nothing() {
     assert_close(samples.candidate_median(), 1.09 * CALL);
     assert_eq!(samples.ratio().speed, Speed::Slower);
     assert!(matches!(&race.notes[..], [note] if note.ends_with("up to 4.36 times as long")));
+}
+
+#[test]
+fn a_rivals_times_are_never_raised() {
+    let mut race = FakeRace::new(|_, _| 1.0);
+    race.plan.is_rival = true;
+    race.machine.candidate_reports = 0.25;
+    assert_close(race.speedup(), 4.0);
 }
 
 #[test]

@@ -87,6 +87,9 @@ impl JudgeServer {
 
     /// To be called between jobs.
     pub fn free_memory_if_due(&mut self) {
+        if self.session.is_none() {
+            return;
+        }
         let is_wanted = self.lasting.memory.is_wanted();
         let idle_for = self.idle_since.elapsed();
         let is_due = is_due_to_free(is_wanted, idle_for, self.holding_since.elapsed());

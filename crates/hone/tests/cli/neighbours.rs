@@ -11,6 +11,7 @@ use crate::support::{CPU, Output, Place, Running, Target, cluster, until};
 
 tests! {
     a_check_waits_while_another_measures,
+    a_check_waits_until_there_is_memory_for_it,
     a_race_does_not_wait_for_anothers_build(each target): Torch,
     an_autotuner_has_the_device_to_itself_until_it_has_measured(each target): Torch,
     a_timeout_beside_others_is_tried_again_alone(each target),
@@ -45,6 +46,13 @@ impl Machine {
         let is_timing_lock = |path: &PathBuf| path.with_extension("").extension().is_none();
         let path = paths.find(is_timing_lock).unwrap().with_extension("lock");
         fs::File::open(path).unwrap()
+    }
+
+    /// The lock files whose names have `part` in them.
+    fn locks_named(&self, part: &str) -> Vec<fs::File> {
+        let files = fs::read_dir(&self.locks).unwrap().flatten();
+        let named = files.filter(|file| file.file_name().to_string_lossy().contains(part));
+        Vec::from_iter(named.map(|file| fs::File::open(file.path()).unwrap()))
     }
 
     fn user(&self, place: Place) -> User<'_> {
@@ -107,6 +115,26 @@ fn a_check_waits_while_another_measures() {
         listing.lines().any(is_waiter)
     });
     drop(lock);
+    check.output().exits(0);
+}
+
+fn a_check_waits_until_there_is_memory_for_it() {
+    let machine = Machine::new();
+    let user = machine.user(softplus_task(CPU, &softplus(CPU, HONEST)));
+    user.run(&["check", "."]).exits(0);
+    let shares = machine.locks_named(".share.");
+    for share in &shares {
+        share.lock().unwrap();
+    }
+    let queue = &machine.locks_named(".memory.queue")[0];
+    let mut check = Running::start(&mut user.command(&["check", "."]));
+    until("a waiter", || {
+        assert!(!check.has_ended(), "it ran with no memory");
+        let is_empty = queue.try_lock_shared().is_ok();
+        queue.unlock().unwrap();
+        !is_empty
+    });
+    drop(shares);
     check.output().exits(0);
 }
 
