@@ -3,7 +3,8 @@
 
 A layer has two add + RMSNorms, a SiLU-multiply and four cuBLAS GEMMs. The published kernels save
 some time in it over torch.compile, with PDL and without. `hone check` predicts that time, and this
-measures it. It exits with 1 unless each prediction is within 30%, or 0.3 µs a layer.
+measures it. Inductor's autotuner does not always make the same choice, so the stack is given the
+choices that it made under `hone`. It exits with 1 unless each prediction is within 30%, or 0.3 µs a layer.
 
 Run it in a checkout, with a Python that has torch and Triton.
 """
@@ -11,6 +12,7 @@ Run it in a checkout, with a Python that has torch and Triton.
 import argparse
 import importlib
 import json
+import os
 import random
 import re
 import runpy
@@ -19,6 +21,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -33,8 +36,10 @@ ROWS = (16, 1024)
 KERNELS = {"add_rmsnorm": ("add-rmsnorm", HIDDEN, 2), "silu_mul": ("silu-mul", INTERMEDIATE, 1)}
 RIVALS = {"torch.compile": False, "torch.compile+PDL": True}
 OURS = "ours"
+# As the task rounds it, so that torch.compile generates the same code here.
+EPSILON = torch.tensor(1e-6).item()
 # Where the activations happen to lie moves a layer's time by as much as a kernel saves.
-PLACEMENTS, ROUNDS = 6, 40
+PLACEMENTS, ROUNDS = 20, 12
 RELATIVE_TOLERANCE, TOLERANCE_MICROSECONDS = 0.3, 0.3
 
 Ops = dict[str, Callable[..., Any]]
@@ -42,7 +47,8 @@ Ops = dict[str, Callable[..., Any]]
 
 def hone(program: str, home: Path, *arguments: str | Path) -> Any:
     command = [program, "--home", home, "--json", *arguments]
-    ran = subprocess.run(command, check=False, capture_output=True, text=True)
+    variables = {**os.environ, "HONE_CACHE": str(home / "cache")}
+    ran = subprocess.run(command, check=False, capture_output=True, text=True, env=variables)
     if ran.returncode:
         raise SystemExit(f"error: hone {arguments[0]}: {ran.stderr or ran.stdout}")
     return json.loads(ran.stdout)
@@ -68,6 +74,18 @@ def judged_microseconds(program: str, home: Path, kernel: str, side: str) -> lis
     candidate = ours if side == OURS else ["--rival", side]
     verdict = hone(program, home, "check", home / task, *candidate, "--quick")
     return [1e6 * calls * workload["candidate_seconds"] for workload in verdict["workloads"]]
+
+
+def adopt_tuning(home: Path) -> None:
+    """Puts the choices of the rivals' autotuners in this process's own Inductor cache."""
+    for path in (home / "cache" / "jit").iterdir():
+        with zipfile.ZipFile(path) as pack:
+            pack.extractall(home, [it for it in pack.namelist() if it.endswith(".best_config")])
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(home / "torchinductor_cache_dir")
+
+
+def tuned_kernels(home: Path) -> set[Path]:
+    return set((home / "torchinductor_cache_dir").glob("*/*.best_config"))
 
 
 def ops_of(home: Path, side: str) -> Ops:
@@ -96,11 +114,12 @@ def layer_weights() -> list[torch.Tensor]:
 
 def run_stack(ops: Ops, layers: list[list[torch.Tensor]], x: torch.Tensor) -> None:
     """Attention is left out: the queries go straight to the output projection."""
-    linear, residual = torch.nn.functional.linear, x
+    linear = torch.nn.functional.linear
+    residual = x.clone()
     for first_gain, second_gain, qkv, output, gate_up, down in layers:
-        x, residual = ops["add_rmsnorm"](x, residual, first_gain, 1e-6)
+        x, residual = ops["add_rmsnorm"](x, residual, first_gain, EPSILON)
         x = linear(linear(x, qkv)[:, :HIDDEN], output)
-        x, residual = ops["add_rmsnorm"](x, residual, second_gain, 1e-6)
+        x, residual = ops["add_rmsnorm"](x, residual, second_gain, EPSILON)
         x = linear(ops["silu_mul"](linear(x, gate_up)), down)
 
 
@@ -134,6 +153,7 @@ def saved_in_stack(sides: dict[str, Ops], rows: int) -> dict[str, float]:
 def measure(sides: dict[str, Ops], rows: int) -> dict[str, list[float]]:
     placements, padding = [], []
     for _ in range(PLACEMENTS):
+        torch.cuda.empty_cache()
         padding.append(normal(random.randrange(1 << 20, 1 << 24)))
         placements.append(saved_in_stack(sides, rows))
     return {rival: [saved[rival] for saved in placements] for rival in RIVALS}
@@ -152,10 +172,16 @@ def main() -> int:
         jobs = [(kernel, side) for kernel in KERNELS for side in (OURS, *RIVALS)]
         times = pool.map(lambda job: judged_microseconds(program, home, *job), jobs)
         judged = dict(zip(jobs, times, strict=True))
+        adopt_tuning(home)
+        adopted = tuned_kernels(home)
         sides = {side: ops_of(home, side) for side in (OURS, *RIVALS)}
         measured = [measure(sides, rows) for rows in ROWS]
+        if tuned_kernels(home) != adopted:
+            print("warning: torch.compile tuned other kernels here than it did under hone")
 
     print(f"µs saved a layer, on {torch.cuda.get_device_name()}")
+    for (kernel, side), each in judged.items():
+        print(f"  hone: {kernel} by {side} takes {' and '.join(f'{it:.2f}' for it in each)}")
     misses = 0
     for index, rows in enumerate(ROWS):
         for rival, each in measured[index].items():
@@ -164,9 +190,10 @@ def main() -> int:
             tolerance = max(RELATIVE_TOLERANCE * abs(saved), TOLERANCE_MICROSECONDS)
             agrees = abs(predicted - saved) <= tolerance
             misses += not agrees
+            error = statistics.stdev(each) / len(each) ** 0.5
             print(
                 f"{rows:5} rows, over {rival:18} hone {predicted:5.2f}, the stack {saved:5.2f} "
-                f"({min(each):.2f} to {max(each):.2f}): {'agrees' if agrees else 'DIFFERS'}"
+                f"(standard error {error:.2f}): {'agrees' if agrees else 'DIFFERS'}"
             )
     return 1 if misses else 0
 
