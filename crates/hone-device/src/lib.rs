@@ -20,7 +20,7 @@ pub mod ops;
 pub use cpu::facts as cpu_facts;
 pub use device::{Device, NeighbourTimer, Recycling, TotalDiff};
 pub use memory::{Buffer, Share};
-pub use neighbour::Neighbour;
+pub use neighbour::{Neighbour, StandaloneNeighbour};
 
 /// `hone.h`, the launcher convention.
 pub const LAUNCHER_HEADER: &str = include_str!("../include/hone.h");

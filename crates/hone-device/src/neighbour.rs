@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use hone_core::header::Geometry;
 use hone_core::{DeviceFacts, Scope};
+use serde::Serialize;
 
 use crate::host::{Binding, Entry, KernelParam};
 use crate::layout::GUARD_BAND_BYTES;
@@ -24,6 +25,28 @@ const LOW_BYTES_PER_SECOND: f64 = 200e9;
 /// How long before its end the neighbour lets a PDL kernel begin. With this lead, what PDL gains on
 /// an H100 is nearest to what it gains behind cuBLAS.
 const LEAD_SECONDS: f64 = 0.5e-6;
+
+/// What `ops/neighbour.cuh` takes from the files that it is built with.
+const STANDALONE_PRELUDE: &str = "\
+typedef unsigned char u8;
+typedef unsigned long long u64;
+#define INLINE static __device__ __forceinline__
+INLINE u64 thread_number() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }
+INLINE u64 thread_count() { return (u64)gridDim.x * blockDim.x; }
+
+";
+
+/// How a program that runs without `hone` launches [`Neighbour::standalone_source`], with a block
+/// for each SM.
+#[derive(Serialize)]
+pub struct StandaloneNeighbour {
+    symbol: &'static str,
+    threads: u32,
+    /// The parameters after the slot's address, which the kernel takes in cycles.
+    nanoseconds: Vec<u64>,
+    /// The parameters after those.
+    spans: Vec<u64>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Neighbour {
@@ -54,6 +77,23 @@ impl Neighbour {
             slot_bytes,
             numbers,
         }
+    }
+
+    pub fn standalone(activations: &[Range<usize>], facts: &DeviceFacts) -> StandaloneNeighbour {
+        // At 1 GHz, a cycle is a nanosecond.
+        let mut nanoseconds = Self::new(activations, 0, facts, 1e9).numbers;
+        let spans = nanoseconds.split_off(nanoseconds.len() - MAX_SPANS);
+        StandaloneNeighbour {
+            symbol: SYMBOL,
+            threads: THREADS,
+            nanoseconds,
+            spans,
+        }
+    }
+
+    /// The kernel's CUDA source, as a file that includes nothing.
+    pub fn standalone_source() -> String {
+        [STANDALONE_PRELUDE, include_str!("ops/neighbour.cuh")].concat()
     }
 
     /// `cubin` is the worker's copy of the judge server's operations.

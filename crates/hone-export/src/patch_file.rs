@@ -43,7 +43,10 @@ impl PatchFile {
             evidence: &run.verdict.evidence,
             device: &run.device,
         };
-        let change = patch::of(&run.task, &winner)?;
+        let mut change = patch::of(&run.task, &winner)?;
+        if run.best.is_python() {
+            change.caveats.extend(patch::guard_caveat(&run.race));
+        }
         let original = patch::users_files(&run.task)?;
         let mut before = Files::new();
         let mut after = Files::new();

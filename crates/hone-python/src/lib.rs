@@ -15,6 +15,9 @@ pub fn unpack(folder: &Path) -> Result<()> {
 /// The source of `shared/autotune.py`, which imports nothing of the host and can be pasted whole.
 pub const AUTOTUNE_MODULE: &str = include_str!("../python/hone_host/shared/autotune.py");
 
+/// The source of `driver.py`, with which an export's benchmark launches the neighbour.
+pub const DRIVER_MODULE: &str = include_str!("../python/hone_host/driver.py");
+
 /// The name and source of each module that exports carry too.
 pub fn shared_modules() -> impl Iterator<Item = (&'static str, &'static str)> {
     let folder = PACKAGES

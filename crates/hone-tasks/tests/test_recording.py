@@ -2,22 +2,32 @@
 
 import math
 import runpy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pytest
 import torch
 from hone_tasks.recording import Recorder
 
 
-def record(folder: Path, calls: list[dict[str, Any]]) -> tuple[Any, list[Any]]:
-    """The summary, and the replayed arguments of each workload."""
+def recorder_in(folder: Path) -> Recorder:
     kernel = folder / "kernel.py"
     kernel.touch()
-    recorder = Recorder(kernel)
+    return Recorder(kernel)
+
+
+def call(recorder: Recorder, arguments: dict[str, Any]) -> None:
+    on_return = recorder.note_call(list(arguments.items()), {})
+    assert on_return is not None
+    on_return(None)
+
+
+def record(folder: Path, calls: list[dict[str, Any]]) -> tuple[Any, list[Any]]:
+    """The summary, and the replayed arguments of each workload."""
+    recorder = recorder_in(folder)
     for arguments in calls:
-        on_return = recorder.note_call(list(arguments.items()), {})
-        assert on_return is not None
-        on_return(None)
+        call(recorder, arguments)
     summary = recorder.summary()
     (folder / "recorded.json").write_text(summary["values"])
     (folder / "inputs.py").write_text(summary["inputs"])
@@ -44,3 +54,78 @@ def test_many_shapes_become_few_workloads_that_keep_a_rare_nan(tmp_path: Path) -
     assert len(replayed) <= 8
     assert sum(workload["weight"] for workload in summary["workloads"]) == 100
     assert any(x.isnan().any() for (x,) in replayed)
+
+
+def activations(folder: Path, script: Callable[[Callable[..., None]], None]) -> list[int]:
+    """The places of the tensors that `script` has just written when it calls its argument."""
+    recorder = recorder_in(folder)
+    script(lambda **arguments: call(recorder, arguments))
+    places: list[int] = recorder.summary()["workloads"][0]["activations"]
+    return places
+
+
+def test_new_and_rewritten_tensors_are_activations_and_weights_and_caches_are_not(
+    tmp_path: Path,
+) -> None:
+    def serve(kernel: Callable[..., None]) -> None:
+        layers = [(torch.randn(8, 8), torch.randn(32, 8)) for _ in range(3)]
+        static = torch.empty(8, 8)
+        for step in range(3):
+            for weight, cache in layers:
+                cache[8 * step] = torch.randn(8)
+                kernel(weight=weight, x=torch.randn(8, 8), cache=cache, static=static.normal_())
+
+    assert activations(tmp_path, serve) == [1, 3]
+
+
+def test_a_weight_that_is_used_once_is_no_activation(tmp_path: Path) -> None:
+    def one_pass(kernel: Callable[..., None]) -> None:
+        for weight in [torch.randn(8, 8) for _ in range(4)]:
+            kernel(weight=weight, x=torch.randn(8, 8))
+
+    assert activations(tmp_path, one_pass) == [1]
+
+
+def test_a_loop_on_the_same_inputs_shows_no_activations(tmp_path: Path) -> None:
+    def benchmark(kernel: Callable[..., None]) -> None:
+        for size in (8, 16):
+            x = torch.randn(size)
+            for _ in range(10):
+                kernel(x=x)
+
+    assert activations(tmp_path, benchmark) == []
+
+
+def test_calls_in_a_capture_are_counted_and_not_read(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    recorder = recorder_in(tmp_path)
+    call(recorder, {"x": torch.randn(8)})
+    assert not recorder.summary()["on_gpu"]
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "is_cuda", True)
+        patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+        assert recorder.note_call([("x", torch.randn(8))], {}) is None
+    summary = recorder.summary()
+    assert (summary["on_gpu"], summary["calls"], summary["captured_calls"]) == (True, 1, 1)
+
+
+def test_each_shape_takes_one_extreme_of_magnitude_and_needs_no_second_workload(
+    tmp_path: Path,
+) -> None:
+    torch.manual_seed(0)
+    calls = [{"x": scale * torch.randn(rows, 64)} for rows in (64, 4) for scale in (0.01, 1, 1)]
+    summary, replayed = record(tmp_path, calls)
+    assert [workload["weight"] for workload in summary["workloads"]] == [3, 3]
+    small, large = sorted(float(x.std()) for (x,) in replayed)
+    assert small < 0.1 < large
+
+    # With one shape, neither extreme may be lost.
+    assert len(record(tmp_path, calls[:3])[1]) == 2
+
+
+def test_sums_that_cancel_in_bf16_are_no_case_of_their_own(tmp_path: Path) -> None:
+    torch.manual_seed(0)
+    calls = [{"x": torch.randn(4, 2048).bfloat16()} for _ in range(2)]
+    calls[1]["x"][0, :12] = 0
+    assert len(record(tmp_path, calls)[1]) == 1

@@ -6,6 +6,7 @@ function runCell(summary) {
   const notRaced = summary.rivals_not_raced.map((rival) => rival.name);
   return [
     link,
+    summary.timing && html("div", { class: "soft" }, summary.timing),
     losses.length > 0 && html("div", { class: "fail" }, `Loses on ${losses.join("; ")}`),
     notRaced.length > 0 && html("div", { class: "soft" }, `Not raced: ${notRaced.join(", ")}`),
   ];

@@ -5,7 +5,8 @@ const report = JSON.parse(document.getElementById("data").textContent);
 function currentPage() {
   if (!report.runs) return runPage(report);
   const run = report.runs.find(({ summary }) => summary.run === chosen("run"));
-  if (!run) return overviewPage(report.runs.map(({ summary }) => summary));
+  const row = (data) => ({ ...data.summary, timing: timingOf(data) });
+  if (!run) return overviewPage(report.runs.map(row));
   return [html("p", {}, html("a", { href: "#" }, "← All runs")), runPage(run)];
 }
 

@@ -27,6 +27,13 @@ const lossesOf = (summary) =>
 const hasRacedRivals = (summary) =>
   summary.headroom?.workloads.some((workload) => workload.best_rival);
 
+// On the CPU there is only one way to time calls.
+function timingOf({ summary, workloads }) {
+  if (summary.target !== "cuda" || !workloads.some((it) => it.method)) return null;
+  if (workloads.every((it) => it.method === "eager")) return "Timed eagerly, with the host's cost";
+  return summary.environment?.in_context ? "Timed in context" : "Timed back to back";
+}
+
 function overRivalTile({ summary, rival_names: names }) {
   const title = "Over the best rival";
   const result = summary.over_rival;
@@ -93,6 +100,7 @@ function tiles(data) {
       "words",
       device?.driver ? `Driver ${device.driver}` : device?.architecture,
       tools,
+      timingOf(data),
     ),
     costTile(
       summary.usd,
@@ -114,7 +122,8 @@ function rivalsCard(summary) {
 
 const methodNote = () =>
   soft(
-    "A speed-up over a rival is the ratio of two races against the baseline. ",
+    "Where the kernel did not race its rival, the speed-up is the ratio of their two races ",
+    "against the baseline. ",
     html("code", {}, "hone compare"),
     " races the two directly.",
   );
@@ -168,7 +177,7 @@ function runPage(stored) {
       card(
         "Time of a call",
         workloadChart(workloads),
-        summary.over_rival && summary.best && methodNote(),
+        summary.best && summary.over_rival?.workloads.some((it) => it.derived) && methodNote(),
       ),
       card("Roofline", rooflineChart(workloads, data.ceilings, data.precision)),
     ),

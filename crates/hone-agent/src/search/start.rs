@@ -1,6 +1,7 @@
 //! Starting or resuming a run, and the work that comes before its first round.
 
-use hone_core::{Result, Task, text};
+use hone_core::comparison::Method;
+use hone_core::{Result, Target, Task, text};
 use hone_ledger::{Ending, Home, Ledger, Proposal};
 use hone_remote::bundle;
 
@@ -119,6 +120,11 @@ async fn search(
     harness.evaluator.race_rivals().await?;
     let headroom = run.headroom()?;
     run.emit(Event::Headroom(&headroom));
+    if run.task.target == Target::Cuda && run.task.rules.launch == Some(Method::Eager) {
+        let note = "calls are timed eagerly, so the host's cost counts; the floors leave it out, \
+                    and no short call can reach them";
+        run.emit(Event::Note(note.into()));
+    }
     if headroom.is_exhausted() && !run.settings.go_on {
         return Ok(Ending::NoHeadroom);
     }

@@ -1,6 +1,7 @@
 //! A kernel as a package that needs no `hone`: a torch custom op, the C library that it calls,
 //! tests and a benchmark.
 
+mod benchmark;
 mod c_functions;
 mod c_library;
 mod contract;

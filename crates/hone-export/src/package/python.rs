@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use hone_core::task::Script;
 use hone_core::{Candidate, Files, Result};
+use serde_json::{Value, json};
 
 use super::contract::{self, KernelSpec};
 use super::imports::Imports;
 use super::spec::PackageSpec;
-use super::{entry, from_scratch, samples};
+use super::{benchmark, entry, from_scratch, samples};
 use crate::runtime::{self, templates};
 
 const RUNTIME: [(&str, &str); 8] = templates!(
@@ -73,13 +74,14 @@ pub fn package(spec: &PackageSpec) -> Result<PythonPackage> {
     );
 
     let mut files = project_files(module);
-    files.insert("samples.json".into(), samples::json(spec)?);
+    let mut rivals = json!({});
     files.extend(
         in_module
             .into_iter()
             .map(|(path, text)| (format!("{module}/{path}"), text)),
     );
     if !is_from_scratch {
+        rivals = add_benchmarks_folder(spec, &mut files)?;
         files.extend(SCRIPTS.map(|(path, source)| (path.into(), source.into())));
         files.extend(
             task_files
@@ -87,10 +89,24 @@ pub fn package(spec: &PackageSpec) -> Result<PythonPackage> {
                 .map(|(path, text)| (format!("task/{path}"), text)),
         );
     }
+    files.insert("samples.json".into(), samples::json(spec, &rivals)?);
     Ok(PythonPackage {
         files,
         required: imports.required,
     })
+}
+
+/// Returns how to import each rival in it. What the rivals import is not required of the user.
+fn add_benchmarks_folder(spec: &PackageSpec, files: &mut Files) -> Result<Value> {
+    let mut sources = KernelSources::new(spec);
+    let mut rivals = json!({});
+    for (index, rival) in benchmark::best_rivals(spec.run).enumerate() {
+        rivals[&rival.name] = json!(sources.add(&format!("rival_{index}"), &rival.kernel)?);
+    }
+    for (path, source) in benchmark::files().into_iter().chain(sources.files) {
+        files.insert(format!("{}/{path}", benchmark::FOLDER), source);
+    }
+    Ok(rivals)
 }
 
 /// What pip needs to build and install the module.

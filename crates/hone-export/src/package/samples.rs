@@ -4,9 +4,11 @@ use hone_core::task::{Arg, ArgKind, Values, Workload};
 use hone_core::{Result, Task};
 use serde_json::{Value, json};
 
+use super::benchmark;
 use super::spec::PackageSpec;
 
-pub fn json(spec: &PackageSpec) -> Result<String> {
+/// `rivals` says how to import each of those that the export holds, by its name.
+pub fn json(spec: &PackageSpec, rivals: &Value) -> Result<String> {
     let mut input_function = None;
     let mut reference = None;
     if let Some(script) = &spec.task.script {
@@ -21,8 +23,7 @@ pub fn json(spec: &PackageSpec) -> Result<String> {
     let mut workloads = Vec::new();
     for (index, workload) in spec.task.workloads.iter().enumerate() {
         let mut sample = sample(spec, workload);
-        let race = spec.run.race.workloads.get(index);
-        sample["speedup"] = json!(race.map(|race| race.ratio.speedup));
+        benchmark::describe(spec.run, index, &mut sample);
         // Only an input function needs the case, and a trace's case names files of this machine.
         let scripted = workload
             .scripted
@@ -36,6 +37,9 @@ pub fn json(spec: &PackageSpec) -> Result<String> {
         "function": spec.function,
         "maker": input_function,
         "reference": reference,
+        "device": spec.run.device.name,
+        "warm_cache": spec.task.rules.warm_cache,
+        "rivals": rivals,
         "workloads": workloads,
     });
     Ok(format!("{samples:#}\n"))

@@ -1,5 +1,6 @@
 //! What becomes of the user's files for kernels that no test can run without a GPU, or cheaply.
 
+use hone_core::comparison::{Comparison, Method, Race, Samples};
 use hone_core::verdict::{Evidence, Generality};
 use hone_core::{Candidate, Target, mutants};
 
@@ -230,4 +231,28 @@ fn only_the_needed_statements_of_a_line_are_copied() {
         changed.files["ops_optimized.py"],
         "A = 1; B = 2; \ndef run(x):\n    return A + B\n"
     );
+}
+
+#[test]
+fn an_eager_gain_is_given_less_the_guards_cost() {
+    let caveat = |method, baseline: f64, kernel: f64| {
+        let race = Race {
+            name: "n=1024".into(),
+            weight: 3.0,
+            method,
+            samples: Samples {
+                best: vec![baseline; 12],
+                candidate: vec![kernel; 12],
+                control: vec![baseline; 12],
+            },
+            host_seconds: None,
+        };
+        guard_caveat(&Comparison::of(vec![race], 0.0))
+    };
+    let gain = caveat(Method::Eager, 60e-6, 20e-6).unwrap();
+    assert!(gain.contains("2.00x") && !gain.contains("slower"), "{gain}");
+    let loss = caveat(Method::Eager, 25e-6, 20e-6).unwrap();
+    assert!(loss.contains("slower"), "{loss}");
+    assert_eq!(caveat(Method::Graph, 25e-6, 20e-6), None);
+    assert_eq!(caveat(Method::Eager, 2e-3, 1e-3), None);
 }

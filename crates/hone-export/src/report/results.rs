@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use hone_core::comparison::WorkloadResult;
-use hone_core::{Result, text};
+use hone_core::comparison::{Method, WorkloadResult};
+use hone_core::{Result, Target, text};
 use hone_ledger::{Attempt, Optimization};
 use serde_json::json;
 
@@ -34,6 +34,7 @@ pub fn of(run: &FinishedRun) -> Result<String> {
         "ratio": run.race.ratio.to_string(),
         "rivals": rivals::variables(run.findings),
         "device": device,
+        "timing": timing(run),
         "authorship": authorship(run, &optimizations)?,
         "gradients": run.task.gradients,
         "workloads": Vec::from_iter(run.race.workloads.iter().map(workload_row)),
@@ -44,6 +45,20 @@ pub fn of(run: &FinishedRun) -> Result<String> {
         "notes": Vec::from_iter(run.findings.notes.iter().map(|note| cell(note))),
     });
     Ok(markdown::render(TEMPLATE, &variables)?.trim().to_owned())
+}
+
+/// How the calls were timed. On the CPU there is only one way.
+fn timing(run: &FinishedRun) -> Option<&'static str> {
+    let mut results = run.race.workloads.iter();
+    let sentence = if results.all(|result| result.race.method == Method::Eager) {
+        "Calls were timed eagerly, so their cost on the host counts."
+    } else if run.in_context {
+        "Calls were timed in a CUDA graph, each behind a kernel that had just written its \
+         activations."
+    } else {
+        "Calls were timed back to back, in a CUDA graph."
+    };
+    (run.task.target == Target::Cuda).then_some(sentence)
 }
 
 fn workload_row(workload: &WorkloadResult) -> [String; 5] {

@@ -8,6 +8,7 @@ mod preamble;
 mod recording;
 mod sizes;
 mod symbol;
+mod timing;
 
 pub use self::draft::{DraftHints, draft};
 pub use self::hint::{ArgHint, LaunchHint, RangeHint};

@@ -20,6 +20,9 @@ const SITE_CUSTOMIZE: &str = "import hone_tasks.tracing\n\nhone_tasks.tracing.st
 pub struct Recording {
     pub calls: u64,
     pub distinct_shapes: u64,
+    pub on_gpu: bool,
+    /// The calls that were made while a CUDA graph was captured. They are not among `calls`.
+    pub captured_calls: u64,
     pub workloads: Vec<RecordedWorkload>,
     /// The arguments that the kernel changes.
     pub changed: Vec<String>,
@@ -43,6 +46,9 @@ pub struct RecordedWorkload {
     pub name: String,
     /// The number of calls that it stands for.
     pub weight: u64,
+    /// Which of its tensors the script had just written, by their places among them.
+    #[serde(skip_serializing)]
+    pub(super) activations: Vec<usize>,
 }
 
 /// Runs `command` as the user would, unconfined, with the recorder loaded into each Python that it
@@ -166,7 +172,7 @@ impl Recording {
                      judged.\ngradients = true\n";
         }
         toml += "# Each weight is a number of recorded calls.\nworkloads = [\n";
-        for (call, RecordedWorkload { name, weight }) in self.workloads.iter().enumerate() {
+        for (call, RecordedWorkload { name, weight, .. }) in self.workloads.iter().enumerate() {
             toml += &format!(
                 "    {{ call = {call}, weight = {weight}, name = {} }},\n",
                 json!(name)

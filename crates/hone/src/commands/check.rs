@@ -260,6 +260,8 @@ impl<'a> Report<'a> {
             let in_context = self.environment.in_context && !self.workloads.iter().all(is_eager);
             let timing = if in_context {
                 "in context"
+            } else if self.workloads.iter().all(is_eager) {
+                "eagerly and back to back, so the host's cost counts"
             } else {
                 "back to back"
             };

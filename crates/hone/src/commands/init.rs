@@ -1,8 +1,10 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use hone_core::comparison::Method;
 use hone_core::task::Workload;
-use hone_core::{Error, Result, Target, text};
+use hone_core::{Error, Result, Target, Task, text};
 use hone_judge::job::Terms;
 use hone_remote::{Judge, Venue};
 use hone_tasks::init::{self, Recording, Symbol};
@@ -45,6 +47,9 @@ struct InitReport<'a> {
     /// The lines of `task.toml` that hold a `?`.
     to_fill_in: Vec<&'a str>,
     recorded: Option<Recording>,
+    /// The task's rules of these names.
+    launch: Option<Method>,
+    activations: Option<Vec<String>>,
 }
 
 #[derive(Serialize)]
@@ -70,19 +75,22 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
 
     // The preamble creates the folder, so it waits until drafting or recording has succeeded.
     let preamble = || init::preamble(&folder, &args.kernel, args.reference.as_ref());
+    let hints = args.draft.hints(globals)?;
     let mut recorded = None;
-    let toml = if args.command.is_empty() {
-        let draft = init::draft(&args.kernel, &args.draft.hints(globals)?, &folder)?;
+    let mut toml = if args.command.is_empty() {
+        let draft = init::draft(&args.kernel, &hints, &folder)?;
         preamble()? + &draft
     } else {
         let recording = recorded.insert(init::record(&args.kernel, &args.command)?);
-        preamble()? + &recording.write(&folder)?
+        preamble()? + &recording.write(&folder)? + &recording.rule_lines(&hints.rules)
     };
     fs_err::write(folder.join("task.toml"), &toml)?;
-    if let Some(recording) = &recorded
-        && let Err(error) = audit(&folder, recording, globals).await
-    {
-        return Err(set_aside(&folder, error)?);
+    if let Some(recording) = &recorded {
+        match audit(&folder, recording, globals).await {
+            Ok(task) => toml += &recording.activation_lines(&task, &hints.rules),
+            Err(error) => return Err(set_aside(&folder, error)?),
+        }
+        fs_err::write(folder.join("task.toml"), &toml)?;
     }
 
     let blanks = toml
@@ -94,10 +102,15 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         workloads: Vec::new(),
         to_fill_in: blanks.map(str::trim).collect(),
         recorded,
+        launch: None,
+        activations: None,
     };
     // With nothing left to fill in, the task must read back.
     if report.to_fill_in.is_empty() {
-        for Workload { name, weight, .. } in globals.task(&report.folder)?.workloads {
+        let task = globals.task(&report.folder)?;
+        report.launch = task.rules.launch;
+        report.activations = task.rules.activations;
+        for Workload { name, weight, .. } in task.workloads {
             report.workloads.push(WeightedWorkload { name, weight });
         }
     }
@@ -121,6 +134,9 @@ impl InitReport<'_> {
         fields.push(("workloads", text::join(workloads, "\n")));
         if let Some(recording) = &self.recorded {
             fields.push(("in place", recording.changed.join(", ")));
+            let activations = self.activations.iter().flatten();
+            fields.push(("activations", text::join(activations, ", ")));
+            fields.push(("timed", timing_line(self.launch, recording.launch())));
             if recording.gradients {
                 let note = "flow through it; only the forward pass is judged";
                 fields.push(("gradients", note.into()));
@@ -134,6 +150,24 @@ impl InitReport<'_> {
     }
 }
 
+/// How the task's calls are launched and why, and how to choose the other way.
+fn timing_line(launch: Option<Method>, recorded: Option<Method>) -> String {
+    let why = if launch == recorded {
+        "as the script calls it"
+    } else {
+        "as you asked"
+    };
+    match launch {
+        Some(Method::Eager) => format!(
+            "eagerly, {why}, so the host's cost counts; for a CUDA graph, add `--rule launch=graph`"
+        ),
+        Some(Method::Graph) => {
+            format!("in a CUDA graph, {why}; to count the host's cost, add `--rule launch=eager`")
+        }
+        None => String::new(),
+    }
+}
+
 fn task_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
     ["task.toml"]
         .into_iter()
@@ -142,8 +176,8 @@ fn task_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Audits a recorded task as `hone check` would, on the machine and with the Python that have just
-/// run the script.
-async fn audit(folder: &Path, recording: &Recording, globals: &Globals) -> Result<()> {
+/// run the script. Returns the task with its arguments described.
+async fn audit(folder: &Path, recording: &Recording, globals: &Globals) -> Result<Arc<Task>> {
     let mut task = globals.task(&folder.display().to_string())?;
     if task.target == Target::Cuda {
         task.target = hone_tasks::read::default_target();
@@ -155,8 +189,8 @@ async fn audit(folder: &Path, recording: &Recording, globals: &Globals) -> Resul
         no_race: true,
         ..Terms::default()
     };
-    Judge::open(task, terms, Venue::default()).await?;
-    Ok(())
+    let judge = Judge::open(task, terms, Venue::default()).await?;
+    Ok(Arc::clone(judge.task()))
 }
 
 /// Renames the files of a task that does not open, so that they can be mended and do not block

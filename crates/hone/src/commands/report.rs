@@ -136,6 +136,7 @@ fn run_data(home: &Home, ledger: &Ledger, attempts: Vec<Value>) -> Result<Value>
             "flops": workload.flops,
             "weight": workload.weight,
             "seconds": result.map(|result| result.candidate_seconds),
+            "method": result.map(|result| result.race.method),
             "raced_baseline": against_baseline.map(|result| result.best_seconds),
             "ratio": against_baseline.map(|result| result.ratio),
         }));

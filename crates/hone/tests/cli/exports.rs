@@ -19,6 +19,7 @@ tests! {
     an_exported_kernel_installs_and_passes_its_own_tests(each target): Torch & QuietGpu,
     an_exported_triton_kernel_updates_its_arguments(each target): Torch & QuietGpu,
     a_modules_weights_are_arguments_of_its_op: Torch,
+    the_benchmark_races_the_best_rival: Torch,
     c_users_get_a_library_and_the_checkout_a_patch,
     a_cuda_library_builds: CudaTools,
 }
@@ -202,6 +203,7 @@ fn assert_its_benchmark_finds_a_gain(python: impl Fn(&[&str]) -> Output, target:
         let [own, ledgers] =
             ["speedup", "ledger_speedup"].map(|field| row[field].as_f64().unwrap());
         println!("{}: {row}", target.name);
+        assert_eq!(row["timing"], row["ledger_timing"]);
         assert!(own > 1.2 && ledgers > 1.2, "{row}");
     }
 }
@@ -306,6 +308,35 @@ fn a_modules_weights_are_arguments_of_its_op() {
                 torch.rand(8)\ntorch.testing.assert_close(k.layer(x, layer_weight=w, \
                 layer_bias=b), x @ w.T + b)";
     python(&["-c", call]).exits(0);
+}
+
+fn the_benchmark_races_the_best_rival() {
+    let kernel = |milliseconds| {
+        format!("import time\ndef f(x):\n    time.sleep({milliseconds} / 1000)\n    return 2 * x\n")
+    };
+    let task = "name = 'twice'\nbaseline = 'k.py::f'\ninputs = 'inputs.py'\nworkloads = [{ n = 8 \
+                }]\nrivals = { quick = 'quick.py::f' }";
+    let inputs = "import torch\ndef inputs(n): return [torch.rand(n)]\n";
+    let place = Place::new();
+    place
+        .write("task.toml", task)
+        .write("inputs.py", inputs)
+        .write("k.py", kernel(6))
+        .write("quick.py", kernel(2))
+        .write("edit.py", kernel(0));
+    let run = ["run", ".", "--target", "cpu", "--agent", "manual"];
+    place.json(&[&run[..], &["--rivals", "quick", "--research-sources", "0"]].concat());
+    place.json(&["submit", "last", "edit.py", "-m", "Do not sleep"]);
+    place.json(&["finish"]);
+    place.json(&["export", "last", "-o", "out"]);
+
+    let mut benchmark = Command::new(interpreter());
+    benchmark.arg(place.path("out/benchmark.py")).arg("--json");
+    let row = &Output::of(&mut benchmark).exits(0).json()[0];
+    assert_eq!([&row["rival"], &row["timing"]], ["quick", "eager"]);
+    let times = ["seconds", "rival_seconds", "baseline_seconds"];
+    let times = times.map(|field| row[field].as_f64().unwrap());
+    assert!(times.is_sorted(), "{row}");
 }
 
 fn c_users_get_a_library_and_the_checkout_a_patch() {

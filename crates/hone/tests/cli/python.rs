@@ -357,6 +357,8 @@ fn the_manuals_walk_through_works(target: Target) {
         [20.0, 3.0]
     );
     assert_eq!(recorded["recorded"]["changed"], json!(["x", "residual"]));
+    assert_eq!(recorded["recorded"]["on_gpu"], target != CPU);
+    assert_eq!(recorded["activations"], json!(["x", "residual", "gain"]));
     assert_eq!(run["stopped"], "exhausted");
     assert_eq!(run["settings_swept"], 3);
     // Whether it raced or is out: Inductor 2.13 cannot compile this reference for the CPU.

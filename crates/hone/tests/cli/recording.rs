@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Output, Place, assert_verdict, column, interpreter};
+use crate::support::{
+    Output, Place, assert_holds, assert_holds_all, assert_verdict, column, interpreter,
+};
 
 tests! {
     structure_in_any_call_is_judged: Torch,
@@ -10,6 +12,7 @@ tests! {
     each_workload_builds_its_own_module: Torch,
     an_autograd_function_is_recorded_and_its_answer_cannot_be_remembered: Torch,
     a_task_that_does_not_open_is_refused: Torch,
+    a_task_keeps_the_scripts_activations_and_the_given_rules: Torch,
 }
 
 fn init(place: &Place, name: &str) -> Output {
@@ -229,4 +232,30 @@ fn a_task_that_does_not_open_is_refused() {
     init(place.write("ops.py", ops).write("serve.py", serve), "Scale")
         .refuses("the recorded task does not open");
     assert!(!place.path("task/task.toml").exists() && place.path("task/inputs.py.failed").exists());
+}
+
+fn a_task_keeps_the_scripts_activations_and_the_given_rules() {
+    let ops = "def mix(w, scale, x): return scale * x @ w
+def plain(weight, factor, rows): return factor * rows @ weight
+";
+    let serve = "import torch, ops
+layers = [torch.randn(8, 8) for _ in range(3)]
+x = torch.randn(8, 8)
+for w in layers:
+    x = ops.mix(w, 0.25, x)
+";
+    let place = Place::new();
+    place.write("ops.py", ops).write("serve.py", serve);
+    let init = |rule: &str| {
+        let kernel = ["init", "ops.py::mix", "--reference", "ops.py::plain"];
+        let flags = ["--target", "cpu", "--rule", rule];
+        place.run(&[&kernel[..], &flags, &["--", &interpreter(), "serve.py"]].concat())
+    };
+    init("launch=often").refuses("unknown launch");
+    let said = init("launch=graph").exits(0).stdout;
+    assert_holds(&said, "in a CUDA graph, as you asked");
+    assert_holds_all(
+        &place.read("mix-task/task.toml"),
+        &["\"launch\" = [\"graph\"]", "activations = [\"rows\"]"],
+    );
 }

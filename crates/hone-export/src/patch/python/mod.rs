@@ -9,12 +9,18 @@ mod kernel_files;
 mod module_state;
 mod user_file;
 
+use hone_core::comparison::{Comparison, Method};
 use hone_core::{Error, Result};
 use hone_syntax::python::Module;
 
 use self::entry::PythonEntry;
 use super::file_path;
 use super::inputs::{Change, PatchInputs};
+
+/// About what the guard costs the host in each call.
+const GUARD_SECONDS: f64 = 10e-6;
+/// A guard that adds less than this share of the kernel's time is not worth a caveat.
+const MIN_GUARD_SHARE: f64 = 0.05;
 
 pub fn change(inputs: &PatchInputs) -> Result<Change> {
     let main = inputs.main();
@@ -48,14 +54,43 @@ pub fn change(inputs: &PatchInputs) -> Result<Change> {
     let reach = format!(
         "`{old_name}` keeps its code. A guard sends it to the kernel in `{kernel_module}.py` \
          only on the shapes, dtypes, strides, scalars and settings of the workloads above, in \
-         eager calls that need no gradient. The guard's own time, about 10 µs of the host's for \
-         each call, is not in these figures."
+         eager calls that need no gradient. The guard's own time, about {:.0} µs of the host's \
+         for each call, is not in these figures.",
+        GUARD_SECONDS * 1e6
     );
     Ok(Change {
         files,
         reach,
         caveats: Vec::new(),
     })
+}
+
+/// What the guard may leave of the gain in `race`, where calls were timed eagerly. A graph's replay
+/// does not run the guard.
+pub fn guard_caveat(race: &Comparison) -> Option<String> {
+    let mut baseline = 0.0;
+    let mut kernel = 0.0;
+    let mut guard = 0.0;
+    for result in &race.workloads {
+        let weight = result.race.weight;
+        baseline += weight * result.best_seconds;
+        kernel += weight * result.candidate_seconds;
+        if result.race.method == Method::Eager {
+            guard += weight * GUARD_SECONDS;
+        }
+    }
+    if guard < MIN_GUARD_SHARE * kernel {
+        return None;
+    }
+    let speedup = baseline / (kernel + guard);
+    let mut caveat = format!(
+        "The calls are eager, so the guard's time counts wherever the host is the limit. It may \
+         leave as little as {speedup:.2}x over the baseline."
+    );
+    if speedup <= 1.0 {
+        caveat += " **So the patch may make your program slower.** Time it before you merge it.";
+    }
+    Some(caveat)
 }
 
 /// Every check rests on the file's statements, so a file that does not parse is not patched.

@@ -22,6 +22,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 from ..tracing import Named, OnReturn
 from . import replay
+from .activations import Activations
 from .capture import MAX_TOTAL_BYTES, Capture, indented, literal, too_large
 from .instances import RecordedInstance
 from .structure import computable, value_stats
@@ -39,6 +40,9 @@ class Recorder:
         self.samples = Samples()
         self.changed: dict[str, None] = {}
         self.gradients = False
+        self.activations = Activations()
+        self.on_gpu = False
+        self.captured_calls = 0
 
     def remember(self, owner: Any, instance: RecordedInstance) -> RecordedInstance:
         self.instances[id(owner)] = instance
@@ -67,8 +71,13 @@ class Recorder:
         # warm-up call before a capture is recorded in its place.
         if any(tensor.is_meta or is_fake(tensor) for tensor in tensors):
             return None
-        if any(tensor.is_cuda for tensor in tensors) and torch.cuda.is_current_stream_capturing():
+        is_on_gpu = any(tensor.is_cuda for tensor in tensors)
+        self.on_gpu |= is_on_gpu
+        if is_on_gpu and torch.cuda.is_current_stream_capturing():
+            self.captured_calls += 1
             return None
+        by_path = tensors_by_path({**dict(args), **kwargs})
+        self.activations.note_call(by_path)
         inputs = [*tensors, *state_of(owner).values()]
         self.gradients |= torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
         settings = context_settings(inputs)
@@ -88,7 +97,8 @@ class Recorder:
                 f"{name}={'x'.join(map(str, tensor.shape))}"
                 for name, tensor in arguments.tensors.items()
             ]
-            source = CallSource(" ".join(shapes[:2]), {"inputs": arguments.body}, [own])
+            paths = [paths_to(tensor, by_path) for tensor in arguments.tensors.values()]
+            source = CallSource(" ".join(shapes[:2]), {"inputs": arguments.body}, [own], paths)
             if settings:
                 source.functions["call_settings"] = indented([f"return {literal(settings)}"])
             if instance is not None:
@@ -148,13 +158,20 @@ class Recorder:
         domains = [sample.source.captures[0].has_domain for sample in self.samples.kept()]
         floats = dict.fromkeys(name for domain in domains for name in domain)
         names = [source.name or "default" for source in sources]
+        activations = self.activations.paths()
         return {
             "calls": self.samples.calls.total(),
+            "on_gpu": self.on_gpu,
+            "captured_calls": self.captured_calls,
             "distinct_shapes": len(self.samples.geometries),
             "workloads": [
-                {"name": name if names.count(name) == 1 else f"{name} ({number})", "weight": weight}
-                for number, (name, weight) in enumerate(
-                    zip(names, workloads.values(), strict=True), start=1
+                {
+                    "name": name if names.count(name) == 1 else f"{name} ({number})",
+                    "weight": weight,
+                    "activations": sample.source.places_of(activations),
+                }
+                for number, (name, (sample, weight)) in enumerate(
+                    zip(names, workloads.items(), strict=True), start=1
                 )
             ],
             "changed": list(self.changed),
@@ -222,6 +239,16 @@ def leaves_of(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield from leaves_of(item, f"{path}.{key}")
 
 
+def tensors_by_path(arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
+    leaves = leaves_of(arguments, "call")
+    return {path: value for path, value in leaves if isinstance(value, torch.Tensor)}
+
+
+def paths_to(tensor: torch.Tensor, by_path: dict[str, torch.Tensor]) -> set[str]:
+    """Views of one storage are one tensor of the task."""
+    return {path for path, other in by_path.items() if storage_of(other) == storage_of(tensor)}
+
+
 def kind_of(value: Any) -> Any:
     """What is left of an argument without its sizes and numbers."""
     if isinstance(value, torch.Tensor):
@@ -240,7 +267,7 @@ def observed(
     settings: dict[str, Any],
 ) -> Observation:
     leaves = dict(leaves_of(arguments, "call"))
-    tensors = {path: value for path, value in leaves.items() if isinstance(value, torch.Tensor)}
+    tensors = tensors_by_path(arguments)
     values = {path: value for path, value in leaves.items() if type(value) in (int, float)}
     values |= {f"attribute.{path}": value for path, value in settings.get("attributes", {}).items()}
     weights = {}

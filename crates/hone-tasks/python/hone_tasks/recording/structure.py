@@ -12,6 +12,8 @@ MAX_INSPECTED_ELEMENTS = 1 << 26
 MAX_MASK_VALUE = -9984.0
 # Fewer zeros than this are an accident of rounding.
 MIN_SHARE_OF_ZEROS = 1 / 1024
+# In bf16 that many of a residual's sums cancel, so a narrow float needs more.
+MIN_SHARE_OF_NARROW_ZEROS = 1 / 256
 MAX_MASK_LEVELS = 4
 # With fewer pairs of neighbours, random values are often in order.
 MIN_SORTED_PAIRS = 3
@@ -118,7 +120,8 @@ def value_stats(tensor: torch.Tensor) -> ValueStats:
     if rows.is_floating_point():
         masked = rows <= MAX_MASK_VALUE
         found = {"-inf": rows.isneginf().any(), "inf": rows.isposinf().any(), "nan": high.isnan()}
-        found["zeros"] = zero.sum() >= MIN_SHARE_OF_ZEROS * rows.numel()
+        share = MIN_SHARE_OF_ZEROS if rows.element_size() > 2 else MIN_SHARE_OF_NARROW_ZEROS
+        found["zeros"] = zero.sum() >= share * rows.numel()
     else:
         # Signed data is negative here and there. Padding has one value.
         masked = (rows == low) & (low < 0) & ((rows == low) | (rows >= 0)).all()

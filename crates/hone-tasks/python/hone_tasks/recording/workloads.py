@@ -43,6 +43,11 @@ class CallSource:
     name: str
     functions: dict[str, str]
     captures: list[Capture]
+    # For each of its tensors in turn, the paths at which the call's arguments held it.
+    paths: list[set[str]]
+
+    def places_of(self, paths: set[str]) -> list[int]:
+        return [place for place, own in enumerate(self.paths) if own & paths]
 
 
 @dataclass(eq=False)
@@ -129,10 +134,19 @@ class Samples:
             typical |= dict.fromkeys((sample.shape for sample in group), typical_of(group, counts))
         chosen = list(dict.fromkeys(typical.values()))
         kept = self.kept()
-        unmet = [need for need in self.needs() if not any(map(need, chosen))]
+        needs = self.needs()
+        unmet = [need for need in needs if not any(map(need, chosen))]
         while unmet:
             chosen.append(max(kept, key=lambda sample: sum(need(sample) for need in unmet)))
             unmet = [need for need in unmet if not need(chosen[-1])]
+        # A call that was added for its magnitude takes as long as the typical one of its shape, and
+        # replaces it unless that has an extreme of its own.
+        for sample in dict.fromkeys(typical.values()):
+            others = [one for one in chosen if one is not sample]
+            twins = [one for one in others if differ_only_in_magnitude(one, sample)]
+            if twins and all(any(map(need, others)) for need in needs):
+                chosen = others
+                typical |= {shape: twins[0] for shape, one in typical.items() if one is sample}
         weights = dict.fromkeys(sorted(chosen, key=lambda sample: sample.bytes), 0)
         for (shape, features), count in self.calls.items():
             alike = [one for one in chosen if (one.shape, one.features) == (shape, features)] or [
@@ -166,6 +180,14 @@ class Samples:
     def spread(self, key: tuple[Any, ...]) -> float:
         low, high = self.extremes[key]
         return high.measures[key] - low.measures[key]
+
+
+def differ_only_in_magnitude(one: Sample, other: Sample) -> bool:
+    def rest(sample: Sample) -> Any:
+        measures = {key: value for key, value in sample.measures.items() if key[0] != "magnitude"}
+        return sample.shape, sample.features, measures
+
+    return bool(rest(one) == rest(other))
 
 
 def having(feature: tuple[Any, ...]) -> Callable[[Sample], bool]:

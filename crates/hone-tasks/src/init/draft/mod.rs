@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use hone_core::header::Header;
 use hone_core::paths::relative_path;
 use hone_core::{Dtype, Error, Precision, Result};
-use indexmap::IndexMap;
 use serde_json::json;
 
 use self::param::DraftParam;
@@ -83,11 +82,7 @@ fn other_keys(hints: &DraftHints, folder: &Path) -> String {
     if let Some(precision) = hints.precision {
         toml += &format!("precision = \"{precision}\"\n");
     }
-    let last_of_each_rule: IndexMap<_, _> = hints.rules.iter().cloned().collect();
-    for (key, values) in last_of_each_rule {
-        toml += &format!("rules.{} = {}\n", json!(key), json!(values));
-    }
-    toml
+    toml + &super::timing::rule_lines(&hints.rules)
 }
 
 fn signature_from_source(kernel: &Symbol, launch: &[LaunchHint]) -> Result<CSignature> {
