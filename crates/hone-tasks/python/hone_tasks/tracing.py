@@ -57,10 +57,11 @@ class Tracer:
             return None
         frame.f_trace_lines = False
 
-        def on_event(frame: FrameType, event: str, argument: Any) -> Callable[..., Any]:
+        def on_event(frame: FrameType, event: str, argument: Any) -> Any:
             if event == "return":
                 self.guarded(on_result, argument)
-            return on_event
+            # Naming itself would make a cycle, which would keep the call's tensors from being freed.
+            return frame.f_trace
 
         return on_event
 
