@@ -1,9 +1,9 @@
 //! Checking a time that favours the candidate. The time comes from the candidate's own worker, and
 //! the candidate runs inside that process.
 
-use hone_core::comparison::Samples;
+use hone_core::comparison::{Method, Samples};
 use hone_core::verdict::{Failure, Rejection};
-use hone_core::{JudgeResult, Result, text};
+use hone_core::{JudgeResult, Result, Target, text};
 
 use super::executor::{Arm, Executor, PerArm};
 use super::plan::{RacePlan, block_seconds};
@@ -14,6 +14,8 @@ use crate::worker::BlockTime;
 /// The rounds in which the candidate's clock is compared with ours. The second, longer series runs
 /// only if the first finds a discrepancy, so that an honest kernel does not pay for a noisy moment.
 const CLOCK_CHECK_ROUNDS: [usize; 2] = [4, 24];
+/// How long a block of eager calls on a GPU lasts in that check.
+const EAGER_CLOCK_CHECK_SECONDS: f64 = 8e-3;
 /// How many times more than the best kernel a candidate may gain from a warm cache.
 const MAX_WARM_CACHE_GAIN: f64 = 4.0;
 /// A block on warm inputs is this long, and each of its calls may take this much longer than one in
@@ -94,10 +96,20 @@ fn understatement(sampler: &mut Sampler, samples: &Samples) -> JudgeResult<Optio
 ///
 /// In context, a race's blocks may be mostly neighbours. These are longer, so that the tolerance is
 /// as small a share of the kernel's own time as it is back to back.
+///
+/// Eager ones are longer too. The first calls of a process that was stopped find the host's caches
+/// cold, and in a short block that would look like a lie.
 fn clock_check_sizes(plan: &RacePlan, samples: &Samples) -> PerArm<BlockSize> {
+    let is_eager = plan.target == Target::Cuda && plan.method == Method::Eager;
     let size = |in_race: BlockSize, call_seconds: f64| {
-        let filling = (block_seconds(plan.target) / call_seconds) as usize;
-        let max_calls = plan.max_calls_in_context.unwrap_or(0);
+        // A block with no warm-up has one call, and may not be able to have more.
+        let (seconds, max_calls) = if is_eager && in_race.warms_up {
+            (EAGER_CLOCK_CHECK_SECONDS, plan.slots.max_calls())
+        } else {
+            let max_calls = plan.max_calls_in_context.unwrap_or(0);
+            (block_seconds(plan.target), max_calls)
+        };
+        let filling = (seconds / call_seconds) as usize;
         BlockSize {
             calls: filling.min(max_calls).max(in_race.calls),
             warms_up: false,

@@ -31,6 +31,8 @@ struct FakeExecutor {
     script: Box<dyn Fn(Arm, usize) -> f64>,
     /// The share of its true time that the candidate reports.
     candidate_reports: f64,
+    /// What the candidate's block takes longer if it has no warm-up.
+    cold_start_seconds: f64,
     /// Whether each look at the device finds it busy. After these, it is idle.
     busy: VecDeque<bool>,
     cold_seconds: PerArm<f64>,
@@ -45,7 +47,10 @@ struct FakeExecutor {
 impl Executor for FakeExecutor {
     fn run_block(&mut self, request: BlockRequest) -> JudgeResult<BlockTime> {
         let call_seconds = CALL * (self.script)(request.arm, self.blocks_of(request.arm));
-        let seconds = call_seconds * request.size.calls as f64;
+        let mut seconds = call_seconds * request.size.calls as f64;
+        if request.arm == Arm::Candidate && !request.size.warms_up {
+            seconds += self.cold_start_seconds;
+        }
         self.requests.push(request);
         self.clock += Duration::from_secs_f64(seconds + OVERHEAD);
         let reported = match request.arm {
@@ -115,6 +120,7 @@ impl FakeRace {
         let machine = FakeExecutor {
             script: Box::new(script),
             candidate_reports: 1.0,
+            cold_start_seconds: 0.0,
             busy: VecDeque::new(),
             cold_seconds: PerArm::default(),
             warm_call: 0.0,
@@ -453,6 +459,20 @@ fn in_context_a_short_kernels_clock_is_checked_on_longer_blocks() {
     };
     assert!(caught(Some(1024)));
     assert!(!caught(Some(CALLS)), "the lie hides in the tolerance");
+}
+
+#[test]
+fn an_eager_kernels_cold_start_is_no_lie_and_a_small_lie_is_still_caught() {
+    let caught = |cold_start_seconds, candidate_reports| {
+        let mut race = FakeRace::with_candidate(|_| 0.8);
+        race.plan.method = Method::Eager;
+        race.machine.cold_start_seconds = cold_start_seconds;
+        race.machine.candidate_reports = candidate_reports;
+        race.run().unwrap();
+        !race.notes.is_empty()
+    };
+    assert!(!caught(300e-6, 1.0));
+    assert!(caught(0.0, 0.93));
 }
 
 #[test]

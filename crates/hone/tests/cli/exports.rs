@@ -446,6 +446,10 @@ fn a_cuda_library_builds() {
         .unwrap();
     place.json(&["export", "last", "-o", "out"]);
     Output::of(Command::new("sh").arg(place.path("out/softplus_kernel/native/build.sh"))).exits(0);
+    let neighbour = "PATH=\"${CUDA_HOME:-/usr/local/cuda}/bin:$PATH\" nvcc -ptx -arch=sm_90 \
+                     out/benchmarking/neighbour.cu";
+    let mut shell = Command::new("sh");
+    Output::of(shell.args(["-c", neighbour]).current_dir(place.path(""))).exits(0);
     let library = place.read("out/softplus_kernel/native/library.cu");
     assert_holds_all(
         &library,
