@@ -5,11 +5,12 @@ neighbour runs before each call, and the time of the neighbours alone is subtrac
 """
 
 import collections
+import contextlib
 import functools
 import gc
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +26,8 @@ NEIGHBOUR_WARM_UP_CALLS = 8
 MAX_NEIGHBOUR_READINGS = 5
 # No launch costs less. It keeps a call's time positive when noise exceeds it.
 MIN_CALL_SECONDS = 50e-9
+# A graph's memory stays reserved after the graph is gone.
+MAX_RESERVED_BYTES = 4 << 30
 
 Launch = Callable[[], Any]
 # Gives the call on one slot's arguments.
@@ -46,13 +49,26 @@ class Block(NamedTuple):
     timed: Launch
 
 
-def captured(calls: Launch) -> Launch:
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """The garbage collector would be timed, and freeing an old graph would break a capture."""
+    gc.disable()
     try:
-        returned = calls()
+        yield
     finally:
-        graph.capture_end()
+        gc.enable()
+
+
+def captured(calls: Launch) -> Launch:
+    if torch.cuda.memory_reserved() > MAX_RESERVED_BYTES:
+        torch.cuda.empty_cache()
+    graph = torch.cuda.CUDAGraph()
+    with without_collection():
+        graph.capture_begin()
+        try:
+            returned = calls()
+        finally:
+            graph.capture_end()
 
     def replay() -> Any:
         graph.replay()
@@ -124,11 +140,8 @@ class Timer:
         return self.run(block)
 
     def run(self, block: Block) -> float:
-        gc.disable()
-        try:
+        with without_collection():
             return self.run_on_the_gpu(block) if DEVICE == "cuda" else self.run_on_the_cpu(block)
-        finally:
-            gc.enable()
 
     def run_on_the_gpu(self, block: Block) -> float:
         start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
