@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hone_core::profile::Resources;
 use hone_core::{Candidate, Error, JudgeResult, Result, Stack, Target, Task};
 
 use crate::builder::Builder;
@@ -25,7 +26,7 @@ pub fn compile_only(
     candidate: &Candidate,
     gpu_architecture: &str,
     limits: Limits,
-) -> JudgeResult<()> {
+) -> JudgeResult<Vec<Resources>> {
     let scratch = hone_sandbox::scratch()?;
     let toolchain = Arc::new(Toolchain::new(None).compiling_for(gpu_architecture));
     let builder = Builder::new(task, toolchain, gpu_architecture, limits, scratch.path())?;
@@ -36,7 +37,7 @@ pub fn compile_only(
     builder.admit(task, candidate)?;
     let program = builder.build(BuildPlan::candidate(task, candidate))?;
     program.bindings(task, ASSUMED_SM_COUNT)?;
-    Ok(())
+    Ok(program.resources())
 }
 
 /// Returns the machine code of `candidate` as text, without addresses.

@@ -23,6 +23,7 @@ mod program;
 mod ptx;
 mod python;
 mod recipe;
+mod resources;
 pub mod stacks;
 mod standalone;
 mod task_programs;

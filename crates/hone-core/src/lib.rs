@@ -21,6 +21,7 @@ pub mod expr;
 pub mod header;
 pub mod hidden_sizes;
 mod judge_error;
+pub mod kernel_name;
 pub mod knobs;
 mod language;
 pub mod licence;

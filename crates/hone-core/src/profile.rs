@@ -5,6 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::comparison::Method;
+use crate::kernel_name::KernelName;
+use crate::text;
+
+/// Parts of the names of torch's, cuBLAS's and cuDNN's kernels.
+const LIBRARIES: [&str; 6] = ["_ZN2at", "nvjet", "xmma", "cublas", "cudnn", "cutlass_80_"];
+const MAX_RESOURCES_SHOWN: usize = 12;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
@@ -22,6 +28,9 @@ pub struct Profile {
     pub kernels: Vec<Kernel>,
     /// What could not be found out, and why.
     pub missing: Vec<String>,
+    /// An excerpt of what Inductor has generated. Only a rival's profile has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generated_code: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +39,43 @@ pub struct Kernel {
     pub launch: Option<Launch>,
     pub code: Option<Code>,
     pub counters: Option<Counters>,
+    /// Its time in a trace of one call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<f64>,
+    /// The torch operator that launched it, with its inputs' shapes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<String>,
+    /// A Python kernel launched it, and does not define it. See [`Kernel::is_from_library`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_library: bool,
+}
+
+/// What the compiler has given a kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resources {
+    pub name: String,
+    /// Per thread.
+    pub registers: u32,
+    /// Per thread. Local memory holds spills, and arrays that are indexed by a variable.
+    pub local_bytes: u32,
+    /// Per block, without the dynamic shared memory that a launch adds.
+    pub shared_bytes: u64,
+}
+
+impl Resources {
+    /// A line for each kernel, each of which begins with a line break.
+    pub fn lines(kernels: &[Self]) -> String {
+        let line = |kernel: &Self| {
+            format!(
+                "\n{}: {} registers, {} B spilled or local, {} of static shared memory",
+                KernelName::of(&kernel.name),
+                kernel.registers,
+                kernel.local_bytes,
+                text::size(kernel.shared_bytes)
+            )
+        };
+        kernels.iter().take(MAX_RESOURCES_SHOWN).map(line).collect()
+    }
 }
 
 /// A kernel's launch, as the driver describes it.
@@ -97,10 +143,16 @@ pub struct HotLine {
 }
 
 impl Kernel {
-    /// It is 0 without counters.
-    fn seconds(&self) -> f64 {
-        let counters = self.counters.as_ref();
-        counters.map_or(0.0, |counters| counters.seconds)
+    pub fn time(&self) -> Option<f64> {
+        let counted = self.counters.as_ref().map(|counters| counters.seconds);
+        self.seconds.or(counted)
+    }
+
+    /// Whether its source is out of the user's reach. Host code's kernels are not marked, nor are
+    /// those in older profiles, so the name counts too.
+    pub fn is_from_library(&self) -> bool {
+        let has_library_name = LIBRARIES.iter().any(|part| self.name.contains(part));
+        self.is_library || (self.code.is_none() && has_library_name)
     }
 
     fn total_threads(&self) -> u64 {
@@ -110,18 +162,38 @@ impl Kernel {
 }
 
 impl Profile {
-    /// The kernel that takes the longest or, without counters, the one with the most threads. Of
-    /// equal ones it is the first.
+    /// Of the kernels that can be edited, the one that takes the longest or, without times, the one
+    /// with the most threads. Of equal ones it is the first.
     pub fn main_kernel(&self) -> Option<&Kernel> {
-        self.kernels.iter().rev().max_by(|a, b| {
-            let by_time = a.seconds().total_cmp(&b.seconds());
+        let own = self.kernels.iter().filter(|it| !it.is_from_library());
+        let seconds = |kernel: &Kernel| kernel.time().unwrap_or(0.0);
+        own.rev().max_by(|a, b| {
+            let by_time = seconds(a).total_cmp(&seconds(b));
             by_time.then(a.total_threads().cmp(&b.total_threads()))
         })
     }
 
+    /// Each launch's share of the time that all of them take, if that is known.
+    pub fn shares(&self) -> Option<Vec<f64>> {
+        if self.kernels.len() == 1 {
+            return Some(vec![1.0]);
+        }
+        let times: Vec<f64> = self
+            .kernels
+            .iter()
+            .map(Kernel::time)
+            .collect::<Option<_>>()?;
+        let total: f64 = times.iter().sum();
+        (total > 0.0).then(|| times.iter().map(|time| time / total).collect())
+    }
+
     /// Leaves only numbers, so that none of the kernel's source can be learnt from the profile.
     pub fn anonymise(&mut self) {
+        self.generated_code = None;
         for kernel in &mut self.kernels {
+            // What is left would not tell which of a library's kernels are worth replacing.
+            kernel.is_library = false;
+            kernel.operator = None;
             kernel.name.clear();
             if let Some(counters) = &mut kernel.counters {
                 counters.hot_lines.clear();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use hone_build::Limits;
 use hone_core::knobs::Setting;
-use hone_core::profile::Profile;
+use hone_core::profile::{Profile, Resources};
 use hone_core::task::Blob;
 use hone_core::verdict::{Depth, Evidence, Failure, Rejection, Verdict};
 use hone_core::{Candidate, Ceilings, Digest, Environment, Stack, Task};
@@ -197,7 +197,8 @@ pub fn fresh_seed() -> u64 {
 pub enum Outcome {
     Verdict(Box<Verdict>),
     Trials(Vec<Trial>),
-    Built(Result<(), Rejection>),
+    /// With each kernel's resources, unless none are known.
+    Built(Result<Option<Vec<Resources>>, Rejection>),
     Profiled(Box<Result<Profiled, Rejection>>),
 }
 

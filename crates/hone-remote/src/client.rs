@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use hone_core::profile::Resources;
 use hone_core::verdict::{Rejection, Verdict};
 use hone_core::{Candidate, Context, Digest, Error, Result, Task};
 use hone_judge::archive::TaskArchive;
@@ -209,13 +210,13 @@ impl Judge {
         self.evaluate(evaluation).await?.required()
     }
 
-    /// The outcome is the rejection, if the candidate does not build.
+    /// The outcome is each kernel's resources, or the rejection if the candidate does not build.
     pub async fn build(
         &self,
         candidate: Candidate,
-    ) -> Result<JobAnswer<Completed<Option<Rejection>>>> {
+    ) -> Result<JobAnswer<Completed<Result<Vec<Resources>, Rejection>>>> {
         self.ask(Job::Build { candidate }, |outcome| match outcome {
-            Outcome::Built(built) => Some(built.err()),
+            Outcome::Built(built) => Some(built.map(Option::unwrap_or_default)),
             _ => None,
         })
         .await

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hone_core::profile::{Profile, Resources};
 use hone_core::task::Rival;
 use hone_core::verdict::{Depth, Finding, Rejection, Verdict};
 use hone_core::{Candidate, Digest, Result};
@@ -145,11 +146,14 @@ impl Evaluator {
         Ok(())
     }
 
-    /// Returns the rejection, if `candidate` does not build.
-    pub async fn build(&self, candidate: &Candidate) -> Result<Option<Rejection>, Halt> {
+    /// Returns each kernel's resources, or the rejection if `candidate` does not build.
+    pub async fn build(
+        &self,
+        candidate: &Candidate,
+    ) -> Result<Result<Vec<Resources>, Rejection>, Halt> {
         let job = self.run.judge.build(candidate.clone());
-        let rejection = self.wait_for(job).await?.outcome;
-        Ok(rejection.map(|rejection| self.run.redactor.rejection(rejection, candidate)))
+        let built = self.wait_for(job).await?.outcome;
+        Ok(built.map_err(|rejection| self.run.redactor.rejection(rejection, candidate)))
     }
 
     /// Checks `candidate` without timing it or recording anything.
@@ -201,6 +205,18 @@ impl Evaluator {
         match unless_deferred(self.profile(candidate, options).await)? {
             Some(ProfileOutcome::Report(report)) => Ok(Some(*report)),
             Some(ProfileOutcome::Rejected(_)) | None => Ok(None),
+        }
+    }
+
+    /// A brief can do without this, so nothing that goes wrong is passed on.
+    pub async fn profile_of_rival(&self, rival: &Rival) -> Option<Profile> {
+        let options = ProfileOptions {
+            counters: false,
+            workload: None,
+        };
+        match self.profile(&rival.kernel, options).await.ok()? {
+            ProfileOutcome::Report(report) => Some(report.profile),
+            ProfileOutcome::Rejected(_) => None,
         }
     }
 

@@ -1,6 +1,7 @@
 //! The jobs that the loop is about to ask for. Each trip of a bundle costs the user time, so these
 //! are sent before they are needed.
 
+use hone_core::task::Rival;
 use hone_core::{Candidate, Task};
 use hone_judge::job::{Evaluation, Job, ProfileRequest};
 use hone_ledger::Purpose;
@@ -21,7 +22,18 @@ pub fn at_opening(task: &Task, settings: &Settings, seed: u64) -> Vec<Prefetch> 
             rivals_to_build: settings.chosen_rivals().names_in(task),
             ..against_baseline(Purpose::Rival, &rival.kernel)
         });
-        prefetches.push(labelled("rival", &rival.kernel, vec![race]));
+        let mut jobs = vec![race];
+        // It runs only if the rival has won its race.
+        if is_worth_showing(rival, settings) {
+            jobs.push(Job::Profile(ProfileRequest {
+                candidate: rival.kernel.clone(),
+                seed,
+                counters: false,
+                workload: None,
+                pins: None,
+            }));
+        }
+        prefetches.push(labelled("rival", &rival.kernel, jobs));
     }
     if let Some(start) = settings.start_of(task) {
         let verdict = against_baseline(Purpose::Verdict, start);
@@ -33,6 +45,16 @@ pub fn at_opening(task: &Task, settings: &Settings, seed: u64) -> Vec<Prefetch> 
         prefetches.push(labelled("profile", &task.baseline, vec![profile]));
     }
     prefetches
+}
+
+/// Whether a brief would show this rival's kernels, if it were the fastest. A rival with PDL has the
+/// kernels of its twin without, and any rival could give away a hidden baseline.
+pub fn is_worth_showing(rival: &Rival, settings: &Settings) -> bool {
+    let has_reader = !matches!(settings.agent, Agent::Tuner);
+    has_reader
+        && !settings.from_scratch
+        && rival.kernel.is_python()
+        && !rival.name.ends_with("+PDL")
 }
 
 pub fn for_attempt(kernel: &Candidate, jobs: Vec<Job>) -> Prefetch {

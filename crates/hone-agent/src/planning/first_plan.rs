@@ -1,6 +1,6 @@
 //! The directions that a plan begins with, from the profile and the headroom.
 
-use hone_core::{Candidate, DeviceFacts, Task};
+use hone_core::{Candidate, DeviceFacts, Stack, Task};
 
 use super::plan::{Direction, FROM_A_RIVAL, FROM_THE_PROFILE};
 use crate::report::headroom::{Headroom, WorkloadHeadroom};
@@ -33,8 +33,11 @@ pub fn first_directions(
     let seconds = headroom.weighted_total(&weights, |_| None) / speedup;
     directions.extend(match_the_rival(seconds, headroom, &weights));
     directions.push(rewrite(seconds, headroom, &weights));
-    let knobs = "Make its tile sizes and unrolling knobs, for the tuner to sweep";
-    directions.push(Direction::new(knobs, 1.05, ""));
+    // Plain torch has no tiles of its own.
+    if Stack::of(kernel) != Ok(Stack::Torch) {
+        let knobs = "Make its tile sizes and unrolling knobs, for the tuner to sweep";
+        directions.push(Direction::new(knobs, 1.05, ""));
+    }
     directions.extend(pdl(device, kernel, headroom, &weights));
     directions
 }
@@ -54,7 +57,10 @@ fn match_the_rival(seconds: f64, headroom: &Headroom, weights: &[f64]) -> Option
     let (rival, _) = savings.max_by(|a, b| a.1.total_cmp(&b.1))?;
     let rival_seconds: f64 = weighted().map(|(it, weight)| weight * rival_time(it)).sum();
     let gain = seconds / rival_seconds;
-    let title = format!("Fuse and tile it at least as well as {} does", rival.name);
+    let title = format!(
+        "Beat {}: fuse at least what it fuses, and remove a pass over memory that it still makes",
+        rival.name
+    );
     (gain > 1.05).then(|| Direction::new(&title, gain, FROM_A_RIVAL))
 }
 

@@ -2,5 +2,6 @@
 
 pub mod attempt;
 pub mod headroom;
+pub mod launches;
 pub mod profile;
 pub mod summary;

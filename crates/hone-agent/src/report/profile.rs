@@ -4,9 +4,12 @@ use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 
 use hone_core::diagnosis::Diagnosis;
+use hone_core::kernel_name::KernelName;
 use hone_core::profile::{Code, Counters, Kernel, Profile};
 use hone_core::{Ceilings, DeviceFacts, Task, text};
 use serde::Serialize;
+
+use super::launches;
 
 const MAX_KERNELS: usize = 5;
 const MAX_OTHERS: usize = 3;
@@ -86,14 +89,15 @@ impl ProfileReport {
         writeln!(f, "{}.", floor_clause(self.diagnosis.floor))
     }
 
-    /// The main kernel in full, and then the launches of a few others.
+    /// Where the time goes, the main kernel in full, and the launches of a few others that can be
+    /// edited.
     fn write_kernels(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let kernels = &self.profile.kernels;
-        if kernels.len() > 1 {
-            writeln!(f, "A call has {} launches.", kernels.len())?;
+        if kernels.len() > 1 || kernels.iter().any(Kernel::is_from_library) {
+            f.write_str(&launches::list(&self.profile))?;
         }
         let mut shown = Vec::from_iter(self.profile.main_kernel());
-        for kernel in kernels {
+        for kernel in kernels.iter().filter(|kernel| !kernel.is_from_library()) {
             if shown.len() < MAX_KERNELS && shown.iter().all(|known| known.name != kernel.name) {
                 shown.push(kernel);
             }
@@ -165,9 +169,9 @@ fn write_launch(f: &mut Formatter<'_>, kernel: &Kernel) -> fmt::Result {
     let Some(launch) = &kernel.launch else {
         return Ok(());
     };
-    write!(f, "Kernel {}: ", text::clip(&kernel.name, 60))?;
-    if let Some(counters) = &kernel.counters {
-        write!(f, "{}, ", text::duration(counters.seconds))?;
+    write!(f, "Kernel {}: ", KernelName::of(&kernel.name))?;
+    if let Some(seconds) = kernel.time() {
+        write!(f, "{}, ", text::duration(seconds))?;
     }
     writeln!(
         f,

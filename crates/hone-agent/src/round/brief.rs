@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::excerpt;
 use super::reading::Reading;
 use super::shown_files::{self, MAX_FILE_BYTES, MAX_REFERENCE, ShownFile, ShownReference};
+use super::standings::Standings;
 use super::workloads::{MAX_WORKLOADS, WorkloadList};
 use crate::active_run::ActiveRun;
 use crate::harness::Harness;
@@ -248,6 +249,7 @@ async fn round_context(
     let profile = harness.evaluator.diagnose(&profiled.candidate).await?;
     let times = profile.iter().flat_map(|report| &report.profile.seconds);
     let times = times.map(|seconds| text::duration(*seconds));
+    let standings = Standings::of(harness, &best, profiled).await?;
 
     let plan = planner.plan()?;
     let lineages = planner.lineages()?;
@@ -278,6 +280,7 @@ async fn round_context(
         "is_blank": is_blank,
         "to_beat": (is_blank && run.may_show(&best)).then(|| shown_files::excerpted(&best.candidate)),
         "behind": (parent.attempt != best.attempt).then_some(behind),
+        "standings": standings,
         "times": text::join(times.take(MAX_WORKLOADS), ", "),
         "diagnosis": profile.as_ref().map(ToString::to_string),
         "ladder": latest_optimizations(ledger)?,

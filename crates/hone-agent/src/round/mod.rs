@@ -10,6 +10,7 @@ mod reading;
 mod review;
 pub mod rules;
 mod shown_files;
+mod standings;
 pub mod submission;
 pub mod verdict_reply;
 pub mod workbench;

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use hone_core::knobs::Setting;
+use hone_core::profile::Resources;
 use hone_core::{Candidate, Error, Result, text};
 use hone_ledger::{Attempt, Held, PLAN, Proposal, Round, Version};
 use serde_json::json;
@@ -159,10 +160,10 @@ impl<'h> Workbench<'h> {
         let target = self.harness.run.task.target;
         Ok(
             match self.harness.evaluator.build(&self.launchable()).await? {
-                Some(rejection) => verdict_reply::for_rejection(rejection, target),
-                None => ToolReply {
-                    text: "It builds.".into(),
-                    json: json!({ "built": true }),
+                Err(rejection) => verdict_reply::for_rejection(rejection, target),
+                Ok(kernels) => ToolReply {
+                    text: format!("It builds.{}", Resources::lines(&kernels)),
+                    json: json!({ "built": true, "kernels": kernels }),
                     kind: ReplyKind::Data,
                 },
             },

@@ -1,8 +1,10 @@
 //! From a profile to what limits the kernel, and the one edit to make next.
 //!
 //! Each rule in [`rules`] that applies names a suspect, with a rough figure for what removing it
-//! would gain. The suspect with the largest gain is the bottleneck.
+//! would gain. The suspect with the largest gain is the bottleneck. Those rules look only at
+//! kernels that can be edited; [`libraries`] has the rules for the rest.
 
+mod libraries;
 mod rules;
 mod suspect;
 #[cfg(test)]

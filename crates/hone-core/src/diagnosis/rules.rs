@@ -1,9 +1,10 @@
 //! One rule for each bottleneck. A rule returns `None` if it does not apply, or if the profile
 //! lacks what it needs. To add one, write its function and list it in [`GPU_RULES`].
 
+use super::libraries;
 use super::suspect::{Bottleneck, Suspect};
 use crate::comparison::Method;
-use crate::profile::{Code, Counters, HotLine, Launch, Profile};
+use crate::profile::{Code, Counters, HotLine, Kernel, Launch, Profile};
 use crate::task::Workload;
 use crate::{Ceilings, DeviceFacts, Precision, Target, text};
 
@@ -38,6 +39,8 @@ pub struct Observations<'a> {
     /// The roofline is the time of the arithmetic, and not of moving the bytes.
     is_compute_bound: bool,
     roofline: Option<f64>,
+    /// The share of the time that the main kernel's launches take. It is 1 if that is unknown.
+    main_share: f64,
     launch: Option<&'a Launch>,
     code: Option<&'a Code>,
     counters: Option<&'a Counters>,
@@ -64,11 +67,24 @@ impl<'a> Observations<'a> {
             seconds: profile.seconds[profile.workload],
             is_compute_bound,
             roofline,
+            main_share: kernel
+                .and_then(|it| share_of(&it.name, profile))
+                .unwrap_or(1.0),
             launch: kernel.and_then(|kernel| kernel.launch.as_ref()),
             code: kernel.and_then(|kernel| kernel.code.as_ref()),
             counters: kernel.and_then(|kernel| kernel.counters.as_ref()),
         }
     }
+}
+
+fn share_of(name: &str, profile: &Profile) -> Option<f64> {
+    let shares = profile.kernels.iter().zip(profile.shares()?);
+    Some(
+        shares
+            .filter(|(it, _)| it.name == name)
+            .map(|(_, share)| share)
+            .sum(),
+    )
 }
 
 /// The suspects of all rules that apply, the likeliest first.
@@ -78,9 +94,25 @@ pub fn suspects(observed: &Observations) -> Vec<Suspect> {
         Target::Cuda => GPU_RULES,
     };
     let mut suspects: Vec<_> = rules.iter().filter_map(|rule| rule(observed)).collect();
-    suspects.sort_by(|a, b| b.gain.total_cmp(&a.gain));
+    // Amdahl's law: an edit to the main kernel leaves the others as they are.
+    let share = observed.main_share;
+    if share < 1.0 {
+        for suspect in &mut suspects {
+            suspect.gain = 1.0 / (1.0 - share + share / suspect.gain);
+        }
+    }
+    let floor_share = observed
+        .roofline
+        .map(|roofline| roofline / observed.seconds);
+    let of_libraries = libraries::suspects(observed.profile, floor_share);
     // Any of these leaves the rest little to explain, so it comes first whatever its gain.
-    let overriding: [Rule; 4] = [busy_tensor_cores, at_roofline, host_bound, launch_bound];
+    let overriding: &[Rule] = if of_libraries.is_empty() {
+        &[busy_tensor_cores, at_roofline, host_bound, launch_bound]
+    } else {
+        &[host_bound]
+    };
+    suspects.extend(of_libraries);
+    suspects.sort_by(|a, b| b.gain.total_cmp(&a.gain));
     if let Some(suspect) = overriding.iter().find_map(|rule| rule(observed)) {
         suspects.insert(0, suspect);
     }
@@ -291,6 +323,10 @@ fn fp64(observed: &Observations) -> Option<Suspect> {
 
 fn idle_tensor_cores(observed: &Observations) -> Option<Suspect> {
     let device = observed.device;
+    // The task's products may be another kernel's work.
+    if observed.main_share < 0.5 || observed.profile.kernels.iter().any(Kernel::is_from_library) {
+        return None;
+    }
     if !observed.is_compute_bound || !device.has_tensor_cores_for(observed.workload.precision) {
         return None;
     }
@@ -327,7 +363,9 @@ fn idle_tensor_cores(observed: &Observations) -> Option<Suspect> {
 fn low_occupancy(observed: &Observations) -> Option<Suspect> {
     // Kernels that copy ahead, or feed tensor cores, are meant to have few warps.
     let hides_latency = |code: &Code| code.asynchronous_copies > 0 || !code.tensor.is_empty();
-    if observed.code.is_some_and(hides_latency) {
+    let feeds_tensor_cores = |counters: &Counters| counters.tensor_busy > 0.1;
+    if observed.code.is_some_and(hides_latency) || observed.counters.is_some_and(feeds_tensor_cores)
+    {
         return None;
     }
     let launch = observed.launch?;
@@ -437,8 +475,9 @@ pub fn unknown(observed: &Observations) -> Suspect {
 fn worst_line(prefix: &str, counters: &Counters, metric: fn(&HotLine) -> f64) -> String {
     let lines = counters.hot_lines.iter().filter(|line| metric(line) > 0.0);
     match lines.max_by(|a, b| metric(a).total_cmp(&metric(b))) {
-        Some(line) => format!("{prefix} {}", line.place),
-        None => String::new(),
+        // An instruction's offset is no place that can be edited.
+        Some(line) if !line.place.starts_with('+') => format!("{prefix} {}", line.place),
+        _ => String::new(),
     }
 }
 

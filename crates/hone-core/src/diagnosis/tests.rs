@@ -47,6 +47,7 @@ fn sound_kernel() -> Kernel {
             sectors_over_ideal: 1.0,
             ..Counters::default()
         }),
+        ..Kernel::default()
     }
 }
 
@@ -69,6 +70,7 @@ fn profile(seconds: f64, kernels: Vec<Kernel>) -> Profile {
         host_seconds: 0.0,
         kernels,
         missing: Vec::new(),
+        generated_code: None,
     }
 }
 
@@ -185,4 +187,69 @@ fn the_workload_to_profile_is_the_one_furthest_above_its_floor() {
     let seconds = [1.05 * FLOOR, 2.0 * FLOOR];
     assert_eq!(most_to_gain(&workloads, &seconds, Some(CEILINGS)), 1);
     assert_eq!(most_to_gain(&workloads, &seconds, None), 0);
+}
+
+/// A library's kernel, whose launch and counters would each set off a rule if it could be edited.
+fn of_library(name: &str, operator: &str, seconds: f64) -> Kernel {
+    let faulty = edited(|launch, _, counters| {
+        launch.occupancy = 0.1;
+        counters.stalls = vec![("barrier".into(), 0.6)];
+    });
+    Kernel {
+        name: name.into(),
+        operator: Some(format!("{operator}([8, 8])")),
+        seconds: Some(seconds),
+        is_library: true,
+        code: None,
+        ..faulty
+    }
+}
+
+fn suspects_of(kernels: Vec<Kernel>) -> Vec<Suspect> {
+    let seconds = kernels.iter().filter_map(Kernel::time).sum();
+    let Diagnosis { first, others, .. } = diagnose(&profile(seconds, kernels));
+    std::iter::once(first).chain(others).collect()
+}
+
+#[test]
+fn what_follows_a_librarys_gemm_is_to_be_fused_and_the_gemm_left_alone() {
+    let suspects = suspects_of(vec![
+        of_library("nvjet_tst_128x256", "linear", 1.2 * FLOOR),
+        of_library("elementwise", "mul", 0.1 * FLOOR),
+        of_library("elementwise", "leaky_relu", 0.2 * FLOOR),
+    ]);
+    let [fuse, keep] = &suspects[..] else {
+        panic!("{suspects:?}");
+    };
+    assert_eq!(fuse.bottleneck, Bottleneck::Unfused);
+    assert!(
+        fuse.evidence
+            .ends_with("(`leaky_relu`, `mul`), in 20% of its time")
+    );
+    assert!(fuse.next_edit.contains("epilogue") && (1.1..1.25).contains(&fuse.gain));
+    assert!(keep.next_edit.starts_with("Keep the library's"));
+}
+
+#[test]
+fn a_slow_convolution_and_its_changes_of_layout_are_told_apart() {
+    let suspects = suspects_of(vec![
+        of_library("nchwToNhwcKernel", "conv2d", FLOOR),
+        of_library("sm90_xmma_fprop_implicit_gemm", "conv2d", 8.0 * FLOOR),
+    ]);
+    let found = Vec::from_iter(suspects.iter().map(|suspect| suspect.bottleneck));
+    assert_eq!(
+        found,
+        [Bottleneck::LibraryKernel, Bottleneck::LayoutChanges]
+    );
+}
+
+#[test]
+fn an_edit_to_a_short_kernel_beside_a_librarys_gains_only_its_share() {
+    let own = Kernel {
+        seconds: Some(0.3 * FLOOR),
+        ..edited(|launch, _, _| launch.blocks = 44)
+    };
+    let suspects = suspects_of(vec![of_library("nvjet", "mm", 1.2 * FLOOR), own]);
+    assert_eq!(suspects[0].bottleneck, Bottleneck::TooFewBlocks);
+    assert!((suspects[0].gain - 1.5 / 1.3).abs() < 1e-9);
 }

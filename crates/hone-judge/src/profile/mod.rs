@@ -3,6 +3,7 @@
 
 mod machine_code;
 mod ncu;
+mod python_call;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -19,7 +20,7 @@ use crate::check::Checker;
 use crate::inputs::Inputs;
 use crate::job::{ProfileRequest, Profiled};
 use crate::pool::KernelRunner;
-use crate::worker::{InstrumentedRun, StartingWorker};
+use crate::worker::{GeneratedCode, InstrumentedRun, StartingWorker};
 use crate::{lock, race};
 
 const MAX_REPORT_BYTES: u64 = 32 << 20;
@@ -51,23 +52,50 @@ impl Profiler<'_> {
 
         let _lock = self.checker.config.lock.share();
         let mut runner = self.checker.pool.runner(&program)?;
-        // Its cubins are found by their kernels' names, so it must have none for other sizes.
-        runner.worker.packs.is_apart = true;
+        let is_python = program.worker_kind() == WorkerKind::Python;
+        let rivals = &testbed.task.rivals;
+        let is_python_rival = is_python && rivals.iter().any(|it| it.kernel == request.candidate);
+        // Its cubins are found by their kernels' names, so it must have none for other sizes. A
+        // rival's are not read, and it would take long to build again.
+        runner.worker.packs.is_apart = !is_python_rival;
         let mut profile = self.time(&mut runner, request)?;
+        let problem = &testbed.problems[profile.workload];
+        let mut generated = None;
+        if is_python_rival {
+            let inputs = self.checker.inputs(problem, request.seed)?;
+            let code = self.generated_code(&mut runner, &inputs);
+            generated = optional(code, "generated code", &mut profile);
+        }
         let mut report = None;
         if testbed.task.target == Target::Cuda {
-            let problem = &testbed.problems[profile.workload];
+            let files = &request.candidate.files;
             let inputs = self.checker.inputs(problem, request.seed)?;
             add_launches(&mut runner, &inputs, &mut profile)?;
-            let disassembly = self.add_sass(&runner, &request.candidate.files, &mut profile);
+            // A single kernel's time is the call's.
+            if is_python && profile.kernels.len() != 1 {
+                let traced = self.add_times(&mut runner, &inputs, &mut profile);
+                optional(traced, "kernel times", &mut profile);
+            }
+            let mut disassembly = Disassembly {
+                files,
+                functions: HashMap::new(),
+            };
+            if !is_python_rival {
+                disassembly = self.add_sass(&runner, files, &mut profile);
+            }
             runner.worker.kill_in_background();
             if request.counters {
                 let counted = self.add_counters(&program, &inputs, &disassembly, &mut profile);
                 report = optional(counted, "counters", &mut profile);
             }
-        } else if program.worker_kind() == WorkerKind::Native {
+            if is_python {
+                python_call::mark_libraries(&mut profile.kernels, files);
+            }
+        } else if !is_python {
             self.add_cpu_code(&program, &mut profile);
         }
+        profile.generated_code =
+            generated.and_then(|code| python_call::excerpt(&code, &profile.kernels));
         Ok(Profiled { profile, report })
     }
 
@@ -106,7 +134,37 @@ impl Profiler<'_> {
             host_seconds: times[workload].host_seconds,
             kernels: Vec::new(),
             missing: Vec::new(),
+            generated_code: None,
         })
+    }
+
+    /// The first slot holds the inputs of the workload that was timed last.
+    fn stage(&self, inputs: &Inputs) -> Result<()> {
+        self.checker.testbed.stage(inputs, 0..1, None)?;
+        self.checker.testbed.device.finish()
+    }
+
+    fn generated_code(&self, runner: &mut KernelRunner, inputs: &Inputs) -> Result<GeneratedCode> {
+        self.stage(inputs)?;
+        let call = inputs.case.problem.call(&runner.program);
+        runner.worker.generated_code(call).map_err(as_error)
+    }
+
+    fn add_times(
+        &self,
+        runner: &mut KernelRunner,
+        inputs: &Inputs,
+        profile: &mut Profile,
+    ) -> Result<()> {
+        self.stage(inputs)?;
+        let _exclusive = self.checker.config.lock.exclude_others();
+        let call = inputs.case.problem.call(&runner.program);
+        let traced = runner.worker.trace(call).map_err(as_error)?;
+        if traced.is_empty() {
+            return Err(Error::machine("torch's profiler saw no kernel"));
+        }
+        python_call::add_times(&mut profile.kernels, traced);
+        Ok(())
     }
 
     fn add_cpu_code(&self, program: &Program, profile: &mut Profile) {
@@ -165,10 +223,14 @@ impl Profiler<'_> {
         let metrics = self.print_page(ncu::METRICS_PAGE, &report)?;
         let source = self.print_page(ncu::SOURCE_PAGE, &report)?;
 
-        let launches_are_known = !profile.kernels.is_empty();
+        let launches_are_known = profile.kernels.iter().any(|it| it.launch.is_some());
+        let counted_kernels = ncu::kernels(&metrics, self.checker.testbed.device.facts().sm_count);
+        // Launches that are known only from a trace have other names than these, and say less.
+        if !launches_are_known && !counted_kernels.is_empty() {
+            profile.kernels.clear();
+        }
         let mut source_tables = ncu::source_tables(&source);
-        let sm_count = self.checker.testbed.device.facts().sm_count;
-        for mut counted in ncu::kernels(&metrics, sm_count) {
+        for mut counted in counted_kernels {
             let table = source_tables.next().unwrap_or_default();
             let function = disassembly.functions.get(&counted.name);
             counted.code = function.map(|function| function.code.clone());
@@ -201,8 +263,7 @@ impl Profiler<'_> {
         // The report has the source only if the cubin names a file that this worker can read.
         worker.packs.is_apart = true;
         self.checker.pool.wait_for_startup()?;
-        testbed.stage(inputs, 0..1, None)?;
-        testbed.device.finish()?;
+        self.stage(inputs)?;
         worker.call_profiled(inputs.case.problem.call(program))
     }
 
@@ -223,6 +284,14 @@ fn add_launches(runner: &mut KernelRunner, inputs: &Inputs, profile: &mut Profil
         Err(JudgeError::Error(error)) => return Err(error),
     }
     Ok(())
+}
+
+/// The kernel has run already, so a failure under a profiler is no reason to reject it.
+fn as_error(error: JudgeError) -> Error {
+    match error {
+        JudgeError::Rejected(rejection) => Error::machine(rejection.reason),
+        JudgeError::Error(error) => error,
+    }
 }
 
 /// The path of the report. The kernel could write in that folder, so a link or a huge file there is

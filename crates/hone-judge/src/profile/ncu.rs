@@ -114,8 +114,8 @@ pub fn kernels(page: &str, sm_count: u32) -> Vec<Kernel> {
             kernels.push(Kernel {
                 name: name.into(),
                 launch: Some(launch(&row)),
-                code: None,
                 counters: Some(counters(&row, sm_count)),
+                ..Kernel::default()
             });
         }
     }

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::rc::Rc;
 
 use hone_build::{BuildPlan, Builder, WorkerKind};
-use hone_core::{Candidate, JudgeResult, JudgeResultExt, Result, Stack, Task};
+use hone_core::profile::Resources;
+use hone_core::{Candidate, JudgeResult, Result, Stack, Task};
 
 use super::audit;
 use super::evaluate::{EvaluationCache, Evaluator};
@@ -76,8 +77,10 @@ impl Session {
                 Ok(Outcome::Verdict(Box::new(evaluator.run()?)))
             }
             Job::Build { candidate } => {
-                let rejection = build(checker, builder, candidate).rejection()?;
-                Ok(Outcome::Built(rejection.map_or(Ok(()), Err)))
+                Ok(Outcome::Built(match build(checker, builder, candidate) {
+                    Ok(kernels) => Ok((!kernels.is_empty()).then_some(kernels)),
+                    Err(error) => Err(error.into_rejection()?),
+                }))
             }
             Job::Profile(request) => {
                 let profiled = match (Profiler { checker, builder }).run(request) {
@@ -120,7 +123,11 @@ fn worker_for(is_python: bool) -> WorkerKind {
 }
 
 /// Builds a candidate without calling it. Python is only imported, since its JIT builds in a call.
-fn build(checker: &mut Checker, builder: &Builder, candidate: &Candidate) -> JudgeResult<()> {
+fn build(
+    checker: &mut Checker,
+    builder: &Builder,
+    candidate: &Candidate,
+) -> JudgeResult<Vec<Resources>> {
     let testbed = Rc::clone(&checker.testbed);
     builder.admit(&testbed.task, candidate)?;
     let program = builder.build(BuildPlan::candidate(&testbed.task, candidate))?;
@@ -132,5 +139,5 @@ fn build(checker: &mut Checker, builder: &Builder, candidate: &Candidate) -> Jud
             .worker
             .bind(testbed.representative().call(&program))?;
     }
-    Ok(())
+    Ok(program.resources())
 }

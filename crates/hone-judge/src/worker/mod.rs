@@ -26,5 +26,7 @@ pub use self::instrumented::{Instrumentation, InstrumentedRun};
 pub use self::jit_builds::{JitBuilds, Pack};
 pub use self::jit_store::JitStore;
 pub use self::native::serve;
-pub use self::protocol::{Behavior, DescribeRequest, ScriptFormat, ScriptRef};
+pub use self::protocol::{
+    Behavior, DescribeRequest, GeneratedCode, ScriptFormat, ScriptRef, TracedKernel,
+};
 pub use self::start::{ONE_GPU_QUEUE, StartingWorker, script_worker};

@@ -3,6 +3,7 @@
 //! In the Python host, each request is the method of `worker.py`'s `Worker` that has the variant's
 //! name, and the variant's fields are its keyword arguments.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use hone_core::task::Arg;
@@ -62,6 +63,14 @@ pub enum PythonRequest<'a> {
     Operators {
         program: BindingId,
     },
+    /// Make one call under torch's profiler, and reply with a [`TracedKernel`] for each launch.
+    Trace {
+        program: BindingId,
+    },
+    /// Make one call, and reply with the [`GeneratedCode`] that it ran.
+    GeneratedCode {
+        program: BindingId,
+    },
     /// Make the next call break its ties as the first slot's outputs now say, and otherwise at
     /// random.
     BreakTies {
@@ -100,6 +109,23 @@ pub enum PythonRequest<'a> {
     ImportScript(&'a ScriptRef),
     /// Call the script's function on one workload, and reply with a [`Description`].
     Describe(&'a DescribeRequest<'a>),
+}
+
+#[derive(Deserialize)]
+pub struct TracedKernel {
+    /// It is demangled.
+    pub name: String,
+    pub seconds: f64,
+    pub operator: Option<String>,
+}
+
+/// What Inductor has generated for a call.
+#[derive(Default, Deserialize)]
+pub struct GeneratedCode {
+    /// The statements that allocate buffers and launch kernels.
+    pub steps: Vec<String>,
+    /// Each kernel's source, by its name.
+    pub kernels: BTreeMap<String, String>,
 }
 
 /// A task's script, in a file that the worker can read.

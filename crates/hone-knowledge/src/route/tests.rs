@@ -44,6 +44,7 @@ fn profile(kernels: &[(&str, f64)]) -> Profile {
         host_seconds: 0.0,
         kernels: kernels.iter().map(kernel).collect(),
         missing: Vec::new(),
+        generated_code: None,
     }
 }
 

@@ -23,7 +23,9 @@ from .clocks import BlockJson, CpuClock, GpuClock, Program, ReportedTime, Return
 from .describing import describe
 from .driver import DEFAULT_STREAM, Producer, driver, produce_late
 from .formats import format_of
+from .generated_code import GeneratedCode, generated_code
 from .jit_caches import JitCaches
+from .kernel_times import TracedKernel, trace
 from .kernels import Kernel, role
 from .launches import KernelLaunch, launches
 from .memory import Share, SlotCopy, Slots
@@ -155,6 +157,18 @@ class Worker:
         kernel = self._kernel(program)
         kernel.prepare([0])
         return launches(lambda: kernel.call(0), self.clock.stream)
+
+    def trace(self, program: int) -> list[TracedKernel]:
+        kernel = self._kernel(program)
+        kernel.prepare([0])
+        return trace(lambda: kernel.call(0))
+
+    def generated_code(self, program: int) -> GeneratedCode:
+        kernel = self._kernel(program)
+        kernel.prepare([0])
+        code = generated_code(lambda: kernel.call(0))
+        self.clock.synchronize()
+        return code
 
     def start_profiler(self) -> None:
         driver("cuProfilerStart")

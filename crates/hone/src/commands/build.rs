@@ -2,7 +2,8 @@ use std::path::PathBuf;
 
 use hone_build::stacks;
 use hone_build::toolchain::Toolchain;
-use hone_core::{JudgeResultExt, Result};
+use hone_core::Result;
+use hone_core::profile::Resources;
 use hone_knowledge::fixes::Fixes;
 use serde_json::json;
 
@@ -42,13 +43,22 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         .filter(|start| start.unsuited_to(architecture).is_none());
     let candidate = candidate.unwrap_or_else(|| start.unwrap_or(&task.baseline).clone());
     let built = hone_build::compile_only(&task, &candidate, architecture, args.deadlines.limits());
-    let rejection = built.rejection()?;
+    let (kernels, rejection) = match built {
+        Ok(kernels) => (kernels, None),
+        Err(error) => (Vec::new(), Some(error.into_rejection()?)),
+    };
     let reason = rejection.as_ref().map(|rejection| &rejection.reason);
     let fixes = Fixes::of(reason.map_or("", String::as_str), task.target);
-    let document = json!({ "built": rejection.is_none(), "reason": reason, "fixes": fixes });
+    let document = json!({
+        "built": rejection.is_none(), "reason": reason, "fixes": fixes, "kernels": kernels,
+    });
     output::result(globals.json, &document, || match reason {
         Some(reason) => format!("build_failed: {reason}{fixes}"),
-        None => format!("{} builds; nothing was run", candidate.main),
+        None => format!(
+            "{} builds; nothing was run{}",
+            candidate.main,
+            Resources::lines(&kernels)
+        ),
     })?;
     Ok(if rejection.is_none() {
         Status::Done

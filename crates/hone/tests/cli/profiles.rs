@@ -159,8 +159,15 @@ fn a_triton_kernel_is_profiled_on_cuda() {
 fn the_planted_kernels_build() {
     let place = gpu_task();
     for (name, _) in PLANTED {
-        place.run(&["build", ".", &format!("{name}.cu")]).exits(0);
+        let built = place.json(&["build", ".", &format!("{name}.cu")]);
+        let kernel = &built["kernels"][0];
+        assert!(kernel["registers"].as_u64() > Some(4), "{built:#}");
+        assert_eq!(kernel["local_bytes"] != 0, name == "spills", "{built:#}");
+        let shared = if name == "bank_conflicts" { 32768 } else { 0 };
+        assert_eq!(kernel["shared_bytes"], shared, "{built:#}");
     }
+    let said = place.run(&["build", ".", "spills.cu"]).stdout;
+    assert_holds(&said, "\nk: 32 registers, ");
 }
 
 fn scalar_code_is_told_from_vector_code() {

@@ -7,7 +7,9 @@ use hone_core::{Context, JudgeResult};
 
 use super::{CALL, ProgramCall, Worker};
 use crate::worker::connection::Deadline;
-use crate::worker::protocol::{Behavior, DescribeRequest, Description, PythonRequest, ScriptRef};
+use crate::worker::protocol::{
+    Behavior, DescribeRequest, Description, GeneratedCode, PythonRequest, ScriptRef, TracedKernel,
+};
 
 impl Worker {
     /// The result's `operators` is left empty.
@@ -34,6 +36,19 @@ impl Worker {
         let program = self.bind(call)?;
         let operators = self.request(&PythonRequest::Operators { program }, CALL)?;
         Ok(serde_json::from_value(operators).unwrap_or_default())
+    }
+
+    /// The kernels of one call on a GPU, with their times. The profiler may leave the worker slower.
+    pub fn trace(&mut self, call: ProgramCall) -> JudgeResult<Vec<TracedKernel>> {
+        let program = self.bind(call)?;
+        let kernels = self.request(&PythonRequest::Trace { program }, CALL)?;
+        Ok(serde_json::from_value(kernels).unwrap_or_default())
+    }
+
+    pub fn generated_code(&mut self, call: ProgramCall) -> JudgeResult<GeneratedCode> {
+        let program = self.bind(call)?;
+        let code = self.request(&PythonRequest::GeneratedCode { program }, CALL)?;
+        Ok(serde_json::from_value(code).unwrap_or_default())
     }
 
     /// Makes the next call break its ties as the first slot's outputs now say, and otherwise at

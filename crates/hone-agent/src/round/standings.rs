@@ -1,0 +1,138 @@
+//! What a brief says of the baseline, the rival to beat and the best so far: their raced times, and
+//! their kernels.
+
+use hone_core::profile::Profile;
+use hone_core::{Result, text};
+use hone_ledger::Version;
+use serde::Serialize;
+
+use crate::active_run::ActiveRun;
+use crate::evaluation::prefetch::is_worth_showing;
+use crate::harness::Harness;
+use crate::report::headroom::{Headroom, WorkloadHeadroom};
+use crate::report::launches;
+
+/// The fields' names are an interface: users' own templates use them. Times are means over the
+/// workloads, by their weights.
+#[derive(Serialize)]
+pub struct Standings {
+    baseline: String,
+    /// `None` if no rival has beaten the baseline.
+    rival: Option<RivalStanding>,
+    /// `None` while the baseline is the best.
+    best: Option<BestStanding>,
+    floor: Option<String>,
+    /// The baseline's launches, unless the brief's own profile has them.
+    baseline_kernels: Option<String>,
+    rival_kernels: Option<RivalKernels>,
+}
+
+#[derive(Serialize)]
+struct RivalStanding {
+    name: String,
+    time: String,
+}
+
+#[derive(Serialize)]
+struct BestStanding {
+    attempt: u32,
+    time: String,
+}
+
+#[derive(Serialize)]
+struct RivalKernels {
+    name: String,
+    workload: String,
+    launches: String,
+    code: Option<String>,
+}
+
+impl Standings {
+    /// `profiled` is the version whose profile the brief has.
+    pub async fn of(harness: &Harness, best: &Version, profiled: &Version) -> Result<Self> {
+        let run = &harness.run;
+        let headroom = run.headroom()?;
+        let weights = Vec::from_iter(run.task.workloads.iter().map(|workload| workload.weight));
+        let mean = |time: fn(&WorkloadHeadroom) -> Option<f64>| {
+            headroom.weighted_total(&weights, time) / weights.iter().sum::<f64>()
+        };
+        let baseline = mean(|_| None);
+        let rival = mean(|workload| Some(workload.best_rival.as_ref()?.seconds));
+        let best_seconds = baseline / run.speedup_of(best)?;
+        let has_floor = headroom.workloads.iter().all(|it| it.floor.is_some());
+
+        let mut baseline_kernels = None;
+        if profiled.attempt.is_some() {
+            let stored = run
+                .ledger()
+                .profile(&run.task.baseline.digest(), false, None)?;
+            baseline_kernels = stored.map(|stored| launches::list(&stored.profile));
+        }
+        // A rival's code has little to teach a kernel that has left it behind.
+        let rival_kernels = if rival < best_seconds {
+            rival_kernels(harness).await?
+        } else {
+            None
+        };
+        Ok(Self {
+            baseline: text::duration(baseline),
+            rival: rival_names(&headroom).map(|name| RivalStanding {
+                name,
+                time: text::duration(rival),
+            }),
+            best: best.attempt.map(|attempt| BestStanding {
+                attempt,
+                time: text::duration(best_seconds),
+            }),
+            floor: has_floor.then(|| text::duration(mean(|workload| workload.floor))),
+            baseline_kernels,
+            rival_kernels,
+        })
+    }
+}
+
+/// The rivals that are the fastest on some workload, and faster than the baseline there.
+fn rival_names(headroom: &Headroom) -> Option<String> {
+    let mut names = Vec::new();
+    for workload in &headroom.workloads {
+        if let Some(rival) = &workload.best_rival
+            && rival.seconds < workload.baseline
+            && !names.contains(&&rival.name)
+        {
+            names.push(&rival.name);
+        }
+    }
+    (!names.is_empty()).then(|| text::join(names, " or "))
+}
+
+async fn rival_kernels(harness: &Harness) -> Result<Option<RivalKernels>> {
+    let run = &harness.run;
+    let mut fastest = None;
+    for (name, verdict) in run.ledger().rivals()? {
+        if let Some(rival) = run.task.rivals.iter().find(|rival| rival.name == name)
+            && is_worth_showing(rival, &run.settings)
+            && let Some(race) = verdict.comparison().filter(|race| race.is_win())
+            && fastest.is_none_or(|(_, speedup)| race.ratio.speedup > speedup)
+        {
+            fastest = Some((rival, race.ratio.speedup));
+        }
+    }
+    let Some((rival, _)) = fastest else {
+        return Ok(None);
+    };
+    let profile = harness.evaluator.profile_of_rival(rival).await;
+    Ok(profile.and_then(|profile| kernels_in(run, &rival.name, profile)))
+}
+
+fn kernels_in(run: &ActiveRun, name: &str, profile: Profile) -> Option<RivalKernels> {
+    let launches = launches::list(&profile);
+    if launches.is_empty() && profile.generated_code.is_none() {
+        return None;
+    }
+    Some(RivalKernels {
+        name: name.into(),
+        workload: run.task.workloads.get(profile.workload)?.name.clone(),
+        launches,
+        code: profile.generated_code,
+    })
+}
