@@ -1,6 +1,7 @@
 //! What a brief says of the baseline, the rival to beat and the best so far: their raced times, and
 //! their kernels.
 
+use hone_core::comparison::Comparison;
 use hone_core::profile::Profile;
 use hone_core::{Result, text};
 use hone_ledger::Version;
@@ -11,6 +12,10 @@ use crate::evaluation::prefetch::is_worth_showing;
 use crate::harness::Harness;
 use crate::report::headroom::{Headroom, WorkloadHeadroom};
 use crate::report::launches;
+
+/// A rival that has not won its race, as when it loses on one workload, is profiled only if it is
+/// this far ahead overall.
+const MIN_UNSURE_SPEEDUP: f64 = 1.1;
 
 /// The fields' names are an interface: users' own templates use them. Times are means over the
 /// workloads, by their weights.
@@ -66,7 +71,10 @@ impl Standings {
             let stored = run
                 .ledger()
                 .profile(&run.task.baseline.digest(), false, None)?;
-            baseline_kernels = stored.map(|stored| launches::list(&stored.profile));
+            let profile = stored.map(|stored| stored.profile);
+            // A list of one launch would only repeat the baseline's time.
+            let profile = profile.filter(|profile| profile.kernels.len() > 1);
+            baseline_kernels = profile.as_ref().map(launches::list);
         }
         // A rival's code has little to teach a kernel that has left it behind.
         let rival_kernels = if rival < best_seconds {
@@ -107,11 +115,12 @@ fn rival_names(headroom: &Headroom) -> Option<String> {
 
 async fn rival_kernels(harness: &Harness) -> Result<Option<RivalKernels>> {
     let run = &harness.run;
+    let is_ahead = |race: &&Comparison| race.is_win() || race.ratio.speedup > MIN_UNSURE_SPEEDUP;
     let mut fastest = None;
     for (name, verdict) in run.ledger().rivals()? {
         if let Some(rival) = run.task.rivals.iter().find(|rival| rival.name == name)
             && is_worth_showing(rival, &run.settings)
-            && let Some(race) = verdict.comparison().filter(|race| race.is_win())
+            && let Some(race) = verdict.comparison().filter(is_ahead)
             && fastest.is_none_or(|(_, speedup)| race.ratio.speedup > speedup)
         {
             fastest = Some((rival, race.ratio.speedup));

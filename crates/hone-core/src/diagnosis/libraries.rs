@@ -96,7 +96,7 @@ impl<'a> Group<'a> {
         if !names.is_empty() {
             described += &format!(" ({})", names.join(", "));
         }
-        if self.is_timed {
+        if self.is_timed && self.share() < 0.995 {
             described += &format!(", in {:.0}% of its time", 100.0 * self.share());
         }
         described

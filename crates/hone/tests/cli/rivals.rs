@@ -53,6 +53,8 @@ fn the_result_races_each_workloads_best_rival_directly() {
         .run(&[&run[..], &["shorts"]].concat())
         .refuses("unknown rival");
     place.json(&[&run[..], &["short,long,beaten"]].concat());
+    let brief = place.run(&["next"]).exits(0).stdout;
+    assert_holds(&brief, "- The best rival, short or long: ");
 
     let summary = finished(&place);
     assert_eq!(over_rival(&summary, "rival"), ["short", "long"]);
