@@ -302,13 +302,12 @@ fn report_of(run: &InstrumentedRun) -> Result<PathBuf> {
     if file.is_ok_and(|file| file.is_file() && file.len() <= MAX_REPORT_BYTES) {
         return Ok(report);
     }
-    let mut lines = run.output.lines();
-    let error = lines.find_map(|line| line.strip_prefix("==ERROR=="));
     // Its output begins with warnings and progress, and ends with what went wrong.
-    let why = error
-        .or(run.output.lines().last())
-        .unwrap_or_default()
-        .trim();
+    let why = match run.output.split_once("==ERROR==") {
+        Some((_, errors)) => errors.replace("==ERROR==", ""),
+        None => run.output.lines().last().unwrap_or_default().into(),
+    };
+    let why = why.trim();
     Err(Error::machine(format!(
         "Nsight Compute gave no report: {why}"
     )))
