@@ -17,6 +17,8 @@ pub fn admit(
         let error = Error::input(reason).hint("write it for this GPU, and change its `arch`");
         return Err(JudgeError::build_failed(error));
     }
+    task.require_differentiable(candidate)
+        .map_err(JudgeError::build_failed)?;
     let mut lookup = Lookup::default();
     if let Some(command) = &task.build {
         lookup.skips_own_folder = command.iter().all(|word| word != "-I.");

@@ -63,6 +63,10 @@ pub fn equip(toolchain: &Toolchain, task: &mut Task, stack: Stack) -> Result<()>
         toolchain::find_build_program(command)?;
         return Ok(());
     }
+    if task.has_backward() && stack.extension() != Some("py") {
+        let message = format!("a task with a backward pass cannot take {}", stack.title());
+        return Err(Error::input(message).hint("choose a language that is written in Python"));
+    }
     if !stack.suits(task) {
         let message = format!("{} cannot run on the target {}", stack.title(), task.target);
         return Err(Error::input(message).hint("choose another language, or another `--target`"));

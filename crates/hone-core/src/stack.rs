@@ -67,6 +67,7 @@ impl Stack {
     /// Whether kernels in this stack can be built and run for `task`.
     pub fn suits(self, task: &Task) -> bool {
         match self {
+            _ if task.has_backward() && self.extension() != Some("py") => false,
             Self::Cuda | Self::Ptx | Self::Cutlass | Self::Thunderkittens | Self::CuteDsl => {
                 task.target == Target::Cuda
             }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::Digest;
 use crate::comparison::{Comparison, Ratio, Speed};
+use crate::{Digest, text};
 
 /// How thoroughly a candidate is checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -136,16 +136,48 @@ pub struct Evidence {
     /// Tested only when a faster C or CUDA kernel is promoted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generality: Option<Generality>,
+    /// For each workload of a task that has a backward pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passes: Vec<PassCosts>,
+}
+
+/// The two passes of one call, measured apart and outside the race.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PassCosts {
+    #[serde(default)]
+    pub workload: String,
+    pub forward_seconds: f64,
+    pub backward_seconds: f64,
+    /// What torch's allocator held at most, beyond the call's inputs. It is unknown on the CPU.
+    pub peak_bytes: Option<u64>,
+}
+
+impl std::fmt::Display for PassCosts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "on {}, one call alone takes {} forward and {} backward",
+            self.workload,
+            text::duration(self.forward_seconds),
+            text::duration(self.backward_seconds)
+        )?;
+        match self.peak_bytes {
+            Some(bytes) => write!(f, ", and allocates {} at its peak", text::size(bytes)),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Evidence {
-    /// The notes, and what was not checked, as lines.
+    /// The costs of each pass, the notes, and what was not checked, as lines.
     pub fn remarks(&self) -> Vec<String> {
         let unchecked = self
             .unchecked
             .iter()
             .map(|what| format!("not checked {what}"));
-        self.notes.iter().cloned().chain(unchecked).collect()
+        let passes = self.passes.iter().map(PassCosts::to_string);
+        let notes = self.notes.iter().cloned();
+        passes.chain(notes).chain(unchecked).collect()
     }
 }
 

@@ -88,6 +88,12 @@ pub fn write_solution(request: &SolutionRequest) -> Result<Solution> {
             "this run's task is a task.toml, which has no solution file",
         ));
     }
+    if request.task.has_backward() {
+        return Err(Error::input(
+            "this run judged a backward pass, which the benchmark's own solutions do not have",
+        )
+        .hint("`hone export` writes it as a package"));
+    }
     if !request.kernel.branches()?.is_empty() {
         return Err(Error::input(
             "the best kernel is a dispatcher, which no solution file can hold",

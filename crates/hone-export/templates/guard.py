@@ -1,14 +1,14 @@
 """Sends the calls of `ENTRY` that were verified to the kernel in KERNEL_MODULE.py.
 
 Any other call runs the original code: one with other shapes, dtypes, strides, scalars or settings, one on another
-device, one that needs a gradient, and one that is being compiled or traced.
+device, one that needs a gradient which was not verified, and one that is being compiled or traced.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ class Tensor(NamedTuple):
     strides: tuple[int, ...]
     # For tensors that share memory: a name for that memory, and the bytes from its start.
     view: tuple[str, int] | None = None
+    # Whether its gradient was verified.
+    gradient: bool = False
 
 
 class Call(NamedTuple):
@@ -33,6 +35,8 @@ class Call(NamedTuple):
     weights: dict[str, Tensor]
     # A module's constructor's arguments and keywords, and perhaps the settings.
     init: tuple[Any, ...] = ((), {})
+    # Whether its backward pass was verified.
+    backward: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -77,7 +81,6 @@ def matches(value: Any, wanted: Any, tensors: list[tuple[torch.Tensor, Tensor]])
         tensors.append((value, wanted))
         return (
             type(value) in PLAIN_TENSORS
-            and not (value.requires_grad and torch.is_grad_enabled())
             and not (value.is_nested or value.is_neg())
             and (value.layout, value.dtype, value.shape)
             == (torch.strided, wanted.dtype, wanted.shape)
@@ -125,6 +128,33 @@ def lie_as_verified(tensors: list[tuple[torch.Tensor, Tensor]]) -> bool:
         if start[1] % 16 or starts.setdefault(memory, start) != start:
             return False
     return len({storage for storage, _ in starts.values()}) == len(starts)
+
+
+def have_verified_gradients(tensors: list[tuple[torch.Tensor, Tensor]]) -> bool:
+    """Whether none needs a gradient, or else just those do whose gradients were verified."""
+    needed = [tensor.requires_grad and torch.is_grad_enabled() for tensor, _ in tensors]
+    return not any(needed) or needed == [wanted.gradient for _, wanted in tensors]
+
+
+def refuse_second_order(_: Any) -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "only the first derivatives of `ENTRY` were verified; "
+            "for `create_graph=True`, remove its `@guarded`"
+        )
+
+
+def watch_backward(returned: Any) -> None:
+    if isinstance(returned, torch.Tensor):
+        if returned.grad_fn is not None:
+            returned.grad_fn.register_prehook(refuse_second_order)
+    elif isinstance(returned, list | tuple):
+        for item in returned:
+            watch_backward(item)
+    elif isinstance(returned, Mapping):
+        watch_backward(list(returned.values()))
+    elif hasattr(returned, "__dict__"):
+        watch_backward(vars(returned))
 
 
 def summary(values: tuple[Any, ...], found: list[Any]) -> tuple[Any, ...] | None:
@@ -256,6 +286,7 @@ class Guard:
             if (
                 matches(given, arguments, tensors)
                 and matches(weights, call.weights, tensors)
+                and have_verified_gradients(tensors)
                 and lie_as_verified(tensors)
                 and autocast == call.settings.get("autocast")
                 and torch.get_default_dtype() == call.settings.get("default_dtype", torch.float32)
@@ -266,10 +297,15 @@ class Guard:
     def run(self, kernel: Any, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Gives the kernel its arguments in the form that the verified call did, since its defaults may differ."""
         if len(args) == len(call.args) and kwargs.keys() == call.kwargs.keys():
-            return kernel(*args, **kwargs)
-        given = self.bound(args, kwargs)
-        named = {**given.arguments, **given.kwargs}
-        return kernel(*given.args[: len(call.args)], **{name: named[name] for name in call.kwargs})
+            returned = kernel(*args, **kwargs)
+        else:
+            given = self.bound(args, kwargs)
+            named = {**given.arguments, **given.kwargs}
+            keywords = {name: named[name] for name in call.kwargs}
+            returned = kernel(*given.args[: len(call.args)], **keywords)
+        if call.backward:
+            watch_backward(returned)
+        return returned
 
 
 def guard_function(original: Any, namespace: dict[str, Any], attribute: str | None = None) -> Any:

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use hone_build::bundle;
 use hone_build::toolchain::Toolchain;
-use hone_core::task::{MAX_RANK, Script, Workload};
+use hone_core::task::{Backward, MAX_RANK, Script, Workload};
 use hone_core::{Digest, Error, Precision, Result, Target, Task};
 use hone_sandbox::Scratch;
 
 use crate::worker::{
-    DescribeRequest, ForkServer, ScriptFormat, ScriptRef, Worker, WorkerConfig, script_worker,
+    BackwardRef, DescribeRequest, ForkServer, ScriptFormat, ScriptRef, Worker, WorkerConfig,
+    script_worker,
 };
 
 /// Enough to import a task's packages.
@@ -106,6 +107,7 @@ struct ImportedScript<'a> {
     worker: &'a mut Worker,
     script: ScriptRef,
     precision: Option<Precision>,
+    backward: Option<BackwardRef>,
     missing_package: Option<String>,
 }
 
@@ -125,7 +127,17 @@ impl<'a> ImportedScript<'a> {
         let missing_package = worker
             .import_script(&script_ref, IMPORT_TIMEOUT)
             .map_err(|error| error.into_script_error("cannot be imported"))?;
+        let mut backward = None;
+        if let Some(Backward { of }) = &script.backward {
+            let code = bundle(task, &task.baseline.with_knobs_assigned()?);
+            backward = Some(BackwardRef {
+                of: of.clone(),
+                baseline_path: worker.give(Digest::of(&code).as_str(), code.as_bytes())?,
+                baseline_symbol: task.baseline.header()?.entry,
+            });
+        }
         Ok(Self {
+            backward,
             worker,
             script: script_ref,
             precision: script.precision,
@@ -158,6 +170,7 @@ impl<'a> ImportedScript<'a> {
             case: &scripted.case,
             device,
             precision: self.precision.unwrap_or(Precision::Fp32),
+            backward: self.backward.as_ref(),
         };
         let description = self
             .worker

@@ -55,6 +55,9 @@ pub struct Globals {
     /// The coarsest arithmetic allowed, in place of the task's own: fp64, fp32, tf32, fp16 or bf16
     #[arg(long, global = true, value_parser = precision)]
     precision: Option<Precision>,
+    /// Judge and time a Python task's backward pass too, with every input's and weight's gradient
+    #[arg(long, global = true)]
+    pub backward: bool,
     /// One of a task's `[rules]`, as in numerics=identical or forbid=cublas,cudnn
     #[arg(long = "rule", global = true, value_name = "KEY=VALUE")]
     rules: Vec<String>,
@@ -123,6 +126,9 @@ impl Globals {
         task.include.extend(self.include.iter().cloned());
         if let Some(precision) = self.precision {
             task.set_precision(precision);
+        }
+        if self.backward {
+            task.add_backward(Default::default())?;
         }
         for (key, values) in self.rules() {
             task.rules.set(&key, values)?;

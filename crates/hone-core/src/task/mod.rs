@@ -1,6 +1,7 @@
 //! The task: the frozen contract that every candidate answers, whatever format it was read from.
 
 mod arg;
+mod backward;
 mod blob;
 mod context;
 mod format;
@@ -27,7 +28,7 @@ pub use self::function::{CustomChecker, Function};
 pub use self::origin::Origin;
 pub use self::param::{Draw, DtypeSpec, Param, ParamKind, TensorSpec};
 pub use self::rules::Rules;
-pub use self::script::{Script, Scripted};
+pub use self::script::{Backward, Script, Scripted};
 pub use self::size_range::SizeRange;
 pub use self::workload::Workload;
 use crate::directives;
@@ -66,7 +67,7 @@ pub struct Task {
     pub checker: Option<CustomChecker>,
     /// The floating-point operations of a call.
     pub flops: Option<Expr>,
-    /// Whether gradients flowed through the calls that the task was recorded from.
+    /// Whether the task's calls need gradients, and only their forward pass is judged.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gradients: bool,
     /// The original bytes of each baseline file that decoding changed, so that a patch keeps its

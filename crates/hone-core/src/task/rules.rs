@@ -41,10 +41,13 @@ pub struct Rules {
     /// The libraries that may be used. `None` allows any that is not forbidden.
     pub libraries: Option<Vec<String>>,
     pub forbid: Vec<String>,
+    /// The bytes that a forward and a backward pass may allocate, at their peak.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_memory: Option<u64>,
 }
 
 impl Rules {
-    pub const KEYS: [&str; 11] = [
+    pub const KEYS: [&str; 12] = [
         "numerics",
         "deterministic",
         "batch_invariant",
@@ -56,6 +59,7 @@ impl Rules {
         "editable",
         "libraries",
         "forbid",
+        "max_memory",
     ];
 
     pub fn set(&mut self, key: &str, values: Vec<String>) -> Result<()> {
@@ -86,6 +90,7 @@ impl Rules {
             "editable" => self.editable = Some(values),
             "libraries" => self.libraries = Some(values),
             "forbid" => self.forbid = values,
+            "max_memory" => self.max_memory = Some(parse_bytes(key, &value)?),
             _ => return Err(text::unknown("rule", key, Self::KEYS)),
         }
         Ok(())
@@ -128,6 +133,10 @@ impl Rules {
         }
         if !self.forbid.is_empty() {
             sentences.push(format!("These must not be used: {}.", listed(&self.forbid)));
+        }
+        if let Some(bytes) = self.max_memory {
+            let size = text::size(bytes);
+            sentences.push(format!("Both passes may allocate {size} at their peak."));
         }
         sentences
     }
@@ -263,6 +272,19 @@ fn parse_percentage(key: &str, value: &str) -> Result<f64> {
             Err(Error::input(message).hint("write a percentage, such as \"5%\""))
         }
     }
+}
+
+/// Reads `512 MiB`.
+fn parse_bytes(key: &str, value: &str) -> Result<u64> {
+    for (unit, shift) in [("KiB", 10), ("MiB", 20), ("GiB", 30)] {
+        if let Some(number) = value.strip_suffix(unit)
+            && let Ok(number @ 0.0..=1e9) = number.trim().parse::<f64>()
+        {
+            return Ok((number * (1u64 << shift) as f64) as u64);
+        }
+    }
+    let message = format!("`{key}` cannot be `{}`", text::clip(value, 40));
+    Err(Error::input(message).hint("write a size in KiB, MiB or GiB, such as \"512 MiB\""))
 }
 
 fn listed(names: &[String]) -> String {

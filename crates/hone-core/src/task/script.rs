@@ -17,6 +17,15 @@ pub struct Script {
     pub provider: Function,
     /// With `None`, each workload's precision follows from its inputs.
     pub precision: Option<Precision>,
+    /// With this, a call is a forward and a backward pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backward: Option<Backward>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Backward {
+    /// The inputs and weights whose gradients are judged. With none named, all are.
+    pub of: Vec<String>,
 }
 
 impl Script {

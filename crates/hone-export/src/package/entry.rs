@@ -14,6 +14,11 @@ pub fn source(spec: &PackageSpec) -> Result<String> {
     Ok(format!(
         include_str!("../../templates/package/entry.py.in"),
         imports = IMPORTS,
+        gradients = if spec.task.has_backward() {
+            "Its backward pass was verified too."
+        } else {
+            "The fast kernel is for inference only: it has no backward."
+        },
         function = spec.function,
         parameters = String::from_iter(names.iter().map(|name| format!("{name}, "))),
         named = String::from_iter(names.iter().map(|name| format!("\"{name}\": {name}, "))),

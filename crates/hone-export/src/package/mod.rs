@@ -10,6 +10,7 @@ pub(crate) mod imports;
 mod python;
 mod samples;
 mod spec;
+mod training;
 
 use hone_core::{Files, Result, text};
 use serde_json::json;
@@ -50,7 +51,9 @@ struct Package {
 
 impl Package {
     fn of(run: &FinishedRun) -> Result<Self> {
-        let spec = PackageSpec::of(run)?;
+        let task = run.task.without_gradient_arguments();
+        training::require_registrable(&task)?;
+        let spec = PackageSpec::of(run, &task)?;
         let library = c_library::files(&spec)?;
         let PythonPackage {
             mut files,
@@ -60,7 +63,8 @@ impl Package {
             "module": spec.module,
             "function": spec.function,
             "call": entry::example_call(&spec),
-            "params": Vec::from_iter(run.task.params.iter().map(ToString::to_string)),
+            "params": Vec::from_iter(task.params.iter().map(ToString::to_string)),
+            "trained": training::trained_names(&task),
             "verified": verified_calls(&spec.signatures),
             "required": required,
             "from_scratch": run.is_from_scratch(),

@@ -11,13 +11,14 @@ use super::spec::PackageSpec;
 use super::{entry, from_scratch, samples};
 use crate::runtime::{self, templates};
 
-const RUNTIME: [(&str, &str); 8] = templates!(
+const RUNTIME: [(&str, &str); 9] = templates!(
     "package": "_launch.py", "_library.py", "_python.py", "_runtime.py", "_settings.py",
-    "_signature.py", "_sources.py", "_variant.py"
+    "_signature.py", "_sources.py", "_training.py", "_variant.py"
 );
 /// These compare the kernel with the baseline.
 const SCRIPTS: [(&str, &str); 3] =
     templates!("package": "samples.py", "test_kernel.py", "benchmark.py");
+const TRAINING_SCRIPTS: [(&str, &str); 1] = templates!("package": "test_gradients.py");
 const SETUP: &str = include_str!("../../templates/package/setup_script.py");
 
 pub struct PythonPackage {
@@ -81,6 +82,9 @@ pub fn package(spec: &PackageSpec) -> Result<PythonPackage> {
     );
     if !is_from_scratch {
         files.extend(SCRIPTS.map(|(path, source)| (path.into(), source.into())));
+        if spec.task.has_backward() {
+            files.extend(TRAINING_SCRIPTS.map(|(path, source)| (path.into(), source.into())));
+        }
         files.extend(
             task_files
                 .into_iter()

@@ -21,12 +21,13 @@ pub struct PackageSpec<'a> {
 }
 
 impl<'a> PackageSpec<'a> {
-    pub fn of(run: &'a FinishedRun) -> Result<Self> {
+    /// `task` is the run's, as its callers see it.
+    pub fn of(run: &'a FinishedRun, task: &'a Task) -> Result<Self> {
         let function = function_name(&run.task.name);
         Ok(Self {
             run,
-            task: &run.task,
-            signatures: CallSignature::all(&run.task)?,
+            task,
+            signatures: CallSignature::all(task)?,
             module: format!("{}_kernel", function.trim_end_matches('_')),
             function,
             parts: run.best.parts()?,

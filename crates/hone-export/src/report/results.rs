@@ -36,6 +36,7 @@ pub fn of(run: &FinishedRun) -> Result<String> {
         "device": device,
         "authorship": authorship(run, &optimizations)?,
         "gradients": run.task.gradients,
+        "backward": run.task.has_backward(),
         "workloads": Vec::from_iter(run.race.workloads.iter().map(workload_row)),
         "steps": steps,
         "precision": run.task.precision(),

@@ -184,9 +184,11 @@ impl<'a> CallSignature<'a> {
 /// Whether two workloads differ only in sizes, dtypes and numbers.
 fn are_called_alike(one: &Workload, other: &Workload) -> bool {
     // A plan's other keys hold the shapes and layouts of results, which follow the sizes.
-    let have_same_plan = ["init", "args", "kwargs", "state", "results", "returns"]
-        .iter()
-        .all(|key| plan_of(one).map(|plan| &plan[key]) == plan_of(other).map(|plan| &plan[key]));
+    let have_same_plan = [
+        "init", "args", "kwargs", "state", "results", "returns", "backward",
+    ]
+    .iter()
+    .all(|key| plan_of(one).map(|plan| &plan[key]) == plan_of(other).map(|plan| &plan[key]));
     have_same_plan
         && one.args.len() == other.args.len()
         && one

@@ -14,6 +14,7 @@ from ._plans import is_same
 from ._python import Code, PythonBaseline, PythonKernel
 from ._rules import Rules
 from ._signature import is_observed, remember, signature_of
+from ._training import TrainingVariant
 from ._variant import Variant, autocast_dtype
 
 CONTRACT = json.loads((HERE / "contract.json").read_text(encoding="utf-8"))
@@ -35,8 +36,9 @@ class Kernel:
         for spec, own_rules in zip(CONTRACT["signatures"], rules, strict=True):
             baseline = PythonBaseline(baseline_code, spec, taken) if baseline_code else None
             parts = [PythonKernel(code, spec, baseline) if code else None for code in codes]
+            kind = TrainingVariant if "backward" in (spec["plan"] or {}) else Variant
             self.variants.append(
-                Variant(name, spec, own_rules, parts, baseline, library, from_scratch, DEVICE)
+                kind(name, spec, own_rules, parts, baseline, library, from_scratch, DEVICE)
             )
         self.routes: dict[Any, tuple[Variant, Launch | None]] = {}
 

@@ -95,6 +95,38 @@ def inputs(workload: Any) -> list[Any]:
 
 
 def caller(function: Callable[..., Any], workload: Any) -> Callable[..., Any]:
+    """One call of `best` or `baseline` as it was judged, with its backward pass if it had one."""
+    forward = forward_caller(function, workload)
+    has_backward = "backward" in (variant_of(workload).spec["plan"] or {})
+    return with_backward(forward, workload) if has_backward else forward
+
+
+def with_leaves(given: list[Any], workload: Any) -> list[Any]:
+    """The inputs, of which those whose gradients were verified now require them."""
+    trained = variant_of(workload).trained
+    return [one.detach().requires_grad_() if at in trained else one for at, one in enumerate(given)]
+
+
+def with_backward(forward: Callable[..., Any], workload: Any) -> Callable[..., Any]:
+    """A function that returns the gradients. Every such function has the same upstream ones."""
+    variant = variant_of(workload)
+    upstream: list[torch.Tensor] = []
+
+    @torch.enable_grad()
+    def call(*inputs: Any) -> Any:
+        given = with_leaves(list(inputs), workload)
+        results = variant.differentiable(list(tensors_in(forward(*given))))
+        if not upstream:
+            generator = torch.Generator(DEVICE).manual_seed(0)
+            upstream.extend(
+                one.new_empty(one.shape).normal_(generator=generator) for one in results
+            )
+        return torch.autograd.grad(results, [given[place] for place in variant.trained], upstream)
+
+    return call
+
+
+def forward_caller(function: Callable[..., Any], workload: Any) -> Callable[..., Any]:
     """`best` or `baseline`, taking a workload's `inputs`."""
     variant = variant_of(workload)
     # They tell one signature from another.

@@ -14,8 +14,8 @@ from samples import (  # type: ignore[import-not-found]
     WORKLOADS,
     baseline,
     best,
-    caller,
     copied,
+    forward_caller,
     inputs,
     tensors_in,
     variant_of,
@@ -59,8 +59,8 @@ class Kernel(unittest.TestCase):
                 torch.compiler.reset()
                 given = inputs(workload)
                 own = copied(given)
-                ours = outputs(workload, own, wrap(caller(best, workload))(*own))
-                theirs = outputs(workload, given, caller(baseline, workload)(*given))
+                ours = outputs(workload, own, wrap(forward_caller(best, workload))(*own))
+                theirs = outputs(workload, given, forward_caller(baseline, workload)(*given))
                 for actual, expected in zip(ours, theirs, strict=True):
                     self.assert_near(actual, expected, workload["roundoff"])
 

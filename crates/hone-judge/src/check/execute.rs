@@ -10,7 +10,7 @@ use hone_core::{Candidate, JudgeResult, Result, Target, routing};
 use super::checker::Checker;
 use super::plan::{CheckPlan, ExtraCheck};
 use super::sanitizer::Sanitizers;
-use super::{behavior, cases, determinism, large_indices, streams};
+use super::{backward, behavior, cases, determinism, large_indices, streams};
 use crate::pool::KernelRunner;
 use crate::problem::Problem;
 use crate::reference::task_failure;
@@ -47,6 +47,7 @@ pub fn carry_out(
                 determinism::check_repeats(checker, runner, calls, seed, evidence)?
             }
             ExtraCheck::Behavior => behavior::check(checker, runner, seed, evidence)?,
+            ExtraCheck::Backward => backward::check(checker, runner, seed, evidence)?,
             ExtraCheck::BatchInvariance => {
                 determinism::check_batch_invariance(checker, runner, seed, evidence)?
             }
@@ -59,6 +60,7 @@ pub fn carry_out(
             }
         }
     }
+    backward::measure_passes(checker, runner, plan, seed, evidence)?;
     if plan.defers_slow_checks {
         let sanitizer = match testbed.task.target {
             Target::Cuda => "with the sanitizer",

@@ -5,6 +5,7 @@
 //! with the reference's (`outputs`, `stray_writes`). A failure counts unless the baseline fails in
 //! the same way (`decision`). Each of the plan's extra checks has a file of its own.
 
+mod backward;
 mod behavior;
 mod bits;
 mod cases;

@@ -58,6 +58,8 @@ pub enum ExtraCheck {
     Repeats(usize),
     /// Forbidden libraries and operators, and outputs that alias other memory.
     Behavior,
+    /// The other ways in which training calls a backward pass, such as with a strided gradient.
+    Backward,
     BatchInvariance,
     StreamOrder,
     Sanitizer,
@@ -80,7 +82,7 @@ impl CheckPlan {
         };
         let verdict = Self {
             hidden_sizes: HiddenSizes::Few,
-            extra_checks: &[Repeats(2), Behavior, BatchInvariance, StreamOrder],
+            extra_checks: &[Repeats(2), Behavior, Backward, BatchInvariance, StreamOrder],
             enforces_rules: true,
             shrinks_failures: true,
             defers_slow_checks: true,
@@ -100,6 +102,7 @@ impl CheckPlan {
                 extra_checks: &[
                     Repeats(8),
                     Behavior,
+                    Backward,
                     BatchInvariance,
                     StreamOrder,
                     Sanitizer,

@@ -14,7 +14,8 @@ pub fn find(testbed: &Testbed, slot: usize, inputs: &Inputs) -> Result<Option<St
     let layout = &inputs.case.problem.layout;
     for (index, arg, tensor) in inputs.workload().tensors() {
         let name = &arg.name;
-        if tensor.role == Role::In && !testbed.has_in_place_rival.get() {
+        let may_change = testbed.has_in_place_rival.get() || inputs.workload().may_overwrite(index);
+        if tensor.role == Role::In && !may_change {
             let storage = layout.storage(&testbed.slots, slot, index);
             if let Some(changed) =
                 device.mismatches(storage, Against::Bits(inputs.storage(index)))?

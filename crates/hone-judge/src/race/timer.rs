@@ -64,7 +64,9 @@ impl BlockTimer {
         let problem = &inputs.case.problem;
         let mut tensors = problem.workload.tensors();
         let in_place = testbed.has_in_place_rival.get()
-            || tensors.any(|(_, _, tensor)| is_updated_in_place(tensor));
+            || tensors.any(|(index, _, tensor)| {
+                is_updated_in_place(tensor) || problem.workload.may_overwrite(index)
+            });
         let slots = SlotPlan::new(SlotBudget {
             buffer_bytes: testbed.slots.bytes(),
             slot_bytes: problem.layout.bytes(),

@@ -71,6 +71,7 @@ pub fn start(
     let _shared = config.lock.share();
     let script_worker = python::describe(&mut task, &config)?;
     task.require_known_activations()?;
+    task.require_sound_backward()?;
     testbed::require_memory(&task, &facts)?;
     config.jit_builds = JitBuilds::new(jit_store(&task, &facts, &config.python));
 

@@ -26,5 +26,5 @@ pub use self::instrumented::{Instrumentation, InstrumentedRun};
 pub use self::jit_builds::{JitBuilds, Pack};
 pub use self::jit_store::JitStore;
 pub use self::native::serve;
-pub use self::protocol::{Behavior, DescribeRequest, ScriptFormat, ScriptRef};
+pub use self::protocol::{BackwardRef, Behavior, DescribeRequest, ScriptFormat, ScriptRef};
 pub use self::start::{ONE_GPU_QUEUE, StartingWorker, script_worker};

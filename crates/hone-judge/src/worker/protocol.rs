@@ -58,6 +58,17 @@ pub enum PythonRequest<'a> {
         program: BindingId,
         with_operators: bool,
     },
+    /// Run both passes on the first slot in the way that `variation` names, and collect the
+    /// results. `fixed` has the indices of the tensors whose values must stay in a domain.
+    RunVaried {
+        program: BindingId,
+        variation: &'a str,
+        fixed: Vec<usize>,
+    },
+    /// Reply with the `PassCosts` of a call on the first slot.
+    PassCosts {
+        program: BindingId,
+    },
     /// List the torch operators that one call runs.
     Operators {
         program: BindingId,
@@ -126,6 +137,16 @@ pub struct DescribeRequest<'a> {
     /// The name of a torch device.
     pub device: &'a str,
     pub precision: Precision,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backward: Option<&'a BackwardRef>,
+}
+
+/// A task's backward pass. The baseline shows which inputs that may overwrite.
+#[derive(Serialize)]
+pub struct BackwardRef {
+    pub of: Vec<String>,
+    pub baseline_path: PathBuf,
+    pub baseline_symbol: Option<String>,
 }
 
 /// What calling a script's function on one workload showed.

@@ -51,7 +51,7 @@ impl Subject {
 
     pub fn of(task: &Task, evidence: Evidence) -> Self {
         let (mut topics, calls) = operators_of(task, evidence.code);
-        if task.gradients && !topics.is_empty() {
+        if (task.gradients || task.has_backward()) && !topics.is_empty() {
             topics.push(BACKWARD);
         }
         let origin = task

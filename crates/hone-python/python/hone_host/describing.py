@@ -1,11 +1,14 @@
 """Finds out what a script's arguments are, by making them and calling its reference."""
 
+import contextlib
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
 
+from .backward_description import Trial, add_gradients, overwritten_by
 from .channel import Json
 from .flat_call import FIRST_SEED, FlatCall, is_uninitialized, make_call
 from .formats import Format
@@ -20,10 +23,24 @@ from .widening import InFloat64, widened
 
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 MAX_REASON_LENGTH = 200
+# The judge draws an upstream gradient. A gradient is linear in it, so input families leave it alone.
+UPSTREAM = {"values": {"normal": {"mean": 0.0, "deviation": 1.0}}, "fixed": True}
 
 
-def describe(task: Format, case: Json, entry: Any, device: str, precision: str) -> Json:
-    """On the device `meta` nothing is computed, so shapes are right and the rest is a guess."""
+def describe(
+    task: Format,
+    case: Json,
+    entry: Any,
+    device: str,
+    precision: str,
+    gradients_of: list[str] | None = None,
+    baseline: Callable[[], contextlib.AbstractContextManager[Any]] | None = None,
+) -> Json:
+    """On the device `meta` nothing is computed, so shapes are right and the rest is a guess.
+
+    With `gradients_of`, the task has a backward pass. An empty list stands for every tensor.
+    `baseline` then lends the baseline's entry, which shows what that pass may overwrite.
+    """
     init = task.init(case)
     kernel = instantiate(entry, init, device)
     initial = initial_weights(lambda: instantiate(entry, init, device), kernel)
@@ -48,14 +65,25 @@ def describe(task: Format, case: Json, entry: Any, device: str, precision: str) 
             outputs.append(flat.flattener.add(name, output_like(result)))
             roles.append("out")
     fixed = fixed_arguments(kernel, flat, before, roles)
+    backward = None
+    if gradients_of is not None:
+        backward = add_gradients(kernel, flat, roles, outputs, gradients_of)
+        if baseline is not None and device != "meta":
+            # If the baseline fails, the audit says why.
+            with contextlib.suppress(Exception), baseline() as baseline_entry:
+                built = instantiate(baseline_entry, init, device)
+                backward["overwritten"] = overwritten_by(built, flat, backward)
     args = [as_json(leaf, roles[index], index in fixed) for index, leaf in enumerate(flat.leaves)]
+    for index in backward["upstream"] if backward else ():
+        if index is not None:
+            args[index]["tensor"] |= UPSTREAM
 
     float64 = InFloat64()
     narrow_because = None
     if is_random:
         narrow_because = "it draws random numbers"
     elif device != "meta":
-        narrow_because = why_not_float64(float64, flat, before, results)
+        narrow_because = why_not_float64(float64, flat, before, results, backward)
     return {
         "random": is_random,
         "flops": float64.flops if float64.flops and not narrow_because else None,
@@ -73,6 +101,7 @@ def describe(task: Format, case: Json, entry: Any, device: str, precision: str) 
             "returns": outline if task.fixes_structure else None,
             "updated": updated,
             "layouts": [layout_of(result) for result in results],
+            **({"backward": backward} if backward else {}),
         },
     }
 
@@ -191,7 +220,11 @@ def is_constant(tensor: torch.Tensor) -> bool:
 
 
 def why_not_float64(
-    mode: InFloat64, flat: FlatCall, before: BeforeCall, narrow_results: list[torch.Tensor]
+    mode: InFloat64,
+    flat: FlatCall,
+    before: BeforeCall,
+    narrow_results: list[torch.Tensor],
+    backward: Json,
 ) -> str | None:
     """A reference may assert a dtype, reinterpret bits, or call a kernel that has no float64.
 
@@ -203,7 +236,12 @@ def why_not_float64(
     try:
         with mode:
             kernel = before.kernel.double() if flat.state else before.kernel
-            results = as_tensors(flat.call(kernel, values))
+            if backward:
+                trial = Trial(kernel, flat, values, backward["leaves"])
+                trial.backward(trial.upstream())
+                results = as_tensors(tuple(trial.results))
+            else:
+                results = as_tensors(flat.call(kernel, values))
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
         return f"{type(error).__name__}: {first_line[:MAX_REASON_LENGTH]}"

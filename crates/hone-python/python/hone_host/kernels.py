@@ -5,10 +5,14 @@ A slot is the part of the judge's buffer that holds one call's tensors.
 
 import contextlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 
+from .backward import Held, Passes
+from .backward_costs import PassCosts, measure
+from .backward_variations import Variations
 from .channel import Json
 from .flat_call import FIRST_SEED, make_call
 from .formats import Format, format_of
@@ -36,6 +40,10 @@ class Instance:
     # The values that it was built from, of the weights that it packs or folds.
     folded: dict[str, torch.Tensor] | None = None
 
+    @cached_property
+    def held(self) -> Held:
+        return {index: weight for weight, index in self.state}
+
 
 class Kernel:
     def __init__(self, binding: Json, snapshot: Snapshot, slots: Slots) -> None:
@@ -62,13 +70,19 @@ class Kernel:
         self.instance = self.default_instance
 
         flat_args = [FlatArg(arg["name"], role(arg)) for arg in self.args]
-        if plan:
+        if plan and "backward" in plan:
+            # Autograd cannot follow a write into a given output.
+            self.plan = plan
+        elif plan:
             self.plan = with_destinations(plan, self.instance.function)
         else:
             self.plan = declared_plan(flat_args, self.instance.function)
             outputs = [self.args[index]["tensor"] for index in self.plan["results"]]
             self.plan["layouts"] = [declared_layout(output) for output in outputs]
         self.results = Results(self.plan, flat_args, self.is_float64)
+        self.passes: Passes | None = None
+        if "backward" in self.plan:
+            self.passes = Passes(self.plan, [arg.name for arg in flat_args], self.results.listed)
 
     def values(self, slot: int) -> list[Any]:
         """The flat arguments in a slot."""
@@ -86,6 +100,8 @@ class Kernel:
         self.instance = self.default_instance
         if checked:
             self._rebuild_if_weights_changed()
+        if self.passes:
+            self.passes.adopt(self.instance.held)
         pin_precision(self.entry["precision"])
         torch.manual_seed(FIRST_SEED)
         for slot in set(slots) - self._calls.keys():
@@ -93,17 +109,38 @@ class Kernel:
             self._calls[slot] = rebuild_call(self.plan["args"], self.plan["kwargs"], values)
 
     def call(self, slot: int) -> Any:
-        args, kwargs = self._calls[slot]
-        for weight, index in self.instance.state:
-            weight.data = self._values[slot][index]
+        self._swap_weights(slot)
         if not self.is_float64 and self._ties is None:
-            return self.instance.function(*args, **kwargs)
+            return self._call(slot)
         float64 = InFloat64()
         ties = self._ties or contextlib.nullcontext()
         self._ties = None
         with float64 if self.is_float64 else contextlib.nullcontext(), ties:
-            returned = self.instance.function(*args, **kwargs)
+            returned = self._call(slot)
         return Float64Return(returned, float64.unrounded) if self.is_float64 else returned
+
+    def _swap_weights(self, slot: int) -> None:
+        for weight, index in self.instance.state:
+            weight.data = self._values[slot][index]
+
+    def _call(self, slot: int) -> Any:
+        if self.passes:
+            return self.passes.both(self.instance.function, self._values[slot], self.instance.held)
+        args, kwargs = self._calls[slot]
+        return self.instance.function(*args, **kwargs)
+
+    def call_varied(self, variation: str, fixed: list[int]) -> Any:
+        """Both passes on the first slot, in the way of that method of `Variations`."""
+        return getattr(Variations(*self._both_passes(), set(fixed)), variation)()
+
+    def pass_costs(self) -> PassCosts:
+        return measure(*self._both_passes(), self.slots.device)
+
+    def _both_passes(self) -> tuple[Passes, Any, list[Any], Held]:
+        assert self.passes
+        self.prepare([0], checked=True)
+        self._swap_weights(0)
+        return self.passes, self.instance.function, self.values(0), self.instance.held
 
     def collect(self, slot: int, returned: Any) -> str | None:
         return self.results.collect(returned, self.values(slot))
@@ -159,6 +196,8 @@ class Kernel:
 
         def expected() -> list[torch.Tensor]:
             results = self.results.listed(self.call(0), self.values(0))
+            # A format's checker knows nothing of gradients.
+            results = results[: len(self.plan["results"])]
             tensors = [torch.as_tensor(result, device=self.slots.device) for result in results]
             return tensors or [self.values(0)[index] for index in indices]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .backward import BothPasses
 from .channel import Json
 from .faults import Wrong
 from .shared.calls import FlatArg, listed_results
@@ -37,9 +38,15 @@ class Results:
         # The argument that each result is copied to. One that is updated in place has none.
         self.indices: list[int | None] = plan["results"]
         self.layouts: list[str | None] = plan.get("layouts") or [None] * len(self.indices)
+        if backward := plan.get("backward"):
+            # Autograd gives a gradient the layout that it needs, so any will do.
+            self.indices = [*self.indices, *backward["gradients"]]
+            self.layouts = [*self.layouts, *(None for _ in backward["gradients"])]
 
     def listed(self, returned: Any, values: list[Any]) -> list[Any]:
-        """One value for each of `indices`."""
+        """One value for each of `indices`. Of a forward pass alone, the gradients are missing."""
+        if isinstance(returned, BothPasses):
+            return [*returned.results, *returned.gradients]
         if isinstance(returned, Float64Return):
             return [
                 returned.unrounded(result) if isinstance(result, torch.Tensor) else result

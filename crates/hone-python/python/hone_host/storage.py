@@ -23,3 +23,9 @@ def have_same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
 def distinct_index(tensor: torch.Tensor) -> tuple[slice, ...]:
     """The index that leaves out the repeats of an expanded tensor."""
     return tuple(slice(1 if stride == 0 else None) for stride in tensor.stride())
+
+
+def copied(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy with the same strides and offset, even where they leave gaps or repeat elements."""
+    storage = tensor.untyped_storage().clone()
+    return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())

@@ -11,12 +11,15 @@ import importlib
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from . import faults
 from .autotuning import AutotunerWatch
+from .backward_costs import PassCosts
 from .behavior import Behavior, observe, operators
 from .channel import Channel, Json
 from .clocks import BlockJson, CpuClock, GpuClock, Program, ReportedTime, Returned, Step
@@ -150,6 +153,16 @@ class Worker:
                 output.copy_(copy)
         self.clock.synchronize()
 
+    def run_varied(self, program: int, variation: str, fixed: list[int]) -> None:
+        kernel = self._kernel(program)
+        self.clock.poison_allocations(True)
+        self.returned = {Step(kernel, 0): kernel.call_varied(variation, fixed)}
+        self.collect()
+
+    def pass_costs(self, program: int) -> PassCosts:
+        self.clock.poison_allocations(False)
+        return self._kernel(program).pass_costs()
+
     def launches(self, program: int) -> list[KernelLaunch]:
         assert isinstance(self.clock, GpuClock)
         kernel = self._kernel(program)
@@ -201,11 +214,28 @@ class Worker:
         return None
 
     def describe(
-        self, path: str, symbol: str, script: Json, case: Json, device: str, precision: str
+        self,
+        path: str,
+        symbol: str,
+        script: Json,
+        case: Json,
+        device: str,
+        precision: str,
+        backward: Json = None,
     ) -> Json:
         snapshot = snapshot_at(path)
         task = format_of(script, snapshot)
-        description = describe(task, case, snapshot.symbol(symbol), device, precision)
+
+        @contextlib.contextmanager
+        def baseline() -> Iterator[Any]:
+            try:
+                yield snapshot_at(backward["baseline_path"]).symbol(backward["baseline_symbol"])
+            finally:
+                snapshot.activate()
+
+        entry = snapshot.symbol(symbol)
+        gradients_of = backward["of"] if backward else None
+        description = describe(task, case, entry, device, precision, gradients_of, baseline)
         # The judge server allocates its buffers next, and needs the memory.
         torch.cuda.empty_cache()
         return description

@@ -28,6 +28,7 @@ impl PythonTask {
             settings: self.settings,
             provider: self.reference.clone(),
             precision: None,
+            backward: None,
         };
         Task {
             description: self.description,

@@ -25,6 +25,8 @@ pub struct Recording {
     pub changed: Vec<String>,
     /// Whether gradients flow through the calls.
     pub gradients: bool,
+    /// The task's key `backward`, if the script's backward passes went through the calls.
+    pub backward: Option<serde_json::Value>,
     /// The arguments whose values seem to have a restricted domain, such as masks.
     fixed: Vec<String>,
     /// The text of `inputs.py`.
@@ -161,7 +163,12 @@ impl Recording {
                 json!(self.fixed)
             );
         }
-        if self.gradients {
+        if let Some(backward) = &self.backward {
+            toml += &format!(
+                "# Backward passes went through these calls. With `backward = false`, only the \
+                 forward pass is judged.\ngradients = true\nbackward = {backward}\n"
+            );
+        } else if self.gradients {
             toml += "# Gradients flowed through these calls. Only the forward pass is \
                      judged.\ngradients = true\n";
         }

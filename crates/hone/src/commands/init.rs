@@ -76,6 +76,9 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         preamble()? + &draft
     } else {
         let recording = recorded.insert(init::record(&args.kernel, &args.command)?);
+        if globals.backward {
+            recording.backward.get_or_insert(true.into());
+        }
         preamble()? + &recording.write(&folder)?
     };
     fs_err::write(folder.join("task.toml"), &toml)?;
@@ -121,7 +124,10 @@ impl InitReport<'_> {
         fields.push(("workloads", text::join(workloads, "\n")));
         if let Some(recording) = &self.recorded {
             fields.push(("in place", recording.changed.join(", ")));
-            if recording.gradients {
+            if recording.backward.is_some() {
+                let note = "flow through it; both passes are judged and timed";
+                fields.push(("gradients", note.into()));
+            } else if recording.gradients {
                 let note = "flow through it; only the forward pass is judged";
                 fields.push(("gradients", note.into()));
             }

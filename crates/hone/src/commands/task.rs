@@ -139,6 +139,9 @@ fn fields(task: &Task) -> String {
         .checker
         .as_ref()
         .map(|checker| function_name(&checker.function));
+    let backward = task
+        .backward()
+        .map(|_| "a call is both passes, and the arguments named `grad_` are their gradients");
     let rivals = task.rivals.iter().map(|rival| &rival.name);
     let include = task.include.iter().map(|folder| folder.display());
     let fields = [
@@ -152,6 +155,7 @@ fn fields(task: &Task) -> String {
         ("reference", reference),
         ("generator", generator.unwrap_or_default()),
         ("checker", checker.unwrap_or_default()),
+        ("backward", backward.unwrap_or_default().to_owned()),
         ("rules", task.rules.sentences().join("\n")),
         ("rivals", text::join(rivals, ", ")),
         ("include", text::join(include, "\n")),

@@ -306,6 +306,10 @@ fn a_python_module_keeps_its_code_for_gradients_and_other_calls() {
             "train.py",
         ])
         .exits(0);
+    let forward_only = place
+        .read("task/task.toml")
+        .replace("backward = true", "backward = false");
+    place.write("task/task.toml", forward_only);
     let edited = LAYERS
         .replace("time.sleep(0.002)", "CALLS[:] = [1]")
         .replace("self.eps)", "1e-6).detach()");

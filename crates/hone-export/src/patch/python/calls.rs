@@ -41,6 +41,9 @@ pub fn call(workload: &Workload, parameters: Option<&[PythonParameter]>) -> Resu
             fields.push(format!("init={init}"));
         }
     }
+    if plan.get("backward").is_some() {
+        fields.push("backward=True".into());
+    }
     let fields = fields.join(",\n            ");
     Ok(format!(
         "        Call(\n            {fields},\n        ),\n"
@@ -124,7 +127,8 @@ impl Writer<'_> {
 
     /// One of the workload's tensors or scalars.
     fn leaf(&self, node: &Value) -> Option<String> {
-        let arg = self.workload.args.get(node["leaf"].as_u64()? as usize)?;
+        let index = node["leaf"].as_u64()? as usize;
+        let arg = self.workload.args.get(index)?;
         let tensor = match &arg.kind {
             ArgKind::Scalar(Number::Integer(value)) if arg.dtype == Dtype::Bool => {
                 return Some(boolean(*value != 0));
@@ -149,10 +153,15 @@ impl Writer<'_> {
         } else {
             String::new()
         };
+        let gradient = if self.workload.is_differentiated(index) {
+            ", gradient=True"
+        } else {
+            ""
+        };
         let shape = tuple(view[0].as_array()?);
         let strides = tuple(view[1].as_array()?);
         Some(format!(
-            "Tensor(torch.{}, {shape}, {strides}{shared})",
+            "Tensor(torch.{}, {shape}, {strides}{shared}{gradient})",
             arg.dtype.torch_name()
         ))
     }

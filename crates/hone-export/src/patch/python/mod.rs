@@ -1,5 +1,5 @@
-//! Patches Python. Gradients are not judged, so a kernel never replaces the user's function or
-//! module. It goes into a file of its own, and a decorator sends it the calls that were verified.
+//! Patches Python. A verdict covers only some calls, so a kernel never replaces the user's function
+//! or module. It goes into a file of its own, and a decorator sends it the calls that were verified.
 
 mod calls;
 mod checks;
@@ -45,10 +45,15 @@ pub fn change(inputs: &PatchInputs) -> Result<Change> {
         main.to_owned(),
         user_file::with_guard(main, &old, &guard_module),
     );
+    let gradients = if inputs.task.has_backward() {
+        "no gradient, or just those that were judged"
+    } else {
+        "no gradient"
+    };
     let reach = format!(
         "`{old_name}` keeps its code. A guard sends it to the kernel in `{kernel_module}.py` \
          only on the shapes, dtypes, strides, scalars and settings of the workloads above, in \
-         eager calls that need no gradient. The guard's own time, about 10 µs of the host's for \
+         eager calls that need {gradients}. The guard's own time, about 10 µs of the host's for \
          each call, is not in these figures."
     );
     Ok(Change {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hone_core::verdict::{Failure, FormatCheck};
+use hone_core::verdict::{Failure, FormatCheck, PassCosts};
 use hone_core::{Context, JudgeResult};
 
 use super::{CALL, ProgramCall, Worker};
@@ -27,6 +27,25 @@ impl Worker {
         let behavior = serde_json::from_value(self.request_first_call(&request)?);
         let garbled = |_| Failure::Crashed.because("the kernel garbled its worker's answer");
         Ok(behavior.map_err(garbled)?)
+    }
+
+    /// Runs both passes on the first slot, in the way that `variation` names.
+    pub fn run_varied(&mut self, call: ProgramCall, variation: &str) -> JudgeResult<()> {
+        let fixed = call.workload.inputs().filter(|(_, _, tensor)| tensor.fixed);
+        let request = PythonRequest::RunVaried {
+            program: self.bind(call)?,
+            variation,
+            fixed: fixed.map(|(index, ..)| index).collect(),
+        };
+        self.request_first_call(&request)?;
+        Ok(())
+    }
+
+    pub fn pass_costs(&mut self, call: ProgramCall) -> JudgeResult<PassCosts> {
+        let program = self.bind(call)?;
+        let costs = self.request_first_call(&PythonRequest::PassCosts { program })?;
+        let garbled = |_| Failure::Crashed.because("the kernel garbled its worker's answer");
+        Ok(serde_json::from_value(costs).map_err(garbled)?)
     }
 
     /// The torch operators that one call runs.

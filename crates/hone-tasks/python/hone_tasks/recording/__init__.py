@@ -22,6 +22,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 from ..tracing import Named, OnReturn
 from . import replay
+from .backward import BackwardWatch
 from .capture import MAX_TOTAL_BYTES, Capture, indented, literal, too_large
 from .instances import RecordedInstance
 from .structure import computable, value_stats
@@ -39,6 +40,7 @@ class Recorder:
         self.samples = Samples()
         self.changed: dict[str, None] = {}
         self.gradients = False
+        self.backward = BackwardWatch()
 
     def remember(self, owner: Any, instance: RecordedInstance) -> RecordedInstance:
         self.instances[id(owner)] = instance
@@ -79,7 +81,7 @@ class Recorder:
             )
             instance.note_entry(owner, self.words)
             settings |= instance.settings(owner)
-        captured: list[OnReturn] = []
+        captured: list[OnReturn] = [self.backward.note_call(args, kwargs, owner)]
 
         def capture() -> CallSource:
             own = Capture(self.module_name)
@@ -159,6 +161,8 @@ class Recorder:
             ],
             "changed": list(self.changed),
             "gradients": self.gradients,
+            # The gradient of an argument that is updated in place cannot be judged.
+            "backward": None if self.changed else self.backward.summary(),
             "fixed": [name for name in floats if all(domain.get(name, True) for domain in domains)],
             "inputs": code,
             "values": json.dumps(

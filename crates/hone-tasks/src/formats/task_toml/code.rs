@@ -92,6 +92,7 @@ impl<'a> CodeReader<'a> {
             settings,
             provider,
             precision,
+            backward: None,
         })
     }
 

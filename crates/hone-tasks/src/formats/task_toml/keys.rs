@@ -5,13 +5,14 @@ use hone_core::{Language, Result, Target};
 use crate::target::TargetChoice;
 use crate::toml_document::{Fields, Node};
 
-const KEYS: [&str; 22] = [
+const KEYS: [&str; 23] = [
     "rules",
     "checker",
     "flops",
     "inputs",
     "fixed",
     "gradients",
+    "backward",
     "rivals",
     "build",
     "origin",

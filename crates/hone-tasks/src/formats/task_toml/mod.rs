@@ -9,7 +9,7 @@ mod workloads;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use hone_core::task::{Blob, Format, Origin, Rules, Script, Workload};
+use hone_core::task::{Backward, Blob, Format, Origin, Rules, Script, Workload};
 use hone_core::{Expr, Precision, Result, Task};
 
 use self::args::Args;
@@ -41,6 +41,11 @@ impl TaskFormat for TaskToml {
         let document = Document::parse(file.shown(), &text)?;
         let keys = TaskKeys::for_target(document.root(), target)?;
         let mut task = read_task(&file.folder, &keys)?;
+        if let Some(node) = keys.fields.get("backward")
+            && let Some(backward) = backward(node)?
+        {
+            node.placed(task.add_backward(backward))?;
+        }
         task.saved = original_bytes(&task)?;
         Ok(task)
     }
@@ -117,6 +122,18 @@ fn read_args<'a>(folder: &SourceFolder, keys: &TaskKeys<'a>) -> Result<Args<'a>>
         Some(args) => Err(args.mistake("the task has both `args` and `inputs`", "keep one")),
         None => Ok(Args::default()),
     }
+}
+
+/// Reads `true`, `false`, or the names of the tensors whose gradients are judged.
+fn backward(node: Node) -> Result<Option<Backward>> {
+    if let Ok(is_on) = node.boolean() {
+        return Ok(is_on.then(Backward::default));
+    }
+    let of = node.each(Node::string)?;
+    if of.is_empty() {
+        return Err(node.mistake("`backward` names no tensor", "write `true` or `false`"));
+    }
+    Ok(Some(Backward { of }))
 }
 
 fn count_flops(node: Node, workloads: &mut [Workload]) -> Result<Expr> {

@@ -18,6 +18,7 @@ tests! {
     a_remembered_call_of_python_is_guarded_like_the_first: Torch,
     a_patched_module_follows_changes_to_its_submodules: Torch,
     a_solution_guards_scalars_and_serves_its_ranges: Torch,
+    a_training_script_gets_a_package_and_a_patch_with_gradients: Torch,
     a_full_disk_is_the_machines_fault_and_is_left_as_it_was: Namespaces,
 }
 
@@ -25,6 +26,12 @@ static TASKS: Dir = include_dir!("$CARGO_MANIFEST_DIR/tests/cli/shipped");
 
 /// A folder with one of these tasks, and a run of it that waits for a kernel.
 fn started(folder: &str, task: &str) -> Place {
+    let place = with_files_of(folder);
+    place.start_manual_run(&[task, "--target", "cpu"]);
+    place
+}
+
+fn with_files_of(folder: &str) -> Place {
     let place = Place::new();
     for file in files_in(TASKS.get_dir(folder).unwrap()) {
         place.write(
@@ -32,7 +39,6 @@ fn started(folder: &str, task: &str) -> Place {
             file.contents(),
         );
     }
-    place.start_manual_run(&[task, "--target", "cpu"]);
     place
 }
 
@@ -79,6 +85,29 @@ fn python(place: &Place, search_path: &str, args: &[&str]) {
             .env("PYTHONPATH", search_path),
     )
     .exits(0);
+}
+
+fn a_training_script_gets_a_package_and_a_patch_with_gradients() {
+    let place = with_files_of("training");
+    let init = [
+        "init",
+        "gated.py::Gated",
+        "-o",
+        "task",
+        "--json",
+        "--target",
+        "cpu",
+    ];
+    let made = place.run(&[&init[..], &["--", &interpreter(), "train.py"]].concat());
+    let backward = &made.exits(0).json()["recorded"]["backward"];
+    assert_eq!(*backward, json!(["x", "gain"]));
+    place.start_manual_run(&["task", "--target", "cpu"]);
+    win(&place, "edit.py");
+    export(&place);
+    let mut patch = Command::new("git");
+    patch.args(["apply", "out/change.patch"]);
+    Output::of(patch.current_dir(place.path(""))).exits(0);
+    python(&place, "out", &["calls.py"]);
 }
 
 fn a_c_library_guards_scalars_and_memory_and_brings_its_headers() {

@@ -1,0 +1,142 @@
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+import torch
+from hone_host.backward import Passes
+from hone_host.backward_variations import Variations
+from hone_host.describing import describe
+from hone_host.faults import Wrong
+from hone_host.formats import Format, Inputs
+
+VARIATIONS = [name for name in vars(Variations) if not name.startswith("_")]
+
+
+class Given(Format, format_id="given_for_backward"):
+    def inputs(self, case: Any, device: str, seed: int) -> Inputs:
+        return Inputs([torch.randn(3, 4), torch.randn(4), torch.arange(3)])
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_worker() -> Iterator[None]:
+    with torch.no_grad():
+        yield
+
+
+def described(entry: Any, names: list[str], baseline: Any = None, device: str = "cpu") -> Any:
+    snapshot: Any = None
+    task = Given(None, snapshot)
+    return describe(
+        task, {}, entry, device, "fp32", names, lambda: contextlib.nullcontext(baseline or entry)
+    )
+
+
+def product(x: Any, w: Any, ids: Any) -> Any:
+    return x.square() * w, ids + 1
+
+
+def with_fault(fault: str) -> Any:
+    kept: dict[str, Any] = {}
+
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, x: Any, w: Any) -> Any:
+            ctx.x = kept["x"] = 2 * x
+            ctx.save_for_backward(x, w)
+            return x.square() * w
+
+        @staticmethod
+        def backward(ctx: Any, dy: Any) -> Any:
+            x, w = ctx.saved_tensors
+            if fault == "padded_upstream" and dy.stride(1) == 1:
+                dy = dy.as_strided((3, 4), (4, 1))
+            if fault == "transposed_upstream":
+                dy = dy.as_strided((3, 4), (dy.stride(0), 1))
+            doubled = kept["x"] if fault == "another_call_between" else ctx.x
+            dx = doubled * dy * w
+            dw = (dy * x.square()).sum(0)
+            if fault == "backward_twice":
+                ctx.x.zero_()
+            if fault == "overwrites":
+                dy.zero_()
+                x.data.zero_()
+            return dx, dw
+
+    def call(x: Any, w: Any, ids: Any) -> Any:
+        is_skipped = fault == "without_gradients" and not torch.is_grad_enabled()
+        return x + 0 if is_skipped else Product.apply(x, w), ids + 1
+
+    return call
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_gradients_follow_the_forward_arguments(device: str) -> None:
+    found = described(product, [], device=device)
+    added = [(arg["name"], arg["tensor"]["role"]) for arg in found["args"][5:]]
+    assert added == [("grad_out0", "in"), ("grad_x", "out"), ("grad_w", "out")]
+    assert found["narrow_because"] is None
+    assert found["plan"]["backward"] == {
+        "first": 5,
+        "leaves": [0, 1],
+        "upstream": [5, None],
+        "gradients": [6, 7],
+        "overwritten": [],
+    }
+
+
+def test_a_task_may_name_the_tensors_that_it_trains() -> None:
+    assert described(product, ["w"])["plan"]["backward"]["leaves"] == [1]
+
+
+def test_the_baseline_says_what_a_backward_pass_may_overwrite() -> None:
+    found = described(product, [], baseline=with_fault("overwrites"))
+    assert found["plan"]["backward"]["overwritten"] == [0, 5]
+
+
+def test_a_task_without_a_gradient_to_judge_is_refused() -> None:
+    with pytest.raises(ValueError, match="no gradient flows"):
+        described(lambda x, w, ids: x.detach() + 1, [])
+    with pytest.raises(ValueError, match="`x` is updated in place"):
+        described(lambda x, w, ids: x.mul_(w), [])
+
+
+def passes_and_values(baseline: Any = None) -> tuple[Passes, list[Any]]:
+    found = described(product, [], baseline)
+    names = [arg["name"] for arg in found["args"]]
+    values = [torch.randn(arg["tensor"]["shape"]) for arg in found["args"]]
+    return Passes(found["plan"], names, lambda returned, _: list(returned)), values
+
+
+@pytest.mark.parametrize("fault", [*VARIATIONS, "none"])
+def test_each_variation_alone_finds_its_fault(fault: str) -> None:
+    passes, values = passes_and_values()
+    expected = passes.both(product, values, {})
+    variations = Variations(passes, with_fault(fault), values, {}, set())
+    failed = []
+    for name in VARIATIONS:
+        actual = getattr(variations, name)()
+        pairs = zip(
+            actual.results + actual.gradients, expected.results + expected.gradients, strict=True
+        )
+        if not all(torch.allclose(one, other) for one, other in pairs):
+            failed.append(name)
+    assert failed == ([] if fault == "none" else [fault])
+
+
+def test_only_the_backward_pass_may_overwrite_an_input() -> None:
+    passes, values = passes_and_values(with_fault("overwrites"))
+
+    def overwrites_early(x: Any, w: Any, ids: Any) -> Any:
+        results = product(x.clone(), w, ids)
+        x.data.zero_()
+        return results
+
+    with pytest.raises(Wrong, match="the forward pass overwrites `x`"):
+        Variations(passes, overwrites_early, values, {}, set()).another_call_between()
+
+
+def test_a_result_outside_the_graph_is_wrong() -> None:
+    passes, values = passes_and_values()
+    with pytest.raises(Wrong, match="no gradient can flow back through `out0`"):
+        passes.both(lambda x, w, ids: (x.detach(), ids), values, {})
