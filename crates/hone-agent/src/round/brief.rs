@@ -90,7 +90,7 @@ fn system(run: &ActiveRun, kernel: &Candidate, via: Via) -> Result<String> {
         "backward": task.has_backward(),
         "target": task.target,
         "python_task": task.baseline.is_python(),
-        "has_one_signature": has_one_signature(task),
+        "has_one_signature": has_one_signature(task) && !task.has_backward(),
         "has_nvcc": run.judge.site().environment.versions.contains_key("nvcc"),
         "has_reference": task.reference.is_some(),
         "has_ranges": !task.ranges.is_empty(),
@@ -113,7 +113,7 @@ fn skeleton(harness: &Harness, kernel: &Candidate, via: Via) -> Result<Value> {
         return Ok(Value::Null);
     };
     let mut stacks = Vec::new();
-    if has_one_signature(task) {
+    if has_one_signature(task) && !task.has_backward() {
         stacks.push(Stack::Cuda);
     }
     if kernel.is_python() && task.rules.forbidding("triton").is_none() {

@@ -1,9 +1,7 @@
 //! Tasks in which a call is a forward and a backward pass.
 //!
 //! The Python host adds each upstream gradient to a workload's inputs, and each gradient to its
-//! outputs. `hone_host/backward.py` describes the part of the plan that is read here.
-
-use serde_json::Value;
+//! outputs.
 
 use super::{Backward, Task, Workload};
 use crate::{Candidate, Error, Result, text};
@@ -74,36 +72,12 @@ impl Task {
     pub fn without_gradient_arguments(&self) -> Self {
         let mut task = self.clone();
         for workload in &mut task.workloads {
-            if let Some(first) = workload.backward_plan("first").and_then(Value::as_u64) {
-                workload.args.truncate(first as usize);
-            }
+            workload.args.truncate(workload.forward_args().len());
         }
         if task.has_backward() {
             task.params.truncate(task.workloads[0].args.len());
         }
         task
-    }
-}
-
-impl Workload {
-    /// Whether the gradient of the argument at `index` is judged.
-    pub fn is_differentiated(&self, index: usize) -> bool {
-        self.backward_lists("leaves", index)
-    }
-
-    /// Whether the backward pass may overwrite the input at `index`, because the baseline's does.
-    pub fn may_overwrite(&self, index: usize) -> bool {
-        self.backward_lists("overwritten", index)
-    }
-
-    fn backward_lists(&self, key: &str, index: usize) -> bool {
-        let indices = self.backward_plan(key).and_then(Value::as_array);
-        indices.is_some_and(|indices| indices.contains(&index.into()))
-    }
-
-    fn backward_plan(&self, key: &str) -> Option<&Value> {
-        let plan = self.scripted.as_ref()?.plan.as_ref()?;
-        plan.get("backward")?.get(key)
     }
 }
 
@@ -113,7 +87,7 @@ mod tests {
 
     use super::*;
     use crate::task::{Arg, ArgKind, Format, Function, Role, Script, Tensor};
-    use crate::{Dtype, Scope, Target};
+    use crate::{Dtype, Precision, Scope, Target};
 
     fn forward_task() -> Task {
         let arg = |(name, role): (&str, Role)| Arg {
@@ -172,6 +146,19 @@ mod tests {
         assert_eq!(capped.rules.max_memory, Some(3 << 29));
         assert!(capped.require_sound_backward().is_err());
         assert!(capped.rules.set("max_memory", vec!["12".into()]).is_err());
+    }
+
+    #[test]
+    fn a_narrow_upstream_gradient_does_not_coarsen_the_precision() {
+        let mut workload = forward_task().workloads.remove(0);
+        let mut args = workload.args.clone();
+        args.push(Arg {
+            dtype: Dtype::Bf16,
+            ..args[0].clone()
+        });
+        workload.scripted.as_mut().unwrap().plan = Some(json!({ "backward": { "first": 2 } }));
+        workload.describe(args, &[], None);
+        assert_eq!(workload.precision, Precision::Fp32);
     }
 
     #[test]

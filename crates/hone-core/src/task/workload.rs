@@ -125,6 +125,34 @@ impl Workload {
         state.is_some_and(|state| state.values().any(|weight| *weight == index))
     }
 
+    /// The arguments but for those that stand for gradients, which come last.
+    pub fn forward_args(&self) -> &[Arg] {
+        let first = self.backward_plan("first").and_then(Value::as_u64);
+        let before = first.and_then(|first| self.args.get(..first as usize));
+        before.unwrap_or(&self.args)
+    }
+
+    /// Whether the gradient of the argument at `index` is judged.
+    pub fn is_differentiated(&self, index: usize) -> bool {
+        self.backward_lists("leaves", index)
+    }
+
+    /// Whether the backward pass may overwrite the input at `index`, because the baseline's does.
+    pub fn may_overwrite(&self, index: usize) -> bool {
+        self.backward_lists("overwritten", index)
+    }
+
+    fn backward_lists(&self, key: &str, index: usize) -> bool {
+        let indices = self.backward_plan(key).and_then(Value::as_array);
+        indices.is_some_and(|indices| indices.contains(&index.into()))
+    }
+
+    /// The Python host's `backward.py` describes these keys.
+    fn backward_plan(&self, key: &str) -> Option<&Value> {
+        let plan = self.scripted.as_ref()?.plan.as_ref()?;
+        plan.get("backward")?.get(key)
+    }
+
     /// The sizes that the task declares, without those that [`Self::describe`] added.
     pub fn declared_sizes(&self) -> Scope {
         let mut sizes = self.sizes.clone();
@@ -147,8 +175,9 @@ impl Workload {
                     .or_insert(*extent as i64);
             }
         }
-        self.precision = precision.unwrap_or_else(|| Self::default_precision(&args));
         self.args = args;
+        // An upstream gradient has its result's dtype, which says nothing of the precision.
+        self.precision = precision.unwrap_or_else(|| Self::default_precision(self.forward_args()));
     }
 
     /// Declares the arguments of a described workload, over the sizes that [`Self::describe`]

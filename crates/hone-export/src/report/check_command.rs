@@ -18,6 +18,12 @@ pub fn of(run: &FinishedRun) -> String {
     {
         command += &format!(" --precision {precision}");
     }
+    if task.has_backward() {
+        command += " --backward";
+    }
+    if let Some(bytes) = task.rules.max_memory {
+        command += &format!(" --rule max_memory={}KiB", bytes as f64 / 1024.0);
+    }
     match task.rules.launch {
         Some(Method::Graph) => command += " --rule launch=graph",
         Some(Method::Eager) => command += " --rule launch=eager",

@@ -159,6 +159,9 @@ class TrainingVariant(Variant):
         }
 
         def launch(given: Sequence[Any]) -> Any:
+            # Only its first call shows whether a module keeps something made from its weights.
+            if kernel.weighted and self.baseline and not kernel.weighted.serves_any():
+                return self.call_baseline(self.baseline, given, {})
             values = layouts.copy()
             for index, value in zip(self.given, given, strict=False):
                 values[index] = float(value) if self.args[index]["role"] == "real" else value

@@ -81,6 +81,7 @@ fn show(inspected: &InspectedTask, globals: &Globals) -> Result<()> {
         "missing_package": inspected.missing_package,
         "origin": task.origin,
         "rules": task.rules,
+        "backward": task.has_backward(),
         "baseline": kernel_json(&task.baseline),
         "start": task.start.as_ref().map(kernel_json),
         "reference": task.reference.as_ref().map(function_name),
