@@ -94,11 +94,8 @@ def inputs(workload: Any) -> list[Any]:
     return [*given, *workload["sizes"]]
 
 
-def caller(function: Callable[..., Any], workload: Any) -> Callable[..., Any]:
-    """One call of `best` or `baseline` as it was judged, with its backward pass if it had one."""
-    forward = forward_caller(function, workload)
-    has_backward = "backward" in (variant_of(workload).spec["plan"] or {})
-    return with_backward(forward, workload) if has_backward else forward
+def has_backward(workload: Any) -> bool:
+    return "backward" in (variant_of(workload).spec["plan"] or {})
 
 
 def with_leaves(given: list[Any], workload: Any) -> list[Any]:
@@ -126,7 +123,7 @@ def with_backward(forward: Callable[..., Any], workload: Any) -> Callable[..., A
     return call
 
 
-def forward_caller(function: Callable[..., Any], workload: Any) -> Callable[..., Any]:
+def caller(function: Callable[..., Any], workload: Any) -> Callable[..., Any]:
     """`best` or `baseline`, taking a workload's `inputs`."""
     variant = variant_of(workload)
     # They tell one signature from another.

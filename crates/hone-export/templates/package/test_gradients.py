@@ -11,8 +11,8 @@ from samples import (  # type: ignore[import-not-found]
     WORKLOADS,
     baseline,
     best,
+    caller,
     copied,
-    forward_caller,
     inputs,
     variant_of,
     with_backward,
@@ -31,8 +31,8 @@ class Gradients(unittest.TestCase):
             with self.subTest(workload["name"]):
                 torch.compiler.reset()
                 given = inputs(workload)
-                ours = with_backward(wrap(forward_caller(best, workload)), workload)
-                theirs = with_backward(forward_caller(baseline, workload), workload)
+                ours = with_backward(wrap(caller(best, workload)), workload)
+                theirs = with_backward(caller(baseline, workload), workload)
                 for actual, expected in zip(ours(*copied(given)), theirs(*given), strict=True):
                     self.assert_near(actual, expected, workload["roundoff"])
 

@@ -18,7 +18,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from . import faults
-from .autotuning import AutotunerWatch
+from .autotuning import AutotunerWatch, build_templates_in_threads
 from .backward_costs import PassCosts
 from .behavior import Behavior, observe, operators
 from .channel import Channel, Json
@@ -235,10 +235,14 @@ class Worker:
 
         entry = snapshot.symbol(symbol)
         gradients_of = backward["of"] if backward else None
+        if device == "cuda":
+            torch.cuda.init()
+            torch.cuda.reset_peak_memory_stats()
         description = describe(task, case, entry, device, precision, gradients_of, baseline)
+        peak_bytes = torch.cuda.max_memory_allocated() if device == "cuda" else 0
         # The judge server allocates its buffers next, and needs the memory.
         torch.cuda.empty_cache()
-        return description
+        return {**description, "peak_gib": peak_bytes >> 30}
 
 
 def serve(channel: Channel) -> None:
@@ -248,6 +252,7 @@ def serve(channel: Channel) -> None:
     torch.set_grad_enabled(False)
     config = importlib.import_module("torch._dynamo").config
     config.cache_size_limit = config.accumulated_cache_size_limit = MAX_RECOMPILES
+    build_templates_in_threads()
     Snapshot.adopt_autotuners()
     worker = Worker(channel)
     replaced_function = watch_host()
