@@ -404,6 +404,7 @@ mod tests {
             "capability": 90, "target": "cuda", "required_stack": false, "scripted": false,
             "run": "RUN", "sweep": false, "patches": false, "python_task": false,
             "has_one_signature": true, "has_nvcc": true, "has_reference": true,
+            "backward": false,
             "has_ranges": false, "launch": null, "warm_cache": false, "task_path": null,
             "activations": null,
         });
