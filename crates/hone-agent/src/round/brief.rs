@@ -88,9 +88,10 @@ fn system(run: &ActiveRun, kernel: &Candidate, via: Via) -> Result<String> {
         "run": run.store.id(),
         "sweep": settings.sweep,
         "patches": may_become_patch,
+        "backward": task.has_backward(),
         "target": task.target,
         "python_task": task.baseline.is_python(),
-        "has_one_signature": has_one_signature(task),
+        "has_one_signature": has_one_signature(task) && !task.has_backward(),
         "has_nvcc": run.judge.site().environment.versions.contains_key("nvcc"),
         "has_reference": task.reference.is_some(),
         "has_ranges": !task.ranges.is_empty(),
@@ -113,7 +114,7 @@ fn skeleton(harness: &Harness, kernel: &Candidate, via: Via) -> Result<Value> {
         return Ok(Value::Null);
     };
     let mut stacks = Vec::new();
-    if has_one_signature(task) {
+    if has_one_signature(task) && !task.has_backward() {
         stacks.push(Stack::Cuda);
     }
     if kernel.is_python() && task.rules.forbidding("triton").is_none() {
@@ -188,6 +189,8 @@ pub fn task(run: &ActiveRun) -> Result<String> {
         "precisions": precisions,
         "ranges": Value::from_iter(ranges),
         "rules": task.rules.sentences(),
+        "backward": task.has_backward(),
+        "overwritable": task.overwritable(),
         "reference": reference.as_ref().map(|it| &it.text),
         "reference_name": reference.as_ref().map(|it| &it.symbol),
         "device": device(run.device()),
@@ -401,6 +404,7 @@ mod tests {
             "capability": 90, "target": "cuda", "required_stack": false, "scripted": false,
             "run": "RUN", "sweep": false, "patches": false, "python_task": false,
             "has_one_signature": true, "has_nvcc": true, "has_reference": true,
+            "backward": false,
             "has_ranges": false, "launch": null, "warm_cache": false, "task_path": null,
             "activations": null,
         });

@@ -37,6 +37,7 @@ pub fn of(run: &FinishedRun) -> Result<String> {
         "timing": timing(run),
         "authorship": authorship(run, &optimizations)?,
         "gradients": run.task.gradients,
+        "backward": run.task.has_backward(),
         "workloads": Vec::from_iter(run.race.workloads.iter().map(workload_row)),
         "steps": steps,
         "precision": run.task.precision(),

@@ -104,6 +104,7 @@ pub fn start(
     };
     let mut script_worker = python::describe(&mut task, &config)?;
     task.require_known_activations()?;
+    task.require_sound_backward()?;
     footprint::require_memory(&task, facts)?;
     let new_builds = || JitBuilds::new(jit_store(&task, facts, &config.python));
     config.jit_builds = lasting.jit_builds.get_or_init(new_builds).clone();

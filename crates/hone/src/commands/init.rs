@@ -82,6 +82,9 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         preamble()? + &draft
     } else {
         let recording = recorded.insert(init::record(&args.kernel, &args.command)?);
+        if globals.backward {
+            recording.backward.get_or_insert(true.into());
+        }
         preamble()? + &recording.write(&folder)? + &recording.rule_lines(&hints.rules)
     };
     fs_err::write(folder.join("task.toml"), &toml)?;
@@ -137,7 +140,10 @@ impl InitReport<'_> {
             let activations = self.activations.iter().flatten();
             fields.push(("activations", text::join(activations, ", ")));
             fields.push(("timed", timing_line(self.launch, recording.launch())));
-            if recording.gradients {
+            if recording.backward.is_some() {
+                let note = "flow through it; both passes are judged and timed";
+                fields.push(("gradients", note.into()));
+            } else if recording.gradients {
                 let note = "flow through it; only the forward pass is judged";
                 fields.push(("gradients", note.into()));
             }

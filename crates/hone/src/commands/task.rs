@@ -81,6 +81,7 @@ fn show(inspected: &InspectedTask, globals: &Globals) -> Result<()> {
         "missing_package": inspected.missing_package,
         "origin": task.origin,
         "rules": task.rules,
+        "backward": task.has_backward(),
         "baseline": kernel_json(&task.baseline),
         "start": task.start.as_ref().map(kernel_json),
         "reference": task.reference.as_ref().map(function_name),
@@ -139,6 +140,9 @@ fn fields(task: &Task) -> String {
         .checker
         .as_ref()
         .map(|checker| function_name(&checker.function));
+    let backward = task
+        .backward()
+        .map(|_| "a call is both passes, and the arguments named `grad_` are their gradients");
     let rivals = task.rivals.iter().map(|rival| &rival.name);
     let include = task.include.iter().map(|folder| folder.display());
     let fields = [
@@ -152,6 +156,7 @@ fn fields(task: &Task) -> String {
         ("reference", reference),
         ("generator", generator.unwrap_or_default()),
         ("checker", checker.unwrap_or_default()),
+        ("backward", backward.unwrap_or_default().to_owned()),
         ("rules", task.rules.sentences().join("\n")),
         ("rivals", text::join(rivals, ", ")),
         ("include", text::join(include, "\n")),

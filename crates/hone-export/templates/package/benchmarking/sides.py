@@ -6,13 +6,29 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from samples import DEVICE, SAMPLES, caller, package, variant_of  # type: ignore[import-not-found]
+from samples import (  # type: ignore[import-not-found]
+    DEVICE,
+    SAMPLES,
+    caller,
+    has_backward,
+    package,
+    variant_of,
+    with_backward,
+)
 
 from .blocks import Launch, Side
 from .slots import Slots
 
 
+def both_passes(forward: Callable[..., Any], slots: Slots) -> Side:
+    """Unlike in the ledger's race, all slots share one upstream gradient."""
+    call = with_backward(forward, slots.workload)
+    return functools.cache(lambda slot: functools.partial(call, *slots.arguments(slot)))
+
+
 def through_the_package(function: Callable[..., Any], slots: Slots) -> Side:
+    if has_backward(slots.workload):
+        return both_passes(caller(function, slots.workload), slots)
     keywords_of = caller(dict, slots.workload)
 
     def bound(slot: int) -> Launch:
@@ -24,6 +40,9 @@ def through_the_package(function: Callable[..., Any], slots: Slots) -> Side:
 def directly(kernel: Any, slots: Slots) -> Side:
     """A Python kernel as the user's own code would call it, without the package's guards."""
     variant = variant_of(slots.workload)
+    if has_backward(slots.workload):
+        launch = variant.launch_with_autograd(kernel, slots.arguments(0))
+        return both_passes(lambda *given: launch(given), slots)
     held = kernel.weighted.held if kernel.weighted else {}
 
     def bound(slot: int) -> Launch:
