@@ -75,6 +75,15 @@ impl ActiveRun {
         self.settings.parallel_rounds(self.judge.devices())
     }
 
+    /// What is left of the cap on attempts, if there is one. A kernel that waits for its sweep counts.
+    pub fn attempts_left(&self) -> Result<Option<u32>> {
+        let Some(cap) = self.settings.budget.attempts else {
+            return Ok(None);
+        };
+        let used = self.ledger().attempts_in_rounds()? + self.store.held()?.len() as u32;
+        Ok(Some(cap.saturating_sub(used)))
+    }
+
     pub fn emit(&self, event: Event) {
         (self.watcher.on_event)(event);
     }

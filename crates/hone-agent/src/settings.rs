@@ -46,6 +46,10 @@ pub struct Settings {
     pub parallel: Option<u32>,
     /// How many rounds without a gain a direction gets.
     pub tries: u32,
+    /// How many correct attempts in a row without a gain end a round. With 0, its first does.
+    pub round_misses: u32,
+    /// With bundles, whether a winner's last races wait for the run's end, and do not travel with it.
+    pub defer_last_races: bool,
     /// Whether a new structure's knobs are swept before it is judged.
     pub sweep: bool,
     /// Whether profiles use Nsight Compute.
@@ -80,6 +84,8 @@ impl Default for Settings {
             language: None,
             parallel: None,
             tries: 3,
+            round_misses: Self::DEFAULT_ROUND_MISSES,
+            defer_last_races: false,
             sweep: true,
             counters: true,
             from_scratch: false,
@@ -93,6 +99,7 @@ impl Default for Settings {
 
 impl Settings {
     pub const DEFAULT_SOURCES: u32 = 50;
+    pub const DEFAULT_ROUND_MISSES: u32 = 2;
     /// This pays for ten rounds of the costlier default model, at 100,000 output tokens each.
     pub const DEFAULT_USD: f64 = 25.0;
 
@@ -177,6 +184,10 @@ impl Settings {
         }
     }
 
+    pub(crate) fn defers_last_races(&self) -> bool {
+        self.defer_last_races && self.placement.is_bundle()
+    }
+
     /// Whether `kernel` is in the run's language.
     pub fn admits(&self, kernel: &Candidate) -> bool {
         self.language
@@ -248,6 +259,8 @@ pub struct OutsideSettings {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Budget {
     pub rounds: Option<u32>,
+    /// Those of all rounds, probes included. The task's `start` and a dispatcher are in no round.
+    pub attempts: Option<u32>,
     pub usd: Option<f64>,
     /// The user has not asked for the cap in dollars, so a reviewer or a reader of unknown price may go
     /// uncounted.

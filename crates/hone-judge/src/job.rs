@@ -33,6 +33,10 @@ pub struct Terms {
     /// No race is expected, so less of the device's memory is set aside.
     #[serde(default)]
     pub no_race: bool,
+    /// An earlier audit of this task. It stands for a new one on the same kind of device, with the
+    /// same tools.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audited: Option<Arc<Site>>,
 }
 
 /// The client's first message. If the server does not have the task archive with this digest, it

@@ -29,4 +29,5 @@ mod worker;
 
 pub use python::{Inspector, Wait};
 pub use server::serve;
+pub use testbed::min_bytes_to_judge;
 pub use worker::{ONE_GPU_QUEUE, serve as serve_worker};

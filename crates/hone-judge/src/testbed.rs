@@ -157,7 +157,7 @@ pub fn require_memory(task: &Task, device: &DeviceFacts) -> Result<()> {
 }
 
 /// One slot, the master copy of the inputs, the reference's memory, and the expected outputs.
-fn min_bytes_to_judge(workload: &Workload) -> usize {
+pub fn min_bytes_to_judge(workload: &Workload) -> usize {
     let expected_outputs = workload.outputs().map(|(_, arg, tensor)| {
         let dtype = if arg.dtype.is_float() {
             Dtype::Fp64

@@ -36,6 +36,7 @@ pub struct RunRecord {
 #[strum(serialize_all = "snake_case")]
 pub enum Ending {
     Rounds,
+    Attempts,
     Time,
     /// Another model call could have passed the cap in dollars.
     Budget,

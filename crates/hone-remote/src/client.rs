@@ -49,7 +49,7 @@ impl Default for Venue {
 pub struct Prefetch {
     /// A later prefetch with the same label replaces this one.
     pub label: String,
-    /// Each job runs only if every verdict before it was a win.
+    /// Each job runs only if every verdict before it was a win. A profile needs only a correct one.
     pub jobs: Vec<Job>,
 }
 
@@ -184,6 +184,19 @@ impl Judge {
         match &self.backend {
             Backend::Pool(_) => Ok(()),
             Backend::Outbox(outbox) => outbox.enqueue(&prefetch.label, &prefetch.jobs),
+        }
+    }
+
+    /// Whether a bundle has brought this job's result. Asking does not queue the job.
+    pub fn has_carried(&self, job: &Job) -> bool {
+        matches!(&self.backend, Backend::Outbox(outbox) if outbox.has_result(job))
+    }
+
+    /// This task's share of the machine's time, on each trip that its bundles have made.
+    pub fn trip_seconds(&self) -> Result<Vec<f64>> {
+        match &self.backend {
+            Backend::Pool(_) => Ok(Vec::new()),
+            Backend::Outbox(outbox) => outbox.trip_seconds(),
         }
     }
 

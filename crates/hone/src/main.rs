@@ -131,7 +131,7 @@ async fn execute(Cli { command, globals }: &Cli) -> Result<Status> {
             Command::Skills(args) => skills::execute(args, globals),
             Command::Prompts(args) => prompts::execute(args, globals),
             Command::Check(args) => deferrable(check::execute(args, globals).await),
-            Command::Compare(args) => compare::execute(args, globals).await,
+            Command::Compare(args) => deferrable(compare::execute(args, globals).await),
             Command::Profile(args) => deferrable(profile::execute(args, globals).await),
             Command::Init(args) => init::execute(args, globals).await,
             Command::Task(args) => task::execute(args, globals),

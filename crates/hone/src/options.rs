@@ -169,7 +169,6 @@ impl Globals {
         job: Option<Job>,
     ) -> Result<(JobAnswer<Judge>, PathBuf)> {
         let terms = Terms {
-            python: self.python.clone(),
             one_job: job.is_some(),
             ..terms
         };
@@ -180,11 +179,28 @@ impl Globals {
         let label = prefetch
             .as_ref()
             .map_or("audit", |prefetch| &prefetch.label);
-        let outbox = self.home()?.outbox(&format!("{label}-{}", task.name));
+        let owner = format!("{label}-{}", task.name);
+        let prefetch = Vec::from_iter(prefetch);
+        self.judge_for(&owner, task, terms, prefetch).await
+    }
+
+    /// With bundles, `prefetch` travels with the audit, in the outbox that `owner` names.
+    pub async fn judge_for(
+        &self,
+        owner: &str,
+        task: Task,
+        terms: Terms,
+        prefetch: Vec<Prefetch>,
+    ) -> Result<(JobAnswer<Judge>, PathBuf)> {
+        let terms = Terms {
+            python: self.python.clone(),
+            ..terms
+        };
+        let outbox = self.home()?.outbox(owner);
         let venue = Venue {
             placement: self.place.placement()?,
             outbox: outbox.clone(),
-            prefetch: Vec::from_iter(prefetch),
+            prefetch,
             is_kept_warm: false,
             log: progress::log,
         };
@@ -227,6 +243,9 @@ pub struct Caps {
     /// the CPU]
     #[arg(long, value_name = "N")]
     rounds: Option<u32>,
+    /// Stop after this many attempts in all rounds, probes included
+    #[arg(long, value_name = "N")]
+    attempts: Option<u32>,
     /// Make no model call that could take the run's cost past this [default: 25, if the price is
     /// known]
     #[arg(long, value_parser = dollars, value_name = "DOLLARS")]
@@ -248,6 +267,7 @@ impl Caps {
     pub fn apply_to(&self, default: Budget) -> Budget {
         Budget {
             rounds: self.rounds.or(default.rounds),
+            attempts: self.attempts.or(default.attempts),
             tokens: self.max_total_tokens.or(default.tokens),
             usd: self.max_usd.or(default.usd),
             is_default_usd: self.max_usd.is_none() && default.is_default_usd,

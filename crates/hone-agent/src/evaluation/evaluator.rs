@@ -12,7 +12,7 @@ use hone_core::{Candidate, Digest, Result};
 use hone_judge::job::{
     Evaluation, Job, ProfileRequest, Profiled, Site, SweepRequest, Timing, Trial,
 };
-use hone_ledger::{Judgement, KeptProfile, Purpose, Version};
+use hone_ledger::{Attempt, Judgement, KeptProfile, Purpose, Version};
 use hone_remote::JobAnswer;
 use serde::de::IgnoredAny;
 use tokio::sync::{Mutex, MutexGuard};
@@ -62,7 +62,12 @@ impl Evaluator {
             promoting: Mutex::default(),
             profiling: Mutex::default(),
         };
-        evaluator.environment_row(evaluator.run.judge.site())?;
+        let run = &evaluator.run;
+        let row = evaluator.environment_row(run.judge.site())?;
+        let trips = run.judge.trip_seconds()?;
+        if !trips.is_empty() {
+            run.store.set_trip_seconds(row, &trips)?;
+        }
         Ok(evaluator)
     }
 
@@ -204,6 +209,40 @@ impl Evaluator {
         }
     }
 
+    /// Takes the profile that is shown with an attempt's verdict. It costs no trip and no Nsight
+    /// Compute run of its own, and the verdict stands without it.
+    pub async fn profile_for_verdict(&self, attempt: &Attempt) -> Result<()> {
+        let run = &self.run;
+        if !attempt.is_sound() || attempt.seconds.is_none() || self.stop.ending().is_some() {
+            return Ok(());
+        }
+        let kernel = run.store.version(attempt.attempt)?.candidate;
+        let is_bundle = run.settings.placement.is_bundle();
+        let job = prefetch::profile_for_brief(&kernel, &run.settings, run.seed);
+        if is_bundle && !job.is_some_and(|job| run.judge.has_carried(&job)) {
+            return Ok(());
+        }
+        let options = ProfileOptions {
+            counters: is_bundle && run.settings.counters,
+            workload: None,
+        };
+        if let Err(Halt::Fault(fault)) = self.profile(&kernel, options).await {
+            let why = hone_core::text::first_line(&fault.message);
+            run.note(format!("attempt {} has no profile: {why}", attempt.attempt));
+        }
+        Ok(())
+    }
+
+    /// The latest profile of an attempt, if the ledger has one.
+    pub fn stored_profile(&self, attempt: u32) -> Result<Option<ProfileReport>> {
+        let digest = self.run.store.version(attempt)?.candidate.digest();
+        let stored = self.run.ledger().profile(&digest, false, None)?;
+        Ok(match stored.map(|stored| self.report_of(stored)) {
+            Some(ProfileOutcome::Report(report)) => Some(*report),
+            _ => None,
+        })
+    }
+
     /// Profiles `candidate`, unless the ledger has such a profile of the same files.
     pub async fn profile(
         &self,
@@ -271,6 +310,9 @@ impl Evaluator {
         let verdict = self.request(Purpose::Verdict, kernel, &best.candidate)?;
         let promotion = self.request(Purpose::Promotion, kernel, &best.candidate)?;
         let mut jobs = prefetch::jobs_of_a_win(verdict, promotion, &run.task, &run.settings);
+        if run.settings.defers_last_races() {
+            return Ok(jobs);
+        }
         if let Some(start) = &run.task.start
             && start_attempt(run.ledger(), &run.task)?.is_some()
         {

@@ -39,7 +39,7 @@ pub fn for_attempt(kernel: &Candidate, jobs: Vec<Job>) -> Prefetch {
     labelled("attempt", kernel, jobs)
 }
 
-/// A kernel's two verdicts, its profile for the next brief, and its final race.
+/// A kernel's two verdicts, its profile, and its final race unless that is left to the run's end.
 pub fn jobs_of_a_win(
     verdict: Evaluation,
     promotion: Evaluation,
@@ -55,7 +55,10 @@ pub fn jobs_of_a_win(
     );
     let mut jobs = vec![Job::Judge(verdict), Job::Judge(promotion)];
     jobs.extend(profile);
-    jobs.push(Job::Judge(final_race));
+    // With several workloads, a promotion may itself need the race against the baseline.
+    if !settings.defers_last_races() || task.workloads.len() > 1 {
+        jobs.push(Job::Judge(final_race));
+    }
     jobs
 }
 
@@ -65,7 +68,7 @@ fn labelled(kind: &str, kernel: &Candidate, jobs: Vec<Job>) -> Prefetch {
 }
 
 /// The tuner reads no brief, and so needs none.
-fn profile_for_brief(kernel: &Candidate, settings: &Settings, seed: u64) -> Option<Job> {
+pub fn profile_for_brief(kernel: &Candidate, settings: &Settings, seed: u64) -> Option<Job> {
     if matches!(settings.agent, Agent::Tuner) {
         return None;
     }

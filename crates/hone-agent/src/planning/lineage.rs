@@ -13,7 +13,7 @@ use super::plan::{Direction, Plan};
 /// At least this many directions take turns.
 pub const MIN_ALIVE: usize = 3;
 /// A round that gains this much on its lineage's own fastest kernel is not a miss.
-const MIN_PROGRESS: f64 = 1.03;
+pub const MIN_PROGRESS: f64 = 1.03;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Lineage {

@@ -21,6 +21,8 @@ use crate::tools::reply::{ToolError, ToolReply, ignoring_mistakes};
 use crate::tools::request::{Submission, ToolRequest, Via};
 
 const MAX_REPLIES: usize = 30;
+/// A round that has a correct version may take this many, to improve it.
+const MAX_REPLIES_ONCE_CORRECT: usize = 60;
 /// A reply is idle if it should have led to a new attempt, and did not.
 const MAX_IDLE_REPLIES: usize = 2;
 /// The limit on a reply, once the model's context has proved short.
@@ -40,6 +42,8 @@ struct Conversation<'h> {
     tokens_written: u64,
     replies: usize,
     idle_replies: usize,
+    /// Whether its last reply had no tool call, no edit and no kernel.
+    has_stopped: bool,
 }
 
 /// A call of a round that was cut off. It is replayed, and not paid for again.
@@ -48,7 +52,7 @@ struct RecordedCall {
     reply: Reply,
 }
 
-/// Talks until a version is correct, or the model has had its tries.
+/// Talks until the round is over, or the model has nothing more to hand in.
 pub async fn round(
     harness: &Harness,
     client: &ModelClient,
@@ -58,10 +62,13 @@ pub async fn round(
     let mut recorded = recorded_calls(run.ledger(), round.number)?;
     let mut talk = Conversation::begin(harness, client, round).await?;
     let mut failure = None;
-    while talk.may_go_on()? {
+    while !talk.bench.tally()?.is_over() {
         if let Some(call) = recorded.pop_front() {
             talk.replay(call).await?;
             continue;
+        }
+        if !talk.may_go_on()? {
+            break;
         }
         match talk.ask().await? {
             Answer::Reply(reply) => {
@@ -86,6 +93,7 @@ pub async fn round(
 
     let mut bench = talk.bench;
     if bench.has_edits() && !bench.tally()?.is_over() {
+        bench.wants_profiles = false;
         let leftovers = Submission::new("(edits that the model did not submit)");
         ignoring_mistakes(bench.submit(leftovers).await)?;
     }
@@ -128,13 +136,17 @@ impl<'h> Conversation<'h> {
             tokens_written: 0,
             replies: 0,
             idle_replies: 0,
+            has_stopped: false,
         })
     }
 
     fn may_go_on(&self) -> Result<bool> {
-        Ok(self.replies < MAX_REPLIES
-            && self.idle_replies < MAX_IDLE_REPLIES
-            && !self.bench.tally()?.is_over())
+        let has_replies_left = if self.bench.tally()?.has_correct_attempt {
+            !self.has_stopped && self.replies < MAX_REPLIES_ONCE_CORRECT
+        } else {
+            self.replies < MAX_REPLIES
+        };
+        Ok(has_replies_left && self.idle_replies < MAX_IDLE_REPLIES)
     }
 
     async fn ask(&mut self) -> Result<Answer<Ending>> {
@@ -162,7 +174,9 @@ impl<'h> Conversation<'h> {
 
     async fn replay(&mut self, call: RecordedCall) -> Result<(), Halt> {
         self.messages.extend(call.sent);
+        self.bench.is_replaying = true;
         self.act_on(call.reply).await?;
+        self.bench.is_replaying = false;
         // What the model handed in before the cut is a duplicate now, through no fault of its own.
         self.idle_replies = 0;
         Ok(())
@@ -184,6 +198,10 @@ impl<'h> Conversation<'h> {
     /// Does what a reply asks, and makes the results the next messages to send.
     async fn act_on(&mut self, reply: Reply) -> Result<(), Halt> {
         let attempts_before = self.bench.tally()?.attempts;
+        self.has_stopped = reply.calls.is_empty()
+            && !reply.truncated
+            && !self.bench.has_edits()
+            && prose::fenced_file(&reply.text).is_none();
         self.unsent = if reply.calls.is_empty() {
             let answer = match self.submit_prose(&reply).await {
                 Ok(verdict) => verdict.text,

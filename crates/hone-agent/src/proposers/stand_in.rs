@@ -17,6 +17,7 @@ pub async fn round(harness: &Harness, round: Round) -> Result<RoundEnd, Halt> {
     let number = round.number;
     let brief = Brief::of(harness, &round, Via::Tools).await?;
     let mut bench = Workbench::new(harness, round)?;
+    bench.wants_profiles = false;
     let edited = format!("{}// {number}\n", harness.run.task.baseline.source());
     let call = Call {
         round: Some(number),

@@ -63,6 +63,13 @@ impl Headroom {
         times.zip(weights).map(|(time, weight)| time * weight).sum()
     }
 
+    /// The speed-up over the baseline of the fastest rival on each workload, taken together.
+    pub fn gain_of_rivals(&self, task: &Task) -> f64 {
+        let weights = Vec::from_iter(task.workloads.iter().map(|workload| workload.weight));
+        let rivals = self.weighted_total(&weights, |it| Some(it.best_rival.as_ref()?.seconds));
+        self.weighted_total(&weights, |_| None) / rivals
+    }
+
     /// Whether every workload is known to be at its floor already.
     pub fn is_exhausted(&self) -> bool {
         let is_at_floor = |headroom: f64| headroom < MIN_HEADROOM;

@@ -39,6 +39,10 @@ pub struct Summary {
     pub numerics: Option<Numerics>,
     pub rounds: u32,
     pub settings_swept: u32,
+    /// The time of all verdicts and races, with their builds and their waits for the device.
+    pub judging_seconds: f64,
+    /// With bundles, the run's share of the machine's time on each trip.
+    pub trip_seconds: Vec<f64>,
     pub expansions: Vec<Expansion>,
     /// The keys of the sources that are suggested to the user when the tuner reaches a plateau.
     pub reading_list: Vec<String>,
@@ -154,6 +158,8 @@ impl Summary {
             numerics: final_verdict.and_then(|verdict| verdict.evidence.numerics),
             rounds: ledger.closed_rounds()?,
             settings_swept: ledger.settings_swept()?,
+            judging_seconds: ledger.judging_seconds()?,
+            trip_seconds: ledger.trip_seconds()?,
             reading_list: reading_list(ledger, &expansions)?,
             notes,
             over_rival,

@@ -57,6 +57,8 @@ pub async fn call(
             files: Files::new(),
         },
     };
+    // A kernel from elsewhere is mostly a script's, which should not wait for a profile.
+    bench.wants_profiles &= given.is_none();
     bench.draft = given.unwrap_or_else(|| found.clone());
     let is_from_folder = bench.draft == found;
     let is_edit = matches!(

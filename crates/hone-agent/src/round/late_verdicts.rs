@@ -76,8 +76,7 @@ pub fn take(harness: &Harness) -> Result<Vec<ToolReply>> {
     for number in numbers {
         let attempt = run.attempt(number)?;
         if let Some(round) = run.round_of(&attempt)?.filter(is_manual) {
-            let mut reply = verdict_reply::for_attempt(run, round.number, &attempt)?;
-            reply.text = format!("Attempt {number}: {}\n{}", attempt.hypothesis, reply.text);
+            let reply = verdict_reply::for_earlier_attempt(harness, round.number, &attempt)?;
             replies.push(reply);
         }
     }

@@ -43,8 +43,13 @@ pub async fn settle_pending(harness: &Harness) -> Result<()> {
     let speedup = |first: &Judgement| first.verdict.ratio().map_or(0.0, |ratio| ratio.speedup);
     judged.sort_by(|(_, a), (_, b)| speedup(b).total_cmp(&speedup(a)));
     for (attempt, first) in judged {
-        if unless_deferred(settle(harness, attempt, first).await)?.is_some() {
-            harness.settled_late.borrow_mut().push(attempt.attempt);
+        let Some(settled) = unless_deferred(settle(harness, attempt, first).await)? else {
+            continue;
+        };
+        harness.settled_late.borrow_mut().push(attempt.attempt);
+        if harness.run.settings.placement.is_bundle() {
+            let evaluator = &harness.evaluator;
+            evaluator.profile_for_verdict(&settled.attempt).await?;
         }
     }
     Ok(())

@@ -8,9 +8,12 @@ use serde_json::{Value, json};
 
 use super::rules::RoundTally;
 use crate::active_run::ActiveRun;
+use crate::harness::Harness;
 use crate::tools::reply::{Acceptance, ReplyKind, ToolReply};
 
 const MAX_WORKLOADS: usize = 16;
+/// Rivals that gain less than this on the baseline are not worth a line in every verdict.
+const MIN_RIVAL_GAIN: f64 = 1.01;
 
 pub fn for_rejection(Rejection { failure, reason }: Rejection, target: Target) -> ToolReply {
     let fixes = Fixes::of(&reason, target);
@@ -64,8 +67,9 @@ pub fn for_verdict(verdict: &Verdict, reason: &str, target: Target) -> ToolReply
     ToolReply { text, json, kind }
 }
 
-/// The verdict of an attempt of `round` that has been settled.
-pub fn for_attempt(run: &ActiveRun, round: u32, attempt: &Attempt) -> Result<ToolReply> {
+/// The verdict of an attempt of `round` that has been settled, with its profile if there is one.
+pub fn for_attempt(harness: &Harness, round: u32, attempt: &Attempt) -> Result<ToolReply> {
+    let run = &harness.run;
     let number = attempt.attempt;
     let mut judgements = run.ledger().judgements(number)?.into_iter();
     let judgement = judgements
@@ -73,8 +77,36 @@ pub fn for_attempt(run: &ActiveRun, round: u32, attempt: &Attempt) -> Result<Too
         .ok_or_else(|| Error::machine(format!("attempt {number} has no verdict")))?;
     // Unlike the verdict's reason, the row's also tells of a race against the baseline.
     let reason = attempt.reason.as_deref().unwrap_or_default();
-    let reply = for_verdict(&judgement.verdict, reason, run.task.target);
+    let mut reply = for_verdict(&judgement.verdict, reason, run.task.target);
+    if attempt.is_sound() {
+        reply.text += &standing(run, attempt)?;
+        if let Some(profile) = harness.evaluator.stored_profile(number)? {
+            reply.text += &format!("\n\nIts profile, whose times are rough:\n{profile}\n");
+            reply.json["profile"] = json!(profile);
+        }
+    }
     with_attempt(reply, run, round, attempt)
+}
+
+/// As [`for_attempt`], for a verdict that is told after the command that asked for it.
+pub fn for_earlier_attempt(harness: &Harness, round: u32, attempt: &Attempt) -> Result<ToolReply> {
+    let mut reply = for_attempt(harness, round, attempt)?;
+    let heading = format!("Attempt {}: {}\n", attempt.attempt, attempt.hypothesis);
+    reply.text.insert_str(0, &heading);
+    Ok(reply)
+}
+
+/// A verdict's race is against the best kernel, which says nothing of a rival that is faster still.
+fn standing(run: &ActiveRun, attempt: &Attempt) -> Result<String> {
+    let rivals = run.headroom()?.gain_of_rivals(&run.task);
+    Ok(match attempt.over_baseline {
+        Some(own) if rivals > MIN_RIVAL_GAIN => format!(
+            "\nOver the baseline it is about {own:.2}x, and the best rival {rivals:.2}x: that is \
+             {:.2}x over the best rival.",
+            own / rivals
+        ),
+        _ => String::new(),
+    })
 }
 
 /// For files that have been judged before. They cost no time on the device, and are no new attempt.
@@ -106,7 +138,9 @@ fn with_attempt(
     round: u32,
     attempt: &Attempt,
 ) -> Result<ToolReply> {
-    let is_over = RoundTally::of(run, round)?.is_over();
+    let tally = RoundTally::of(run, round)?;
+    let open_rounds = run.ledger().open_rounds()?;
+    let is_over = tally.is_over() || open_rounds.iter().all(|open| open.number != round);
     if let Some(objection) = &attempt.objection {
         reply.text += &format!("\nIt is not kept, since the reviewer objects: {objection}");
     }
@@ -115,7 +149,14 @@ fn with_attempt(
     }
     if is_over {
         reply.text += "\nThe round is over.";
+    } else if attempt.is_sound() {
+        reply.text += "\nThe round goes on: submit a faster version, if you see how to make one.";
     }
+    if let Some(left) = tally.left_in_run {
+        let left = text::count(left as usize, "attempt");
+        reply.text += &format!("\nThe run has {left} left.");
+    }
+    reply.json["attempts_left"] = json!(tally.left_in_run);
     reply.json["attempt"] = json!(attempt.attempt);
     reply.json["commit"] = json!(attempt.commit);
     reply.json["promoted"] = json!(attempt.promoted);

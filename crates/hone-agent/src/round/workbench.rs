@@ -34,6 +34,10 @@ pub struct Workbench<'h> {
     pub draft: Candidate,
     /// What `tune` chose before the round was cut off. A replay must lead to the same kernels.
     pub replayed_tunings: VecDeque<Option<Setting>>,
+    /// Whether recorded calls are being replayed, so that a repeated submission is nobody's mistake.
+    pub is_replaying: bool,
+    /// Whether someone will read a profile that comes with a verdict.
+    pub wants_profiles: bool,
     parent: Version,
     /// The draft as it was last handed in, or the parent before that.
     handed_in: Candidate,
@@ -53,6 +57,8 @@ impl<'h> Workbench<'h> {
             harness,
             round,
             replayed_tunings: VecDeque::new(),
+            is_replaying: false,
+            wants_profiles: true,
             draft: parent.candidate.clone(),
             handed_in: parent.candidate.clone(),
             parent,
@@ -232,13 +238,19 @@ impl<'h> Workbench<'h> {
     }
 
     pub async fn submit(&mut self, submission: Submission) -> ToolResult {
-        let run = &self.harness.run;
+        let harness = self.harness;
+        let run = &harness.run;
         let round = self.round.number;
         self.set_handed_in(self.launchable());
         if let Some(earlier) = self.earlier_attempt(submission.is_probe)? {
             // When a round is replayed, the sweep's changes to the draft must come back too.
             if earlier.round == Some(round) {
                 self.set_handed_in(run.store.version(earlier.attempt)?.candidate);
+                if self.is_replaying && !earlier.is_pending() {
+                    return Ok(verdict_reply::for_earlier_attempt(
+                        harness, round, &earlier,
+                    )?);
+                }
             }
             return Ok(verdict_reply::for_duplicate(run, round, earlier)?);
         }
@@ -259,8 +271,14 @@ impl<'h> Workbench<'h> {
             })?;
         }
         let prepared = prepared?;
-        let settled = submit(self.harness, &prepared.proposal).await?;
-        let mut reply = verdict_reply::for_attempt(run, round, &settled.attempt)?;
+        // Another round may have had the run's last attempt during the sweep.
+        let tally = self.tally()?;
+        tally.check_room(submission.is_probe).map_err(Mistake)?;
+        let attempt = submit(harness, &prepared.proposal).await?.attempt;
+        if self.wants_profiles && !self.tally()?.is_over() {
+            harness.evaluator.profile_for_verdict(&attempt).await?;
+        }
+        let mut reply = verdict_reply::for_attempt(harness, round, &attempt)?;
         if let Some(changes) = prepared.knob_changes {
             reply.text += &format!("\nThe tuner first set {changes}.");
         }
@@ -302,6 +320,16 @@ impl<'h> Workbench<'h> {
         Ok(())
     }
 
+    /// A round builds on its own last correct attempt, and so inherits that one's sources.
+    fn parent_of_draft(&self) -> Result<Version> {
+        let run = &self.harness.run;
+        let mut attempts = run.ledger().attempts_in(self.round.number)?.into_iter();
+        match attempts.rfind(Attempt::is_sound) {
+            Some(attempt) => run.store.version(attempt.attempt),
+            None => Ok(self.parent.clone()),
+        }
+    }
+
     /// Credits the draft's sources, gives the round a direction if it has none, and sweeps the
     /// draft's knobs.
     async fn prepare(&mut self, submission: &Submission) -> ToolResult<Prepared> {
@@ -317,9 +345,10 @@ impl<'h> Workbench<'h> {
         {
             prose += &format!("{followed} {}", followed.why);
         }
-        let parent = &self.parent.candidate;
-        let ideas =
-            credits::ideas_in(&harness.researcher, &self.draft, parent, submission, &prose).await?;
+        let parent = self.parent_of_draft()?;
+        let researcher = &harness.researcher;
+        let before = &parent.candidate;
+        let ideas = credits::ideas_in(researcher, &self.draft, before, submission, &prose).await?;
         if self.round.direction.is_none() {
             let lineages = harness.planner.lineages()?;
             let next = lineages.next(&plan, harness.run.parallel());
@@ -333,7 +362,7 @@ impl<'h> Workbench<'h> {
         }
         let round = Some(self.round.number);
         let mut proposal = Proposal {
-            parent: Some(self.parent.commit.clone()),
+            parent: Some(parent.commit),
             is_probe: submission.is_probe,
             ideas,
             ..Proposal::new(self.draft.clone(), hypothesis, &self.round.proposer, round)

@@ -39,14 +39,23 @@ pub async fn race_best(harness: &Harness, reuse: Reuse) -> Result<(), Halt> {
         Reuse::Any => true,
         Reuse::Undisturbed => !earlier.race().is_some_and(Comparison::was_disturbed),
     };
+    let mut outcome = Ok(());
     for (purpose, opponent) in opponents {
         let earlier = run.ledger().current_verdict(attempt, purpose)?;
-        if !earlier.is_some_and(will_do) {
-            let race = evaluator.evaluate(purpose, &best.candidate, &opponent);
-            run.store.add_judgement(attempt, &race.await?)?;
+        if earlier.is_some_and(will_do) {
+            continue;
+        }
+        match evaluator
+            .evaluate(purpose, &best.candidate, &opponent)
+            .await
+        {
+            Ok(judgement) => run.store.add_judgement(attempt, &judgement)?,
+            // The other race still goes into the same bundle.
+            Err(deferral @ Halt::Deferred(_)) => outcome = Err(deferral),
+            Err(fault) => return Err(fault),
         }
     }
-    Ok(())
+    outcome
 }
 
 /// Races the best against each rival that is the fastest on some workload. The run's result stands

@@ -84,6 +84,7 @@ pub async fn finish(harness: &Harness, ended: Result<Ending, Halt>) -> Result<En
 fn is_complete(ending: Ending) -> bool {
     match ending {
         Ending::Rounds
+        | Ending::Attempts
         | Ending::Budget
         | Ending::Tokens
         | Ending::Time
@@ -111,13 +112,27 @@ pub fn ending_for_deferral(harness: &Harness) -> Ending {
 /// Leaves as the best a kernel that was correct, and within `allow_slower`, in its final races.
 async fn measure_result(harness: &Harness, is_complete: bool) -> Result<(), Halt> {
     let run = &harness.run;
+    if run.settings.defers_last_races() {
+        if !is_complete {
+            return Ok(());
+        }
+        // A kernel that still waits may yet become the best.
+        if late_verdicts::count_waiting(run)? > 0 {
+            return Err(Deferral::bundle().into());
+        }
+    }
     loop {
         let mut dispatched = Ok(());
         if is_complete {
             dispatched = try_dispatching(harness).await;
         }
         // The best is raced even if a dispatcher's verdict is deferred, or meets a fault.
-        race_best(harness, Reuse::Undisturbed).await?;
+        let raced = race_best(harness, Reuse::Undisturbed).await;
+        if matches!(raced, Err(Halt::Deferred(_))) && run.settings.defers_last_races() {
+            // These go into the same bundle.
+            race_best_rivals(harness).await?;
+        }
+        raced?;
         dispatched?;
         // No kernel is withdrawn on the word of one disturbed race.
         if let Some(Withdrawal::TooSlow(_)) = grounds_to_withdraw(run)? {

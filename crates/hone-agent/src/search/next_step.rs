@@ -12,6 +12,7 @@ pub struct RunState {
     pub stop: Option<Ending>,
     pub closed_rounds: u32,
     pub max_rounds: Option<u32>,
+    pub attempts_left: Option<u32>,
     /// Whether a run that is driven by hand has passed its time limit.
     pub is_overdue: bool,
     /// How many rounds this process is carrying out now.
@@ -97,6 +98,8 @@ impl RunState {
             self.stop
         } else if has_tried_all && !self.has_cut_off_round {
             Some(Ending::Exhausted)
+        } else if self.attempts_left == Some(0) {
+            Some(Ending::Attempts)
         } else if self.max_rounds.is_some_and(|max| rounds >= max) {
             Some(Ending::Rounds)
         } else if self.is_overdue {
@@ -159,6 +162,16 @@ mod tests {
         };
         assert_eq!(with_running(1), BeginRound);
         assert_eq!(with_running(2), End(Ending::Rounds));
+    }
+
+    #[test]
+    fn no_round_begins_or_resumes_once_the_attempts_are_used_up() {
+        assert_eq!(step_if(|run| run.attempts_left = Some(1)), BeginRound);
+        let with_none_left = step_if(|run| {
+            run.attempts_left = Some(0);
+            run.has_cut_off_round = true;
+        });
+        assert_eq!(with_none_left, End(Ending::Attempts));
     }
 
     #[test]

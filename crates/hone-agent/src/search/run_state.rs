@@ -26,6 +26,7 @@ pub fn in_loop(
         stop: harness.stop.ending(),
         closed_rounds: run.ledger().closed_rounds()?,
         max_rounds: run.settings.budget.rounds,
+        attempts_left: run.attempts_left()?,
         running: running as u32,
         max_running: if is_tuner { 1 } else { run.parallel() },
         has_cut_off_round,
@@ -74,6 +75,7 @@ pub fn by_hand(harness: &Harness) -> Result<RunState> {
     Ok(RunState {
         closed_rounds: run.ledger().closed_rounds()?,
         max_rounds: caps.rounds,
+        attempts_left: run.attempts_left()?,
         is_overdue: caps.time.is_some_and(is_passed),
         has_device_changed: harness.evaluator.has_device_changed(),
         is_research_due: expansion::is_due(run)?,
@@ -81,7 +83,8 @@ pub fn by_hand(harness: &Harness) -> Result<RunState> {
     })
 }
 
-/// The caps that a run had for another proposer do not bind a person who takes it over.
+/// The caps that a run had for another proposer do not bind a person who takes it over. Only the one
+/// on attempts binds everyone.
 pub fn caps_by_hand(run: &ActiveRun) -> Budget {
     match run.settings.agent {
         Agent::Manual => run.settings.budget,

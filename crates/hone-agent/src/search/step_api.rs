@@ -24,6 +24,12 @@ use crate::tools::request::{Step, ToolRequest, Via, no_such_attempt};
 
 const KEPT_EDITS: &str =
     "\nThe folder holds edits that were never handed in, and they are left as they are.";
+const GOES_ON: &str = "The round goes on from the files in its folder. `next` once more gives it up, \
+                       and begins another from the best kernel.";
+const IN_BUNDLES: &str = "\nThis run's jobs are carried to the device in bundles. A submission exits \
+    with status 4 and no verdict: leave its files as they are, and once the bundle is back, repeat it \
+    or call `next`. Checking or profiling your edits takes such a trip too, and so does `submit \
+    --build`. `hone build TASK FILE` compiles here.";
 
 pub struct StepApi {
     harness: Harness,
@@ -73,7 +79,7 @@ impl StepApi {
             }
         }
         let mut reply = answer?;
-        if let ReplyKind::Attempt { promoted: true, .. } = reply.kind {
+        if reply.is_promotion() {
             let is_checked_out = folder::check_out(run, &run.store.best()?.candidate)?;
             note_kept_edits(&mut reply, !is_checked_out);
         }
@@ -143,8 +149,12 @@ impl StepApi {
                 run.store.redirect(&round)?;
                 return Ok(self.brief(&round, via).await?);
             }
+            if from.is_none() && self.has_untold_verdict(&round)? {
+                return self.going_on(&round, via).await;
+            }
             // Asking for the next round gives up one that has had attempts.
             run.store.close_round(round.number)?;
+            lessons::write(&harness.researcher)?;
         }
         loop {
             match self.advance().await? {
@@ -162,12 +172,42 @@ impl StepApi {
         }
     }
 
+    /// Whether a bundle has just brought the verdict of the round's last submission.
+    fn has_untold_verdict(&self, round: &Round) -> Result<bool> {
+        let run = &self.harness.run;
+        let last = run.ledger().attempts_in(round.number)?.pop();
+        let untold = self.harness.settled_late.borrow();
+        let is_untold = last.is_some_and(|last| untold.contains(&last.attempt));
+        Ok(is_untold && run.settings.placement.is_bundle())
+    }
+
+    /// Whoever has only now heard a verdict cannot have meant to give its round up. The folder gets
+    /// the kernel as it was judged, with any knobs that the sweep has set.
+    async fn going_on(&self, round: &Round, via: Via) -> Result<ToolReply, Halt> {
+        let run = &self.harness.run;
+        let mut reply = in_folder::brief(&self.harness, round, run.store.folder(), via).await?;
+        reply.text = GOES_ON.into();
+        if let Some(last) = run.ledger().attempts_in(round.number)?.pop() {
+            let kernel = run.store.version(last.attempt)?.candidate;
+            note_kept_edits(&mut reply, !folder::check_out(run, &kernel)?);
+            reply.json["file"] = json!(run.store.folder().join(kernel.main));
+        }
+        Ok(reply)
+    }
+
     /// Puts the round's kernel in the run's folder, and returns its brief.
     async fn brief(&self, round: &Round, via: Via) -> Result<ToolReply> {
         let run = &self.harness.run;
         let is_checked_out = folder::check_out(run, &run.parent(round.parent)?.candidate)?;
         let mut reply = in_folder::brief(&self.harness, round, run.store.folder(), via).await?;
         note_kept_edits(&mut reply, !is_checked_out);
+        if run.settings.placement.is_bundle() {
+            reply.text += IN_BUNDLES;
+        }
+        if let Some(left) = run.attempts_left()? {
+            let left = text::count(left as usize, "attempt");
+            reply.text += &format!("\nThe run has {left} left. A probe counts as one.");
+        }
         let waiting = late_verdicts::count_waiting(run)?;
         if waiting > 0 {
             let kernels = text::count(waiting, "kernel");
@@ -221,7 +261,8 @@ impl StepApi {
         let mut bench = Workbench::new(&self.harness, round)?;
         let reply = in_folder::call(&mut bench, run.store.folder(), request, given).await;
         let has_halted = matches!(reply, Err(ToolError::Halt(_)));
-        if !has_halted && self.close_if_over(bench.round.number)? {
+        let has_won = reply.as_ref().is_ok_and(ToolReply::is_promotion);
+        if !has_halted && (self.close_if_over(bench.round.number)? || has_won) {
             lessons::write(&self.harness.researcher)?;
         }
         Ok(reply?)
@@ -257,6 +298,13 @@ impl StepApi {
     ) -> Result<Option<ToolReply>, Halt> {
         let run = &self.harness.run;
         let given = given.map(Candidate::checked).transpose()?;
+        for held in run.store.held()? {
+            if let Some(round) = run.ledger().round(held.round)?
+                && self.submitted(&round, given.as_ref())? == Some(held.candidate)
+            {
+                return Err(Deferral::bundle().into());
+            }
+        }
         let mut awaited = run.ledger().pending_attempts()?;
         for number in self.harness.settled_late.borrow().iter() {
             awaited.push(run.attempt(*number)?);
@@ -276,7 +324,7 @@ impl StepApi {
             if attempt.is_pending() {
                 return Err(Deferral::bundle().into());
             }
-            let reply = verdict_reply::for_attempt(run, round.number, &attempt)?;
+            let reply = verdict_reply::for_earlier_attempt(&self.harness, round.number, &attempt)?;
             return Ok(Some(reply));
         }
         Ok(None)
@@ -289,17 +337,25 @@ impl StepApi {
         round: &Round,
         given: Option<&Candidate>,
     ) -> Result<bool> {
-        let run = &self.harness.run;
-        let parent = run.parent(round.parent)?.candidate;
-        let in_folder = || folder::read(run.store.folder(), &parent).ok();
-        let Some(kernel) = given.cloned().or_else(in_folder) else {
+        let Some(kernel) = self.submitted(round, given)? else {
             return Ok(false);
         };
-        let digest = kernel.inheriting_launch(&parent).digest();
-        let same_files = run.ledger().attempts_of(&digest)?;
+        let same_files = self.harness.run.ledger().attempts_of(&kernel.digest())?;
         Ok(same_files
             .iter()
             .any(|same| same.attempt == attempt.attempt))
+    }
+
+    /// The `given` kernel, or else the folder's, as `round` would take it.
+    fn submitted(&self, round: &Round, given: Option<&Candidate>) -> Result<Option<Candidate>> {
+        let run = &self.harness.run;
+        let parent = run
+            .parent(self.after_its_wins(round.clone())?.parent)?
+            .candidate;
+        let in_folder = || folder::read(run.store.folder(), &parent).ok();
+        let kernel = given.cloned().or_else(in_folder);
+        let kernel = kernel.map(folder::without_emptied_main);
+        Ok(kernel.map(|kernel| kernel.inheriting_launch(&parent)))
     }
 
     async fn finish_and_reply(&self) -> Result<ToolReply, Halt> {
@@ -328,7 +384,17 @@ impl StepApi {
 
     fn open_round(&self) -> Result<Option<Round>> {
         let open = self.harness.run.ledger().open_rounds()?;
-        Ok(open.into_iter().find(late_verdicts::is_manual))
+        let round = open.into_iter().find(late_verdicts::is_manual);
+        round.map(|round| self.after_its_wins(round)).transpose()
+    }
+
+    /// A round that has won goes on from its winner, whose main file and launch may be new.
+    fn after_its_wins(&self, mut round: Round) -> Result<Round> {
+        let attempts = self.harness.run.ledger().attempts_in(round.number)?;
+        if let Some(winner) = attempts.iter().rfind(|attempt| attempt.promoted) {
+            round.parent = Some(winner.attempt);
+        }
+        Ok(round)
     }
 
     /// Returns whether the round is over.

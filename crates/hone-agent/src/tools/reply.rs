@@ -71,6 +71,10 @@ impl ToolReply {
         }
     }
 
+    pub(crate) fn is_promotion(&self) -> bool {
+        matches!(self.kind, ReplyKind::Attempt { promoted: true, .. })
+    }
+
     pub(crate) fn attempt(&self) -> Option<u32> {
         match self.kind {
             ReplyKind::Attempt { number, .. } => Some(number),

@@ -48,7 +48,7 @@ impl JudgeServer {
             idle_since: Instant::now(),
         };
         let (site, described) = server.beside_others(|session| {
-            let site = session.audit(terms.seed)?;
+            let site = session.audit(terms)?;
             Ok((site, session.task().clone()))
         })?;
         server.task = described;

@@ -46,11 +46,15 @@ impl Session {
         &self.checker.testbed.task
     }
 
-    pub fn audit(&mut self, seed: u64) -> Result<Site> {
-        Ok(Site {
-            environment: startup::environment(&self.checker, &self.builder.toolchain),
-            audit: audit::audit(&mut self.checker, &self.builder, seed)?,
-        })
+    pub fn audit(&mut self, terms: &Terms) -> Result<Site> {
+        let environment = startup::environment(&self.checker, &self.builder.toolchain);
+        let audit = match &terms.audited {
+            Some(earlier) if earlier.environment.setup() == environment.setup() => {
+                earlier.audit.clone()
+            }
+            _ => audit::audit(&mut self.checker, &self.builder, terms.seed)?,
+        };
+        Ok(Site { environment, audit })
     }
 
     pub fn leave_room_for_others(&mut self) {

@@ -232,6 +232,12 @@ impl Ledger {
         self.attempts_where("a.round = ?", [round])
     }
 
+    /// How many attempts have been made in any round.
+    pub fn attempts_in_rounds(&self) -> Result<u32> {
+        let sql = "SELECT count(round) FROM attempts";
+        self.db.one(sql, [], |row| row.get(0))
+    }
+
     /// The latest `count` attempts of the rounds that followed `direction`.
     pub fn attempts_towards(&self, direction: &str, count: u32) -> Result<Vec<Attempt>> {
         let condition = "a.number IN (

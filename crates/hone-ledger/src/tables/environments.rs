@@ -30,9 +30,26 @@ impl Run {
         );
         self.db().insert(sql, row)
     }
+
+    /// Stores the seconds of each of the run's trips so far, beside the audit in an environment's row.
+    pub fn set_trip_seconds(&self, environment: u32, seconds: &[f64]) -> Result<()> {
+        let sql = "
+            UPDATE environments SET audit = json_set(audit, '$.trip_seconds', json(?))
+            WHERE id = ?";
+        self.db().write(sql, (to_json(&seconds)?, environment))
+    }
 }
 
 impl Ledger {
+    /// The run's share of each trip that its bundles have made.
+    pub fn trip_seconds(&self) -> Result<Vec<f64>> {
+        let sql = "
+            SELECT audit -> 'trip_seconds' AS seconds FROM environments
+            WHERE seconds NOT NULL ORDER BY id DESC LIMIT 1";
+        let seconds = self.db.last(sql, [], |row| json(row, 0))?;
+        Ok(seconds.unwrap_or_default())
+    }
+
     /// The latest environment, and the task's audit there.
     pub fn environment<Audit: DeserializeOwned>(&self) -> Result<Option<(Environment, Audit)>> {
         let sql = "SELECT environment, audit FROM environments ORDER BY id DESC LIMIT 1";

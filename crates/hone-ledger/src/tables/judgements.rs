@@ -138,6 +138,14 @@ impl Ledger {
             .rows(sql, wanted, |row| Ok((row.get(0)?, json(row, 1)?)))
     }
 
+    /// The seconds that the judge has spent on all verdicts, the rivals' included.
+    pub fn judging_seconds(&self) -> Result<f64> {
+        let sql = "
+            SELECT total(verdict ->> 'seconds')
+            FROM (SELECT verdict FROM judgements UNION ALL SELECT verdict FROM rivals)";
+        self.db.one(sql, [], |row| row.get(0))
+    }
+
     /// What `triton.autotune` chose when `attempt` was promoted.
     pub fn pins(&self, attempt: u32) -> Result<Option<serde_json::Value>> {
         let promotion = self.verdict(attempt, Purpose::Promotion)?;

@@ -7,8 +7,8 @@ use hone_core::{Candidate, Digest, Result};
 use hone_judge::job::{Job, Outcome, Site, SweepRequest, Trial};
 use serde::{Deserialize, Serialize};
 
-/// Each job runs only if every verdict before it was a win. The jobs after a sweep run on its
-/// fastest setting.
+/// Each job runs only if every verdict before it was a win, but a kernel that is correct is
+/// profiled even if it loses. The jobs after a sweep run on its fastest setting.
 pub type Chain = Vec<Job>;
 
 pub fn job_count(chains: &[Chain]) -> usize {
@@ -30,7 +30,11 @@ pub fn remainder(chain: &[Job], result: &CarriedResult) -> Chain {
         return Chain::new();
     };
     match (first, outcome) {
-        (_, Outcome::Verdict(verdict)) if !verdict.is_win() => Chain::new(),
+        (_, Outcome::Verdict(verdict)) if verdict.comparison().is_none() => Chain::new(),
+        (_, Outcome::Verdict(verdict)) if !verdict.is_win() => {
+            let profiles = rest.iter().filter(|job| matches!(job, Job::Profile(_)));
+            profiles.cloned().collect()
+        }
         (Job::Sweep(sweep), Outcome::Trials(trials)) => match tuned_kernel(sweep, trials) {
             Some(kernel) => rest.iter().map(|job| with_kernel(job, &kernel)).collect(),
             None => rest.to_vec(),

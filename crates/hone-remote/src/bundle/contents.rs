@@ -17,6 +17,12 @@ pub struct Bundle<T> {
 pub struct TaskJobs {
     /// The name of the outbox that they came from.
     pub owner: String,
+    /// Tells the outboxes of one home from another's, where they share a file.
+    #[serde(default)]
+    pub home: Option<Digest>,
+    /// What judging the task takes of a device's memory. A script's is known after its first trip.
+    #[serde(default)]
+    pub bytes: Option<u64>,
     #[serde(rename = "heading")]
     pub manifest: OutboxManifest,
     pub chains: Vec<Chain>,
@@ -25,7 +31,12 @@ pub struct TaskJobs {
 #[derive(Serialize, Deserialize)]
 pub struct TaskResults {
     pub owner: String,
+    #[serde(default)]
+    pub home: Option<Digest>,
     pub task: Digest,
+    /// The task's share of the machine's time. Tasks that run side by side share each second evenly.
+    #[serde(default)]
+    pub seconds: Option<f64>,
     #[serde(rename = "opened")]
     pub audit: Result<Opened>,
     #[serde(rename = "answers")]
@@ -34,10 +45,12 @@ pub struct TaskResults {
 
 impl TaskResults {
     /// The results of a task whose jobs have yet to run.
-    pub fn audited(owner: &str, task: Digest, audit: Result<Opened>) -> Self {
+    pub fn audited(jobs: &TaskJobs, audit: Result<Opened>) -> Self {
         Self {
-            owner: owner.into(),
-            task,
+            owner: jobs.owner.clone(),
+            home: jobs.home.clone(),
+            task: jobs.manifest.archive.task.digest(),
+            seconds: None,
             audit,
             results: Vec::new(),
         }

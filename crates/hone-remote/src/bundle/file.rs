@@ -12,6 +12,8 @@ use strum::Display;
 
 const MAGIC: &str = "hone-bundle";
 const VERSION: u32 = 1;
+/// Enough of the first line to tell what a file holds.
+const HEADING_BYTES: usize = 64;
 const MAX_BYTES: u64 = 2 << 30;
 
 #[derive(Clone, Copy, Display)]
@@ -41,6 +43,16 @@ pub fn write(path: &Path, kind: BundleKind, bundle: &impl Serialize) -> Result<(
     }
     files::write_whole(path, format!("{heading}{}\n{body}\n", Digest::of(&body)))
         .map_err(|error| Error::input(error).hint("name another file"))
+}
+
+/// Whether the file begins as a bundle of this kind does.
+pub fn holds(path: &Path, kind: BundleKind) -> bool {
+    let begins_so = |start: Vec<u8>| {
+        let start = String::from_utf8_lossy(&start);
+        let words = Vec::from_iter(start.trim_start_matches('\u{feff}').split_whitespace());
+        matches!(words[..], [MAGIC, _, found, ..] if found == kind.to_string())
+    };
+    path.is_file() && first_bytes(path, HEADING_BYTES).is_ok_and(begins_so)
 }
 
 fn first_bytes(path: &Path, count: usize) -> std::io::Result<Vec<u8>> {

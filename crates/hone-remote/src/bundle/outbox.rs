@@ -19,6 +19,7 @@ const MANIFEST: &str = "task.json";
 const AUDIT: &str = "audit.json";
 const QUEUE: &str = "wanted";
 const RESULTS: &str = "answers";
+const TRIPS: &str = "trips.json";
 
 /// What all of an outbox's jobs share.
 #[derive(Serialize, Deserialize)]
@@ -83,6 +84,21 @@ impl Outbox {
     /// The result of the task's audit, once a bundle has brought it.
     pub fn audit(&self) -> Result<Option<Result<Opened>>> {
         self.read(AUDIT)
+    }
+
+    /// The task's share of the machine's time on each trip so far.
+    pub fn trip_seconds(&self) -> Result<Vec<f64>> {
+        Ok(self.read(TRIPS)?.unwrap_or_default())
+    }
+
+    pub fn add_trip(&self, seconds: f64) -> Result<()> {
+        let mut trips = self.trip_seconds()?;
+        trips.push(seconds);
+        self.write(TRIPS, &trips)
+    }
+
+    pub fn has_result(&self, job: &Job) -> bool {
+        self.0.join(result_file(&job.question())).is_file()
     }
 
     /// The chains that wait, by their labels.

@@ -1,10 +1,12 @@
 //! `hone bundle`.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use hone_core::{Error, Result, text};
+use hone_ledger::Home;
 use hone_remote::Placement;
-use hone_remote::bundle::{self, BundleReport};
+use hone_remote::bundle::{self, BundleReport, RunOptions};
 
 use super::Status;
 use crate::options::Globals;
@@ -25,33 +27,73 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Step {
     /// Write every job that waits in the home to one file
-    #[command(after_help = "Example:\n  hone bundle write jobs.hone")]
+    #[command(
+        after_help = "Examples:\n  hone bundle write jobs.hone\n  hone bundle write --homes runs/*"
+    )]
     Write {
         #[arg(default_value = "jobs.hone")]
         file: PathBuf,
+        #[command(flatten)]
+        homes: Homes,
     },
-    /// Do a file's jobs on this machine
+    /// Do the jobs of a file, or of a folder of such files, on this machine
     #[command(after_help = "Example:\n  hone bundle run jobs.hone -o results.hone")]
-    Run {
-        #[arg(default_value = "jobs.hone")]
-        file: PathBuf,
-        /// Where the results go
-        #[arg(short, long, default_value = "results.hone", value_name = "FILE")]
-        output: PathBuf,
-    },
+    Run(Run),
     /// Take a file's results into the home
     #[command(after_help = "Example:\n  hone bundle read results.hone\n  hone resume last")]
     Read {
         #[arg(default_value = "results.hone")]
         file: PathBuf,
+        #[command(flatten)]
+        homes: Homes,
     },
 }
 
+#[derive(clap::Args)]
+struct Homes {
+    /// Several homes, in place of the one
+    #[arg(long, num_args = 1.., value_name = "DIR")]
+    homes: Vec<PathBuf>,
+}
+
+impl Homes {
+    /// Each home's folder of outboxes.
+    fn outboxes(&self, globals: &Globals) -> Result<Vec<PathBuf>> {
+        if self.homes.is_empty() {
+            return Ok(vec![globals.home()?.outboxes()]);
+        }
+        let mut outboxes = BTreeSet::new();
+        for home in &self.homes {
+            if !home.is_dir() {
+                let error = Error::input("it is no folder").at(home.display());
+                return Err(error.hint("name the bundle's file before `--homes`"));
+            }
+            outboxes.insert(Home::new(&fs_err::canonicalize(home)?)?.outboxes());
+        }
+        Ok(Vec::from_iter(outboxes))
+    }
+}
+
+#[derive(clap::Args)]
+struct Run {
+    #[arg(default_value = "jobs.hone")]
+    file: PathBuf,
+    /// Where the results go
+    #[arg(short, long, default_value = "results.hone", value_name = "FILE")]
+    output: PathBuf,
+    /// The most tasks that run at once on a device, if its memory holds them [default: one for
+    /// every two cores and 8 GiB of this machine]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=256), value_name = "N")]
+    parallel: Option<u32>,
+    /// Leave Nsight Compute's report files out of the results; profiles keep their counters
+    #[arg(long)]
+    no_reports: bool,
+}
+
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
-    let outboxes = globals.home()?.outboxes();
     match &args.step {
-        Step::Write { file } => {
-            let report = bundle::write(&outboxes, file)?;
+        Step::Write { file, homes } => {
+            let report = bundle::write(&homes.outboxes(globals)?, file)?;
             let next = format!(
                 "on the machine, `hone bundle run {}`",
                 output::shell_path(file)
@@ -59,9 +101,9 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
             print(globals, &report, "Wrote", &next)?;
             Ok(Status::Done)
         }
-        Step::Run { file, output } => run(file, output, globals).await,
-        Step::Read { file } => {
-            let report = bundle::read(&outboxes, file)?;
+        Step::Run(args) => run(args, globals).await,
+        Step::Read { file, homes } => {
+            let report = bundle::read(&homes.outboxes(globals)?, file)?;
             let next = "give the command that was waiting again; for a run, `hone resume` shows \
                         the verdicts too";
             print(globals, &report, "Read the results of", next)?;
@@ -70,17 +112,23 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     }
 }
 
-async fn run(jobs: &Path, results: &Path, globals: &Globals) -> Result<Status> {
+async fn run(args: &Run, globals: &Globals) -> Result<Status> {
     let mut placement = globals.place.placement()?;
     // The setting that sends jobs into bundles may well have been copied to this machine too.
     if placement.is_bundle() {
         placement = Placement::default();
     }
-    let python = globals.python.clone();
-    let report = bundle::run(jobs, results, &placement, python, progress::log).await?;
+    let options = RunOptions {
+        placement,
+        python: globals.python.clone(),
+        parallel: args.parallel.map(|parallel| parallel as usize),
+        keeps_reports: !args.no_reports,
+        log: progress::log,
+    };
+    let report = bundle::run(&args.file, &args.output, &options).await?;
     let next = format!(
         "back at home, `hone bundle read {}`",
-        output::shell_path(results)
+        output::shell_path(&args.output)
     );
     print(globals, &report, "Did", &next)?;
     if report.left_out.is_empty() {

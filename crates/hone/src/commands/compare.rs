@@ -1,10 +1,11 @@
 use std::collections::BTreeSet;
 
-use hone_agent::{Event, Matchup, RivalComparison};
+use hone_agent::{Event, Halt, Matchup, RivalComparison, done_or_deferred};
 use hone_core::rivals::Chosen;
 use hone_core::{Environment, Error, Result, text};
 use hone_judge::job::{Terms, fresh_seed};
 use hone_ledger::{Home, Ledger};
+use hone_remote::bundle;
 use serde::Serialize;
 
 use super::Status;
@@ -43,11 +44,7 @@ struct Compared {
     environment: Environment,
 }
 
-pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
-    if globals.place.placement()?.is_bundle() {
-        return Err(Error::input("`hone compare` cannot go by bundle")
-            .hint("copy the home to that machine, and run it there"));
-    }
+pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     let home = globals.home()?;
     let ledgers = match &args.runs[..] {
         [] => latest_with_rivals(&home)?,
@@ -64,10 +61,23 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let chosen = Chosen::by_name(&args.rivals);
     let progress = Progress::new();
     let mut runs = Vec::new();
+    let mut deferral = None;
     for (ledger, attempt) in ledgers.iter().zip(bests) {
-        runs.push(compare(globals, &home, ledger, attempt, chosen, &progress).await?);
+        match compare(globals, &home, ledger, attempt, chosen, &progress).await {
+            Ok(compared) => runs.push(compared),
+            // The other runs' races still go into the same bundle.
+            Err(halt @ Halt::Deferred(_)) => deferral = Some(halt),
+            Err(fault) => return Err(fault),
+        }
     }
     drop(progress);
+    if let Some(deferral) = deferral {
+        return Err(deferral);
+    }
+    // The next comparison must race again.
+    for compared in &runs {
+        bundle::discard(&home.outbox(&outbox_name(&compared.run)));
+    }
 
     let is_whole = runs.iter().all(|run| run.comparison.rejection.is_none());
     let matchups = runs.iter().flat_map(|run| &run.comparison.workloads);
@@ -131,6 +141,10 @@ fn best_attempt(ledger: &Ledger) -> Result<u32> {
         .ok_or_else(none)
 }
 
+fn outbox_name(run: &str) -> String {
+    format!("compare-{run}")
+}
+
 async fn compare(
     globals: &Globals,
     home: &Home,
@@ -138,7 +152,7 @@ async fn compare(
     attempt: u32,
     chosen: Chosen<'_>,
     progress: &Progress,
-) -> Result<Compared> {
+) -> Result<Compared, Halt> {
     let record = ledger.record()?;
     let settings = runs::settings_of(globals, ledger)?;
     let seed = fresh_seed();
@@ -153,12 +167,15 @@ async fn compare(
         seed,
         ..Terms::default()
     };
-    let (judge, _) = globals.judge(ledger.task()?, terms, None).await?;
-    let judge = judge.required()?;
+    let task = ledger.task()?;
     let pins = ledger.pins(attempt)?;
+    let prefetch = RivalComparison::prefetch(&task, &kernel, pins.as_ref(), chosen, seed);
+    let owner = outbox_name(&record.run);
+    let (judge, _) = globals.judge_for(&owner, task, terms, prefetch).await?;
+    let judge = done_or_deferred(judge)?;
     let on_event = |event: Event| progress.show(event);
     let comparison =
-        RivalComparison::measure(&judge, &kernel, pins, chosen, seed, on_event).await?;
+        RivalComparison::measure(&judge, &kernel, pins.as_ref(), chosen, seed, on_event).await?;
     Ok(Compared {
         run: record.run,
         task: record.task,

@@ -107,7 +107,7 @@ impl ServerHandler for Server {
             .with_server_info(Implementation::new("hone", env!("CARGO_PKG_VERSION")))
             .with_instructions(
                 "Makes a kernel faster, in rounds: `next` gives the brief; edit the kernel; \
-                 `submit` gives the verdict.",
+                 `submit` gives the verdict, and says whether the round goes on.",
             )
     }
 

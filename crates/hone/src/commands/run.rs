@@ -87,6 +87,10 @@ struct Search {
     #[arg(long, default_value_t = 3)]
     #[arg( value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
     tries: u32,
+    /// So many correct attempts in a row without a gain end a round; with 0, its first correct one
+    /// does
+    #[arg(long, default_value_t = Settings::DEFAULT_ROUND_MISSES, value_name = "N")]
+    round_misses: u32,
     /// So many weak rounds in a row are a plateau
     #[arg(long, default_value_t = Plateau::default().rounds as u32)]
     #[arg( value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
@@ -105,6 +109,10 @@ struct Search {
     /// Profile without Nsight Compute
     #[arg(long)]
     no_counters: bool,
+    /// With bundles, race only the last winner against the baseline and the rivals; ending the run
+    /// then takes a trip
+    #[arg(long)]
+    defer_last_races: bool,
     /// A folder of templates to use in place of those that `hone prompts` writes
     #[arg(long, value_name = "DIR")]
     prompts: Option<PathBuf>,
@@ -233,6 +241,8 @@ impl Args {
             language: self.language,
             parallel: search.parallel,
             tries: search.tries,
+            round_misses: search.round_misses,
+            defer_last_races: search.defer_last_races,
             sweep: !search.no_sweep,
             counters: !search.no_counters,
             from_scratch: self.from_scratch,

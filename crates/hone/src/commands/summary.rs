@@ -69,6 +69,11 @@ fn described(summary: &Summary, command: &str) -> String {
         fields.push(("numerics", numerics.to_string()));
     }
     fields.push(("attempts", attempts(summary)));
+    if !summary.trip_seconds.is_empty() {
+        let trips = summary.trip_seconds.len();
+        let time = text::duration(summary.trip_seconds.iter().sum());
+        fields.push(("trips", format!("{trips}, with {time} of the machine")));
+    }
     if let Some(cost) = cost(summary) {
         fields.push(("cost", cost));
     }
@@ -200,6 +205,7 @@ fn home_flag(summary: &Summary) -> String {
 fn why_stopped(ending: Ending) -> &'static str {
     match ending {
         Ending::Rounds => "it has reached the limit of --rounds",
+        Ending::Attempts => "it has reached the limit of --attempts",
         Ending::Time => "its time is up",
         Ending::Budget => "one more call could pass --max-usd",
         Ending::Tokens => "one more call could pass --max-total-tokens",
@@ -223,6 +229,7 @@ fn why_stopped(ending: Ending) -> &'static str {
 fn resume_flags(ending: Ending, rounds: u32) -> Option<String> {
     Some(match ending {
         Ending::Rounds => format!(" --rounds {}", rounds + 10),
+        Ending::Attempts => " --attempts N".into(),
         Ending::Budget => " --max-usd DOLLARS".into(),
         Ending::Tokens => " --max-total-tokens N".into(),
         Ending::NoHeadroom => " --go-on".into(),

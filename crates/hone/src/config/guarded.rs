@@ -11,12 +11,12 @@ use crate::trust::{self, Line};
 
 /// These run no program, direct no key, read no file and lift no cap. A flag that is not listed
 /// here needs approval.
-const SAFE_FLAGS: &str = "api api-version build-timeout describe effort from-scratch go-on gpus \
-                        guidance language max-tokens no-counters no-rivals no-start no-stream \
-                        no-sweep no-tools parallel patience plateau-gain plateau-rounds precision \
-                        research-sources retries rivals round-time rounds rule slurm-account \
-                        slurm-allocations slurm-cpus slurm-gres slurm-idle slurm-partition \
-                        slurm-time target time timeout tries";
+const SAFE_FLAGS: &str = "api api-version attempts build-timeout defer-last-races describe effort \
+                        from-scratch go-on gpus guidance language max-tokens no-counters no-rivals \
+                        no-start no-stream no-sweep no-tools parallel patience plateau-gain \
+                        plateau-rounds precision research-sources retries rivals round-misses \
+                        round-time rounds rule slurm-account slurm-allocations slurm-cpus \
+                        slurm-gres slurm-idle slurm-partition slurm-time target time timeout tries";
 /// These can be lowered without approval.
 const CAPS: [&str; 2] = ["max-usd", "max-total-tokens"];
 

@@ -5,8 +5,10 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::support::kernels::{HONEST, delayed, slow_task, softplus, softplus_with};
-use crate::support::server::{Line, Server};
-use crate::support::{CPU, Output, Place, Running, Target, assert_holds, column, until};
+use crate::support::server::{Line, Server, last_turn};
+use crate::support::{
+    CPU, Output, Place, Running, Target, assert_holds, assert_holds_all, column, until,
+};
 
 tests! {
     the_tuner_needs_two_trips_a_round(each target),
@@ -14,6 +16,7 @@ tests! {
     a_trip_that_is_cut_off_keeps_its_results,
     a_person_needs_one_trip_an_attempt,
     the_race_against_the_best_rival_travels_with_the_attempt,
+    several_homes_share_each_trip,
     a_model_is_not_paid_again_after_a_trip,
     results_that_do_not_belong_are_turned_away,
     a_scripts_arguments_are_found_on_the_far_machine: Torch,
@@ -191,6 +194,58 @@ fn the_race_against_the_best_rival_travels_with_the_attempt() {
     let workload = &summary["over_rival"]["workloads"][0];
     assert_eq!(workload["rival"], "quick");
     assert_eq!(workload["derived"], false);
+
+    let compare = || at_home(&place, &["compare", "--on", "bundle"]);
+    compare().exits(4);
+    trip(&place);
+    let compared = compare().exits(0).json();
+    assert_eq!(compared["runs"][0]["workloads"][0]["rival"], "quick");
+}
+
+fn several_homes_share_each_trip() {
+    let place = slow_task(CPU);
+    let task = place.read("task.toml") + "[rivals]\nquick = 'quick.c'\n";
+    place
+        .write("task.toml", task)
+        .write("quick.c", softplus(CPU, &delayed("20")));
+    let in_home = |home, args: &[&str]| at_home(&place, &[args, &["--home", home]].concat());
+    let run = ["run", ".", "--on", "bundle", "--agent", "manual"];
+    fs::create_dir(place.path("out")).unwrap();
+    for home in ["a", "b"] {
+        in_home(home, &[&run[..], &["--defer-last-races"]].concat()).exits(4);
+        in_home(home, &["bundle", "write", &format!("out/{home}.hone")]).exits(0);
+    }
+    place.json(&["bundle", "run", "out", "--parallel", "2"]);
+    for (home, body) in [("a", HONEST), ("b", &delayed("900"))] {
+        let read = in_home(home, &["bundle", "read"]).exits(0).json();
+        assert_eq!(read["owners"], json!(["run-softplus"]));
+        let brief = in_home(home, &["next"]).exits(0).json();
+        fs::write(brief["file"].as_str().unwrap(), softplus(CPU, body)).unwrap();
+        in_home(home, &["submit", "-m", "Try."]).exits(4);
+    }
+    let trip = || {
+        place.json(&["bundle", "write", "--homes", "a", "b"]);
+        let jobs = place.json(&["bundle", "run", "--parallel", "2"])["jobs"].clone();
+        place.json(&["bundle", "read", "--homes", "a", "b"]);
+        jobs
+    };
+    // Each is opened, judged and profiled, and the winner is confirmed.
+    assert_eq!(trip(), 7);
+    for (home, promoted) in [("a", true), ("b", false)] {
+        let next = in_home(home, &["next"]).exits(0).json();
+        let verdict = &next["verdicts"][0];
+        assert!(verdict["promoted"] == promoted && verdict["profile"]["next_edit"].is_string());
+        assert_eq!(next["round"], 1, "hearing a verdict gives no round up");
+    }
+    in_home("a", &["resume"]).exits(0);
+    in_home("a", &["finish"]).exits(4);
+    assert_eq!(trip(), 3);
+    let summary = in_home("a", &["finish"]).exits(0).json();
+    assert_eq!(summary["over_rival"]["workloads"][0]["derived"], false);
+    assert_eq!(summary["trip_seconds"].as_array().unwrap().len(), 3);
+    let timings = "SELECT count(DISTINCT audit -> 'baseline_seconds') AS audits FROM environments";
+    let rows = in_home("a", &["ledger", "sql", "last", timings]).json();
+    assert_eq!(rows[0]["audits"], 1, "only the first trip audits the task");
 }
 
 fn a_model_is_not_paid_again_after_a_trip() {
@@ -214,7 +269,10 @@ fn a_model_is_not_paid_again_after_a_trip() {
     let place = slow_task(CPU);
     let run = || {
         server
-            .run(&place, &["--on", "bundle", "--rounds", "1"])
+            .run(
+                &place,
+                &["--on", "bundle", "--rounds", "1", "--round-misses", "2"],
+            )
             .exits(4)
     };
     run();
@@ -224,7 +282,9 @@ fn a_model_is_not_paid_again_after_a_trip() {
         trip(&place);
         at_home(&place, &["resume"]).exits(code);
     }
-    assert_eq!(server.requests().len(), 3);
+    let bodies = server.bodies();
+    assert_eq!(bodies.len(), 4);
+    assert_holds_all(&last_turn(&bodies[3]), &["new best", "Next edit: "]);
     assert_eq!(
         column(&place.list(&["ledger", "attempts"]), "promoted"),
         vec![json!(true)]

@@ -12,6 +12,7 @@ use crate::support::{CPU, Output, Place, assert_holds, assert_holds_all, column}
 
 tests! {
     a_person_takes_the_loop_a_step_at_a_time,
+    a_persons_round_goes_on_until_the_run_has_had_its_attempts,
     a_finished_run_says_when_it_opens_again,
     edits_in_the_folder_are_never_lost,
     a_run_is_found_from_its_own_folder_and_by_its_task,
@@ -36,7 +37,7 @@ fn waiting(flags: &[&str]) -> (Place, PathBuf) {
 }
 
 fn a_person_takes_the_loop_a_step_at_a_time() {
-    let (place, file) = waiting(&["--rounds", "2"]);
+    let (place, file) = waiting(&["--rounds", "2", "--round-misses", "0"]);
     let submit = |body: &str, flags: &[&str]| {
         fs::write(&file, softplus(CPU, body)).unwrap();
         place.run(&[&["submit", "last", "--json", "-m", "- my idea"], flags].concat())
@@ -90,6 +91,31 @@ fn a_person_takes_the_loop_a_step_at_a_time() {
     let summary = place.json(&["finish", "last"]);
     assert_eq!(summary["confirmed"], true);
     assert_eq!(summary["attempts"], 4);
+}
+
+fn a_persons_round_goes_on_until_the_run_has_had_its_attempts() {
+    let (place, file) = waiting(&["--attempts", "3"]);
+    let submit = |body: &str| {
+        fs::write(&file, softplus(CPU, body)).unwrap();
+        place.run(&["submit", "-m", "Try."])
+    };
+    let slower = submit(&delayed("900")).exits(0).stdout;
+    assert_holds_all(
+        &slower,
+        &["Next edit: ", "round goes on", "2 attempts left"],
+    );
+    assert!(!slower.contains("new best"));
+    // A kernel from elsewhere does not wait for a profile.
+    place.write("mine.c", softplus(CPU, HONEST));
+    let won = place.json(&["submit", "last", "mine.c", "-m", "Go."]);
+    assert!(won["promoted"] == true && won["round_over"] == false && won["profile"].is_null());
+    assert_holds(&submit("y[i] = 0;").exits(1).stdout, "The round is over.");
+    submit(&delayed("1")).refuses("the run has had its attempts");
+
+    let summary = place.json(&["next"]);
+    assert!(summary["stopped"] == "attempts" && summary["confirmed"] == true);
+    assert_eq!(summary["rounds"], 1);
+    assert!(summary["judging_seconds"].as_f64() > Some(0.0));
 }
 
 fn a_finished_run_says_when_it_opens_again() {
@@ -195,6 +221,8 @@ fn a_command_may_call_hone_or_only_edit() {
         "--json",
         "--rounds",
         "2",
+        "--round-misses",
+        "0",
         "--max-usd",
         "1",
         "--command",

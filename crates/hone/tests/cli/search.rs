@@ -11,6 +11,7 @@ use crate::support::{CPU, Output, assert_holds, assert_holds_all, column};
 tests! {
     a_user_edits_the_plan_first_and_a_model_adds_to_it,
     a_new_structure_is_gone_on_from_though_it_is_slower,
+    a_model_improves_its_kernel_in_the_same_conversation,
     knobs_are_swept_before_a_race_and_duplicates_cost_nothing,
     each_tool_answers_and_a_probe_is_never_promoted,
     a_reviewer_can_object_and_never_sees_a_failure,
@@ -114,6 +115,20 @@ fn a_new_structure_is_gone_on_from_though_it_is_slower() {
     );
     assert_eq!(attempts[1]["parent_commit"], attempts[0]["commit"]);
     assert_eq!(place.json(&["ledger", "diff", "last", "2"])["from"], 1);
+}
+
+fn a_model_improves_its_kernel_in_the_same_conversation() {
+    let versions = [&delayed("900"), HONEST].map(|body| Line::fenced("Go.", &softplus(CPU, body)));
+    let server = Server::start("chat", versions.into());
+    let place = slow_task(CPU);
+    let flags = ["--rounds", "1", "--round-misses", "2"];
+    server.run(&place, &flags).exits(0);
+    let attempts = place.list(&["ledger", "attempts"]);
+    assert_eq!(column(&attempts, "promoted"), [false, true]);
+    assert_eq!(attempts[1]["parent_commit"], attempts[0]["commit"]);
+    let bodies = server.bodies();
+    assert_holds_all(&last_turn(&bodies[1]), &["slower", "Next edit: "]);
+    assert_eq!(bodies.len(), 3, "a reply with no kernel ends the round");
 }
 
 fn knobs_are_swept_before_a_race_and_duplicates_cost_nothing() {

@@ -24,7 +24,7 @@ use crate::budget::spending::TextAnswer;
 use crate::halt::Halt;
 use crate::harness::Harness;
 use crate::round::in_folder;
-use crate::round::rules::RoundEnd;
+use crate::round::rules::{RoundEnd, RoundTally};
 use crate::round::workbench::Workbench;
 use crate::settings::{OutsideSettings, Program};
 use crate::tools::reply::{ToolError, ToolReply, ignoring_mistakes};
@@ -40,6 +40,10 @@ pub async fn round(
     round: Round,
 ) -> Result<RoundEnd, Halt> {
     let run = &harness.run;
+    // The agent that was cut off had something to show, and its conversation is gone.
+    if RoundTally::of(run, round.number)?.has_correct_attempt {
+        return Ok(RoundEnd::Completed);
+    }
     let scratch = RoundFolder::new(run, round.number, run.parent(round.parent)?.candidate)?;
     let folder = scratch.kernel();
     let socket = scratch.beside("socket");
@@ -88,6 +92,7 @@ pub async fn round(
 
     // An agent that only edits, and says why, has handed its work in.
     if matches!(exit, Exit::Done) && !bench.tally()?.is_over() {
+        bench.wants_profiles = false;
         let request = ToolRequest::Submit(Submission::new(&last_words));
         ignoring_mistakes(in_folder::call(&mut bench, &folder, request, None).await)?;
     }
@@ -134,6 +139,7 @@ async fn serve(
             if let ToolRequest::Submit(submission) = &mut request {
                 submission.hypothesis = secrets::hidden(&submission.hypothesis);
             }
+            bench.wants_profiles = true;
             match in_folder::call(bench, folder, request, kernel).await {
                 Ok(reply) => Ok(reply),
                 Err(ToolError::Mistake(mistake)) => Err(mistake),

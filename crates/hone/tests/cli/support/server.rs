@@ -132,6 +132,12 @@ impl Server {
         } else {
             &["--model", name]
         };
+        // A script has a line for each call, so by default none follows a correct kernel.
+        let misses = if flags.contains(&"--round-misses") {
+            &[][..]
+        } else {
+            &["--round-misses", "0"]
+        };
         let mut command = place.command(
             &[
                 &[
@@ -145,6 +151,7 @@ impl Server {
                 ],
                 &agent[..],
                 model,
+                misses,
                 flags,
             ]
             .concat(),
