@@ -7,6 +7,7 @@
 
 pub mod archive;
 mod check;
+mod footprint;
 mod guards;
 mod inputs;
 pub mod job;
@@ -29,5 +30,4 @@ mod worker;
 
 pub use python::{Inspector, Wait};
 pub use server::serve;
-pub use testbed::min_bytes_to_judge;
 pub use worker::{ONE_GPU_QUEUE, serve as serve_worker};

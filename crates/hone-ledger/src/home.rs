@@ -121,8 +121,13 @@ impl Home {
         let ids = self.run_ids()?;
         if ids.is_empty() {
             let why = format!("there are no runs in {}", self.0.display());
-            return Err(Error::input(why)
-                .hint("start one with `hone run TASK`, or name another folder with `--home`"));
+            let hint = if self.outboxes().is_dir() {
+                "a run with `--on bundle` begins with `hone next` or `hone resume`, once its first \
+                 bundle is back"
+            } else {
+                "start one with `hone run TASK`, or name another folder with `--home`"
+            };
+            return Err(Error::input(why).hint(hint));
         }
         if run == "last" {
             return self.last();

@@ -11,6 +11,7 @@ use hone_judge::job::{
 };
 use rustix::process::DumpableBehavior;
 
+use crate::bundle::build_here::build_here;
 use crate::bundle::outbox::{self, Outbox};
 use crate::packing::{self, Kernels};
 use crate::placement::{Place, Placement};
@@ -254,6 +255,15 @@ impl Judge {
         .await
     }
 
+    /// The outcome of a job that need not travel.
+    fn at_home(&self, outbox: &Outbox, job: &Job) -> Result<Option<Outcome>> {
+        let Job::Build { candidate } = job else {
+            return Ok(None);
+        };
+        let terms = outbox.manifest()?.map(|manifest| manifest.terms);
+        Ok(terms.and_then(|terms| build_here(&self.task, &self.site, &terms, candidate)))
+    }
+
     /// `unpack` gives `None` for the outcome of another kind of job.
     async fn ask<T>(
         &self,
@@ -262,9 +272,15 @@ impl Judge {
     ) -> Result<JobAnswer<Completed<T>>> {
         let ((outcome, site), address) = match &self.backend {
             Backend::Pool(pool) => (pool.run(&job).await?, job.address(&self.task_hash)),
-            Backend::Outbox(outbox) => match outbox.result_or_enqueue(&job)? {
-                Some(result) => (result.done?, result.address),
-                None => return Ok(JobAnswer::Deferred),
+            Backend::Outbox(outbox) => match self.at_home(outbox, &job)? {
+                Some(outcome) => (
+                    (outcome, Arc::clone(&self.site)),
+                    job.address(&self.task_hash),
+                ),
+                None => match outbox.result_or_enqueue(&job)? {
+                    Some(result) => (result.done?, result.address),
+                    None => return Ok(JobAnswer::Deferred),
+                },
             },
         };
         let outcome = unpack(outcome).ok_or_else(|| {

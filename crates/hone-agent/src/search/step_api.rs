@@ -24,12 +24,12 @@ use crate::tools::request::{Step, ToolRequest, Via, no_such_attempt};
 
 const KEPT_EDITS: &str =
     "\nThe folder holds edits that were never handed in, and they are left as they are.";
-const GOES_ON: &str = "The round goes on from the files in its folder. `next` once more gives it up, \
-                       and begins another from the best kernel.";
+const GOES_ON: &str = "Go on from the files in the kernel's folder, or call `next` once more to give \
+                       this round up and begin another from the best kernel.";
 const IN_BUNDLES: &str = "\nThis run's jobs are carried to the device in bundles. A submission exits \
     with status 4 and no verdict: leave its files as they are, and once the bundle is back, repeat it \
-    or call `next`. Checking or profiling your edits takes such a trip too, and so does `submit \
-    --build`. `hone build TASK FILE` compiles here.";
+    or call `next`. Checking or profiling your edits takes such a trip too. Building them does not, if \
+    the compiler is installed here.";
 
 pub struct StepApi {
     harness: Harness,

@@ -20,9 +20,6 @@ pub struct TaskJobs {
     /// Tells the outboxes of one home from another's, where they share a file.
     #[serde(default)]
     pub home: Option<Digest>,
-    /// What judging the task takes of a device's memory. A script's is known after its first trip.
-    #[serde(default)]
-    pub bytes: Option<u64>,
     #[serde(rename = "heading")]
     pub manifest: OutboxManifest,
     pub chains: Vec<Chain>,

@@ -4,13 +4,13 @@
 //! [deferred](crate::JobAnswer::Deferred). The loop derives its state from the ledger, so when it
 //! is resumed it asks for the same job again, and finds the result.
 
+pub(crate) mod build_here;
 mod chain;
 mod contents;
 mod file;
 pub(crate) mod outbox;
 mod report;
 mod results_file;
-mod room;
 mod run;
 
 use std::path::{Path, PathBuf};
@@ -64,14 +64,10 @@ fn waiting_jobs(outboxes: &Path, owner: String) -> Result<Option<TaskJobs>> {
     }
     let kernels = Vec::from_iter(chains.iter().flatten().flat_map(kernels_of));
     manifest.archive = packing::pack(manifest.archive.task, Kernels::Known(&kernels))?;
-    let opened = audit.and_then(Result::ok);
-    let described = opened.as_ref().and_then(|it| it.described.as_ref());
-    let bytes = room::bytes_to_judge(described.unwrap_or(&manifest.archive.task));
-    manifest.terms.audited = opened.map(|opened| opened.site);
+    manifest.terms.audited = audit.and_then(Result::ok).map(|opened| opened.site);
     Ok(Some(TaskJobs {
         owner,
         home: Some(home_id(outboxes)),
-        bytes,
         manifest,
         chains,
     }))

@@ -1,26 +1,27 @@
-//! Runs bundles' jobs on the machine that they were carried to, as many tasks at once as fit.
+//! Runs bundles' jobs on the machine that they were carried to, several tasks at once.
+//!
+//! Each task's judge server waits for its own share of the device's memory, so only the host's cores
+//! and memory are counted here.
 
 use std::cell::RefCell;
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use futures_util::StreamExt;
 use futures_util::future::try_join_all;
-use futures_util::stream::FuturesUnordered;
-use hone_core::{Blame, Digest, Error, Result, Target, text};
+use hone_core::{Blame, DeviceFacts, Digest, Error, Result, Target, text};
 use hone_judge::job::{Outcome, Terms};
-use tokio::sync::Notify;
 
 use super::chain::{self, CarriedResult, Chain};
 use super::contents::{Bundle, TaskJobs, TaskResults};
 use super::file::{self, BundleKind};
 use super::report::BundleReport;
 use super::results_file::ResultsFile;
-use super::room::{self, Room};
 use crate::placement::Placement;
 use crate::pool::Pool;
 use crate::runner::RunnerConfig;
+
+/// What one task's server, workers and compilers take of the host.
+const CORES_PER_TASK: u32 = 2;
+const HOST_BYTES_PER_TASK: u64 = 8 << 30;
 
 pub struct RunOptions {
     pub placement: Placement,
@@ -32,20 +33,10 @@ pub struct RunOptions {
     pub log: fn(&str),
 }
 
-/// One device, or all of them if there is only one task.
-struct Lane {
-    placement: Placement,
-    room: Room,
-    /// The size of each task that runs there, by its place in the bundle.
-    running: RefCell<BTreeMap<usize, Option<u64>>>,
-}
-
 struct Trip<'a> {
     options: &'a RunOptions,
     results: RefCell<ResultsFile<'a>>,
     report: RefCell<BundleReport>,
-    /// Wakes the loop when an audit has shown a task's size, which may leave room for another.
-    resized: Notify,
 }
 
 /// Runs the jobs in the file at `path`, or in each bundle of that folder, and writes all their
@@ -56,31 +47,17 @@ pub async fn run(path: &Path, output: &Path, options: &RunOptions) -> Result<Bun
         options,
         results: RefCell::new(ResultsFile::create(output, id)?),
         report: RefCell::default(),
-        resized: Notify::new(),
     };
-    let lanes = lanes(&tasks, options);
-    let mut waiting = Vec::from_iter(tasks.iter().enumerate());
-    // The small ones fill whatever room the large ones leave.
-    waiting.sort_by_key(|(_, jobs)| Reverse(jobs.bytes));
-    let mut running = FuturesUnordered::new();
-    loop {
-        waiting.retain(|&(place, jobs)| {
-            let with_room = lanes.iter().filter(|lane| lane.admits(jobs.bytes));
-            let Some(lane) = with_room.min_by_key(|lane| lane.running.borrow().len()) else {
-                return true;
-            };
-            lane.running.borrow_mut().insert(place, jobs.bytes);
-            running.push(trip.run_task(place, jobs, lane));
-            false
-        });
-        tokio::select! {
-            ended = running.next() => match ended {
-                Some(ended) => ended?,
-                None => return Ok(trip.report.take()),
-            },
-            () = trip.resized.notified() => {}
+    let waiting = RefCell::new(tasks.iter().enumerate());
+    let next = || waiting.borrow_mut().next();
+    let work = async |lane| {
+        while let Some((place, jobs)) = next() {
+            trip.run_task(place, jobs, &lane).await?;
         }
-    }
+        Ok::<_, Error>(())
+    };
+    try_join_all(lanes(&tasks, options).into_iter().map(work)).await?;
+    Ok(trip.report.take())
 }
 
 fn read_jobs(path: &Path) -> Result<Bundle<TaskJobs>> {
@@ -108,49 +85,34 @@ fn read_jobs(path: &Path) -> Result<Bundle<TaskJobs>> {
     Ok(Bundle { id, tasks })
 }
 
-fn lanes(tasks: &[TaskJobs], options: &RunOptions) -> Vec<Lane> {
+/// Tasks run one after another in a lane. Each has one device, unless a single task has them all.
+fn lanes(tasks: &[TaskJobs], options: &RunOptions) -> Vec<Placement> {
+    let placement = &options.placement;
+    if tasks.len() < 2 {
+        return vec![placement.clone()];
+    }
     let is_for_gpu = |jobs: &TaskJobs| jobs.manifest.archive.task.target == Target::Cuda;
-    let target = if tasks.iter().any(is_for_gpu) {
-        Target::Cuda
+    let devices = if tasks.iter().any(is_for_gpu) {
+        placement.lanes(Target::Cuda)
     } else {
-        Target::Cpu
+        placement.lanes(Target::Cpu)
     };
-    let mut placements = vec![options.placement.clone()];
-    let mut room = Room::ONE_TASK;
-    if tasks.len() > 1 {
-        placements = options.placement.lanes(target);
-        if options.placement.is_local() {
-            room = local_room(target, placements.len());
-        }
-    }
-    room.tasks = options.parallel.unwrap_or(room.tasks);
-    let lane = |placement| Lane {
-        placement,
-        room,
-        running: RefCell::default(),
+    let count = match options.parallel {
+        Some(parallel) => parallel * devices.len(),
+        None if placement.is_local() => room_of(&hone_device::cpu_facts()).max(devices.len()),
+        None => devices.len(),
     };
-    placements.into_iter().map(lane).collect()
+    devices.into_iter().cycle().take(count).collect()
 }
 
-fn local_room(target: Target, devices: usize) -> Room {
-    let host = hone_device::cpu_facts();
-    match target {
-        Target::Cpu => Room::of(&host, None, devices),
-        // If there is no GPU, each task's audit says so.
-        Target::Cuda => hone_device::cuda::probe()
-            .map_or(Room::ONE_TASK, |gpu| Room::of(&host, Some(&gpu), devices)),
-    }
-}
-
-impl Lane {
-    fn admits(&self, bytes: Option<u64>) -> bool {
-        let running = Vec::from_iter(self.running.borrow().values().copied());
-        self.room.admits(&running, bytes)
-    }
+/// How many tasks a host has the cores and the memory for.
+fn room_of(host: &DeviceFacts) -> usize {
+    let by_cores = u64::from(host.sm_count / CORES_PER_TASK);
+    by_cores.min(host.memory_bytes / HOST_BYTES_PER_TASK) as usize
 }
 
 impl Trip<'_> {
-    async fn run_task(&self, place: usize, jobs: &TaskJobs, lane: &Lane) -> Result<()> {
+    async fn run_task(&self, place: usize, jobs: &TaskJobs, lane: &Placement) -> Result<()> {
         let log = |line: String| (self.options.log)(&format!("{}: {line}", jobs.owner));
         let count = text::count(chain::job_count(&jobs.chains), "job");
         log(format!("opening the task, then up to {count}"));
@@ -163,13 +125,12 @@ impl Trip<'_> {
         }
         self.results.borrow_mut().begin(place);
         self.run_jobs(place, jobs, lane).await?;
-        lane.running.borrow_mut().remove(&place);
         let seconds = self.results.borrow_mut().end(place)?;
         log(format!("done; its share is {}", text::duration(seconds)));
         Ok(())
     }
 
-    async fn run_jobs(&self, place: usize, jobs: &TaskJobs, lane: &Lane) -> Result<()> {
+    async fn run_jobs(&self, place: usize, jobs: &TaskJobs, lane: &Placement) -> Result<()> {
         let archive = &jobs.manifest.archive;
         let config = RunnerConfig {
             digest: Some(Digest::of(archive)),
@@ -178,7 +139,7 @@ impl Trip<'_> {
                 python: self.options.python.clone(),
                 ..jobs.manifest.terms.clone()
             },
-            placement: lane.placement.clone(),
+            placement: lane.clone(),
             surroundings: None,
             log: self.options.log,
         };
@@ -198,11 +159,7 @@ impl Trip<'_> {
                 return Ok(());
             }
         };
-        let described = opened.described.as_ref().unwrap_or(&archive.task);
-        let bytes = room::bytes_to_judge(described);
-        lane.running.borrow_mut().insert(place, bytes);
-        self.resized.notify_one();
-        let task = described.digest();
+        let task = opened.described.as_ref().unwrap_or(&archive.task).digest();
         add_audit(Ok(opened))?;
 
         let chains = jobs.chains.iter();
@@ -265,4 +222,21 @@ struct ChainRun {
     jobs: usize,
     /// The machine's fault that cut the chain short. It is no result, so its job stays queued.
     fault: Option<Error>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_runs_tasks_side_by_side_until_its_cores_or_its_memory_run_out() {
+        let room = |cores, gib: u64| {
+            room_of(&DeviceFacts {
+                sm_count: cores,
+                memory_bytes: gib << 30,
+                ..hone_device::cpu_facts()
+            })
+        };
+        assert_eq!([room(16, 128), room(16, 24)], [8, 3]);
+    }
 }

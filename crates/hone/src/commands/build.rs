@@ -7,6 +7,7 @@ use hone_knowledge::fixes::Fixes;
 use serde_json::json;
 
 use super::Status;
+use super::build_subject::{gpu_of, run_of, task_and_candidate};
 use crate::options::{Deadlines, Globals};
 use crate::output;
 
@@ -14,7 +15,7 @@ use crate::output;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hone build softmax my_softmax.cu --target cuda")]
 pub struct Args {
-    /// A built-in task (matmul, softmax, or one of `hone task suite`), or a task's file or folder
+    /// A built-in task (matmul, softmax, or one of `hone task suite`), a task's file or folder, or a run
     task: String,
     /// The candidate: a file or a folder, perhaps with ::FUNCTION [default: the task's `start`, or
     /// its baseline]
@@ -27,11 +28,13 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
+    let run = run_of(&args.task, globals);
     let (mut task, candidate, stack) =
-        globals.task_and_candidate(&args.task, args.candidate.as_deref())?;
+        task_and_candidate(&args.task, args.candidate.as_deref(), run.as_ref(), globals)?;
     let architecture = args
         .arch
         .clone()
+        .or_else(|| gpu_of(run.as_ref()?))
         .or_else(|| Some(hone_device::cuda::probe().ok()?.architecture));
     let architecture = architecture.as_deref().unwrap_or("sm_90a");
     let toolchain = Toolchain::new(globals.python.clone()).compiling_for(architecture);

@@ -81,8 +81,8 @@ struct Run {
     /// Where the results go
     #[arg(short, long, default_value = "results.hone", value_name = "FILE")]
     output: PathBuf,
-    /// The most tasks that run at once on a device, if its memory holds them [default: one for
-    /// every two cores and 8 GiB of this machine]
+    /// The most tasks that run at once on a device [default: in all, one for every two cores and
+    /// 8 GiB of this machine]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=256), value_name = "N")]
     parallel: Option<u32>,
     /// Leave Nsight Compute's report files out of the results; profiles keep their counters

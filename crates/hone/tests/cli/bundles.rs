@@ -376,4 +376,12 @@ fn a_scripts_arguments_are_found_on_the_far_machine() {
             .unwrap(),
         "x: fp32[4096]",
     );
+
+    // With those arguments, a kernel is compiled at home.
+    let kernel = "// hone: entry = k\n// hone: args = x, out\nvoid k(float *x, float *out) {}\n";
+    place.write("k.c", kernel).json(&["build", "last", "k.c"]);
+    place.json(&["build", "1_twice.py", "k.c", "--target", "cpu"]);
+    place.json(&["submit", "last", "k.c", "--build"]);
+    place.run(&["bundle", "write"]).refuses("no job is waiting");
+    at_home(&place, &["submit", "last", "k.c", "--build"]).exits(4);
 }
