@@ -209,40 +209,6 @@ impl Evaluator {
         }
     }
 
-    /// Takes the profile that is shown with an attempt's verdict. It costs no trip and no Nsight
-    /// Compute run of its own, and the verdict stands without it.
-    pub async fn profile_for_verdict(&self, attempt: &Attempt) -> Result<()> {
-        let run = &self.run;
-        if !attempt.is_sound() || attempt.seconds.is_none() || self.stop.ending().is_some() {
-            return Ok(());
-        }
-        let kernel = run.store.version(attempt.attempt)?.candidate;
-        let is_bundle = run.settings.placement.is_bundle();
-        let job = prefetch::profile_for_brief(&kernel, &run.settings, run.seed);
-        if is_bundle && !job.is_some_and(|job| run.judge.has_carried(&job)) {
-            return Ok(());
-        }
-        let options = ProfileOptions {
-            counters: is_bundle && run.settings.counters,
-            workload: None,
-        };
-        if let Err(Halt::Fault(fault)) = self.profile(&kernel, options).await {
-            let why = hone_core::text::first_line(&fault.message);
-            run.note(format!("attempt {} has no profile: {why}", attempt.attempt));
-        }
-        Ok(())
-    }
-
-    /// The latest profile of an attempt, if the ledger has one.
-    pub fn stored_profile(&self, attempt: u32) -> Result<Option<ProfileReport>> {
-        let digest = self.run.store.version(attempt)?.candidate.digest();
-        let stored = self.run.ledger().profile(&digest, false, None)?;
-        Ok(match stored.map(|stored| self.report_of(stored)) {
-            Some(ProfileOutcome::Report(report)) => Some(*report),
-            _ => None,
-        })
-    }
-
     /// Profiles `candidate`, unless the ledger has such a profile of the same files.
     pub async fn profile(
         &self,
@@ -292,6 +258,40 @@ impl Evaluator {
             .store
             .add_profile(&digest, environment, counters, profile, report)?;
         Ok(self.report_of(stored))
+    }
+
+    /// Takes the profile that is shown with an attempt's verdict. It costs no trip and no Nsight
+    /// Compute run of its own, and the verdict stands without it.
+    pub async fn profile_for_verdict(&self, attempt: &Attempt) -> Result<()> {
+        let run = &self.run;
+        if !attempt.is_sound() || attempt.seconds.is_none() || self.stop.ending().is_some() {
+            return Ok(());
+        }
+        let kernel = run.store.version(attempt.attempt)?.candidate;
+        let is_bundle = run.settings.placement.is_bundle();
+        let job = prefetch::profile_for_brief(&kernel, &run.settings, run.seed);
+        if is_bundle && !job.is_some_and(|job| run.judge.has_carried(&job)) {
+            return Ok(());
+        }
+        let options = ProfileOptions {
+            counters: is_bundle && run.settings.counters,
+            workload: None,
+        };
+        if let Err(Halt::Fault(fault)) = self.profile(&kernel, options).await {
+            let why = hone_core::text::first_line(&fault.message);
+            run.note(format!("attempt {} has no profile: {why}", attempt.attempt));
+        }
+        Ok(())
+    }
+
+    /// The latest profile of an attempt, if the ledger has one.
+    pub fn stored_profile(&self, attempt: u32) -> Result<Option<ProfileReport>> {
+        let digest = self.run.store.version(attempt)?.candidate.digest();
+        let stored = self.run.ledger().profile(&digest, false, None)?;
+        Ok(match stored.map(|stored| self.report_of(stored)) {
+            Some(ProfileOutcome::Report(report)) => Some(*report),
+            _ => None,
+        })
     }
 
     /// Sends a kernel's verdict, and everything that a win would lead to, with the next bundle.

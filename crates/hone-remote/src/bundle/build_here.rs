@@ -12,10 +12,10 @@ pub fn build_here(task: &Task, site: &Site, terms: &Terms, kernel: &Candidate) -
     let stack = Stack::of(kernel).ok().filter(|stack| stack.suits(task));
     let mut task = task.clone();
     stacks::equip_all(&toolchain, &mut task, stack).ok()?;
-    #[allow(clippy::useless_conversion)]
     let built = match compile_only(&task, kernel, architecture, terms.limits) {
-        Ok(built) => Ok(built.into()),
+        Ok(built) => Ok(built),
         Err(error) => Err(error.into_rejection().ok()?),
     };
-    Some(Outcome::Built(built))
+    #[allow(clippy::useless_conversion)]
+    Some(Outcome::Built(built.map(Into::into)))
 }

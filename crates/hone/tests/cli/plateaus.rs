@@ -135,7 +135,7 @@ fn a_long_change_is_shown_a_few_whole_hunks_at_a_time() {
     let upstream = Upstream::new(place.path("clone"));
     upstream.commit("Add (#7)", &[("csrc/rms_norm.cu", &file)]);
     place.json(&["knowledge", "sync", "our/kernels=clone"]);
-    place.json(&["run", ".", "--agent", "manual"]);
+    place.json(&["run", ".", "--agent", "manual", "--round-misses", "0"]);
 
     let mut kernels_shown = Vec::new();
     for (plateau, steps) in [900, 910, 920].into_iter().enumerate() {
@@ -175,7 +175,15 @@ fn write_ups_that_are_handed_over_become_directions_on_a_gpu(target: Target) {
         &softplus(target, &delayed("200")),
         &reference,
     );
-    place.json(&["run", ".", "--agent", "manual", "--go-on"]);
+    place.json(&[
+        "run",
+        ".",
+        "--agent",
+        "manual",
+        "--round-misses",
+        "0",
+        "--go-on",
+    ]);
     assert_holds(&read_by_hand(&place, target, 900), "**First experiment.**");
     let plan = place.run(&["plan", "last"]).exits(0).stdout;
     let first = format!("From {}: ", key(&sources(&place)[0]));

@@ -75,7 +75,7 @@ fn two_plateaus_each_take_fifty_new_sources_before_an_edit() {
             .write("edit.c", softplus(CPU, &delayed(&steps.to_string())))
             .run(&["submit", "last", "edit.c", "-m", "Wait."])
     };
-    place.json(&["run", ".", "--agent", "manual"]);
+    place.json(&["run", ".", "--agent", "manual", "--round-misses", "0"]);
     for expansion in [1, 2] {
         for steps in edits.by_ref().take(2) {
             submit(steps).exits(0);
