@@ -160,7 +160,12 @@ impl Evaluator {
     /// Checks `candidate` without timing it or recording anything.
     pub async fn check(&self, candidate: &Candidate) -> Result<Verdict, Halt> {
         let run = &self.run;
-        let best = run.store.best()?.candidate;
+        // Nothing is raced. A replayed round must find its check's result, though the best has changed.
+        let best = if run.settings.placement.is_bundle() {
+            run.task.baseline.clone()
+        } else {
+            run.store.best()?.candidate
+        };
         let request = Evaluation::new(candidate, &best, Depth::Verdict, run.seed, Timing::Never);
         let done = self.wait_for(run.judge.evaluate(request)).await?;
         Ok(self.redacted(done.outcome, candidate))

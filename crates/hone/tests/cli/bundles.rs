@@ -145,6 +145,8 @@ fn a_person_needs_one_trip_an_attempt() {
     let submit = || at_home(&place, &["submit", "-m", "Wait less."]);
 
     fs::write(file, softplus(CPU, &delayed("60"))).unwrap();
+    // Where there is a compiler, a build takes no trip.
+    place.json(&["submit", "--build"]);
     submit().exits(4);
     submit().exits(4);
     trip(&place);
@@ -381,7 +383,6 @@ fn a_scripts_arguments_are_found_on_the_far_machine() {
     let kernel = "// hone: entry = k\n// hone: args = x, out\nvoid k(float *x, float *out) {}\n";
     place.write("k.c", kernel).json(&["build", "last", "k.c"]);
     place.json(&["build", "1_twice.py", "k.c", "--target", "cpu"]);
-    place.json(&["submit", "last", "k.c", "--build"]);
-    place.run(&["bundle", "write"]).refuses("no job is waiting");
-    at_home(&place, &["submit", "last", "k.c", "--build"]).exits(4);
+    // The run's own Python is not here, so its own build must travel.
+    place.run(&["submit", "last", "k.c", "--build"]).exits(4);
 }

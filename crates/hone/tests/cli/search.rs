@@ -127,7 +127,7 @@ fn a_model_improves_its_kernel_in_the_same_conversation() {
     assert_eq!(column(&attempts, "promoted"), [false, true]);
     assert_eq!(attempts[1]["parent_commit"], attempts[0]["commit"]);
     let bodies = server.bodies();
-    assert_holds_all(&last_turn(&bodies[1]), &["slower", "Next edit: "]);
+    assert_holds_all(&last_turn(&bodies[1]), &["round goes on", "Next edit: "]);
     assert_eq!(bodies.len(), 3, "a reply with no kernel ends the round");
 }
 
