@@ -22,7 +22,8 @@ const HOSTILE: &str = "=1+1; @SUM(1) </script><img src=x onerror=\"document.titl
 /// A run that has not ended: a failed build, a slower kernel, and a winner.
 fn reviewed() -> Place {
     let place = slow_task(CPU);
-    place.json(&["run", ".", "--agent", "manual", "--research-sources", "0"]);
+    let flags = ["--research-sources", "0", "--round-misses", "0"];
+    place.json(&[&["run", ".", "--agent", "manual"], &flags[..]].concat());
     let broken = "#error <h1 id=\"planted\">100%</h1>\n".to_owned() + &softplus(CPU, HONEST);
     for (hypothesis, source) in [
         (HOSTILE, broken),
