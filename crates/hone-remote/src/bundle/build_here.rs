@@ -13,9 +13,8 @@ pub fn build_here(task: &Task, site: &Site, terms: &Terms, kernel: &Candidate) -
     let mut task = task.clone();
     stacks::equip_all(&toolchain, &mut task, stack).ok()?;
     let built = match compile_only(&task, kernel, architecture, terms.limits) {
-        Ok(built) => Ok(built),
+        Ok(kernels) => Ok(Some(kernels)),
         Err(error) => Err(error.into_rejection().ok()?),
     };
-    #[allow(clippy::useless_conversion)]
-    Some(Outcome::Built(built.map(Into::into)))
+    Some(Outcome::Built(built))
 }
