@@ -12,6 +12,7 @@ use hone_judge::job::{
 };
 use rustix::process::DumpableBehavior;
 
+use crate::bundle::build_here::build_here;
 use crate::bundle::outbox::{self, Outbox};
 use crate::packing::{self, Kernels};
 use crate::placement::{Place, Placement};
@@ -50,7 +51,7 @@ impl Default for Venue {
 pub struct Prefetch {
     /// A later prefetch with the same label replaces this one.
     pub label: String,
-    /// Each job runs only if every verdict before it was a win.
+    /// Each job runs only if every verdict before it was a win. A profile needs only a correct one.
     pub jobs: Vec<Job>,
 }
 
@@ -188,6 +189,19 @@ impl Judge {
         }
     }
 
+    /// Whether a bundle has brought this job's result. Asking does not queue the job.
+    pub fn has_carried(&self, job: &Job) -> bool {
+        matches!(&self.backend, Backend::Outbox(outbox) if outbox.has_result(job))
+    }
+
+    /// This task's share of the machine's time, on each trip that its bundles have made.
+    pub fn trip_seconds(&self) -> Result<Vec<f64>> {
+        match &self.backend {
+            Backend::Pool(_) => Ok(Vec::new()),
+            Backend::Outbox(outbox) => outbox.trip_seconds(),
+        }
+    }
+
     /// Makes `folder` the outbox. A judge that uses no bundles discards whatever waits there.
     pub fn move_outbox(&mut self, folder: &Path) -> Result<()> {
         match &mut self.backend {
@@ -242,6 +256,15 @@ impl Judge {
         .await
     }
 
+    /// The outcome of a job that need not travel.
+    fn at_home(&self, outbox: &Outbox, job: &Job) -> Result<Option<Outcome>> {
+        let Job::Build { candidate } = job else {
+            return Ok(None);
+        };
+        let terms = outbox.manifest()?.map(|manifest| manifest.terms);
+        Ok(terms.and_then(|terms| build_here(&self.task, &self.site, &terms, candidate)))
+    }
+
     /// `unpack` gives `None` for the outcome of another kind of job.
     async fn ask<T>(
         &self,
@@ -250,9 +273,15 @@ impl Judge {
     ) -> Result<JobAnswer<Completed<T>>> {
         let ((outcome, site), address) = match &self.backend {
             Backend::Pool(pool) => (pool.run(&job).await?, job.address(&self.task_hash)),
-            Backend::Outbox(outbox) => match outbox.result_or_enqueue(&job)? {
-                Some(result) => (result.done?, result.address),
-                None => return Ok(JobAnswer::Deferred),
+            Backend::Outbox(outbox) => match self.at_home(outbox, &job)? {
+                Some(outcome) => (
+                    (outcome, Arc::clone(&self.site)),
+                    job.address(&self.task_hash),
+                ),
+                None => match outbox.result_or_enqueue(&job)? {
+                    Some(result) => (result.done?, result.address),
+                    None => return Ok(JobAnswer::Deferred),
+                },
             },
         };
         let outcome = unpack(outcome).ok_or_else(|| {

@@ -1,6 +1,7 @@
 mod batch;
 pub mod bench;
 pub mod build;
+mod build_subject;
 pub mod bundle;
 mod calibrate;
 pub mod check;
