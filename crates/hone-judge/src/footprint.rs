@@ -19,9 +19,23 @@ pub fn slot_budget(target: Target) -> usize {
     }
 }
 
-/// What a server keeps of its test cases: beside other servers, and alone.
-pub fn cache_bytes(device: &DeviceFacts, is_alone: bool) -> u64 {
-    device.memory_bytes / if is_alone { 4 } else { 64 }
+/// The other judge servers on a device.
+#[derive(Clone, Copy)]
+pub enum Company {
+    Nobody,
+    Neighbours,
+    /// There is no memory to spare.
+    Crowd,
+}
+
+/// What a server keeps of its test cases.
+pub fn cache_bytes(device: &DeviceFacts, company: Company) -> u64 {
+    let divisor = match company {
+        Company::Nobody => 4,
+        Company::Neighbours => 16,
+        Company::Crowd => 64,
+    };
+    device.memory_bytes / divisor
 }
 
 /// A guess at the most that a server and its workers hold at once, apart from its cache. Until a

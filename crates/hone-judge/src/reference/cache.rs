@@ -11,7 +11,7 @@ use hone_device::layout::Layout;
 use hone_device::{Device, Recycling};
 
 use super::expected::{Expected, ExpectedOutput};
-use crate::footprint;
+use crate::footprint::{self, Company};
 use crate::inputs::{Inputs, TestCase};
 
 /// What the reference makes of a test case.
@@ -40,7 +40,7 @@ struct Evicted {
 
 impl AnswerCache {
     pub fn new(device: &Rc<Device>) -> Self {
-        let max_bytes = footprint::cache_bytes(device.facts(), false);
+        let max_bytes = footprint::cache_bytes(device.facts(), Company::Crowd);
         Self::holding(max_bytes as usize, device)
     }
 

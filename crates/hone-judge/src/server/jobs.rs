@@ -10,7 +10,7 @@ use hone_device::cuda;
 use super::session::Session;
 use super::startup::LastingState;
 use crate::archive::TaskArchive;
-use crate::footprint;
+use crate::footprint::{self, Company};
 use crate::job::{Job, Opened, Outcome, Terms};
 
 /// After this long without a job, a server frees its memory for programs that cannot ask for it.
@@ -103,16 +103,16 @@ impl JudgeServer {
     fn beside_others<T>(&mut self, work: impl Fn(&mut Session) -> Result<T>) -> Result<T> {
         let mut attempt = self.attempt(&work);
         if attempt.fell_short && attempt.had_neighbours {
-            let too_little = self.reservation();
+            let usual = self.usual_reservation();
             self.free_memory();
             self.lasting.distrust_python(&self.scratch);
             let before = std::mem::replace(&mut self.min_reservation, u64::MAX);
             attempt = self.attempt(&work);
-            // If being alone has helped, the server needs more room than it had.
+            // If being alone has helped, the server may need more room than it had.
             self.min_reservation = if attempt.fell_short {
                 before
             } else {
-                too_little.saturating_mul(2)
+                2 * usual
             };
         }
         if self.fit_cache().is_err() {
@@ -157,26 +157,32 @@ impl JudgeServer {
         Ok(self.session.as_mut().expect("it has just been started"))
     }
 
-    /// In bytes. It is for a server that has neighbours, and so a small cache.
-    fn reservation(&self) -> u64 {
+    /// In bytes, with the smallest cache.
+    fn usual_reservation(&self) -> u64 {
         let task = self.session.as_ref().map_or(&self.task, Session::task);
-        let usual = self.lasting.usual_reservation(task);
-        usual.max(self.min_reservation)
+        self.lasting.usual_reservation(task)
     }
 
-    /// Gives a server that is alone a large cache, and takes it back when others come.
+    /// Gives the cache what memory can be spared, and takes it back when others wait for it.
     fn fit_cache(&mut self) -> Result<()> {
-        let reservation = self.reservation();
+        let reservation = self.usual_reservation().max(self.min_reservation);
         let Some(session) = &mut self.session else {
             return Ok(());
         };
         let LastingState { memory, device, .. } = &self.lasting;
-        let large_cache = footprint::cache_bytes(device, true);
-        let is_alone = !memory.has_other_holders()
-            && !memory.is_wanted()
-            && memory.try_reserve(reservation.saturating_add(large_cache));
-        session.resize_cache(footprint::cache_bytes(device, is_alone))?;
-        if !is_alone {
+        let company = if memory.is_wanted() {
+            Company::Crowd
+        } else if memory.has_other_holders() {
+            Company::Neighbours
+        } else {
+            Company::Nobody
+        };
+        let least = footprint::cache_bytes(device, Company::Crowd);
+        let extra = footprint::cache_bytes(device, company) - least;
+        // What is no longer reserved must have been freed.
+        session.resize_cache(least + extra)?;
+        if !memory.try_reserve(reservation.saturating_add(extra)) {
+            session.resize_cache(least)?;
             memory.try_reserve(reservation);
         }
         Ok(())

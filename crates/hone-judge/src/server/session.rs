@@ -60,7 +60,11 @@ impl Session {
     }
 
     pub fn resize_cache(&mut self, bytes: u64) -> Result<()> {
-        self.checker.truth.cache.resize(bytes as usize)
+        let Checker { truth, config, .. } = &mut self.checker;
+        // Evicting an answer launches kernels, to fingerprint its inputs.
+        let may_evict = truth.cache.bytes() as u64 > bytes;
+        let _shared = may_evict.then(|| config.lock.share());
+        truth.cache.resize(bytes as usize)
     }
 
     pub fn leave_room_for_others(&mut self) {

@@ -13,7 +13,7 @@ use hone_device::{Device, cuda};
 use hone_sandbox::confine;
 
 use crate::check::Checker;
-use crate::footprint;
+use crate::footprint::{self, Company};
 use crate::job::Terms;
 use crate::lock::{self, MemoryLock, TimingLock};
 use crate::python;
@@ -66,7 +66,7 @@ impl LastingState {
 
     /// What a server for `task` reserves beside others.
     pub fn usual_reservation(&self, task: &Task) -> u64 {
-        footprint::expected_bytes(task) + footprint::cache_bytes(&self.device, false)
+        footprint::expected_bytes(task) + footprint::cache_bytes(&self.device, Company::Crowd)
     }
 }
 
