@@ -124,6 +124,38 @@ def test_each_variation_alone_finds_its_fault(fault: str) -> None:
     assert failed == ([] if fault == "none" else [fault])
 
 
+@pytest.mark.parametrize("kept_by", ["the module", "the class"])
+def test_a_tensor_without_a_gradient_must_be_saved_too(kept_by: str) -> None:
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, x: Any, module: Any) -> Any:
+            ctx.module = module
+            kept["gain"] = module.gain
+            return x * module.gain
+
+        @staticmethod
+        def backward(ctx: Any, dy: Any) -> Any:
+            return dy * (ctx.module.gain if kept_by == "the module" else kept["gain"]), None
+
+    class Frozen(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.randn(4), requires_grad=False)
+
+        def forward(self, x: Any, w: Any, ids: Any) -> Any:
+            return Scale.apply(x, self)
+
+    kept: dict[str, Any] = {}
+    found = described(Frozen, ["x"])
+    values = [torch.randn(arg["tensor"]["shape"]) for arg in found["args"]]
+    passes = Passes(found["plan"], [""] * len(values), lambda returned, _: [returned])
+    module = Frozen()
+    module.gain.data = values[3]
+    [expected] = passes.both(module, values, {3: module.gain}).gradients
+    varied = Variations(passes, module, values, {3: module.gain}, {3}).another_call_between()
+    assert not torch.allclose(varied.gradients[0], expected)
+
+
 def test_only_the_backward_pass_may_overwrite_an_input() -> None:
     passes, values = passes_and_values(with_fault("overwrites"))
 

@@ -10,7 +10,7 @@ import torch
 from .backward import BothPasses, Forward, Held, Passes
 from .faults import Wrong
 from .flat_call import FIRST_SEED
-from .shared.tensors import state_of
+from .shared.tensors import state_of, tensors_in
 from .storage import copied, have_same_bits
 
 # Rows stay as aligned as they were, since a kernel may copy a tensor whose rows are not.
@@ -36,16 +36,19 @@ class Variations:
         return self._with_upstream(transposed)
 
     def another_call_between(self) -> BothPasses:
-        """As when two layers share the kernel. The module's own weights are NaN meanwhile."""
+        """As when two layers share the kernel. Only the first call's tensors keep their values."""
         others = self._copies()
         before = {index: others[index].clone() for index in self.passes.overwritten}
-        for index in set(self.passes.leaves) - self.fixed:
-            memory_of(others[index]).mul_(0.5)
-        for index in self.held.keys() & self.passes.leaves:
-            self.held[index].data = torch.full_like(self.values[index], torch.nan)
+        for index in self.passes.leaves:
+            if index in self.held or index not in self.fixed:
+                memory_of(others[index]).mul_(0.5)
+        for index, own in self.held.items():
+            own.data = spoiled(torch.empty_like(self.values[index]))
         forward = self._forward_on(self.values)
         self._require_unchanged(before)
         self._forward_on(others)
+        for other in tensors_in(others):
+            spoiled(memory_of(other))
         return self.passes.backward(forward, self.values)
 
     def backward_twice(self) -> BothPasses:
@@ -108,6 +111,10 @@ class Variations:
 def memory_of(tensor: torch.Tensor) -> torch.Tensor:
     """All of its storage, which can be written even if the tensor repeats elements."""
     return tensor.new_empty(0).set_(tensor.untyped_storage())
+
+
+def spoiled(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.fill_(torch.nan if tensor.is_floating_point() else 0)
 
 
 def padded(tensor: torch.Tensor) -> torch.Tensor:
