@@ -43,6 +43,10 @@ def observe(kernel: Kernel, with_operators: bool) -> Behavior:
         for value, arg in zip(kernel.values(0), kernel.args, strict=True)
         if role(arg)
     }
+    # A backward pass may hand an upstream gradient on, as that of an addition does.
+    for index in kernel.passes.upstream if kernel.passes else ():
+        if index is not None:
+            roles[storage_of(kernel.values(0)[index])] = "upstream"
     # The first results are still held during the second call, so torch cannot reuse their memory.
     first = returned_tensors(kernel)
     second = returned_tensors(kernel)
