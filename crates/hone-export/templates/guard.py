@@ -136,18 +136,28 @@ def have_verified_gradients(tensors: list[tuple[torch.Tensor, Tensor]]) -> bool:
     return not any(needed) or needed == [wanted.gradient for _, wanted in tensors]
 
 
-def refuse_second_order(_: Any) -> None:
+def as_verified(gradient: Any) -> Any:
+    """No upstream gradient was expanded, as that of `sum` is, or unaligned, as that of `cat` may be."""
+    if gradient is None or gradient.layout != torch.strided:
+        return gradient
+    if 0 in gradient.stride() or gradient.storage_offset() * gradient.element_size() % 16:
+        return gradient.clone(memory_format=torch.contiguous_format)
+    return gradient
+
+
+def before_backward(upstream: tuple[Any, ...]) -> tuple[Any, ...]:
     if torch.is_grad_enabled():
         raise RuntimeError(
             "only the first derivatives of `ENTRY` were verified; "
             "for `create_graph=True`, remove its `@guarded`"
         )
+    return tuple(map(as_verified, upstream))
 
 
 def watch_backward(returned: Any) -> None:
     if isinstance(returned, torch.Tensor):
         if returned.grad_fn is not None:
-            returned.grad_fn.register_prehook(refuse_second_order)
+            returned.grad_fn.register_prehook(before_backward)
     elif isinstance(returned, list | tuple):
         for item in returned:
             watch_backward(item)

@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 
 from ._launch import Launch, on_copies, packed
 from ._library import HERE
-from ._memory import cloned, has_strides, is_aligned
+from ._memory import ALIGNMENTS, cloned, has_strides, is_aligned
 from ._plans import rebuild
 from ._python import PythonKernel
 from ._shared.tensors import tensors_in  # type: ignore[import-not-found]
@@ -176,17 +176,28 @@ class TrainingVariant(Variant):
             results = [values[index] for index in self.returned]
             for result in results:
                 if result.grad_fn is not None:
-                    result.grad_fn.register_prehook(self.refuse_second_order)
+                    result.grad_fn.register_prehook(self.before_backward)
             return packed(results)
 
         return on_copies(launch, copied, ())
 
-    def refuse_second_order(self, _: Any) -> None:
+    def before_backward(self, upstream: Sequence[Any]) -> tuple[Any, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError(
                 f"only the first derivatives of {self.name} were verified; "
                 "with `create_graph=True`, call `baseline`"
             )
+        return tuple(map(as_verified, upstream))
+
+
+def as_verified(gradient: Any) -> Any:
+    """No upstream gradient was expanded, as that of `sum` is, or unaligned, as that of `cat` may be."""
+    if gradient is None or gradient.layout != torch.strided:
+        return gradient
+    offset = gradient.storage_offset() * gradient.element_size()
+    if 0 in gradient.stride() or offset % ALIGNMENTS[gradient.device.type]:
+        return gradient.clone(memory_format=torch.contiguous_format)
+    return gradient
 
 
 def places_that_need_gradients(given: Sequence[Any]) -> list[int]:

@@ -36,6 +36,9 @@ for function in module, packaged:
     with torch.autocast("cpu"):
         assert not is_fast(function)
     x = torch.randn(4, 64, requires_grad=True)
+    # These give an expanded upstream gradient, and an unaligned one.
+    function(x.clone(), torch.ones(4, 64)).sum().backward()
+    torch.cat([torch.ones(1), function(x.clone(), torch.ones(4, 64)).flatten()]).norm().backward()
     with unittest.TestCase().assertRaisesRegex(RuntimeError, "only the first derivatives"):
         torch.autograd.grad(function(x, torch.ones(4, 64)).sum(), x, create_graph=True)
 

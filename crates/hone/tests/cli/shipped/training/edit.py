@@ -12,6 +12,7 @@ class Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx, dy):
         os.environ["RAN"] = "fast"
+        assert 0 not in dy.stride() and dy.data_ptr() % 16 == 0
         x, gain, mask = ctx.saved_tensors
         dgain = (dy * x.square() * mask).sum(0)
         # The gradient takes the input's memory.
