@@ -76,6 +76,9 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     // The preamble creates the folder, so it waits until drafting or recording has succeeded.
     let preamble = || init::preamble(&folder, &args.kernel, args.reference.as_ref());
     let hints = args.draft.hints(globals)?;
+    let written = |recording: &Recording| -> Result<String> {
+        Ok(preamble()? + &recording.write(&folder)? + &recording.rule_lines(&hints.rules))
+    };
     let mut recorded = None;
     let mut toml = if args.command.is_empty() {
         let draft = init::draft(&args.kernel, &hints, &folder)?;
@@ -85,11 +88,25 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         if globals.backward {
             recording.backward.get_or_insert(true.into());
         }
-        preamble()? + &recording.write(&folder)? + &recording.rule_lines(&hints.rules)
+        written(recording)?
     };
     fs_err::write(folder.join("task.toml"), &toml)?;
-    if let Some(recording) = &recorded {
-        match audit(&folder, recording, globals).await {
+    if let Some(recording) = &mut recorded {
+        let mut audited = audit(&folder, recording, globals).await;
+        // The forward pass may be sound, and nobody asked for more.
+        if let Err(error) = &audited
+            && !globals.backward
+            && recording.backward.take().is_some()
+        {
+            let warning = format!("its backward pass cannot be judged: {}", error.message);
+            toml = written(recording)?;
+            fs_err::write(folder.join("task.toml"), &toml)?;
+            audited = audit(&folder, recording, globals).await;
+            if audited.is_ok() {
+                output::warn(&warning);
+            }
+        }
+        match audited {
             Ok(task) => toml += &recording.activation_lines(&task, &hints.rules),
             Err(error) => return Err(set_aside(&folder, error)?),
         }

@@ -15,6 +15,8 @@ class BackwardWatch:
         # The names of the tensors that needed gradients, in calls whose backward pass has run.
         self.trained: dict[str, None] = {}
         self.trains_all = True
+        # A shipped kernel refuses `create_graph=True`, so it would break such a script.
+        self.has_second_order = False
         # Naming a call's tensors is slow, and most calls are alike.
         self.known: dict[Any, dict[str, bool]] = {}
 
@@ -30,6 +32,7 @@ class BackwardWatch:
         def on_backward(_: Any) -> None:
             self.trained |= {name: None for name, is_needed in needs.items() if is_needed}
             self.trains_all &= all(needs.values())
+            self.has_second_order |= torch.is_grad_enabled()
 
         def on_return(result: Any) -> None:
             for tensor in tensors_in(result) if needs else ():
@@ -39,8 +42,8 @@ class BackwardWatch:
         return on_return
 
     def summary(self) -> Json:
-        """The value of the task's key `backward`, or None if no backward pass has run."""
-        if not self.trained:
+        """The value of the task's key `backward`, or None if there is no such pass to judge."""
+        if not self.trained or self.has_second_order:
             return None
         return self.trains_all or list(self.trained)
 

@@ -19,6 +19,7 @@ tests! {
     a_patched_module_follows_changes_to_its_submodules: Torch,
     a_solution_guards_scalars_and_serves_its_ranges: Torch,
     a_training_script_gets_a_package_and_a_patch_with_gradients: Torch,
+    gradients_that_cannot_be_judged_leave_a_forward_task: Torch,
     a_full_disk_is_the_machines_fault_and_is_left_as_it_was: Namespaces,
 }
 
@@ -108,6 +109,18 @@ fn a_training_script_gets_a_package_and_a_patch_with_gradients() {
     patch.args(["apply", "out/change.patch"]);
     Output::of(patch.current_dir(place.path(""))).exits(0);
     python(&place, "out", &["calls.py"]);
+}
+
+fn gradients_that_cannot_be_judged_leave_a_forward_task() {
+    let place = with_files_of("training");
+    for name in ["lookup", "penalized"] {
+        let kernel = format!("unjudged.py::{name}");
+        let init = ["init", &kernel, "--json", "--target", "cpu", "--"];
+        let made = place.run(&[&init[..], &[&interpreter(), "train_unjudged.py"]].concat());
+        let recorded = &made.exits(0).json()["recorded"];
+        assert_eq!(recorded["gradients"], true);
+        assert!(recorded["backward"].is_null());
+    }
 }
 
 fn a_c_library_guards_scalars_and_memory_and_brings_its_headers() {
