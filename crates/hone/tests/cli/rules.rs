@@ -280,6 +280,8 @@ fn a_refactor_of_an_earlier_attempt_is_named_and_diffed() {
         "mine",
         "--rounds",
         "2",
+        "--round-misses",
+        "0",
     ]);
     let attempts = place.list(&["ledger", "attempts"]);
     assert_eq!(column(&attempts, "speed"), ["slower", "same"]);
