@@ -55,5 +55,6 @@ mod tests {
         assert_eq!(workers(12, 70, 256), 4, "the host's");
         assert_eq!(workers(128, 5, 256), 3, "what is free");
         assert_eq!(workers(128, 70, 8 << 10), 4, "large workloads");
+        assert_eq!(workers(128, 70, 48 << 10), 0);
     }
 }

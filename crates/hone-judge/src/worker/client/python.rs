@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hone_core::verdict::{Failure, FormatCheck, PassCosts};
+use hone_core::verdict::{Failure, FormatCheck, PassCosts, Rejection};
 use hone_core::{Context, JudgeResult};
 
 use super::{CALL, ProgramCall, Worker};
@@ -27,7 +27,6 @@ impl Worker {
             with_operators,
         };
         let behavior = serde_json::from_value(self.request_first_call(&request)?);
-        let garbled = |_| Failure::Crashed.because("the kernel garbled its worker's answer");
         Ok(behavior.map_err(garbled)?)
     }
 
@@ -46,7 +45,6 @@ impl Worker {
     pub fn pass_costs(&mut self, call: ProgramCall) -> JudgeResult<PassCosts> {
         let program = self.bind(call)?;
         let costs = self.request_first_call(&PythonRequest::PassCosts { program })?;
-        let garbled = |_| Failure::Crashed.because("the kernel garbled its worker's answer");
         Ok(serde_json::from_value(costs).map_err(garbled)?)
     }
 
@@ -117,4 +115,8 @@ impl Worker {
             .request(&request, action, Deadline::Build(timeout))?;
         Ok(serde_json::from_value(description).doing("reading a description")?)
     }
+}
+
+fn garbled(_: serde_json::Error) -> Rejection {
+    Failure::Crashed.because("the kernel garbled its worker's answer")
 }
