@@ -38,3 +38,16 @@ class JitCachesTest(unittest.TestCase):
         builder.save()
         user.restore([str(old / PACK)])
         self.assertEqual((new / library).read_text(), "ours")
+
+    def test_flashinfers_libraries_arrive_where_it_looks_for_prebuilt_ones(self) -> None:
+        old, builder = self.home()
+        built = old / ".cache/flashinfer/0.6.6/90a/cached_ops/norm"
+        built.mkdir(parents=True)
+        (built / "norm.so").write_text("code")
+        (built / "build.ninja").write_text(str(old))
+        self.assertTrue(builder.save())
+
+        new, user = self.home()
+        user.restore([str(old / PACK)])
+        carried = [path.relative_to(new) for path in new.rglob("*") if path.is_file()]
+        self.assertEqual(carried, [Path("flashinfer_prebuilt/norm/norm.so")])

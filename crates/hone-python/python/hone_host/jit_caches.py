@@ -1,4 +1,4 @@
-"""Carrying what Triton and Inductor have built from one worker to another, as a zip file.
+"""Carrying what Triton, Inductor and FlashInfer have built from one worker to another, as a zip file.
 
 The judge server decides who gets which pack, in `hone-judge`'s `worker/jit_builds.rs`. It never
 looks inside one, so a pack is only ever opened in a sandbox.
@@ -10,9 +10,11 @@ import os
 import zipfile
 from pathlib import Path
 
-CARRIED = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+from . import flashinfer_builds
+
+CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 # ninja builds again whatever has moved, so an extension gains nothing from being carried.
-CACHES = (*CARRIED, "TORCH_EXTENSIONS_DIR")
+CARRIED = ("triton_cache_dir", "torchinductor_cache_dir", flashinfer_builds.FOLDER)
 PACK = "builds.zip"
 MAX_BYTES = 1 << 30
 # Triton lists each kernel's files by their absolute paths, in a file whose name starts so.
@@ -23,6 +25,7 @@ ANY_HOME = b"$HOME"
 def keep_in(home: str) -> None:
     for cache in CACHES:
         os.environ[cache] = os.path.join(home, cache.lower())
+    flashinfer_builds.offer(Path(home))
 
 
 class JitCaches:
@@ -42,6 +45,7 @@ class JitCaches:
     def save(self) -> bool:
         """Writes the files that are new into `PACK`. Returns whether it did."""
         with contextlib.suppress(OSError, ValueError):
+            flashinfer_builds.gather(self.home)
             names = self._new_files()
             self.packed.update(names)
             if names and sum((self.home / name).stat().st_size for name in names) <= MAX_BYTES:
@@ -63,7 +67,7 @@ class JitCaches:
     def _new_files(self) -> list[str]:
         names = []
         for cache in CARRIED:
-            for folder, _, files in os.walk(self.home / cache.lower()):
+            for folder, _, files in os.walk(self.home / cache):
                 within = os.path.relpath(folder, self.home)
                 names += [f"{within}/{file}" for file in files if not file.endswith(".lock")]
         return [name for name in names if name not in self.packed]
