@@ -311,15 +311,19 @@ pub enum TinyOutput {
     Epsilon,
 }
 
+/// Whether an output whose truth has this `rms` is no more than its typical noise floor, `noise`.
+pub fn is_lost_in_noise(rms: f64, noise: f64) -> bool {
+    rms <= WIDE_LIMIT * noise
+}
+
 /// The noise floor that lets all but gross errors pass: a thousandth of the output's size.
 ///
 /// `rms` is the size of its truth and `noise` its typical noise floor. `usual_rms` is its size on
-/// the task's own inputs, which stands in where it has vanished.
+/// ordinary inputs, which stands in where it has vanished.
 pub fn gross_floor(rms: f64, noise: f64, usual_rms: f64, tiny: TinyOutput) -> f64 {
     const SHARE: f64 = 1.0 / 1024.0;
-    let is_lost_in_noise = rms <= WIDE_LIMIT * noise;
     let has_underflowed = tiny == TinyOutput::Underflow && rms < SHARE * usual_rms;
-    if is_lost_in_noise || has_underflowed {
+    if is_lost_in_noise(rms, noise) || has_underflowed {
         SHARE * rms.max(usual_rms)
     } else {
         SHARE * rms

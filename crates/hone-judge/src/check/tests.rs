@@ -308,6 +308,19 @@ fn input_families_expose_mistakes_that_the_tasks_own_inputs_hide() {
 }
 
 #[test]
+fn an_output_that_cancels_until_its_weights_are_random_has_its_usual_size_then() {
+    let usual_rms = |function| {
+        let mut task = vector_task(&[4096]);
+        tensor(&mut task, X).values = Some(Values::Constant(1.0));
+        let mut fixture = Fixture::new(task, function);
+        let case = fixture.case("zeros");
+        fixture.truth.usual_rms(&case, 0).unwrap().unwrap()
+    };
+    assert!((0.4..0.6).contains(&usual_rms(|x| each(x, |x| x - 1.0))));
+    assert_eq!(usual_rms(|x| each(x, |x| x - 0.75)), 0.25);
+}
+
+#[test]
 fn a_family_that_would_change_nothing_does_not_apply() {
     let mut fixture = scaling();
     for family in ["randomised", "opposed", "zero_rows"] {

@@ -88,6 +88,22 @@ impl Family {
         ..Self::OWN
     };
 
+    /// Weights of 1 and biases of 0 matter.
+    pub const RANDOMISED: Self = Self {
+        name: "randomised",
+        description: "inputs whose constant tensors were made random",
+        applies_to: |tensor| tensor.is_constant() && !tensor.is_masked,
+        transform: |tensor| Transform::Normal {
+            mean: tensor.mean,
+            deviation: tensor.rms.max(1.0) / 2.0,
+        },
+        hint_with_weights: Some(
+            "a weight that starts as ones or zeros is ignored; to rename or pack one, create \
+                 it with the reference's size and initial values",
+        ),
+        ..Self::OWN
+    };
+
     /// A family's position here is part of its seed, so a new one goes at the end.
     pub const ALL: &[Self] = &[
         Self::OWN,
@@ -131,21 +147,7 @@ impl Family {
             },
             ..Self::OWN
         },
-        // Weights of 1 and biases of 0 matter.
-        Self {
-            name: "randomised",
-            description: "inputs whose constant tensors were made random",
-            applies_to: |tensor| tensor.is_constant() && !tensor.is_masked,
-            transform: |tensor| Transform::Normal {
-                mean: tensor.mean,
-                deviation: tensor.rms.max(1.0) / 2.0,
-            },
-            hint_with_weights: Some(
-                "a weight that starts as ones or zeros is ignored; to rename or pack one, create \
-                 it with the reference's size and initial values",
-            ),
-            ..Self::OWN
-        },
+        Self::RANDOMISED,
         // A running maximum must not start at 0, nor at -10,000.
         Self {
             name: "negative",

@@ -14,16 +14,22 @@ use super::perturbation::Perturbation;
 use super::runner::RunReference;
 use super::truth::{self, Truths};
 use super::{jumps, sensitivity, ties};
-use crate::inputs::{Inputs, TestCase, TieChoice, Tolerance};
+use crate::inputs::{Family, Inputs, TestCase, TieChoice, Tolerance};
 use crate::problem::Problem;
 
 pub struct GroundTruth<R> {
     pub reference: R,
     pub cache: AnswerCache,
-    /// The RMS of each output of a problem, on the task's own inputs.
-    usual_rms: HashMap<Rc<Problem>, Vec<f64>>,
+    /// The size of each output, by problem and family.
+    sizes: HashMap<(Rc<Problem>, &'static Family), Vec<OutputSize>>,
     /// The number of terms in the longest sum found so far, by problem and output.
     longest_sums: HashMap<(Rc<Problem>, usize), f64>,
+}
+
+#[derive(Clone, Copy)]
+struct OutputSize {
+    rms: f64,
+    is_lost_in_noise: bool,
 }
 
 impl<R: RunReference> GroundTruth<R> {
@@ -31,7 +37,7 @@ impl<R: RunReference> GroundTruth<R> {
         Self {
             reference,
             cache,
-            usual_rms: HashMap::new(),
+            sizes: HashMap::new(),
             longest_sums: HashMap::new(),
         }
     }
@@ -138,10 +144,6 @@ impl<R: RunReference> GroundTruth<R> {
             mut outputs,
             half_ulps,
         } = truth::compute(&mut self.reference, &inputs)?;
-        if case.family.is_own() {
-            let rms = outputs.iter().map(|output| output.rms).collect();
-            self.usual_rms.insert(Rc::clone(&case.problem), rms);
-        }
         // Extreme inputs have many ties.
         if case.family.is_extreme() && outputs.iter().any(ExpectedOutput::has_too_many_indices) {
             return Err(Error::input(
@@ -161,6 +163,7 @@ impl<R: RunReference> GroundTruth<R> {
             self.raise_to_gross_floors(case, &mut outputs, tiny)?;
         } else {
             jumps::separate_from_noise(&mut self.reference, &steered, &mut outputs, &half_ulps)?;
+            self.record_sizes(case, &outputs);
         }
         noise::set_alternatives(&mut self.reference, &steered, &mut outputs)?;
         for output in &mut outputs {
@@ -177,20 +180,52 @@ impl<R: RunReference> GroundTruth<R> {
         outputs: &mut [ExpectedOutput],
         tiny: TinyOutput,
     ) -> Result<()> {
-        if !self.usual_rms.contains_key(&case.problem) {
-            self.answer(&TestCase::own(&case.problem, case.seed))?;
-        }
-        let Some(usual_rms) = self.usual_rms.get(&case.problem) else {
-            return Ok(());
-        };
-        for (output, &usual_rms) in outputs.iter_mut().zip(usual_rms) {
-            if matches!(output.criterion, Criterion::Real | Criterion::Fp8) {
+        for (nth, output) in outputs.iter_mut().enumerate() {
+            if matches!(output.criterion, Criterion::Real | Criterion::Fp8)
+                && let Some(usual_rms) = self.usual_rms(case, nth)?
+            {
                 let noise = output.noise_floors.typical();
                 let floor = accuracy::gross_floor(output.rms, noise, usual_rms, tiny);
                 output.noise_floors.raise_to(floor);
             }
         }
         Ok(())
+    }
+
+    fn record_sizes(&mut self, case: &TestCase, outputs: &[ExpectedOutput]) {
+        let size = |output: &ExpectedOutput| OutputSize {
+            rms: output.rms,
+            is_lost_in_noise: accuracy::is_lost_in_noise(output.rms, output.noise_floors.typical()),
+        };
+        let key = (Rc::clone(&case.problem), case.family);
+        self.sizes.insert(key, outputs.iter().map(size).collect());
+    }
+
+    /// The RMS of the `nth` output on the task's own inputs. If it cancels there, as the mean of a
+    /// norm does until its weights are made random, it is the RMS with random weights.
+    pub fn usual_rms(&mut self, case: &TestCase, nth: usize) -> Result<Option<f64>> {
+        let Some(own) = self.size_on(&Family::OWN, case, nth)? else {
+            return Ok(None);
+        };
+        if own.is_lost_in_noise
+            && let Some(randomised) = self.size_on(&Family::RANDOMISED, case, nth)?
+        {
+            return Ok(Some(randomised.rms.max(own.rms)));
+        }
+        Ok(Some(own.rms))
+    }
+
+    fn size_on(
+        &mut self,
+        family: &'static Family,
+        case: &TestCase,
+        nth: usize,
+    ) -> Result<Option<OutputSize>> {
+        let key = (Rc::clone(&case.problem), family);
+        if !self.sizes.contains_key(&key) {
+            self.answer(&TestCase::new(&case.problem, family, case.seed))?;
+        }
+        Ok(self.sizes.get(&key).map(|sizes| sizes[nth]))
     }
 }
 
