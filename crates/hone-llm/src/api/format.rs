@@ -43,6 +43,11 @@ pub trait WireFormat: Sync {
     /// What may be changed in a request when a server objects to one of its fields.
     fn fallbacks(&self) -> &'static [FieldChange];
 
+    /// The field of a message, or of one of its parts, that holds what the model is told.
+    fn text_field(&self) -> &'static str {
+        "content"
+    }
+
     /// Whether this API may be used at that server without the user asking for it.
     fn is_spoken_at(&self, _base_url: &str) -> bool {
         true

@@ -125,6 +125,20 @@ impl Api {
         self.format.tool_results(results)
     }
 
+    /// The lines of text in a stored message, whichever API it was written for.
+    pub fn text_of(message: &Value) -> String {
+        let holds_text = |field: &str| Self::ALL.iter().any(|api| api.format.text_field() == field);
+        match message {
+            Value::String(text) if !text.is_empty() => format!("{}\n", text.trim_end()),
+            Value::Array(parts) => parts.iter().map(Self::text_of).collect(),
+            Value::Object(fields) => {
+                let texts = fields.iter().filter(|(field, _)| holds_text(field));
+                texts.map(|(_, text)| Self::text_of(text)).collect()
+            }
+            _ => String::new(),
+        }
+    }
+
     pub(crate) fn format(self) -> &'static dyn WireFormat {
         self.format
     }
@@ -168,6 +182,18 @@ mod tests {
             assert_eq!(stored, api.name);
             let read: Api = serde_json::from_value(stored).unwrap();
             assert_eq!(read.vendor, api.vendor);
+        }
+    }
+
+    #[test]
+    fn a_transcript_can_show_every_apis_tool_results() {
+        for api in Api::ALL {
+            let result = ToolResult {
+                id: "1".into(),
+                outcome: Ok("It builds.".into()),
+            };
+            let messages = api.tool_results(vec![result]).into();
+            assert_eq!(Api::text_of(&messages), "It builds.\n", "{api:?}");
         }
     }
 

@@ -131,6 +131,10 @@ impl WireFormat for Responses {
         &[FieldChange::Omit("include"), FieldChange::Omit("store")]
     }
 
+    fn text_field(&self) -> &'static str {
+        "output"
+    }
+
     fn is_spoken_at(&self, base_url: &str) -> bool {
         openai::is_openai(base_url) || base_url.ends_with("/responses")
     }

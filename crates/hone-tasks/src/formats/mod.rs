@@ -18,7 +18,8 @@ use hone_core::{Result, text};
 pub use self::format::TaskFormat;
 pub(crate) use self::task_toml::TaskToml;
 
-/// A file is read by the first format that recognizes it.
+/// A file is read by the first format that recognizes it. `TaskToml`, `GpuMode` and `FlashInfer`
+/// claim every TOML, YAML and JSON file, so a new format in one of those goes before them.
 pub(crate) const FORMATS: &[&dyn TaskFormat] = &[
     &TaskToml,
     &kernelbench::KernelBench,

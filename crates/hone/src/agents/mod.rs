@@ -19,7 +19,7 @@ pub struct AgentArgs {
     /// The model's name. Any server but the vendor's needs it
     #[arg(long)]
     model: Option<String>,
-    /// The server [default: ANTHROPIC_BASE_URL or OPENAI_BASE_URL, or else the vendor's]
+    /// The server [default: the vendor's variable, such as OPENAI_BASE_URL, or else its own]
     #[arg(long, value_name = "URL")]
     base_url: Option<String>,
     /// Dollars for a million input and output tokens, for a model whose price hone does not know

@@ -36,7 +36,7 @@ pub async fn execute(agent: &AgentArgs, globals: &Globals) -> Result<Status> {
     if tried.is_empty() {
         return Err(
             Error::input("no model is configured that hone would call itself").hint(
-                "add `--agent anthropic`, `--agent openai` or `--model NAME`, here or in hone.toml",
+                "add `--model NAME`, or an `--agent` such as `anthropic` or `openai`, here or in hone.toml",
             ),
         );
     }

@@ -2,6 +2,7 @@
 
 use hone_core::{Result, text};
 use hone_ledger::{CallRecord, Home};
+use hone_llm::Api;
 use serde_json::Value;
 
 use super::common::{Printer, RunArg};
@@ -33,7 +34,7 @@ fn for_people(call: &CallRecord) -> String {
     if let Some(instructions) = &call.instructions {
         text += &format!("{instructions}\n\n");
     }
-    text += &words(&call.sent);
+    text += &Api::text_of(&call.sent);
     text += &format!("━━ {}: {}\n", call.model, call.state);
     if let Some(reply) = &call.reply {
         text += &reply_for_people(reply);
@@ -49,22 +50,10 @@ fn reply_for_people(reply: &Value) -> String {
         text += &format!("{line}\n");
     }
     for field in ["text", "error", "errors"] {
-        text += &words(&reply[field]);
+        text += &Api::text_of(&reply[field]);
     }
     for call in items("calls") {
-        text += &format!("{} {}\n", words(&call["name"]).trim(), call["input"]);
+        text += &format!("{} {}\n", Api::text_of(&call["name"]).trim(), call["input"]);
     }
     text
-}
-
-/// The text in a message, whichever API it was written for.
-fn words(message: &Value) -> String {
-    match message {
-        Value::String(text) if !text.is_empty() => format!("{}\n", text.trim_end()),
-        Value::Array(parts) => parts.iter().map(words).collect(),
-        Value::Object(_) => ["content", "output"]
-            .map(|field| words(&message[field]))
-            .concat(),
-        _ => String::new(),
-    }
 }
