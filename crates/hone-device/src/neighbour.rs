@@ -22,9 +22,12 @@ const MIN_WORK_SECONDS: f64 = 3e-6;
 const PASSES_AT_PEAK: f64 = 3.5;
 /// For a GPU that does not give its bandwidth. A low guess only makes the neighbour longer.
 const LOW_BYTES_PER_SECOND: f64 = 200e9;
-/// How long before its end the neighbour lets a PDL kernel begin. With this lead, what PDL gains on
-/// an H100 is nearest to what it gains behind cuBLAS.
-const LEAD_SECONDS: f64 = 0.5e-6;
+/// How long before its end the neighbour lets a PDL kernel begin. cuBLAS often splits a small GEMM
+/// along K, and the kernel that adds the parts lets the next begin early. A large GEMM does not.
+const SMALL_LEAD_SECONDS: f64 = 0.75e-6;
+const LARGE_LEAD_SECONDS: f64 = 0.15e-6;
+/// A GEMM is small unless its output has such a tile for each SM: 128 × 128 in bf16.
+const TILE_BYTES: usize = 32 << 10;
 
 /// What `ops/neighbour.cuh` takes from the files that it is built with.
 const STANDALONE_PRELUDE: &str = "\
@@ -68,8 +71,9 @@ impl Neighbour {
         let bytes: usize = spans.iter().map(Range::len).sum();
         let bandwidth = facts.peak_bytes_per_second.unwrap_or(LOW_BYTES_PER_SECOND);
         let work_seconds = MIN_WORK_SECONDS + PASSES_AT_PEAK * bytes as f64 / bandwidth;
+        let lead_seconds = lead_seconds(activations, facts.sm_count);
 
-        let mut numbers = vec![(work_seconds * hertz) as u64, (LEAD_SECONDS * hertz) as u64];
+        let mut numbers = vec![(work_seconds * hertz) as u64, (lead_seconds * hertz) as u64];
         numbers.extend(spans.iter().map(packed));
         numbers.resize(2 + MAX_SPANS, 0);
         Self {
@@ -117,6 +121,16 @@ impl Neighbour {
     }
 }
 
+/// The first activation is taken for the output of the GEMM ahead.
+fn lead_seconds(activations: &[Range<usize>], sm_count: u32) -> f64 {
+    let output_bytes = activations.first().map_or(0, Range::len);
+    if output_bytes < sm_count as usize * TILE_BYTES {
+        SMALL_LEAD_SECONDS
+    } else {
+        LARGE_LEAD_SECONDS
+    }
+}
+
 /// Of tensors that L2 cannot hold, a producer leaves only the ends there. So only those are written.
 fn ends_that_fit(tensors: &[Range<usize>], l2_bytes: usize) -> Vec<Range<usize>> {
     let tensors = &tensors[..tensors.len().min(MAX_SPANS)];
@@ -148,6 +162,15 @@ mod tests {
         let ends = [7 * KIB..9 * KIB, 28 * KIB..34 * KIB];
         assert_eq!(ends_that_fit(&tensors, 8 * KIB), ends);
         assert!(ends_that_fit(&[], 8 * KIB).is_empty());
+    }
+
+    #[test]
+    fn only_a_gemm_too_small_to_fill_the_gpu_lets_the_next_kernel_begin_early() {
+        let lead = |rows: usize| lead_seconds(&[0..rows * 8 * KIB, 0..KIB], 132);
+        assert_eq!(
+            [lead(16), lead(1024)],
+            [SMALL_LEAD_SECONDS, LARGE_LEAD_SECONDS]
+        );
     }
 
     #[test]
