@@ -52,6 +52,12 @@ impl Stack {
         })
     }
 
+    /// Whether a candidate only calls PyTorch, so that none of the kernels it launches is its own.
+    pub fn is_only_torch(candidate: &Candidate) -> bool {
+        let mut files = candidate.files.values();
+        Self::of(candidate) == Ok(Self::Torch) && !files.any(|file| file.contains("__global__"))
+    }
+
     /// The extension for a new kernel file. A task's own build command has no fixed one.
     pub fn extension(self) -> Option<&'static str> {
         match self {

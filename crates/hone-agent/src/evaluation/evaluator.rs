@@ -209,7 +209,7 @@ impl Evaluator {
     /// A profile for a brief or a plan, which can do without one that is deferred or fails.
     pub async fn diagnose(&self, candidate: &Candidate) -> Result<Option<ProfileReport>> {
         let options = ProfileOptions {
-            counters: self.run.settings.counters,
+            counters: self.run.settings.wants_counters_of(candidate),
             workload: None,
         };
         match unless_deferred(self.profile(candidate, options).await)? {
@@ -295,7 +295,7 @@ impl Evaluator {
             return Ok(());
         }
         let options = ProfileOptions {
-            counters: is_bundle && run.settings.counters,
+            counters: is_bundle && run.settings.wants_counters_of(&kernel),
             workload: None,
         };
         if let Err(Halt::Fault(fault)) = self.profile(&kernel, options).await {

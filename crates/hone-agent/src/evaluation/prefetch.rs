@@ -54,7 +54,7 @@ pub fn is_worth_showing(rival: &Rival, settings: &Settings) -> bool {
     has_reader
         && !settings.from_scratch
         && rival.kernel.is_python()
-        && !rival.name.ends_with("+PDL")
+        && rival.twin_without_pdl().is_none()
 }
 
 pub fn for_attempt(kernel: &Candidate, jobs: Vec<Job>) -> Prefetch {
@@ -97,7 +97,7 @@ pub fn profile_for_brief(kernel: &Candidate, settings: &Settings, seed: u64) -> 
     Some(Job::Profile(ProfileRequest {
         candidate: kernel.clone(),
         seed,
-        counters: settings.counters,
+        counters: settings.wants_counters_of(kernel),
         workload: None,
         pins: None,
     }))

@@ -325,4 +325,9 @@ impl Rival {
             in_place: false,
         }
     }
+
+    /// The name of the rival that is this one without PDL, if this one is such a variant.
+    pub fn twin_without_pdl(&self) -> Option<&str> {
+        self.name.strip_suffix("+PDL")
+    }
 }

@@ -104,13 +104,7 @@ fn gpu_sanitizers(
     toolchain: &Toolchain,
     evidence: &mut Evidence,
 ) -> Result<Vec<Sanitizer>> {
-    let has_cuda = source
-        .files
-        .values()
-        .any(|file| file.contains("__global__"));
-    let stack = Stack::of(source)?;
-    // Torch's kernels are not the candidate's.
-    if stack == Stack::Torch && !has_cuda {
+    if Stack::is_only_torch(source) {
         return Ok(Vec::new());
     }
     let Some(tool) = toolchain.cuda_program("compute-sanitizer") else {
@@ -119,8 +113,9 @@ fn gpu_sanitizers(
             .push("for stray reads and races: compute-sanitizer is not installed".into());
         return Ok(Vec::new());
     };
+    let mut files = source.files.values();
     // Triton lays out its own shared memory.
-    if stack == Stack::Triton && !has_cuda {
+    if Stack::of(source)? == Stack::Triton && !files.any(|file| file.contains("__global__")) {
         return Ok(vec![Sanitizer::Memcheck(tool)]);
     }
     Ok(vec![

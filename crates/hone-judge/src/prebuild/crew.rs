@@ -93,11 +93,12 @@ impl Prebuild<'_> {
         let Some(permits) = permits.filter(|_| capacity.workers >= 2) else {
             return Ok(Prebuilt::default());
         };
+        let donors = self.donors(checker);
         let crew = Crew {
             order: self,
             checker,
             inputs,
-            queue: Queue(calls),
+            queue: Queue { calls, donors },
             permits,
             capacity,
             members: VecDeque::new(),
@@ -105,6 +106,14 @@ impl Prebuild<'_> {
             prebuilt: Prebuilt::default(),
         };
         crew.work()
+    }
+
+    fn donors(&self, checker: &Checker) -> Vec<Option<usize>> {
+        let donor_of = |program: &Arc<Program>| {
+            let donor = checker.config.jit_builds.donor_of(program)?;
+            self.programs.iter().position(|it| it.id == donor.id)
+        };
+        self.programs.iter().map(donor_of).collect()
     }
 
     fn calls_to_make(&self, checker: &Checker) -> Vec<FirstCall> {
@@ -169,7 +178,7 @@ impl Crew<'_> {
     /// Starts one more worker, if there is room and work for it.
     fn hire(&mut self) -> Result<()> {
         if self.members.len() < self.capacity.workers
-            && !self.queue.0.is_empty()
+            && self.queue.has_ready(&self.busy())
             && let Some(core) = self.permits.try_take(1)
             && let Some(borrowed_memory) = self.memory_for_another()
             && let Some(call) = self.least_served()
@@ -229,7 +238,7 @@ impl Crew<'_> {
 
     fn begin_next(&mut self, member: &mut Member) -> Result<bool> {
         member.time_on_program += member.worker.time_taken();
-        let mut next = self.queue.next_of(member.call.program);
+        let mut next = self.queue.next_of(member.call.program, &self.busy());
         if next.is_none()
             && self.order.sharing == Sharing::AmongSettings
             && member.time_on_program < SLOW_BUILD
@@ -279,7 +288,10 @@ impl Crew<'_> {
     }
 
     fn least_served(&mut self) -> Option<FirstCall> {
-        let busy = Vec::from_iter(self.members.iter().map(|member| member.call.program));
-        self.queue.least_served(&busy)
+        self.queue.least_served(&self.busy())
+    }
+
+    fn busy(&self) -> Vec<FirstCall> {
+        self.members.iter().map(|member| member.call).collect()
     }
 }

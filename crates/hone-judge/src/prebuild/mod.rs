@@ -12,13 +12,16 @@ use hone_core::{Candidate, Stack, Target};
 
 pub use self::crew::{Prebuild, Prebuilt, Sharing};
 
+const JIT_LIBRARIES: [&str; 2] = ["liger_kernel", "flashinfer"];
+
 /// Whether the candidate's first calls build something that a pack can carry.
 pub fn suits(candidate: &Candidate, target: Target) -> bool {
     let mentions = |name| candidate.files.values().any(|source| source.contains(name));
     // On the CPU, Triton is interpreted.
-    let builds_triton = target == Target::Cuda && Stack::of(candidate) == Ok(Stack::Triton);
+    let builds_for_gpu = target == Target::Cuda
+        && (Stack::of(candidate) == Ok(Stack::Triton) || JIT_LIBRARIES.into_iter().any(mentions));
     // Each worker would build an extension again.
     candidate.is_python()
-        && (builds_triton || mentions("torch.compile"))
+        && (builds_for_gpu || mentions("torch.compile"))
         && !mentions("cpp_extension")
 }

@@ -7,24 +7,47 @@ pub struct FirstCall {
     pub problem: usize,
 }
 
-pub struct Queue(pub Vec<FirstCall>);
+pub struct Queue {
+    pub calls: Vec<FirstCall>,
+    /// By program: the one whose builds it can use, and so waits for.
+    pub donors: Vec<Option<usize>>,
+}
 
 impl Queue {
-    /// A worker stays with its program, whose problems often share their kernels.
-    pub fn next_of(&mut self, program: usize) -> Option<FirstCall> {
-        let index = self.0.iter().position(|call| call.program == program)?;
-        Some(self.0.remove(index))
+    /// A worker stays with its program, whose problems often share their kernels. `busy` has the
+    /// other workers' calls.
+    pub fn next_of(&mut self, program: usize, busy: &[FirstCall]) -> Option<FirstCall> {
+        let call = self.ready(busy).find(|call| call.program == program)?;
+        Some(self.take(call))
     }
 
-    /// A call of the program that has the fewest workers. `busy` has each worker's program.
-    pub fn least_served(&mut self, busy: &[usize]) -> Option<FirstCall> {
-        let workers = |call: &&FirstCall| busy.iter().filter(|it| **it == call.program).count();
-        let program = self.0.iter().min_by_key(workers)?.program;
-        self.next_of(program)
+    /// A call of the program that has the fewest workers.
+    pub fn least_served(&mut self, busy: &[FirstCall]) -> Option<FirstCall> {
+        let workers =
+            |call: &FirstCall| busy.iter().filter(|it| it.program == call.program).count();
+        let call = self.ready(busy).min_by_key(workers)?;
+        Some(self.take(call))
+    }
+
+    pub fn has_ready(&self, busy: &[FirstCall]) -> bool {
+        self.ready(busy).next().is_some()
     }
 
     pub fn give_up(&mut self, program: usize) {
-        self.0.retain(|call| call.program != program);
+        self.calls.retain(|call| call.program != program);
+    }
+
+    fn ready(&self, busy: &[FirstCall]) -> impl Iterator<Item = FirstCall> {
+        let is_unfinished = |call| busy.contains(&call) || self.calls.contains(&call);
+        self.calls.iter().copied().filter(move |&call| {
+            let donor = self.donors[call.program];
+            !donor.is_some_and(|program| is_unfinished(FirstCall { program, ..call }))
+        })
+    }
+
+    fn take(&mut self, call: FirstCall) -> FirstCall {
+        self.calls.retain(|other| *other != call);
+        call
     }
 }
 
@@ -32,16 +55,39 @@ impl Queue {
 mod tests {
     use super::*;
 
+    fn call(program: usize, problem: usize) -> FirstCall {
+        FirstCall { program, problem }
+    }
+
+    /// Two programs, with three problems each.
+    fn queue(donors: [Option<usize>; 2]) -> Queue {
+        Queue {
+            calls: Vec::from_iter((0..6).map(|n| call(n / 3, n % 3))),
+            donors: donors.into(),
+        }
+    }
+
     #[test]
     fn every_program_gets_a_worker_before_any_gets_a_second() {
-        let call = |program, problem| FirstCall { program, problem };
-        let mut queue = Queue(Vec::from_iter((0..6).map(|n| call(n / 3, n % 3))));
-        assert_eq!(queue.least_served(&[]), Some(call(0, 0)));
-        assert_eq!(queue.least_served(&[0]), Some(call(1, 0)));
-        assert_eq!(queue.least_served(&[0, 1]), Some(call(0, 1)));
-        assert_eq!(queue.next_of(1), Some(call(1, 1)));
+        let mut queue = queue([None, None]);
+        let busy = [call(0, 0), call(1, 0), call(0, 1)];
+        for (count, next) in busy.into_iter().enumerate() {
+            assert_eq!(queue.least_served(&busy[..count]), Some(next));
+        }
+        assert_eq!(queue.next_of(1, &[]), Some(call(1, 1)));
         queue.give_up(1);
-        assert_eq!(queue.next_of(1), None);
-        assert_eq!(queue.least_served(&[0, 0]), Some(call(0, 2)));
+        assert_eq!(queue.next_of(1, &[]), None);
+        assert_eq!(queue.least_served(&busy), Some(call(0, 2)));
+    }
+
+    #[test]
+    fn a_call_waits_until_its_donor_has_built_the_same_problem_or_has_failed() {
+        let mut queue = queue([None, Some(0)]);
+        assert_eq!(queue.least_served(&[]), Some(call(0, 0)));
+        assert_eq!(queue.least_served(&[call(0, 0)]), Some(call(0, 1)));
+        assert_eq!(queue.next_of(1, &[call(0, 0), call(0, 1)]), None);
+        assert_eq!(queue.next_of(1, &[call(0, 0)]), Some(call(1, 1)));
+        queue.give_up(0);
+        assert_eq!(queue.least_served(&[]), Some(call(1, 0)));
     }
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use hone_build::{BuildPlan, Builder, Program, WorkerKind};
 use hone_core::comparison::{Comparison, Speed};
+use hone_core::task::Rival;
 use hone_core::verdict::{Evidence, Finding, Generality, SameCodeAs, Verdict};
 use hone_core::{Digest, JudgeResult, JudgeResultExt, Result, Target};
 
@@ -107,6 +108,10 @@ impl Evaluator<'_> {
         let evaluation = self.evaluation;
         let testbed = Rc::clone(&self.checker.testbed);
         let task = &testbed.task;
+        let build = |rival: &Rival| {
+            self.builder
+                .build(BuildPlan::candidate(task, &rival.kernel))
+        };
         let mut programs = Vec::new();
         for rival in &task.rivals {
             let is_wanted = evaluation.rivals_to_build.contains(&rival.name)
@@ -114,11 +119,15 @@ impl Evaluator<'_> {
             if is_wanted
                 && prebuild::suits(&rival.kernel, task.target)
                 && self.cache.prebuilt_rivals.insert(rival.name.clone())
+                && let Ok(program) = build(rival)
             {
-                programs.extend(
-                    self.builder
-                        .build(BuildPlan::candidate(task, &rival.kernel)),
-                );
+                // PDL changes none of Inductor's GEMM and convolution templates, so those need be
+                // built and tuned only once.
+                let twin = rival.twin_without_pdl().and_then(|it| task.rival(it).ok());
+                if let Some(Ok(donor)) = twin.map(build) {
+                    self.checker.config.jit_builds.inherit(&program, donor);
+                }
+                programs.push(program);
             }
         }
         let prebuild = Prebuild {

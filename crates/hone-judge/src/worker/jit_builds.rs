@@ -5,10 +5,11 @@
 //! worker has run no other. The Python host's `jit_caches.py` makes and opens packs.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use hone_build::Program;
 use hone_core::Digest;
@@ -50,6 +51,8 @@ pub struct JitBuilds {
     /// By program. The most recently used is last.
     recent: Rc<RefCell<IndexMap<Digest, Built>>>,
     store: Option<Rc<JitStore>>,
+    /// By program: another, whose packs its workers are given too.
+    donors: Rc<RefCell<HashMap<Digest, Arc<Program>>>>,
     /// Triton's glue to the driver, which gcc takes 0.4 s to build. Every worker gets it, so it
     /// comes from one that has run no program.
     pub(super) glue: Rc<OnceCell<Pack>>,
@@ -77,7 +80,26 @@ impl JitBuilds {
             || self.store.iter().any(|store| store.has(program, workload))
     }
 
+    /// Lets `heir` use what `donor` has built. Neither may be a candidate, since a pack can hold any
+    /// code.
+    pub fn inherit(&self, heir: &Program, donor: Arc<Program>) {
+        self.donors.borrow_mut().insert(heir.id.clone(), donor);
+    }
+
+    pub fn donor_of(&self, heir: &Program) -> Option<Arc<Program>> {
+        self.donors.borrow().get(&heir.id).cloned()
+    }
+
+    /// Its own packs come first, because a file is never written over.
     pub(super) fn packs_of(&self, program: &Program) -> Vec<PathBuf> {
+        let mut paths = self.own_packs(program);
+        if let Some(donor) = self.donor_of(program) {
+            paths.extend(self.own_packs(&donor));
+        }
+        paths
+    }
+
+    fn own_packs(&self, program: &Program) -> Vec<PathBuf> {
         let mut paths = Vec::from_iter(self.store.iter().flat_map(|it| it.packs_of(program)));
         let mut recent = self.recent.borrow_mut();
         if let Some(built) = recent.shift_remove(&program.id) {

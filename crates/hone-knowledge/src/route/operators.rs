@@ -222,12 +222,8 @@ pub fn by_cost(topics: &[&str], profile: Option<&Profile>) -> Vec<&'static str> 
             let mut marks = family.kernels.split_whitespace();
             marks.any(|mark| name.contains(mark))
         };
-        if let Some((place, counters)) = families
-            .iter()
-            .position(launches)
-            .zip(kernel.counters.as_ref())
-        {
-            seconds[place] += counters.seconds;
+        if let Some(place) = families.iter().position(launches) {
+            seconds[place] += kernel.time().unwrap_or(0.0);
         }
     }
     // An operator with no kernel of its own is built from its parts, so their time is its time.

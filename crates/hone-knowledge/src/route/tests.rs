@@ -1,4 +1,4 @@
-use hone_core::profile::{Counters, Kernel, Profile};
+use hone_core::profile::{Kernel, Profile};
 use hone_core::task::Function;
 use hone_core::{Candidate, Target, Task};
 
@@ -30,10 +30,7 @@ fn topics(name: &str, result: &str, profile: Option<&Profile>) -> String {
 fn profile(kernels: &[(&str, f64)]) -> Profile {
     let kernel = |(name, seconds): &(&str, f64)| Kernel {
         name: (*name).into(),
-        counters: Some(Counters {
-            seconds: *seconds,
-            ..Counters::default()
-        }),
+        seconds: Some(*seconds),
         ..Kernel::default()
     };
     Profile {
