@@ -15,6 +15,10 @@ import torch
 from .channel import Channel
 
 MAX_BUILD_THREADS = 8
+# An autotuner that makes this many events is about to time many short calls.
+MANY_EVENTS = 64
+# About 4 ms.
+HEAD_START_CYCLES = 8_000_000
 
 
 def build_templates_in_threads() -> None:
@@ -30,6 +34,17 @@ def build_templates_in_threads() -> None:
 
 class Turn:
     """One time with the GPU. Each event that is made during it holds a reference to it."""
+
+    def __init__(self) -> None:
+        self.events = 0
+
+    def count_event(self) -> None:
+        """Gives the host a head start on short calls. If the GPU had to wait for each launch, the
+        autotuner would time the host, and on a busy one choose by chance.
+        """
+        self.events += 1
+        if self.events == MANY_EVENTS:
+            torch.cuda._sleep(HEAD_START_CYCLES)
 
 
 class AutotunerWatch:
@@ -59,4 +74,5 @@ class AutotunerWatch:
             self.channel.receive()
             turn = Turn()
             self._turn = weakref.ref(turn, lambda _: self.channel.send("Measured"))
+        turn.count_event()
         return turn
