@@ -22,10 +22,10 @@ const MIN_WORK_SECONDS: f64 = 3e-6;
 const PASSES_AT_PEAK: f64 = 3.5;
 /// For a GPU that does not give its bandwidth. A low guess only makes the neighbour longer.
 const LOW_BYTES_PER_SECOND: f64 = 200e9;
-/// How long before its end the neighbour lets a PDL kernel begin. cuBLAS often splits a small GEMM
-/// along K, and the kernel that adds the parts lets the next begin early. A large GEMM does not.
-const SMALL_LEAD_SECONDS: f64 = 0.75e-6;
-const LARGE_LEAD_SECONDS: f64 = 0.15e-6;
+/// How long before its end the neighbour lets a PDL kernel begin, in place of a small GEMM. cuBLAS
+/// often splits one along K, and the kernel that adds the parts lets the next begin early. A large
+/// GEMM does not. On an H100, a short kernel gains nothing from a longer lead.
+const LEAD_SECONDS: f64 = 0.5e-6;
 /// A GEMM is small unless its output has such a tile for each SM: 128 × 128 in bf16.
 const TILE_BYTES: usize = 32 << 10;
 
@@ -125,9 +125,9 @@ impl Neighbour {
 fn lead_seconds(activations: &[Range<usize>], sm_count: u32) -> f64 {
     let output_bytes = activations.first().map_or(0, Range::len);
     if output_bytes < sm_count as usize * TILE_BYTES {
-        SMALL_LEAD_SECONDS
+        LEAD_SECONDS
     } else {
-        LARGE_LEAD_SECONDS
+        0.0
     }
 }
 
@@ -167,10 +167,7 @@ mod tests {
     #[test]
     fn only_a_gemm_too_small_to_fill_the_gpu_lets_the_next_kernel_begin_early() {
         let lead = |rows: usize| lead_seconds(&[0..rows * 8 * KIB, 0..KIB], 132);
-        assert_eq!(
-            [lead(16), lead(1024)],
-            [SMALL_LEAD_SECONDS, LARGE_LEAD_SECONDS]
-        );
+        assert_eq!([lead(16), lead(1024)], [LEAD_SECONDS, 0.0]);
     }
 
     #[test]

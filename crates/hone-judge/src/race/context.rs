@@ -19,7 +19,7 @@ const WARM_UP_CALLS: usize = 8;
 /// How many of the latest times of the neighbours alone are kept, and how many are needed.
 const MAX_READINGS: usize = 5;
 const MIN_READINGS: usize = 2;
-/// A rough time may use readings that are this old.
+/// The neighbours are timed again once their latest reading is this old.
 const MAX_AGE: Duration = Duration::from_millis(30);
 /// No launch costs less. It keeps a call's time positive when noise exceeds it.
 const MIN_CALL_SECONDS: f64 = 50e-9;

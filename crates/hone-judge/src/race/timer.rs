@@ -205,9 +205,7 @@ impl BlockTimer {
     /// lets the worker keep the device. It is good enough to rank settings and to size blocks, but
     /// not for a verdict.
     pub fn estimate(&mut self, runner: &mut KernelRunner, size: BlockSize) -> JudgeResult<f64> {
-        if self.context().is_some_and(|it| !it.is_fresh(size)) {
-            self.measure_neighbours(size)?;
-        }
+        self.measure_neighbours(size)?;
         let gross = self.run_roughly(runner, size)?;
         Ok(self.net(gross, size).reported / size.calls as f64)
     }
@@ -226,9 +224,10 @@ impl BlockTimer {
         runner.worker.run_block(block)
     }
 
+    /// Does nothing if they have just been measured.
     fn measure_neighbours(&mut self, size: BlockSize) -> Result<()> {
         match &mut self.context {
-            Some(context) if self.method == Method::Graph => {
+            Some(context) if self.method == Method::Graph && !context.is_fresh(size) => {
                 context.measure(&self.testbed, &self.slots, size)
             }
             _ => Ok(()),
