@@ -108,6 +108,9 @@ pub struct Evaluation {
     /// side.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rivals_to_build: Vec<String>,
+    /// Whether the extreme input families are tried even at a depth that leaves them out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adds_extreme_families: bool,
 }
 
 /// When a correct candidate is raced.
@@ -138,6 +141,7 @@ impl Evaluation {
             earlier: Vec::new(),
             pins: Vec::new(),
             rivals_to_build: Vec::new(),
+            adds_extreme_families: false,
         }
     }
 }

@@ -20,6 +20,9 @@ pub struct CheckPlan {
     pub checks_outputs: bool,
     /// Where the input families are tried. Every workload gets the task's own inputs.
     pub families_on: FamilyCoverage,
+    /// A rival is spared these. Libraries overflow on them, and the user runs them all the same, so
+    /// putting one out would flatter every kernel.
+    pub tries_extreme_families: bool,
     pub hidden_sizes: HiddenSizes,
     /// These run in order, after the test cases.
     pub extra_checks: &'static [ExtraCheck],
@@ -73,6 +76,7 @@ impl CheckPlan {
         let rival = Self {
             checks_outputs: true,
             families_on: FamilyCoverage::RepresentativeWorkload,
+            tries_extreme_families: false,
             hidden_sizes: HiddenSizes::None,
             extra_checks: &[],
             enforces_rules: false,
@@ -81,6 +85,7 @@ impl CheckPlan {
             is_confirmation: false,
         };
         let verdict = Self {
+            tries_extreme_families: true,
             hidden_sizes: HiddenSizes::Few,
             extra_checks: &[Repeats(2), Behavior, Backward, BatchInvariance, StreamOrder],
             enforces_rules: true,
@@ -132,6 +137,9 @@ impl CheckPlan {
 
         let mut cases = Vec::new();
         for family in Family::ALL {
+            if family.is_extreme() && !self.tries_extreme_families {
+                continue;
+            }
             let on_all = family.is_own() || self.families_on == FamilyCoverage::EveryWorkload;
             for &problem in &declared {
                 if on_all || problem == representative {
@@ -241,6 +249,12 @@ mod tests {
             workloads_with("large", Depth::Promotion),
             ["n=64", "n=4096"]
         );
+    }
+
+    #[test]
+    fn a_rival_is_not_put_out_by_the_extreme_families() {
+        assert_eq!(workloads_with("huge", Depth::Rival), [""; 0]);
+        assert_eq!(workloads_with("huge", Depth::Verdict), ["n=4096"]);
     }
 
     #[test]

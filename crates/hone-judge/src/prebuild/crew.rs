@@ -39,6 +39,8 @@ pub enum Sharing {
 
 pub struct Prebuild<'a> {
     pub programs: &'a [Arc<Program>],
+    /// The indices of those whose problems share one build, which a second worker would only repeat.
+    pub built_once: &'a [usize],
     pub problems: &'a [Rc<Problem>],
     pub seed: u64,
     pub sharing: Sharing,
@@ -93,12 +95,16 @@ impl Prebuild<'_> {
         let Some(permits) = permits.filter(|_| capacity.workers >= 2) else {
             return Ok(Prebuilt::default());
         };
-        let donors = self.donors(checker);
+        let queue = Queue {
+            calls,
+            donors: self.donors(checker),
+            built_once: self.built_once.into(),
+        };
         let crew = Crew {
             order: self,
             checker,
             inputs,
-            queue: Queue { calls, donors },
+            queue,
             permits,
             capacity,
             members: VecDeque::new(),

@@ -12,14 +12,19 @@ use hone_core::{Candidate, Stack, Target};
 
 pub use self::crew::{Prebuild, Prebuilt, Sharing};
 
-const JIT_LIBRARIES: [&str; 2] = ["liger_kernel", "flashinfer"];
+/// Whether it calls a library that builds its kernels on first use, much the same for all sizes.
+pub fn uses_jit_library(candidate: &Candidate) -> bool {
+    let dependencies = candidate.dependencies();
+    let mut libraries = dependencies.iter().map(|used| used.library());
+    libraries.any(|library| ["liger_kernel", "flashinfer"].contains(&library))
+}
 
 /// Whether the candidate's first calls build something that a pack can carry.
 pub fn suits(candidate: &Candidate, target: Target) -> bool {
     let mentions = |name| candidate.files.values().any(|source| source.contains(name));
     // On the CPU, Triton is interpreted.
     let builds_for_gpu = target == Target::Cuda
-        && (Stack::of(candidate) == Ok(Stack::Triton) || JIT_LIBRARIES.into_iter().any(mentions));
+        && (Stack::of(candidate) == Ok(Stack::Triton) || uses_jit_library(candidate));
     // Each worker would build an extension again.
     candidate.is_python()
         && (builds_for_gpu || mentions("torch.compile"))

@@ -11,6 +11,8 @@ pub struct Queue {
     pub calls: Vec<FirstCall>,
     /// By program: the one whose builds it can use, and so waits for.
     pub donors: Vec<Option<usize>>,
+    /// The programs that get one worker at most.
+    pub built_once: Vec<usize>,
 }
 
 impl Queue {
@@ -41,7 +43,10 @@ impl Queue {
         let is_unfinished = |call| busy.contains(&call) || self.calls.contains(&call);
         self.calls.iter().copied().filter(move |&call| {
             let donor = self.donors[call.program];
-            !donor.is_some_and(|program| is_unfinished(FirstCall { program, ..call }))
+            let waits = donor.is_some_and(|program| is_unfinished(FirstCall { program, ..call }));
+            let has_worker = busy.iter().any(|other| other.program == call.program);
+            let is_served = has_worker && self.built_once.contains(&call.program);
+            !waits && !is_served
         })
     }
 
@@ -64,6 +69,7 @@ mod tests {
         Queue {
             calls: Vec::from_iter((0..6).map(|n| call(n / 3, n % 3))),
             donors: donors.into(),
+            built_once: Vec::new(),
         }
     }
 
@@ -78,6 +84,17 @@ mod tests {
         queue.give_up(1);
         assert_eq!(queue.next_of(1, &[]), None);
         assert_eq!(queue.least_served(&busy), Some(call(0, 2)));
+    }
+
+    #[test]
+    fn a_program_that_is_built_once_gets_no_second_worker() {
+        let mut queue = queue([None, None]);
+        queue.built_once = vec![0];
+        let busy = [call(0, 0), call(1, 0), call(1, 1)];
+        for (count, next) in busy.into_iter().enumerate() {
+            assert_eq!(queue.least_served(&busy[..count]), Some(next));
+        }
+        assert_eq!(queue.next_of(0, &busy[1..]), Some(call(0, 1)));
     }
 
     #[test]

@@ -42,7 +42,8 @@ impl Evaluator<'_> {
     pub fn run(mut self) -> Result<Verdict> {
         let start = Instant::now();
         let evaluation = self.evaluation;
-        let plan = CheckPlan::of(evaluation.depth);
+        let mut plan = CheckPlan::of(evaluation.depth);
+        plan.tries_extreme_families |= evaluation.adds_extreme_families;
         let mut evidence = Evidence {
             notes: self.checker.programs.notes.clone(),
             ..Evidence::default()
@@ -113,6 +114,7 @@ impl Evaluator<'_> {
                 .build(BuildPlan::candidate(task, &rival.kernel))
         };
         let mut programs = Vec::new();
+        let mut built_once = Vec::new();
         for rival in &task.rivals {
             let is_wanted = evaluation.rivals_to_build.contains(&rival.name)
                 || [&evaluation.candidate, &evaluation.best].contains(&&rival.kernel);
@@ -127,11 +129,15 @@ impl Evaluator<'_> {
                 if let Some(Ok(donor)) = twin.map(build) {
                     self.checker.config.jit_builds.inherit(&program, donor);
                 }
+                if prebuild::uses_jit_library(&rival.kernel) {
+                    built_once.push(programs.len());
+                }
                 programs.push(program);
             }
         }
         let prebuild = Prebuild {
             programs: &programs,
+            built_once: &built_once,
             problems: &testbed.problems,
             seed: evaluation.seed,
             sharing: Sharing::Never,

@@ -164,6 +164,7 @@ impl Sweep<'_> {
         let variants = contenders.iter().flatten();
         let prebuild = Prebuild {
             programs: &Vec::from_iter(variants.map(|variant| Arc::clone(&variant.program))),
+            built_once: &[],
             problems: &problems,
             seed: request.seed,
             sharing: Sharing::AmongSettings,

@@ -105,8 +105,10 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
 
     let progress = Progress::new();
     progress.show(Event::Working("checking the task".into()));
-    let evaluation =
-        candidate.map(|candidate| Evaluation::new(&candidate, &task.baseline, depth, seed, timing));
+    let evaluation = candidate.map(|candidate| Evaluation {
+        adds_extreme_families: args.rival.is_some() && !args.quick,
+        ..Evaluation::new(&candidate, &task.baseline, depth, seed, timing)
+    });
     let no_race = timing == Timing::Never;
     let terms = Terms {
         limits: args.deadlines.limits(),
