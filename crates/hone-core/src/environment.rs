@@ -67,6 +67,14 @@ impl DeviceFacts {
         self.capability() >= Some(90)
     }
 
+    /// Whether a GEMM with so large an output leaves some SMs without a tile, of 128 × 128 in bf16.
+    /// cuBLAS often splits such a GEMM along K, and the kernel that adds the parts lets a PDL kernel
+    /// begin early. A larger GEMM does not.
+    pub fn is_small_gemm(&self, output_bytes: usize) -> bool {
+        const TILE_BYTES: usize = 32 << 10;
+        output_bytes < self.sm_count as usize * TILE_BYTES
+    }
+
     pub fn has_tensor_cores_for(&self, precision: Precision) -> bool {
         match precision {
             Precision::Fp16 => self.capability() >= Some(70),

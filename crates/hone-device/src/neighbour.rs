@@ -20,14 +20,14 @@ const WORD_BYTES: usize = 16;
 const MIN_WORK_SECONDS: f64 = 3e-6;
 /// Rewriting a byte moves it twice, at less than the rated bandwidth.
 const PASSES_AT_PEAK: f64 = 3.5;
+/// What an H100 has for each SM. Where DRAM is faster, the SMs and L2 need not be, and a neighbour
+/// that overruns its time makes every call's noisy.
+const MAX_BYTES_PER_SM_SECOND: f64 = 25.4e9;
 /// For a GPU that does not give its bandwidth. A low guess only makes the neighbour longer.
 const LOW_BYTES_PER_SECOND: f64 = 200e9;
-/// How long before its end the neighbour lets a PDL kernel begin, in place of a small GEMM. cuBLAS
-/// often splits one along K, and the kernel that adds the parts lets the next begin early. A large
-/// GEMM does not. On an H100, a short kernel gains nothing from a longer lead.
+/// How long before its end the neighbour lets a PDL kernel begin, in place of a small GEMM. On an
+/// H100, a short kernel gains nothing from a longer lead.
 const LEAD_SECONDS: f64 = 0.5e-6;
-/// A GEMM is small unless its output has such a tile for each SM: 128 × 128 in bf16.
-const TILE_BYTES: usize = 32 << 10;
 
 /// What `ops/neighbour.cuh` takes from the files that it is built with.
 const STANDALONE_PRELUDE: &str = "\
@@ -69,9 +69,10 @@ impl Neighbour {
     ) -> Self {
         let spans = ends_that_fit(activations, facts.cache_bytes as usize);
         let bytes: usize = spans.iter().map(Range::len).sum();
-        let bandwidth = facts.peak_bytes_per_second.unwrap_or(LOW_BYTES_PER_SECOND);
+        let rated = facts.peak_bytes_per_second.unwrap_or(LOW_BYTES_PER_SECOND);
+        let bandwidth = rated.min(f64::from(facts.sm_count) * MAX_BYTES_PER_SM_SECOND);
         let work_seconds = MIN_WORK_SECONDS + PASSES_AT_PEAK * bytes as f64 / bandwidth;
-        let lead_seconds = lead_seconds(activations, facts.sm_count);
+        let lead_seconds = lead_seconds(activations, facts);
 
         let mut numbers = vec![(work_seconds * hertz) as u64, (lead_seconds * hertz) as u64];
         numbers.extend(spans.iter().map(packed));
@@ -122,9 +123,9 @@ impl Neighbour {
 }
 
 /// The first activation is taken for the output of the GEMM ahead.
-fn lead_seconds(activations: &[Range<usize>], sm_count: u32) -> f64 {
+fn lead_seconds(activations: &[Range<usize>], facts: &DeviceFacts) -> f64 {
     let output_bytes = activations.first().map_or(0, Range::len);
-    if output_bytes < sm_count as usize * TILE_BYTES {
+    if facts.is_small_gemm(output_bytes) {
         LEAD_SECONDS
     } else {
         0.0
@@ -166,7 +167,11 @@ mod tests {
 
     #[test]
     fn only_a_gemm_too_small_to_fill_the_gpu_lets_the_next_kernel_begin_early() {
-        let lead = |rows: usize| lead_seconds(&[0..rows * 8 * KIB, 0..KIB], 132);
+        let facts = DeviceFacts {
+            sm_count: 132,
+            ..crate::cpu_facts()
+        };
+        let lead = |rows: usize| lead_seconds(&[0..rows * 8 * KIB, 0..KIB], &facts);
         assert_eq!([lead(16), lead(1024)], [LEAD_SECONDS, 0.0]);
     }
 

@@ -6,8 +6,8 @@ use super::plan::{Direction, FROM_A_RIVAL, FROM_THE_PROFILE};
 use crate::report::headroom::{Headroom, WorkloadHeadroom};
 use crate::report::profile::ProfileReport;
 
-/// What PDL (programmatic dependent launch) saved a call on an H100.
-const PDL_SAVING_SECONDS: f64 = 0.7e-6;
+/// What PDL (programmatic dependent launch) saved a call on an H100, behind a small GEMM.
+const PDL_SAVING_SECONDS: f64 = 0.35e-6;
 /// A kernel that has one of these uses PDL already.
 const PDL_WAITS: [&str; 3] = ["wait_for_previous", "gdc_wait", "griddepcontrol"];
 
@@ -38,7 +38,12 @@ pub fn first_directions(
         let knobs = "Make its tile sizes and unrolling knobs, for the tuner to sweep";
         directions.push(Direction::new(knobs, 1.05, ""));
     }
-    directions.extend(pdl(device, kernel, headroom, &weights));
+    let early = task
+        .workloads
+        .iter()
+        .filter(|it| task.follows_small_gemm(it, device));
+    let early_calls = early.map(|workload| workload.weight).sum();
+    directions.extend(pdl(device, kernel, headroom, &weights, early_calls));
     directions
 }
 
@@ -81,23 +86,23 @@ fn rewrite(seconds: f64, headroom: &Headroom, weights: &[f64]) -> Direction {
 }
 
 /// PDL is worth a round where calls are short. The profile may not show that, since it covers one
-/// workload.
+/// workload. `early_calls` is the total weight of the workloads on which a kernel can begin early.
 fn pdl(
     device: &DeviceFacts,
     kernel: &Candidate,
     headroom: &Headroom,
     weights: &[f64],
+    early_calls: f64,
 ) -> Option<Direction> {
     let uses_pdl = |source: &String| PDL_WAITS.iter().any(|wait| source.contains(wait));
     if !device.has_pdl() || kernel.files.values().any(uses_pdl) {
         return None;
     }
-    let saving = PDL_SAVING_SECONDS * weights.iter().sum::<f64>();
+    let saving = PDL_SAVING_SECONDS * early_calls;
     let gain = 1.0 + saving / headroom.weighted_total(weights, |workload| workload.floor);
     let title = "Use PDL (programmatic dependent launch), and prefetch the first inputs into L2 \
                  before waiting";
-    let why =
-        "The kernel then starts while the previous one ends, which saves about 0.7 µs a call.";
+    let why = "The kernel then starts while the previous one ends, which saves about 0.35 µs a small call.";
     (gain > 1.01).then(|| Direction::new(title, gain, why))
 }
 
@@ -160,7 +165,7 @@ mod tests {
             };
             let device = serde_json::from_value(device).unwrap();
             let kernel = Candidate::single("k.cu", source);
-            pdl(&device, &kernel, &headroom, &[3.0]).is_some()
+            pdl(&device, &kernel, &headroom, &[3.0], 3.0).is_some()
         };
         assert!(is_suggested("sm_90a", "", 5e-6) && is_suggested("sm_100a", "", 5e-6));
         assert!(!is_suggested("sm_89", "", 5e-6) && !is_suggested("x86_64", "", 5e-6));

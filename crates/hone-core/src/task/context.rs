@@ -2,7 +2,7 @@
 
 use super::{Task, Workload};
 use crate::comparison::Method;
-use crate::{Result, Target, text};
+use crate::{DeviceFacts, Result, Target, text};
 
 impl Task {
     /// Whether each timed call runs between neighbours, as in a model, and not back to back.
@@ -32,6 +32,14 @@ impl Task {
         let inputs = workload.inputs();
         let chosen = inputs.filter(|(index, arg, _)| is_activation(*index, &arg.name));
         chosen.map(|(index, ..)| index).collect()
+    }
+
+    /// The first activation is taken for the output of a GEMM ahead.
+    pub fn follows_small_gemm(&self, workload: &Workload, device: &DeviceFacts) -> bool {
+        let activations = self.activations(workload);
+        let mut inputs = workload.inputs();
+        let first = inputs.find(|(index, ..)| activations.contains(index));
+        device.is_small_gemm(first.map_or(0, |(_, arg, tensor)| tensor.span() * arg.dtype.bytes()))
     }
 
     /// Fails if the rule `activations` names something that is no input.
