@@ -70,7 +70,7 @@ def export(program: str, home: Path, kernel: str) -> None:
 def judged_microseconds(program: str, home: Path, kernel: str, side: str) -> list[float]:
     """The time of the kernel's calls in one layer, for each of `ROWS`."""
     task, _, calls = KERNELS[kernel]
-    ours = [home / kernel / "kernel" / f"{kernel}.cu"]
+    ours = list((home / kernel / "kernel").glob("*.cu"))
     candidate = ours if side == OURS else ["--rival", side]
     verdict = hone(program, home, "check", home / task, *candidate, "--quick")
     return [1e6 * calls * workload["candidate_seconds"] for workload in verdict["workloads"]]

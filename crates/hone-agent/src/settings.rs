@@ -176,7 +176,7 @@ impl Settings {
             .filter(|start| self.start && self.admits(start))
     }
 
-    /// For a profile that nobody has asked for. Nsight Compute takes the GPU for seconds, and what it
+    /// Where nobody has said whether to use it. Nsight Compute takes the GPU for seconds, and what it
     /// finds inside PyTorch's kernels is nothing that an edit could change.
     pub fn wants_counters_of(&self, kernel: &Candidate) -> bool {
         self.counters && !Stack::is_only_torch(kernel)

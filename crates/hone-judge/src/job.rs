@@ -178,6 +178,9 @@ impl Job {
     pub fn question(&self) -> Digest {
         match self {
             Self::Build { candidate } => Digest::of(&("build", candidate)),
+            Self::Judge(it) if it.adds_extreme_families => {
+                Digest::of(&("judge in full", &it.candidate, &it.best, it.timing))
+            }
             Self::Judge(it) => Digest::of(&(
                 "judge",
                 &it.candidate,

@@ -209,14 +209,13 @@ impl<'h> Workbench<'h> {
     ) -> ToolResult {
         let Harness { run, evaluator, .. } = self.harness;
         let workload = workload.map(|number| run.task.numbered_workload(&number));
-        let options = ProfileOptions {
-            counters: counters.unwrap_or(run.settings.counters),
-            workload: workload.transpose().map_err(Mistake)?,
-        };
+        let workload = workload.transpose().map_err(Mistake)?;
         let kernel = match self.stored_version(name)? {
             Some(version) => version.candidate,
             None => self.launchable(),
         };
+        let counters = counters.unwrap_or(run.settings.wants_counters_of(&kernel));
+        let options = ProfileOptions { counters, workload };
         Ok(match evaluator.profile(&kernel, options).await? {
             ProfileOutcome::Rejected(rejection) => {
                 verdict_reply::for_rejection(rejection, run.task.target)

@@ -129,7 +129,7 @@ impl Evaluator<'_> {
                 if let Some(Ok(donor)) = twin.map(build) {
                     self.checker.config.jit_builds.inherit(&program, donor);
                 }
-                if prebuild::uses_jit_library(&rival.kernel) {
+                if prebuild::is_built_once(&rival.kernel) {
                     built_once.push(programs.len());
                 }
                 programs.push(program);

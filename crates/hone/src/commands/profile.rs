@@ -101,7 +101,9 @@ fn stored_profile(args: &Args, globals: &Globals) -> Result<Option<ProfileReport
         Some(number) => home.version(&ledger, number)?.candidate,
     };
     let settings = runs::settings_of(globals, &ledger)?;
-    let counters = args.counters().unwrap_or(settings.counters);
+    let counters = args
+        .counters()
+        .unwrap_or(settings.wants_counters_of(&kernel));
     let stored = ledger.profile(&kernel.digest(), counters, args.workload_of(&task)?)?;
     let Some((stored, (environment, audit))) = stored.zip(ledger.environment::<Audit>()?) else {
         return Ok(None);
