@@ -91,7 +91,10 @@ impl OverRival {
                 names.push(name);
             }
         }
-        text::join(names, " and ")
+        match names.split_last() {
+            Some((last, others @ [_, ..])) => format!("{} and {last}", text::join(others, ", ")),
+            _ => names.concat(),
+        }
     }
 
     /// What the user must hear before any figure, unless the kernel is faster.

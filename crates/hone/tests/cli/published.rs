@@ -12,6 +12,7 @@ tests! {
     a_run_opens_from_its_ledger_and_a_git_bundle,
     a_last_race_is_run_again_only_if_it_was_disturbed,
     the_suites_runs_open_without_a_gpu,
+    the_first_releases_gpu_runs_open,
     a_result_leads_with_the_best_rival,
     a_faster_rival_is_the_first_thing_said,
     a_report_measures_against_the_best_rival: Chromium,
@@ -116,41 +117,80 @@ fn a_last_race_is_run_again_only_if_it_was_disturbed() {
     assert_eq!([races_after_finishing(), races_after_finishing()], [2, 2]);
 }
 
-/// A run's id, ledger and bundle.
-macro_rules! published {
-    ($run:literal) => {
+/// A run's id, ledger and bundle, from these folders within the tests' own.
+macro_rules! run_in {
+    ($ledgers:literal, $bundles:literal, $run:literal) => {
         (
             $run,
-            &include_bytes!(concat!("../../../../ledgers/", $run, ".sqlite"))[..],
-            &include_bytes!(concat!("../../../../candidates/", $run, ".bundle"))[..],
+            &include_bytes!(concat!("../", $ledgers, "/", $run, ".sqlite"))[..],
+            &include_bytes!(concat!("../", $bundles, "/", $run, ".bundle"))[..],
         )
     };
 }
 
-fn the_suites_runs_open_without_a_gpu() {
+macro_rules! published {
+    ($run:literal) => {
+        run_in!("../../../ledgers", "../../../candidates", $run)
+    };
+}
+
+/// A run that the first release made on a GPU.
+macro_rules! released {
+    ($run:literal) => {
+        run_in!("stored/1-gpu", "stored/1-gpu", $run)
+    };
+}
+
+fn home_with(runs: &[(&str, &[u8], &[u8])]) -> Place {
     let place = Place::new();
-    for (run, ledger, bundle) in [
-        published!("add_rmsnorm-20261227-110035"),
-        published!("decode_attention-20261227-110007"),
-        published!("gemm-20261227-105738"),
-        published!("layernorm-20261227-105741"),
-        published!("long_softmax-20261227-105740"),
-        published!("quantize_fp8-20261227-110148"),
-        published!("silu_mul-20261227-110057"),
-    ] {
+    for (run, ledger, bundle) in runs {
         place
             .write(&format!("ledgers/{run}.sqlite"), ledger)
             .write(&format!("candidates/{run}.bundle"), bundle);
-        assert_eq!(place.json(&["ledger", "show", run])["confirmed"], true);
-        assert_holds(
-            place.json(&["ledger", "diff", run, "1"])["diff"]
-                .as_str()
-                .unwrap(),
-            "hone: knob",
-        );
-        place.json(&["report", run]);
-        place.json(&["export", run]);
-        assert!(place.path(run).join("test_kernel.py").is_file());
+    }
+    place
+}
+
+/// Reads, reports and exports a run. Returns its summary.
+fn opened_whole(place: &Place, run: &str) -> Value {
+    let summary = place.json(&["ledger", "show", run]);
+    assert_eq!(summary["confirmed"], true);
+    let first = place.json(&["ledger", "diff", run, "1"]);
+    assert_holds(first["diff"].as_str().unwrap(), "hone: knob");
+    place.json(&["report", run]);
+    place.json(&["export", run]);
+    assert!(place.path(run).join("test_kernel.py").is_file());
+    summary
+}
+
+fn the_suites_runs_open_without_a_gpu() {
+    let runs = [
+        published!("add_rmsnorm-20270102-170941"),
+        published!("decode_attention-20270102-170941"),
+        published!("gemm-20270102-170941"),
+        published!("layernorm-20270102-171348"),
+        published!("long_softmax-20270102-171301"),
+        published!("quantize_fp8-20270102-171355"),
+        published!("silu_mul-20270102-170939"),
+    ];
+    let place = home_with(&runs);
+    for (run, ..) in runs {
+        let summary = opened_whole(&place, run);
+        let workloads = summary["over_rival"]["workloads"].as_array().unwrap();
+        assert!(workloads.iter().all(|it| it["derived"] == false), "{run}");
+        assert_eq!(summary["rivals_not_raced"], serde_json::json!([]));
+    }
+}
+
+fn the_first_releases_gpu_runs_open() {
+    let runs = [
+        released!("decode_attention-20261227-110007"),
+        released!("gemm-20261227-105738"),
+        released!("layernorm-20261227-105741"),
+    ];
+    let place = home_with(&runs);
+    for (run, ..) in runs {
+        opened_whole(&place, run);
     }
     assert_holds(
         &place.read("layernorm-20261227-105741/PULL_REQUEST.md"),
@@ -160,12 +200,7 @@ fn the_suites_runs_open_without_a_gpu() {
 
 /// A home with one run, whose kernel is 64.58x as fast as its baseline and barely beats cuBLAS.
 fn gemm_home() -> Place {
-    let (run, ledger, bundle) = published!("gemm-20261227-105738");
-    let place = Place::new();
-    place
-        .write(&format!("ledgers/{run}.sqlite"), ledger)
-        .write(&format!("candidates/{run}.bundle"), bundle);
-    place
+    home_with(&[released!("gemm-20261227-105738")])
 }
 
 /// Gives cuBLAS's race to a rival named `<b>`, and makes that far faster on the last workload.

@@ -1,5 +1,6 @@
 //! What released versions have stored, which every later version must be able to use. The files in
 //! `tests/stored/` are never made anew: another format gets a folder of its own beside them.
+//! `published.rs` opens those that were made on a GPU.
 
 use std::process::Command;
 
