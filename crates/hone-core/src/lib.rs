@@ -34,6 +34,7 @@ pub mod profile;
 pub mod rivals;
 mod roofline;
 pub mod routing;
+pub mod scan;
 pub mod secrets;
 mod stack;
 pub mod stats;
