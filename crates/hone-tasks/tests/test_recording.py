@@ -129,3 +129,37 @@ def test_sums_that_cancel_in_bf16_are_no_case_of_their_own(tmp_path: Path) -> No
     calls = [{"x": torch.randn(4, 2048).bfloat16()} for _ in range(2)]
     calls[1]["x"][0, :12] = 0
     assert len(record(tmp_path, calls)[1]) == 1
+
+
+def test_extents_that_varied_together_are_one_size_with_a_range(tmp_path: Path) -> None:
+    torch.manual_seed(0)
+    calls = [
+        {"x": torch.randn(n, 4, 16).transpose(0, 1), "cos": torch.randn(n, 16)} for n in (1, 24)
+    ]
+    summary, _ = record(tmp_path, calls)
+    assert summary["ranges"] == [{"name": "x_dim1", "min": 1, "max": 32}]
+    assert [workload["sizes"] for workload in summary["workloads"]] == [[1], [24]]
+
+    x, cos = runpy.run_path(str(tmp_path / "inputs.py"))["inputs"](0, x_dim1=7)
+    assert (x.shape, x.stride(), cos.shape) == ((4, 7, 16), (16, 64, 1), (7, 16))
+    assert len(cos.unique(dim=0)) == 7
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda n: torch.randperm(n),
+        lambda n: torch.randn(n + 1),
+        lambda n: torch.randn(2 * n),
+        lambda n: torch.randn(n).sort().values,
+        lambda n: torch.randn(n, 8)[:, :4],
+        lambda n: n,
+    ],
+    ids=["indices", "one more", "twice", "sorted", "a slice", "a number"],
+)
+def test_no_range_is_given_where_another_size_might_be_invalid(
+    tmp_path: Path, other: Callable[[int], Any]
+) -> None:
+    torch.manual_seed(0)
+    calls = [{"x": torch.randn(n, 16), "other": other(n)} for n in (8, 24)]
+    assert record(tmp_path, calls)[0]["ranges"] == []

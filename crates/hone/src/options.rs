@@ -10,6 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::parser::ValueSource;
 use hone_agent::{Budget, Settings};
 use hone_build::Limits;
+use hone_core::task::Rules;
 use hone_core::{Candidate, Precision, Result, Stack, Target, Task};
 use hone_judge::job::{Job, Terms};
 use hone_knowledge::KnowledgePaths;
@@ -134,6 +135,15 @@ impl Globals {
             task.rules.set(&key, values)?;
         }
         Ok(task)
+    }
+
+    /// The rules for a new task. A faulty one is refused now, before any file is written.
+    pub fn checked_rules(&self) -> Result<Vec<(String, Vec<String>)>> {
+        let rules = self.rules();
+        for (key, values) in &rules {
+            Rules::default().set(key, values.clone())?;
+        }
+        Ok(rules)
     }
 
     /// Each `--rule`, as its key and its values.

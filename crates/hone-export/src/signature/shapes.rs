@@ -62,6 +62,10 @@ pub fn inferred(task: &Task, workloads: &[&Workload]) -> Result<Shapes> {
         .collect::<Result<_>>()?;
     let mut aliases = IndexMap::new();
     for name in first.sizes.keys() {
+        // A recorded task's `call` only numbers its workloads, so no size has to explain it.
+        if name == "call" && varies(&inference.values_of(name)) {
+            continue;
+        }
         if let Ok(expr) = inference.expression(&inference.values_of(name), None)
             && !inference.sizes.contains(name)
         {

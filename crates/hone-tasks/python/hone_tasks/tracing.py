@@ -1,4 +1,4 @@
-"""Watches the user's script for calls of one function or class.
+"""Watches the user's script for calls of some functions or classes.
 
 It traces frames, since replacing the function would miss one that the script itself defines. It is
 loaded before the script, so it must not import torch.
@@ -27,7 +27,9 @@ COPYING = "_reconstruct"
 
 
 class Tracer:
-    def __init__(self, file: str, name: str, records: str) -> None:
+    def __init__(self, file: str, name: str, records: str, callers: dict[int, "Tracer"]) -> None:
+        # For each thread, the tracer whose call is under way. All tracers share it.
+        self.callers = callers
         self.file = file
         self.name = name
         self.records = Path(records)
@@ -48,23 +50,6 @@ class Tracer:
             )
         return self._recorder
 
-    def on_call(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
-        code = frame.f_code
-        if code.co_name not in self.names or not code.co_flags & inspect.CO_NEWLOCALS:
-            return None
-        on_result = self.guarded(self.note, frame)
-        if on_result is None:
-            return None
-        frame.f_trace_lines = False
-
-        def on_event(frame: FrameType, event: str, argument: Any) -> Any:
-            if event == "return":
-                self.guarded(on_result, argument)
-            # Naming itself would make a cycle, which would keep the call's tensors from being freed.
-            return frame.f_trace
-
-        return on_event
-
     def guarded(self, step: Callable[..., Any], *args: Any) -> Any:
         """Keeps an exception for later. Raised here, the script might catch it and go on untraced."""
         try:
@@ -78,7 +63,7 @@ class Tracer:
     def note(self, frame: FrameType) -> Any:
         code = frame.f_code
         if code.co_name == self.name and self.is_in_file(code.co_filename):
-            return self.recorder.note_call(*arguments(frame))
+            return self.note_call(*arguments(frame))
         args, kwargs = arguments(frame)
         if not args:
             return None
@@ -98,6 +83,24 @@ class Tracer:
             return None
         return self.note_method(code.co_name, owner, args, kwargs)
 
+    def note_call(self, args: Named, kwargs: dict[str, Any], owner: Any = None) -> OnReturn | None:
+        """A call inside another tracer's belongs to that one's task, and is not recorded again."""
+        thread = threading.get_ident()
+        caller = self.callers.get(thread)
+        if caller is not None and caller is not self and not caller.problem:
+            return None
+        on_result: OnReturn | None = self.recorder.note_call(args, kwargs, owner)
+        if caller is self:
+            return on_result
+        self.callers[thread] = self
+
+        def on_return(result: Any) -> None:
+            del self.callers[thread]
+            if on_result is not None:
+                on_result(result)
+
+        return on_return
+
     def note_method(
         self, method: str, owner: Any, args: Named, kwargs: dict[str, Any]
     ) -> OnReturn | None:
@@ -105,7 +108,7 @@ class Tracer:
         if key in self.running:
             return None
         self.running.add(key)
-        note = self.recorder.note_init if method == "__init__" else self.recorder.note_call
+        note = self.recorder.note_init if method == "__init__" else self.note_call
         on_result = note(args, kwargs, owner)
 
         def on_return(result: Any) -> None:
@@ -185,8 +188,46 @@ def arguments(frame: FrameType) -> tuple[Named, dict[str, Any]]:
     }
 
 
+def following(frame: FrameType, on_return: OnReturn) -> Callable[..., Any]:
+    """The frame's own trace function, which waits for its result."""
+    frame.f_trace_lines = False
+
+    def on_event(frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "return":
+            on_return(argument)
+        # Naming itself would make a cycle, which would keep the call's tensors from being freed.
+        return frame.f_trace
+
+    return on_event
+
+
+def trace_function(tracers: list[Tracer]) -> Callable[..., Any]:
+    names = {name for tracer in tracers for name in tracer.names}
+
+    def on_call(frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
+        code = frame.f_code
+        if code.co_name not in names or not code.co_flags & inspect.CO_NEWLOCALS:
+            return None
+        noted = [
+            (tracer, on_result)
+            for tracer in tracers
+            if code.co_name in tracer.names and (on_result := tracer.guarded(tracer.note, frame))
+        ]
+
+        def on_return(result: Any) -> None:
+            for tracer, on_result in noted:
+                tracer.guarded(on_result, result)
+
+        return following(frame, on_return) if noted else None
+
+    return on_call
+
+
 def start() -> None:
-    tracer = Tracer(**json.loads(os.environ["HONE_RECORD"]))
-    sys.settrace(tracer.on_call)
-    threading.settrace(tracer.on_call)
-    atexit.register(tracer.save)
+    callers: dict[int, Tracer] = {}
+    tracers = [Tracer(**one, callers=callers) for one in json.loads(os.environ["HONE_RECORD"])]
+    on_call = trace_function(tracers)
+    sys.settrace(on_call)
+    threading.settrace(on_call)
+    for tracer in tracers:
+        atexit.register(tracer.save)

@@ -13,6 +13,6 @@ mod timing;
 pub use self::draft::{DraftHints, draft};
 pub use self::hint::{ArgHint, LaunchHint, RangeHint};
 pub use self::preamble::preamble;
-pub use self::recording::{Recording, record};
+pub use self::recording::{Recording, record, record_each};
 pub use self::sizes::{Sizes, sizes_in_csv};
 pub use self::symbol::Symbol;

@@ -9,12 +9,17 @@ use super::origin;
 use super::symbol::Symbol;
 
 /// Returns those lines for a task in `folder`, which is created if it is missing.
-pub fn preamble(folder: &Path, kernel: &Symbol, reference: Option<&Symbol>) -> Result<String> {
+pub fn preamble(
+    folder: &Path,
+    name: &str,
+    kernel: &Symbol,
+    reference: Option<&Symbol>,
+) -> Result<String> {
     fs_err::create_dir_all(folder)
         .map_err(|error| Error::input(error).hint("name another folder with `-o`"))?;
     let folder = folder.canonicalize()?;
     // A JSON string, or a list of them, is valid TOML too.
-    let mut toml = format!("name = {}\n", json!(kernel.bare_name()));
+    let mut toml = format!("name = {}\n", json!(name));
     toml += &format!("baseline = {}\n", json!(kernel.relative_to(&folder)));
     toml += &match reference {
         Some(reference) => format!("reference = {}\n", json!(reference.relative_to(&folder))),

@@ -2,18 +2,15 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use hone_core::task::Script;
-use hone_core::{Context, Error, Result, text};
+use hone_core::{Error, Result, text};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::symbol::Symbol;
-use crate::python;
-
-const SITE_CUSTOMIZE: &str = "import hone_tasks.tracing\n\nhone_tasks.tracing.start()\n";
+use crate::watched::{UserScript, records_in};
 
 /// What the recorder saw.
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,7 +20,11 @@ pub struct Recording {
     pub on_gpu: bool,
     /// The calls that were made while a CUDA graph was captured. They are not among `calls`.
     pub captured_calls: u64,
+    /// Whether the script would have replayed them in a graph, had torch.compile been on.
+    #[serde(skip)]
+    pub compiled_to_graphs: bool,
     pub workloads: Vec<RecordedWorkload>,
+    pub ranges: Vec<RecordedRange>,
     /// The arguments that the kernel changes.
     pub changed: Vec<String>,
     /// Whether gradients flow through the calls.
@@ -48,66 +49,57 @@ pub struct RecordedWorkload {
     pub name: String,
     /// The number of calls that it stands for.
     pub weight: u64,
+    /// Its value of each size that has a range.
+    #[serde(skip_serializing)]
+    sizes: Vec<u64>,
     /// Which of its tensors the script had just written, by their places among them.
     #[serde(skip_serializing)]
     pub(super) activations: Vec<usize>,
 }
 
-/// Runs `command` as the user would, unconfined, with the recorder loaded into each Python that it
-/// starts.
-pub fn record(kernel: &Symbol, command: &[OsString]) -> Result<Recording> {
-    let [program, args @ ..] = command else {
-        return Err(
-            Error::input("there is no script to run").hint("add `-- python your_script.py`")
-        );
-    };
-    refuse_triton_kernel(kernel)?;
-    let scratch = hone_sandbox::scratch()?;
-    let records = scratch.path().join("records");
-    fs_err::create_dir(&records)?;
-    let settings = json!({ "file": kernel.file, "name": kernel.name, "records": records });
-    let status = Command::new(program)
-        .args(args)
-        .env(
-            "PYTHONPATH",
-            install_recorder(&scratch.path().join("host"))?,
-        )
-        .env("HONE_RECORD", settings.to_string())
-        // Standard output is for hone's own result.
-        .stdout(std::io::stderr())
-        .status()
-        .map_err(|error| {
-            Error::input(format!("cannot run `{}`: {error}", program.display()))
-                .hint("write `-- python your_script.py`")
-        })?;
-    if !status.success() {
-        let message = format!("the script {}", hone_sandbox::describe_ending(status));
-        return Err(Error::input(message).hint(
-            "it must run to its end by itself, with the Python that follows `--`; with no GPU, \
-             Triton needs TRITON_INTERPRET=1",
-        ));
-    }
-    busiest_recording(&records, kernel)
+/// A size that varied from call to call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecordedRange {
+    pub name: String,
+    pub min: u64,
+    pub max: u64,
 }
 
-/// Writes the recorder into `folder`, and returns a PYTHONPATH with which Python starts it.
-fn install_recorder(folder: &Path) -> Result<OsString> {
-    fs_err::create_dir(folder)?;
-    python::unpack(folder)?;
-    fs_err::write(folder.join("sitecustomize.py"), SITE_CUSTOMIZE)?;
-    let mut search_path = vec![folder.to_owned()];
-    if let Some(existing) = std::env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty()) {
-        search_path.extend(std::env::split_paths(&existing));
+/// Runs `command` with the recorder watching `kernel`.
+pub fn record(kernel: &Symbol, command: &[OsString]) -> Result<Recording> {
+    refuse_triton_kernel(kernel)?;
+    let script = UserScript {
+        command,
+        uncompiled: false,
+    };
+    record_each(std::slice::from_ref(kernel), script)?.remove(0)
+}
+
+/// Records all of `kernels` in one run of the script, but no call of one that is inside another's.
+pub fn record_each(kernels: &[Symbol], script: UserScript) -> Result<Vec<Result<Recording>>> {
+    let scratch = hone_sandbox::scratch()?;
+    let records = |index: usize| scratch.path().join(index.to_string());
+    let mut settings = Vec::new();
+    for (index, Symbol { file, name }) in kernels.iter().enumerate() {
+        fs_err::create_dir(records(index))?;
+        settings.push(json!({ "file": file, "name": name, "records": records(index) }));
     }
-    std::env::join_paths(search_path).doing("making a search path")
+    script.run("tracing", &settings.into())?;
+    let kernels = kernels.iter().enumerate();
+    let recordings = kernels.map(|(index, kernel)| busiest_recording(&records(index), kernel));
+    Ok(recordings.collect())
 }
 
 /// Of several processes, such as a job's ranks, the one with the most calls stands for all.
 fn busiest_recording(records: &Path, kernel: &Symbol) -> Result<Recording> {
-    let mut recordings = Vec::new();
-    for entry in fs_err::read_dir(records)? {
-        recordings.push(read_recording(&entry?.path(), kernel)?);
-    }
+    let recordings: Result<Vec<Recording>, String> = records_in(records)?.into_iter().collect();
+    let recordings = recordings.map_err(|why| {
+        let message = format!("the calls of `{}` cannot be recorded: {why}", kernel.name);
+        Error::input(message).hint(
+            "name a function inside it that takes only tensors and plain values, or record a \
+             smaller run",
+        )
+    })?;
     let busiest = recordings
         .into_iter()
         .max_by_key(|recording| recording.calls);
@@ -119,19 +111,6 @@ fn busiest_recording(records: &Path, kernel: &Symbol) -> Result<Recording> {
         );
         Error::input(message)
             .hint("check the name, and that the script imports this file, not an installed copy")
-    })
-}
-
-/// Each process writes what it saw, or why it could not record that.
-fn read_recording(path: &Path, kernel: &Symbol) -> Result<Recording> {
-    let record: Result<Recording, String> =
-        serde_json::from_slice(&fs_err::read(path)?).doing("reading a recording")?;
-    record.map_err(|why| {
-        let message = format!("the calls of `{}` cannot be recorded: {why}", kernel.name);
-        Error::input(message).hint(
-            "name a function inside it that takes only tensors and plain values, or record a \
-             smaller run",
-        )
     })
 }
 
@@ -178,12 +157,20 @@ impl Recording {
             toml += "# Gradients flowed through these calls. Only the forward pass is \
                      judged.\ngradients = true\n";
         }
+        if !self.ranges.is_empty() {
+            toml += "# These varied. Kernels are checked, and serve calls, within their ranges.\n";
+        }
+        for RecordedRange { name, min, max } in &self.ranges {
+            toml += &format!("sizes.{name} = {{ min = {min}, max = {max} }}\n");
+        }
         toml += "# Each weight is a number of recorded calls.\nworkloads = [\n";
-        for (call, RecordedWorkload { name, weight, .. }) in self.workloads.iter().enumerate() {
-            toml += &format!(
-                "    {{ call = {call}, weight = {weight}, name = {} }},\n",
-                json!(name)
-            );
+        for (call, workload) in self.workloads.iter().enumerate() {
+            toml += &format!("    {{ call = {call}, ");
+            for (range, size) in self.ranges.iter().zip(&workload.sizes) {
+                toml += &format!("{} = {size}, ", range.name);
+            }
+            let RecordedWorkload { name, weight, .. } = workload;
+            toml += &format!("weight = {weight}, name = {} }},\n", json!(name));
         }
         Ok(toml + "]\n")
     }

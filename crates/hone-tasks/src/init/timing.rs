@@ -16,10 +16,13 @@ impl Recording {
     /// One captured call is enough for a graph. The calls that warm it up are eager, and its
     /// replays are not seen at all.
     pub fn launch(&self) -> Option<Method> {
-        match (self.on_gpu, self.captured_calls) {
+        match (
+            self.on_gpu,
+            self.captured_calls > 0 || self.compiled_to_graphs,
+        ) {
             (false, _) => None,
-            (true, 0) => Some(Method::Eager),
-            (true, _) => Some(Method::Graph),
+            (true, false) => Some(Method::Eager),
+            (true, true) => Some(Method::Graph),
         }
     }
 
@@ -89,7 +92,7 @@ mod tests {
     fn recording(on_gpu: bool, captured_calls: u64) -> Recording {
         let fields = json!({
             "calls": 3, "distinct_shapes": 1, "workloads": [], "changed": [], "gradients": false,
-            "fixed": [], "inputs": "", "values": "", "python": "",
+            "ranges": [], "fixed": [], "inputs": "", "values": "", "python": "",
             "on_gpu": on_gpu, "captured_calls": captured_calls,
         });
         serde_json::from_value(fields).unwrap()

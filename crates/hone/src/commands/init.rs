@@ -1,16 +1,14 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use hone_core::comparison::Method;
 use hone_core::task::Workload;
-use hone_core::{Error, Result, Target, Task, text};
-use hone_judge::job::Terms;
-use hone_remote::{Judge, Venue};
+use hone_core::{Error, Result, text};
 use hone_tasks::init::{self, Recording, Symbol};
 use serde::Serialize;
 
 use super::Status;
+use super::recorded::{RecordedTask, task_files};
 use crate::options::{DraftFlags, Globals};
 use crate::output;
 
@@ -73,45 +71,26 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         return Err(Error::input(message).hint("remove it, or name another folder with `-o`"));
     }
 
-    // The preamble creates the folder, so it waits until drafting or recording has succeeded.
-    let preamble = || init::preamble(&folder, &args.kernel, args.reference.as_ref());
     let hints = args.draft.hints(globals)?;
-    let written = |recording: &Recording| -> Result<String> {
-        Ok(preamble()? + &recording.write(&folder)? + &recording.rule_lines(&hints.rules))
-    };
+    let reference = args.reference.as_ref();
     let mut recorded = None;
-    let mut toml = if args.command.is_empty() {
+    let toml = if args.command.is_empty() {
+        // The preamble creates the folder, so it waits until drafting has succeeded.
         let draft = init::draft(&args.kernel, &hints, &folder)?;
-        preamble()? + &draft
-    } else {
-        let recording = recorded.insert(init::record(&args.kernel, &args.command)?);
-        if globals.backward {
-            recording.backward.get_or_insert(true.into());
-        }
-        written(recording)?
-    };
-    fs_err::write(folder.join("task.toml"), &toml)?;
-    if let Some(recording) = &mut recorded {
-        let mut audited = audit(&folder, recording, globals).await;
-        // The forward pass may be sound, and nobody asked for more.
-        if let Err(error) = &audited
-            && !globals.backward
-            && recording.backward.take().is_some()
-        {
-            let warning = format!("its backward pass cannot be judged: {}", error.message);
-            toml = written(recording)?;
-            fs_err::write(folder.join("task.toml"), &toml)?;
-            audited = audit(&folder, recording, globals).await;
-            if audited.is_ok() {
-                output::warn(&warning);
-            }
-        }
-        match audited {
-            Ok(task) => toml += &recording.activation_lines(&task, &hints.rules),
-            Err(error) => return Err(set_aside(&folder, error)?),
-        }
+        let toml = init::preamble(&folder, name, &args.kernel, reference)? + &draft;
         fs_err::write(folder.join("task.toml"), &toml)?;
-    }
+        toml
+    } else {
+        let task = RecordedTask {
+            name,
+            folder: &folder,
+            kernel: &args.kernel,
+            reference,
+            rules: &hints.rules,
+        };
+        let recording = recorded.insert(init::record(&args.kernel, &args.command)?);
+        task.write(recording, globals).await?
+    };
 
     let blanks = toml
         .lines()
@@ -153,6 +132,10 @@ impl InitReport<'_> {
             .map(|workload| format!("{} (weight {})", workload.name, workload.weight));
         fields.push(("workloads", text::join(workloads, "\n")));
         if let Some(recording) = &self.recorded {
+            let ranges = recording.ranges.iter();
+            let ranges =
+                ranges.map(|size| format!("{} from {} to {}", size.name, size.min, size.max));
+            fields.push(("ranges", text::join(ranges, "\n")));
             fields.push(("in place", recording.changed.join(", ")));
             let activations = self.activations.iter().flatten();
             fields.push(("activations", text::join(activations, ", ")));
@@ -189,44 +172,4 @@ fn timing_line(launch: Option<Method>, recorded: Option<Method>) -> String {
         }
         None => String::new(),
     }
-}
-
-fn task_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    ["task.toml"]
-        .into_iter()
-        .chain(Recording::FILES)
-        .map(|file| folder.join(file))
-}
-
-/// Audits a recorded task as `hone check` would, on the machine and with the Python that have just
-/// run the script. Returns the task with its arguments described.
-async fn audit(folder: &Path, recording: &Recording, globals: &Globals) -> Result<Arc<Task>> {
-    let mut task = globals.task(&folder.display().to_string())?;
-    if task.target == Target::Cuda {
-        task.target = hone_tasks::read::default_target();
-    }
-    let python = globals.python.as_ref().unwrap_or(&recording.python);
-    let terms = Terms {
-        python: Some(python.clone()),
-        one_job: true,
-        no_race: true,
-        ..Terms::default()
-    };
-    let judge = Judge::open(task, terms, Venue::default()).await?;
-    Ok(Arc::clone(judge.task()))
-}
-
-/// Renames the files of a task that does not open, so that they can be mended and do not block
-/// another try.
-fn set_aside(folder: &Path, mut error: Error) -> Result<Error> {
-    for path in task_files(folder) {
-        fs_err::rename(&path, path.with_added_extension("failed"))?;
-    }
-    error.message = format!("the recorded task does not open: {}", error.message);
-    let kept = format!(
-        "its files are in {}, with `.failed` after their names",
-        folder.display()
-    );
-    let hint = text::join(error.hint.iter().chain([&kept]), "\n");
-    Ok(error.hint(hint))
 }

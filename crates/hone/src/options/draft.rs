@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use hone_core::Result;
-use hone_core::task::Rules;
 use hone_tasks::init::{self, ArgHint, DraftHints, LaunchHint, RangeHint, Sizes, Symbol};
 
 use super::Globals;
@@ -48,11 +47,6 @@ impl DraftFlags {
         if let Some(path) = &self.sizes_csv {
             workloads.extend(init::sizes_in_csv(path)?);
         }
-        // A faulty rule is refused now, before any file is written.
-        let rules = globals.rules();
-        for (key, values) in &rules {
-            Rules::default().set(key, values.clone())?;
-        }
         Ok(DraftHints {
             args: self.hints.clone(),
             workloads,
@@ -62,7 +56,7 @@ impl DraftFlags {
             files: self.files.clone(),
             include: globals.include.clone(),
             precision: globals.precision,
-            rules,
+            rules: globals.checked_rules()?,
         })
     }
 }

@@ -61,6 +61,7 @@ mod research;
 mod reviews;
 mod rivals;
 mod rules;
+mod scanning;
 mod search;
 mod services;
 mod settings;
@@ -112,6 +113,7 @@ fn main() -> std::process::ExitCode {
         reviews::all,
         rivals::all,
         rules::all,
+        scanning::all,
         search::all,
         services::all,
         settings::all,

@@ -21,11 +21,12 @@ from hone_host.storage import as_bytes, storage_of
 from torch._subclasses.fake_tensor import is_fake
 
 from ..tracing import Named, OnReturn
-from . import replay
+from . import replay, resizing
 from .activations import Activations
 from .backward import BackwardWatch
 from .capture import MAX_TOTAL_BYTES, Capture, indented, literal, too_large
 from .instances import RecordedInstance
+from .ranges import CallSizes, Size, can_resize, varied_sizes
 from .structure import computable, value_stats
 from .workloads import CallSource, Observation, Samples
 
@@ -108,6 +109,16 @@ class Recorder:
                 source.captures.append(instance.capture)
                 if weights := instance.loaded_weights(owner):
                     source.functions["loaded_weights"] = own.weights(weights)
+            # Views of one storage are one flat tensor of the task, which is none of the call's.
+            if all(
+                any(tensor is given for given in tensors) and can_resize(tensor)
+                for tensor in arguments.tensors.values()
+            ):
+                source.sizes = CallSizes(
+                    {name: tuple(tensor.shape) for name, tensor in arguments.tensors.items()},
+                    [value for _, value in leaves_of([args, kwargs], "") if type(value) is int],
+                    source.functions.get("init"),
+                )
             captured.append(self.watch_changes(arguments.tensors))
             if arguments.varied_body is not None:
                 captured.append(
@@ -145,12 +156,24 @@ class Recorder:
 
         return compare
 
+    def sizes(self, sources: list[CallSource]) -> list[Size]:
+        """Those that varied, and still do among the workloads, from which a guard learns them."""
+        calls = [sample.source.sizes for sample in self.samples.kept()]
+        if None in calls:
+            return []
+        return [
+            size
+            for size in varied_sizes([call for call in calls if call])
+            if len({source.extent(size) for source in sources}) > 1
+        ]
+
     def summary(self) -> Json:
         if not self.samples.calls:
             return None
         workloads = self.samples.workloads()
         sources = [sample.source for sample in workloads]
-        code = inputs_file(sources)
+        sizes = self.sizes(sources)
+        code = inputs_file(sources, sizes)
         captures = [capture for source in sources for capture in source.captures]
         blobs = {
             key: blob for capture in captures for key, blob in capture.blobs.items() if key in code
@@ -170,12 +193,14 @@ class Recorder:
                 {
                     "name": name if names.count(name) == 1 else f"{name} ({number})",
                     "weight": weight,
+                    "sizes": [sample.source.extent(size) for size in sizes],
                     "activations": sample.source.places_of(activations),
                 }
                 for number, (name, (sample, weight)) in enumerate(
                     zip(names, workloads.items(), strict=True), start=1
                 )
             ],
+            "ranges": [{"name": size.name, "min": 1, "max": size.max} for size in sizes],
             "changed": list(self.changed),
             "gradients": self.gradients,
             # The gradient of an argument that is updated in place cannot be judged.
@@ -294,8 +319,12 @@ def observed(
     )
 
 
-def inputs_file(sources: list[CallSource]) -> str:
+def inputs_file(sources: list[CallSource], sizes: list[Size]) -> str:
     parts = [inspect.getsource(replay)]
+    if sizes:
+        parts.append(
+            inspect.getsource(resizing).replace("from .replay import JITTER, widened\n", "")
+        )
     for function in FUNCTIONS:
         bodies = [source.functions.get(function) for source in sources]
         if not any(bodies):
@@ -304,5 +333,11 @@ def inputs_file(sources: list[CallSource]) -> str:
         names = {body: f"{function}_{bodies.index(body)}" for body in bodies if body}
         parts += [f"def {name}():\n{body}" for body, name in names.items()]
         makers = ", ".join(names[body] if body else "dict" for body in bodies)
-        parts.append(f"def {function}(call):\n    return [{makers}][call]()\n")
+        made = f"[{makers}][call]()"
+        if function == "inputs" and sizes:
+            axes = [source.axes(sizes) for source in sources]
+            body = indented([f"axes = {axes}", f"return at_sizes({made}, axes[call], sizes)"])
+            parts.append(f"def inputs(call, **sizes):\n{body}")
+        else:
+            parts.append(f"def {function}(call):\n    return {made}\n")
     return "\n\n".join(parts)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .capture import Capture
+from .ranges import CallSizes, Size
 from .structure import ValueStats
 
 MAX_SIZE_GROUPS = 6
@@ -45,6 +46,17 @@ class CallSource:
     captures: list[Capture]
     # For each of its tensors in turn, the paths at which the call's arguments held it.
     paths: list[set[str]]
+    sizes: CallSizes | None = None
+
+    def extent(self, size: Size) -> int:
+        return self.sizes.extents()[size.axes[0]] if self.sizes else 0
+
+    def axes(self, sizes: list[Size]) -> list[dict[int, str]]:
+        """As `resizing.at_sizes` takes them."""
+        return [
+            {axis: size.name for size in sizes for owner, axis in size.axes if owner == name}
+            for name in (self.sizes.shapes if self.sizes else ())
+        ]
 
     def places_of(self, paths: set[str]) -> list[int]:
         return [place for place, own in enumerate(self.paths) if own & paths]
