@@ -120,3 +120,11 @@ def test_a_kernel_belongs_to_the_call_that_launched_it_or_whose_gradient_it_comp
     assert attribute(events, [Switch(layer, 7), Switch(root, 8)], root, on_gpu=True)
     assert (layer.forward_seconds, layer.backward_seconds) == (3, 8)
     assert (root.forward_seconds, root.backward_seconds) == (4, 0)
+
+
+def test_on_the_cpu_a_stall_and_a_nested_operator_add_no_time() -> None:
+    root = Node(None)
+    events = [event("aten::linear", 0, 900), event("aten::mm", 1, 800)]
+    events += [event("aten::linear", start, 10) for start in (1000, 2000)]
+    attribute(events, [], root, on_gpu=False)
+    assert (root.forward_seconds, root.operators) == (30e-9, 3)

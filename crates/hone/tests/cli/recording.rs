@@ -179,10 +179,10 @@ with torch.autocast('cpu', torch.float16):
         .json();
     assert_eq!(made["recorded"]["gradients"], true);
     // It can run only in the dtypes, mode and context of the script's own calls.
-    let demands = "        seen = (x.shape[0], self.gain.dtype, self.mix.bias.dtype, self.eps, \
+    let demands = "        seen = (x.shape[1], self.gain.dtype, self.mix.bias.dtype, self.eps, \
                    torch.is_autocast_enabled('cpu'))
         bf16, fp32 = torch.bfloat16, torch.float32
-        assert seen in [(4, bf16, bf16, 1e-6, False), (8, fp32, bf16, 2.0, False), (8, fp32, fp32, \
+        assert seen in [(16, bf16, bf16, 1e-6, False), (16, fp32, bf16, 2.0, False), (32, fp32, fp32, \
                    1e-6, True)]
         assert not self.training and (self.eps != 2.0 or self.gain.max() < 1)
         return self.mix(x)\n";

@@ -2,6 +2,8 @@
 
 import bisect
 import math
+import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -55,8 +57,8 @@ def attribute(events: Iterable[Any], switches: list[Switch], root: Node, on_gpu:
     for operator in outermost(operators):
         node, is_backward = timeline.owner(operator.start_ns())
         node.operators += not is_backward
-        if not on_gpu:
-            timeline.add_time(operator.start_ns(), operator.duration_ns())
+    if not on_gpu:
+        add_typical_times(outermost(operators), timeline)
     for operator in outermost(filter(flops_of, operators)):
         node, is_backward = timeline.owner(operator.start_ns())
         node.flops += 0 if is_backward else flops_of(operator)
@@ -69,6 +71,17 @@ def attribute(events: Iterable[Any], switches: list[Switch], root: Node, on_gpu:
         if launch is not None and "GraphLaunch" not in launch.name():
             timeline.add_time(launch.start_ns(), event.duration_ns())
     return any("GraphLaunch" in launch.name() for launch in launches.values())
+
+
+def add_typical_times(operators: Iterable[Any], timeline: Timeline) -> None:
+    """Each counts as the median of its like, since one stall of a busy CPU can outlast a short script."""
+    alike = defaultdict(list)
+    for operator in operators:
+        owner = timeline.owner(operator.start_ns())
+        alike[owner, operator.name(), str(operator.shapes())].append(operator)
+    for group in alike.values():
+        typical = statistics.median_low(operator.duration_ns() for operator in group)
+        timeline.add_time(group[0].start_ns(), typical * len(group))
 
 
 def is_operator(name: str) -> bool:
