@@ -78,7 +78,7 @@ fn copy_of(module: &Path) -> Option<Files> {
     let is_part = |entry: &walkdir::DirEntry| {
         let is_ignored =
             std::fs::read(entry.path().join(".gitignore")).is_ok_and(|ignored| ignored == b"*\n");
-        let is_other = ["samples.json", "pyvenv.cfg"]
+        let is_other = ["samples.json", "regions.json", "pyvenv.cfg"]
             .iter()
             .any(|mark| entry.path().join(mark).exists());
         entry.depth() == 0

@@ -13,10 +13,13 @@ mod samples;
 mod spec;
 mod training;
 
+use std::collections::BTreeSet;
+
 use hone_core::{Files, Result, text};
 use serde_json::json;
 
 use self::python::PythonPackage;
+pub use self::python::project_files;
 use self::spec::PackageSpec;
 use crate::folder::ExportFolder;
 use crate::markdown;
@@ -27,7 +30,7 @@ const USAGE: &str = include_str!("../../templates/package/usage.md");
 
 /// A task that cannot be a custom op gets no package, and the rest of its export is still written.
 pub fn add(run: &FinishedRun, folder: &mut ExportFolder) -> Result<()> {
-    match Package::of(run) {
+    match Package::of(run, None) {
         Ok(package) => {
             folder.files.extend(package.files);
             folder.readme_sections.push(package.usage);
@@ -43,18 +46,34 @@ pub fn add(run: &FinishedRun, folder: &mut ExportFolder) -> Result<()> {
     Ok(())
 }
 
+/// The Python module alone, to go inside another package, and the packages that it imports.
+pub fn nested(run: &FinishedRun, module: &str) -> Result<(Files, BTreeSet<String>)> {
+    let package = Package::of(run, Some(module))?;
+    let prefix = format!("{module}/");
+    let files = package
+        .files
+        .into_iter()
+        .filter_map(|(path, text)| Some((path.strip_prefix(&prefix)?.to_owned(), text)));
+    Ok((files.collect(), package.required))
+}
+
 struct Package {
     module: String,
     files: Files,
+    required: BTreeSet<String>,
     /// Its section of the README.
     usage: String,
 }
 
 impl Package {
-    fn of(run: &FinishedRun) -> Result<Self> {
+    /// With no `module`, it is named after the task.
+    fn of(run: &FinishedRun, module: Option<&str>) -> Result<Self> {
         let task = run.task.without_gradient_arguments();
         training::require_registrable(&task)?;
-        let spec = PackageSpec::of(run, &task)?;
+        let mut spec = PackageSpec::of(run, &task)?;
+        if let Some(module) = module {
+            spec.module = module.to_owned();
+        }
         let library = c_library::files(&spec)?;
         let PythonPackage {
             mut files,
@@ -79,6 +98,7 @@ impl Package {
         Ok(Self {
             module: spec.module,
             files,
+            required,
             usage,
         })
     }

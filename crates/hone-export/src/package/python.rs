@@ -74,7 +74,7 @@ pub fn package(spec: &PackageSpec) -> Result<PythonPackage> {
         contract::json(spec, &kernels, baseline.as_ref()),
     );
 
-    let mut files = project_files(module);
+    let mut files = project_files(module, &[module, &format!("{module}._shared")]);
     let mut rivals = json!({});
     files.extend(
         in_module
@@ -113,12 +113,13 @@ fn add_benchmarks_folder(spec: &PackageSpec, files: &mut Files) -> Result<Value>
     Ok(rivals)
 }
 
-/// What pip needs to build and install the module.
-fn project_files(module: &str) -> Files {
+/// What pip needs to build and install the module. Folders that are not among `packages` are
+/// installed as their data.
+pub fn project_files(module: &str, packages: &[&str]) -> Files {
     let project = format!(
         include_str!("../../templates/package/pyproject.toml.in"),
         name = module.replace('_', "-"),
-        module = module,
+        packages = json!(packages),
     );
     Files::from([
         ("setup.py".into(), SETUP.into()),

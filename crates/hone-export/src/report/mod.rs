@@ -2,7 +2,7 @@
 
 mod check_command;
 pub mod evidence;
-mod notice;
+pub mod notice;
 pub mod pull_request;
 pub mod readme;
 mod results;

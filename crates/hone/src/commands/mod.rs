@@ -10,6 +10,7 @@ pub mod compare;
 pub mod completions;
 pub mod doctor;
 pub mod export;
+mod export_program;
 pub mod init;
 pub mod knowledge;
 pub mod ledger;

@@ -1,12 +1,13 @@
 //! Fills in `templates/guard.py`, the module whose decorator sends verified calls to the kernel.
 
-use hone_core::{Result, Target, text};
+use hone_core::{Result, text};
 use hone_syntax::python::{Names, Statement, StatementKind};
 use serde_json::json;
 
 use super::calls;
 use super::entry::PythonEntry;
 use super::user_file::sibling_import;
+use crate::names;
 use crate::patch::inputs::PatchInputs;
 
 /// It is valid Python, so that it can be linted. `# <name>` and `# </name>` enclose its optional
@@ -91,14 +92,8 @@ fn pins<'a>(inputs: &PatchInputs<'a>) -> Option<&'a serde_json::Value> {
     (!pins.as_object()?.is_empty()).then_some(pins)
 }
 
-/// The GPU's compute capability as torch gives it, such as `(9, 0)`.
 fn capability(inputs: &PatchInputs) -> String {
-    let architecture = &inputs.winner.device.architecture;
-    let digits = architecture.trim_matches(|letter: char| !letter.is_ascii_digit());
-    match (inputs.task.target, digits.parse::<u32>()) {
-        (Target::Cuda, Ok(number)) => format!("({}, {})", number / 10, number % 10),
-        _ => "None".into(),
-    }
+    names::capability(inputs.winner.device).map_or("None".into(), |pair| format!("{pair:?}"))
 }
 
 /// The classes and globals that the kernel defines as the user does, down to all that they use. The

@@ -10,7 +10,7 @@ mod module_state;
 mod user_file;
 
 use hone_core::comparison::{Comparison, Method};
-use hone_core::{Error, Result};
+use hone_core::{Candidate, Error, Result};
 use hone_syntax::python::Module;
 
 use self::entry::PythonEntry;
@@ -68,6 +68,13 @@ pub fn change(inputs: &PatchInputs) -> Result<Change> {
         reach,
         caveats: Vec::new(),
     })
+}
+
+/// Refuses a module that changes its own attributes, which no kernel would do to the user's.
+pub fn check_stateless(baseline: &Candidate, entry: &str) -> Result<()> {
+    let module = parse(&baseline.main, &baseline.files[&baseline.main])?;
+    let entry = PythonEntry::find(&module, entry, &module)?;
+    module_state::check(&entry.needed, &[])
 }
 
 /// What the guard may leave of the gain in `race`, where calls were timed eagerly. A graph's replay

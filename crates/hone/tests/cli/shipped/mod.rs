@@ -20,6 +20,8 @@ tests! {
     a_solution_guards_scalars_and_serves_its_ranges: Torch,
     a_training_script_gets_a_package_and_a_patch_with_gradients: Torch,
     gradients_that_cannot_be_judged_leave_a_forward_task: Torch,
+    a_programs_regions_are_swapped_in_and_out: Torch,
+    a_folder_of_tasks_with_no_result_is_refused,
     a_full_disk_is_the_machines_fault_and_is_left_as_it_was: Namespaces,
 }
 
@@ -109,6 +111,53 @@ fn a_training_script_gets_a_package_and_a_patch_with_gradients() {
     patch.args(["apply", "out/change.patch"]);
     Output::of(patch.current_dir(place.path(""))).exits(0);
     python(&place, "out", &["calls.py"]);
+}
+
+fn a_programs_regions_are_swapped_in_and_out() {
+    let place = with_files_of("program");
+    let mut regions = Vec::new();
+    for (file, name) in [("serve.py", "Block"), ("layers.py", "halves")] {
+        let kernel = format!("{file}::{name}");
+        let task = format!("tasks/{name}");
+        let init = ["init", &kernel, "-o", &task, "--target", "cpu", "--"];
+        place
+            .run(&[&init[..], &[&interpreter(), "serve.py"]].concat())
+            .exits(0);
+        place.start_manual_run(&[&task, "--target", "cpu"]);
+        win(&place, &format!("edit/{}.py", name.to_lowercase()));
+        regions.push(json!({ "name": name, "share": 0.25, "calls": 3, "task": name }));
+    }
+    regions.push(json!({ "name": "lost", "share": 0.1, "calls": 1, "task": "lost" }));
+    let scan = json!({ "seconds": 1.0, "regions": regions });
+    place.write("tasks/scan.json", scan.to_string());
+
+    let exported = place.json(&["export", "tasks", "-o", "out/fast", "--hf-kernels"]);
+    assert_eq!(exported["regions"][1]["share"], 0.25);
+    assert_eq!(exported["left_out"][0]["name"], "lost");
+    let build = place.path("out/fast/hf-kernels/build/torch-cpu");
+    assert!(build.join("fast/regions.json").is_file());
+
+    let mut script = Command::new(interpreter());
+    script.arg("serve.py").current_dir(place.path(""));
+    let counts = Output::of(script.env("PYTHONPATH", "site:out/fast"));
+    let expected = json!({
+        "Block": { "fast": 3, "fallback": 0 },
+        "halves": { "fast": 2, "fallback": 1 },
+    });
+    assert_eq!(counts.exits(0).json(), expected);
+    python(&place, "out/fast", &["calls.py"]);
+}
+
+fn a_folder_of_tasks_with_no_result_is_refused() {
+    let place = with_files_of("scalars");
+    let region = json!({ "name": "shift", "share": 1.0, "calls": 1, "task": ".." });
+    let scan = json!({ "seconds": 1.0, "regions": [region] });
+    place.write("tasks/scan.json", scan.to_string());
+    let export = ["export", "tasks"];
+    place.run(&export).refuses("it has not been run");
+    place.write("tasks/scan.json", "{");
+    place.run(&export).refuses("scan.json");
+    assert!(!place.path("fast").exists());
 }
 
 fn gradients_that_cannot_be_judged_leave_a_forward_task() {
