@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use hone_core::{Error, Files, Result, text};
+use hone_core::{Candidate, Error, Files, Result, text};
 use hone_ledger::{Home, Ledger, provenance};
 use serde::Serialize;
 use serde_json::json;
@@ -80,7 +80,13 @@ impl ProgramPackage {
         let run = FinishedRun::read(home, ledger, findings)?;
         let entry = swappable_entry(&run)?;
         let module = self.unused_module(name);
-        let (files, required) = package::nested(&run, &module)?;
+        let (mut files, required) = package::nested(&run, &module)?;
+        let baseline = &run.task.baseline;
+        cut_down_scripts(&mut files, baseline, &entry);
+        // The program's own files are compared with these.
+        for (path, source) in &baseline.files {
+            files.insert(format!("verified/{path}"), source.clone());
+        }
         let credits = notice::of(&provenance::lineage(ledger)?) + "\n";
 
         let stand_in = STAND_IN.map(|(path, source)| (path.to_owned(), source.to_owned()));
@@ -91,7 +97,6 @@ impl ProgramPackage {
         self.folder
             .add_report(format!("notices/{module}.md"), &credits);
         self.required.extend(required);
-        let baseline = &run.task.baseline;
         let is_other = |path: &&String| **path != baseline.main && path.ends_with(".py");
         self.regions.push(ExportedRegion {
             name: name.to_owned(),
@@ -164,6 +169,19 @@ impl ExportedRegion {
             self.device.clone(),
             self.run.clone(),
         ]
+    }
+}
+
+/// A file inside a package stays whole, since the rest of that package may import from it.
+fn cut_down_scripts(files: &mut Files, baseline: &Candidate, entry: &str) {
+    let original = &baseline.files[&baseline.main];
+    for (path, source) in files {
+        if let ["kernels", _, file] = Vec::from_iter(path.split('/'))[..]
+            && file == baseline.main
+            && let Some(cut) = patch::without_the_scripts_work(source, original, entry)
+        {
+            *source = cut;
+        }
     }
 }
 

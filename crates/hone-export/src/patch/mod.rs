@@ -16,7 +16,7 @@ use hone_core::{Error, Language, Result, Task};
 use self::inputs::PatchInputs;
 pub use self::inputs::{Change, Winner, users_files};
 pub use self::launch_lines::with_launch_of;
-pub use self::python::{check_stateless, guard_caveat};
+pub use self::python::{check_stateless, guard_caveat, without_the_scripts_work};
 
 /// The error says why the user's code cannot be changed.
 pub fn of(task: &Task, winner: &Winner) -> Result<Change> {

@@ -166,7 +166,8 @@ class VerifiedModule:
             if not is_counterpart(type(module), self.kind):
                 return f"{self.path}__class__"
             for name in HOOKS:
-                if getattr(module, name):
+                # Read as an attribute, torch.compile would not guard on there being no hooks.
+                if len(own[name]) > 0:
                     return self.path + name
             if "forward" in own:
                 return f"{self.path}forward"

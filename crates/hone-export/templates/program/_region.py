@@ -37,7 +37,10 @@ def untraced(function: Function) -> Function:
 @untraced
 def is_ready(number: int) -> bool:
     region = REGIONS[number]
-    return region.stand_in is not None or region.load()
+    if region.stand_in is not None or not region.may_load:
+        return region.stand_in is not None
+    # After a graph break, torch.compile would otherwise compile the code that builds the kernel.
+    return bool(importlib.import_module("torch").compiler.disable(region.load)())
 
 
 @untraced
@@ -103,7 +106,7 @@ class Region:
             self.refuse(f"`{self.entry}` is neither a module class nor a function")
 
     def verified(self, file: str) -> Path:
-        return HERE / str(self.spec["module"]) / "kernels" / "baseline" / file
+        return HERE / str(self.spec["module"]) / "verified" / file
 
     def refuse(self, reason: str) -> None:
         self.reason = reason

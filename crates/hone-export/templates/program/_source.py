@@ -61,10 +61,19 @@ def add_definitions(node: ast.AST, statement: ast.stmt, definitions: Definitions
 
 
 def globals_in(node: ast.AST) -> set[str]:
-    """The names in it, but for each function's own parameters."""
+    """The names in it, but for each function's own variables."""
     names = {node.id} if isinstance(node, ast.Name) else set()
     if isinstance(node, ast.FunctionDef):
         parameters = {one.arg for one in ast.walk(node.args) if isinstance(one, ast.arg)}
-        inside = set().union(*map(globals_in, node.body)) - parameters
+        assigned = {
+            target.id
+            for one in node.body
+            if isinstance(one, ast.Assign)
+            for target in one.targets
+            if isinstance(target, ast.Name)
+        }
+        if any(isinstance(one, ast.Global) for one in ast.walk(node)):
+            assigned = set()
+        inside = set().union(*map(globals_in, node.body)) - parameters - assigned
         return inside.union(*map(globals_in, [node.args, *node.decorator_list]))
     return names.union(*map(globals_in, ast.iter_child_nodes(node)))

@@ -39,7 +39,7 @@ pub fn new_files(inputs: &PatchInputs, kernel: &PythonEntry) -> Result<Files> {
 }
 
 /// The kernel's main file, cut down to its licence and what its entry needs.
-fn main_module(kernel: &PythonEntry) -> String {
+pub fn main_module(kernel: &PythonEntry) -> String {
     let mut code = String::new();
     let mut copied = 0;
     for statement in &kernel.needed {

@@ -7,6 +7,7 @@ mod entry;
 mod guard_module;
 mod kernel_files;
 mod module_state;
+mod script;
 mod user_file;
 
 use hone_core::comparison::{Comparison, Method};
@@ -14,6 +15,7 @@ use hone_core::{Candidate, Error, Result};
 use hone_syntax::python::Module;
 
 use self::entry::PythonEntry;
+pub use self::script::without_the_scripts_work;
 use super::file_path;
 use super::inputs::{Change, PatchInputs};
 

@@ -63,6 +63,8 @@ with torch.no_grad():
 
     compiled = torch.compile(block, backend="aot_eager", fullgraph=True)
     takes("fast", "Block", lambda: compiled(x), own_forward(block, x))
+    with block.linear.register_forward_hook(lambda *call: -call[2]):
+        takes("fallback", "Block", lambda: compiled(x), own_forward(block, x))
     block.shift = 3.0
     takes("fallback", "Block", lambda: compiled(x), own_forward(block, x))
     block.shift = 1.0
