@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use hone_agent::{Event, Halt, Matchup, RivalComparison, done_or_deferred};
 use hone_core::rivals::Chosen;
@@ -8,22 +9,28 @@ use hone_ledger::{Home, Ledger};
 use hone_remote::bundle;
 use serde::Serialize;
 
-use super::Status;
+use super::{Status, program};
 use crate::options::Globals;
 use crate::output;
 use crate::progress::Progress;
 use crate::trust::runs;
 
-/// Race runs' best kernels against their baselines and rivals again, here. No ledger is written
+/// Race runs' best kernels against their baselines and rivals again, or your script with a package
+/// and without it. No ledger is written
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  hone compare last\n  hone compare --on ssh://other-gpu")]
+#[command(
+    after_help = "Examples:\n  hone compare last\n  hone compare --on ssh://other-gpu\n  \
+                        hone compare fast -- python serve.py"
+)]
 pub struct Args {
-    /// Runs' ids, or their starts [default: the latest run with an optimization, of each task that
+    /// Runs' ids, or their starts; or before `--`, an exported package [default: the latest run with an optimization, of each task that
     /// has rivals]
     runs: Vec<String>,
     /// Race only these rivals, of those that each run's task has [default: all]
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     rivals: Vec<String>,
+    #[command(flatten)]
+    program: program::Args,
 }
 
 #[derive(Serialize)]
@@ -45,12 +52,15 @@ struct Compared {
 }
 
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
+    if !args.program.command.is_empty() {
+        return Ok(program::execute(&args.runs, &args.program, globals).await?);
+    }
     let home = globals.home()?;
     let ledgers = match &args.runs[..] {
         [] => latest_with_rivals(&home)?,
         named => named
             .iter()
-            .map(|run| home.ledger(run))
+            .map(|run| named_run(&home, run))
             .collect::<Result<_>>()?,
     };
     let bests = ledgers
@@ -92,6 +102,14 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status, Halt> {
     } else {
         Status::Rejected
     })
+}
+
+fn named_run(home: &Home, run: &str) -> Result<Ledger> {
+    home.ledger(run)
+        .map_err(|error| match program::module_in(Path::new(run)) {
+            Some(_) => error.hint("to compare this package, add `-- python your_script.py`"),
+            None => error,
+        })
 }
 
 fn latest_with_rivals(home: &Home) -> Result<Vec<Ledger>> {

@@ -1,3 +1,5 @@
+mod allotment;
+mod amdahl;
 mod batch;
 pub mod bench;
 pub mod build;
@@ -18,6 +20,7 @@ mod over_rival;
 mod overhead;
 pub mod plan;
 pub mod profile;
+mod program;
 pub mod prompts;
 pub mod report;
 pub mod resume;

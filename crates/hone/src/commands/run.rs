@@ -1,14 +1,16 @@
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{CommandFactory, FromArgMatches};
-use hone_agent::{Ended, Event, Halt, Prompts, RunOptions, Settings, WaitingStart};
+use hone_agent::{
+    Budget, Ended, Event, Halt, Prompts, RunOptions, Settings, Summary, WaitingStart,
+};
 use hone_core::plateau::Plateau;
 use hone_core::{Error, Result, Stack, Task};
 use tokio::sync::watch;
 
 use super::batch::{self, Lane};
-use super::{Status, summary};
+use super::{Status, allotment, summary};
 use crate::agents::AgentArgs;
 use crate::options::{self, Caps, Deadlines, Globals};
 use crate::progress::{self, Progress};
@@ -125,14 +127,17 @@ pub async fn execute(
 ) -> Result<Status, Halt> {
     let agents = args.agent.apply_to(Settings::default())?;
     let placement = globals.place.placement()?;
-    let run = async |task: &str, lane: &Lane| {
+    let run = async |task: &str, lane: &Lane, earlier: Option<&Summary>| {
         let interrupt = Some(interrupt.clone());
-        args.run(task, &agents, lane, globals, interrupt).await
+        args.run(task, earlier, &agents, lane, globals, interrupt)
+            .await
     };
     if let Some(tasks) = hone_tasks::read::collection(&args.task) {
-        return Ok(batch::run_all(&tasks, &placement, globals, &interrupt, run).await?);
+        let tasks = allotment::items(Path::new(&args.task), tasks)?;
+        let time = args.caps.apply_to(Budget::default()).time;
+        return Ok(batch::run_all(&tasks, time, &placement, globals, &interrupt, run).await?);
     }
-    let ended = run(&args.task, &Lane::only(placement)).await?;
+    let ended = run(&args.task, &Lane::only(placement), None).await?;
     Ok(summary::print(globals, ended)?)
 }
 
@@ -150,13 +155,15 @@ pub async fn start_by_hand(task: &str, globals: &Globals) -> Result<Ended, Halt>
     let args = Args::from_arg_matches(matches).map_err(Error::input)?;
     let lane = Lane::only(globals.place.placement()?);
     let agents = args.agent.apply_to(Settings::default())?;
-    args.run(task, &agents, &lane, globals, None).await
+    args.run(task, None, &agents, &lane, globals, None).await
 }
 
 impl Args {
+    /// Starts a run of `task`, or goes on with the `earlier` one that this command has started.
     async fn run(
         &self,
         task: &str,
+        earlier: Option<&Summary>,
         agents: &Settings,
         lane: &Lane,
         globals: &Globals,
@@ -169,7 +176,7 @@ impl Args {
         settings.task_path = task_path.filter(|path| path.to_str().is_some());
         settings.budget = lane.take_share(settings.budget);
         settings.placement = lane.placement.clone();
-        if self.in_place {
+        if self.in_place && earlier.is_none() {
             settings.in_place = Some(hone_export::in_place::checkout(&task, settings.language)?);
         }
         let options = RunOptions {
@@ -177,6 +184,15 @@ impl Args {
             plan_only: self.search.plan_only,
         };
         let home = globals.home()?;
+        if let Some(earlier) = earlier {
+            let ledger = home.ledger(&earlier.record.run)?;
+            settings.in_place = ledger.settings::<Settings>()?.in_place;
+            settings.budget = batch::on_top_of(earlier.cost, settings.budget);
+            let progress = Progress::named(lane.label(&task));
+            let watcher = progress::watcher(move |event| progress.show(event), interrupt);
+            let options = RunOptions::default();
+            return hone_agent::resume(&home, ledger, settings, &options, watcher).await;
+        }
         // The user has chosen these, and will not be asked about them on resuming.
         let chosen = runs::lines(&settings);
         settings.learn_secrets();

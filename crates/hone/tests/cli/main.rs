@@ -32,6 +32,7 @@ mod builds;
 mod bundles;
 mod calibration;
 mod clusters;
+mod comparing;
 mod confinement;
 mod corpus;
 mod crashes;
@@ -83,6 +84,7 @@ fn main() -> std::process::ExitCode {
         bundles::all,
         calibration::all,
         clusters::all,
+        comparing::all,
         confinement::all,
         corpus::all,
         crashes::all,
