@@ -5,6 +5,7 @@ torch.compile traces all that a call runs here, and so guards on what it reads.
 
 import enum
 import functools
+import inspect
 import numbers
 import types
 from collections.abc import Mapping
@@ -29,7 +30,10 @@ def is_counterpart(given: Any, wanted: Any) -> bool:
     """Of a class or a function. The program's own is not the same object as our copy of it."""
     if given is wanted:
         return True
-    return OWN_PREFIX in (wanted.__module__ or "") and given.__qualname__ == wanted.__qualname__
+    # Many lambdas and closures can have one name.
+    is_named = "<" not in wanted.__qualname__
+    is_our_copy = OWN_PREFIX in (wanted.__module__ or "")
+    return is_named and is_our_copy and given.__qualname__ == wanted.__qualname__
 
 
 def is_like(value: Any, wanted: Any, depth: int = 0) -> bool:
@@ -129,6 +133,28 @@ def member(module: Any, name: str) -> Any:
     return parameters[name] if name in parameters else getattr(module, name, None)
 
 
+def names_in(code: types.CodeType) -> set[str]:
+    """Strings count, since `getattr` takes them."""
+    names = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, str) and constant.isidentifier():
+            names.add(constant)
+        elif isinstance(constant, types.CodeType):
+            names |= names_in(constant)
+    return names
+
+
+def names_read_by(kind: type) -> set[str]:
+    """The attributes that a module's methods may look for, once it is built."""
+    names = set()
+    for base in set(kind.__mro__) - set(torch.nn.Module.__mro__):
+        for name, defined in vars(base).items():
+            function = defined.fget if isinstance(defined, property) else defined
+            if isinstance(function, types.FunctionType) and name != "__init__":
+                names |= names_in(getattr(inspect.unwrap(function), "__code__", function.__code__))
+    return names
+
+
 class VerifiedModule:
     """A module as it was built to be judged. `leaves` has the flat index of each weight, by id."""
 
@@ -150,6 +176,8 @@ class VerifiedModule:
         tensors = {**module._parameters, **module._buffers}
         self.weights = {name: leaves[id(it)] for name, it in tensors.items() if it is not None}
         self.absent = [name for name, it in {**tensors, **module._modules}.items() if it is None]
+        # The verified module took these from its class, or did without them.
+        self.unset = sorted(names_read_by(self.kind) - {*vars(module), *tensors, "forward"})
         self.parameter_count = len(module._parameters)
         self.part_names = list(module._modules)
         self.parts = {
@@ -178,6 +206,9 @@ class VerifiedModule:
             if is_quick and has_fields(own[name], *self.records[name]):
                 continue
             if not is_like(own[name], wanted):
+                return self.path + name
+        for name in self.unset:
+            if name in own or name in module._buffers:
                 return self.path + name
         for name in self.absent:
             if member(module, name) is not None:

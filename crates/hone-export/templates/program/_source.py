@@ -55,9 +55,29 @@ def add_definitions(node: ast.AST, statement: ast.stmt, definitions: Definitions
         definitions.setdefault(node.name, []).append(statement)
     elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         definitions.setdefault(node.id, []).append(statement)
+    elif changed := object_changed_by(node, definitions):
+        definitions.setdefault(changed, []).append(statement)
     else:
         for child in ast.iter_child_nodes(node):
             add_definitions(child, statement, definitions)
+
+
+def object_changed_by(node: ast.AST, definitions: Definitions) -> str | None:
+    """The `table` of `table[0] = 1`, `table.size = 1` or `table.update(...)`."""
+    is_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
+    if is_call:
+        node = node.value.func  # type: ignore[attr-defined]
+    if not isinstance(node, ast.Attribute | ast.Subscript):
+        return None
+    if not is_call and isinstance(node.ctx, ast.Load):
+        return None
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    if not isinstance(node, ast.Name):
+        return None
+    # A script's calls into a library, such as `torch.manual_seed(0)`, are its work.
+    is_imported = any(isinstance(it, ast.Constant) for it in definitions.get(node.id, []))
+    return None if is_call and is_imported else node.id
 
 
 def globals_in(node: ast.AST) -> set[str]:

@@ -47,6 +47,9 @@ with torch.no_grad():
     block_takes("fallback", x)
     assert "`shift`" in applied.reasons()["Block"]
     block.shift = 1.0
+    block.gain = 2.0
+    block_takes("fallback", x)
+    del block.gain
     with block.linear.register_forward_hook(lambda *call: -call[2]):
         block_takes("fallback", x)
     before = applied.counts()
@@ -81,7 +84,12 @@ with pytest.raises(ValueError, match="no region `Blok`"):
 
 # An edit elsewhere in the file is harmless, and one to the region is not.
 source = Path("layers.py").read_text()
-for edited, is_swapped in [(source + "\nimport os\n", True), (source.replace("8", "4"), False)]:
+edits = [
+    (source + "\nimport os\n", True),
+    (source.replace("8", "4"), False),
+    (source + "\nhalves.__defaults__ = (3.0,)\n", False),
+]
+for edited, is_swapped in edits:
     Path("layers.py").write_text(edited)
     del sys.modules["layers"]
     with fast.apply(only=["halves"]) as applied:

@@ -5,6 +5,8 @@ from layers import halves
 
 
 class Block(torch.nn.Module):
+    gain = 1.0
+
     def __init__(self, shift=1.0):
         super().__init__()
         self.linear = torch.nn.Linear(16, 16)
@@ -13,7 +15,7 @@ class Block(torch.nn.Module):
     def forward(self, x):
         if not torch.compiler.is_compiling():
             time.sleep(0.002)
-        return self.linear(x) + self.shift
+        return self.gain * self.linear(x) + self.shift
 
 
 if __name__ == "__main__":
