@@ -137,7 +137,7 @@ def test_extents_that_varied_together_are_one_size_with_a_range(tmp_path: Path) 
         {"x": torch.randn(n, 4, 16).transpose(0, 1), "cos": torch.randn(n, 16)} for n in (1, 24)
     ]
     summary, _ = record(tmp_path, calls)
-    assert summary["ranges"] == [{"name": "x_dim1", "min": 1, "max": 32}]
+    assert summary["ranges"] == [{"name": "x_dim1", "min": 1, "max": 24}]
     assert [workload["sizes"] for workload in summary["workloads"]] == [[1], [24]]
 
     x, cos = runpy.run_path(str(tmp_path / "inputs.py"))["inputs"](0, x_dim1=7)
@@ -154,8 +154,17 @@ def test_extents_that_varied_together_are_one_size_with_a_range(tmp_path: Path) 
         lambda n: torch.randn(n).sort().values,
         lambda n: torch.randn(n, 8)[:, :4],
         lambda n: n,
+        lambda n: n > 10,
+        lambda n: torch.ones(n, n).tril().bool(),
+        lambda n: torch.full((n, n), -torch.inf).triu(1),
+        lambda n: torch.randn(max(n, 20), 16),
+        lambda n: torch.randn(n, 16) if n > 10 else torch.randn(n, 2, 8),
+        lambda n: [torch.randn(4, n), torch.randn(n)],
     ],
-    ids=["indices", "one more", "twice", "sorted", "a slice", "a number"],
+    ids=[
+        *("indices", "one more", "twice", "sorted", "a slice", "a number", "a flag"),
+        *("a mask", "an additive mask", "never fewer", "another rank", "a width"),
+    ],
 )
 def test_no_range_is_given_where_another_size_might_be_invalid(
     tmp_path: Path, other: Callable[[int], Any]

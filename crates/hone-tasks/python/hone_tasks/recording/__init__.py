@@ -116,8 +116,7 @@ class Recorder:
             ):
                 source.sizes = CallSizes(
                     {name: tuple(tensor.shape) for name, tensor in arguments.tensors.items()},
-                    [value for _, value in leaves_of([args, kwargs], "") if type(value) is int],
-                    source.functions.get("init"),
+                    signature_of([args, kwargs], settings, source.functions.get("init")),
                 )
             captured.append(self.watch_changes(arguments.tensors))
             if arguments.varied_body is not None:
@@ -212,6 +211,15 @@ class Recorder:
             ),
             "python": sys.executable,
         }
+
+
+def signature_of(arguments: Any, settings: Any, init: str | None) -> str:
+    """What a call has, apart from its tensors' extents and values."""
+    leaves = [
+        (path, value.dtype, value.ndim) if isinstance(value, torch.Tensor) else (path, value)
+        for path, value in leaves_of(arguments, "")
+    ]
+    return repr((leaves, settings, init))
 
 
 def stable_extents(args: Named, kwargs: dict[str, Any]) -> set[int]:

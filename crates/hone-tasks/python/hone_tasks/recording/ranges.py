@@ -18,9 +18,8 @@ class CallSizes:
     """Those of a call whose tensors could be made in other sizes."""
 
     shapes: dict[str, tuple[int, ...]]
-    integers: list[int]
-    # How its module was built, which may fix some extents, such as a width.
-    init: str | None
+    # All else that a kernel may depend on: dtypes, ranks, plain values, and how its module was built.
+    signature: str
 
     def extents(self) -> dict[Axis, int]:
         return {
@@ -35,27 +34,26 @@ class Size:
     """Extents that were equal in every call."""
 
     axes: list[Axis]
-    largest: int
+    # Beyond the largest that was seen, the user's own code may fail, as on a table that is too short.
+    max: int
 
     @property
     def name(self) -> str:
         return "{}_dim{}".format(*self.axes[0])
 
-    @property
-    def max(self) -> int:
-        """The next power of two. The judge has room for twice the largest workload."""
-        return 1 << self.largest.bit_length()
-
 
 def can_resize(tensor: torch.Tensor) -> bool:
-    """Whether cutting or repeating its slices leaves it valid. Integers may be indices or offsets."""
-    if not tensor.numel() or not is_dense(tensor):
+    """Whether cutting or repeating its slices leaves it valid.
+
+    Integers may be indices or offsets, and a causal mask that is repeated is causal no longer.
+    """
+    if not tensor.numel() or not is_dense(tensor) or not tensor.is_floating_point():
         return False
-    if not tensor.is_floating_point() or not tensor.ndim:
-        return tensor.is_floating_point() or tensor.dtype == torch.bool
     values = computable(tensor.detach())
-    has_structure = (structure.is_sorted, structure.is_symmetric, structure.sums_to_one)
-    return structure.is_mask(values) or not any(has(values) for has in has_structure)
+    if values.min() == values.max():
+        return True
+    kinds = (structure.is_mask, structure.is_sorted, structure.is_symmetric, structure.sums_to_one)
+    return not any(is_of_kind(values) for is_of_kind in kinds)
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
@@ -64,34 +62,32 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 
 def varied_sizes(calls: list[CallSizes]) -> list[Size]:
-    """It is empty if the calls show a tie between sizes that is not equality."""
-    groups: dict[str | None, list[CallSizes]] = defaultdict(list)
-    for call in calls:
-        groups[call.init].append(call)
-    if any(call.integers != group[0].integers for group in groups.values() for call in group):
+    """It is empty unless every size in the ranges would be a valid call, and could be checked."""
+    # The judge tries a range's ends on one workload, which must stand for all.
+    if len({call.signature for call in calls}) != 1:
         return []
-    varied = [axes for group in groups.values() if (axes := varied_axes(group))]
     extents = [call.extents() for call in calls]
     columns: dict[tuple[int, ...], list[Axis]] = defaultdict(list)
-    for axis in extents[0] if varied else ():
-        if all(axis in axes for axes in varied):
-            if not all(axis in own for own in extents):
-                return []
-            columns[tuple(own[axis] for own in extents)].append(axis)
+    for axis in extents[0]:
+        column = tuple(own[axis] for own in extents)
+        if len(set(column)) > 1:
+            columns[column].append(axis)
     if any(are_tied(*pair) for pair in itertools.combinations(columns, 2)):
+        return []
+    if any(is_width(axes, calls[0]) for axes in columns.values()):
         return []
     return [Size(axes, max(column)) for column, axes in columns.items()]
 
 
-def varied_axes(calls: list[CallSizes]) -> set[Axis]:
-    seen = defaultdict(set)
-    for call in calls:
-        for axis, extent in call.extents().items():
-            seen[axis].add(extent)
-    return {axis for axis, extents in seen.items() if len(extents) > 1}
+def is_width(axes: list[Axis], call: CallSizes) -> bool:
+    """A vector's length that is also a matrix's last dimension, as with a norm's gain."""
+    ranks = {len(call.shapes[name]) for name, axis in axes if axis == len(call.shapes[name]) - 1}
+    return 1 in ranks and len(ranks) > 1
 
 
 def are_tied(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
-    """As `n` is to `n + 1`, or to `2 * n`."""
+    """As `n` is to `n + 1` or to `2 * n`, or a number of queries to that of the keys."""
     pairs = list(zip(one, other, strict=True))
-    return len({a - b for a, b in pairs}) == 1 or len({a / b for a, b in pairs}) == 1
+    gaps = {a - b for a, b in pairs}
+    is_bounded = 0 in (min(gaps), max(gaps))
+    return len(gaps) == 1 or is_bounded or len({a / b for a, b in pairs}) == 1

@@ -7,16 +7,13 @@ from torch.utils._pytree import tree_map_only
 
 from .replay import JITTER, widened
 
-# Floats with no more distinct values than this are a mask.
-MAX_MASK_LEVELS = 4
-
 
 def resized(tensor: torch.Tensor, shape: list[int]) -> torch.Tensor:
     """Cut short, or with its slices repeated, and with its dimensions in the same order in memory."""
     if shape == list(tensor.shape):
         return tensor
-    values = widened(tensor) if tensor.is_floating_point() else tensor
-    is_drawn = not tensor.is_meta and len(values.unique()) > MAX_MASK_LEVELS
+    values = widened(tensor)
+    is_drawn = not tensor.is_meta and len(values.unique()) > 1
     for axis, extent in enumerate(shape):
         values = values.index_select(axis, torch.arange(extent) % tensor.shape[axis])
     if is_drawn:
