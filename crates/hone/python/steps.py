@@ -283,7 +283,7 @@ def start() -> None:
             "problem": problem,
         }
         path = Path(settings["records"], f"{os.getpid()}.json")
-        # A helper that outlives the script must not leave half a file to be read.
+        # A child process that outlives the script must not leave half a file to be read.
         if path.parent.is_dir():
             path.with_suffix(".part").write_text(json.dumps(record), encoding="utf-8")
             path.with_suffix(".part").rename(path)

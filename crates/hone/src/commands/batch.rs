@@ -82,6 +82,11 @@ impl Lane {
         self.share.take();
     }
 
+    /// A run that has only paused may yet spend all of its share.
+    fn keep_share(&self) {
+        self.share.take();
+    }
+
     fn commit(&self, share: Spend) {
         let before = self.share.replace(share);
         self.committed.update(|all| Spend {
@@ -131,6 +136,11 @@ impl Entry {
         let speedup = self.confirmed_speedup()?;
         let over_rival = self.summary.as_ref()?.over_rival.as_ref();
         Some(over_rival.map_or(speedup, |it| it.ratio.speedup))
+    }
+
+    fn is_paused(&self) -> bool {
+        let stopped = self.summary.as_ref().and_then(|it| it.record.stopped);
+        self.is_waiting || matches!(stopped, Some(Ending::Planned | Ending::Manual))
     }
 
     fn ran_out_of_time(&self) -> bool {
@@ -229,9 +239,10 @@ pub async fn run_all(
     let weights = Vec::from_iter(tasks.iter().map(|item| item.weight));
     let is_scan = tasks.iter().any(|item| item.share.is_some());
     let started = Instant::now();
+    let kept_for_paused = Cell::new(Duration::ZERO);
     let shared_time = || {
         let limit = time.filter(|_| is_scan)?;
-        let left = limit.saturating_sub(started.elapsed());
+        let left = limit.saturating_sub(started.elapsed() + kept_for_paused.get());
         Some(SharedTime { limit, left })
     };
     let committed = Rc::default();
@@ -260,7 +271,13 @@ pub async fn run_all(
                 allotted_seconds: portion.time.map(|time| time.as_secs_f64()),
                 ..Entry::report(path, result)
             };
-            lane.settle(entry.summary.as_ref().map(|summary| summary.cost));
+            if entry.is_paused() {
+                lane.keep_share();
+                let time = portion.time.unwrap_or_default() / count as u32;
+                kept_for_paused.update(|kept| kept + time);
+            } else {
+                lane.settle(entry.summary.as_ref().map(|summary| summary.cost));
+            }
             entries.push((place, entry));
             if has_given_up || *interrupt.borrow() {
                 break;
@@ -366,6 +383,22 @@ fn status(entries: &[Entry], tasks: usize) -> Status {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn runs_that_pause_are_never_promised_more_than_the_cap_together() {
+        let caps = Budget {
+            usd: Some(30.0),
+            ..Budget::default()
+        };
+        let mut lane = Lane::only(Placement::default());
+        let shares = [3.0, 2.0, 1.0].map(|tasks_left| {
+            lane.portion.divisor = tasks_left;
+            let share = lane.take_share(caps);
+            lane.keep_share();
+            share.usd
+        });
+        assert_eq!(shares, [Some(10.0); 3]);
+    }
 
     #[test]
     fn a_resumed_run_gets_what_is_left_and_no_more() {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use hone_agent::Summary;
 use hone_core::Result;
+use hone_core::scan::SCAN_FILE;
 use hone_export::hf_kernels;
 use serde_json::json;
 
@@ -30,12 +31,14 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
-    if let Some(regions) = export_program::regions_in(&args.run)? {
+    let home = globals.home()?;
+    // An export's folder is named after its run, and must not be taken for a folder of tasks.
+    let is_run = !Path::new(&args.run).join(SCAN_FILE).is_file() && home.ledger(&args.run).is_ok();
+    if !is_run && let Some(regions) = export_program::regions_in(&args.run)? {
         let folder = args.output.as_deref().unwrap_or(Path::new("fast"));
         export_program::execute(&regions, folder, args.hf_kernels, globals)?;
         return Ok(Status::Done);
     }
-    let home = globals.home()?;
     let ledger = home.ledger(&args.run)?;
     let summary = Summary::of(&home, &ledger)?;
     let mut export = hone_export::export(&home, &ledger, summary.findings())?;

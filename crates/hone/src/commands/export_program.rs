@@ -1,6 +1,6 @@
 //! `hone export` of a folder of tasks: the best result of each, as one package.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use hone_agent::Summary;
 use hone_core::scan::{SCAN_FILE, Scan};
@@ -26,7 +26,7 @@ pub struct Region {
 struct Confirmed<'a> {
     ledger: &'a Ledger,
     summary: Summary,
-    /// Whether it was of the calls that the task holds now, and not of an earlier recording.
+    /// Whether it was of the code and the calls that the task holds now.
     is_current: bool,
 }
 
@@ -48,6 +48,17 @@ pub fn regions_in(name: &str) -> Result<Option<Vec<Region>>> {
             .at(file.display())
             .hint("`hone scan` writes it again")
     })?;
+    let mut paths = scan.regions.iter().flat_map(|region| &region.task);
+    let is_within = |path: &PathBuf| {
+        path.components()
+            .all(|it| matches!(it, Component::Normal(_)))
+    };
+    if let Some(path) = paths.find(|path| !is_within(path)) {
+        let message = format!("the task {} is not within the folder", path.display());
+        return Err(Error::input(message)
+            .at(file.display())
+            .hint("`hone scan` writes it again"));
+    }
     let regions = scan.regions.into_iter().filter_map(|region| {
         Some(Region {
             name: Some(region.name),
@@ -134,7 +145,7 @@ pub fn execute(
     })
 }
 
-/// A run of an earlier recording is taken only if there is no other. Its guards keep it right.
+/// A run of an earlier recording, or of earlier code, is taken only if there is no other. Its guards keep it right.
 fn best_run<'a>(home: &Home, ledgers: &'a [Ledger], task: &Task) -> Result<Confirmed<'a>> {
     let mut runs = 0;
     let mut confirmed = Vec::new();
@@ -152,7 +163,8 @@ fn best_run<'a>(home: &Home, ledgers: &'a [Ledger], task: &Task) -> Result<Confi
             confirmed.push(Confirmed {
                 ledger,
                 summary,
-                is_current: recording(&stored) == recording(task),
+                is_current: stored.baseline == task.baseline
+                    && recording(&stored) == recording(task),
             });
         }
     }
@@ -184,7 +196,7 @@ fn caveats(name: &str, run: &Confirmed) -> Vec<String> {
     let mut caveats = Vec::new();
     if !run.is_current {
         caveats.push(format!(
-            "{name} was optimized for an earlier recording, so its calls may fall back"
+            "{name} was optimized for earlier code or calls, so its calls may fall back"
         ));
     }
     let over_rival = run.summary.over_rival.as_ref();

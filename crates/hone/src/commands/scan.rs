@@ -53,11 +53,7 @@ struct Other {
 
 pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let folder = &args.output;
-    let is_free = fs_err::read_dir(folder).is_ok_and(|mut files| files.next().is_none());
-    if folder.exists() && !is_free {
-        let message = format!("{} is there already", folder.display());
-        return Err(Error::input(message).hint("remove it, or name another folder with `-o`"));
-    }
+    require_empty(folder)?;
     let rules = globals.checked_rules()?;
     let script = UserScript {
         command: &args.command,
@@ -66,6 +62,8 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     let profile = scan::profile(script)?;
     fs_err::create_dir_all(folder)
         .map_err(|error| Error::input(error).hint("name another folder with `-o`"))?;
+    // The script may have filled it, and a path with `..` may only now lead somewhere.
+    require_empty(folder)?;
     let mut writer = TaskWriter {
         names: distinct_names(&profile),
         profile,
@@ -85,6 +83,16 @@ pub async fn execute(args: &Args, globals: &Globals) -> Result<Status> {
     }
     output::result(globals.json, &report, || report.for_people(folder))?;
     Ok(Status::Done)
+}
+
+/// Folders in it are removed when their tasks fail, so none may be the user's.
+fn require_empty(folder: &Path) -> Result<()> {
+    let is_empty = fs_err::read_dir(folder).is_ok_and(|mut files| files.next().is_none());
+    if folder.exists() && !is_empty {
+        let message = format!("{} is there already", folder.display());
+        return Err(Error::input(message).hint("remove it, or name another folder with `-o`"));
+    }
+    Ok(())
 }
 
 /// A name for each site. Two files may each define an `Attention`.
