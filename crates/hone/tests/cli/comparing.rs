@@ -126,14 +126,14 @@ fn a_scans_tasks_share_one_budget() {
     let runs = report["runs"].as_array().unwrap();
     assert_eq!(column(runs, "path"), ["set/b", "set/a"]);
     assert_eq!(report["predicted"], 1.0);
-    // The first gets three quarters, and leaves nearly all of that to the second.
+    // The first gets three quarters, and keeps them, since a manual run only pauses.
     let ledger = hone_ledger::Home::new(&place.path(""))
         .unwrap()
         .ledger("last");
     let settings: hone_agent::Settings = ledger.unwrap().settings().unwrap();
     let seconds = settings.budget.time.unwrap().as_secs();
     assert!((2690..=2700).contains(&seconds), "{seconds}");
-    assert!(runs[1]["allotted_seconds"].as_f64().unwrap() > 3000.0);
+    assert!((600.0..=900.0).contains(&runs[1]["allotted_seconds"].as_f64().unwrap()));
 
     // The first of nine runs out of its time, the others fail, and so it is resumed.
     let names = ["b", "c", "d", "e", "f", "g", "h", "i", "j"];

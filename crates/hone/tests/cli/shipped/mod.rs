@@ -7,7 +7,8 @@ use std::process::Command;
 use include_dir::{Dir, include_dir};
 use serde_json::json;
 
-use crate::support::{Output, Place, assert_holds, interpreter, is_unshared};
+use crate::support::kernels::{HONEST, softplus, softplus_task};
+use crate::support::{CPU, Output, Place, assert_holds, interpreter, is_unshared};
 
 tests! {
     a_c_library_guards_scalars_and_memory_and_brings_its_headers,
@@ -149,12 +150,17 @@ fn a_programs_regions_are_swapped_in_and_out() {
 }
 
 fn a_folder_of_tasks_with_no_result_is_refused() {
-    let place = with_files_of("scalars");
-    let region = json!({ "name": "shift", "share": 1.0, "calls": 1, "task": ".." });
-    let scan = json!({ "seconds": 1.0, "regions": [region] });
-    place.write("tasks/scan.json", scan.to_string());
+    let place = softplus_task(CPU, &softplus(CPU, HONEST));
+    for file in ["task.toml", "kernel.c", "reference.c"] {
+        place.write(&format!("tasks/a/{file}"), place.read(file));
+    }
     let export = ["export", "tasks"];
-    place.run(&export).refuses("it has not been run");
+    for (task, why) in [("a", "it has not been run"), ("..", "is not within")] {
+        let region = json!({ "name": "A", "share": 1.0, "calls": 1, "task": task });
+        let scan = json!({ "seconds": 1.0, "regions": [region] });
+        place.write("tasks/scan.json", scan.to_string());
+        place.run(&export).refuses(why);
+    }
     place.write("tasks/scan.json", "{");
     place.run(&export).refuses("scan.json");
     assert!(!place.path("fast").exists());
