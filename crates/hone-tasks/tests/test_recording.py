@@ -172,3 +172,10 @@ def test_no_range_is_given_where_another_size_might_be_invalid(
     torch.manual_seed(0)
     calls = [{"x": torch.randn(n, 16), "other": other(n)} for n in (8, 24)]
     assert record(tmp_path, calls)[0]["ranges"] == []
+
+
+def test_calls_that_differ_in_which_arguments_are_one_tensor_get_no_range(tmp_path: Path) -> None:
+    torch.manual_seed(0)
+    shared = torch.randn(24, 16)
+    calls = [{"x": torch.randn(8, 16), "y": torch.randn(8, 16)}, {"x": shared, "y": shared}]
+    assert record(tmp_path, calls)[0]["ranges"] == []

@@ -64,7 +64,7 @@ def is_dense(tensor: torch.Tensor) -> bool:
 def varied_sizes(calls: list[CallSizes]) -> list[Size]:
     """It is empty unless every size in the ranges would be a valid call, and could be checked."""
     # The judge tries a range's ends on one workload, which must stand for all.
-    if len({call.signature for call in calls}) != 1:
+    if len({(call.signature, *call.shapes) for call in calls}) != 1:
         return []
     extents = [call.extents() for call in calls]
     columns: dict[tuple[int, ...], list[Axis]] = defaultdict(list)
