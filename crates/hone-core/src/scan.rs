@@ -6,6 +6,13 @@ use serde::{Deserialize, Serialize};
 
 /// The file's name, in a scan's folder.
 pub const SCAN_FILE: &str = "scan.json";
+/// What a region whose floor is not known is taken to have.
+pub const DEFAULT_HEADROOM: f64 = 2.0;
+
+/// The share of a program's time that goes when a part with this `share` gets so much faster.
+pub fn share_saved(share: f64, speedup: f64) -> f64 {
+    share * (1.0 - 1.0 / speedup)
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scan {

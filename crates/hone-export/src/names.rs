@@ -1,6 +1,6 @@
 //! Names for generated code that are valid in both Python and C.
 
-use hone_core::{DeviceFacts, Target};
+use hone_core::DeviceFacts;
 
 /// Keywords of either language, and the names that the generated code uses itself.
 const RESERVED: &str = "and as assert async await baseline break cdiv class continue def del elif \
@@ -33,10 +33,7 @@ pub fn function_name(task_name: &str) -> String {
 
 /// The GPU's compute capability as torch names it, such as `(9, 0)`.
 pub fn capability(device: &DeviceFacts) -> Option<(u32, u32)> {
-    let architecture = &device.architecture;
-    let digits = architecture.trim_matches(|letter: char| !letter.is_ascii_digit());
-    let number: u32 = digits.parse().ok()?;
-    (device.target == Target::Cuda).then_some((number / 10, number % 10))
+    device.capability().map(|number| (number / 10, number % 10))
 }
 
 #[cfg(test)]

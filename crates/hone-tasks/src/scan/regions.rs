@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hone_core::scan::{DEFAULT_HEADROOM, share_saved};
+
 use super::profile::{Node, Profile, SiteId};
 
 /// A region with less of the time is not worth a run.
@@ -10,8 +12,6 @@ pub const MIN_SHARE: f64 = 0.02;
 const MAX_SHARE_OF_PARTS: f64 = 0.75;
 /// A call of more operators than this is too much for one kernel. Views count too.
 const MAX_OPERATORS: u64 = 64;
-/// What a region whose floor is not known is taken to have, to rank it.
-const DEFAULT_HEADROOM: f64 = 2.0;
 
 /// One site's calls, other than those inside a chosen region.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +26,7 @@ pub struct Part {
 impl Part {
     /// The share of the whole time that would be saved at its floor.
     pub fn saving(&self) -> f64 {
-        self.share * (1.0 - 1.0 / self.headroom.unwrap_or(DEFAULT_HEADROOM))
+        share_saved(self.share, self.headroom.unwrap_or(DEFAULT_HEADROOM))
     }
 }
 

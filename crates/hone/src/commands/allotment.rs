@@ -4,14 +4,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hone_core::scan::{Region, SCAN_FILE, Scan};
+use hone_core::scan::{DEFAULT_HEADROOM, Region, SCAN_FILE, share_saved};
 use hone_core::{Error, Result};
 
+use super::scan_file;
 use crate::output;
 
-const MAX_SCAN_BYTES: u64 = 64 << 20;
-/// For a region whose floor is unknown.
-const DEFAULT_HEADROOM: f64 = 2.0;
 /// A floor is an estimate, so a region that seems to be at it may still gain a little.
 const MIN_HEADROOM: f64 = 1.05;
 /// A shorter run is mostly its audit and its last races.
@@ -28,22 +26,19 @@ pub struct Item {
 
 /// The tasks in the order in which they run. `tasks` are all those in `folder`.
 pub fn items(folder: &Path, tasks: Vec<PathBuf>) -> Result<Vec<Item>> {
-    let file = folder.join(SCAN_FILE);
-    if !file.is_file() {
+    let faulty = |why: String| {
+        Error::input(why)
+            .at(folder.join(SCAN_FILE).display())
+            .hint("scan again, or remove this file to run the folder's tasks alike")
+    };
+    let Some(scan) = scan_file::read(folder, faulty)? else {
         let even = |path| Item {
             path,
             share: None,
             weight: 1.0,
         };
         return Ok(tasks.into_iter().map(even).collect());
-    }
-    let faulty = |why: String| {
-        Error::input(why)
-            .at(file.display())
-            .hint("scan again, or remove this file to run the folder's tasks alike")
     };
-    let scan: Scan = serde_json::from_str(&hone_fs::files::read_text(&file, MAX_SCAN_BYTES)?)
-        .map_err(|error| faulty(error.to_string()))?;
     let mut items = Vec::new();
     for path in tasks {
         let is_its = |region: &&Region| {
@@ -72,7 +67,7 @@ pub fn items(folder: &Path, tasks: Vec<PathBuf>) -> Result<Vec<Item>> {
 /// The share of the program's time that would go if the region ran at its floor.
 fn most_saved(region: &Region) -> f64 {
     let headroom = region.headroom.unwrap_or(DEFAULT_HEADROOM);
-    region.share.clamp(1e-9, 1.0) * (1.0 - 1.0 / headroom.max(MIN_HEADROOM))
+    share_saved(region.share.clamp(1e-9, 1.0), headroom.max(MIN_HEADROOM))
 }
 
 /// A cap on the time of all of a scan's tasks together.
@@ -99,9 +94,11 @@ impl Portion {
     /// For the first of the tasks that have yet to begin, whose `weights` do not rise. There is
     /// none if too little time is left.
     pub fn of_next(weights: &[f64], time: Option<SharedTime>, lanes: usize) -> Option<Self> {
+        // Even a task with no time kept for it may run, and then needs dollars.
+        let divisor = weights.iter().sum::<f64>() / weights[0];
         let Some(SharedTime { limit, left }) = time else {
             return Some(Self {
-                divisor: weights.iter().sum::<f64>() / weights[0],
+                divisor,
                 time: None,
             });
         };
@@ -123,8 +120,7 @@ impl Portion {
             total += weight;
         }
         Some(Self {
-            // Even a task with no time kept for it may run, and then needs dollars.
-            divisor: weights.iter().sum::<f64>() / weights[0],
+            divisor,
             time: Some(time_of(weights[0] / total)),
         })
     }

@@ -1,8 +1,10 @@
 //! What faster parts do for a whole program.
 
+use hone_core::scan::share_saved;
+
 /// Each part has its share of the program's time, and its own speed-up.
 pub fn speedup(parts: impl IntoIterator<Item = (f64, f64)>) -> f64 {
-    let saved = |(share, speedup): (f64, f64)| share * (1.0 - 1.0 / speedup);
+    let saved = |(share, speedup)| share_saved(share, speedup);
     let left = 1.0 - parts.into_iter().map(saved).sum::<f64>();
     1.0 / left.max(f64::EPSILON)
 }

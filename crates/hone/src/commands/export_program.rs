@@ -3,13 +3,14 @@
 use std::path::{Component, Path, PathBuf};
 
 use hone_agent::Summary;
-use hone_core::scan::{SCAN_FILE, Scan};
+use hone_core::scan::SCAN_FILE;
 use hone_core::task::Script;
 use hone_core::{Error, Result, Target, Task, text};
 use hone_export::{LeftOut, ProgramPackage, hf_kernels};
 use hone_ledger::{Home, Ledger};
 use serde_json::json;
 
+use super::scan_file;
 use crate::options::Globals;
 use crate::output;
 
@@ -33,8 +34,12 @@ struct Confirmed<'a> {
 /// None if `name` is not a folder of tasks.
 pub fn regions_in(name: &str) -> Result<Option<Vec<Region>>> {
     let folder = Path::new(name);
-    let file = folder.join(SCAN_FILE);
-    if !file.is_file() {
+    let faulty = |why: String| {
+        Error::input(why)
+            .at(folder.join(SCAN_FILE).display())
+            .hint("`hone scan` writes it again")
+    };
+    let Some(scan) = scan_file::read(folder, faulty)? else {
         let tasks = hone_tasks::read::collection(name).filter(|_| folder.is_dir());
         let region = |task| Region {
             name: None,
@@ -42,12 +47,7 @@ pub fn regions_in(name: &str) -> Result<Option<Vec<Region>>> {
             task,
         };
         return Ok(tasks.map(|tasks| tasks.into_iter().map(region).collect()));
-    }
-    let scan: Scan = serde_json::from_slice(&std::fs::read(&file)?).map_err(|error| {
-        Error::input(error)
-            .at(file.display())
-            .hint("`hone scan` writes it again")
-    })?;
+    };
     let mut paths = scan.regions.iter().flat_map(|region| &region.task);
     let is_within = |path: &PathBuf| {
         path.components()
@@ -55,9 +55,7 @@ pub fn regions_in(name: &str) -> Result<Option<Vec<Region>>> {
     };
     if let Some(path) = paths.find(|path| !is_within(path)) {
         let message = format!("the task {} is not within the folder", path.display());
-        return Err(Error::input(message)
-            .at(file.display())
-            .hint("`hone scan` writes it again"));
+        return Err(faulty(message));
     }
     let regions = scan.regions.into_iter().filter_map(|region| {
         Some(Region {
@@ -145,7 +143,8 @@ pub fn execute(
     })
 }
 
-/// A run of an earlier recording, or of earlier code, is taken only if there is no other. Its guards keep it right.
+/// A run of an earlier recording, or of earlier code, is taken only if there is no other. Its
+/// guards keep it right.
 fn best_run<'a>(home: &Home, ledgers: &'a [Ledger], task: &Task) -> Result<Confirmed<'a>> {
     let mut runs = 0;
     let mut confirmed = Vec::new();

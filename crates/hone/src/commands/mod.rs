@@ -28,6 +28,7 @@ pub mod report;
 pub mod resume;
 pub mod run;
 pub mod scan;
+mod scan_file;
 pub mod skills;
 pub mod solution;
 pub mod steps;
