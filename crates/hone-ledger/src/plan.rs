@@ -17,15 +17,23 @@ impl Run {
     pub fn plan(&self) -> Result<Option<String>> {
         let plan = read(self.folder(), &self.repository)?;
         if let Some(plan) = &plan {
-            let why = "Take the user's changes to the plan";
-            self.repository.add_note(PLAN, plan.as_bytes(), why)?;
+            self.commit_plan(plan, "Take the user's changes to the plan")?;
         }
         Ok(plan)
     }
 
     pub fn set_plan(&self, plan: &str, why: &str) -> Result<()> {
-        self.repository.add_note(PLAN, plan.as_bytes(), why)?;
+        self.commit_plan(plan, why)?;
         replace_file(self.folder(), PLAN, plan.as_bytes())
+    }
+
+    /// A round reads the plan several times, and git is slow to find that nothing has changed.
+    fn commit_plan(&self, plan: &str, why: &str) -> Result<()> {
+        if self.committed_plan.borrow().as_deref() != Some(plan) {
+            self.repository.add_note(PLAN, plan.as_bytes(), why)?;
+            self.committed_plan.replace(Some(plan.into()));
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Creating a run, and taking one over as its only writer.
 
+use std::cell::RefCell;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
@@ -21,6 +22,8 @@ pub struct Run {
     pub(crate) repository: Repository,
     folder: PathBuf,
     baseline: Version,
+    /// What this process last committed as the plan.
+    pub(crate) committed_plan: RefCell<Option<String>>,
     _lock: File,
 }
 
@@ -91,6 +94,7 @@ impl Run {
             repository,
             folder,
             baseline,
+            committed_plan: RefCell::default(),
         };
         run.recover()?;
         Ok(run)

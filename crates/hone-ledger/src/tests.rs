@@ -403,3 +403,15 @@ fn a_ledger_of_a_newer_hone_is_refused() {
     let error = fixture.home.ledger(STORED_RUN).err().unwrap();
     assert!(error.message.contains("newer hone"), "{error}");
 }
+
+#[test]
+fn the_users_edits_to_the_plan_are_committed_when_it_is_read() {
+    let fixture = Fixture::new();
+    let run = fixture.new_run();
+    run.set_plan("First", "Plan").unwrap();
+    for edit in ["Second", "First"] {
+        fixture.home.set_plan(run.id(), edit).unwrap();
+        assert_eq!(run.plan().unwrap().as_deref(), Some(edit));
+        assert_eq!(run.repository.note(PLAN), Some(edit.into()));
+    }
+}
