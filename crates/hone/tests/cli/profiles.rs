@@ -86,6 +86,14 @@ const PLANTED: [(&str, &str); 6] = [
     ),
 ];
 
+/// Doubles a vector at a copy's rate, but first waits about 5 µs if it is short.
+const SLOW_WHEN_SHORT: &str = "// hone: grid = n / 1024; block = 256
+    __global__ void k(const float4 *x, float4 *y, int n) {
+        if (n <= 4096) for (long long start = clock64(); clock64() - start < 10000;) {}
+        float4 v = x[blockIdx.x * 256 + threadIdx.x];
+        y[blockIdx.x * 256 + threadIdx.x] = {2 * v.x, 2 * v.y, 2 * v.z, 2 * v.w};
+    }";
+
 fn gpu_task() -> Place {
     let place = kernels::task(
         CUDA,
@@ -168,6 +176,8 @@ fn the_planted_kernels_build() {
     }
     let said = place.run(&["build", ".", "spills.cu"]).stdout;
     assert_holds(&said, "\nk: 32 registers, ");
+    place.write("short.cu", SLOW_WHEN_SHORT);
+    assert_holds(&place.run(&["build", ".", "short.cu"]).stdout, "\nk: ");
 }
 
 fn scalar_code_is_told_from_vector_code() {
@@ -250,10 +260,10 @@ fn any_workload_can_be_profiled_and_each_is_kept_apart() {
 }
 
 fn the_workload_with_most_to_gain_is_profiled_on_cuda() {
-    // The first takes longer, but runs at a copy's rate; the second has too few blocks for that.
-    let task = TASK.replace("SIZE", "33554432 }, { n = 4096, weight = 30");
+    // The first has most of the time, but runs at a copy's rate. The second is far from its floor.
+    let task = TASK.replace("SIZE", "33554432 }, { n = 4096, weight = 5");
     let found = profile(
-        &kernels::task(CUDA, &task, PLANTED[0].1, DOUBLING_REFERENCE),
+        &kernels::task(CUDA, &task, SLOW_WHEN_SHORT, DOUBLING_REFERENCE),
         "kernel.cu",
         &["--no-counters"],
     );
