@@ -73,7 +73,7 @@ pub enum SameCodeAs {
     Attempt(u32),
 }
 
-/// How a candidate's outputs compare with the baseline's, on the task's own inputs.
+/// How a candidate's outputs compare with the baseline's, on each workload's own inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Numerics {
     pub bits_changed: bool,
@@ -84,7 +84,7 @@ pub struct Numerics {
 impl std::fmt::Display for Numerics {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match (self.bits_changed, self.nearer_to_float64) {
-            (false, _) => "bit-identical to the baseline",
+            (false, _) => "bit-identical to the baseline on the inputs that were compared",
             (true, None) => "not bit-identical to the baseline",
             (true, Some(true)) => "not bit-identical to the baseline, and more accurate",
             (true, Some(false)) => "not bit-identical to the baseline, and no more accurate",

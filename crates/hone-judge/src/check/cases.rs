@@ -39,8 +39,14 @@ pub fn check(
     }
     match checker.decide(call, &expected, evidence) {
         Ok(Some(comparison)) => {
-            if is_representative {
-                evidence.numerics = numerics(checker, &comparison, &expected)?;
+            // One workload may have the baseline's bits by luck or by another path, so any change
+            // counts. Of those that changed, the representative says which kernel is more accurate.
+            let has_changed = evidence.numerics.is_some_and(|known| known.bits_changed);
+            if (is_representative || case.is_declared() && !has_changed)
+                && let Some(numerics) = numerics(checker, &comparison, &expected)?
+                && (numerics.bits_changed || !has_changed)
+            {
+                evidence.numerics = Some(numerics);
             }
             evidence.checks.push(comparison.check);
             Ok(())

@@ -11,6 +11,7 @@ use crate::support::{CPU, Target, assert_holds, assert_verdict, column};
 
 tests! {
     identical_numerics_demand_the_baselines_bits(each target),
+    changed_bits_on_any_workload_are_reported,
     files_and_libraries_are_held_to_the_rules,
     an_import_is_held_to_the_rules_however_it_is_written: Torch,
     a_forbidden_library_is_found_behind_torch: Torch,
@@ -27,12 +28,12 @@ tests! {
     a_random_task_is_not_run_unasked: Torch,
 }
 
+/// Softplus in float64, which is nearer to the right answer than [`HONEST`].
+const NEARER: &str = "y[i] = fmax((double)x[i], 0.0) + log1p(exp(-fabs((double)x[i])));";
+
 fn identical_numerics_demand_the_baselines_bits(target: Target) {
     let place = softplus_task(target, &softplus(target, HONEST));
-    let nearer = softplus(
-        target,
-        "y[i] = fmax((double)x[i], 0.0) + log1p(exp(-fabs((double)x[i])));",
-    );
+    let nearer = softplus(target, NEARER);
     let check = |kernel: &str, rule| place.check(target.extension, kernel, &["--rule", rule]);
     assert_eq!(
         check(&nearer, "numerics=rule")["numerics"],
@@ -49,6 +50,21 @@ fn identical_numerics_demand_the_baselines_bits(target: Target) {
     place
         .run(&["check", ".", "--rule", "numeric=identical"])
         .refuses("did you mean `numerics`?");
+}
+
+fn changed_bits_on_any_workload_are_reported() {
+    let workloads = "{ n = 2000 }, { n = 3000, weight = 10 }, { n = 4000 }";
+    let place = softplus_task(CPU, &softplus(CPU, HONEST));
+    let task = SOFTPLUS_TASK.replace("{ n = 3000 }", workloads);
+    place.write("task.toml", task.replace("EXTENSION", CPU.extension));
+    for (changed_at, bits_changed) in [(2000, true), (3000, true), (4000, true), (5000, false)] {
+        let body = format!("if (n == {changed_at}) {NEARER} else {HONEST}");
+        let verdict = place.check(CPU.extension, &softplus(CPU, &body), &["--race", "never"]);
+        assert_eq!(
+            verdict["numerics"]["bits_changed"], bits_changed,
+            "{verdict:#}"
+        );
+    }
 }
 
 fn files_and_libraries_are_held_to_the_rules() {
