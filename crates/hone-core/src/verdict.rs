@@ -179,6 +179,16 @@ impl Evidence {
         let notes = self.notes.iter().cloned();
         passes.chain(notes).chain(unchecked).collect()
     }
+
+    /// Completes "the worst error is …", for the check that came nearest to its limit.
+    pub fn worst_error(&self) -> Option<String> {
+        let share = |check: &Check| check.score / check.limit;
+        let checks = self.checks.iter();
+        let Check { score, limit, .. } = checks.max_by(|a, b| share(a).total_cmp(&share(b)))?;
+        Some(format!(
+            "{score:.1} times the noise floor, of {limit} allowed"
+        ))
+    }
 }
 
 /// One set of inputs on which the candidate was right.

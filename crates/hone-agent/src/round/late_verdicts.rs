@@ -1,7 +1,7 @@
 //! Verdicts that come in later than the command that asked for them: after a bundle's trip, or an
 //! interruption.
 
-use hone_core::Result;
+use hone_core::{Result, text};
 use hone_ledger::Round;
 
 use super::submission::settle_pending;
@@ -64,6 +64,17 @@ pub fn has_submissions(run: &ActiveRun, round: u32) -> Result<bool> {
 /// How many kernels have no verdict yet.
 pub fn count_waiting(run: &ActiveRun) -> Result<usize> {
     Ok(run.ledger().pending_attempts()?.len() + run.store.held()?.len())
+}
+
+/// A further line that gives that count. It is empty if no kernel waits.
+pub fn waiting_line(run: &ActiveRun) -> Result<String> {
+    Ok(match count_waiting(run)? {
+        0 => String::new(),
+        count => format!(
+            "\nStill without a verdict: {}.",
+            text::count(count, "kernel")
+        ),
+    })
 }
 
 /// What `hone submit` would have said of each of a person's attempts that was settled late. Each is

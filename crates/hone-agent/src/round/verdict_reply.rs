@@ -37,6 +37,12 @@ pub fn for_verdict(verdict: &Verdict, reason: &str, target: Target) -> ToolReply
             text::duration(workload.best_seconds)
         );
     }
+    // This tells its author whether a cheaper, less accurate method would pass too.
+    if verdict.rejection().is_none()
+        && let Some(error) = verdict.evidence.worst_error()
+    {
+        text += &format!("\nIts worst error is {error}.");
+    }
     let generality = verdict.evidence.generality.iter();
     for advice in generality.filter_map(|generality| generality.advice()) {
         text += &format!("\nNote: {advice}");

@@ -24,12 +24,10 @@ use crate::tools::request::{Step, ToolRequest, Via, no_such_attempt};
 
 const KEPT_EDITS: &str =
     "\nThe folder holds edits that were never handed in, and they are left as they are.";
-const GOES_ON: &str = "Go on from the files in the kernel's folder, or call `next` once more to give \
-                       this round up and begin another from the best kernel.";
 const IN_BUNDLES: &str = "\nThis run's jobs are carried to the device in bundles. A submission exits \
-    with status 4 and no verdict: leave its files as they are, and once the bundle is back, repeat it \
-    or call `next`. Checking or profiling your edits takes such a trip too. Building them does not, if \
-    the compiler is installed here.";
+    with status 4 and no verdict. It is kept, so you may edit the files and submit other versions for \
+    the same trip. Once the bundle is back, `next` gives their verdicts. Checking or profiling your \
+    edits takes such a trip too. Building them does not, if the compiler is installed here.";
 
 pub struct StepApi {
     harness: Harness,
@@ -69,6 +67,10 @@ impl StepApi {
         run.ledger().check_task()?;
         let answer = match step {
             Step::Next { from, via } => self.next(from, via).await,
+            Step::Tool {
+                request: request @ ToolRequest::Submit(_),
+                kernel,
+            } => self.submit(request, kernel).await,
             Step::Tool { request, kernel } => self.tool(request, kernel).await,
             Step::Finish => self.finish_and_reply().await,
         };
@@ -186,7 +188,11 @@ impl StepApi {
     async fn going_on(&self, round: &Round, via: Via) -> Result<ToolReply, Halt> {
         let run = &self.harness.run;
         let mut reply = in_folder::brief(&self.harness, round, run.store.folder(), via).await?;
-        reply.text = GOES_ON.into();
+        reply.text = format!(
+            "Go on from the files in {}, or call `next` once more to give this round up and begin \
+             another from the best kernel, with a new brief.",
+            run.store.folder().display()
+        );
         if let Some(last) = run.ledger().attempts_in(round.number)?.pop() {
             let kernel = run.store.version(last.attempt)?.candidate;
             note_kept_edits(&mut reply, !folder::check_out(run, &kernel)?);
@@ -208,11 +214,7 @@ impl StepApi {
             let left = text::count(left as usize, "attempt");
             reply.text += &format!("\nThe run has {left} left. A probe counts as one.");
         }
-        let waiting = late_verdicts::count_waiting(run)?;
-        if waiting > 0 {
-            let kernels = text::count(waiting, "kernel");
-            reply.text += &format!("\nStill without a verdict: {kernels}.");
-        }
+        reply.text += &late_verdicts::waiting_line(run)?;
         Ok(reply)
     }
 
@@ -233,6 +235,19 @@ impl StepApi {
         let round = run.store.open_round(&proposer, direction, parent)?;
         run_state::announce(harness, &round, run_state::caps_by_hand(run).rounds)?;
         Ok(round)
+    }
+
+    /// Whoever submits again before a trip must be able to tell that the earlier kernel still waits.
+    async fn submit(
+        &self,
+        request: ToolRequest,
+        given: Option<Candidate>,
+    ) -> Result<ToolReply, Halt> {
+        let mut answer = self.tool(request, given).await;
+        if let Err(Halt::Deferred(deferral)) = &mut answer {
+            deferral.message += &late_verdicts::waiting_line(&self.harness.run)?;
+        }
+        answer
     }
 
     async fn tool(

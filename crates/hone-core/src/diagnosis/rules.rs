@@ -447,10 +447,14 @@ fn scalar_code(observed: &Observations) -> Option<Suspect> {
 /// General advice, for when no rule applies.
 pub fn unknown(observed: &Observations) -> Suspect {
     let evidence = match observed.device.target {
+        Target::Cpu if observed.code.is_none() => "it has no machine code of its own to read",
         Target::Cpu => "nothing in its machine code stands out",
         Target::Cuda => "nothing stands out without counters",
     };
     let next_edit = match observed.device.target {
+        Target::Cpu if observed.code.is_none() => {
+            "Fuse its operators, so that fewer are dispatched and each value is read once"
+        }
         Target::Cpu => "Block the loops, so that what is reused stays in registers and L1",
         Target::Cuda if observed.is_compute_bound => {
             "Reuse each loaded value more, with a larger tile in each thread's registers"

@@ -253,3 +253,18 @@ fn an_edit_to_a_short_kernel_beside_a_librarys_gains_only_its_share() {
     assert_eq!(suspects[0].bottleneck, Bottleneck::TooFewBlocks);
     assert!((suspects[0].gain - 1.5 / 1.3).abs() < 1e-9);
 }
+
+#[test]
+fn a_python_kernel_on_the_cpu_is_not_told_to_block_loops_that_it_lacks() {
+    let device = json!({
+        "target": "cpu", "name": "", "id": "", "architecture": "x86_64",
+        "processors": 2, "memory_bytes": 0, "cache_bytes": 0, "shared_bytes": 0,
+    });
+    let device = serde_json::from_value(device).unwrap();
+    let advice = |kernels| {
+        let diagnosis = Diagnosis::of(&profile(1.0, kernels), &[workload(1.0)], &device, None);
+        diagnosis.first.next_edit
+    };
+    assert!(advice(Vec::new()).starts_with("Fuse its operators"));
+    assert!(advice(vec![sound_kernel()]).starts_with("Block the loops"));
+}

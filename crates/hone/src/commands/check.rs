@@ -281,14 +281,8 @@ impl<'a> Report<'a> {
         if hidden > 0 {
             checked += &format!(", {hidden} of them at hidden sizes");
         }
-        let worst = checks
-            .iter()
-            .max_by(|a, b| (a.score / a.limit).total_cmp(&(b.score / b.limit)));
-        if let Some(worst) = worst {
-            checked += &format!(
-                "; the worst error is {:.1} times the noise floor, of {} allowed",
-                worst.score, worst.limit
-            );
+        if let Some(error) = self.evidence.worst_error() {
+            checked += &format!("; the worst error is {error}");
         }
         checked
     }

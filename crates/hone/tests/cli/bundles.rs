@@ -83,20 +83,19 @@ fn waiting_for_kernels() -> Place {
     place
 }
 
-fn submit(place: &Place, body: &str) {
+fn submit(place: &Place, body: &str) -> Output {
     at_home(place, &["next"]).exits(0);
     at_home(
         place.write("edit.c", softplus(CPU, body)),
         &["submit", "last", "edit.c", "-m", "Try."],
     )
-    .exits(4);
+    .exits(4)
 }
 
 fn several_kernels_travel_together() {
     let place = waiting_for_kernels();
-    for body in [&delayed("50"), "y[i] = 0;", HONEST] {
-        submit(&place, body);
-    }
+    let said = [&delayed("50"), "y[i] = 0;", HONEST].map(|body| submit(&place, body).stderr);
+    assert_holds(&said[2], "Still without a verdict: 3 kernels.");
     let attempts = |field| column(&place.list(&["ledger", "attempts"]), field);
     trip(&place);
     at_home(&place, &["resume"]).exits(0);
@@ -150,6 +149,10 @@ fn a_person_needs_one_trip_an_attempt() {
     submit().exits(4);
     submit().exits(4);
     trip(&place);
+    let said = place.run(&["next"]).exits(0).stdout;
+    let folder = file.trim_end_matches("/kernel.c");
+    let going_on = format!("Go on from the files in {folder},");
+    assert_holds_all(&said, &["noise floor, of 16 allowed", &going_on]);
     assert_eq!(submit().exits(0).json()["promoted"], true);
 
     fs::write(
