@@ -8,15 +8,15 @@ class Fused(torch.autograd.Function):
         h = x + table[tokens]
         scale = torch.rsqrt(h.square().mean(-1, keepdim=True) + 1e-6)
         ctx.save_for_backward(x, tokens, table, gain, scale)
-        return h * scale * gain
+        return h * scale * gain, h
 
     @staticmethod
-    def backward(ctx, dy):
+    def backward(ctx, dy, dh):
         x, tokens, table, gain, scale = ctx.saved_tensors
         dy = dy.contiguous()
         unit = (x + table[tokens]) * scale
         pulled = dy * gain
-        dx = (pulled - unit * (pulled * unit).mean(-1, keepdim=True)) * scale
+        dx = (pulled - unit * (pulled * unit).mean(-1, keepdim=True)) * scale + dh
         dtable = torch.zeros_like(table).index_add_(0, tokens, dx)
         dgain = (dy * unit).sum(0)
         return dx, None, dtable, dgain

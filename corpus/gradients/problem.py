@@ -1,4 +1,7 @@
-"""An embedding that is added to its input, then normalized. Its tokens repeat."""
+"""An embedding that is added to its input, then normalized. Its tokens repeat.
+
+The sum is the second result.
+"""
 
 import torch
 from torch import nn
@@ -12,7 +15,7 @@ class Model(nn.Module):
 
     def forward(self, x, tokens):
         h = x + self.table[tokens]
-        return h * torch.rsqrt(h.square().mean(-1, keepdim=True) + 1e-6) * self.gain
+        return h * torch.rsqrt(h.square().mean(-1, keepdim=True) + 1e-6) * self.gain, h
 
 
 def inputs(rows):

@@ -108,7 +108,7 @@ def passes_and_values(baseline: Any = None) -> tuple[Passes, list[Any]]:
     return Passes(found["plan"], names, lambda returned, _: list(returned)), values
 
 
-@pytest.mark.parametrize("fault", [*VARIATIONS, "none"])
+@pytest.mark.parametrize("fault", [*sorted({*VARIATIONS} - {"unused_results"}), "none"])
 def test_each_variation_alone_finds_its_fault(fault: str) -> None:
     passes, values = passes_and_values()
     expected = passes.both(product, values, {})
@@ -172,3 +172,56 @@ def test_a_result_outside_the_graph_is_wrong() -> None:
     passes, values = passes_and_values()
     with pytest.raises(Wrong, match="no gradient can flow back through `out0`"):
         passes.both(lambda x, w, ids: (x.detach(), ids), values, {})
+
+
+def with_two_results(on_none: str) -> Any:
+    class Both(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, x: Any, w: Any) -> Any:
+            ctx.set_materialize_grads(on_none == "asks for zeros")
+            return x + w, 2 * x
+
+        @staticmethod
+        def backward(ctx: Any, dsum: Any, ddouble: Any) -> Any:
+            if on_none == "gives up" and (dsum is None or ddouble is None):
+                return None, None
+            if on_none == "needs the first" and ddouble is None:
+                ddouble = 0
+            return dsum + 2 * ddouble, dsum.sum(0)
+
+    return lambda x, w, ids: Both.apply(x, w)
+
+
+def plain_two_results(x: Any, w: Any, ids: Any) -> Any:
+    return x + w, 2 * x
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "outcome"),
+    [
+        ("plain", "plain", "right"),
+        ("plain", "asks for zeros", "right"),
+        ("plain", "gives up", "wrong"),
+        ("plain", "needs the first", "raises"),
+        ("needs the first", "needs the first", "right"),
+        ("needs the first", "needs both", "raises"),
+        ("needs both", "needs both", "right"),
+    ],
+)
+def test_a_result_may_go_unused_wherever_the_baselines_may(
+    baseline: str, candidate: str, outcome: str
+) -> None:
+    def kernel(name: str) -> Any:
+        return plain_two_results if name == "plain" else with_two_results(name)
+
+    found = described(plain_two_results, [], kernel(baseline))
+    values = [torch.randn(arg["tensor"]["shape"]) for arg in found["args"]]
+    passes = Passes(found["plan"], [""] * len(values), lambda returned, _: list(returned))
+    expected = passes.both(plain_two_results, values, {}).gradients
+    variations = Variations(passes, kernel(candidate), values, {}, set())
+    if outcome == "raises":
+        with pytest.raises(TypeError, match="NoneType"):
+            variations.unused_results()
+    else:
+        pairs = zip(variations.unused_results().gradients, expected, strict=True)
+        assert all(torch.allclose(*pair) for pair in pairs) == (outcome == "right")

@@ -13,7 +13,7 @@ use super::plan::CheckPlan;
 use crate::pool::KernelRunner;
 
 /// Each method of the Python host's `Variations`, and what a failure of it means.
-const VARIATIONS: [(&str, &str); 5] = [
+const VARIATIONS: [(&str, &str); 6] = [
     (
         "padded_upstream",
         "it fails when the upstream gradient has gaps between its rows; follow its strides, or \
@@ -34,6 +34,11 @@ const VARIATIONS: [(&str, &str); 5] = [
         "it fails in a second backward pass through the same graph; leave saved tensors as they are",
     ),
     ("without_gradients", "it fails under `torch.no_grad()`"),
+    (
+        "unused_results",
+        "it fails when the script leaves a result unused; that result's upstream gradient is None \
+         or zeros, and the others' still count",
+    ),
 ];
 
 pub fn check(

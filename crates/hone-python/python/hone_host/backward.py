@@ -8,9 +8,10 @@ output. They come after all of the forward pass's arguments, and the plan's `bac
   which its gradient fills.
 - `upstream` has, for each result, the index of its upstream gradient, or None if it carries none.
 - `overwritten` has the indices of the inputs that the backward pass may overwrite.
+- `optional`, if it is there, has the indices of the upstream gradients that may be None.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +58,12 @@ def carries_gradient(result: Any) -> bool:
     return isinstance(result, torch.Tensor) and result.requires_grad
 
 
+def first_and_rest(upstream: Sequence[int | None]) -> list[list[int]]:
+    """The two groups of upstream gradients that are left out in turn. One result has no groups."""
+    indices = [index for index in upstream if index is not None]
+    return [indices[:1], indices[1:]] if len(indices) > 1 else []
+
+
 class Passes:
     """`listed` takes what a function returned and the flat arguments, and lists the results."""
 
@@ -69,6 +76,7 @@ class Passes:
         self.leaves: list[int] = plan["backward"]["leaves"]
         self.upstream: list[int | None] = plan["backward"]["upstream"]
         self.overwritten: list[int] = plan["backward"]["overwritten"]
+        self.optional: list[int] = plan["backward"].get("optional", [])
 
     def adopt(self, held: Held) -> None:
         """Makes a module's weights require gradients where the task's do, and nowhere else."""
@@ -97,18 +105,26 @@ class Passes:
         return self.listed(function(*args, **kwargs), values)
 
     def backward(
-        self, forward: Forward, values: list[Any], retain_graph: bool = False
+        self,
+        forward: Forward,
+        values: list[Any],
+        retain_graph: bool = False,
+        omitted: Collection[int] = (),
     ) -> BothPasses:
+        """The upstream gradients at the indices `omitted` are None, as those of unused results are."""
         results = []
         upstream = []
         for position, (result, index) in enumerate(
             zip(forward.results, self.upstream, strict=True)
         ):
             self.check_result(position, result, is_differentiable=index is not None)
-            if index is not None:
+            if index is not None and index not in omitted:
                 results.append(result)
                 upstream.append(values[index])
         found = gradients_of(results, forward.leaves, upstream, retain_graph)
+        if omitted:
+            pairs = zip(forward.leaves, found, strict=True)
+            found = tuple(torch.zeros_like(leaf) if one is None else one for leaf, one in pairs)
         gradients = [
             checked_gradient(self.names[index], leaf, gradient)
             for index, leaf, gradient in zip(self.leaves, forward.leaves, found, strict=True)

@@ -1,10 +1,11 @@
 """Finds out which gradients a task has, and adds them to its arguments."""
 
+import contextlib
 from typing import Any, TypeGuard
 
 import torch
 
-from .backward import carries_gradient, gradients_of
+from .backward import carries_gradient, first_and_rest, gradients_of
 from .channel import Json
 from .flat_call import FlatCall
 from .shared.returns import outline_of, results_in
@@ -143,3 +144,16 @@ def overwritten_by(baseline: Any, flat: FlatCall, backward: Json) -> list[int]:
         if not have_same_bits(before, after):
             found.add(index)
     return sorted(found)
+
+
+def optional_for(baseline: Any, flat: FlatCall, backward: Json) -> list[int]:
+    """The upstream gradients that its backward pass can do without."""
+    found = []
+    for omitted in first_and_rest(backward["upstream"]):
+        trial = Trial(baseline, flat, copies_of(flat), backward["leaves"])
+        pairs = zip(trial.results, backward["upstream"], strict=True)
+        used = [result for result, index in pairs if index is not None and index not in omitted]
+        with contextlib.suppress(Exception):
+            gradients_of(used, trial.leaves, [torch.randn_like(result) for result in used])
+            found += omitted
+    return found

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .backward import BothPasses, Forward, Held, Passes
+from .backward import BothPasses, Forward, Held, Passes, first_and_rest
 from .faults import Wrong
 from .flat_call import FIRST_SEED
 from .shared.tensors import state_of, tensors_in
@@ -72,6 +72,26 @@ class Variations:
         results = self.passes.results(self.function, self.values)
         self._require_unchanged(before)
         return BothPasses(results, gradients)
+
+    def unused_results(self) -> BothPasses:
+        """Gradients are linear, so those from the first result and from the rest add up to all."""
+        if not self.passes.optional:
+            return self.passes.both(self.function, self.values, self.held)
+        first, rest = first_and_rest(self.passes.upstream)
+        part = self._without(rest, self._copies())
+        other = self._without(first, self.values)
+        pairs = zip(part.gradients, other.gradients, strict=True)
+        return BothPasses(other.results, [one + two for one, two in pairs])
+
+    def _without(self, unused: list[int], values: list[Any]) -> BothPasses:
+        """An upstream gradient that the baseline cannot do without is zeros, and not None."""
+        torch.manual_seed(FIRST_SEED)
+        forward = self._forward_on(values)
+        values = list(values)
+        for index in unused:
+            values[index] = torch.zeros_like(values[index])
+        omitted = [index for index in unused if index in self.passes.optional]
+        return self.passes.backward(forward, values, omitted=omitted)
 
     def _with_upstream(self, laid_out: Any) -> BothPasses:
         values = list(self.values)

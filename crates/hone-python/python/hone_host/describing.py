@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from .backward_description import Trial, add_gradients, overwritten_by
+from .backward_description import Trial, add_gradients, optional_for, overwritten_by
 from .channel import Json
 from .flat_call import FIRST_SEED, FlatCall, is_uninitialized, make_call
 from .formats import Format
@@ -39,7 +39,8 @@ def describe(
     """On the device `meta` nothing is computed, so shapes are right and the rest is a guess.
 
     With `gradients_of`, the task has a backward pass. An empty list stands for every tensor.
-    `baseline` then lends the baseline's entry, which shows what that pass may overwrite.
+    `baseline` then lends the baseline's entry, which shows what that pass may overwrite, and
+    which upstream gradients it may be left without.
     """
     init = task.init(case)
     kernel = instantiate(entry, init, device)
@@ -73,6 +74,8 @@ def describe(
             with contextlib.suppress(Exception), baseline() as baseline_entry:
                 built = instantiate(baseline_entry, init, device)
                 backward["overwritten"] = overwritten_by(built, flat, backward)
+                if optional := optional_for(built, flat, backward):
+                    backward["optional"] = optional
     args = [as_json(leaf, roles[index], index in fixed) for index, leaf in enumerate(flat.leaves)]
     for index in backward["upstream"] if backward else ():
         if index is not None:
