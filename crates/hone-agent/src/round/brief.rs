@@ -439,6 +439,19 @@ mod tests {
     }
 
     #[test]
+    fn each_pass_is_offered_triton_and_cuda() {
+        let offers_both = |backward: bool, has_nvcc: bool| {
+            let how = json!({
+                "main": "k.py", "file_language": "python", "backward": backward,
+                "has_nvcc": has_nvcc,
+            });
+            instructions(how).contains("backward kernel may each be Triton or CUDA")
+        };
+        assert!(offers_both(true, true));
+        assert!(!offers_both(true, false) && !offers_both(false, true));
+    }
+
+    #[test]
     fn the_timing_that_is_described_is_the_tasks() {
         let usual = instructions(json!({}));
         for words in ["one CUDA graph", "L2 is flushed", "racecheck"] {

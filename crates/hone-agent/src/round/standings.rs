@@ -3,6 +3,7 @@
 
 use hone_core::comparison::Comparison;
 use hone_core::profile::Profile;
+use hone_core::verdict::PassCosts;
 use hone_core::{Result, text};
 use hone_ledger::Version;
 use serde::Serialize;
@@ -16,6 +17,8 @@ use crate::report::launches;
 /// A rival that has not won its race, as when it loses on one workload, is profiled only if it is
 /// this far ahead overall.
 const MIN_UNSURE_SPEEDUP: f64 = 1.1;
+/// For so many workloads, the brief has what each kernel's two passes cost.
+const MAX_PASS_WORKLOADS: usize = 4;
 
 /// The fields' names are an interface: users' own templates use them. Times are means over the
 /// workloads, by their weights.
@@ -27,6 +30,8 @@ pub struct Standings {
     /// `None` while the baseline is the best.
     best: Option<BestStanding>,
     floor: Option<String>,
+    /// With a backward pass, what each pass costs in the rivals and in the best so far.
+    passes: Vec<String>,
     /// The baseline's launches, unless the brief's own profile has them.
     baseline_kernels: Option<String>,
     rival_kernels: Option<RivalKernels>,
@@ -93,10 +98,44 @@ impl Standings {
                 time: text::duration(best_seconds),
             }),
             floor: has_floor.then(|| text::duration(mean(|workload| workload.floor))),
+            passes: passes(run, best)?,
             baseline_kernels,
             rival_kernels,
         })
     }
+}
+
+fn passes(run: &ActiveRun, best: &Version) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    if !run.task.has_backward() {
+        return Ok(lines);
+    }
+    for (name, verdict) in run.ledger().rivals()? {
+        let mut rivals = run.task.rivals.iter();
+        let is_in_place = rivals.any(|rival| rival.name == name && rival.in_place);
+        lines.extend(pass_lines(&name, is_in_place, &verdict.evidence.passes));
+    }
+    if let Some(attempt) = best.attempt {
+        let judgements = run.ledger().judgements(attempt)?.into_iter();
+        let mut measured = judgements.map(|judgement| judgement.verdict.evidence.passes);
+        let costs = measured.rfind(|costs| !costs.is_empty());
+        lines.extend(pass_lines(
+            "The best so far",
+            false,
+            &costs.unwrap_or_default(),
+        ));
+    }
+    Ok(lines)
+}
+
+fn pass_lines(name: &str, is_in_place: bool, costs: &[PassCosts]) -> Vec<String> {
+    let caveat = if is_in_place {
+        ", which saves memory by overwriting its arguments"
+    } else {
+        ""
+    };
+    let shown = costs.iter().take(MAX_PASS_WORKLOADS);
+    Vec::from_iter(shown.map(|costs| format!("{name}{caveat}: {costs}")))
 }
 
 /// The rivals that are the fastest on some workload, and faster than the baseline there.
@@ -144,4 +183,25 @@ fn kernels_in(run: &ActiveRun, name: &str, profile: Profile) -> Option<RivalKern
         launches,
         code: profile.generated_code,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rivals_passes_are_shown_with_its_peak_and_with_what_it_overwrites() {
+        let costs = PassCosts {
+            workload: "n=8".into(),
+            forward_seconds: 1e-3,
+            backward_seconds: 2e-3,
+            peak_bytes: Some(3 << 20),
+        };
+        let lines = pass_lines("Liger", true, &vec![costs.clone(); 9]);
+        assert_eq!(lines.len(), MAX_PASS_WORKLOADS);
+        for words in ["Liger", "overwriting", "backward", "MiB at its peak"] {
+            assert!(lines[0].contains(words), "{words}");
+        }
+        assert!(!pass_lines("Liger", false, &[costs])[0].contains("overwriting"));
+    }
 }

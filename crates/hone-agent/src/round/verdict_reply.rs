@@ -37,6 +37,9 @@ pub fn for_verdict(verdict: &Verdict, reason: &str, target: Target) -> ToolReply
             text::duration(workload.best_seconds)
         );
     }
+    for costs in verdict.evidence.passes.iter().take(MAX_WORKLOADS) {
+        text += &format!("\n- {costs}");
+    }
     // This tells its author whether a cheaper, less accurate method would pass too.
     if verdict.rejection().is_none()
         && let Some(error) = verdict.evidence.worst_error()
@@ -57,7 +60,7 @@ pub fn for_verdict(verdict: &Verdict, reason: &str, target: Target) -> ToolReply
         })
     });
     let ratio = verdict.ratio();
-    let json = json!({
+    let mut json = json!({
         "verdict": word,
         "reason": reason,
         "fixes": fixes,
@@ -69,6 +72,9 @@ pub fn for_verdict(verdict: &Verdict, reason: &str, target: Target) -> ToolReply
         "notes": verdict.evidence.notes,
         "seed": verdict.seed,
     });
+    if !verdict.evidence.passes.is_empty() {
+        json["passes"] = json!(verdict.evidence.passes);
+    }
     let kind = ReplyKind::Verdict(Acceptance::of(AttemptStatus::of(verdict)));
     ToolReply { text, json, kind }
 }
