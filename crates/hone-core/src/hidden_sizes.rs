@@ -23,7 +23,15 @@ pub enum SizeRegion {
     Max(usize),
 }
 
-/// Returns `like` with each size that may vary moved into `region`.
+/// The indices of the ranges whose sizes `workload` has. A recorded module's configurations each
+/// have their own.
+pub fn ranges_of(task: &Task, workload: &Workload) -> Vec<usize> {
+    let names = task.ranges.keys().enumerate();
+    let own = names.filter(|(_, name)| workload.sizes.contains_key(*name));
+    own.map(|(index, _)| index).collect()
+}
+
+/// Returns `like` with each size that may vary moved into `region`, or `None` if it has none.
 pub fn workload_in(
     task: &Task,
     like: &Workload,
@@ -31,7 +39,8 @@ pub fn workload_in(
     rng: &mut impl Rng,
 ) -> Option<Workload> {
     let mut sizes = Scope::new();
-    for (index, (name, range)) in task.ranges.iter().enumerate() {
+    for index in ranges_of(task, like) {
+        let (name, range) = task.ranges.get_index(index)?;
         let current = step_of(like, name, *range);
         let step = match region {
             SizeRegion::Below => {
@@ -45,6 +54,9 @@ pub fn workload_in(
             SizeRegion::Max(_) => (range.min_step() + 2) | 1,
         };
         sizes.insert(name.clone(), range.size_at(step));
+    }
+    if sizes.is_empty() {
+        return None;
     }
     task.resized(like, &sizes)
 }
@@ -65,7 +77,8 @@ pub fn spanning(task: &Task, like: &Workload, elements: usize) -> Option<Workloa
 /// `progress` runs from 0, at `like`'s sizes, to 1, at the largest.
 fn grown(task: &Task, like: &Workload, progress: f64) -> Option<Workload> {
     let mut sizes = Scope::new();
-    for (name, range) in &task.ranges {
+    for index in ranges_of(task, like) {
+        let (name, range) = task.ranges.get_index(index)?;
         let current = step_of(like, name, *range).max(1) as f64;
         let step = current * (range.max_step() as f64 / current).powf(progress);
         sizes.insert(name.clone(), range.size_at(step.round() as i64));

@@ -22,18 +22,27 @@ pub fn branches_for<Choice: Copy + PartialEq>(
     let routes = task.workloads.iter().zip(choices);
     let routes = Vec::from_iter(routes.map(|(workload, &choice)| Route { workload, choice }));
     let mut branches = Vec::new();
-    add_branches(&routes, &[], &mut branches)?;
+    add_branches(&routes, &shared_sizes(task), &[], &mut branches)?;
     Ok(branches)
+}
+
+/// The sizes that every workload declares, since a test must have a value on each.
+fn shared_sizes(task: &Task) -> Vec<String> {
+    let declared = Vec::from_iter(task.workloads.iter().map(Workload::declared_sizes));
+    let names = declared.first().into_iter().flat_map(Scope::keys);
+    let shared = names.filter(|name| declared.iter().all(|sizes| sizes.contains_key(*name)));
+    shared.cloned().collect()
 }
 
 /// Grows a decision tree depth first. `conditions` hold for all of `routes`. Those of the upper
 /// half need no condition of their own, since the lower half's branches are tested first.
 fn add_branches<Choice: Copy + PartialEq>(
     routes: &[Route<Choice>],
+    sizes: &[String],
     conditions: &[String],
     branches: &mut Vec<Branch<Choice>>,
 ) -> Result<()> {
-    let Some((name, lower_max)) = best_split(routes) else {
+    let Some((name, lower_max)) = best_split(routes, sizes) else {
         let test = match conditions {
             [] => None,
             _ => Some(conditions.join(" && ").parse()?),
@@ -55,24 +64,29 @@ fn add_branches<Choice: Copy + PartialEq>(
     let mean = (lower_max as f64 * upper_min as f64).sqrt() as i64;
     let threshold = mean.clamp(lower_max, upper_min - 1);
     let lower_conditions = [conditions, &[format!("{name} <= {threshold}")]].concat();
-    add_branches(&lower, &lower_conditions, branches)?;
-    add_branches(&upper, conditions, branches)
+    add_branches(&lower, sizes, &lower_conditions, branches)?;
+    add_branches(&upper, sizes, conditions, branches)
 }
 
 /// Returns the size and the value at which a split leaves the fewest distinct choices in its
 /// halves.
-fn best_split<Choice: Copy + PartialEq>(routes: &[Route<Choice>]) -> Option<(String, i64)> {
+fn best_split<Choice: Copy + PartialEq>(
+    routes: &[Route<Choice>],
+    sizes: &[String],
+) -> Option<(String, i64)> {
     if distinct_choices(routes) <= 1 {
         return None;
     }
     let mut splits = Vec::new();
-    for name in routes[0].workload.declared_sizes().keys() {
+    for name in sizes {
+        // A recorded task's `call` only numbers its workloads, and says nothing of a new size.
+        let is_last_resort = name == "call";
         for route in routes {
             let lower_max = size_of(route.workload, name);
             let (lower, upper) = split(routes, name, lower_max);
             if !upper.is_empty() {
                 let cost = distinct_choices(&lower) + distinct_choices(&upper);
-                splits.push((cost, (name.clone(), lower_max)));
+                splits.push(((is_last_resort, cost), (name.clone(), lower_max)));
             }
         }
     }
@@ -171,6 +185,10 @@ impl SizeLine<'_> {
         let length = self.length();
         let mut sizes = Scope::new();
         for (name, range) in &self.task.ranges {
+            let ends = [self.from, self.to];
+            if ends.iter().any(|end| !end.sizes.contains_key(name)) {
+                continue;
+            }
             let [start, end] = self.ends(name);
             let multiples = (start + (end - start) * step / length) as i64;
             sizes.insert(name.clone(), multiples * range.multiple_of);
@@ -205,6 +223,20 @@ mod tests {
             },
         ];
         assert_eq!(branches, expected);
+    }
+
+    #[test]
+    fn a_recorded_task_is_split_by_its_calls_only_if_it_shares_no_other_size() {
+        let first_test = |names: [&str; 2]| {
+            let mut task = vector_task(&[4, 16]);
+            for (call, workload) in task.workloads.iter_mut().enumerate() {
+                let size = (names[call].to_owned(), workload.sizes["n"]);
+                workload.sizes = Scope::from([("call".to_owned(), call as i64), size]);
+            }
+            branches_for(&task, &['a', 'b']).unwrap().remove(0).test
+        };
+        assert_eq!(first_test(["n", "n"]), "n <= 8".parse().ok());
+        assert_eq!(first_test(["n", "m"]), "call <= 0".parse().ok());
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use hone_core::{Candidate, Error, Files, Result, text};
 use hone_ledger::{Home, Ledger, provenance};
+use hone_tasks::init::torch_layer;
 use serde::Serialize;
 use serde_json::json;
 
@@ -38,6 +39,8 @@ pub struct ExportedRegion {
     /// The class or function, and the file that defines it, by its path from where it is imported.
     entry: String,
     file: String,
+    /// Whether it stands for the class of that name in `torch.nn`, which is then what is swapped.
+    is_torch_layer: bool,
     /// The rest of the Python that the baseline is made of.
     other_files: Vec<String>,
 }
@@ -107,6 +110,7 @@ impl ProgramPackage {
             device: run.device.name.clone(),
             capability: names::capability(&run.device),
             module,
+            is_torch_layer: torch_layer::is_stood_for_by(baseline, &entry),
             entry,
             file: baseline.main.clone(),
             other_files: baseline.files.keys().filter(is_other).cloned().collect(),

@@ -174,6 +174,28 @@ def test_no_range_is_given_where_another_size_might_be_invalid(
     assert record(tmp_path, calls)[0]["ranges"] == []
 
 
+def test_each_configuration_has_its_own_range_and_two_workloads_that_show_it(
+    tmp_path: Path,
+) -> None:
+    torch.manual_seed(0)
+    lengths = {"q": (1, 9, 24), "k": (1, 9, 24), "v": (1, 9, 16), "o": (1, 9, 16), "head": (1,)}
+    calls = [
+        {"x": torch.randn(n, 64 << 5 * (place % 2)), "name": name}
+        for place, (name, own) in enumerate(lengths.items())
+        for n in own
+    ]
+    summary, _ = record(tmp_path, calls)
+    ranges = {size["name"]: size["max"] for size in summary["ranges"]}
+    assert ranges == {"x_dim0": 24, "x_dim0_2": 24, "x_dim0_3": 16, "x_dim0_4": 16}
+    rows = [workload["sizes"] for workload in summary["workloads"]]
+    assert all(row.count(None) >= 3 for row in rows)
+    assert all(len(set(column) - {None}) >= 2 for column in zip(*rows, strict=True))
+
+    inputs = runpy.run_path(str(tmp_path / "inputs.py"))["inputs"]
+    of_k = next(call for call, row in enumerate(rows) if row[1])
+    assert inputs(of_k, x_dim0_2=7)[0].shape == (7, 2048)
+
+
 def test_calls_that_differ_in_which_arguments_are_one_tensor_get_no_range(tmp_path: Path) -> None:
     torch.manual_seed(0)
     shared = torch.randn(24, 16)

@@ -24,13 +24,14 @@ impl<'a> PackageSpec<'a> {
     /// `task` is the run's, as its callers see it.
     pub fn of(run: &'a FinishedRun, task: &'a Task) -> Result<Self> {
         let function = function_name(&run.task.name);
+        let parts = run.best.parts()?;
         Ok(Self {
             run,
             task,
-            signatures: CallSignature::all(task)?,
+            signatures: CallSignature::all(task, &parts)?,
             module: format!("{}_kernel", function.trim_end_matches('_')),
             function,
-            parts: run.best.parts()?,
+            parts,
         })
     }
 

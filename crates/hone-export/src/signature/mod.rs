@@ -3,8 +3,9 @@
 
 mod shapes;
 
+use hone_core::dispatch::Branch;
 use hone_core::task::{Arg, ArgKind, DtypeSpec, Param, ParamKind, Role, SizeRange, Workload};
-use hone_core::{Dtype, Expr, Result, Scope, Task, text};
+use hone_core::{Candidate, Dtype, Expr, Result, Scope, Task, text};
 use indexmap::IndexMap;
 use serde_json::Value;
 
@@ -63,7 +64,8 @@ pub struct VerifiedReal {
 }
 
 impl<'a> CallSignature<'a> {
-    pub fn all(task: &'a Task) -> Result<Vec<Self>> {
+    /// `parts` are the kernels that a call is dispatched to.
+    pub fn all(task: &'a Task, parts: &[Branch<Candidate>]) -> Result<Vec<Self>> {
         if task.workloads.iter().any(shares_memory) {
             return Err(unexportable(
                 "this task's arguments share memory, which a custom op's may not",
@@ -81,14 +83,15 @@ impl<'a> CallSignature<'a> {
         }
         let mut all = Vec::new();
         for group in groups {
-            match Self::of(task, &group) {
-                // No size explains how these workloads differ, so each gets its own signature.
-                Err(_) if task.script.is_some() => {
-                    for workload in group {
-                        all.push(Self::of(task, &[workload])?);
-                    }
-                }
-                signature => all.push(signature?),
+            let signature = Self::of(task, &group);
+            let is_usable = signature.as_ref().is_ok_and(|it| it.can_dispatch(parts));
+            if is_usable || task.script.is_none() {
+                all.push(signature?);
+                continue;
+            }
+            // No size explains how these workloads differ, so each gets its own signature.
+            for workload in group {
+                all.push(Self::of(task, &[workload])?);
             }
         }
         for (index, signature) in all.iter_mut().enumerate().skip(1) {
@@ -136,6 +139,13 @@ impl<'a> CallSignature<'a> {
             dtypes,
             regions,
         })
+    }
+
+    /// Whether the arguments tell all that the tests use. They do not tell a recorded task's `call`.
+    fn can_dispatch(&self, parts: &[Branch<Candidate>]) -> bool {
+        let tests = parts.iter().flat_map(|part| &part.test);
+        let mut names = tests.flat_map(Expr::names);
+        names.all(|name| self.sizes.contains_key(name) || self.aliases.contains_key(name))
     }
 
     pub fn plan(&self) -> Option<&'a Value> {

@@ -144,7 +144,8 @@ fn signatures_with_ranges(task: &Task) -> Vec<CallSignature<'_>> {
     if task.ranges.is_empty() {
         return Vec::new();
     }
-    let mut signatures = CallSignature::all(task).unwrap_or_default();
+    // A solution is never a dispatcher.
+    let mut signatures = CallSignature::all(task, &[]).unwrap_or_default();
     signatures.retain(|signature| {
         signature.workloads.len() > 1 && signature.explicit_sizes().next().is_none()
     });

@@ -1,6 +1,6 @@
 """Takes a call as the program makes it, and gives it to the fast kernel or back to the program."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -46,6 +46,12 @@ class StandIn:
         # A compiled kernel is built now, so that a failure is no error in the program.
         if None in self.routes[0].variant.parts:
             self.routes[0].variant.library()
+
+    def kernel_modules(self) -> Iterator[torch.nn.Module]:
+        for route in self.routes:
+            for part in route.variant.parts:
+                if part is not None and isinstance(part.function, torch.nn.Module):
+                    yield from part.function.modules()
 
     def call(self, original: Any, module: Any, args: Any, kwargs: Any) -> tuple[str | None, Any]:
         """Why the `original` was called in place of the kernel, if it was, and the result."""

@@ -20,6 +20,8 @@ from ._source import has_same_code, is_unchanged
 
 HERE = Path(__file__).parent
 NOT_FOUND = "the program has not defined it"
+# An attribute of the modules inside a kernel, which were judged with their own code.
+KERNELS_OWN = "_hone_kernels_own"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # By their numbers, since torch.compile can pass only constants to a function that it does not trace.
@@ -61,7 +63,8 @@ class Region:
         self.name: str = spec["name"]
         self.entry: str = spec["entry"]
         self.file: str = spec["file"]
-        self.module_name = module_name(self.file)
+        self.is_torch_layer: bool = spec["is_torch_layer"]
+        self.module_name = "torch.nn" if self.is_torch_layer else module_name(self.file)
         self.number = next(NUMBERS)
         REGIONS[self.number] = self
         # With a model, only the instances that have this attribute are served.
@@ -93,7 +96,9 @@ class Region:
         if any(it is original for it in self.swapped):
             return
         self.swapped.append(original)
-        if not is_unchanged(self.entry, Path(path), self.verified(self.file)):
+        if self.is_torch_layer:
+            self.swap_class(original, self.model)
+        elif not is_unchanged(self.entry, Path(path), self.verified(self.file)):
             self.refuse(f"`{self.entry}` in {path} is not the code that was verified")
         elif is_module_class(original):
             self.swap_class(original, self.model)
@@ -120,7 +125,8 @@ class Region:
 
         @functools.wraps(original)
         def forward(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if type(module) is kind and (marker is None or marker in module.__dict__):
+            own = module.__dict__
+            if type(module) is kind and (marker in own if marker else KERNELS_OWN not in own):
                 return self.call(original, module, args, kwargs)
             return original(module, *args, **kwargs)
 
@@ -180,6 +186,8 @@ class Region:
                         f"{__package__}.{self.spec['module']}._stand_in"
                     )
                     self.stand_in = loaded.StandIn(self.spec["capability"])
+                    for part in self.stand_in.kernel_modules():
+                        vars(part)[KERNELS_OWN] = True
             except (Exception, SystemExit) as error:
                 self.refuse(f"its kernel cannot be loaded: {type(error).__name__}: {error}")
             return self.stand_in is not None

@@ -182,15 +182,22 @@ impl HiddenSizes {
         }
         let mut rng = StdRng::seed_from_u64(seed);
         let representative = &task.workloads[task.representative()];
-        let mut regions = vec![
-            (representative, SizeRegion::Small),
-            (representative, SizeRegion::Min),
-            (representative, SizeRegion::Below),
-        ];
-        if self == Self::Many {
-            for size in 0..task.ranges.len() {
-                regions.push((representative, SizeRegion::Max(size)));
+        let mut regions = Vec::new();
+        // One workload stands for all that have the same ranges.
+        let mut covered = Vec::new();
+        for like in std::iter::once(representative).chain(task.workloads.iter().rev()) {
+            let ranges = hidden_sizes::ranges_of(task, like);
+            if covered.contains(&ranges) {
+                continue;
             }
+            let near = [SizeRegion::Small, SizeRegion::Min, SizeRegion::Below];
+            regions.extend(near.map(|region| (like, region)));
+            if self == Self::Many {
+                regions.extend(ranges.iter().map(|size| (like, SizeRegion::Max(*size))));
+            }
+            covered.push(ranges);
+        }
+        if self == Self::Many {
             for workload in task.workloads.sample(&mut rng, MAX_NEIGHBOURHOODS) {
                 regions.push((workload, SizeRegion::Below));
                 regions.push((workload, SizeRegion::Above));
@@ -300,6 +307,22 @@ mod tests {
                 .all(|length| *length < 4096)
         );
         assert!(lengths(Depth::Promotion, 1).contains(&task.ranges["n"].max));
+    }
+
+    #[test]
+    fn a_range_that_only_some_workloads_have_is_tried_to_its_ends_on_one_of_them() {
+        let mut task = vector_task(&[4096]);
+        task.ranges.insert("m".into(), task.ranges["n"]);
+        let scripted = |size: &str| {
+            let sizes = hone_core::Scope::from([(size.to_owned(), 64)]);
+            Workload::scripted(size.into(), 1.0, sizes, serde_json::json!({ size: 64 }))
+        };
+        task.workloads = ["n", "m", "fixed"].map(scripted).into();
+        let drawn = HiddenSizes::Many.draw(&task, 1);
+        assert!(drawn.iter().all(|workload| workload.sizes.len() == 1));
+        for name in ["n=1", "m=1", "n=1048576", "m=1048576"] {
+            assert!(drawn.iter().any(|workload| workload.name == name), "{name}");
+        }
     }
 
     #[test]

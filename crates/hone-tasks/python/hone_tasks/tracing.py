@@ -78,6 +78,11 @@ class Tracer:
         call_method = "forward" if is_torch(target, "nn.Module") else "__call__"
         if code.co_name not in ("__init__", call_method):
             return None
+        if is_torch_layer(target):
+            # Libraries subclass these for layers of their own, which `apply` leaves alone.
+            if type(owner) is not target:
+                return None
+            self.recorder.is_torch_layer = True
         # A subclass's own constructor and forward are no part of the kernel.
         if type(owner) is not target and code is not code_of(getattr(target, code.co_name)):
             return None
@@ -163,6 +168,12 @@ def is_torch(kind: Any, base: str) -> bool:
     package, _, name = base.partition(".")
     found = getattr(sys.modules.get(f"torch.{package}"), name, None)
     return found is not None and issubclass(type(kind), type) and issubclass(kind, found)
+
+
+def is_torch_layer(kind: type) -> bool:
+    """Whether it is one of the classes that `torch.nn` names, such as `Linear`."""
+    is_named = getattr(sys.modules.get("torch.nn"), kind.__name__, None) is kind
+    return is_named and kind.__module__.startswith("torch.nn.modules.")
 
 
 def code_of(function: Any) -> CodeType | None:

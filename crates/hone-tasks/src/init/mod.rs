@@ -9,6 +9,7 @@ mod recording;
 mod sizes;
 mod symbol;
 mod timing;
+pub mod torch_layer;
 
 pub use self::draft::{DraftHints, draft};
 pub use self::hint::{ArgHint, LaunchHint, RangeHint};

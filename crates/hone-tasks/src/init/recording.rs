@@ -18,6 +18,9 @@ pub struct Recording {
     pub calls: u64,
     pub distinct_shapes: u64,
     pub on_gpu: bool,
+    /// Whether the calls were of one of `torch.nn`'s own classes.
+    #[serde(skip_serializing)]
+    pub is_torch_layer: bool,
     /// The calls that were made while a CUDA graph was captured. They are not among `calls`.
     pub captured_calls: u64,
     /// Whether the script would have replayed them in a graph, had torch.compile been on.
@@ -49,9 +52,9 @@ pub struct RecordedWorkload {
     pub name: String,
     /// The number of calls that it stands for.
     pub weight: u64,
-    /// Its value of each size that has a range.
+    /// Its value of each size that has a range. Another configuration's sizes have none.
     #[serde(skip_serializing)]
-    sizes: Vec<u64>,
+    sizes: Vec<Option<u64>>,
     /// Which of its tensors the script had just written, by their places among them.
     #[serde(skip_serializing)]
     pub(super) activations: Vec<usize>,
@@ -167,7 +170,9 @@ impl Recording {
         for (call, workload) in self.workloads.iter().enumerate() {
             toml += &format!("    {{ call = {call}, ");
             for (range, size) in self.ranges.iter().zip(&workload.sizes) {
-                toml += &format!("{} = {size}, ", range.name);
+                if let Some(size) = size {
+                    toml += &format!("{} = {size}, ", range.name);
+                }
             }
             let RecordedWorkload { name, weight, .. } = workload;
             toml += &format!("weight = {weight}, name = {} }},\n", json!(name));

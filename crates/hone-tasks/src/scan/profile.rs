@@ -36,6 +36,8 @@ pub struct Site {
     /// It is empty if there is no source file, which is an obstacle.
     pub(super) file: PathBuf,
     pub(super) is_module: bool,
+    /// Whether it is one of `torch.nn`'s own classes.
+    pub(super) is_torch_layer: bool,
     /// Why it cannot be a task.
     pub obstacle: Option<String>,
 }

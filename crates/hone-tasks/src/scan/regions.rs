@@ -126,8 +126,11 @@ impl<'a> Chooser<'a> {
         }
         let is_model = site.is_module && !is_in_module;
         let is_large = node.operators > MAX_OPERATORS * node.calls;
-        let is_its_parts = seconds_of(parts.iter().copied()) > MAX_SHARE_OF_PARTS * node.seconds;
-        if !parts.is_empty() && (is_model || is_large || is_its_parts) {
+        // An MLP is nearly all `nn.Linear`, and what a kernel gains there is from fusing them.
+        let is_own = |part: &&Node| !self.profile.sites[part.site].is_torch_layer;
+        let own_parts = Vec::from_iter(parts.iter().copied().filter(is_own));
+        let is_its_parts = seconds_of(own_parts.clone()) > MAX_SHARE_OF_PARTS * node.seconds;
+        if is_its_parts || (is_model && !own_parts.is_empty()) || (is_large && !parts.is_empty()) {
             return parts;
         }
         vec![node]
@@ -168,6 +171,7 @@ mod tests {
             name: name.into(),
             file: "model.py".into(),
             is_module: true,
+            is_torch_layer: false,
             obstacle: None,
         };
         Profile {
@@ -209,6 +213,21 @@ mod tests {
         }
         let chosen = percents(&Partition::of(&profile).chosen);
         assert_eq!(chosen, [("Norm", 14), ("Mlp", 30)]);
+    }
+
+    #[test]
+    fn torchs_own_layers_are_regions_only_outside_a_module_that_can_fuse_them() {
+        let mut profile = model();
+        profile.roots[0].children[0].children[2].children[0].seconds = 28.0;
+        let longest = |profile: &Profile| {
+            let chosen = percents(&Partition::of(profile).chosen);
+            chosen.into_iter().max_by_key(|(_, percent)| *percent)
+        };
+        assert_eq!(longest(&profile), Some(("Gelu", 28)));
+        profile.sites[5].is_torch_layer = true;
+        assert_eq!(longest(&profile), Some(("Mlp", 30)));
+        profile.sites[3].obstacle = Some("it takes a cache".into());
+        assert_eq!(longest(&profile), Some(("Gelu", 28)));
     }
 
     #[test]

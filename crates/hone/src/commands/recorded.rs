@@ -27,11 +27,16 @@ impl RecordedTask<'_> {
         if globals.backward {
             recording.backward.get_or_insert(true.into());
         }
+        let kernel = if recording.is_torch_layer {
+            &init::torch_layer::write(self.folder, &self.kernel.name)?
+        } else {
+            self.kernel
+        };
         let ranges = recording.ranges.clone();
         let mut without_ranges: Option<String> = None;
         let mut without_backward: Option<String> = None;
         loop {
-            let mut toml = init::preamble(self.folder, self.name, self.kernel, self.reference)?;
+            let mut toml = init::preamble(self.folder, self.name, kernel, self.reference)?;
             toml += &recording.write(self.folder)?;
             toml += &recording.rule_lines(self.rules);
             fs_err::write(self.folder.join("task.toml"), &toml)?;

@@ -13,6 +13,7 @@ mod user_file;
 use hone_core::comparison::{Comparison, Method};
 use hone_core::{Candidate, Error, Result};
 use hone_syntax::python::Module;
+use hone_tasks::init::torch_layer;
 
 use self::entry::PythonEntry;
 pub use self::script::without_the_scripts_work;
@@ -28,6 +29,11 @@ pub fn change(inputs: &PatchInputs) -> Result<Change> {
     let main = inputs.main();
     let old_name = inputs.task.baseline.header()?.entry;
     let old_name = old_name.ok_or_else(|| Error::input("the baseline names no entry"))?;
+    if torch_layer::is_stood_for_by(&inputs.task.baseline, &old_name) {
+        let message = format!("`{old_name}` is torch's own class, which is never patched");
+        return Err(Error::input(message)
+            .hint("`hone export` of the folder that holds the task gives a package with `apply`"));
+    }
     let new_name = inputs.winner.kernel.header()?.entry;
     let new_name = new_name.as_ref().unwrap_or(&old_name);
     let old_module = parse(main, &inputs.original[main])?;

@@ -45,6 +45,7 @@ class Recorder:
         self.backward = BackwardWatch()
         self.activations = Activations()
         self.on_gpu = False
+        self.is_torch_layer = False
         self.captured_calls = 0
 
     def remember(self, owner: Any, instance: RecordedInstance) -> RecordedInstance:
@@ -101,7 +102,17 @@ class Recorder:
                 for name, tensor in arguments.tensors.items()
             ]
             paths = [paths_to(tensor, by_path) for tensor in arguments.tensors.values()]
-            source = CallSource(" ".join(shapes[:2]), {"inputs": arguments.body}, [own], paths)
+            sizes = CallSizes(
+                {name: tuple(tensor.shape) for name, tensor in arguments.tensors.items()},
+                signature_of([args, kwargs], settings, instance.init if instance else None),
+                # Views of one storage are one flat tensor of the task, which is none of the call's.
+                all(
+                    any(tensor is given for given in tensors) and can_resize(tensor)
+                    for tensor in arguments.tensors.values()
+                ),
+            )
+            functions = {"inputs": arguments.body}
+            source = CallSource(" ".join(shapes[:2]), functions, [own], paths, sizes)
             if settings:
                 source.functions["call_settings"] = indented([f"return {literal(settings)}"])
             if instance is not None:
@@ -109,15 +120,6 @@ class Recorder:
                 source.captures.append(instance.capture)
                 if weights := instance.loaded_weights(owner):
                     source.functions["loaded_weights"] = own.weights(weights)
-            # Views of one storage are one flat tensor of the task, which is none of the call's.
-            if all(
-                any(tensor is given for given in tensors) and can_resize(tensor)
-                for tensor in arguments.tensors.values()
-            ):
-                source.sizes = CallSizes(
-                    {name: tuple(tensor.shape) for name, tensor in arguments.tensors.items()},
-                    signature_of([args, kwargs], settings, source.functions.get("init")),
-                )
             captured.append(self.watch_changes(arguments.tensors))
             if arguments.varied_body is not None:
                 captured.append(
@@ -155,23 +157,12 @@ class Recorder:
 
         return compare
 
-    def sizes(self, sources: list[CallSource]) -> list[Size]:
-        """Those that varied, and still do among the workloads, from which a guard learns them."""
-        calls = [sample.source.sizes for sample in self.samples.kept()]
-        if None in calls:
-            return []
-        return [
-            size
-            for size in varied_sizes([call for call in calls if call])
-            if len({source.extent(size) for source in sources}) > 1
-        ]
-
     def summary(self) -> Json:
         if not self.samples.calls:
             return None
-        workloads = self.samples.workloads()
+        sizes = varied_sizes([sample.source.sizes for sample in self.samples.kept()])
+        workloads = self.samples.workloads(sizes)
         sources = [sample.source for sample in workloads]
-        sizes = self.sizes(sources)
         code = inputs_file(sources, sizes)
         captures = [capture for source in sources for capture in source.captures]
         blobs = {
@@ -186,13 +177,14 @@ class Recorder:
         return {
             "calls": self.samples.calls.total(),
             "on_gpu": self.on_gpu,
+            "is_torch_layer": self.is_torch_layer,
             "captured_calls": self.captured_calls,
             "distinct_shapes": len(self.samples.geometries),
             "workloads": [
                 {
                     "name": name if names.count(name) == 1 else f"{name} ({number})",
                     "weight": weight,
-                    "sizes": [sample.source.extent(size) for size in sizes],
+                    "sizes": [sample.source.sizes.extent(size) for size in sizes],
                     "activations": sample.source.places_of(activations),
                 }
                 for number, (name, (sample, weight)) in enumerate(
@@ -343,7 +335,7 @@ def inputs_file(sources: list[CallSource], sizes: list[Size]) -> str:
         makers = ", ".join(names[body] if body else "dict" for body in bodies)
         made = f"[{makers}][call]()"
         if function == "inputs" and sizes:
-            axes = [source.axes(sizes) for source in sources]
+            axes = [source.sizes.axes(sizes) for source in sources]
             body = indented([f"axes = {axes}", f"return at_sizes({made}, axes[call], sizes)"])
             parts.append(f"def inputs(call, **sizes):\n{body}")
         else:

@@ -1,7 +1,7 @@
 """Finds the extents that varied from call to call, so that a task can give them ranges."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import torch
@@ -11,15 +11,33 @@ from .structure import computable
 
 # A tensor's name, and one of its dimensions.
 Axis = tuple[str, int]
+# Each has its own hidden sizes, in every check of every candidate.
+MAX_CONFIGURATIONS = 8
+
+
+@dataclass
+class Size:
+    """Extents that were equal in every call of one configuration."""
+
+    name: str
+    configuration: tuple[str, ...]
+    axes: list[Axis]
+    # Beyond the largest that was seen, the user's own code may fail, as on a table that is too short.
+    max: int
 
 
 @dataclass
 class CallSizes:
-    """Those of a call whose tensors could be made in other sizes."""
-
     shapes: dict[str, tuple[int, ...]]
     # All else that a kernel may depend on: dtypes, ranks, plain values, and how its module was built.
     signature: str
+    # Whether its tensors could be made in other sizes.
+    can_resize: bool
+
+    @property
+    def configuration(self) -> tuple[str, ...]:
+        """Calls of one configuration differ only in their tensors' extents and values."""
+        return self.signature, *self.shapes
 
     def extents(self) -> dict[Axis, int]:
         return {
@@ -28,18 +46,17 @@ class CallSizes:
             for axis, extent in enumerate(shape)
         }
 
+    def extent(self, size: Size) -> int | None:
+        """None for a size of another configuration."""
+        return self.extents()[size.axes[0]] if size.configuration == self.configuration else None
 
-@dataclass
-class Size:
-    """Extents that were equal in every call."""
-
-    axes: list[Axis]
-    # Beyond the largest that was seen, the user's own code may fail, as on a table that is too short.
-    max: int
-
-    @property
-    def name(self) -> str:
-        return "{}_dim{}".format(*self.axes[0])
+    def axes(self, sizes: list[Size]) -> list[dict[int, str]]:
+        """As `resizing.at_sizes` takes them."""
+        own = [size for size in sizes if size.configuration == self.configuration]
+        return [
+            {axis: size.name for size in own for owner, axis in size.axes if owner == name}
+            for name in self.shapes
+        ]
 
 
 def can_resize(tensor: torch.Tensor) -> bool:
@@ -62,9 +79,25 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 
 def varied_sizes(calls: list[CallSizes]) -> list[Size]:
-    """It is empty unless every size in the ranges would be a valid call, and could be checked."""
-    # The judge tries a range's ends on one workload, which must stand for all.
-    if len({(call.signature, *call.shapes) for call in calls}) != 1:
+    """Each configuration, such as each width of a norm, has its own, and the judge tries them all."""
+    by_configuration = defaultdict(list)
+    for call in calls:
+        by_configuration[call.configuration].append(call)
+    varied = [(key, found) for key, own in by_configuration.items() if (found := varied_axes(own))]
+    sizes = []
+    uses: Counter[str] = Counter()
+    for configuration, found in varied[:MAX_CONFIGURATIONS]:
+        for axes, largest in found:
+            name = "{}_dim{}".format(*axes[0])
+            uses[name] += 1
+            suffix = f"_{uses[name]}" if uses[name] > 1 else ""
+            sizes.append(Size(name + suffix, configuration, axes, largest))
+    return sizes
+
+
+def varied_axes(calls: list[CallSizes]) -> list[tuple[list[Axis], int]]:
+    """Each with its largest extent. It is empty unless every size up to that would be a valid call."""
+    if not all(call.can_resize for call in calls):
         return []
     extents = [call.extents() for call in calls]
     columns: dict[tuple[int, ...], list[Axis]] = defaultdict(list)
@@ -76,7 +109,7 @@ def varied_sizes(calls: list[CallSizes]) -> list[Size]:
         return []
     if any(is_width(axes, calls[0]) for axes in columns.values()):
         return []
-    return [Size(axes, max(column)) for column, axes in columns.items()]
+    return [(axes, max(column)) for column, axes in columns.items()]
 
 
 def is_width(axes: list[Axis], call: CallSizes) -> bool:

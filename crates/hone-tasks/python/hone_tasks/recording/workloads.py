@@ -46,17 +46,7 @@ class CallSource:
     captures: list[Capture]
     # For each of its tensors in turn, the paths at which the call's arguments held it.
     paths: list[set[str]]
-    sizes: CallSizes | None = None
-
-    def extent(self, size: Size) -> int:
-        return self.sizes.extents()[size.axes[0]] if self.sizes else 0
-
-    def axes(self, sizes: list[Size]) -> list[dict[int, str]]:
-        """As `resizing.at_sizes` takes them."""
-        return [
-            {axis: size.name for size in sizes for owner, axis in size.axes if owner == name}
-            for name in (self.sizes.shapes if self.sizes else ())
-        ]
+    sizes: CallSizes
 
     def places_of(self, paths: set[str]) -> list[int]:
         return [place for place, own in enumerate(self.paths) if own & paths]
@@ -136,7 +126,7 @@ class Samples:
         extremes = [sample for pair in self.extremes.values() for sample in pair]
         return list(dict.fromkeys([*self.by_shape.values(), *self.by_feature.values(), *extremes]))
 
-    def workloads(self) -> dict[Sample, int]:
+    def workloads(self, sizes: list[Size]) -> dict[Sample, int]:
         """Each with the number of calls that it stands for."""
         counts: Counter[Hashable] = Counter()
         for (shape, _), count in self.calls.items():
@@ -159,6 +149,14 @@ class Samples:
             if twins and all(any(map(need, others)) for need in needs):
                 chosen = others
                 typical |= {shape: twins[0] for shape, one in typical.items() if one is sample}
+        # A guard learns how shapes follow a size from workloads that differ in it.
+        for size in sizes:
+            own = [one for one in kept if one.source.sizes.extent(size) is not None]
+            own.sort(key=lambda sample: -counts[sample.shape])
+            for sample in own:
+                known = {one.source.sizes.extent(size) for one in chosen} - {None}
+                if len(known) < 2 and sample.source.sizes.extent(size) not in known:
+                    chosen.append(sample)
         weights = dict.fromkeys(sorted(chosen, key=lambda sample: sample.bytes), 0)
         for (shape, features), count in self.calls.items():
             alike = [one for one in chosen if (one.shape, one.features) == (shape, features)] or [

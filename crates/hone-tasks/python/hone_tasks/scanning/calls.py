@@ -13,6 +13,7 @@ class Site:
     is_module: bool
     # Why it cannot be a task.
     obstacle: str | None = None
+    is_torch_layer: bool = False
 
 
 @dataclass(eq=False)

@@ -17,7 +17,7 @@ from hone_host.shared.tensors import tensors_in
 from torch._C._autograd import _get_sequence_nr
 from torch.autograd.profiler import profile, record_function
 
-from ..tracing import OnReturn, arguments
+from ..tracing import OnReturn, arguments, is_torch_layer
 from .attribution import MARKER, attribute
 from .calls import Node, Site, Switch
 from .floors import Peaks
@@ -233,6 +233,10 @@ def class_site(kind: type) -> Site:
     site = site_in(getattr(module, "__file__", None), kind.__name__, is_module)
     if not is_module:
         site.obstacle = "it is an optimizer"
+    elif kind is torch.nn.Sequential:
+        site.obstacle = "it only holds other modules"
+    elif is_torch_layer(kind):
+        site.is_torch_layer = True
     elif kind.__module__.partition(".")[0] == "torch":
         site.obstacle = "it is torch's own"
     elif getattr(module, kind.__name__, None) is not kind:

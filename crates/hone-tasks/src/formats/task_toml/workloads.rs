@@ -88,6 +88,13 @@ pub fn read(
         }
         workloads.push(workload);
     }
+    let is_given = |size: &String| workloads.iter().any(|it| it.sizes.contains_key(size));
+    if let Some(missing) = ranges.keys().find(|size| !is_given(size)) {
+        return Err(list.mistake(
+            format!("no workload gives `{missing}`, which `[sizes]` declares"),
+            format!("add `{missing} = …`"),
+        ));
+    }
     Ok(workloads)
 }
 
@@ -118,7 +125,10 @@ impl WorkloadKeys {
                 _ => keys.add_size(entry, args, ranges)?,
             }
         }
-        if let Some(missing) = ranges.keys().find(|size| !keys.sizes.contains_key(*size)) {
+        // With `inputs`, a range applies to the workloads that give its size.
+        if !args.is_empty()
+            && let Some(missing) = ranges.keys().find(|size| !keys.sizes.contains_key(*size))
+        {
             return Err(node.mistake(
                 format!("this workload gives no `{missing}`, which `[sizes]` declares"),
                 format!("add `{missing} = …`"),

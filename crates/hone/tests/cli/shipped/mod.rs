@@ -22,6 +22,7 @@ tests! {
     a_training_script_gets_a_package_and_a_patch_with_gradients: Torch,
     gradients_that_cannot_be_judged_leave_a_forward_task: Torch,
     a_programs_regions_are_swapped_in_and_out: Torch,
+    torchs_own_layer_is_swapped_in_each_configuration_and_never_patched: Torch,
     a_folder_of_tasks_with_no_result_is_refused,
     a_full_disk_is_the_machines_fault_and_is_left_as_it_was: Namespaces,
 }
@@ -147,6 +148,19 @@ fn a_programs_regions_are_swapped_in_and_out() {
     });
     assert_eq!(counts.exits(0).json(), expected);
     python(&place, "out/fast", &["calls.py"]);
+}
+
+fn torchs_own_layer_is_swapped_in_each_configuration_and_never_patched() {
+    let place = with_files_of("layers");
+    let scan = ["scan", "--target", "cpu", "--", &interpreter(), "serve.py"];
+    place.run(&scan).exits(0);
+    place.start_manual_run(&["tasks/MaxPool2d", "--target", "cpu"]);
+    win(&place, "edit.py");
+    place.json(&["export", "tasks", "-o", "out/fast"]);
+    python(&place, "out/fast", &["calls.py"]);
+
+    place.json(&["export", "last", "-o", "alone"]);
+    assert_holds(&place.read("alone/PULL_REQUEST.md"), "torch's own class");
 }
 
 fn a_folder_of_tasks_with_no_result_is_refused() {
