@@ -186,8 +186,8 @@ def hidden_states(ops: Ops, weights: Weights, layers: int, tokens: Tensor) -> Te
     for layer in range(layers):
         x = x + attention(ops, weights, layer, norm(x, weights[f"{layer}.attention_gain"]))
         x = x + mlp(ops, weights, layer, norm(x, weights[f"{layer}.mlp_gain"]))
-    x = norm(x, weights["gain"])
-    return x
+    normalized: Tensor = norm(x, weights["gain"])
+    return normalized
 
 
 def train(ops: Ops, sizes: Sizes, seed: int, device: str) -> Tensor:

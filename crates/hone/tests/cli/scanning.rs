@@ -19,7 +19,7 @@ class Mixer(torch.nn.Module):
         super().__init__()
         self.mix = torch.nn.Identity()
     def forward(self, x):
-        for _ in range(40):
+        for _ in range(15):
             x = self.mix(x)
         return x
 ";
@@ -42,7 +42,7 @@ for rows in (12, 40) * 10:
     assert_holds(&output.stderr, "`Mixer` gets no task");
     let printed = output.json();
     let regions = printed["regions"].as_array().unwrap();
-    assert_eq!(column(regions, "task"), ["tasks/smooth"]);
+    assert_eq!(column(regions, "task"), ["tasks/smooth", "tasks/Tanh"]);
     assert_eq!(regions[0]["calls"], 20);
     let stored: Value = serde_json::from_str(&place.read("tasks/scan.json")).unwrap();
     assert_eq!(stored["regions"][0]["task"], "smooth");

@@ -9,7 +9,9 @@ from typing import Any
 import pytest
 import tomllib
 
-SCRIPT = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[4] / "scripts/check_training.py")))
+SCRIPT = SimpleNamespace(
+    **runpy.run_path(str(Path(__file__).parents[4] / "scripts/check_training.py"))
+)
 TINY = SCRIPT.Sizes(steps=12, layers=1, tokens=16, width=16, intermediate=32, vocabulary=32)
 
 

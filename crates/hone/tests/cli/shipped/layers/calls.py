@@ -3,7 +3,7 @@ import fast
 # Before torch is imported, as from a `sitecustomize.py`.
 applied = fast.apply()
 
-import torch  # noqa: E402
+import torch
 
 
 def takes(path, pool, batch, call=None):
