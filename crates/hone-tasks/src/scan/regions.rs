@@ -129,7 +129,11 @@ impl<'a> Chooser<'a> {
         // An MLP is nearly all `nn.Linear`, and what a kernel gains there is from fusing them.
         let is_own = |part: &&Node| !self.profile.sites[part.site].is_torch_layer;
         let own_parts = Vec::from_iter(parts.iter().copied().filter(is_own));
-        let is_its_parts = seconds_of(own_parts.clone()) > MAX_SHARE_OF_PARTS * node.seconds;
+        // torch.compile fuses what lies between the parts into them, and cannot once they are ops.
+        let between = node.seconds - seconds_of(parts.iter().copied());
+        let needs_fusing = self.profile.compiled && between >= MIN_SHARE * self.profile.seconds;
+        let is_its_parts =
+            !needs_fusing && seconds_of(own_parts.clone()) > MAX_SHARE_OF_PARTS * node.seconds;
         if is_its_parts || (is_model && !own_parts.is_empty()) || (is_large && !parts.is_empty()) {
             return parts;
         }
@@ -203,6 +207,19 @@ mod tests {
         assert_eq!(percents(&Partition::of(&profile).chosen), [("Block", 90)]);
         profile.roots[0].children[0].operators = 100;
         assert_eq!(Partition::of(&profile).chosen.len(), 3);
+    }
+
+    #[test]
+    fn in_a_compiled_script_a_little_between_the_parts_keeps_a_block_whole() {
+        let regions = |compiled, seconds| {
+            let mut profile = model();
+            profile.compiled = compiled;
+            profile.roots[0].children[0].seconds = seconds;
+            Partition::of(&profile).chosen.len()
+        };
+        assert_eq!(regions(true, 63.0), 1);
+        assert_eq!(regions(true, 61.0), 3);
+        assert_eq!(regions(false, 63.0), 3);
     }
 
     #[test]
