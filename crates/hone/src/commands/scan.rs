@@ -2,9 +2,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use futures_util::{StreamExt, stream};
 use hone_core::scan::{Region, SCAN_FILE, Scan};
 use hone_core::{Context, Error, Result, text};
-use hone_tasks::init;
+use hone_tasks::init::{self, Recording, Symbol};
 use hone_tasks::scan::{self, MIN_SHARE, Part, Partition, Profile, Site, SiteId};
 use hone_tasks::watched::UserScript;
 use serde::Serialize;
@@ -17,6 +18,8 @@ use crate::output;
 /// Watching slows the host, so the device must be this idle before the host is blamed.
 const MAX_BUSY_IF_HOST_BOUND: f64 = 0.5;
 const MAX_REASON_LENGTH: usize = 200;
+/// Tasks are audited side by side, each with a judge server and a Python of its own.
+const MAX_AUDITS: usize = 8;
 
 /// Find where a PyTorch script's time goes, and make a task of each region that is worth it
 #[derive(clap::Args)]
@@ -148,35 +151,51 @@ impl TaskWriter<'_> {
         let names = chosen.iter().map(|part| &self.names[part.site]);
         output::eprint(&format!("recording {}", text::join(names, ", ")));
         let recordings = init::record_each(&kernels, self.script)?;
-        for ((part, kernel), recording) in chosen.iter().zip(&kernels).zip(recordings) {
-            if self.written.contains_key(&part.site) {
-                continue;
-            }
-            let name = &self.names[part.site];
-            let task = RecordedTask {
-                name,
-                folder: &self.folder.join(name),
-                kernel,
-                reference: None,
-                rules: self.rules,
-            };
-            let written = async {
-                let mut recording = recording?;
-                recording.compiled_to_graphs = self.profile.graphs;
-                task.write(&mut recording, self.globals).await
-            };
-            match written.await {
-                Ok(_) => _ = self.written.insert(part.site, part.calls),
-                Err(error) => {
-                    output::warn(&format!("`{name}` gets no task: {}", error.message));
-                    if task.folder.exists() {
-                        fs_err::remove_dir_all(task.folder)?;
-                    }
-                    let reason = text::gist(&error.message, MAX_REASON_LENGTH);
-                    self.profile.sites[part.site].obstacle = Some(reason);
-                }
+        let regions = chosen.iter().zip(&kernels).zip(recordings);
+        let missing = regions.filter(|((part, _), _)| !self.written.contains_key(&part.site));
+        let writing = missing.map(async |((part, kernel), recording)| {
+            (part, self.write(part.site, kernel, recording).await)
+        });
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let results = stream::iter(writing).buffered(cores.min(MAX_AUDITS));
+        for (part, result) in results.collect::<Vec<_>>().await {
+            match result {
+                Ok(()) => _ = self.written.insert(part.site, part.calls),
+                Err(error) => self.give_up(part.site, &error)?,
             }
         }
+        Ok(())
+    }
+
+    async fn write(
+        &self,
+        site: SiteId,
+        kernel: &Symbol,
+        recording: Result<Recording>,
+    ) -> Result<()> {
+        let name = &self.names[site];
+        let task = RecordedTask {
+            name,
+            folder: &self.folder.join(name),
+            kernel,
+            reference: None,
+            rules: self.rules,
+        };
+        let mut recording = recording?;
+        recording.compiled_to_graphs = self.profile.graphs;
+        task.write(&mut recording, self.globals).await?;
+        Ok(())
+    }
+
+    fn give_up(&mut self, site: SiteId, error: &Error) -> Result<()> {
+        let name = &self.names[site];
+        output::warn(&format!("`{name}` gets no task: {}", error.message));
+        let folder = self.folder.join(name);
+        if folder.exists() {
+            fs_err::remove_dir_all(folder)?;
+        }
+        let reason = text::gist(&error.message, MAX_REASON_LENGTH);
+        self.profile.sites[site].obstacle = Some(reason);
         Ok(())
     }
 }
