@@ -70,6 +70,15 @@ def unpickled(text: str) -> Any:
     return pickle.loads(base64.b64decode(text))
 
 
+def stands_for_a_module(wanted: Any) -> bool:
+    """It has the attributes that `ENTRY` reads of a module, and names those that it lacks."""
+    return type(wanted).__name__ == "SimpleNamespace" and hasattr(wanted, "_lacks")
+
+
+def as_judged(value: Any, wanted: Any) -> Any:
+    return wanted if stands_for_a_module(wanted) else value
+
+
 # </pickle>
 def matches(value: Any, wanted: Any, tensors: list[tuple[torch.Tensor, Tensor]]) -> bool:
     """Adds the tensors that it meets to `tensors`."""
@@ -90,6 +99,14 @@ def matches(value: Any, wanted: Any, tensors: list[tuple[torch.Tensor, Tensor]])
             )
             and is_verified_device(value.device)
         )
+    # <pickle>
+    if stands_for_a_module(wanted):
+        read = {name: item for name, item in vars(wanted).items() if name != "_lacks"}
+        own = {
+            name: getattr(value, name) for name in (*read, *wanted._lacks) if hasattr(value, name)
+        }
+        return matches(own, read, tensors)
+    # </pickle>
     if type(value) is not type(wanted):
         return False
     # A convolution's sizes are tuples of small integers, of which Python keeps one object each.
@@ -306,13 +323,16 @@ class Guard:
 
     def run(self, kernel: Any, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Gives the kernel its arguments in the form that the verified call did, since its defaults may differ."""
-        if len(args) == len(call.args) and kwargs.keys() == call.kwargs.keys():
-            returned = kernel(*args, **kwargs)
-        else:
+        if len(args) != len(call.args) or kwargs.keys() != call.kwargs.keys():
             given = self.bound(args, kwargs)
             named = {**given.arguments, **given.kwargs}
-            keywords = {name: named[name] for name in call.kwargs}
-            returned = kernel(*given.args[: len(call.args)], **keywords)
+            args = given.args[: len(call.args)]
+            kwargs = {name: named[name] for name in call.kwargs}
+        # <pickle>
+        args = tuple(map(as_judged, args, call.args))
+        kwargs = {name: as_judged(value, call.kwargs[name]) for name, value in kwargs.items()}
+        # </pickle>
+        returned = kernel(*args, **kwargs)
         if call.backward:
             watch_backward(returned)
         return returned

@@ -201,3 +201,49 @@ def test_calls_that_differ_in_which_arguments_are_one_tensor_get_no_range(tmp_pa
     shared = torch.randn(24, 16)
     calls = [{"x": torch.randn(8, 16), "y": torch.randn(8, 16)}, {"x": shared, "y": shared}]
     assert record(tmp_path, calls)[0]["ranges"] == []
+
+
+def causal(size):
+    return torch.ones(size, size).tril().bool()
+
+
+@pytest.mark.parametrize(
+    ("name", "mask"),
+    [
+        ("keep", causal(16)),
+        ("keep", causal(16).expand(3, 16, 16)),
+        ("keep", (torch.arange(64) < 9)[:, None]),
+        ("bias", torch.where(causal(16), 0, torch.finfo(torch.bfloat16).min).bfloat16()),
+        ("attention_mask", causal(16).long()),
+    ],
+)
+def test_a_mask_is_also_replayed_with_its_elements_in_other_places(tmp_path, name, mask):
+    torch.manual_seed(0)
+    cache = torch.cat([torch.randn(4, 8), torch.zeros(12, 8)])
+    _, [recorded, other] = record(tmp_path, [{"cache": cache, name: mask}])
+    assert torch.equal(recorded[1], mask)
+    assert not recorded[0][4:].any()
+    assert not torch.equal(other[1], mask)
+    assert other[1].stride() == mask.stride()
+    assert torch.equal(other[1].squeeze().sort().values, mask.squeeze().sort().values)
+    assert other[0].all()
+
+
+def test_a_mask_that_hid_nothing_is_also_replayed_hiding_something(tmp_path):
+    torch.manual_seed(0)
+    call = {"x": torch.randn(4, 32), "mask": torch.ones(4, 32, dtype=torch.long)}
+    _, [_, (_, other)] = record(tmp_path, [call])
+    assert other[:, 0].all()
+    assert not other.all()
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"experts": torch.tensor([0, 1, 1, 0])},
+        {"mask": torch.tensor([True, False]), "padded": torch.tensor([1.5, math.nan])},
+    ],
+)
+def test_indices_and_a_mask_over_nans_are_replayed_only_as_they_were(tmp_path, others):
+    _, replayed = record(tmp_path, [{"x": torch.randn(32), **others}])
+    assert len(replayed) == 1

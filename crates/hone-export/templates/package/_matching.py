@@ -36,6 +36,18 @@ def is_counterpart(given: Any, wanted: Any) -> bool:
     return is_named and is_our_copy and given.__qualname__ == wanted.__qualname__
 
 
+def stands_for_a_module(wanted: Any) -> bool:
+    """It has the attributes that a function reads of a module, and names those that it lacks."""
+    return type(wanted) is types.SimpleNamespace and hasattr(wanted, "_lacks")
+
+
+def reads_alike(module: Any, wanted: types.SimpleNamespace) -> bool:
+    for name, item in wanted.__dict__.items():
+        if name != "_lacks" and not is_like(getattr(module, name, ...), item):
+            return False
+    return not any(hasattr(module, name) for name in wanted._lacks)
+
+
 def is_like(value: Any, wanted: Any, depth: int = 0) -> bool:
     """Where that cannot be told, it is not."""
     if type(wanted) in SCALARS:
@@ -46,6 +58,8 @@ def is_like(value: Any, wanted: Any, depth: int = 0) -> bool:
         return type(value) is type(wanted) and bool(value == wanted)
     if isinstance(wanted, FUNCTIONS):
         return isinstance(value, FUNCTIONS) and is_counterpart(value, wanted)
+    if stands_for_a_module(wanted):
+        return reads_alike(value, wanted)
     if depth > MAX_DEPTH or not is_counterpart(type(value), type(wanted)):
         return False
     if isinstance(wanted, list | tuple):
@@ -95,7 +109,7 @@ def is_immutable(value: Any) -> bool:
 def passes_an_object(plan: Any) -> bool:
     """The kernel would get its own copy, so what a call does to the program's would be lost."""
     if "json" in plan:
-        return not is_immutable(plan["json"])
+        return not is_immutable(plan["json"]) and not stands_for_a_module(plan["json"])
     return any(passes_an_object(child) for _, child in children(plan))
 
 

@@ -5,6 +5,7 @@ kernel is loaded by its first call.
 """
 
 import functools
+import gc
 import importlib
 import inspect
 import itertools
@@ -220,8 +221,15 @@ def is_module_class(value: Any) -> bool:
 
 
 def rebind(old: Any, new: Any, home: dict[str, Any]) -> None:
-    """In every module, since `from home import function` has made names of its own."""
+    """In every module, since `from home import function` has made names of its own.
+
+    And in every table, such as transformers' registry of attention functions.
+    """
     modules = [one for one in list(sys.modules.values()) if inspect.ismodule(one)]
-    for names in [home, *(object.__getattribute__(one, "__dict__") for one in modules)]:
-        for name in [name for name, value in list(names.items()) if value is old]:
-            names[name] = new
+    holders = [home, *(object.__getattribute__(one, "__dict__") for one in modules)]
+    # A class's dict, which has this key, may be changed only through the class.
+    holders += [it for it in gc.get_referrers(old) if type(it) is dict and "__module__" not in it]
+    for names in holders:
+        for name, value in list(names.items()):
+            if value is old and name != "__wrapped__":
+                names[name] = new

@@ -17,6 +17,8 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
+from .read_modules import as_read
+
 Named = list[tuple[str, Any]]
 # What to do with a call's result, when it returns.
 OnReturn = Callable[[Any], None]
@@ -63,7 +65,7 @@ class Tracer:
     def note(self, frame: FrameType) -> Any:
         code = frame.f_code
         if code.co_name == self.name and self.is_in_file(code.co_filename):
-            return self.note_call(*arguments(frame))
+            return self.note_call(*function_arguments(frame))
         args, kwargs = arguments(frame)
         if not args:
             return None
@@ -197,6 +199,16 @@ def arguments(frame: FrameType) -> tuple[Named, dict[str, Any]]:
         **{name: values[name] for name in names[count:]},
         **(values[keywords] if keywords else {}),
     }
+
+
+def function_arguments(frame: FrameType) -> tuple[Named, dict[str, Any]]:
+    """As a task passes them: of a module, only what the function reads."""
+    args, kwargs = arguments(frame)
+    code = frame.f_code
+    return (
+        [(name, as_read(code, name, value)) for name, value in args],
+        {name: as_read(code, name, value) for name, value in kwargs.items()},
+    )
 
 
 def following(frame: FrameType, on_return: OnReturn) -> Callable[..., Any]:

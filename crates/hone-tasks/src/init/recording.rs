@@ -58,6 +58,9 @@ pub struct RecordedWorkload {
     /// Which of its tensors the script had just written, by their places among them.
     #[serde(skip_serializing)]
     pub(super) activations: Vec<usize>,
+    /// Whether it is a recorded call with another mask. Those come last.
+    #[serde(skip_serializing)]
+    pub is_remasked: bool,
 }
 
 /// A size that varied from call to call.
@@ -137,6 +140,12 @@ fn refuse_triton_kernel(kernel: &Symbol) -> Result<()> {
 impl Recording {
     /// The files that it writes beside `task.toml`.
     pub const FILES: [&str; 2] = ["inputs.py", Script::RECORDED_FILE];
+
+    /// Whether `message` names a workload whose mask is not the recorded one.
+    pub fn blames_another_mask(&self, message: &str) -> bool {
+        let mut workloads = self.workloads.iter();
+        workloads.any(|workload| workload.is_remasked && message.contains(&workload.name))
+    }
 
     /// Writes its files into `folder`, and returns the lines of `task.toml` that go with them.
     pub fn write(&self, folder: &Path) -> Result<String> {

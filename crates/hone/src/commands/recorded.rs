@@ -21,8 +21,8 @@ pub struct RecordedTask<'a> {
 }
 
 impl RecordedTask<'_> {
-    /// Returns the text of `task.toml`. Ranges, and a backward pass that nobody asked for, are taken
-    /// out of `recording` if the task opens only without them.
+    /// Returns the text of `task.toml`. Other masks, ranges, and a backward pass that nobody asked
+    /// for, are taken out of `recording` if the task opens only without them.
     pub async fn write(&self, recording: &mut Recording, globals: &Globals) -> Result<String> {
         if globals.backward {
             recording.backward.get_or_insert(true.into());
@@ -33,6 +33,7 @@ impl RecordedTask<'_> {
             self.kernel
         };
         let ranges = recording.ranges.clone();
+        let mut without_masks: Option<String> = None;
         let mut without_ranges: Option<String> = None;
         let mut without_backward: Option<String> = None;
         loop {
@@ -44,10 +45,16 @@ impl RecordedTask<'_> {
                 Ok(task) => {
                     toml += &recording.activation_lines(&task, self.rules);
                     fs_err::write(self.folder.join("task.toml"), &toml)?;
-                    for warning in [without_ranges, without_backward].iter().flatten() {
+                    let warnings = [without_masks, without_ranges, without_backward];
+                    for warning in warnings.iter().flatten() {
                         output::warn(warning);
                     }
                     return Ok(toml);
+                }
+                Err(error) if recording.blames_another_mask(&error.message) => {
+                    recording.workloads.retain(|workload| !workload.is_remasked);
+                    let why = error.message;
+                    without_masks = Some(format!("`{}` gets no other mask: {why}", self.name));
                 }
                 Err(error) if !recording.ranges.is_empty() => {
                     recording.ranges.clear();

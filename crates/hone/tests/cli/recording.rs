@@ -8,6 +8,7 @@ use crate::support::{
 
 tests! {
     structure_in_any_call_is_judged: Torch,
+    a_kernel_must_be_right_for_masks_that_were_not_recorded: Torch,
     recorded_values_keep_their_structure: Torch,
     each_workload_builds_its_own_module: Torch,
     an_autograd_function_is_recorded_and_its_answer_cannot_be_remembered: Torch,
@@ -78,7 +79,7 @@ with torch.inference_mode():
     .json();
     assert_eq!(
         column(made["workloads"].as_array().unwrap(), "weight"),
-        [3.0, 1.0, 1.0]
+        [3.0, 1.0, 1.0, 1.0]
     );
     assert_eq!(made["recorded"]["fixed"], json!(["mask"]));
     let careless = "def softmax(scores, mask, scale): return (scores * scale + mask).softmax(-1)\n";
@@ -96,6 +97,33 @@ with torch.inference_mode():
         "import os\nassert 'recorded.json' not in os.listdir(os.path.dirname(__file__))\n{ops}"
     );
     assert_verdict(&check(&place, &honest), "correct", "");
+}
+
+fn a_kernel_must_be_right_for_masks_that_were_not_recorded() {
+    let ops = "import torch
+def attend(query, cache, mask):
+    return (query @ cache.T).masked_fill(~mask, -torch.inf).softmax(-1) @ cache
+def prefix_only(query, cache, mask):
+    assert mask.is_meta or mask[: int(mask.sum())].all()
+    return attend(query, cache, mask)
+";
+    let serve = "import torch, ops
+cache = torch.zeros(256, 16)
+cache[:20] = torch.randn(20, 16)
+for call in ops.attend, ops.prefix_only:
+    call(torch.randn(4, 16), cache, torch.arange(256) < 20)
+";
+    let place = Place::new();
+    place.write("ops.py", ops).write("serve.py", serve);
+    init(&place, "attend").exits(0);
+    assert_verdict(&check(&place, ops), "correct", "");
+    let short = ops.replacen("@ cache\n", "[:, :32] @ cache[:32]\n", 1);
+    assert_verdict(&check(&place, &short), "wrong", "another mask");
+
+    std::fs::remove_dir_all(place.path("task")).unwrap();
+    let made = init(&place, "prefix_only").exits(0);
+    assert_holds(&made.stderr, "gets no other mask");
+    assert_eq!(made.json()["workloads"].as_array().unwrap().len(), 1);
 }
 
 fn recorded_values_keep_their_structure() {

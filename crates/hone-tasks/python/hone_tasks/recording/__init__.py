@@ -20,6 +20,7 @@ from hone_host.shared.tensors import state_of, tensors_in
 from hone_host.storage import as_bytes, storage_of
 from torch._subclasses.fake_tensor import is_fake
 
+from ..read_modules import stands_for_a_module
 from ..tracing import Named, OnReturn
 from . import replay, resizing
 from .activations import Activations
@@ -28,7 +29,7 @@ from .capture import MAX_TOTAL_BYTES, Capture, indented, literal, too_large
 from .instances import RecordedInstance
 from .ranges import CallSizes, Size, can_resize, varied_sizes
 from .structure import computable, value_stats
-from .workloads import CallSource, Observation, Samples
+from .workloads import CallSource, Observation, Sample, Samples
 
 # What `formats/task_toml.py` asks of `inputs.py`.
 FUNCTIONS = ("inputs", "init", "call_settings", "loaded_weights")
@@ -112,7 +113,8 @@ class Recorder:
                 ),
             )
             functions = {"inputs": arguments.body}
-            source = CallSource(" ".join(shapes[:2]), functions, [own], paths, sizes)
+            name = " ".join(shapes[:2])
+            source = CallSource(name, functions, [own], paths, sizes, arguments.remasked_body)
             if settings:
                 source.functions["call_settings"] = indented([f"return {literal(settings)}"])
             if instance is not None:
@@ -162,7 +164,9 @@ class Recorder:
             return None
         sizes = varied_sizes([sample.source.sizes for sample in self.samples.kept()])
         workloads = self.samples.workloads(sizes)
-        sources = [sample.source for sample in workloads]
+        remasked = remasked_calls(workloads)
+        sources = [sample.source for sample in workloads] + remasked
+        weights = [*workloads.values()] + [1] * len(remasked)
         code = inputs_file(sources, sizes)
         captures = [capture for source in sources for capture in source.captures]
         blobs = {
@@ -184,11 +188,12 @@ class Recorder:
                 {
                     "name": name if names.count(name) == 1 else f"{name} ({number})",
                     "weight": weight,
-                    "sizes": [sample.source.sizes.extent(size) for size in sizes],
-                    "activations": sample.source.places_of(activations),
+                    "sizes": [source.sizes.extent(size) for size in sizes],
+                    "activations": source.places_of(activations),
+                    "is_remasked": number > len(workloads),
                 }
-                for number, (name, (sample, weight)) in enumerate(
-                    zip(names, workloads.items(), strict=True), start=1
+                for number, (name, source, weight) in enumerate(
+                    zip(names, sources, weights, strict=True), start=1
                 )
             ],
             "ranges": [{"name": size.name, "min": 1, "max": size.max} for size in sizes],
@@ -203,6 +208,15 @@ class Recorder:
             ),
             "python": sys.executable,
         }
+
+
+def remasked_calls(workloads: dict[Sample, int]) -> list[CallSource]:
+    """Of each kind of call that has a mask, the largest, with another mask."""
+    by_kind = {}
+    for sample in sorted(workloads, key=lambda sample: sample.bytes):
+        if source := sample.source.remasked():
+            by_kind[sample.kind] = source
+    return list(by_kind.values())
 
 
 def signature_of(arguments: Any, settings: Any, init: str | None) -> str:
@@ -282,6 +296,8 @@ def kind_of(value: Any) -> Any:
     """What is left of an argument without its sizes and numbers."""
     if isinstance(value, torch.Tensor):
         return value.dtype, value.ndim, value.is_contiguous()
+    if stands_for_a_module(value):
+        return repr(value)
     return (
         value
         if value is None or isinstance(value, str | bool | torch.dtype | enum.Enum)

@@ -15,8 +15,10 @@ from hone_host.channel import Json
 from hone_host.storage import as_bytes
 from hone_host.trees import Flattener
 
+from ..read_modules import stands_for_a_module
 from ..tracing import Named
 from . import structure
+from .masks import with_other_masks
 from .structure import computable, distinct_part, rows_of
 
 # Both limits are after compression. `Script::MAX_RECORDED_BYTES` is the total in base64.
@@ -36,6 +38,8 @@ class Arguments:
     body: str
     # If that returns the same values every time, another body that varies them.
     varied_body: str | None
+    # If there is a mask among them, a body that returns another mask.
+    remasked_body: str | None
 
 
 @dataclass
@@ -72,13 +76,13 @@ class Capture:
             ]
             return indented([*(["made = {", *lines, "}"] if lines else []), f"return {returned}"])
 
+        varied_body = None
         exact = [name for name in tensors if kinds[name] == "exact"]
-        if not exact or {"drawn", "ordered"} & set(kinds.values()):
-            return Arguments(tensors, body(made), None)
-        largest = max(exact, key=lambda name: tensors[name].numel())
-        return Arguments(
-            tensors, body(made), body({**made, largest: varying(made[largest], tensors[largest])})
-        )
+        if exact and not {"drawn", "ordered"} & set(kinds.values()):
+            largest = max(exact, key=lambda name: tensors[name].numel())
+            varied_body = body({**made, largest: varying(made[largest], tensors[largest])})
+        remasked = with_other_masks(tensors, made)
+        return Arguments(tensors, body(made), varied_body, body(remasked) if remasked else None)
 
     def weights(self, weights: dict[str, torch.Tensor]) -> str:
         """The body of a function that returns them."""
@@ -221,6 +225,8 @@ class Capture:
             case {"pickle": text}:
                 data = base64.b64decode(text)
                 value = pickle.loads(data)
+                if stands_for_a_module(value):
+                    return f"types.SimpleNamespace(**{literal(vars(value))})"
                 return literal(value) if is_plain(value) else self.pickled(data)
         return repr(plan["json"])
 

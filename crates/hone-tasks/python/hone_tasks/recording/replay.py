@@ -128,3 +128,26 @@ def shuffled(values: torch.Tensor) -> torch.Tensor:
     live = torch.where(values >= 0, places, values.shape[-1]).argsort(stable=True)
     mixed = torch.where(values >= 0, torch.rand(values.shape), 1).argsort(stable=True)
     return values.scatter(-1, live, values.gather(-1, mixed))
+
+
+def remasked(mask: torch.Tensor) -> torch.Tensor:
+    """Each row masks as many elements as it did, and other ones."""
+    rows = mask.squeeze()
+    return rows.gather(-1, torch.rand(rows.shape).argsort()).reshape(mask.shape)
+
+
+def partly_flipped(mask: torch.Tensor) -> torch.Tensor:
+    """For booleans that were all alike. The first of each row stays, so that no row is lost."""
+    flips = torch.rand(mask.squeeze().shape) < JITTER
+    flips[..., 0] = False
+    return mask.bool() ^ flips.reshape(mask.shape)
+
+
+def refilled(values: torch.Tensor) -> torch.Tensor:
+    """With values like the others' in its rows of zeros, such as the unused part of a KV cache."""
+    rows = widened(values).reshape(-1, values.shape[-1])
+    is_used = rows.any(-1)
+    used_first = (~is_used).byte().argsort(stable=True)
+    others = rows[used_first[(torch.rand(len(rows)) * is_used.sum()).long()]]
+    others = others * (1 - JITTER * torch.rand(rows.shape))
+    return torch.where(is_used[:, None], rows, others).reshape(values.shape)

@@ -7,7 +7,7 @@ such as a NaN or a flag's value, or for the extreme of a measure, such as the la
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .capture import Capture
@@ -47,6 +47,14 @@ class CallSource:
     # For each of its tensors in turn, the paths at which the call's arguments held it.
     paths: list[set[str]]
     sizes: CallSizes
+    # The body of `inputs` for the same call with another mask, if it has one.
+    remasked_body: str | None
+
+    def remasked(self) -> "CallSource | None":
+        if self.remasked_body is None:
+            return None
+        functions = {**self.functions, "inputs": self.remasked_body}
+        return replace(self, name=f"{self.name}, another mask", functions=functions)
 
     def places_of(self, paths: set[str]) -> list[int]:
         return [place for place, own in enumerate(self.paths) if own & paths]

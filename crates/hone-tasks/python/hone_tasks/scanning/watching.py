@@ -17,7 +17,8 @@ from hone_host.shared.tensors import tensors_in
 from torch._C._autograd import _get_sequence_nr
 from torch.autograd.profiler import profile, record_function
 
-from ..tracing import OnReturn, arguments, is_torch_layer
+from ..read_modules import stands_for_a_module
+from ..tracing import OnReturn, arguments, function_arguments, is_torch_layer
 from .attribution import MARKER, attribute
 from .calls import Node, Site, Switch
 from .floors import Peaks
@@ -83,7 +84,7 @@ class Watch:
                 sys.settrace(None)
         if self.profiler is None:
             return None
-        args, kwargs = arguments(frame)
+        args, kwargs = function_arguments(frame) if owner is None else arguments(frame)
         given = [*(value for _, value in args[owner is not None :]), *kwargs.values()]
         site = self.site_of(frame, owner, given)
         parent = self.stack[-1][0] if self.stack else self.root
@@ -220,7 +221,7 @@ def foreign_type(value: Any) -> str | None:
     if isinstance(value, list | tuple | dict):
         items = value.values() if isinstance(value, dict) else value
         return next(filter(None, map(foreign_type, items)), None)
-    return None if isinstance(value, PLAIN) else type(value).__name__
+    return None if isinstance(value, PLAIN) or stands_for_a_module(value) else type(value).__name__
 
 
 def function_site(frame: FrameType) -> Site:

@@ -23,6 +23,7 @@ tests! {
     gradients_that_cannot_be_judged_leave_a_forward_task: Torch,
     a_programs_regions_are_swapped_in_and_out: Torch,
     torchs_own_layer_is_swapped_in_each_configuration_and_never_patched: Torch,
+    a_function_that_reads_a_module_is_served_while_it_reads_the_same: Torch,
     a_folder_of_tasks_with_no_result_is_refused,
     a_full_disk_is_the_machines_fault_and_is_left_as_it_was: Namespaces,
 }
@@ -81,6 +82,12 @@ fn export(place: &Place) {
     }
 }
 
+fn apply_patch(place: &Place) {
+    let mut patch = Command::new("git");
+    patch.args(["apply", "out/change.patch"]);
+    Output::of(patch.current_dir(place.path(""))).exits(0);
+}
+
 fn python(place: &Place, search_path: &str, args: &[&str]) {
     let mut command = Command::new(interpreter());
     Output::of(
@@ -109,9 +116,7 @@ fn a_training_script_gets_a_package_and_a_patch_with_gradients() {
     place.start_manual_run(&["task", "--target", "cpu"]);
     win(&place, "edit.py");
     export(&place);
-    let mut patch = Command::new("git");
-    patch.args(["apply", "out/change.patch"]);
-    Output::of(patch.current_dir(place.path(""))).exits(0);
+    apply_patch(&place);
     python(&place, "out", &["calls.py"]);
 }
 
@@ -161,6 +166,20 @@ fn torchs_own_layer_is_swapped_in_each_configuration_and_never_patched() {
 
     place.json(&["export", "last", "-o", "alone"]);
     assert_holds(&place.read("alone/PULL_REQUEST.md"), "torch's own class");
+}
+
+fn a_function_that_reads_a_module_is_served_while_it_reads_the_same() {
+    let place = with_files_of("attention");
+    let scan = ["scan", "--target", "cpu", "--", &interpreter(), "serve.py"];
+    place.run(&scan).exits(0);
+    place.start_manual_run(&["tasks/attend", "--target", "cpu"]);
+    win(&place, "edit.py");
+    place.json(&["export", "tasks", "-o", "fast"]);
+    python(&place, "fast", &["calls.py", "apply"]);
+
+    export(&place);
+    apply_patch(&place);
+    python(&place, "", &["calls.py", "patch"]);
 }
 
 fn a_folder_of_tasks_with_no_result_is_refused() {
