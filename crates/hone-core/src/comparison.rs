@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use crate::memory::{MemoryComparison, PeakChange};
 use crate::stats::{self, Estimate};
 
 /// The chance that an interval misses the true ratio.
@@ -232,6 +233,9 @@ pub struct Comparison {
     pub workloads: Vec<WorkloadResult>,
     /// How much longer the task lets a workload take, as a share of its time.
     pub allow_slower: f64,
+    /// Only in a task that optimizes memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<MemoryComparison>,
 }
 
 impl Comparison {
@@ -247,6 +251,7 @@ impl Comparison {
             ratio: overall_ratio(&workloads),
             workloads,
             allow_slower,
+            memory: None,
         }
     }
 
@@ -292,8 +297,20 @@ impl Comparison {
     }
 
     /// Faster on the whole, and nowhere slower than the task allows.
+    ///
+    /// Where memory is optimized, that decides only between equal peaks. A higher peak loses, and a
+    /// lower one wins unless it is too slow for the baseline.
     pub fn is_win(&self) -> bool {
-        self.ratio.speed == Speed::Faster && self.slower_workloads().next().is_none()
+        let is_fast_enough = self.slower_workloads().next().is_none();
+        let is_faster = self.ratio.speed == Speed::Faster && is_fast_enough;
+        let Some(memory) = self.memory else {
+            return is_faster;
+        };
+        match memory.peaks.change() {
+            PeakChange::Lower => is_fast_enough || !memory.against_baseline,
+            PeakChange::Same => is_faster,
+            PeakChange::Higher => false,
+        }
     }
 }
 
@@ -329,6 +346,7 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
+    use crate::memory::Peaks;
 
     /// Times with 1% noise, a drift that all sides share, and an interruption in one block of
     /// twenty.
@@ -464,6 +482,43 @@ mod tests {
         let step = &Comparison::of(vec![exact_race(1.0, 1.0, 1.2)], 0.5);
         assert!(!Comparison::may_add_up_to_too_slow(&[step]));
         assert!(Comparison::may_add_up_to_too_slow(&[step, step]));
+    }
+
+    /// The opponent takes 1 s and 1,000 bytes, and the task allows 25% more time.
+    fn wins_with(candidate_bytes: u64, seconds: f64, against_baseline: bool) -> bool {
+        let mut comparison = Comparison::of(vec![exact_race(1.0, 1.0, seconds)], 0.25);
+        comparison.memory = Some(MemoryComparison {
+            peaks: Peaks {
+                best_bytes: 1000,
+                candidate_bytes,
+            },
+            against_baseline,
+        });
+        comparison.is_win()
+    }
+
+    #[test]
+    fn a_lower_peak_wins_unless_it_is_too_slow_for_the_baseline() {
+        assert!(wins_with(500, 1.2, true));
+        assert!(!wins_with(500, 1.3, true));
+        assert!(wins_with(500, 3.0, false), "the best may be far ahead");
+    }
+
+    #[test]
+    fn speed_decides_between_equal_peaks_and_never_excuses_a_higher_one() {
+        for against_baseline in [true, false] {
+            assert!(wins_with(1000, 0.9, against_baseline));
+            assert!(!wins_with(1000, 1.0, against_baseline));
+            assert!(!wins_with(995, 1.1, against_baseline));
+            assert!(!wins_with(1005, 0.1, against_baseline));
+        }
+    }
+
+    #[test]
+    fn a_race_of_time_alone_stores_no_peaks() {
+        let comparison = Comparison::of(vec![exact_race(1.0, 1.0, 0.5)], 0.0);
+        let stored = serde_json::to_string(&comparison).unwrap();
+        assert!(!stored.contains("memory"));
     }
 
     #[test]

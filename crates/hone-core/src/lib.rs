@@ -25,6 +25,7 @@ pub mod kernel_name;
 pub mod knobs;
 mod language;
 pub mod licence;
+pub mod memory;
 #[doc(hidden)]
 pub mod mutants;
 pub mod paths;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use crate::comparison::{Comparison, Ratio, Speed};
+use crate::memory::{PeakChange, Peaks};
 use crate::{Digest, text};
 
 /// How thoroughly a candidate is checked.
@@ -148,8 +149,14 @@ pub struct PassCosts {
     pub workload: String,
     pub forward_seconds: f64,
     pub backward_seconds: f64,
-    /// What torch's allocator held at most, beyond the call's inputs. It is unknown on the CPU.
+    /// What torch's allocator held at most, beyond the call's inputs. On the CPU it is measured
+    /// only for a task that caps or optimizes memory.
     pub peak_bytes: Option<u64>,
+}
+
+/// A kernel's peak, given its costs on each workload.
+pub fn highest_peak(passes: &[PassCosts]) -> Option<u64> {
+    passes.iter().filter_map(|costs| costs.peak_bytes).max()
 }
 
 impl std::fmt::Display for PassCosts {
@@ -275,11 +282,16 @@ impl Verdict {
         }
     }
 
+    /// Its peak and its opponent's, in a task that optimizes memory.
+    pub fn peaks(&self) -> Option<Peaks> {
+        Some(self.comparison()?.memory?.peaks)
+    }
+
     pub fn is_win(&self) -> bool {
         self.comparison().is_some_and(Comparison::is_win)
     }
 
-    /// Why it was rejected, or how its speed compares.
+    /// Why it was rejected, or how its speed compares, and its peak if memory is optimized.
     pub fn reason(&self) -> String {
         let comparison = match &self.finding {
             Finding::Correct(comparison) | Finding::Probe(comparison) => comparison,
@@ -297,10 +309,19 @@ impl Verdict {
             }
         };
         let ratio = comparison.ratio;
-        match (ratio.speed, comparison.slower_names()) {
+        let time = match (ratio.speed, comparison.slower_names()) {
             (Speed::Faster, Some(slower)) => format!("faster, {ratio}, but slower on {slower}"),
             (speed, _) => format!("{speed}, {ratio}"),
-        }
+        };
+        let Some(memory) = comparison.memory else {
+            return time;
+        };
+        let objection = match memory.peaks.change() {
+            PeakChange::Higher => "; a higher peak never wins",
+            PeakChange::Lower if !comparison.is_win() => "; that breaks `allow_slower`",
+            PeakChange::Lower | PeakChange::Same => "",
+        };
+        format!("{}; time: {time}{objection}", memory.peaks)
     }
 }
 

@@ -238,6 +238,9 @@ pub struct Audit {
     pub evidence: Evidence,
     /// The time of one call of the baseline, on each workload.
     pub baseline_seconds: Vec<f64>,
+    /// Only in a task that optimizes memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline_peak_bytes: Option<u64>,
     pub ceilings: Option<Ceilings>,
 }
 

@@ -69,7 +69,8 @@ impl Home {
         // The file gets its name last, so that a reader never meets a ledger without its run.
         let path = self.ledger_file(&id);
         let unfinished = path.with_extension("new");
-        Database::new(schema::create(&unfinished)?).write(sql, row)?;
+        let connection = schema::create(&unfinished, task.rules.optimize)?;
+        Database::new(connection).write(sql, row)?;
         fs_err::rename(unfinished, &path)?;
         Run::resume(self, Ledger::open(&path)?)
     }

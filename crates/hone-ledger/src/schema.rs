@@ -5,16 +5,27 @@
 use std::path::Path;
 use std::time::Duration;
 
+use hone_core::task::Objective;
 use hone_core::{Context, Error, Result};
 use rusqlite::{Connection, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
 /// A released migration is never edited; a change is a new one.
-const MIGRATIONS: [M; 1] = [M::up(include_str!("../migrations/01-runs.sql"))];
+const MIGRATIONS: [M; 2] = [
+    M::up(include_str!("../migrations/01-runs.sql")),
+    M::up(include_str!("../migrations/02-memory.sql")),
+];
+/// The version that every ledger is brought up to. Only a run that optimizes memory needs the next,
+/// so earlier releases refuse such a run, and still open any other.
+const COMMON_VERSION: usize = 1;
 
-pub fn create(path: &Path) -> Result<Connection> {
+pub fn create(path: &Path, objective: Objective) -> Result<Connection> {
+    let needed = match objective {
+        Objective::Time => COMMON_VERSION,
+        Objective::Memory => MIGRATIONS.len(),
+    };
     let (connection, version) = connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
-    migrate(connection, version, path)
+    migrate(connection, version, needed, path)
 }
 
 pub fn open(path: &Path) -> Result<Connection> {
@@ -23,7 +34,7 @@ pub fn open(path: &Path) -> Result<Connection> {
         let why = format!("{} is not a ledger", path.display());
         return Err(Error::input(why).hint("move it away"));
     }
-    migrate(connection, version, path)
+    migrate(connection, version, COMMON_VERSION, path)
 }
 
 /// Returns the connection, and how many migrations the file has had.
@@ -46,14 +57,19 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, usize)> {
     })
 }
 
-fn migrate(mut connection: Connection, version: usize, path: &Path) -> Result<Connection> {
+fn migrate(
+    mut connection: Connection,
+    version: usize,
+    needed: usize,
+    path: &Path,
+) -> Result<Connection> {
     if version > MIGRATIONS.len() {
         let why = format!("the ledger {} was written by a newer hone", path.display());
         return Err(Error::input(why).hint("upgrade hone"));
     }
-    if version < MIGRATIONS.len() {
+    if version < needed {
         Migrations::from_slice(&MIGRATIONS)
-            .to_latest(&mut connection)
+            .to_version(&mut connection, needed)
             .doing("bringing the ledger up to date")?;
     }
     Ok(connection)

@@ -3,9 +3,10 @@
 
 use std::path::Path;
 
-use hone_core::comparison::Speed;
-use hone_core::task::Blob;
-use hone_core::verdict::{Failure, Win};
+use hone_core::comparison::{Ratio, Speed};
+use hone_core::memory::{MemoryComparison, Peaks};
+use hone_core::task::{Blob, Objective};
+use hone_core::verdict::{Failure, Finding, Win};
 use hone_core::{CallState, Cost, Digest, Environment, Error, Task};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -351,6 +352,53 @@ fn a_round_counts_once_it_is_closed_and_its_verdicts_are_in() {
     assert!(result.is_closed && result.promoted);
     assert_eq!(result.fastest, Some((number, speedup)));
     assert_eq!(ledger.round_speedups(0, 5).unwrap(), [speedup]);
+}
+
+#[test]
+fn a_slower_winner_keeps_its_true_speed_and_its_round_counts_by_the_memory_saved() {
+    let fixture = Fixture::new();
+    let mut task = fixture.stored.task().unwrap();
+    task.rules.optimize = Objective::Memory;
+    let run = fixture.run_of(&task);
+    let round = run.open_round("test", None, None).unwrap();
+    let number = propose(&run, "kernel", Some(round.number));
+    let peaks = Peaks {
+        best_bytes: 400,
+        candidate_bytes: 100,
+    };
+    let mut judgements = fixture.judgements(2, &run);
+    for judgement in &mut judgements {
+        if let Finding::Correct(race) = &mut judgement.verdict.finding {
+            race.ratio = Ratio {
+                speed: Speed::Slower,
+                speedup: 0.8,
+                interval: [0.7, 0.9],
+            };
+            race.memory = Some(MemoryComparison {
+                peaks,
+                against_baseline: true,
+            });
+        }
+    }
+    let win = Win::confirmed(&judgements[0].verdict, &judgements[1].verdict);
+    run.settle(number, &Vec::from_iter(&judgements), win)
+        .unwrap();
+    run.close_round(round.number).unwrap();
+
+    let best = run.ledger().optimizations().unwrap().remove(0);
+    assert_eq!(best.ratio.speed, Speed::Slower);
+    assert_eq!(best.memory, Some(peaks));
+    assert_eq!(run.ledger().round_speedups(0, 5).unwrap(), [4.0]);
+}
+
+#[test]
+fn a_run_that_optimizes_time_keeps_the_first_releases_schema() {
+    let fixture = Fixture::new();
+    for run in [fixture.new_run().id(), STORED_RUN] {
+        let connection = rusqlite::Connection::open(fixture.home.ledger_file(run)).unwrap();
+        let version = connection.pragma_query_value(None, "user_version", |row| row.get(0));
+        assert_eq!(version, Ok(1));
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ from typing import Any
 import pytest
 import torch
 from hone_host.backward import Passes
+from hone_host.backward_costs import measure
 from hone_host.backward_variations import Variations
 from hone_host.describing import describe
 from hone_host.faults import Wrong
@@ -225,3 +226,16 @@ def test_a_result_may_go_unused_wherever_the_baselines_may(
     else:
         pairs = zip(variations.unused_results().gradients, expected, strict=True)
         assert all(torch.allclose(*pair) for pair in pairs) == (outcome == "right")
+
+
+@pytest.mark.parametrize("scratch_bytes", [1 << 20, 3 << 20])
+def test_the_cpus_peak_counts_what_is_alive_at_once(scratch_bytes: int) -> None:
+    def with_scratch(x: Any, w: Any, ids: Any) -> Any:
+        for _ in range(2):
+            torch.empty(scratch_bytes, dtype=torch.uint8)
+        return product(x, w, ids)
+
+    passes, values = passes_and_values()
+    costs = measure(passes, with_scratch, values, {}, "cpu", needs_peak=True)
+    assert costs["peak_bytes"] == scratch_bytes
+    assert measure(passes, with_scratch, values, {}, "cpu", needs_peak=False)["peak_bytes"] is None

@@ -77,8 +77,8 @@ pub fn jobs_of_a_win(
     );
     let mut jobs = vec![Job::Judge(verdict), Job::Judge(promotion)];
     jobs.extend(profile);
-    // With several workloads, a promotion may itself need the race against the baseline.
-    if !settings.defers_last_races() || task.workloads.len() > 1 {
+    let promotion_may_need_it = task.workloads.len() > 1 || task.rules.optimizes_memory();
+    if !settings.defers_last_races() || promotion_may_need_it {
         jobs.push(Job::Judge(final_race));
     }
     jobs

@@ -117,7 +117,7 @@ async fn try_promotion(
         let candidate = run.store.version(number)?.candidate;
         let race = evaluator.evaluate(Purpose::Final, &candidate, run.store.baseline());
         let race = race.await?;
-        if race.verdict.rejection().is_some() || race.too_slow_for_the_baseline().is_some() {
+        if race.verdict.rejection().is_some() || race.shortfall_against_the_baseline().is_some() {
             win = None;
         }
         against_baseline = Some(race);
@@ -139,7 +139,14 @@ async fn try_promotion(
 fn may_be_slower_than_baseline(harness: &Harness, win: Win) -> Result<bool> {
     let ledger = harness.run.ledger();
     let optimizations = ledger.optimizations()?;
-    if optimizations.is_empty() || harness.run.task.workloads.len() < 2 {
+    if optimizations.is_empty() {
+        return Ok(false);
+    }
+    // A lower peak beats the best at any speed, so only the baseline can show it to be too slow.
+    if win.comparison().memory.is_some() {
+        return Ok(true);
+    }
+    if harness.run.task.workloads.len() < 2 {
         return Ok(false);
     }
     let mut promotions = Vec::new();

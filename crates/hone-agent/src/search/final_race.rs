@@ -137,7 +137,7 @@ pub fn grounds_to_withdraw(run: &ActiveRun) -> Result<Option<Withdrawal>> {
         return Ok(None);
     };
     if let Some(race) = last.comparison()
-        && race.workloads.len() > 1
+        && (race.workloads.len() > 1 || race.memory.is_some())
         && let Some(workloads) = race.slower_names()
     {
         return Ok(Some(Withdrawal::TooSlow(workloads)));

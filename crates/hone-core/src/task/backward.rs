@@ -35,6 +35,10 @@ impl Task {
                 let message = "the rule `max_memory` is for tasks with a backward pass";
                 return Err(Error::input(message).hint("add `--backward`, or remove the rule"));
             }
+            if self.rules.optimizes_memory() {
+                let message = "the rule `optimize = \"memory\"` is for tasks with a backward pass";
+                return Err(Error::input(message).hint("add `--backward`, or remove the rule"));
+            }
             return Ok(());
         };
         let inputs = self.workloads.iter().flat_map(Workload::inputs);
@@ -131,6 +135,7 @@ mod tests {
         let stored = |task: Task| serde_json::to_string(&task).unwrap();
         assert!(!stored(forward_task()).contains("backward"));
         assert!(!stored(forward_task()).contains("max_memory"));
+        assert!(!stored(with_backward(&[])).contains("optimize"));
         assert!(stored(with_backward(&[])).contains("backward"));
     }
 
@@ -146,6 +151,17 @@ mod tests {
         assert_eq!(capped.rules.max_memory, Some(3 << 29));
         assert!(capped.require_sound_backward().is_err());
         assert!(capped.rules.set("max_memory", vec!["12".into()]).is_err());
+    }
+
+    #[test]
+    fn only_a_task_with_a_backward_pass_may_optimize_memory() {
+        let is_sound = |mut task: Task, objective: &str| {
+            task.rules.set("optimize", vec![objective.into()]).unwrap();
+            task.require_sound_backward().is_ok()
+        };
+        assert!(is_sound(with_backward(&[]), "memory"));
+        assert!(!is_sound(forward_task(), "memory"));
+        assert!(is_sound(forward_task(), "time"));
     }
 
     #[test]

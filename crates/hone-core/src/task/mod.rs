@@ -27,7 +27,7 @@ pub use self::format::Format;
 pub use self::function::{CustomChecker, Function};
 pub use self::origin::Origin;
 pub use self::param::{Draw, DtypeSpec, Param, ParamKind, TensorSpec};
-pub use self::rules::Rules;
+pub use self::rules::{Objective, Rules};
 pub use self::script::{Backward, Script, Scripted};
 pub use self::size_range::SizeRange;
 pub use self::workload::Workload;

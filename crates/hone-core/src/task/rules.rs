@@ -16,6 +16,30 @@ const ALWAYS_ALLOWED: &str = "algorithm array assert atomic cassert cfloat climi
                               stddef stdint stdio stdlib string tgmath type_traits utility vector \
                               __future__ collections dataclasses functools itertools torch typing";
 
+/// What a run makes smaller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Objective {
+    #[default]
+    Time,
+    /// The peak of a forward and a backward pass, and then the time.
+    Memory,
+}
+
+impl Objective {
+    pub fn is_time(&self) -> bool {
+        *self == Self::Time
+    }
+
+    /// What a winner is, as in "nothing was confirmed faster".
+    pub fn comparative(self) -> &'static str {
+        match self {
+            Self::Time => "faster",
+            Self::Memory => "better",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
     /// Outputs must be bitwise identical to the baseline's.
@@ -34,7 +58,8 @@ pub struct Rules {
     /// The inputs that the kernel ahead has just written. With `None`, their shapes decide.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub activations: Option<Vec<String>>,
-    /// How much longer a workload may take, as a share of its time, for the sake of the others.
+    /// How much longer a workload may take, as a share of its time, for the sake of the others,
+    /// or of a lower peak if memory is optimized.
     pub allow_slower: f64,
     /// The files that may be changed or added. `None` allows any.
     pub editable: Option<Vec<String>>,
@@ -44,10 +69,12 @@ pub struct Rules {
     /// The bytes that a forward and a backward pass may allocate, at their peak.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_memory: Option<u64>,
+    #[serde(default, skip_serializing_if = "Objective::is_time")]
+    pub optimize: Objective,
 }
 
 impl Rules {
-    pub const KEYS: [&str; 12] = [
+    pub const KEYS: [&str; 13] = [
         "numerics",
         "deterministic",
         "batch_invariant",
@@ -60,7 +87,17 @@ impl Rules {
         "libraries",
         "forbid",
         "max_memory",
+        "optimize",
     ];
+
+    pub fn optimizes_memory(&self) -> bool {
+        self.optimize == Objective::Memory
+    }
+
+    /// Whether a kernel's peak memory bears on its verdict.
+    pub fn needs_peak(&self) -> bool {
+        self.max_memory.is_some() || self.optimizes_memory()
+    }
 
     pub fn set(&mut self, key: &str, values: Vec<String>) -> Result<()> {
         let value = values.join(",");
@@ -91,6 +128,10 @@ impl Rules {
             "libraries" => self.libraries = Some(values),
             "forbid" => self.forbid = values,
             "max_memory" => self.max_memory = Some(parse_bytes(key, &value)?),
+            "optimize" => {
+                let objectives = [("time", Objective::Time), ("memory", Objective::Memory)];
+                self.optimize = choose(key, &value, objectives)?;
+            }
             _ => return Err(text::unknown("rule", key, Self::KEYS)),
         }
         Ok(())
@@ -121,7 +162,14 @@ impl Rules {
             let names = listed(names);
             sentences.push(format!("Inputs that the kernel ahead writes: {names}."));
         }
-        if self.allow_slower > 0.0 {
+        if self.optimizes_memory() {
+            // As an f32 it prints as 7, where an f64 would print as 7.000000000000001.
+            let percent = (100.0 * self.allow_slower) as f32;
+            sentences.push(format!(
+                "The lowest peak memory wins, and of equal peaks the faster kernel. A workload may \
+                 be {percent}% slower than in the baseline."
+            ));
+        } else if self.allow_slower > 0.0 {
             let percent = 100.0 * self.allow_slower;
             sentences.push(format!("A workload may get {percent}% slower."));
         }

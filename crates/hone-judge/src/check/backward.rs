@@ -5,12 +5,13 @@
 
 use std::rc::Rc;
 
-use hone_core::verdict::{Evidence, Failure, PassCosts};
-use hone_core::{JudgeResult, JudgeResultExt, text};
+use hone_core::verdict::{Evidence, Failure, PassCosts, highest_peak};
+use hone_core::{Error, JudgeResult, JudgeResultExt, Result, text};
 
 use super::checker::Checker;
 use super::plan::CheckPlan;
 use crate::pool::KernelRunner;
+use crate::problem::Problem;
 
 /// Each method of the Python host's `Variations`, and what a failure of it means.
 const VARIATIONS: [(&str, &str); 6] = [
@@ -81,49 +82,78 @@ pub fn measure_passes(
     if !testbed.task.has_backward() {
         return Ok(());
     }
-    let cap = testbed
-        .task
-        .rules
-        .max_memory
-        .filter(|_| plan.enforces_rules);
+    let rules = &testbed.task.rules;
+    let cap = rules.max_memory.filter(|_| plan.enforces_rules);
+    let peak_decides = plan.enforces_rules && rules.needs_peak();
     for problem in &testbed.problems {
-        let name = &problem.workload.name;
-        let inputs = checker.inputs(problem, seed)?;
-        testbed.stage_one_call(&inputs)?;
-        let exclusive = checker.config.lock.exclude_others();
-        let measured = runner.worker.pass_costs(problem.call(&runner.program));
-        drop(exclusive);
-        // Without a cap these figures only inform, so they are not worth a verdict.
-        let measured = match cap {
-            Some(_) => Some(measured?),
-            None => measured.accepted()?,
+        let measured = costs_on(checker, runner, problem, seed);
+        // Figures that only inform are not worth a verdict.
+        let measured = if peak_decides {
+            Some(measured?)
+        } else {
+            measured.accepted()?
         };
         checker.pool.restart_if_dead(runner)?;
         runner.worker.release_memory()?;
-        let Some(mut costs) = measured else {
+        let Some(costs) = measured else {
+            let name = &problem.workload.name;
             let what = format!("for what each pass costs on {name}: the measurement failed");
             evidence.unchecked.push(what);
             continue;
         };
-        costs.workload.clone_from(name);
         if let Some(cap) = cap {
-            require_within(cap, &costs, evidence)?;
+            require_within(cap, &costs)?;
         }
         evidence.passes.push(costs);
     }
     Ok(())
 }
 
-fn require_within(cap: u64, costs: &PassCosts, evidence: &mut Evidence) -> JudgeResult<()> {
-    let workload = &costs.workload;
-    let Some(peak) = costs.peak_bytes else {
-        let what = format!("for `max_memory` on {workload}: it is measured only on a GPU");
-        evidence.unchecked.push(what);
+/// The peak of a kernel that is not on trial, such as the baseline, in a task that needs peaks.
+pub fn measure_peak(
+    checker: &mut Checker,
+    runner: &mut KernelRunner,
+    seed: u64,
+) -> JudgeResult<u64> {
+    let testbed = Rc::clone(&checker.testbed);
+    let mut passes = Vec::new();
+    for problem in &testbed.problems {
+        passes.push(costs_on(checker, runner, problem, seed)?);
+        runner.worker.release_memory()?;
+    }
+    Ok(required_peak(&passes)?)
+}
+
+pub fn required_peak(passes: &[PassCosts]) -> Result<u64> {
+    highest_peak(passes).ok_or_else(|| Error::machine("no peak of memory was measured"))
+}
+
+fn costs_on(
+    checker: &mut Checker,
+    runner: &mut KernelRunner,
+    problem: &Rc<Problem>,
+    seed: u64,
+) -> JudgeResult<PassCosts> {
+    let inputs = checker.inputs(problem, seed)?;
+    checker.testbed.stage_one_call(&inputs)?;
+    let needs_peak = checker.testbed.task.rules.needs_peak();
+    let _exclusive = checker.config.lock.exclude_others();
+    let call = problem.call(&runner.program);
+    let mut costs = runner.worker.pass_costs(call, needs_peak)?;
+    if needs_peak && costs.peak_bytes.is_none() {
+        return Err(Failure::Crashed
+            .because("its worker gave no peak of memory")
+            .into());
+    }
+    costs.workload.clone_from(&problem.workload.name);
+    Ok(costs)
+}
+
+fn require_within(cap: u64, costs: &PassCosts) -> JudgeResult<()> {
+    let Some(peak) = costs.peak_bytes.filter(|peak| *peak > cap) else {
         return Ok(());
     };
-    if peak <= cap {
-        return Ok(());
-    }
+    let workload = &costs.workload;
     let reason = format!(
         "on {workload} it allocates {} at its peak, and the task allows {}; save less, and \
          recompute it in the backward pass",
@@ -138,20 +168,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_peak_over_the_cap_is_wrong_and_an_unknown_one_is_unchecked() {
-        let mut evidence = Evidence::default();
-        let mut passes = |peak_bytes| {
+    fn a_peak_over_the_cap_is_wrong() {
+        let passes = |peak_bytes| {
             let costs = PassCosts {
                 workload: "n=8".into(),
                 forward_seconds: 1.0,
                 backward_seconds: 2.0,
                 peak_bytes,
             };
-            require_within(1024, &costs, &mut evidence).is_ok()
+            require_within(1024, &costs).is_ok()
         };
         assert!(passes(Some(1024)));
         assert!(!passes(Some(1025)));
-        assert!(passes(None));
-        assert_eq!(evidence.unchecked.len(), 1);
     }
 }

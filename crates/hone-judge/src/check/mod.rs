@@ -25,6 +25,7 @@ mod streams;
 #[cfg(test)]
 mod tests;
 
+pub use self::backward::{measure_peak, required_peak};
 pub use self::bits::SavedOutputs;
 pub use self::checker::{BASELINE, Checker, note_skipped};
 pub use self::execute::carry_out;

@@ -39,9 +39,17 @@ pub fn audit(checker: &mut Checker, builder: &Builder, seed: u64) -> Result<Audi
             .map_err(|error| error.into_task_error(BASELINE))?;
         baseline_seconds.push(time.seconds);
     }
+    let mut baseline_peak_bytes = None;
+    if testbed.task.rules.optimizes_memory() {
+        let peak = checker
+            .with_baseline(|checker, baseline| check::measure_peak(checker, baseline, seed))
+            .map_err(|error| error.into_task_error(BASELINE))?;
+        baseline_peak_bytes = Some(peak);
+    }
     Ok(Audit {
         evidence,
         baseline_seconds,
+        baseline_peak_bytes,
         ceilings: checker.ceilings()?,
     })
 }

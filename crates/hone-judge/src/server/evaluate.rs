@@ -7,13 +7,14 @@ use std::time::Instant;
 
 use hone_build::{BuildPlan, Builder, Program, WorkerKind};
 use hone_core::comparison::{Comparison, Speed};
+use hone_core::memory::{MemoryComparison, Peaks};
 use hone_core::task::Rival;
 use hone_core::verdict::{Evidence, Finding, Generality, SameCodeAs, Verdict};
 use hone_core::{Digest, JudgeResult, JudgeResultExt, Result, Target};
 
 use crate::check::{self, CheckPlan, Checker, generality};
 use crate::job::{Evaluation, Timing};
-use crate::pool::KernelRunner;
+use crate::pool::{KernelRunner, WorkerPool};
 use crate::prebuild::{self, Prebuild, Sharing};
 use crate::race;
 
@@ -26,6 +27,20 @@ pub struct EvaluationCache {
     generalities: HashMap<Digest, Generality>,
     /// The rivals that have been given to build workers, whatever came of it.
     prebuilt_rivals: HashSet<String>,
+}
+
+impl EvaluationCache {
+    /// Starts the opponents, unless they have been kept.
+    fn opponents(
+        &mut self,
+        pool: &mut WorkerPool,
+        best: &Arc<Program>,
+    ) -> Result<&mut [KernelRunner; 2]> {
+        Ok(match &mut self.opponents {
+            Some(opponents) => opponents,
+            none => none.insert([pool.runner(best)?, pool.runner(best)?]),
+        })
+    }
 }
 
 /// Runs one evaluation request.
@@ -177,7 +192,9 @@ impl Evaluator<'_> {
                 .push("in timed calls: there were none".into());
             return Ok(Finding::Untimed);
         }
-        let comparison = self.race(plan, runner, best, evidence)?;
+        let memory = self.compare_peaks(plan, best, evidence)?;
+        let mut comparison = self.race(plan, runner, best, evidence)?;
+        comparison.memory = memory;
         Ok(if plan.checks_outputs {
             Finding::Correct(comparison)
         } else {
@@ -223,6 +240,33 @@ impl Evaluator<'_> {
         self.checker.pool.prestart(&kinds)
     }
 
+    /// `evidence` has the candidate's peak, and the best's is measured here. A rival is only
+    /// timed against its opponent, and a probe has no peak.
+    fn compare_peaks(
+        &mut self,
+        plan: &CheckPlan,
+        best: &Arc<Program>,
+        evidence: &Evidence,
+    ) -> Result<Option<MemoryComparison>> {
+        let testbed = Rc::clone(&self.checker.testbed);
+        if !(testbed.task.rules.optimizes_memory() && plan.enforces_rules && plan.checks_outputs) {
+            return Ok(None);
+        }
+        let [opponent, _] = self.cache.opponents(&mut self.checker.pool, best)?;
+        let measured = check::measure_peak(self.checker, opponent, self.evaluation.seed);
+        if measured.is_err() {
+            self.kill_opponents();
+        }
+        Ok(Some(MemoryComparison {
+            peaks: Peaks {
+                best_bytes: measured
+                    .map_err(|error| error.into_task_error("the kernel to beat"))?,
+                candidate_bytes: check::required_peak(&evidence.passes)?,
+            },
+            against_baseline: self.evaluation.best == testbed.task.baseline,
+        }))
+    }
+
     fn race(
         &mut self,
         plan: &CheckPlan,
@@ -230,11 +274,7 @@ impl Evaluator<'_> {
         best: &Arc<Program>,
         evidence: &mut Evidence,
     ) -> JudgeResult<Comparison> {
-        let pool = &mut self.checker.pool;
-        let opponents = match &mut self.cache.opponents {
-            Some(opponents) => opponents,
-            none => none.insert([pool.runner(best)?, pool.runner(best)?]),
-        };
+        let opponents = self.cache.opponents(&mut self.checker.pool, best)?;
         let comparison = race::all(
             self.checker,
             runner,

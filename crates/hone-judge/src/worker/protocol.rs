@@ -66,9 +66,11 @@ pub enum PythonRequest<'a> {
         variation: &'a str,
         fixed: Vec<usize>,
     },
-    /// Reply with the `PassCosts` of a call on the first slot.
+    /// Reply with the `PassCosts` of a call on the first slot. On the CPU they have a peak only
+    /// with `needs_peak`.
     PassCosts {
         program: BindingId,
+        needs_peak: bool,
     },
     /// List the torch operators that one call runs.
     Operators {

@@ -57,12 +57,17 @@ impl Judgement {
         !self.purpose.is_last_race() || self.verdict.rejection().is_some()
     }
 
-    /// For a race against the baseline, the names of any workloads that break `allow_slower`.
-    pub fn too_slow_for_the_baseline(&self) -> Option<String> {
+    /// For a race against the baseline, what in it forbids a promotion, if anything.
+    pub fn shortfall_against_the_baseline(&self) -> Option<String> {
         if self.purpose != Purpose::Final {
             return None;
         }
-        self.verdict.comparison()?.slower_names()
+        let race = self.verdict.comparison()?;
+        if race.memory.is_some() && !race.is_win() {
+            return Some(format!("against the baseline: {}", self.verdict.reason()));
+        }
+        let workloads = race.slower_names()?;
+        Some(format!("slower than the baseline on {workloads}"))
     }
 }
 

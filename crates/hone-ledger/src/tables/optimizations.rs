@@ -1,10 +1,13 @@
-//! Optimizations: the attempts that were twice measured faster than the best before them.
+//! Optimizations: the attempts that were twice measured to beat the best before them.
 
 use hone_core::comparison::{Ratio, Speed};
+use hone_core::memory::{PeakChange, Peaks};
 use hone_core::verdict::Win;
 use hone_core::{Error, Result};
+use rusqlite::{Row, params};
 use serde::Serialize;
 
+use crate::database::parsed;
 use crate::ledger::Ledger;
 use crate::run::Run;
 use crate::status::AttemptStatus;
@@ -25,6 +28,41 @@ pub struct Optimization {
     #[serde(flatten)]
     pub ratio: Ratio,
     pub seconds: f64,
+    /// Its peak and that of the best before it, in a run that optimizes memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Peaks>,
+}
+
+impl Optimization {
+    /// How it compares with the optimization before it, in words.
+    pub fn step(&self) -> String {
+        match self.memory {
+            Some(peaks) => format!("{peaks}; time: {}, {}", self.ratio.speed, self.ratio),
+            None => self.ratio.to_string(),
+        }
+    }
+}
+
+/// The peaks in a row of `optimizations`. Only a run that optimizes memory has their columns.
+fn read_peaks(row: &Row) -> rusqlite::Result<Option<Peaks>> {
+    if row.as_ref().column_index("peak_bytes").is_err() {
+        return Ok(None);
+    }
+    let previous: Option<u64> = row.get("previous_peak_bytes")?;
+    let both = previous.zip(row.get("peak_bytes")?);
+    Ok(both.map(|(best_bytes, candidate_bytes)| Peaks {
+        best_bytes,
+        candidate_bytes,
+    }))
+}
+
+/// The factor that a row of `optimizations` gained: in memory if it lowered the peak, and otherwise
+/// in speed. A row of nulls has none.
+pub(super) fn read_gain(row: &Row) -> rusqlite::Result<Option<f64>> {
+    match read_peaks(row)? {
+        Some(peaks) if peaks.change() == PeakChange::Lower => Ok(Some(peaks.reduction())),
+        _ => row.get("speedup"),
+    }
 }
 
 impl Run {
@@ -43,15 +81,33 @@ impl Run {
     }
 
     pub(super) fn add_optimization(&self, attempt: u32, commit: &str, win: Win) -> Result<()> {
-        let sql = "
-            INSERT INTO optimizations (attempt, commit_id, speedup, speedup_low, speedup_high,
-                                       seconds)
-            VALUES (?, ?, ?, ?, ?, ?)";
         let ratio = win.comparison().ratio;
         let [low, high] = ratio.interval;
         let seconds = win.comparison().candidate_seconds();
-        self.db()
-            .write(sql, (attempt, commit, ratio.speedup, low, high, seconds))
+        let Some(memory) = win.comparison().memory else {
+            let sql = "
+                INSERT INTO optimizations (attempt, commit_id, speedup, speedup_low, speedup_high,
+                                           seconds)
+                VALUES (?, ?, ?, ?, ?, ?)";
+            let row = (attempt, commit, ratio.speedup, low, high, seconds);
+            return self.db().write(sql, row);
+        };
+        let sql = "
+            INSERT INTO optimizations (attempt, commit_id, speedup, speedup_low, speedup_high,
+                                       seconds, speed, peak_bytes, previous_peak_bytes)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let row = params![
+            attempt,
+            commit,
+            ratio.speedup,
+            low,
+            high,
+            seconds,
+            ratio.speed.to_string(),
+            memory.peaks.candidate_bytes,
+            memory.peaks.best_bytes
+        ];
+        self.db().write(sql, row)
     }
 
     /// Removes the latest optimization, when a race against the baseline has shown that it is wrong
@@ -63,7 +119,11 @@ impl Run {
         let Some((best, earlier)) = optimizations.split_last() else {
             return Ok(());
         };
-        let to_beat: f64 = earlier.iter().map(|it| it.ratio.speedup).product();
+        // With a lower peak, an attempt may beat the new best however slow it is.
+        let to_beat: f64 = match best.memory {
+            Some(_) => 0.0,
+            None => earlier.iter().map(|it| it.ratio.speedup).product(),
+        };
         let remove = "DELETE FROM optimizations WHERE rung = ?";
         let explain = "
             UPDATE attempts SET verdict = ?, reason = reason || ', but withdrawn: ' || ?
@@ -92,6 +152,11 @@ impl Ledger {
             SELECT o.*, a.proposer, a.hypothesis
             FROM optimizations o JOIN attempts a ON a.number = o.attempt ORDER BY rung";
         self.db.rows(sql, [], |row| {
+            let memory = read_peaks(row)?;
+            let speed = match memory {
+                Some(_) => parsed(row, "speed")?,
+                None => Speed::Faster,
+            };
             Ok(Optimization {
                 rung: row.get("rung")?,
                 attempt: row.get("attempt")?,
@@ -99,11 +164,12 @@ impl Ledger {
                 proposer: row.get("proposer")?,
                 hypothesis: row.get("hypothesis")?,
                 ratio: Ratio {
-                    speed: Speed::Faster,
+                    speed,
                     speedup: row.get("speedup")?,
                     interval: [row.get("speedup_low")?, row.get("speedup_high")?],
                 },
                 seconds: row.get("seconds")?,
+                memory,
             })
         })
     }

@@ -4,6 +4,7 @@ use hone_core::Result;
 use hone_core::knobs::Setting;
 use rusqlite::Params;
 
+use super::optimizations::read_gain;
 use crate::database::{json, now, to_json};
 use crate::ledger::Ledger;
 use crate::run::Run;
@@ -140,10 +141,11 @@ impl Ledger {
     }
 
     /// How many times faster the best became in each of the last `count` rounds to close, in that
-    /// order. Rounds up to `after` are left out, and so are rounds with a pending attempt.
+    /// order. Rounds up to `after` are left out, and so are rounds with a pending attempt. A step
+    /// that lowered the peak in a run that optimizes memory counts by that factor instead.
     pub fn round_speedups(&self, after: u32, count: usize) -> Result<Vec<f64>> {
         let sql = "
-            SELECT r.number, o.speedup
+            SELECT r.number, o.*
             FROM (SELECT * FROM rounds WHERE closed_at NOT NULL
                   ORDER BY closed_at DESC, number DESC LIMIT ?) r
             LEFT JOIN attempts a ON a.round = r.number
@@ -151,8 +153,9 @@ impl Ledger {
             WHERE r.number > ?
               AND r.number NOT IN (SELECT coalesce(round, 0) FROM attempts WHERE verdict = 'pending')
             ORDER BY r.closed_at, r.number";
-        let gains: Vec<(u32, Option<f64>)> =
-            self.db.rows(sql, (count, after), |row| row.try_into())?;
+        let gains: Vec<(u32, Option<f64>)> = self.db.rows(sql, (count, after), |row| {
+            Ok((row.get(0)?, read_gain(row)?))
+        })?;
         Ok(gains
             .chunk_by(|a, b| a.0 == b.0)
             .map(|round| round.iter().filter_map(|(_, gain)| *gain).product())

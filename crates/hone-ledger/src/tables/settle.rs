@@ -26,9 +26,9 @@ impl Run {
             };
             let mut reason = deciding.verdict.reason();
             if let Some(last) = judgements.last()
-                && let Some(workloads) = last.too_slow_for_the_baseline()
+                && let Some(shortfall) = last.shortfall_against_the_baseline()
             {
-                reason += &format!(", but slower than the baseline on {workloads}");
+                reason += &format!(", but {shortfall}");
             }
             self.set_verdict(attempt, deciding, &reason)?;
             if let Some((win, commit)) = &promotion {

@@ -133,8 +133,8 @@ class Kernel:
         """Both passes on the first slot, in the way of that method of `Variations`."""
         return getattr(Variations(*self._both_passes(), set(fixed)), variation)()
 
-    def pass_costs(self) -> PassCosts:
-        return measure(*self._both_passes(), self.slots.device)
+    def pass_costs(self, needs_peak: bool) -> PassCosts:
+        return measure(*self._both_passes(), self.slots.device, needs_peak)
 
     def _both_passes(self) -> tuple[Passes, Any, list[Any], Held]:
         assert self.passes

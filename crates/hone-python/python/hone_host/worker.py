@@ -161,9 +161,9 @@ class Worker:
         self.returned = {Step(kernel, 0): kernel.call_varied(variation, fixed)}
         self.collect()
 
-    def pass_costs(self, program: int) -> PassCosts:
+    def pass_costs(self, program: int, needs_peak: bool) -> PassCosts:
         self.clock.poison_allocations(False)
-        return self._kernel(program).pass_costs()
+        return self._kernel(program).pass_costs(needs_peak)
 
     def launches(self, program: int) -> list[KernelLaunch]:
         assert isinstance(self.clock, GpuClock)

@@ -42,9 +42,12 @@ impl Worker {
         Ok(())
     }
 
-    pub fn pass_costs(&mut self, call: ProgramCall) -> JudgeResult<PassCosts> {
-        let program = self.bind(call)?;
-        let costs = self.request_first_call(&PythonRequest::PassCosts { program })?;
+    pub fn pass_costs(&mut self, call: ProgramCall, needs_peak: bool) -> JudgeResult<PassCosts> {
+        let request = PythonRequest::PassCosts {
+            program: self.bind(call)?,
+            needs_peak,
+        };
+        let costs = self.request_first_call(&request)?;
         Ok(serde_json::from_value(costs).map_err(garbled)?)
     }
 
