@@ -70,6 +70,11 @@ impl ActiveRun {
         Ok(rivals)
     }
 
+    /// A sweep chooses the fastest setting, which could undo what its author saved in memory.
+    pub fn sweeps_proposals(&self) -> bool {
+        self.settings.sweep && !self.task.rules.optimizes_memory()
+    }
+
     /// How many rounds may be open at once.
     pub fn parallel(&self) -> u32 {
         self.settings.parallel_rounds(self.judge.devices())

@@ -3,10 +3,14 @@
 use std::fmt::Display;
 
 use hone_core::Error;
+use hone_core::task::Objective;
 
-pub fn nothing_confirmed() -> Error {
-    Error::input("nothing in this run was confirmed faster than the baseline")
-        .hint("`hone ledger attempts` shows what was tried")
+pub fn nothing_confirmed(objective: Objective) -> Error {
+    let better = objective.comparative();
+    Error::input(format!(
+        "nothing in this run was confirmed {better} than the baseline"
+    ))
+    .hint("`hone ledger attempts` shows what was tried")
 }
 
 /// The kernel is good, but this format cannot hold it.

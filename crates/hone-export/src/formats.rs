@@ -56,13 +56,14 @@ pub struct BestSolution {
 
 /// Unlike an export, a solution needs no final race: the last promoted kernel is taken.
 pub fn best_solution(home: &Home, ledger: &Ledger, is_guarded: bool) -> Result<BestSolution> {
+    let task = ledger.task()?;
+    let nothing_confirmed = || nothing_confirmed(task.rules.optimize);
     let best = ledger
         .optimizations()?
         .pop()
         .ok_or_else(nothing_confirmed)?;
     let (environment, _): (Environment, IgnoredAny) =
         ledger.environment()?.ok_or_else(nothing_confirmed)?;
-    let task = ledger.task()?;
     let kernel = home.version(ledger, best.attempt)?.candidate;
     let solution = write_solution(&SolutionRequest {
         task: &task,

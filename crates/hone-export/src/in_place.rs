@@ -61,7 +61,8 @@ pub fn apply(
         if has_paused {
             return Ok(Applied::default());
         }
-        let why = Error::input("no kernel was confirmed faster than yours");
+        let better = task.rules.optimize.comparative();
+        let why = Error::input(format!("no kernel was confirmed {better} than yours"));
         return Err(nothing_written(why).hint("`hone ledger attempts` shows what was tried"));
     };
     let changes = Changes {

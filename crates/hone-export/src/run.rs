@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hone_core::comparison::Comparison;
-use hone_core::rivals::{NotRaced, OverRival};
+use hone_core::rivals::{NotRaced, OverRival, PeakMemory};
 use hone_core::verdict::Verdict;
 use hone_core::{Candidate, DeviceFacts, Environment, Error, Result, Task};
 use hone_ledger::{Home, Ledger, Purpose, RunRecord};
@@ -17,6 +17,8 @@ use crate::errors::nothing_confirmed;
 pub struct Findings<'a> {
     pub over_rival: Option<&'a OverRival>,
     pub rivals_not_raced: &'a [NotRaced],
+    /// Only if the run optimized memory.
+    pub memory: Option<&'a PeakMemory>,
     /// Caveats for whoever reads the result.
     pub notes: &'a [String],
 }
@@ -42,6 +44,7 @@ pub struct FinishedRun<'a> {
 impl<'a> FinishedRun<'a> {
     pub fn read(home: &Home, ledger: &'a Ledger, findings: Findings<'a>) -> Result<Self> {
         let task = ledger.task()?.with_printable_names();
+        let nothing_confirmed = || nothing_confirmed(task.rules.optimize);
         let best = ledger
             .optimizations()?
             .pop()

@@ -12,6 +12,8 @@ function whyNotPromoted({ verdict, speed, reason, objection }) {
   if (objection) return `the reviewer objects: ${firstLine(objection)}`;
   if (verdict === "pending") return "it has no verdict yet";
   if (verdict === "probe") return "a probe is only timed";
+  // Where memory is optimized, the speed alone does not say why.
+  if (reason?.startsWith("peak memory")) return firstLine(reason);
   if (verdict === "correct" && speed === "slower")
     return "it was slower than the best at that time";
   if (verdict === "correct" && speed === "unresolved")

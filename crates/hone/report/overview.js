@@ -4,8 +4,10 @@ function runCell(summary) {
   const link = html("a", { href: `#${new URLSearchParams({ run: summary.run })}` }, summary.run);
   const losses = lossesOf(summary).map((workload) => workload.name);
   const notRaced = summary.rivals_not_raced.map((rival) => rival.name);
+  const { peak } = summary;
   return [
     link,
+    peak && html("div", {}, `Peak memory ${peak.peak}; ${peak.comparisons.join("; ")}`),
     summary.timing && html("div", { class: "soft" }, summary.timing),
     losses.length > 0 && html("div", { class: "fail" }, `Loses on ${losses.join("; ")}`),
     notRaced.length > 0 && html("div", { class: "soft" }, `Not raced: ${notRaced.join(", ")}`),
@@ -87,6 +89,7 @@ function overviewTiles(runs) {
   const results = runs.map((run) => run.over_rival).filter(Boolean);
   const wins = results.filter((result) => result.speed === "faster").length;
   const confirmed = `${runs.filter((run) => run.confirmed).length} of ${runs.length}`;
+  const better = runs.some(optimizesMemory) ? "Better" : "Faster";
   const usd = runs.reduce((sum, run) => sum + (run.usd ?? 0), 0);
   const isPartial = runs.some((run) => run.usd == null);
   return html(
@@ -104,7 +107,7 @@ function overviewTiles(runs) {
           "",
           `${confirmed} beat the baseline`,
         )
-      : tile("Faster than the baseline", confirmed, ""),
+      : tile(`${better} than the baseline`, confirmed, ""),
     meanTile(
       "Over the baseline",
       runs.map((run) => run.speedup).filter(Boolean),

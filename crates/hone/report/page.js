@@ -5,7 +5,7 @@ const report = JSON.parse(document.getElementById("data").textContent);
 function currentPage() {
   if (!report.runs) return runPage(report);
   const run = report.runs.find(({ summary }) => summary.run === chosen("run"));
-  const row = (data) => ({ ...data.summary, timing: timingOf(data) });
+  const row = (data) => ({ ...data.summary, timing: timingOf(data), peak: data.memory });
   if (!run) return overviewPage(report.runs.map(row));
   return [html("p", {}, html("a", { href: "#" }, "← All runs")), runPage(run)];
 }

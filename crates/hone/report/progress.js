@@ -66,7 +66,8 @@ function progressChart({ attempts, summary, plateau, baseline_over_rival: baseli
       return [band, !listed && path("read dashed", `M${to} 8V216`)];
     };
     const gain = (it) => {
-      const text = it.speedup < 2 ? `+${digits(100 * (it.speedup - 1), 2)}%` : times(it.speedup);
+      const isSmallGain = it.speedup > 1 && it.speedup < 2;
+      const text = isSmallGain ? `+${digits(100 * (it.speedup - 1), 2)}%` : times(it.speedup);
       return words(x(it.attempt) - 7, y(speedupOf(it)) - 2, text, "end");
     };
     const stairs = promoted.map((it) => `H${x(it.attempt)}V${y(speedupOf(it))}`).join("");

@@ -27,6 +27,8 @@ const lossesOf = (summary) =>
 const hasRacedRivals = (summary) =>
   summary.headroom?.workloads.some((workload) => workload.best_rival);
 
+const optimizesMemory = (summary) => summary.optimize === "memory";
+
 // On the CPU there is only one way to time calls.
 function timingOf({ summary, workloads }) {
   if (summary.target !== "cuda" || !workloads.some((it) => it.method)) return null;
@@ -53,8 +55,9 @@ function overRivalTile({ summary, rival_names: names }) {
 
 function overBaselineTile({ summary, attempts }) {
   const title = "Over the baseline";
-  // Beside a rival's figure it is the lesser one, and does not get the colour of a win.
-  const kind = hasRacedRivals(summary) ? "lesser" : summary.confirmed ? "best" : "";
+  // Beside a rival's figure or a peak, it is the lesser one, and does not get the colour of a win.
+  const isLesser = hasRacedRivals(summary) || optimizesMemory(summary);
+  const kind = isLesser ? "lesser" : summary.confirmed ? "best" : "";
   if (summary.interval) {
     const sure = summary.confirmed ? "at 99.9% confidence" : "which is no confirmed gain";
     return tile(
@@ -73,12 +76,19 @@ function overBaselineTile({ summary, attempts }) {
       kind,
       "So far: the product of its steps, with no last race to bear it out",
     );
+  const better = optimizesMemory(summary) ? "better" : "faster";
   return tile(
     title,
-    "Nothing faster",
+    `Nothing ${better}`,
     "words",
-    summary.stopped ? "No attempt was confirmed faster" : "So far",
+    summary.stopped ? `No attempt was confirmed ${better}` : "So far",
   );
+}
+
+function memoryTile({ summary, memory, warning }) {
+  if (!memory) return null;
+  const kind = summary.confirmed && !warning ? "best" : "";
+  return tile("Peak memory", memory.peak, kind, ...memory.comparisons);
 }
 
 function tiles(data) {
@@ -93,6 +103,7 @@ function tiles(data) {
   return html(
     "div",
     { class: "tiles" },
+    memoryTile(data),
     hasRacedRivals(summary) ? speedups : speedups.reverse(),
     tile(
       "Hardware",

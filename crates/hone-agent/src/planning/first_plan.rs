@@ -10,6 +10,11 @@ use crate::report::profile::ProfileReport;
 const PDL_SAVING_SECONDS: f64 = 0.35e-6;
 /// A kernel that has one of these uses PDL already.
 const PDL_WAITS: [&str; 3] = ["wait_for_previous", "gdc_wait", "griddepcontrol"];
+/// Where memory is optimized, these stand in for what the profile and the floors suggest.
+const WAYS_TO_SAVE_MEMORY: &str = "\
+- Save less for the backward pass, and recompute it there
+- Fuse the steps of each pass, so that no temporary as large as an input is allocated
+- Work through the rows in chunks, so that the largest intermediate is never whole";
 
 /// `kernel` is the best so far, which has raced at `speedup` over the baseline. `profile` is its own.
 pub fn first_directions(
@@ -20,6 +25,9 @@ pub fn first_directions(
     profile: Option<&ProfileReport>,
     headroom: &Headroom,
 ) -> Vec<Direction> {
+    if task.rules.optimizes_memory() {
+        return Direction::list(WAYS_TO_SAVE_MEMORY);
+    }
     let weights = Vec::from_iter(task.workloads.iter().map(|workload| workload.weight));
     let mut directions = Vec::new();
     if let Some(report) = profile {

@@ -89,6 +89,10 @@ impl Planner {
         let Some(head) = direction.and_then(|title| lineages.get(title).head) else {
             return Ok(leader.attempt);
         };
+        // A lineage's head is its fastest attempt, which says nothing of its peak.
+        if self.run.task.rules.optimizes_memory() {
+            return Ok(leader.attempt);
+        }
         let leader_speedup = self.run.speedup_of(&leader)?;
         let kernel = self.run.store.version(head.attempt)?.candidate;
         let is_new_structure = shared_lines(&kernel, &leader.candidate) <= MAX_SHARED_LINES;

@@ -3,5 +3,6 @@
 pub mod attempt;
 pub mod headroom;
 pub mod launches;
+pub mod memory;
 pub mod profile;
 pub mod summary;

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use hone_core::comparison::Ratio;
-use hone_core::rivals::{NotRaced, OverRival};
+use hone_core::rivals::{NotRaced, OverRival, PeakMemory};
+use hone_core::task::Objective;
 use hone_core::verdict::{Numerics, Verdict};
 use hone_core::{Environment, Result, Task, text};
 use hone_export::Findings;
@@ -12,6 +13,7 @@ use hone_ledger::{Attempt, Cost, Expansion, Home, Ledger, PLAN, Purpose, RunReco
 use serde::Serialize;
 
 use super::headroom::Headroom;
+use super::memory::peak_memory;
 use crate::settings::Settings;
 
 #[derive(Clone, Debug, Serialize)]
@@ -26,7 +28,7 @@ pub struct Summary {
     pub speedup: Option<f64>,
     pub interval: Option<[f64; 2]>,
     /// Whether the final race found the best correct and faster, and on no workload slower than
-    /// the task allows.
+    /// the task allows. Where memory is optimized, a lower peak stands in for being faster.
     pub confirmed: bool,
     pub baseline: KernelResult,
     pub start: Option<KernelResult>,
@@ -58,6 +60,11 @@ pub struct Summary {
     /// if there is a `speedup`, and a rival has raced.
     pub over_rival: Option<OverRival>,
     pub rivals_not_raced: Vec<NotRaced>,
+    #[serde(skip_serializing_if = "Objective::is_time")]
+    pub optimize: Objective,
+    /// Where memory is optimized, the best's peak, or the baseline's if nothing beat it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<PeakMemory>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -107,6 +114,7 @@ impl Summary {
             seconds: race.map(|race| race.best_seconds()).or(audited_seconds),
             over_baseline: None,
         };
+        let memory = peak_memory(ledger, &task, top.as_ref().map(|top| top.attempt))?;
         let best = top.map(|top| KernelResult {
             commit: top.commit,
             attempt: Some(top.attempt),
@@ -164,6 +172,8 @@ impl Summary {
             notes,
             over_rival,
             rivals_not_raced: NotRaced::among(rival_names, &rivals, settings.chosen_rivals()),
+            optimize: task.rules.optimize,
+            memory,
             expansions,
             cost: ledger.cost()?,
             environment,
@@ -173,11 +183,20 @@ impl Summary {
         })
     }
 
+    /// What the user must hear before any figure: that a rival does as well in what is optimized.
+    pub fn warning(&self) -> Option<String> {
+        match self.optimize {
+            Objective::Time => self.over_rival.as_ref()?.warning(),
+            Objective::Memory => self.memory.as_ref()?.warning(),
+        }
+    }
+
     /// What an export tells its reader about the result.
     pub fn findings(&self) -> Findings<'_> {
         Findings {
             over_rival: self.over_rival.as_ref(),
             rivals_not_raced: &self.rivals_not_raced,
+            memory: self.memory.as_ref(),
             notes: &self.notes,
         }
     }

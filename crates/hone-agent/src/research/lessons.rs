@@ -23,12 +23,19 @@ pub fn write(researcher: &Researcher) -> Result<()> {
     let gain: f64 = optimizations.iter().map(|won| won.ratio.speedup).product();
     let task = &run.task;
     let device = run.device();
-    let title = format!(
+    let mut title = format!(
         "A run of {} on {}: {} made it about {gain:.2}x as fast",
         task.name,
         device.name,
         text::count(optimizations.len(), "optimization")
     );
+    let first = optimizations.first().and_then(|won| won.memory);
+    let last = optimizations.last().and_then(|won| won.memory);
+    if let Some((first, last)) = first.zip(last) {
+        let before = text::size(first.best_bytes);
+        let after = text::size(last.candidate_bytes);
+        title += &format!(", and took its peak memory from {before} to {after}");
+    }
     let front_matter = json!({
         "title": title,
         "topics": Vec::from_iter(topic(researcher)),
@@ -48,9 +55,7 @@ pub fn write(researcher: &Researcher) -> Result<()> {
     );
 
     let latest = &optimizations[optimizations.len().saturating_sub(MAX_LINES)..];
-    let won = latest
-        .iter()
-        .map(|won| line(&won.hypothesis, &won.ratio.to_string()));
+    let won = latest.iter().map(|won| line(&won.hypothesis, &won.step()));
     page += &section("What won", won);
     let failed = attempts.iter().rev().filter(|attempt| !attempt.promoted);
     page += &section("What did not", failed.map(failure));

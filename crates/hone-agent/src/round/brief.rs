@@ -86,9 +86,10 @@ fn system(run: &ActiveRun, kernel: &Candidate, via: Via) -> Result<String> {
         "capability": run.device().capability().unwrap_or(0),
         "via": via,
         "run": run.store.id(),
-        "sweep": settings.sweep,
+        "sweep": run.sweeps_proposals(),
         "patches": may_become_patch,
         "backward": task.has_backward(),
+        "optimize": task.rules.optimize,
         "target": task.target,
         "python_task": task.baseline.is_python(),
         "has_one_signature": has_one_signature(task) && !task.has_backward(),
@@ -190,6 +191,7 @@ pub fn task(run: &ActiveRun) -> Result<String> {
         "ranges": Value::from_iter(ranges),
         "rules": task.rules.sentences(),
         "backward": task.has_backward(),
+        "optimize": task.rules.optimize,
         "overwritable": task.overwritable(),
         "reference": reference.as_ref().map(|it| &it.text),
         "reference_name": reference.as_ref().map(|it| &it.symbol),
@@ -299,7 +301,7 @@ async fn round_context(
 fn latest_optimizations(ledger: &Ledger) -> Result<Vec<String>> {
     let all = ledger.optimizations()?;
     let latest = all[all.len().saturating_sub(MAX_OPTIMIZATIONS)..].iter();
-    let lines = latest.map(|won| format!("{} → {}", gist(&won.hypothesis), won.ratio));
+    let lines = latest.map(|won| format!("{} → {}", gist(&won.hypothesis), won.step()));
     Ok(lines.collect())
 }
 
@@ -404,7 +406,7 @@ mod tests {
             "capability": 90, "target": "cuda", "required_stack": false, "scripted": false,
             "run": "RUN", "sweep": false, "patches": false, "python_task": false,
             "has_one_signature": true, "has_nvcc": true, "has_reference": true,
-            "backward": false,
+            "backward": false, "optimize": "time",
             "has_ranges": false, "launch": null, "warm_cache": false, "task_path": null,
             "activations": null,
         });

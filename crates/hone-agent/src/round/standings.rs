@@ -13,6 +13,7 @@ use crate::evaluation::prefetch::is_worth_showing;
 use crate::harness::Harness;
 use crate::report::headroom::{Headroom, WorkloadHeadroom};
 use crate::report::launches;
+use crate::report::memory::peak_memory;
 
 /// A rival that has not won its race, as when it loses on one workload, is profiled only if it is
 /// this far ahead overall.
@@ -32,6 +33,8 @@ pub struct Standings {
     floor: Option<String>,
     /// With a backward pass, what each pass costs in the rivals and in the best so far.
     passes: Vec<String>,
+    /// Where memory is optimized, the peak of the best so far, against the baseline and the rivals.
+    memory: Option<String>,
     /// The baseline's launches, unless the brief's own profile has them.
     baseline_kernels: Option<String>,
     rival_kernels: Option<RivalKernels>,
@@ -87,6 +90,7 @@ impl Standings {
         } else {
             None
         };
+        let memory = peak_memory(run.ledger(), &run.task, best.attempt)?;
         Ok(Self {
             baseline: text::duration(baseline),
             rival: rival_names(&headroom).map(|name| RivalStanding {
@@ -99,6 +103,7 @@ impl Standings {
             }),
             floor: has_floor.then(|| text::duration(mean(|workload| workload.floor))),
             passes: passes(run, best)?,
+            memory: memory.map(|memory| memory.to_string()),
             baseline_kernels,
             rival_kernels,
         })

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::rules::RoundTally;
 use crate::active_run::ActiveRun;
 use crate::harness::Harness;
+use crate::report::memory::peak_memory;
 use crate::tools::reply::{Acceptance, ReplyKind, ToolReply};
 
 const MAX_WORKLOADS: usize = 16;
@@ -75,6 +76,9 @@ pub fn for_verdict(verdict: &Verdict, reason: &str, target: Target) -> ToolReply
     if !verdict.evidence.passes.is_empty() {
         json["passes"] = json!(verdict.evidence.passes);
     }
+    if let Some(peaks) = verdict.peaks() {
+        json["memory"] = json!(peaks);
+    }
     let kind = ReplyKind::Verdict(Acceptance::of(AttemptStatus::of(verdict)));
     ToolReply { text, json, kind }
 }
@@ -110,6 +114,13 @@ pub fn for_earlier_attempt(harness: &Harness, round: u32, attempt: &Attempt) -> 
 
 /// A verdict's race is against the best kernel, which says nothing of a rival that is faster still.
 fn standing(run: &ActiveRun, attempt: &Attempt) -> Result<String> {
+    if let Some(memory) = peak_memory(run.ledger(), &run.task, Some(attempt.attempt))?
+        && let Some(own) = attempt.over_baseline
+    {
+        return Ok(format!(
+            "\n{memory}\nIt is about {own:.2}x as fast as the baseline."
+        ));
+    }
     let rivals = run.headroom()?.gain_of_rivals(&run.task);
     Ok(match attempt.over_baseline {
         Some(own) if rivals > MIN_RIVAL_GAIN => format!(
@@ -162,7 +173,9 @@ fn with_attempt(
     if is_over {
         reply.text += "\nThe round is over.";
     } else if attempt.is_sound() {
-        reply.text += "\nThe round goes on: submit a faster version, if you see how to make one.";
+        let better = run.task.rules.optimize.comparative();
+        reply.text +=
+            &format!("\nThe round goes on: submit a {better} version, if you see how to make one.");
     }
     if let Some(left) = tally.left_in_run {
         let left = text::count(left as usize, "attempt");

@@ -125,7 +125,8 @@ async fn search(
                     and no short call can reach them";
         run.emit(Event::Note(note.into()));
     }
-    if headroom.is_exhausted() && !run.settings.go_on {
+    // A kernel whose time is at its floor may still have memory to save.
+    if headroom.is_exhausted() && !run.settings.go_on && !run.task.rules.optimizes_memory() {
         return Ok(Ending::NoHeadroom);
     }
     try_given_start(harness).await?;

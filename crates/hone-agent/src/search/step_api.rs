@@ -387,8 +387,14 @@ impl StepApi {
         match summary.best.as_ref().and_then(|best| best.over_baseline) {
             Some(ratio) if summary.confirmed => {
                 text += &format!("The best is {ratio} over the baseline.");
+                if let Some(memory) = &summary.memory {
+                    text += &format!(" That is its speed.\n{memory}");
+                }
             }
-            _ => text += "Nothing was confirmed faster than the baseline.",
+            _ => {
+                let better = summary.optimize.comparative();
+                text += &format!("Nothing was confirmed {better} than the baseline.");
+            }
         }
         Ok(ToolReply {
             text,

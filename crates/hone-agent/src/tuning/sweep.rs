@@ -111,7 +111,7 @@ pub async fn sweep_proposal(
     let Ok(Some(space)) = Space::of(kernel, &run.task, run.device().sm_count) else {
         return Ok(None);
     };
-    if !run.settings.sweep
+    if !run.sweeps_proposals()
         || harness.stop.ending().is_some()
         || !run.ledger().trials(&space.kernel)?.is_empty()
         || run.task.rules.admit(kernel, &run.task.baseline).is_err()

@@ -24,6 +24,9 @@ pub fn of(run: &FinishedRun) -> String {
     if let Some(bytes) = task.rules.max_memory {
         command += &format!(" --rule max_memory={}KiB", bytes as f64 / 1024.0);
     }
+    if task.rules.optimizes_memory() {
+        command += " --rule optimize=memory";
+    }
     match task.rules.launch {
         Some(Method::Graph) => command += " --rule launch=graph",
         Some(Method::Eager) => command += " --rule launch=eager",

@@ -17,13 +17,7 @@ pub fn of(run: &FinishedRun) -> Result<String> {
     let optimizations = run.ledger.optimizations()?;
     let steps: Vec<_> = optimizations
         .iter()
-        .map(|step| {
-            [
-                cell(&step.hypothesis),
-                step.ratio.to_string(),
-                cell(&step.proposer),
-            ]
-        })
+        .map(|step| [cell(&step.hypothesis), step.step(), cell(&step.proposer)])
         .collect();
     let mut device = run.device.name.clone();
     if let Some(driver) = &run.device.driver {

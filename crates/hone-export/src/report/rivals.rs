@@ -1,6 +1,7 @@
 //! What the README and the pull request say about rivals.
 
-use hone_core::rivals::{OverRival, WorkloadOverRival};
+use hone_core::memory::PeakChange;
+use hone_core::rivals::{OverRival, PeakMemory, WorkloadOverRival};
 use hone_core::text;
 use serde_json::{Value, json};
 
@@ -11,8 +12,20 @@ use crate::run::Findings;
 pub fn variables(findings: Findings) -> Value {
     let not_raced = findings.rivals_not_raced.iter();
     json!({
+        "memory": findings.memory.map(memory),
         "best": findings.over_rival.map(best),
         "not_raced": Vec::from_iter(not_raced.map(|rival| cell(&rival.to_string()))),
+    })
+}
+
+fn memory(memory: &PeakMemory) -> Value {
+    let peaks = memory.against(memory.baseline_bytes);
+    json!({
+        "warning": memory.warning().map(|warning| cell(&warning)),
+        "peak": text::size(memory.peak_bytes),
+        "baseline": text::size(memory.baseline_bytes),
+        "is_lower": peaks.change() == PeakChange::Lower,
+        "comparisons": Vec::from_iter(memory.comparisons().iter().map(|line| cell(line))),
     })
 }
 

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use hone_agent::{Event, Halt, done_or_deferred};
 use hone_core::comparison::{Method, Speed, WorkloadResult};
+use hone_core::memory::Peaks;
 use hone_core::task::Workload;
 use hone_core::verdict::{Depth, Evidence, Failure, Verdict};
 use hone_core::{Ceilings, Environment, Result, Target, Task, text};
@@ -55,6 +56,8 @@ struct Report<'a> {
     speed: Option<Speed>,
     speedup: Option<f64>,
     interval: Option<[f64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory: Option<Peaks>,
     task: &'a str,
     seed: u64,
     #[serde(flatten)]
@@ -209,6 +212,7 @@ impl<'a> Report<'a> {
             speed: verdict.and_then(Verdict::speed),
             speedup: ratio.map(|ratio| ratio.speedup),
             interval: ratio.map(|ratio| ratio.interval),
+            memory: verdict.and_then(Verdict::peaks),
             task: &task.name,
             seed,
             evidence,

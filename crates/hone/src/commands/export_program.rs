@@ -198,6 +198,12 @@ fn caveats(name: &str, run: &Confirmed) -> Vec<String> {
             "{name} was optimized for earlier code or calls, so its calls may fall back"
         ));
     }
+    if let Some(memory) = &run.summary.memory {
+        let peaks = memory.against(memory.baseline_bytes);
+        caveats.push(format!(
+            "{name} was optimized for memory, not time: {peaks}"
+        ));
+    }
     let over_rival = run.summary.over_rival.as_ref();
     if over_rival.is_some_and(|over| over.ratio.speedup < 1.0) {
         caveats.push(format!("{name} is slower than its best rival"));

@@ -7,14 +7,13 @@ use hone_core::text;
 
 use crate::output;
 
-/// The lines with which a run's summary begins. `kernel` names what was measured.
+/// The lines with which a run's summary begins, after any warning. `kernel` names what was measured.
 pub fn in_full(over_rival: &OverRival, kernel: &str) -> String {
-    let mut lines = Vec::from_iter(over_rival.warning());
-    lines.push(format!(
+    let mut lines = vec![format!(
         "{} over the best rival: {}",
         over_rival.ratio,
         over_rival.rival_names()
-    ));
+    )];
     lines.extend(loss_lines(over_rival));
     if over_rival.is_derived() {
         lines.push("This is derived from races against the baseline.".into());
@@ -58,9 +57,11 @@ pub fn cell(summary: &Summary) -> String {
 
 /// What a [`cell`] has no room for, to go below the table.
 pub fn footnotes(summary: &Summary) -> String {
-    let mut lines = Vec::new();
+    let mut lines = Vec::from_iter(summary.warning());
+    if let Some(memory) = &summary.memory {
+        lines.extend(memory.to_string().lines().map(str::to_owned));
+    }
     if let Some(over_rival) = &summary.over_rival {
-        lines.extend(over_rival.warning());
         lines.extend(loss_lines(over_rival));
         lines.extend(over_rival.caveat());
     }

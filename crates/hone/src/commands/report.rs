@@ -145,9 +145,9 @@ fn run_data(home: &Home, ledger: &Ledger, attempts: Vec<Value>) -> Result<Value>
     let baseline_over_rival = OverRival::of(None, &ledger.rivals()?, &[]);
     let evidence = verdict.as_ref().map(|verdict| &verdict.evidence);
     let checks = evidence.map(|it| json!({ "sets": it.checks.len(), "passed": it.passed }));
-    Ok(json!({
+    let mut data = json!({
         "summary": shareable(&summary),
-        "warning": summary.over_rival.as_ref().and_then(OverRival::warning),
+        "warning": summary.warning(),
         "rival_names": summary.over_rival.as_ref().map(OverRival::rival_names),
         "baseline_over_rival": baseline_over_rival.map(|it| it.ratio.speedup),
         "plateau": ledger.settings::<hone_agent::Settings>()?.plateau.rounds,
@@ -157,7 +157,12 @@ fn run_data(home: &Home, ledger: &Ledger, attempts: Vec<Value>) -> Result<Value>
         "checks": checks,
         "workloads": workloads,
         "attempts": attempts,
-    }))
+    });
+    if let Some(memory) = &summary.memory {
+        let peak = text::size(memory.peak_bytes);
+        data["memory"] = json!({ "peak": peak, "comparisons": memory.comparisons() });
+    }
+    Ok(data)
 }
 
 /// The best kernel's final race, or until there is one, the race that promoted it.

@@ -56,8 +56,9 @@ fn described(summary: &Summary, command: &str) -> String {
 
     let mut fields = Vec::new();
     if summary.best.is_none() && has_begun {
-        let result = "nothing was confirmed faster than the baseline";
-        fields.push(("result", result.into()));
+        let better = summary.optimize.comparative();
+        let result = format!("nothing was confirmed {better} than the baseline");
+        fields.push(("result", result));
     }
     if has_begun {
         fields.push(("not raced", text::join(&summary.rivals_not_raced, "\n")));
@@ -94,9 +95,16 @@ fn described(summary: &Summary, command: &str) -> String {
     fields.retain(|(_, value)| !value.is_empty());
 
     let mut lead = String::new();
+    if has_begun && let Some(warning) = summary.warning() {
+        lead += &format!("{warning}\n");
+    }
+    if has_begun && let Some(memory) = &summary.memory {
+        lead += &format!("{memory}\n\nTime:\n");
+    }
     if has_begun && let Some(result) = &summary.over_rival {
         let kernel = summary.best.as_ref().map_or("baseline", |_| "best");
-        lead = over_rival::in_full(result, kernel) + "\n";
+        lead += &over_rival::in_full(result, kernel);
+        lead += "\n";
     }
     let table = kernel_table(summary);
     let notes = output::notes(&summary.notes);

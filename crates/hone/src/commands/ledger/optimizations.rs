@@ -17,9 +17,10 @@ const HEADER: [&str; 6] = [
 
 pub fn list(printer: &Printer, ledger: &Ledger) -> Result<()> {
     let optimizations = ledger.optimizations()?;
+    let better = ledger.task()?.rules.optimize.comparative();
     printer.list(&optimizations, || {
         if optimizations.is_empty() {
-            return "Nothing in this run was confirmed faster than the baseline.".into();
+            return format!("Nothing in this run was confirmed {better} than the baseline.");
         }
         output::table(&HEADER, optimizations.iter().map(row))
     })
@@ -31,7 +32,7 @@ fn row(optimization: &Optimization) -> [String; 6] {
         optimization.attempt.to_string(),
         format!("{:.8}", optimization.commit),
         text::duration(optimization.seconds),
-        optimization.ratio.to_string(),
+        optimization.step(),
         brief(&optimization.hypothesis),
     ]
 }
