@@ -47,6 +47,7 @@ mod knowledge;
 mod languages;
 mod ledgers;
 mod limits;
+mod memory;
 mod models;
 mod neighbours;
 mod other_gpus;
@@ -100,6 +101,7 @@ fn main() -> std::process::ExitCode {
         languages::all,
         ledgers::all,
         limits::all,
+        memory::all,
         models::all,
         neighbours::all,
         other_gpus::all,
