@@ -10,7 +10,7 @@ def configuration(small: bool) -> LlamaConfig:
         vocab_size=4096 if small else 32000,
         hidden_size=128 if small else 768,
         intermediate_size=384 if small else 2048,
-        num_hidden_layers=2 if small else 12,
+        num_hidden_layers=12,
         num_attention_heads=2 if small else 12,
         use_cache=False,
     )

@@ -247,3 +247,17 @@ def test_a_mask_that_hid_nothing_is_also_replayed_hiding_something(tmp_path):
 def test_indices_and_a_mask_over_nans_are_replayed_only_as_they_were(tmp_path, others):
     _, replayed = record(tmp_path, [{"x": torch.randn(32), **others}])
     assert len(replayed) == 1
+
+
+def test_each_way_of_building_a_module_gets_each_of_its_sizes(tmp_path):
+    recorder = recorder_in(tmp_path)
+    layers = [torch.nn.Identity(), torch.nn.Identity()]
+    for window, layer in zip([3, 5], layers, strict=True):
+        recorder.note_init([("window", window)], {}, layer)(None)
+    # All have the same values, so that no call is kept for their sake.
+    for rows in (1, 4):
+        for layer in layers:
+            recorder.note_call([("x", torch.full((rows, 8), 1.5))], {}, layer)(None)
+    summary = recorder.summary()
+    assert len(summary["workloads"]) == 4
+    assert len(summary["ranges"]) == 2

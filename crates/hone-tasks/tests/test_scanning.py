@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from hone_tasks.scanning.attribution import BACKWARD, MARKER, attribute
 from hone_tasks.scanning.calls import Node, Switch
+from hone_tasks.scanning.variety import Variety
 from torch._C._autograd import DeviceType
 
 SCRIPT = """
@@ -128,3 +130,15 @@ def test_on_the_cpu_a_stall_and_a_nested_operator_add_no_time() -> None:
     events += [event("aten::linear", start, 10) for start in (1000, 2000)]
     attribute(events, [], root, on_gpu=False)
     assert (root.forward_seconds, root.operators) == (30e-9, 3)
+
+
+def test_a_ninth_index_is_an_obstacle_and_a_ninth_width_is_none():
+    variety = Variety()
+    widths = [torch.nn.Linear(width, 4) for width in range(1, 13)]
+    assert not any(map(variety.obstacle, widths))
+    layers = [torch.nn.Sequential(torch.nn.Linear(4, 4)) for _ in range(9)]
+    for index, layer in enumerate(layers):
+        layer[0].layer_idx = index
+    *earlier, ninth = map(variety.obstacle, layers)
+    assert not any(earlier)
+    assert "`0.layer_idx`" in ninth

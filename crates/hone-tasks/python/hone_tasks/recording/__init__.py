@@ -326,9 +326,11 @@ def observed(
         tuple((name, weight.shape, weight.dtype) for name, weight in weights.items()),
         repr({**settings, "attributes": sorted(settings.get("attributes", ()))}),
     )
+    layouts = tuple((tensor.shape, tensor.stride()) for tensor in tensors.values())
     return Observation(
         kind=kind,
-        geometry=tuple((tensor.shape, tensor.stride()) for tensor in tensors.values()),
+        # A guard serves a module only at the sizes that were verified for how it was built.
+        geometry=(layouts, instance and instance.init),
         bytes=sum(tensor.numel() * tensor.element_size() for tensor in tensors.values()),
         stats={path: value_stats(tensor) for path, tensor in tensors.items()},
         settings=values,

@@ -22,6 +22,7 @@ from ..tracing import OnReturn, arguments, function_arguments, is_torch_layer
 from .attribution import MARKER, attribute
 from .calls import Node, Site, Switch
 from .floors import Peaks
+from .variety import Variety
 
 # The profiler keeps every event in memory, and a call has tens of them.
 MAX_CALLS = 20_000
@@ -40,6 +41,7 @@ class Watch:
         self.is_stale = False
         self.is_cut_short = False
         self.own_seconds = 0.0
+        self.variety = Variety()
         self.weight_bytes: dict[int, int] = {}
         # The bytes of floats that calls were given, by their device and the dtype of their GEMMs.
         self.traffic: Counter[tuple[torch.device, torch.dtype]] = Counter()
@@ -126,6 +128,8 @@ class Watch:
         site = self.sites[key]
         if kind := foreign_type(given):
             site.obstacle = site.obstacle or f"it takes a {kind}"
+        if isinstance(owner, torch.nn.Module):
+            site.obstacle = site.obstacle or self.variety.obstacle(owner)
         if owner is not None:
             for node, caller in self.stack:
                 if caller is None and node.site is not None:
