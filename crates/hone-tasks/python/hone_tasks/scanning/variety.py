@@ -1,7 +1,7 @@
 """Finds the classes whose instances differ in more ways than a task has workloads for."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from typing import Any
 
 import torch
 
@@ -14,7 +14,7 @@ class Variety:
 
     def __init__(self) -> None:
         self.seen: set[int] = set()
-        self.values: dict[Hashable, set[float]] = defaultdict(set)
+        self.values: dict[Any, set[float]] = defaultdict(set)
 
     def obstacle(self, module: torch.nn.Module) -> str | None:
         """Why its class cannot be a task, if this instance shows that."""
