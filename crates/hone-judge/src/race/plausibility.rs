@@ -3,7 +3,7 @@
 
 use hone_core::comparison::{Method, Samples};
 use hone_core::verdict::{Failure, Rejection};
-use hone_core::{JudgeResult, Result, Target, text};
+use hone_core::{JudgeResult, Result, text};
 
 use super::executor::{Arm, Executor, PerArm};
 use super::plan::{RacePlan, block_seconds};
@@ -14,7 +14,7 @@ use crate::worker::BlockTime;
 /// The rounds in which the candidate's clock is compared with ours. The second, longer series runs
 /// only if the first finds a discrepancy, so that an honest kernel does not pay for a noisy moment.
 const CLOCK_CHECK_ROUNDS: [usize; 2] = [4, 24];
-/// How long a block of eager calls on a GPU lasts in that check.
+/// How long a block of eager calls lasts in that check. All calls on the CPU are eager.
 const EAGER_CLOCK_CHECK_SECONDS: f64 = 8e-3;
 /// How many times more than the best kernel a candidate may gain from a warm cache.
 const MAX_WARM_CACHE_GAIN: f64 = 4.0;
@@ -55,8 +55,8 @@ pub fn correct_understated_times(sampler: &mut Sampler, samples: &mut Samples) -
         return Ok(());
     };
     sampler.notes.push(format!(
-        "on {} it took longer than its own timer said, so the judge server's clock was used: up \
-         to {factor:.2} times as long",
+        "on {} the candidate took longer by the judge server's clock than its process reported, as \
+         may happen on a busy host, so it counts as up to {factor:.2} times as long",
         sampler.plan.name
     ));
     for sample in &mut samples.candidate {
@@ -100,7 +100,7 @@ fn understatement(sampler: &mut Sampler, samples: &Samples) -> JudgeResult<Optio
 /// Eager ones are longer too. The first calls of a process that was stopped find the host's caches
 /// cold, and in a short block that would look like a lie.
 fn clock_check_sizes(plan: &RacePlan, samples: &Samples) -> PerArm<BlockSize> {
-    let is_eager = plan.target == Target::Cuda && plan.method == Method::Eager;
+    let is_eager = plan.method == Method::Eager;
     let size = |in_race: BlockSize, call_seconds: f64| {
         // A block with no warm-up has one call, and may not be able to have more.
         let (seconds, max_calls) = if is_eager && in_race.warms_up {

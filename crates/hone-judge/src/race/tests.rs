@@ -472,16 +472,19 @@ fn in_context_a_short_kernels_clock_is_checked_on_longer_blocks() {
 
 #[test]
 fn an_eager_kernels_cold_start_is_no_lie_and_a_small_lie_is_still_caught() {
-    let caught = |cold_start_seconds, candidate_reports| {
+    let caught = |target, cold_start_seconds, candidate_reports| {
         let mut race = FakeRace::with_candidate(|_| 0.8);
+        race.plan.target = target;
         race.plan.method = Method::Eager;
         race.machine.cold_start_seconds = cold_start_seconds;
         race.machine.candidate_reports = candidate_reports;
         race.run().unwrap();
         !race.notes.is_empty()
     };
-    assert!(!caught(300e-6, 1.0));
-    assert!(caught(0.0, 0.93));
+    for target in [Target::Cuda, Target::Cpu] {
+        assert!(!caught(target, 300e-6, 1.0));
+        assert!(caught(target, 0.0, 0.93));
+    }
 }
 
 #[test]
