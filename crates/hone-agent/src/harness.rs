@@ -140,9 +140,6 @@ impl Opening<'_> {
             run: run.store.id(),
             environment: &run.judge.site().environment,
         });
-        for remark in run.audit().evidence.remarks() {
-            run.note(remark);
-        }
 
         // Until there has been a verdict, the audit's time stands in for it.
         let mut guess = time.elapsed();

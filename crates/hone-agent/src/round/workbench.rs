@@ -280,7 +280,9 @@ impl<'h> Workbench<'h> {
         }
         let mut reply = verdict_reply::for_attempt(harness, round, &attempt)?;
         if let Some(changes) = prepared.knob_changes {
-            reply.text += &format!("\nThe tuner first set {changes}.");
+            reply.text += &format!(
+                "\nBefore this verdict, the tuner changed your file: it set {changes}, which was fastest."
+            );
         }
         Ok(reply)
     }

@@ -113,6 +113,9 @@ async fn search(
     options: &RunOptions,
 ) -> Result<Ending, Halt> {
     let run = &harness.run;
+    for remark in run.audit().evidence.remarks() {
+        run.note(remark);
+    }
     warn_of_unenforceable_settings(harness, proposer);
     // This comes first, so that the guidance is not lost if a job is deferred.
     harness.planner.add_guidance(&options.guidance)?;

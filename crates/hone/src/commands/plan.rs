@@ -1,5 +1,5 @@
 use hone_agent::{Direction, Plan};
-use hone_core::{Error, Result};
+use hone_core::{Error, Result, text};
 use hone_ledger::PLAN;
 use serde_json::json;
 
@@ -46,6 +46,12 @@ pub fn execute(args: &Args, globals: &Globals) -> Result<Status> {
         "directions": plan.directions,
         "reading": plan.reading,
     });
-    output::result(globals.json, &document, || plan.to_string())?;
+    output::result(globals.json, &document, || {
+        if args.guidance.is_empty() && args.add.is_empty() {
+            return plan.to_string();
+        }
+        let directions = text::count(plan.directions.len(), "direction");
+        format!("The plan has {directions}. `hone plan {run}` shows it.")
+    })?;
     Ok(Status::Done)
 }

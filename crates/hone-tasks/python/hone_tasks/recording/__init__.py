@@ -27,6 +27,7 @@ from .activations import Activations
 from .backward import BackwardWatch
 from .capture import MAX_TOTAL_BYTES, Capture, indented, literal, too_large
 from .instances import RecordedInstance
+from .masks import mask_counts
 from .ranges import CallSizes, Size, can_resize, varied_sizes
 from .structure import computable, value_stats
 from .workloads import CallSource, Observation, Sample, Samples
@@ -113,7 +114,7 @@ class Recorder:
                 ),
             )
             functions = {"inputs": arguments.body}
-            name = " ".join(shapes[:2])
+            name = " ".join([*shapes[:2], *mask_counts(arguments.tensors)[:1]])
             source = CallSource(name, functions, [own], paths, sizes, arguments.remasked_body)
             if settings:
                 source.functions["call_settings"] = indented([f"return {literal(settings)}"])

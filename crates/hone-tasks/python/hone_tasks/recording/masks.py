@@ -43,3 +43,9 @@ def is_mask_argument(name: str, dtype: torch.dtype, values: torch.Tensor) -> boo
     if low == high:
         return is_named and bool(high == 1)
     return is_named or (values.is_floating_point() and bool(low <= MAX_MASK_VALUE))
+
+
+def mask_counts(tensors: dict[str, torch.Tensor]) -> list[str]:
+    """For a name. A kernel's author needs to know how much of the work can be skipped."""
+    masks = {name: it for name, it in tensors.items() if it.dtype == torch.bool and it.numel() > 1}
+    return [f"({name}: {int(mask.sum())} of {mask.numel()} true)" for name, mask in masks.items()]

@@ -54,7 +54,8 @@ impl Entry {
     /// Its run, if that is open for kernels and has been given none.
     fn untried_run(&self) -> Option<&str> {
         let summary = self.summary.as_ref()?;
-        let is_untried = summary.record.stopped == Some(Ending::Manual) && summary.record.attempts == 0;
+        let is_untried =
+            summary.record.stopped == Some(Ending::Manual) && summary.record.attempts == 0;
         is_untried.then_some(&summary.record.run)
     }
 
