@@ -12,9 +12,9 @@ use super::spec::PackageSpec;
 use super::{benchmark, entry, from_scratch, samples};
 use crate::runtime::{self, templates};
 
-const RUNTIME: [(&str, &str); 9] = templates!(
-    "package": "_launch.py", "_library.py", "_python.py", "_runtime.py", "_settings.py",
-    "_signature.py", "_sources.py", "_training.py", "_variant.py"
+const RUNTIME: [(&str, &str); 10] = templates!(
+    "package": "_launch.py", "_library.py", "_python.py", "_registrations.py", "_runtime.py",
+    "_settings.py", "_signature.py", "_sources.py", "_training.py", "_variant.py"
 );
 /// These compare the kernel with the baseline.
 const SCRIPTS: [(&str, &str); 3] =

@@ -4,8 +4,10 @@ A file from inside a package normally gets the rest of that package from the ins
 is not the code that was judged, the whole package is imported again from the files shipped here.
 """
 
+import ast
 import builtins
 import filecmp
+import functools
 import importlib
 import importlib.abc
 import importlib.machinery
@@ -15,8 +17,10 @@ import pickle
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
+
+from ._registrations import IsShared, without_registrations
 
 HERE = Path(__file__).parent
 # Copies of what the kernels import from the task's own packages and `include` folders.
@@ -119,10 +123,18 @@ class Sources(importlib.abc.MetaPathFinder):
     ) -> importlib.machinery.ModuleSpec | None:
         loader = Loader(name, str(file))
         loader.builtins = self.builtins
+        # The program's own file has registered what this one would. A later import replaces ours.
+        if name.removeprefix(f"{self.prefix}.").removesuffix(self.prefix) in sys.modules:
+            is_apart = not name.startswith(f"{self.prefix}.")
+            loader.is_shared = functools.partial(self.is_shared, is_apart)
         folders = [str(home) for home in homes] or None
         return importlib.util.spec_from_file_location(
             name, file, loader=loader, submodule_search_locations=folders
         )
+
+    def is_shared(self, is_apart: bool, module: str, level: int) -> bool:
+        """Whether an import in one of our files gives the program's module, and not our copy."""
+        return is_apart if level else module.partition(".")[0] not in self.private
 
     def unpickle(self, data: bytes) -> Any:
         """Its classes are our files', and not the user's copies of them."""
@@ -143,6 +155,14 @@ class Sources(importlib.abc.MetaPathFinder):
 
 class Loader(importlib.machinery.SourceFileLoader):
     builtins: dict[str, Any]
+    is_shared: IsShared | None = None
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        source = self.get_data(self.path)
+        if self.is_shared is None or b"register" not in source.lower():
+            return super().get_code(fullname)
+        module = without_registrations(ast.parse(source, self.path), self.is_shared)
+        return compile(module, self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = self.builtins

@@ -5,6 +5,7 @@ use hone_core::{Error, Files, Result};
 use hone_syntax::{python, span_in};
 
 use super::entry::PythonEntry;
+use super::registrations::without_registrations;
 use crate::patch::file_path::{folder, stem};
 use crate::patch::inputs::PatchInputs;
 
@@ -31,6 +32,7 @@ pub fn new_files(inputs: &PatchInputs, kernel: &PythonEntry) -> Result<Files> {
             }
         }
         if is_renamed {
+            source = without_registrations(&source);
             path = format!("{}{}.py", folder(&path), module_name(inputs, &path));
         }
         files.insert(path, source.trim_start_matches('\n').to_owned());

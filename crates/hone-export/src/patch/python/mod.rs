@@ -7,6 +7,7 @@ mod entry;
 mod guard_module;
 mod kernel_files;
 mod module_state;
+mod registrations;
 mod script;
 mod user_file;
 

@@ -1,0 +1,6 @@
+FUNCTIONS = {}
+
+
+def register(function):
+    FUNCTIONS[function.__name__] = function
+    return function
