@@ -25,6 +25,18 @@ pub fn without_registrations(source: &str) -> String {
     kept
 }
 
+/// Where a decorator must go in `definition` to wrap all but those that register it.
+pub fn below_registrations(module: &Module, definition: &Statement) -> usize {
+    let outermost = decorators(module.source, definition).into_iter();
+    let last = outermost
+        .take_while(|(callee, _)| registers(module, callee))
+        .last();
+    last.map_or(
+        span_in(module.source, definition.code).start,
+        |(_, span)| span.end,
+    )
+}
+
 /// Each with its dotted name, and its span up to whatever follows it.
 fn decorators<'a>(source: &str, definition: &Statement<'a>) -> Vec<(&'a str, Range<usize>)> {
     let tokens = &definition.tokens;

@@ -4,6 +4,7 @@ use hone_syntax::python::{Module, StatementKind};
 use hone_syntax::span_in;
 
 use super::entry::PythonEntry;
+use super::registrations::below_registrations;
 
 /// `main` is the path of the file that `entry` is in.
 pub fn with_guard(main: &str, entry: &PythonEntry, guard_module: &str) -> String {
@@ -20,7 +21,7 @@ pub fn with_guard(main: &str, entry: &PythonEntry, guard_module: &str) -> String
     let mut changed = source.to_owned();
     let span = span_in(source, definition.text);
     if definition.is_definition() {
-        let start = span_in(source, definition.code).start;
+        let start = below_registrations(entry.module, definition);
         changed.insert_str(start, &format!("@{decorator}(globals())\n"));
     } else {
         let mut wrapper = format!("{0} = {decorator}(globals())({0})\n", entry.name);

@@ -3,8 +3,8 @@
 import contextlib
 import sys
 
-import model
 import torch
+from net import model
 
 query, cache = torch.randn(4, 16), torch.randn(32, 16)
 

@@ -1,5 +1,5 @@
 import torch
-from model import Attention
+from net.model import Attention
 
 layers = [Attention(0.25), Attention(0.25), Attention(0.5)]
 cache = torch.randn(32, 16)

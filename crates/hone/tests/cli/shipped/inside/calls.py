@@ -33,4 +33,3 @@ for changed in {"eps": 0.25}, {"k": 7}, {"negate": True}, {"side": theirs.Side.H
 agrees(False, torch.randn(5, 3))
 agrees(False, x, shares_memory=True)
 agrees(False, x.requires_grad_())
-assert importlib.import_module("mylib.registry").FUNCTIONS == {"stats": theirs.stats}

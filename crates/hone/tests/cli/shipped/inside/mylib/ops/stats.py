@@ -1,7 +1,6 @@
 import enum
 
 from ..helpers import doubled
-from ..registry import register
 
 
 class Side(enum.Enum):
@@ -9,7 +8,6 @@ class Side(enum.Enum):
     HIGH = 1
 
 
-@register
 def stats(x, total, eps, k, negate, side, gain=1.0):
     total += x
     y = (doubled(x) + eps + k) * (-gain if negate else gain) * (1 if side is Side.LOW else 3)

@@ -2,5 +2,5 @@ FUNCTIONS = {}
 
 
 def register(function):
-    FUNCTIONS[function.__name__] = function
+    FUNCTIONS["plain"] = function
     return function

@@ -1,14 +1,14 @@
 import torch
 
+from .registry import FUNCTIONS, register
 
+
+@register
 def attend(layer, query, cache, **kwargs):
     if hasattr(layer, "window"):
         cache = cache[-layer.window :]
     scores = torch.stack([(query * key).sum(-1) for key in cache], -1)
     return (scores * layer.scale).softmax(-1) @ cache, None
-
-
-FUNCTIONS = {"plain": attend}
 
 
 class Attention(torch.nn.Module):
