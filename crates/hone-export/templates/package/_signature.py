@@ -1,7 +1,7 @@
 """A call's signature: what its route depends on, so that the route is worked out only once."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import torch
@@ -66,7 +66,7 @@ def signature_of(values: Iterable[Any], alignment: int, found: list[Any]) -> tup
     return tuple(found)
 
 
-def remember(known: dict[Any, Any], signature: tuple[Any, ...], route: Any) -> None:
+def remember(known: dict[Any, Any], signature: Hashable, route: Any) -> None:
     if len(known) >= MAX_SIGNATURES:
         known.clear()
     known[signature] = route

@@ -43,6 +43,8 @@ class StandIn:
         self.routes = [route for route in routes if route.obstacle is None]
         if not self.routes:
             raise ValueError(routes[0].obstacle)
+        # By a module's id: the routes, with the one that last served it first.
+        self.orders: dict[int, list[Route]] = {}
         # A compiled kernel is built now, so that a failure is no error in the program.
         if None in self.routes[0].variant.parts:
             self.routes[0].variant.library()
@@ -57,7 +59,9 @@ class StandIn:
         """Why the `original` was called in place of the kernel, if it was, and the result."""
         owner = () if module is None else (module,)
         closest = (-1, "")
-        for route in self.routes:
+        is_eager = not torch.compiler.is_compiling()
+        routes = self.orders.get(id(module), self.routes) if is_eager else self.routes
+        for route in routes:
             leaves: dict[int, Any] = {}
             refusal = route.read(module, args, kwargs, leaves)
             if refusal is None:
@@ -65,12 +69,15 @@ class StandIn:
             if refusal is not None:
                 closest = refusal if refusal[0] > closest[0] else closest
                 continue
+            if is_eager and route is not routes[0]:
+                others = [other for other in routes if other is not route]
+                remember(self.orders, id(module), [route, *others])
             form = route.form
             if form is None:
                 returned = original(*owner, *args, **kwargs)
                 form = route.learn(returned, leaves)
                 # In a graph, the call above is dead code, unless it has updated an argument.
-                if form is None or route.variant.updated or not torch.compiler.is_compiling():
+                if form is None or route.variant.updated or is_eager:
                     return UNKNOWN_FORM, returned
             return None, route.run(launch, leaves, form)
         return closest[1], original(*owner, *args, **kwargs)
