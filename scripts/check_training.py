@@ -31,7 +31,7 @@ TASKS = Path(__file__).resolve().parent.parent / "tasks" / "training"
 KERNELS = ("rmsnorm", "swiglu", "rope", "linear_cross_entropy")
 HEAD_WIDTH, QUERIES_PER_KEY, ROPE_BASE = 128, 4, 500_000
 # Adam would hide a gradient that is wrong by a factor, so the optimizer is SGD.
-LEARNING_RATE, MOMENTUM = 0.02, 0.9
+LEARNING_RATE_TIMES_WIDTH, MOMENTUM = 1.0, 0.9
 TOLERANCE = 2.0
 
 Ops = dict[str, Callable[..., Any]]
@@ -39,15 +39,17 @@ Weights = dict[str, Tensor]
 
 
 class Sizes(NamedTuple):
-    """The defaults are within the tasks' ranges."""
-
+    tokens: int
+    width: int
+    intermediate: int
+    heads: int
+    vocabulary: int
     steps: int = 200
     layers: int = 2
-    tokens: int = 256
-    width: int = 256
-    intermediate: int = 768
-    heads: int = 4
-    vocabulary: int = 2048
+
+
+# Those of the tasks' workloads, since a package serves no other widths.
+SIZES = {"cuda": Sizes(4096, 4096, 14336, 32, 128256), "cpu": Sizes(8, 256, 256, 4, 500)}
 
 
 def task_ops(file: str | None = None) -> Ops:
@@ -194,7 +196,8 @@ def train(ops: Ops, sizes: Sizes, seed: int, device: str) -> Tensor:
     """Returns the loss at each step. The optimizer keeps the weights in fp32."""
     torch.manual_seed(seed)
     masters = {name: it.to(device).requires_grad_() for name, it in initial_weights(sizes).items()}
-    optimizer = torch.optim.SGD(masters.values(), lr=LEARNING_RATE, momentum=MOMENTUM)
+    rate = LEARNING_RATE_TIMES_WIDTH / sizes.width
+    optimizer = torch.optim.SGD(masters.values(), lr=rate, momentum=MOMENTUM)
     losses = []
     for sequence in sequences(sizes).to(device):
         weights = {name: master.bfloat16() for name, master in masters.items()}
@@ -248,12 +251,8 @@ def main() -> int:
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=("cuda", "cpu"), default=default_device)
     parser.add_argument("--seed", type=int, default=0)
-    for name, default in Sizes()._asdict().items():
-        parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
-    sizes = Sizes(*(getattr(options, name) for name in Sizes._fields))
-    if min(sizes) < 1 or sizes.heads % QUERIES_PER_KEY:
-        parser.error(f"sizes must be positive, and --heads a multiple of {QUERIES_PER_KEY}")
+    sizes = SIZES[options.device]
     faults = check(Packages(options.folders, options.device), sizes, options.seed, options.device)
     for fault in faults:
         print(f"FAILS: {fault}")

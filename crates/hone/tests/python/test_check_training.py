@@ -12,7 +12,7 @@ import tomllib
 SCRIPT = SimpleNamespace(
     **runpy.run_path(str(Path(__file__).parents[4] / "scripts/check_training.py"))
 )
-TINY = SCRIPT.Sizes(steps=12, layers=1, tokens=16, width=16, intermediate=32, vocabulary=32)
+TINY = SCRIPT.Sizes(16, 16, 32, 4, 32, steps=12, layers=1)
 
 
 def faults(factor: float = 1, fast_calls: int = 1) -> Any:
@@ -45,13 +45,18 @@ def test_a_call_that_the_baseline_served_fails() -> None:
     assert "`rope` left 1" in fault
 
 
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
 @pytest.mark.parametrize("task", ["rmsnorm", "swiglu", "rope", "linear-cross-entropy"])
-def test_the_tasks_verify_the_default_sizes(task: str) -> None:
+def test_the_tasks_packages_serve_its_sizes(task, device):
     listing = tomllib.loads((SCRIPT.TASKS / task / "task.toml").read_text(encoding="utf-8"))
-    sizes = SCRIPT.Sizes()._asdict()
+    sizes = SCRIPT.SIZES[device]._asdict()
     if task == "swiglu":
         sizes["width"] = sizes["intermediate"]
-    for name in listing["cuda"]["workloads"][0].keys() - {"weight"}:
-        allowed = listing["sizes"][name]
-        assert allowed.get("min", 1) <= sizes[name] <= allowed["max"]
-        assert sizes[name] % allowed.get("multiple_of", 1) == 0
+    workloads = listing[device]["workloads"]
+    for name in workloads[0].keys() - {"weight"}:
+        values = {workload[name] for workload in workloads}
+        # A package serves a range only if the workloads differ in that size.
+        if len(values) > 1:
+            assert sizes[name] <= listing["sizes"][name]["max"]
+        else:
+            assert {sizes[name]} == values
