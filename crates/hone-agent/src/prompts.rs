@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
-use hone_core::{Context, Error, Result, text};
+use hone_core::{Error, Result, text};
 use hone_fs::files;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -34,7 +35,7 @@ impl Prompts {
         {
             let path = folder.join(name);
             let template = files::read_text(&path, MAX_BYTES)?;
-            engine()?
+            ENGINE
                 .template_from_named_str(&path.display().to_string(), &template)
                 .map_err(mistake)?;
             own.insert((*name).to_owned(), template);
@@ -50,31 +51,28 @@ impl Prompts {
     }
 
     pub(crate) fn render(&self, name: &str, context: &Value) -> Result<String> {
-        let built_in = Self::BUILT_IN
-            .iter()
-            .find(|(known, _)| *known == name)
-            .map_or("", |(_, template)| template);
-        engine()?
-            .render_named_str(
-                name,
-                self.0.get(name).map_or(built_in, String::as_str),
-                Serde(context),
-            )
-            .map_err(mistake)
+        let rendered = match self.0.get(name) {
+            Some(own) => ENGINE.render_named_str(name, own, Serde(context)),
+            None => ENGINE
+                .get_template(name)
+                .and_then(|template| template.render(Serde(context))),
+        };
+        rendered.map_err(mistake)
     }
 }
 
-fn engine() -> Result<Environment<'static>> {
+/// It holds the built-in templates, since compiling one takes longer than rendering it.
+static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut engine = Environment::new();
     engine.set_undefined_behavior(UndefinedBehavior::Strict);
-    engine.set_syntax(
-        SyntaxConfig::builder()
-            .trim_blocks(true)
-            .build()
-            .doing("setting up templates")?,
-    );
-    Ok(engine)
-}
+    let syntax = SyntaxConfig::builder().trim_blocks(true).build();
+    engine.set_syntax(syntax.expect("the default delimiters are valid"));
+    for (name, template) in Prompts::BUILT_IN {
+        let added = engine.add_template(name, template);
+        added.expect("the built-in templates are valid");
+    }
+    engine
+});
 
 fn mistake(error: minijinja::Error) -> Error {
     Error::input(format!("a prompt's template is faulty: {error}"))

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hone_core::task::Objective;
 use hone_core::{Context, Error, Result};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
@@ -46,6 +47,8 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, usize)> {
         let connection = Connection::open_with_flags(path, flags)?;
         // An attempt runs more statements than the default cache of 16 holds.
         connection.set_prepared_statement_cache_capacity(128);
+        // Otherwise SQLite plans a cached statement again whenever a parameter changes.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.busy_timeout(Duration::from_secs(30))?;
         connection.pragma_update(None, "foreign_keys", true)?;
         let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
