@@ -93,7 +93,7 @@ mod tests {
         let fields = json!({
             "calls": 3, "distinct_shapes": 1, "workloads": [], "changed": [], "gradients": false,
             "ranges": [], "fixed": [], "inputs": "", "values": "", "python": "",
-            "on_gpu": on_gpu, "captured_calls": captured_calls,
+            "is_torch_layer": false, "on_gpu": on_gpu, "captured_calls": captured_calls,
         });
         serde_json::from_value(fields).unwrap()
     }

@@ -243,7 +243,10 @@ mod tests {
         assert_eq!(longest(&profile), Some(("Gelu", 28)));
         profile.sites[5].is_torch_layer = true;
         assert_eq!(longest(&profile), Some(("Mlp", 30)));
-        profile.sites[3].obstacle = Some("it takes a cache".into());
+        // A cache reaches a module through the block around it.
+        for site in [1, 3] {
+            profile.sites[site].obstacle = Some("it takes a cache".into());
+        }
         assert_eq!(longest(&profile), Some(("Gelu", 28)));
     }
 
