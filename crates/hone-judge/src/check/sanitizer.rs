@@ -14,7 +14,7 @@ use hone_device::host::Fence;
 use super::checker::Checker;
 use crate::inputs::{Inputs, TestCase};
 use crate::problem::Problem;
-use crate::worker::{Instrumentation, StartingWorker};
+use crate::worker::{ExitingWorker, Instrumentation, StartingWorker};
 
 /// compute-sanitizer is told to exit with this status if it finds something.
 const FOUND_STATUS: i32 = 86;
@@ -29,6 +29,12 @@ enum Sanitizer {
     GuardPage(Fence),
     Memcheck(Tool),
     Racecheck(Tool),
+}
+
+enum SanitizedCall {
+    Made(ExitingWorker),
+    /// The worker did not start, for this reason.
+    NoWorker(String),
 }
 
 #[derive(Debug, PartialEq)]
@@ -77,9 +83,15 @@ impl Sanitizers {
         let Some(expected) = checker.expected(&case, evidence)? else {
             return Ok(());
         };
+        // The calls share a slot and so take turns, but the workers can exit side by side.
+        let mut calls = Vec::new();
         for (sanitizer, worker) in sanitizers {
+            let call = sanitizer.call(checker, worker, program, &expected.inputs)?;
+            calls.push((sanitizer, call));
+        }
+        for (sanitizer, call) in calls {
             let name = sanitizer.name();
-            match sanitizer.run(checker, worker, program, &expected.inputs)? {
+            match sanitizer.result_of(call)? {
                 SanitizerResult::Clean => evidence.passed.push(name.into()),
                 SanitizerResult::Inconclusive(why) => {
                     evidence.unchecked.push(format!("with {name}: {why}"))
@@ -184,33 +196,38 @@ impl Sanitizer {
     fn faults_baseline(&self, checker: &Checker, inputs: &Inputs) -> Result<bool> {
         let baseline = &checker.programs.baseline;
         let worker = self.start_worker(checker, baseline)?;
-        let result = self.run(checker, worker, baseline, inputs)?;
-        Ok(matches!(result, SanitizerResult::Found(_)))
+        let call = self.call(checker, worker, baseline, inputs)?;
+        Ok(matches!(self.result_of(call)?, SanitizerResult::Found(_)))
     }
 
-    fn run(
+    fn call(
         &self,
         checker: &Checker,
         worker: StartingWorker,
         program: &Program,
         inputs: &Inputs,
-    ) -> Result<SanitizerResult> {
+    ) -> Result<SanitizedCall> {
         let worker = match worker.ready() {
             Ok(worker) => worker,
-            Err(error) => {
-                let why = error.message.replace('\n', " ");
-                return Ok(SanitizerResult::Inconclusive(
-                    text::clip(&why, MAX_REASON_CHARS).into_owned(),
-                ));
-            }
+            Err(error) => return Ok(SanitizedCall::NoWorker(error.message.replace('\n', " "))),
         };
         checker.testbed.stage_one_call(inputs)?;
         let fence = match self {
             Self::GuardPage(fence) => *fence,
             Self::Memcheck(_) | Self::Racecheck(_) => Fence::After,
         };
-        let run = worker.call_instrumented(inputs.case.problem.call(program), fence)?;
-        Ok(self.interpret(run.ending, &run.output))
+        let worker = worker.call_instrumented(inputs.case.problem.call(program), fence)?;
+        Ok(SanitizedCall::Made(worker))
+    }
+
+    fn result_of(&self, call: SanitizedCall) -> Result<SanitizerResult> {
+        Ok(match call {
+            SanitizedCall::Made(worker) => {
+                let run = worker.wait()?;
+                self.interpret(run.ending, &run.output)
+            }
+            SanitizedCall::NoWorker(why) => self.interpret(None, &why),
+        })
     }
 
     /// `ending` is `None` if the call could not be made, and then `output` says why.

@@ -20,7 +20,7 @@ use hone_core::DeviceFacts;
 use self::fair::{FairLock, Hold};
 pub use self::memory::MemoryLock;
 pub use self::permits::{Permit, Permits};
-pub use self::timing::{Running, Stopwatch, TimingLock};
+pub use self::timing::{Held, Running, Stopwatch, TimingLock};
 
 /// The start of the path of each of a device's lock files.
 pub fn stem(device: &DeviceFacts) -> PathBuf {

@@ -233,9 +233,10 @@ impl Evaluator<'_> {
         if self.cache.opponents.is_none() {
             kinds.extend([best.worker_kind(); 2]);
         }
-        // The next candidate's worker can start while this one's JIT builds.
-        if *self.next_worker == WorkerKind::Python {
-            kinds.push(WorkerKind::Python);
+        // A winner needs a control. And the next candidate's worker can start while this one's JIT
+        // builds.
+        if self.evaluation.succeeds || *self.next_worker == WorkerKind::Python {
+            kinds.push(*self.next_worker);
         }
         self.checker.pool.prestart(&kinds)
     }

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::connection::{Connection, Deadline};
 use super::protocol::WorkerReply;
+use crate::lock::Held;
 
 const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_OUTPUT_BYTES: u64 = 1 << 14;
@@ -34,56 +35,95 @@ pub struct InstrumentedRun {
 }
 
 impl InstrumentedRun {
-    pub(super) fn failed(child: Child, why: String) -> Self {
+    fn failed(child: Child, why: String) -> Self {
         Self {
             ending: None,
             output: why,
             child,
         }
     }
+}
+
+/// A worker that has had its last request. Exiting under a tool is slow, so others may run meanwhile.
+pub struct ExitingWorker {
+    child: Child,
+    last_request: LastRequest,
+    _exclusive: Option<Held>,
+}
+
+enum LastRequest {
+    /// Or the worker died in it, and then its exit status and the tool's output say why.
+    Done,
+    /// The worker answered with this error, which the tool's finding may explain.
+    Refused(String),
+    /// The exit status says nothing about the kernel, for this reason.
+    Abandoned(String),
+}
+
+impl ExitingWorker {
+    pub(super) fn abandoned(child: Child, why: String) -> Self {
+        Self {
+            child,
+            last_request: LastRequest::Abandoned(why),
+            _exclusive: None,
+        }
+    }
 
     /// Sends `requests` and then `measured`, until one fails, and then lets the worker exit. No
-    /// other server uses the device from the first of `measured` on.
-    pub(super) fn of<R: Serialize>(
+    /// other server uses the device from the first of `measured` until it has exited.
+    pub(super) fn after<R: Serialize>(
         mut connection: Connection,
         requests: &[(R, Deadline)],
         measured: &[(R, Deadline)],
-    ) -> Result<Self> {
-        let mut complaint = None;
-        let mut _exclusive = None;
+    ) -> Self {
+        let mut last_request = LastRequest::Done;
+        let mut exclusive = None;
         for (index, (request, deadline)) in requests.iter().chain(measured).enumerate() {
             if index == requests.len() {
-                _exclusive = Some(connection.lock().exclude_others());
+                exclusive = Some(connection.lock().exclude_others());
             }
             connection.lock().give_way();
-            complaint = match connection.send_and_receive(request, *deadline) {
+            last_request = match connection.send_and_receive(request, *deadline) {
                 Ok(WorkerReply::Ok(_)) => continue,
                 Ok(WorkerReply::Err(error) | WorkerReply::OutOfMemory { error, .. }) => {
-                    Some(error.message)
+                    LastRequest::Refused(error.message)
                 }
-                Ok(WorkerReply::Rejected(rejection)) => Some(rejection.reason),
+                Ok(WorkerReply::Rejected(rejection)) => LastRequest::Refused(rejection.reason),
                 Err(ChannelError::Late) => {
                     connection.kill();
                     let why = format!("it did not finish in {:?}", deadline.timeout());
-                    return Ok(Self::failed(connection.child, why));
+                    return Self::abandoned(connection.child, why);
                 }
-                // The exit status and the tool's output will say what happened.
-                Err(ChannelError::Closed | ChannelError::Garbled) => None,
+                Err(ChannelError::Closed | ChannelError::Garbled) => LastRequest::Done,
             };
             break;
         }
         drop(connection.channel);
-        let mut child = connection.child;
+        Self {
+            child: connection.child,
+            last_request,
+            _exclusive: exclusive,
+        }
+    }
+
+    pub fn wait(self) -> Result<InstrumentedRun> {
+        let mut child = self.child;
+        if let LastRequest::Abandoned(why) = self.last_request {
+            return Ok(InstrumentedRun::failed(child, why));
+        }
         let Some(ending) = child.finish(EXIT_TIMEOUT)? else {
-            return Ok(Self::failed(child, "its process did not end".into()));
+            let why = "its process did not end".into();
+            return Ok(InstrumentedRun::failed(child, why));
         };
-        match complaint {
-            Some(why) if ending.success() => Ok(Self::failed(child, text::first_line(&why).into())),
-            _ => Ok(Self {
+        Ok(match self.last_request {
+            LastRequest::Refused(why) if ending.success() => {
+                InstrumentedRun::failed(child, text::first_line(&why).into())
+            }
+            _ => InstrumentedRun {
                 ending: Some(ending),
                 output: child.first_output(MAX_OUTPUT_BYTES),
                 child,
-            }),
-        }
+            },
+        })
     }
 }

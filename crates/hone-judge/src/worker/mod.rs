@@ -22,7 +22,7 @@ pub use self::client::{BlockTime, NeighbourCall, PreparedBlock, ProgramCall, Wor
 pub use self::config::{AutotunePins, Shortage, WorkerConfig};
 pub use self::crash::WorkerCrash;
 pub use self::fork_server::ForkServer;
-pub use self::instrumented::{Instrumentation, InstrumentedRun};
+pub use self::instrumented::{ExitingWorker, Instrumentation, InstrumentedRun};
 pub use self::jit_builds::{JitBuilds, Pack};
 pub use self::jit_store::JitStore;
 pub use self::native::serve;

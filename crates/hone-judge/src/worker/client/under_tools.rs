@@ -7,21 +7,21 @@ use serde::Serialize;
 
 use super::{ProgramCall, Worker};
 use crate::worker::connection::Deadline;
-use crate::worker::instrumented::InstrumentedRun;
+use crate::worker::instrumented::{ExitingWorker, InstrumentedRun};
 use crate::worker::protocol::{PythonRequest, WorkerRequest};
 
 /// compute-sanitizer slows a kernel by about this factor.
 const SANITIZER_SLOWDOWN: u32 = 6;
 
 impl Worker {
-    pub fn call_instrumented(self, call: ProgramCall, fence: Fence) -> Result<InstrumentedRun> {
+    pub fn call_instrumented(self, call: ProgramCall, fence: Fence) -> Result<ExitingWorker> {
         let Limits { call: time, build } = self.config.limits;
         let timeout = match self.kind {
             WorkerKind::Native => time.saturating_mul(SANITIZER_SLOWDOWN),
             WorkerKind::Python => build,
         };
         // A sanitized kernel keeps the device busy for long, so its call holds the lock.
-        self.run_to_exit(call, fence, ToolUse::Checking, Deadline::Call(timeout))
+        self.last_call(call, fence, ToolUse::Checking, Deadline::Call(timeout))
     }
 
     pub fn call_profiled(self, call: ProgramCall) -> Result<InstrumentedRun> {
@@ -29,22 +29,23 @@ impl Worker {
             WorkerKind::Native => Deadline::Call(self.config.limits.build),
             WorkerKind::Python => Deadline::Build(self.config.limits.build),
         };
-        self.run_to_exit(call, Fence::After, ToolUse::Profiling, deadline)
+        self.last_call(call, Fence::After, ToolUse::Profiling, deadline)?
+            .wait()
     }
 
-    fn run_to_exit(
+    fn last_call(
         mut self,
         call: ProgramCall,
         fence: Fence,
         tool_use: ToolUse,
         deadline: Deadline,
-    ) -> Result<InstrumentedRun> {
+    ) -> Result<ExitingWorker> {
         let mut binding = match self.binding(call) {
             Ok(binding) => binding,
             Err(JudgeError::Error(error)) => return Err(error),
             Err(JudgeError::Rejected(rejection)) => {
                 let child = self.connection.child;
-                return Ok(InstrumentedRun::failed(child, rejection.reason));
+                return Ok(ExitingWorker::abandoned(child, rejection.reason));
             }
         };
         binding.isolated = Some(fence);
@@ -58,7 +59,7 @@ impl Worker {
             measured.push((AnyRequest::common(WorkerRequest::StartProfiler), deadline));
             measured.extend(self.requests_to_run(block).map(with_deadline));
         }
-        InstrumentedRun::of(self.connection, &requests, &measured)
+        Ok(ExitingWorker::after(self.connection, &requests, &measured))
     }
 
     fn requests_to_run<'a>(
