@@ -27,6 +27,16 @@ impl Deferral {
         }
     }
 
+    /// A kernel is in the outbox. Its author may edit on, so repeating the command could submit
+    /// another.
+    pub(crate) fn submission() -> Self {
+        Self {
+            hint: "`hone bundle write jobs.hone`; there, `hone bundle run jobs.hone`; here, `hone \
+                   bundle read results.hone`; then `hone next` gives the verdict",
+            ..Self::bundle()
+        }
+    }
+
     /// The job was still queued for a machine when the run had to stop.
     pub(crate) fn queue() -> Self {
         Self {

@@ -14,6 +14,7 @@ const MIN_FILE_BYTES: usize = 4000;
 /// A shorter stretch is not worth the line that would stand for it.
 const MIN_GAP_BYTES: usize = 160;
 const MAX_NAMES_CHARS: usize = 200;
+const HEADER_SUFFIXES: [&str; 3] = [".h", ".hpp", ".cuh"];
 
 /// A top-level statement or declaration.
 struct Part<'a> {
@@ -37,11 +38,35 @@ pub fn of_symbol<'a>(code: &'a Candidate, symbol: &str) -> Cow<'a, str> {
     if source.len() < MIN_FILE_BYTES {
         return source.into();
     }
-    let (parts, comment) = match code.language() {
-        Ok(Language::Python) => (python_parts(source, symbol), "#"),
-        Ok(Language::C | Language::Cpp | Language::Cuda) => (c_parts(source, symbol), "//"),
-        _ => return source.into(),
-    };
+    match code.language() {
+        Ok(Language::Python) => cut_down(source, python_parts(source, symbol), "#"),
+        Ok(language) if is_like_c(language) => cut_down(source, c_parts(source, symbol), "//"),
+        _ => source.into(),
+    }
+}
+
+/// Another file of `kernel`. A header is cut down to what `main` and the remaining files use.
+pub fn of_other_file<'a>(kernel: &'a Candidate, path: &str, main: &'a str) -> Cow<'a, str> {
+    let source = kernel.files[path].as_str();
+    let is_header = HEADER_SUFFIXES.iter().any(|suffix| path.ends_with(suffix));
+    if source.len() < MIN_FILE_BYTES || !is_header || !kernel.language().is_ok_and(is_like_c) {
+        return source.into();
+    }
+    let mut roots = Vec::from_iter(text::names_in(main));
+    for (other, text) in &kernel.files {
+        if other != path && *other != kernel.main {
+            roots.extend(text::names_in(text));
+        }
+    }
+    let parts = c_parts_needed_by(roots, source, &c::items(source));
+    cut_down(source, parts, "//")
+}
+
+fn is_like_c(language: Language) -> bool {
+    matches!(language, Language::C | Language::Cpp | Language::Cuda)
+}
+
+fn cut_down<'a>(source: &'a str, parts: Option<Vec<Part>>, comment: &str) -> Cow<'a, str> {
     match parts.map(|parts| without_unneeded(source, &parts, comment)) {
         Some(excerpt) if 4 * excerpt.len() <= 3 * source.len() => excerpt.into(),
         _ => source.into(),
@@ -76,16 +101,23 @@ fn c_parts<'a>(source: &'a str, symbol: &str) -> Option<Vec<Part<'a>>> {
     let entry = bare_name(symbol);
     let mut defined = items.iter().filter_map(c::Item::function_name);
     let entry = defined.find(|name| *name == entry)?;
+    c_parts_needed_by(vec![entry], source, &items)
+}
+
+fn c_parts_needed_by<'a>(
+    mut roots: Vec<&'a str>,
+    source: &'a str,
+    items: &[c::Item<'a>],
+) -> Option<Vec<Part<'a>>> {
     if items.iter().any(|item| item.kind == ItemKind::Unclosed) {
         return None;
     }
     // The header may name a `setup` function, knobs, and the entry's template arguments.
-    let mut roots = vec![entry];
     roots.extend(directives::lines(source).flat_map(|(_, line)| text::names_in(line)));
-    let needed = c::needed_by(&roots, &items, |_| true);
+    let needed = c::needed_by(&roots, items, |_| true);
     let needed = c::without_empty_blocks(needed, |item| item.kind);
     let mut parts = Vec::new();
-    for item in &items {
+    for item in items {
         let mut span = span_in(source, item.text);
         if span.start == 0 {
             span.start = span_in(source, item.code).start;
@@ -184,6 +216,23 @@ mod tests {
                         Fast.\n__global__ void second(float *y) { y[0] = TILE; }\nvoid \
                         launch(float *y) { second<<<1, 1>>>(y); }\n";
         assert_eq!(of_kernel(&Candidate::single("k.cu", cuda())), expected);
+    }
+
+    #[test]
+    fn a_header_comes_with_what_the_kernels_other_files_use() {
+        let unused = "  y[0] += 1;\n".repeat(400);
+        let header = format!(
+            "#define LANES 32\nvoid benchmark(float *y) {{\n{unused}}}\n\
+             int warps(int n) {{ return n / LANES; }}\nint half(int n) {{ return n / 2; }}\n"
+        );
+        let main = "#include \"common.h\"\nvoid launch(int n) { warps(n); }\n";
+        let mut kernel = Candidate::single("k.cu", main);
+        kernel.write("common.h", header).unwrap();
+        let sibling = "int quarter(int n) { return half(half(n)); }\n";
+        kernel.write("sibling.h", sibling.into()).unwrap();
+        let expected = "#define LANES 32\n// [lines 2 to 403 are left out: benchmark]\n\
+                        int warps(int n) { return n / LANES; }\nint half(int n) { return n / 2; }\n";
+        assert_eq!(of_other_file(&kernel, "common.h", main), expected);
     }
 
     #[test]

@@ -78,12 +78,17 @@ fn with_word_replaced(code: &str, old: &str, new: &str) -> String {
 
 /// For someone who cannot open the files.
 pub fn whole(kernel: &Candidate) -> Vec<ShownFile> {
-    files(kernel, kernel.source().into())
+    files(kernel, kernel.source(), |path| {
+        kernel.files[path].as_str().into()
+    })
 }
 
-/// With a long main file cut down to its entry point.
+/// With long files cut down to the entry point and what that uses.
 pub fn excerpted(kernel: &Candidate) -> Vec<ShownFile> {
-    files(kernel, excerpt::of_kernel(kernel))
+    let main = excerpt::of_kernel(kernel);
+    files(kernel, &main, |path| {
+        excerpt::of_other_file(kernel, path, &main)
+    })
 }
 
 /// Marks the main file among `kernel`'s `files`, if it repeats `reference`.
@@ -97,7 +102,11 @@ pub fn mark_repeat(files: &mut [ShownFile], kernel: &Candidate, reference: &Show
 }
 
 /// The main file comes first, with `main` as its text.
-fn files(kernel: &Candidate, main: Cow<str>) -> Vec<ShownFile> {
+fn files<'a>(
+    kernel: &Candidate,
+    main: &str,
+    text_of: impl Fn(&str) -> Cow<'a, str>,
+) -> Vec<ShownFile> {
     let mut shown = vec![ShownFile {
         path: kernel.main.clone(),
         text: Some(text::clip(main.trim_end(), MAX_FILE_BYTES).into_owned()),
@@ -105,7 +114,8 @@ fn files(kernel: &Candidate, main: Cow<str>) -> Vec<ShownFile> {
         repeats: None,
     }];
     let mut room = MAX_FILE_BYTES / 4;
-    for (path, source) in kernel.files.iter().filter(|it| *it.0 != kernel.main) {
+    for (path, whole) in kernel.files.iter().filter(|it| *it.0 != kernel.main) {
+        let source = text_of(path);
         let fits = source.len() <= room;
         if fits {
             room -= source.len();
@@ -113,7 +123,7 @@ fn files(kernel: &Candidate, main: Cow<str>) -> Vec<ShownFile> {
         shown.push(ShownFile {
             path: path.clone(),
             text: fits.then(|| source.trim_end().to_owned()),
-            is_excerpt: false,
+            is_excerpt: fits && source != *whole,
             repeats: None,
         });
     }

@@ -245,6 +245,9 @@ impl StepApi {
     ) -> Result<ToolReply, Halt> {
         let mut answer = self.tool(request, given).await;
         if let Err(Halt::Deferred(deferral)) = &mut answer {
+            if *deferral == Deferral::bundle() {
+                *deferral = Deferral::submission();
+            }
             deferral.message += &late_verdicts::waiting_line(&self.harness.run)?;
         }
         answer

@@ -96,6 +96,7 @@ fn several_kernels_travel_together() {
     let place = waiting_for_kernels();
     let said = [&delayed("50"), "y[i] = 0;", HONEST].map(|body| submit(&place, body).stderr);
     assert_holds(&said[2], "Still without a verdict: 3 kernels.");
+    assert_holds(&said[2], "`hone next` gives the verdict");
     let attempts = |field| column(&place.list(&["ledger", "attempts"]), field);
     trip(&place);
     at_home(&place, &["resume"]).exits(0);
