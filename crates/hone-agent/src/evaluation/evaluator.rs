@@ -326,6 +326,13 @@ impl Evaluator {
             .prefetch(&prefetch::for_attempt(kernel, jobs))
     }
 
+    /// Takes back the jobs that were to follow the sweep of `kernel`. Its tuned version is an
+    /// attempt now, and has jobs of its own.
+    pub fn cancel_prefetch(&self, kernel: &Candidate) -> Result<()> {
+        let nothing = prefetch::for_attempt(kernel, Vec::new());
+        self.run.judge.prefetch(&nothing)
+    }
+
     fn jobs_of_a_win(&self, kernel: &Candidate, best: &Version) -> Result<Vec<Job>> {
         let run = &self.run;
         let verdict = self.request(Purpose::Verdict, kernel, &best.candidate)?;

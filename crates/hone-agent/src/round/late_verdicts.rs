@@ -41,7 +41,10 @@ async fn propose_held(harness: &Harness) -> Result<()> {
             continue;
         };
         match Workbench::new(harness, round)?.propose_held(&held).await {
-            Ok(()) => run.store.release(&held.candidate)?,
+            Ok(()) => {
+                harness.evaluator.cancel_prefetch(&held.candidate)?;
+                run.store.release(&held.candidate)?;
+            }
             Err(ToolError::Halt(Halt::Deferred(_))) => {}
             Err(ToolError::Halt(Halt::Fault(error))) => return Err(error),
             Err(ToolError::Mistake(error)) => {

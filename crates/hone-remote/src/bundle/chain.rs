@@ -16,6 +16,13 @@ pub fn job_count(chains: &[Chain]) -> usize {
     chains.iter().map(Vec::len).sum()
 }
 
+/// The jobs of `chain` that depend on no verdict or sweep before them.
+pub fn sure_to_run(chain: &[Job]) -> &[Job] {
+    let is_profile = |job: &&Job| matches!(job, Job::Profile(_));
+    let profiles = chain.iter().take_while(is_profile).count();
+    &chain[..chain.len().min(profiles + 1)]
+}
+
 /// A job's result as a bundle carries it back.
 #[derive(Serialize, Deserialize)]
 pub struct CarriedResult {

@@ -144,8 +144,8 @@ impl Outbox {
         let is_queued = self
             .queue()?
             .values()
-            .filter_map(|chain| chain.first())
-            .any(|first| first.question() == question);
+            .flat_map(|chain| chain::sure_to_run(chain))
+            .any(|queued| queued.question() == question);
         if !is_queued {
             self.enqueue(question.as_str(), std::slice::from_ref(job))?;
         }

@@ -14,6 +14,7 @@ tests! {
     the_tuner_needs_two_trips_a_round(each target),
     several_kernels_travel_together,
     a_trip_that_is_cut_off_keeps_its_results,
+    no_job_travels_twice_after_a_trip_that_was_cut_off,
     a_person_needs_one_trip_an_attempt,
     the_race_against_the_best_rival_travels_with_the_attempt,
     several_homes_share_each_trip,
@@ -111,22 +112,43 @@ fn several_kernels_travel_together() {
     assert_eq!(attempts("speed")[0], "slower");
 }
 
-fn a_trip_that_is_cut_off_keeps_its_results() {
-    let place = waiting_for_kernels();
-    submit(&place, "y[i] = 0;");
-    submit(&place, HONEST);
+/// Kills a trip as soon as its results hold `text`, and brings those home.
+fn trip_cut_off_after(place: &Place, text: &str) {
     place.json(&["bundle", "write"]);
     let mut running = Running::start(&mut place.command(&["bundle", "run", "-o", "cut.hone"]));
-    // The winner has four jobs, so some are left whichever kernel goes first.
-    until("the wrong kernel's verdict", || {
+    until(text, || {
         let results = fs::read_to_string(place.path("cut.hone"));
-        results.is_ok_and(|results| results.contains("\"wrong\""))
+        results.is_ok_and(|results| results.contains(text))
     });
     assert!(!running.has_ended());
     drop(running);
 
     place.json(&["bundle", "read", "cut.hone"]);
-    at_home(&place, &["resume"]);
+    fs::remove_file(place.path("cut.hone")).unwrap();
+    at_home(place, &["resume"]);
+}
+
+fn no_job_travels_twice_after_a_trip_that_was_cut_off() {
+    let place = waiting_for_kernels();
+    let knob = "// hone: knob STEPS = 900 in 0, 900";
+    place.write("edit.c", softplus_with(CPU, knob, &delayed("STEPS")));
+    at_home(&place, &["submit", "last", "edit.c", "-m", "Try."]).exits(4);
+    for depth in ["verdict", "promotion"] {
+        trip_cut_off_after(&place, &format!("\"depth\":\"{depth}\""));
+        place.json(&["bundle", "write"]);
+        let file = place.read("jobs.hone");
+        let bundle: Value = serde_json::from_str(file.split_once('\n').unwrap().1).unwrap();
+        let chains = bundle["tasks"][0]["chains"].as_array().unwrap();
+        assert_eq!(chains.len(), 1, "after the {depth}");
+    }
+}
+
+fn a_trip_that_is_cut_off_keeps_its_results() {
+    let place = waiting_for_kernels();
+    submit(&place, "y[i] = 0;");
+    submit(&place, HONEST);
+    // The winner has four jobs, so some are left whichever kernel goes first.
+    trip_cut_off_after(&place, "\"wrong\"");
     let verdicts = || column(&place.list(&["ledger", "attempts"]), "verdict");
     assert_eq!(verdicts(), ["wrong", "pending"]);
     trip(&place);
