@@ -167,7 +167,7 @@ fn host_bound(observed: &Observations) -> Option<Suspect> {
             text::duration(profile.host_seconds),
             text::duration(observed.seconds)
         ),
-        next_edit: "Issue one kernel, and neither allocate nor synchronize in the call".into(),
+        next_edit: "Issue one kernel, allocate only the outputs, and do not synchronize".into(),
         gain: 1.5,
     })
 }
