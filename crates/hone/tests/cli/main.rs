@@ -47,10 +47,12 @@ mod knowledge;
 mod languages;
 mod ledgers;
 mod limits;
+mod llama;
 mod memory;
 mod models;
 mod neighbours;
 mod other_gpus;
+mod outages;
 mod outside;
 mod patches;
 mod plateaus;
@@ -60,6 +62,7 @@ mod published;
 mod python;
 mod recording;
 mod research;
+mod resuming;
 mod reviews;
 mod rivals;
 mod rules;
@@ -101,10 +104,12 @@ fn main() -> std::process::ExitCode {
         languages::all,
         ledgers::all,
         limits::all,
+        llama::all,
         memory::all,
         models::all,
         neighbours::all,
         other_gpus::all,
+        outages::all,
         outside::all,
         patches::all,
         plateaus::all,
@@ -114,6 +119,7 @@ fn main() -> std::process::ExitCode {
         python::all,
         recording::all,
         research::all,
+        resuming::all,
         reviews::all,
         rivals::all,
         rules::all,

@@ -49,6 +49,11 @@ impl Line {
     pub fn nothing() -> Self {
         Self::Say("I have no further idea.".into())
     }
+
+    /// An error that asks for another try at once.
+    pub fn retry_soon(status: u16) -> Self {
+        Self::Raw(ResponseTemplate::new(status).insert_header("retry-after-ms", "1"))
+    }
 }
 
 pub struct Server {
