@@ -1,6 +1,7 @@
 //! Cutting a long source file down to one entry point and what that uses.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use hone_core::header::bare_name;
@@ -45,21 +46,39 @@ pub fn of_symbol<'a>(code: &'a Candidate, symbol: &str) -> Cow<'a, str> {
     }
 }
 
-/// Another file of `kernel`. A header is cut down to what `main` and the remaining files use.
-pub fn of_other_file<'a>(kernel: &'a Candidate, path: &str, main: &'a str) -> Cow<'a, str> {
-    let source = kernel.files[path].as_str();
-    let is_header = HEADER_SUFFIXES.iter().any(|suffix| path.ends_with(suffix));
-    if source.len() < MIN_FILE_BYTES || !is_header || !kernel.language().is_ok_and(is_like_c) {
-        return source.into();
+/// The long headers of `kernel` by their paths, each cut down to what `main`, an excerpt of its main
+/// file, and its remaining files use.
+pub fn of_headers<'a>(kernel: &'a Candidate, main: &'a str) -> BTreeMap<&'a str, Cow<'a, str>> {
+    let mut excerpts = BTreeMap::new();
+    if !kernel.language().is_ok_and(is_like_c) {
+        return excerpts;
     }
-    let mut roots = Vec::from_iter(text::names_in(main));
-    for (other, text) in &kernel.files {
-        if other != path && *other != kernel.main {
-            roots.extend(text::names_in(text));
+    let mut roots = names_in_directives(main);
+    roots.extend(tokens_of(main));
+    // One header may need another, so their items are followed together.
+    let mut items = Vec::new();
+    let mut headers = Vec::new();
+    for (path, source) in kernel.files.iter().filter(|it| *it.0 != kernel.main) {
+        let own = c::items(source);
+        let is_header = HEADER_SUFFIXES.iter().any(|suffix| path.ends_with(suffix));
+        if is_header && are_closed(&own) {
+            headers.push((path, source, items.len()..items.len() + own.len()));
+            items.extend(own);
+        } else {
+            roots.extend(text::names_in(source));
         }
     }
-    let parts = c_parts_needed_by(roots, source, &c::items(source));
-    cut_down(source, parts, "//")
+    let needed = needed_by(&roots, &items);
+    headers.retain(|(_, source, _)| source.len() >= MIN_FILE_BYTES);
+    for (path, source, own) in headers {
+        let parts = parts_of(source, &items[own], &needed);
+        excerpts.insert(path.as_str(), cut_down(source, Some(parts), "//"));
+    }
+    excerpts
+}
+
+fn tokens_of(source: &str) -> impl Iterator<Item = &str> {
+    c::items(source).into_iter().flat_map(|item| item.tokens)
 }
 
 fn is_like_c(language: Language) -> bool {
@@ -101,21 +120,27 @@ fn c_parts<'a>(source: &'a str, symbol: &str) -> Option<Vec<Part<'a>>> {
     let entry = bare_name(symbol);
     let mut defined = items.iter().filter_map(c::Item::function_name);
     let entry = defined.find(|name| *name == entry)?;
-    c_parts_needed_by(vec![entry], source, &items)
+    let mut roots = names_in_directives(source);
+    roots.push(entry);
+    are_closed(&items).then(|| parts_of(source, &items, &needed_by(&roots, &items)))
 }
 
-fn c_parts_needed_by<'a>(
-    mut roots: Vec<&'a str>,
-    source: &'a str,
-    items: &[c::Item<'a>],
-) -> Option<Vec<Part<'a>>> {
-    if items.iter().any(|item| item.kind == ItemKind::Unclosed) {
-        return None;
-    }
-    // The header may name a `setup` function, knobs, and the entry's template arguments.
-    roots.extend(directives::lines(source).flat_map(|(_, line)| text::names_in(line)));
-    let needed = c::needed_by(&roots, items, |_| true);
-    let needed = c::without_empty_blocks(needed, |item| item.kind);
+/// `hone:` lines may name a `setup` function, knobs, and the entry's template arguments.
+fn names_in_directives(source: &str) -> Vec<&str> {
+    let lines = directives::lines(source);
+    lines.flat_map(|(_, line)| text::names_in(line)).collect()
+}
+
+fn are_closed(items: &[c::Item]) -> bool {
+    items.iter().all(|item| item.kind != ItemKind::Unclosed)
+}
+
+fn needed_by<'i, 'a>(roots: &[&'a str], items: &'i [c::Item<'a>]) -> Vec<&'i c::Item<'a>> {
+    let needed = c::needed_by(roots, items, |_| true);
+    c::without_empty_blocks(needed, |item| item.kind)
+}
+
+fn parts_of<'a>(source: &str, items: &[c::Item<'a>], needed: &[&c::Item<'a>]) -> Vec<Part<'a>> {
     let mut parts = Vec::new();
     for item in items {
         let mut span = span_in(source, item.text);
@@ -129,7 +154,7 @@ fn c_parts_needed_by<'a>(
             is_needed: is_directive || needed.iter().any(|it| std::ptr::eq(*it, item)),
         });
     }
-    Some(parts)
+    parts
 }
 
 /// Lines are kept as they are, so that an edit can quote them. `hone:` lines are always kept.
@@ -225,14 +250,22 @@ mod tests {
             "#define LANES 32\nvoid benchmark(float *y) {{\n{unused}}}\n\
              int warps(int n) {{ return n / LANES; }}\nint half(int n) {{ return n / 2; }}\n"
         );
-        let main = "#include \"common.h\"\nvoid launch(int n) { warps(n); }\n";
+        let main = "#include \"common.h\"\nvoid launch(int n) { warps(quarter(n)); }\n";
         let mut kernel = Candidate::single("k.cu", main);
         kernel.write("common.h", header).unwrap();
         let sibling = "int quarter(int n) { return half(half(n)); }\n";
         kernel.write("sibling.h", sibling.into()).unwrap();
         let expected = "#define LANES 32\n// [lines 2 to 403 are left out: benchmark]\n\
                         int warps(int n) { return n / LANES; }\nint half(int n) { return n / 2; }\n";
-        assert_eq!(of_other_file(&kernel, "common.h", main), expected);
+        // Another header's use of a function counts only where that header is used itself.
+        let unused = format!("void report(float *y) {{ benchmark(y);\n{unused}}}\n");
+        kernel.write("report.h", unused).unwrap();
+        let headers = of_headers(&kernel, main);
+        assert_eq!(headers["common.h"], expected);
+        assert_eq!(
+            headers["report.h"],
+            "// [lines 1 to 402 are left out: report]\n"
+        );
     }
 
     #[test]

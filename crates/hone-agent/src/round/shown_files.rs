@@ -1,6 +1,7 @@
 //! Which of a kernel's files a prompt shows, and how much of each.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use hone_core::task::Function;
 use hone_core::{Candidate, text};
@@ -78,17 +79,13 @@ fn with_word_replaced(code: &str, old: &str, new: &str) -> String {
 
 /// For someone who cannot open the files.
 pub fn whole(kernel: &Candidate) -> Vec<ShownFile> {
-    files(kernel, kernel.source(), |path| {
-        kernel.files[path].as_str().into()
-    })
+    files(kernel, kernel.source(), &BTreeMap::new())
 }
 
 /// With long files cut down to the entry point and what that uses.
 pub fn excerpted(kernel: &Candidate) -> Vec<ShownFile> {
     let main = excerpt::of_kernel(kernel);
-    files(kernel, &main, |path| {
-        excerpt::of_other_file(kernel, path, &main)
-    })
+    files(kernel, &main, &excerpt::of_headers(kernel, &main))
 }
 
 /// Marks the main file among `kernel`'s `files`, if it repeats `reference`.
@@ -101,12 +98,8 @@ pub fn mark_repeat(files: &mut [ShownFile], kernel: &Candidate, reference: &Show
     }
 }
 
-/// The main file comes first, with `main` as its text.
-fn files<'a>(
-    kernel: &Candidate,
-    main: &str,
-    text_of: impl Fn(&str) -> Cow<'a, str>,
-) -> Vec<ShownFile> {
+/// The main file comes first, with `main` as its text. `excerpts` stand for other files, by path.
+fn files(kernel: &Candidate, main: &str, excerpts: &BTreeMap<&str, Cow<str>>) -> Vec<ShownFile> {
     let mut shown = vec![ShownFile {
         path: kernel.main.clone(),
         text: Some(text::clip(main.trim_end(), MAX_FILE_BYTES).into_owned()),
@@ -115,7 +108,7 @@ fn files<'a>(
     }];
     let mut room = MAX_FILE_BYTES / 4;
     for (path, whole) in kernel.files.iter().filter(|it| *it.0 != kernel.main) {
-        let source = text_of(path);
+        let source: &str = excerpts.get(path.as_str()).map_or(whole, |excerpt| excerpt);
         let fits = source.len() <= room;
         if fits {
             room -= source.len();
@@ -123,7 +116,7 @@ fn files<'a>(
         shown.push(ShownFile {
             path: path.clone(),
             text: fits.then(|| source.trim_end().to_owned()),
-            is_excerpt: fits && source != *whole,
+            is_excerpt: fits && source != whole,
             repeats: None,
         });
     }
