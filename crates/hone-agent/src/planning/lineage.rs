@@ -1,7 +1,7 @@
 //! Which of the plan's directions gets the next round.
 //!
 //! The rounds that follow one direction are its lineage. The first few lineages that are alive
-//! take turns, and a lineage dies after too many rounds without a gain.
+//! take turns, and a lineage dies after too many rounds without a gain, or when a model declines it.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -20,6 +20,7 @@ pub struct Lineage {
     /// Rounds without a gain, since the lineage's last promotion.
     misses: u32,
     has_won: bool,
+    is_declined: bool,
     /// Whether an open round follows this direction.
     pub is_busy: bool,
     /// The lineage's fastest attempt since its last promotion.
@@ -60,6 +61,8 @@ impl Lineage {
 #[derive(Clone)]
 pub struct Lineages {
     by_title: HashMap<String, Lineage>,
+    /// The directions that a model would not follow, with its reasons, the latest last.
+    pub declined: Vec<(String, String)>,
     /// How many misses a direction gets before its first win.
     tries: u32,
     /// The number of the last round that has been counted, or 0.
@@ -70,6 +73,7 @@ impl Lineages {
     pub fn new(tries: u32) -> Self {
         Self {
             by_title: HashMap::new(),
+            declined: Vec::new(),
             tries,
             counted_through: 0,
         }
@@ -85,6 +89,12 @@ impl Lineages {
         }
     }
 
+    /// Asking again would get the same answer, at the price of a whole brief.
+    pub fn decline(&mut self, title: &str, reason: String) {
+        self.by_title.entry(title.into()).or_default().is_declined = true;
+        self.declined.push((title.into(), reason));
+    }
+
     pub fn get(&self, title: &str) -> Lineage {
         self.by_title.get(title).copied().unwrap_or_default()
     }
@@ -92,7 +102,7 @@ impl Lineages {
     /// A direction that has won has given most of what it had, so it dies at its first miss.
     fn is_alive(&self, lineage: &Lineage) -> bool {
         let max_misses = if lineage.has_won { 1 } else { self.tries };
-        lineage.misses < max_misses
+        lineage.misses < max_misses && !lineage.is_declined
     }
 
     pub fn alive<'p>(&self, plan: &'p Plan) -> impl Iterator<Item = &'p Direction> {
@@ -104,7 +114,9 @@ impl Lineages {
     /// The titles of the directions that used all their tries and never won, the latest first.
     pub fn dead_ends(&self) -> Vec<&str> {
         let mut dead = Vec::from_iter(&self.by_title);
-        dead.retain(|(_, lineage)| !lineage.has_won && !self.is_alive(lineage));
+        dead.retain(|(_, lineage)| {
+            !lineage.has_won && lineage.misses >= self.tries && !lineage.is_declined
+        });
         dead.sort_by_key(|(_, lineage)| Reverse(lineage.last_round));
         dead.into_iter().map(|(title, _)| title.as_str()).collect()
     }

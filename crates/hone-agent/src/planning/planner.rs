@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use hone_core::{Candidate, Result};
-use hone_ledger::PLAN;
+use hone_core::{Candidate, Result, text};
+use hone_ledger::{CallPurpose, Ledger, PLAN, RoundResult};
+use hone_llm::{Reply, without_thinking};
 
 use super::lineage::Lineages;
 use super::plan::Plan;
@@ -16,6 +17,7 @@ const MAX_SLOWDOWN: f64 = 2.0;
 /// A kernel that shares more of its lines than this with the leader is only an edit, which is
 /// better made again on the leader.
 const MAX_SHARED_LINES: f64 = 0.7;
+const MAX_REASON_CHARS: usize = 240;
 
 pub struct Planner {
     run: Rc<ActiveRun>,
@@ -63,10 +65,24 @@ impl Planner {
         let mut cached = self.closed_lineages.borrow_mut();
         let rounds = self.run.ledger().rounds(cached.counted_through)?;
         let closed = rounds.iter().take_while(|round| round.is_closed).count();
-        cached.count(&rounds[..closed]);
+        self.count(&mut cached, &rounds[..closed])?;
         let mut all = cached.clone();
-        all.count(&rounds[closed..]);
+        self.count(&mut all, &rounds[closed..])?;
         Ok(all)
+    }
+
+    fn count(&self, lineages: &mut Lineages, rounds: &[RoundResult]) -> Result<()> {
+        lineages.count(rounds);
+        for result in rounds {
+            if result.is_closed
+                && result.fastest.is_none()
+                && let Some(title) = &result.round.direction
+                && let Some(reason) = reason_for_declining(self.run.ledger(), result.round.number)?
+            {
+                lineages.decline(title, reason);
+            }
+        }
+        Ok(())
     }
 
     /// The title of the next round's direction. There is none for the first round, or when no
@@ -102,6 +118,23 @@ impl Planner {
             Ok(leader.attempt)
         }
     }
+}
+
+/// A model's last words in a round that it chose to end with no attempt. There are none if its
+/// service failed, or if it was cut off.
+fn reason_for_declining(ledger: &Ledger, round: u32) -> Result<Option<String>> {
+    if !ledger.attempts_in(round)?.is_empty() {
+        return Ok(None);
+    }
+    let mut calls = ledger.calls(Some(round))?.into_iter();
+    let last = calls.rfind(|call| call.purpose == CallPurpose::Proposal);
+    let reply = last.and_then(|call| serde_json::from_value::<Reply>(call.reply?).ok());
+    let is_a_choice =
+        |reply: &Reply| reply.calls.is_empty() && !reply.truncated && reply.refusal.is_none();
+    let words = reply
+        .filter(is_a_choice)
+        .map(|reply| text::gist(without_thinking(&reply.text), MAX_REASON_CHARS));
+    Ok(words.filter(|words| !words.is_empty()))
 }
 
 /// The share of `kernel`'s lines that `other` has too.

@@ -25,6 +25,8 @@ const MAX_REPLIES: usize = 30;
 const MAX_REPLIES_ONCE_CORRECT: usize = 60;
 /// A reply is idle if it should have led to a new attempt, and did not.
 const MAX_IDLE_REPLIES: usize = 2;
+/// How far back a model's own attempts are looked for.
+const RECENT_ATTEMPTS: u32 = 32;
 /// The limit on a reply, once the model's context has proved short.
 const TERSE_REPLY_TOKENS: u32 = 4096;
 
@@ -141,12 +143,29 @@ impl<'h> Conversation<'h> {
     }
 
     fn may_go_on(&self) -> Result<bool> {
-        let has_replies_left = if self.bench.tally()?.has_correct_attempt {
-            !self.has_stopped && self.replies < MAX_REPLIES_ONCE_CORRECT
+        let has_correct_attempt = self.bench.tally()?.has_correct_attempt;
+        if self.has_stopped && (has_correct_attempt || self.has_submitted_in_earlier_round()?) {
+            return Ok(false);
+        }
+        let max_replies = if has_correct_attempt {
+            MAX_REPLIES_ONCE_CORRECT
         } else {
-            self.replies < MAX_REPLIES
+            MAX_REPLIES
         };
-        Ok(has_replies_left && self.idle_replies < MAX_IDLE_REPLIES)
+        Ok(self.replies < max_replies && self.idle_replies < MAX_IDLE_REPLIES)
+    }
+
+    /// A model that has not may only have misunderstood how, and gets a reminder.
+    fn has_submitted_in_earlier_round(&self) -> Result<bool> {
+        let round = &self.bench.round;
+        let lately = self
+            .bench
+            .harness
+            .run
+            .ledger()
+            .latest_attempts(RECENT_ATTEMPTS)?;
+        let mut earlier = lately.iter().filter(|it| it.round != Some(round.number));
+        Ok(earlier.any(|attempt| attempt.proposer == round.proposer))
     }
 
     async fn ask(&mut self) -> Result<Answer<Ending>> {
@@ -255,6 +274,9 @@ impl<'h> Conversation<'h> {
         let Some((file, hypothesis)) = prose::fenced_file(text) else {
             let advice = if reply.truncated {
                 "Your reply was cut off. Send a shorter one.".into()
+            } else if self.client.settings().tools {
+                "Nothing was changed. Edit the kernel and call `submit`, or say again why you will not."
+                    .into()
             } else {
                 format!("Nothing was changed. Send the whole of `{main}` in one fenced code block.")
             };

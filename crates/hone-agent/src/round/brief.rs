@@ -291,6 +291,8 @@ async fn round_context(
         "ladder": latest_optimizations(ledger)?,
         "recent": Value::from_iter(recent.iter().map(attempt_line)),
         "dead": dead_ends(ledger, &lineages)?,
+        "declined": declined(&lineages),
+        "attempts_left": run.attempts_left()?.map(|left| text::count(left as usize, "attempt")),
         "direction": title.and_then(|title| plan.find(title)).map(|found| found.clipped()),
         "tried": Value::from_iter(tried.iter().map(attempt_line)),
         "others": other_directions(&plan, &lineages, title),
@@ -315,6 +317,14 @@ fn dead_ends(ledger: &Ledger, lineages: &Lineages) -> Result<Vec<String>> {
         lines.push(line);
     }
     Ok(lines)
+}
+
+fn declined(lineages: &Lineages) -> Vec<String> {
+    let latest = lineages.declined.iter().rev().take(MAX_DEAD_ENDS);
+    let line = |(title, reason): &(String, String)| {
+        format!("{}: {reason}", text::gist(title, MAX_LINE / 2))
+    };
+    latest.map(line).collect()
 }
 
 fn other_directions(plan: &Plan, lineages: &Lineages, own: Option<&str>) -> Vec<String> {

@@ -210,10 +210,6 @@ impl StepApi {
         if run.settings.placement.is_bundle() {
             reply.text += IN_BUNDLES;
         }
-        if let Some(left) = run.attempts_left()? {
-            let left = text::count(left as usize, "attempt");
-            reply.text += &format!("\nThe run has {left} left. A probe counts as one.");
-        }
         reply.text += &late_verdicts::waiting_line(run)?;
         Ok(reply)
     }

@@ -16,6 +16,7 @@ tests! {
     each_tool_answers_and_a_probe_is_never_promoted,
     a_reviewer_can_object_and_never_sees_a_failure,
     the_brief_does_not_grow_with_the_run,
+    a_direction_that_a_model_declines_is_not_offered_again,
     prompts_can_be_overridden,
     a_round_waits_for_four_commits_and_its_call_is_on_the_disk_first,
 }
@@ -324,6 +325,34 @@ fn the_brief_does_not_grow_with_the_run() {
         firsts[79]["messages"][0], firsts[0]["messages"][0],
         "what is cached stays the same"
     );
+}
+
+fn a_direction_that_a_model_declines_is_not_offered_again() {
+    let mut has_submitted = false;
+    let server = Server::answering("chat", move |_| {
+        if std::mem::replace(&mut has_submitted, true) {
+            return Line::Say("The best does that already.".into());
+        }
+        Line::fenced("Drop the delay.", &softplus(CPU, HONEST))
+    });
+    let place = slow_task(CPU);
+    let alone = ["--parallel", "1", "--research-sources", "0"];
+    server
+        .run(&place, &[&alone[..], &["--plan-only"]].concat())
+        .exits(0);
+    for direction in ["Drop the delay (900x)", "Use threads (800x)"] {
+        place.json(&["plan", "last", "--add", direction]);
+    }
+    let resume = ["resume", "last", "--rounds", "8", "--attempts", "5"];
+    place.json(&resume);
+
+    let offered = "SELECT count(*) FROM rounds WHERE direction = 'Use threads'";
+    assert_eq!(place.count(offered), 1);
+    let calls = place.count("SELECT count(*) FROM model_calls WHERE round = 2");
+    assert_eq!(calls, 1, "it needs no reminder");
+    let third = last_turn(&server.bodies()[2]);
+    assert_holds(&third, "- Use threads: The best does that already.");
+    assert_holds(&third, "The run has 4 attempts left.");
 }
 
 fn prompts_can_be_overridden() {
