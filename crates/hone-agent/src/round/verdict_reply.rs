@@ -2,6 +2,7 @@
 
 use hone_core::verdict::{Rejection, Verdict};
 use hone_core::{Error, Result, Target, text};
+use hone_export::patch::{self, Winner};
 use hone_knowledge::fixes::Fixes;
 use hone_ledger::{Attempt, AttemptStatus};
 use serde_json::{Value, json};
@@ -96,6 +97,13 @@ pub fn for_attempt(harness: &Harness, round: u32, attempt: &Attempt) -> Result<T
     let mut reply = for_verdict(&judgement.verdict, reason, run.task.target);
     if attempt.is_sound() {
         reply.text += &standing(run, attempt)?;
+        if attempt.promoted
+            && let Some(why) = obstacle_to_patch(run, number, &judgement.verdict)?
+        {
+            reply.text += &format!(
+                "\nIt can be exported, but not patched into the user's code, since {why}."
+            );
+        }
         if let Some(profile) = harness.evaluator.stored_profile(number)? {
             reply.text += &format!("\n\nIts profile, whose times are rough:\n{profile}\n");
             reply.json["profile"] = json!(profile);
@@ -130,6 +138,21 @@ fn standing(run: &ActiveRun, attempt: &Attempt) -> Result<String> {
         ),
         _ => String::new(),
     })
+}
+
+/// Its author can often remove the obstacle, which the user would otherwise meet only at the export.
+fn obstacle_to_patch(run: &ActiveRun, attempt: u32, verdict: &Verdict) -> Result<Option<Error>> {
+    let task = &run.task;
+    // Other formats get solution files. From scratch, the reason could quote the baseline.
+    if !task.is_in_our_format() || run.settings.from_scratch {
+        return Ok(None);
+    }
+    let winner = Winner {
+        kernel: &run.store.version(attempt)?.candidate,
+        evidence: &verdict.evidence,
+        device: run.device(),
+    };
+    Ok(patch::of(task, &winner).err())
 }
 
 /// For files that have been judged before. They cost no time on the device, and are no new attempt.

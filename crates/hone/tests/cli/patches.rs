@@ -9,6 +9,7 @@ tests! {
     a_specialized_kernel_gets_a_guard,
     a_kernel_that_changes_what_others_use_gets_a_guard,
     in_place_fails_where_it_writes_nothing,
+    a_winner_is_told_if_it_cannot_become_a_patch,
     a_python_module_keeps_its_code_for_gradients_and_other_calls: Torch,
 }
 
@@ -230,6 +231,25 @@ fn in_place_fails_where_it_writes_nothing() {
     place
         .run(&["run", ".", "--in-place"])
         .refuses("norm.c: line 14 is not valid UTF-8");
+}
+
+fn a_winner_is_told_if_it_cannot_become_a_patch() {
+    let verdict_of = |first_line: &str| {
+        let place = norm_task(NORM, SQUARES);
+        place.start_manual_run(&[".", "--target", "cpu"]);
+        let fast = hoisted(NORM, "sqrtf(squares(x, cols) / cols + eps)");
+        place.write("edit/norm.c", format!("{first_line}\n{fast}"));
+        place.write("edit/squares.h", SQUARES);
+        let submit = ["submit", "last", "edit/norm.c", "-m", "Faster"];
+        let verdict = place.run(&submit).exits(0).stdout;
+        assert_holds(&verdict, "It is the new best.");
+        verdict
+    };
+    assert!(!verdict_of("// hone: entry = norm").contains("not patched"));
+    assert_holds(
+        &verdict_of("// hone: entry = norm; flags = -fopenmp"),
+        "not patched into the user's code, since the kernel is built with `-fopenmp`",
+    );
 }
 
 const LAYERS: &str = r#""""Layers."""
