@@ -212,7 +212,7 @@ impl Plan {
     }
 
     /// As [`Self::add`], but it adds none if they do not all fit.
-    pub fn add_all(&mut self, directions: Vec<Direction>) -> Result<usize> {
+    pub fn add_all(&mut self, directions: Vec<Direction>) -> Result<()> {
         let new_titles: HashSet<String> = directions
             .iter()
             .map(|direction| direction.clipped().title.to_ascii_lowercase())
@@ -222,7 +222,8 @@ impl Plan {
         if count > MAX_DIRECTIONS {
             return Err(too_many(count));
         }
-        Ok(self.add(directions))
+        self.add(directions);
+        Ok(())
     }
 
     /// Inserts each new direction before the first with a smaller gain, while there is room, and

@@ -10,7 +10,7 @@ use hone_syntax::c::{self, ItemKind};
 use hone_syntax::python::Module;
 use hone_syntax::span_in;
 
-/// A shorter file is shown whole.
+/// A shorter main file is shown whole.
 const MIN_FILE_BYTES: usize = 4000;
 /// A shorter stretch is not worth the line that would stand for it.
 const MIN_GAP_BYTES: usize = 160;
@@ -46,7 +46,7 @@ pub fn of_symbol<'a>(code: &'a Candidate, symbol: &str) -> Cow<'a, str> {
     }
 }
 
-/// The long headers of `kernel` by their paths, each cut down to what `main`, an excerpt of its main
+/// The headers of `kernel` by their paths, each cut down to what `main`, an excerpt of its main
 /// file, and its remaining files use.
 pub fn of_headers<'a>(kernel: &'a Candidate, main: &'a str) -> BTreeMap<&'a str, Cow<'a, str>> {
     let mut excerpts = BTreeMap::new();
@@ -69,7 +69,6 @@ pub fn of_headers<'a>(kernel: &'a Candidate, main: &'a str) -> BTreeMap<&'a str,
         }
     }
     let needed = needed_by(&roots, &items);
-    headers.retain(|(_, source, _)| source.len() >= MIN_FILE_BYTES);
     for (path, source, own) in headers {
         let parts = parts_of(source, &items[own], &needed);
         excerpts.insert(path.as_str(), cut_down(source, Some(parts), "//"));

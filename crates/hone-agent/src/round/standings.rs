@@ -49,7 +49,10 @@ struct RivalStanding {
 #[derive(Serialize)]
 struct BestStanding {
     attempt: u32,
+    /// In the race that promoted it.
     time: String,
+    /// Over the baseline. Unlike a ratio of the times, it does not depend on the machine's drift.
+    speedup: String,
 }
 
 #[derive(Serialize)]
@@ -71,7 +74,9 @@ impl Standings {
         };
         let baseline = mean(|_| None);
         let rival = mean(|workload| Some(workload.best_rival.as_ref()?.seconds));
-        let best_seconds = baseline / run.speedup_of(best)?;
+        let speedup = run.speedup_of(best)?;
+        let best_seconds = baseline / speedup;
+        let best_attempt = best.attempt.map(|number| run.attempt(number)).transpose()?;
         let has_floor = headroom.workloads.iter().all(|it| it.floor.is_some());
 
         let mut baseline_kernels = None;
@@ -97,9 +102,10 @@ impl Standings {
                 name,
                 time: text::duration(rival),
             }),
-            best: best.attempt.map(|attempt| BestStanding {
-                attempt,
-                time: text::duration(best_seconds),
+            best: best_attempt.map(|attempt| BestStanding {
+                attempt: attempt.attempt,
+                time: text::duration(attempt.seconds.unwrap_or(best_seconds)),
+                speedup: format!("{speedup:.2}x"),
             }),
             floor: has_floor.then(|| text::duration(mean(|workload| workload.floor))),
             passes: passes(run, best)?,

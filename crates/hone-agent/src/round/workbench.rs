@@ -231,10 +231,14 @@ impl<'h> Workbench<'h> {
     fn add_directions(&self, list: &str) -> ToolResult {
         let planner = &self.harness.planner;
         let mut plan = planner.plan()?;
-        let added = plan.add_all(Direction::list(list)).map_err(Mistake)?;
+        let directions = Direction::list(list);
+        let given = text::count(directions.len(), "direction");
+        plan.add_all(directions).map_err(Mistake)?;
         planner.revise("Add a proposer's directions", |stored| *stored = plan)?;
-        let added = text::count(added, "direction");
-        Ok(ToolReply::plain(format!("The plan has {added} more.")))
+        // How many were new would differ in a replay, which finds them all there already.
+        Ok(ToolReply::plain(format!(
+            "The plan now has the {given} that you gave."
+        )))
     }
 
     pub async fn submit(&mut self, submission: Submission) -> ToolResult {
