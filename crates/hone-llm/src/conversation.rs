@@ -84,7 +84,7 @@ pub struct Reply {
 
 impl Reply {
     /// Whether the reply holds anything but thinking.
-    pub(crate) fn has_answer(&self) -> bool {
+    pub fn has_answer(&self) -> bool {
         let answer = without_thinking(&self.text).trim();
         !self.calls.is_empty() || !(answer.is_empty() || answer.starts_with("<think>"))
     }

@@ -326,8 +326,8 @@ impl Evaluator {
             .prefetch(&prefetch::for_attempt(kernel, jobs))
     }
 
-    /// Takes back the jobs that were to follow the sweep of `kernel`. Its tuned version is an
-    /// attempt now, and has jobs of its own.
+    /// Takes back the jobs that were to follow the sweep of `kernel`. Its tuned version gets jobs of
+    /// its own.
     pub fn cancel_prefetch(&self, kernel: &Candidate) -> Result<()> {
         let nothing = prefetch::for_attempt(kernel, Vec::new());
         self.run.judge.prefetch(&nothing)

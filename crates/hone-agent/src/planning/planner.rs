@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use hone_core::{Candidate, Result, text};
 use hone_ledger::{CallPurpose, Ledger, PLAN, RoundResult};
-use hone_llm::{Reply, without_thinking};
+use hone_llm::{Reply, ToolCall, without_thinking};
 
 use super::lineage::Lineages;
 use super::plan::Plan;
@@ -120,21 +120,29 @@ impl Planner {
     }
 }
 
-/// A model's last words in a round that it chose to end with no attempt. There are none if its
+/// A model's last words in a round in which it chose to write no code. There are none if its
 /// service failed, or if it was cut off.
 fn reason_for_declining(ledger: &Ledger, round: u32) -> Result<Option<String>> {
-    if !ledger.attempts_in(round)?.is_empty() {
-        return Ok(None);
+    let mut last = None;
+    for call in ledger.calls(Some(round))? {
+        if call.purpose == CallPurpose::Proposal {
+            last = call
+                .reply
+                .and_then(|reply| serde_json::from_value::<Reply>(reply).ok());
+            if last.as_ref().is_some_and(has_code) {
+                return Ok(None);
+            }
+        }
     }
-    let mut calls = ledger.calls(Some(round))?.into_iter();
-    let last = calls.rfind(|call| call.purpose == CallPurpose::Proposal);
-    let reply = last.and_then(|call| serde_json::from_value::<Reply>(call.reply?).ok());
-    let is_a_choice =
-        |reply: &Reply| reply.calls.is_empty() && !reply.truncated && reply.refusal.is_none();
-    let words = reply
-        .filter(is_a_choice)
-        .map(|reply| text::gist(without_thinking(&reply.text), MAX_REASON_CHARS));
-    Ok(words.filter(|words| !words.is_empty()))
+    let is_complete =
+        |reply: &Reply| reply.has_answer() && !reply.truncated && reply.refusal.is_none();
+    let last = last.filter(|reply| reply.calls.is_empty() && is_complete(reply));
+    Ok(last.map(|reply| text::gist(without_thinking(&reply.text), MAX_REASON_CHARS)))
+}
+
+fn has_code(reply: &Reply) -> bool {
+    let is_edit = |call: &ToolCall| ["edit_file", "write_file"].contains(&call.name.as_str());
+    reply.calls.iter().any(is_edit) || without_thinking(&reply.text).contains("```")
 }
 
 /// The share of `kernel`'s lines that `other` has too.
@@ -148,4 +156,24 @@ fn shared_lines(kernel: &Candidate, other: &Candidate) -> f64 {
 fn distinct_lines(kernel: &Candidate) -> HashSet<&str> {
     let lines = kernel.files.values().flat_map(|file| file.lines());
     lines.map(str::trim).filter(|line| line.len() > 2).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_edit_or_a_fenced_file_is_code_and_a_search_or_a_thought_is_not() {
+        let has_code = |text: &str, tools: &[&str]| {
+            let call = |name| json!({ "id": "1", "name": name, "input": {} });
+            let calls = Vec::from_iter(tools.iter().map(call));
+            let reply = json!({ "text": text, "calls": calls, "truncated": false, "messages": [] });
+            has_code(&serde_json::from_value(reply).unwrap())
+        };
+        assert!(has_code("", &["search", "edit_file"]));
+        assert!(has_code("Again:\n```c\nint x;\n```", &[]));
+        assert!(!has_code("<think>```c</think>It is done.", &["search"]));
+    }
 }

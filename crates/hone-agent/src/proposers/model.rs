@@ -155,7 +155,7 @@ impl<'h> Conversation<'h> {
         Ok(self.replies < max_replies && self.idle_replies < MAX_IDLE_REPLIES)
     }
 
-    /// A model that has not may only have misunderstood how, and gets a reminder.
+    /// Such a model knows how to submit, so a reply with no kernel means that it is done.
     fn has_submitted_in_earlier_round(&self) -> Result<bool> {
         let round = &self.bench.round;
         let lately = self
@@ -164,7 +164,7 @@ impl<'h> Conversation<'h> {
             .run
             .ledger()
             .latest_attempts(RECENT_ATTEMPTS)?;
-        let mut earlier = lately.iter().filter(|it| it.round != Some(round.number));
+        let mut earlier = lately.iter().filter(|it| it.round < Some(round.number));
         Ok(earlier.any(|attempt| attempt.proposer == round.proposer))
     }
 

@@ -15,6 +15,8 @@ const MIN_FILE_BYTES: usize = 4000;
 /// A shorter stretch is not worth the line that would stand for it.
 const MIN_GAP_BYTES: usize = 160;
 const MAX_NAMES_CHARS: usize = 200;
+/// Of all headers together. Following their declarations takes quadratic time.
+const MAX_HEADER_BYTES: usize = 200_000;
 const HEADER_SUFFIXES: [&str; 3] = [".h", ".hpp", ".cuh"];
 
 /// A top-level statement or declaration.
@@ -58,10 +60,15 @@ pub fn of_headers<'a>(kernel: &'a Candidate, main: &'a str) -> BTreeMap<&'a str,
     // One header may need another, so their items are followed together.
     let mut items = Vec::new();
     let mut headers = Vec::new();
+    let mut room = MAX_HEADER_BYTES;
     for (path, source) in kernel.files.iter().filter(|it| *it.0 != kernel.main) {
-        let own = c::items(source);
         let is_header = HEADER_SUFFIXES.iter().any(|suffix| path.ends_with(suffix));
-        if is_header && are_closed(&own) {
+        if is_header
+            && source.len() <= room
+            && let own = c::items(source)
+            && are_closed(&own)
+        {
+            room -= source.len();
             headers.push((path, source, items.len()..items.len() + own.len()));
             items.extend(own);
         } else {

@@ -41,10 +41,7 @@ async fn propose_held(harness: &Harness) -> Result<()> {
             continue;
         };
         match Workbench::new(harness, round)?.propose_held(&held).await {
-            Ok(()) => {
-                harness.evaluator.cancel_prefetch(&held.candidate)?;
-                run.store.release(&held.candidate)?;
-            }
+            Ok(()) => run.store.release(&held.candidate)?,
             Err(ToolError::Halt(Halt::Deferred(_))) => {}
             Err(ToolError::Halt(Halt::Fault(error))) => return Err(error),
             Err(ToolError::Mistake(error)) => {

@@ -125,6 +125,7 @@ pub async fn sweep_proposal(
     let Some(winner) = result.winner().filter(|winner| **winner != current) else {
         return Ok(None);
     };
+    harness.evaluator.cancel_prefetch(kernel)?;
     let changes = describe_changes(&current, winner);
     proposal.untuned = Some(kernel.digest());
     proposal.candidate = kernel.with_setting(winner)?;
