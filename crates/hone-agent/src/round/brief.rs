@@ -8,31 +8,27 @@ use std::collections::BTreeSet;
 
 use hone_core::verdict::Verdict;
 use hone_core::{Candidate, DeviceFacts, Environment, Result, Stack, Target, Task, text};
-use hone_knowledge::fixes::Fixes;
-use hone_ledger::{Attempt, Ledger, Round, Version};
+use hone_ledger::{Attempt, Round, Version};
 use serde_json::{Value, json};
 
 use super::excerpt;
+use super::history::{
+    MAX_DIRECTIONS, attempt_line, dead_ends, declined, gist, latest_optimizations, other_directions,
+};
 use super::reading::Reading;
 use super::shown_files::{self, MAX_FILE_BYTES, MAX_REFERENCE, ShownFile, ShownReference};
 use super::standings::Standings;
 use super::workloads::{MAX_WORKLOADS, WorkloadList};
 use crate::active_run::ActiveRun;
 use crate::harness::Harness;
-use crate::planning::lineage::Lineages;
-use crate::planning::plan::Plan;
 use crate::redactor::separate_reference;
 use crate::tools::request::Via;
 
-const MAX_OPTIMIZATIONS: usize = 5;
 const MAX_RECENT: u32 = 8;
 /// How many attempts in the round's own direction are shown.
 const MAX_TRIED: u32 = 3;
-const MAX_DIRECTIONS: usize = 5;
-const MAX_DEAD_ENDS: usize = 4;
 const MAX_PARAMS: usize = 64;
 const MAX_GUIDANCE: usize = 4000;
-const MAX_LINE: usize = 160;
 
 pub struct Brief {
     pub instructions: String,
@@ -298,67 +294,6 @@ async fn round_context(
         "others": other_directions(&plan, &lineages, title),
     });
     Ok((context, reading))
-}
-
-fn latest_optimizations(ledger: &Ledger) -> Result<Vec<String>> {
-    let all = ledger.optimizations()?;
-    let latest = all[all.len().saturating_sub(MAX_OPTIMIZATIONS)..].iter();
-    let lines = latest.map(|won| format!("{} → {}", gist(&won.hypothesis), won.step()));
-    Ok(lines.collect())
-}
-
-fn dead_ends(ledger: &Ledger, lineages: &Lineages) -> Result<Vec<String>> {
-    let mut lines = Vec::new();
-    for title in lineages.dead_ends().into_iter().take(MAX_DEAD_ENDS) {
-        let mut line = text::gist(title, MAX_LINE / 2);
-        if let Some(last) = ledger.attempts_towards(title, 1)?.pop() {
-            line += &format!(": {}", outcome(&last));
-        }
-        lines.push(line);
-    }
-    Ok(lines)
-}
-
-fn declined(lineages: &Lineages) -> Vec<String> {
-    let latest = lineages.declined.iter().rev().take(MAX_DEAD_ENDS);
-    let line = |(title, reason): &(String, String)| {
-        format!("{}: {reason}", text::gist(title, MAX_LINE / 2))
-    };
-    latest.map(line).collect()
-}
-
-fn other_directions(plan: &Plan, lineages: &Lineages, own: Option<&str>) -> Vec<String> {
-    let alive = lineages.alive(plan);
-    let others = alive.filter(|other| Some(other.title.as_str()) != own);
-    let mut lines = Vec::new();
-    for other in others.take(MAX_DIRECTIONS) {
-        let mut line = other.clipped().to_string();
-        if lineages.get(&other.title).is_busy {
-            line += " [another round has it]";
-        }
-        lines.push(line);
-    }
-    lines
-}
-
-fn gist(text: &str) -> String {
-    text::gist(text, MAX_LINE)
-}
-
-fn outcome(attempt: &Attempt) -> String {
-    let reason = attempt.reason.as_deref().unwrap_or_default();
-    match &attempt.objection {
-        Some(objection) => format!("the reviewer objected: {}", gist(objection)),
-        None => format!("{}: {}", attempt.verdict, gist(reason)),
-    }
-}
-
-fn attempt_line(attempt: &Attempt, target: Target) -> String {
-    let hypothesis = gist(&attempt.hypothesis);
-    let number = attempt.attempt;
-    let reason = attempt.reason.as_deref().unwrap_or_default();
-    let fix = Fixes::of(reason, target).in_brief();
-    format!("attempt {number}, {hypothesis} → {}{fix}", outcome(attempt))
 }
 
 /// The reviewer's question. Its instructions are the [`task`].

@@ -4,6 +4,7 @@
 pub mod brief;
 mod excerpt;
 pub mod folder;
+mod history;
 pub mod in_folder;
 pub mod late_verdicts;
 mod reading;
