@@ -20,7 +20,6 @@ pub struct Lineage {
     /// Rounds without a gain, since the lineage's last promotion.
     misses: u32,
     has_won: bool,
-    is_declined: bool,
     /// Whether an open round follows this direction.
     pub is_busy: bool,
     /// The lineage's fastest attempt since its last promotion.
@@ -91,7 +90,6 @@ impl Lineages {
 
     /// Asking again would get the same answer, at the price of a whole brief.
     pub fn decline(&mut self, title: &str, reason: String) {
-        self.by_title.entry(title.into()).or_default().is_declined = true;
         self.declined.push((title.into(), reason));
     }
 
@@ -100,22 +98,27 @@ impl Lineages {
     }
 
     /// A direction that has won has given most of what it had, so it dies at its first miss.
-    fn is_alive(&self, lineage: &Lineage) -> bool {
+    fn is_alive(&self, title: &str) -> bool {
+        let lineage = self.get(title);
         let max_misses = if lineage.has_won { 1 } else { self.tries };
-        lineage.misses < max_misses && !lineage.is_declined
+        lineage.misses < max_misses && !self.is_declined(title)
+    }
+
+    fn is_declined(&self, title: &str) -> bool {
+        self.declined.iter().any(|(declined, _)| declined == title)
     }
 
     pub fn alive<'p>(&self, plan: &'p Plan) -> impl Iterator<Item = &'p Direction> {
         plan.directions
             .iter()
-            .filter(|direction| self.is_alive(&self.get(&direction.title)))
+            .filter(|direction| self.is_alive(&direction.title))
     }
 
     /// The titles of the directions that used all their tries and never won, the latest first.
     pub fn dead_ends(&self) -> Vec<&str> {
         let mut dead = Vec::from_iter(&self.by_title);
-        dead.retain(|(_, lineage)| {
-            !lineage.has_won && lineage.misses >= self.tries && !lineage.is_declined
+        dead.retain(|(title, lineage)| {
+            !lineage.has_won && lineage.misses >= self.tries && !self.is_declined(title)
         });
         dead.sort_by_key(|(_, lineage)| Reverse(lineage.last_round));
         dead.into_iter().map(|(title, _)| title.as_str()).collect()
